@@ -1,0 +1,1 @@
+"""From an upload to labelled images. Nothing here imports torch."""

@@ -1,0 +1,54 @@
+"""The one decoder that ingest, training and search share."""
+
+import io
+
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from reidloop_engine.errors import ImageError
+
+FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
+MIN_SIDE = 8
+MAX_PIXELS = 25_000_000
+MAX_BYTES = 32 * 2**20
+
+
+def decode(data: bytes) -> Image.Image:
+    """The upright RGB image, whatever its mode and EXIF rotation."""
+    if not data:
+        raise ImageError("the file is empty")
+    try:
+        with Image.open(io.BytesIO(data), formats=FORMATS) as image:
+            _check_size(*image.size)
+            upright = ImageOps.exif_transpose(image)
+            if upright.mode == "I;16":  # a plain conversion would clip nearly every pixel to white
+                upright = upright.point(lambda value: value / 257)
+            return upright.convert("RGB")
+    except UnidentifiedImageError:
+        raise ImageError("not a JPEG, PNG, BMP or WebP image") from None
+    except Image.DecompressionBombError:
+        raise ImageError(f"more than the limit of {MAX_PIXELS:,} pixels") from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise ImageError(f"the image is damaged ({error})") from None
+
+
+def _check_size(width: int, height: int) -> None:
+    if min(width, height) < MIN_SIDE:
+        raise ImageError(f"{width}x{height} pixels is below the minimum of {MIN_SIDE} a side")
+    if width * height > MAX_PIXELS:
+        raise ImageError(f"{width}x{height} is more than the limit of {MAX_PIXELS:,} pixels")
+
+
+def encode_png(image: Image.Image) -> bytes:
+    return _encode(image, "PNG")
+
+
+def encode_jpeg(image: Image.Image) -> bytes:
+    return _encode(image, "JPEG", quality=95, subsampling=0)
+
+
+def _encode(image: Image.Image, format: str, **options: int) -> bytes:
+    bare = image.copy()
+    bare.info = {}  # the source's comments and profiles stay behind
+    buffer = io.BytesIO()
+    bare.save(buffer, format, **options)
+    return buffer.getvalue()

@@ -1,0 +1,24 @@
+"""What ingest found in an upload."""
+
+from dataclasses import dataclass, field
+
+from reidloop_engine.data.listing import Rejected
+
+
+@dataclass
+class Splits:
+    train: int = 0
+    query: int = 0
+    gallery: int = 0
+
+
+@dataclass
+class Report:
+    layout: str | None = None
+    images: int = 0
+    people: int = 0
+    cameras: int = 0
+    splits: Splits = field(default_factory=Splits)
+    warnings: list[str] = field(default_factory=list)
+    rejected: list[Rejected] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)

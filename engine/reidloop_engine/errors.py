@@ -1,0 +1,25 @@
+"""Failures that the user can mend. Each message names the cause and the remedy."""
+
+
+class EngineError(Exception):
+    code = "engine_error"
+
+
+class RecipeError(EngineError):
+    code = "invalid_recipe"
+
+
+class DataError(EngineError):
+    code = "unusable_data"
+
+
+class ImageError(DataError):
+    code = "unreadable_image"
+
+
+class WeightsError(EngineError):
+    code = "unusable_weights"
+
+
+class DivergedError(EngineError):
+    code = "training_diverged"

@@ -1,0 +1,72 @@
+"""Retrieval metrics by cosine ranking, a chunk of queries at a time."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+
+from reidloop_engine.data.image_set import Label
+from reidloop_engine.errors import DataError
+
+Vectors = npt.NDArray[np.float32]
+CHUNK_CELLS = 2**24  # 64 MB of similarities at a time
+THRESHOLDS = np.linspace(-1, 1, 1001, dtype=np.float32)
+FALSE_MATCH_RATE = 0.001
+
+
+@dataclass(frozen=True)
+class Scores:
+    """In percent, but for the threshold."""
+
+    map: float
+    rank1: float
+    rank5: float
+    rank10: float
+    minp: float
+    threshold: float  # the lowest cosine that at most FALSE_MATCH_RATE of the pairs of two people reach
+
+
+def score(
+    queries: Vectors, query_labels: Sequence[Label], gallery: Vectors, gallery_labels: Sequence[Label]
+) -> Scores:
+    """A person's gallery images from the query's camera are left out. Ties count against the query."""
+    columns_of = defaultdict(list)
+    for column, label in enumerate(gallery_labels):
+        if label.person_id:
+            columns_of[label.person_id].append(column)
+    cameras = np.array([label.camera for label in gallery_labels])
+    per_query = []
+    impostors_at = np.zeros(len(THRESHOLDS), np.int64)
+    impostors = 0
+    chunk = max(1, CHUNK_CELLS // max(1, len(gallery)))
+    for start in range(0, len(queries), chunk):
+        similarities = queries[start : start + chunk] @ gallery.T
+        for row, label in zip(similarities, query_labels[start : start + chunk], strict=True):
+            own = np.array(columns_of.get(label.person_id, []), np.intp)
+            matches = np.sort(row[own[cameras[own] != label.camera]])
+            if len(matches):
+                row[own] = -np.inf
+                row.sort()
+                others = row[len(own) :]
+                per_query.append(_query_scores(matches, others))
+                impostors_at += _at_least(others, THRESHOLDS)
+                impostors += len(others)
+    if not per_query:
+        raise DataError("No query has a match in the gallery, so nothing can be scored.")
+    means = (100 * np.mean(per_query, axis=0)).tolist()
+    allowed = THRESHOLDS[impostors_at <= FALSE_MATCH_RATE * impostors]
+    threshold = float(allowed[0]) if impostors and len(allowed) else 1.0
+    return Scores(means[0], means[1], means[2], means[3], means[4], round(threshold, 3))
+
+
+def _at_least(ascending: Vectors, values: Vectors) -> npt.NDArray[np.intp]:
+    return len(ascending) - np.searchsorted(ascending, values)
+
+
+def _query_scores(matches: Vectors, others: Vectors) -> tuple[float, ...]:
+    """Average precision, hits at 1, 5 and 10, and the inverse negative penalty. Both inputs ascend."""
+    hits, misses = _at_least(matches, matches), _at_least(others, matches)
+    precision = hits / (hits + misses)
+    return precision.mean(), misses[-1] < 1, misses[-1] < 5, misses[-1] < 10, precision[0]

@@ -1,0 +1,1 @@
+"""The synthesized replay memory (Pr2R, section IV-A)."""

@@ -1,0 +1,38 @@
+"""A domain's replay memory: who is in it, and how new footage joins it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from reidloop_engine.data.image_set import ImageSet, Label
+
+
+class MemoryImage(NamedTuple):
+    person_id: str  # the one person whose photographs went into it
+    png: bytes
+
+
+def as_image_set(memory: Sequence[MemoryImage]) -> ImageSet:
+    return ImageSet([Label(image.person_id) for image in memory], lambda index: memory[index].png)
+
+
+def choose_people(images: ImageSet, budget: int, earlier: Sequence[MemoryImage], seed: int) -> list[str]:
+    """Whom to condense: a seeded draw, those seen by several cameras first.
+
+    People known only from the domain's `earlier` memory keep up to half of the budget.
+    """
+    own = images.by_person
+    only_earlier = {image.person_id for image in earlier} - own.keys()
+    people = list(own)
+    drawn = [people[index] for index in np.random.default_rng([seed, 3]).permutation(len(people))]
+    drawn.sort(key=lambda person: len({images.labels[index].camera for index in own[person]}) < 2)
+    return drawn[: budget - min(len(only_earlier), budget // 2)]
+
+
+def merge(new: Sequence[MemoryImage], earlier: Sequence[MemoryImage], budget: int) -> list[MemoryImage]:
+    """Fill what is left of the budget of people with earlier ones who were not condensed again."""
+    renewed = {image.person_id for image in new}
+    candidates = dict.fromkeys(image.person_id for image in earlier if image.person_id not in renewed)
+    kept = set(list(candidates)[: budget - len(renewed)])
+    return [*new, *(image for image in earlier if image.person_id in kept)]

@@ -1,0 +1,1 @@
+"""The embedding network, its pretrained weights and its stored form."""

@@ -1,0 +1,74 @@
+"""DINOv2-small on timm's transformer, whose attention can be switched to the plain kind."""
+
+import torch
+from timm.layers.attention import Attention
+from timm.layers.pos_embed import resample_abs_pos_embed
+from timm.models.vision_transformer import VisionTransformer
+from torch import nn
+
+from reidloop_engine.errors import WeightsError
+from reidloop_engine.networks.tensor_file import Tensors, load_strictly
+from reidloop_engine.recipes.schema import VIT_PATCH
+
+DEPTH = 12
+RENAMES = (
+    ("embeddings.patch_embeddings.projection", "patch_embed.proj"),
+    ("embeddings.position_embeddings", "pos_embed"),
+    ("embeddings.cls_token", "cls_token"),
+    ("encoder.layer", "blocks"),
+    ("attention.output.dense", "attn.proj"),
+    ("layer_scale1.lambda1", "ls1.gamma"),
+    ("layer_scale2.lambda1", "ls2.gamma"),
+    ("layernorm", "norm"),
+)
+
+
+class Dinov2(nn.Module):
+    dimension = 384
+
+    def __init__(self, height: int, width: int) -> None:
+        super().__init__()
+        self.grid = [height // VIT_PATCH, width // VIT_PATCH]
+        self.vit = VisionTransformer(
+            img_size=(height, width),
+            patch_size=VIT_PATCH,
+            embed_dim=self.dimension,
+            depth=DEPTH,
+            num_heads=6,
+            init_values=1.0,
+            num_classes=0,
+            weight_init="skip",
+        )
+
+    def blocks(self) -> list[nn.Module]:
+        return list(self.vit.blocks)
+
+    def load_pretrained(self, tensors: Tensors) -> None:
+        """Take the weights as Meta publishes them, with the positions resampled once to our grid."""
+        renamed = {}
+        for name, tensor in tensors.items():
+            for published, ours in RENAMES:
+                name = name.replace(published, ours)
+            renamed[name] = tensor
+        try:
+            del renamed["embeddings.mask_token"]
+            renamed["pos_embed"] = resample_abs_pos_embed(renamed["pos_embed"], self.grid, antialias=False)
+            for block in range(DEPTH):
+                for kind in ("weight", "bias"):
+                    source = f"blocks.{block}.attention.attention"
+                    parts = [renamed.pop(f"{source}.{part}.{kind}") for part in ("query", "key", "value")]
+                    renamed[f"blocks.{block}.attn.qkv.{kind}"] = torch.cat(parts)
+        except KeyError as missing:
+            raise WeightsError(f"The weights of facebook/dinov2-small lack {missing}.") from None
+        load_strictly(self.vit, renamed, "facebook/dinov2-small")
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        class_token: torch.Tensor = self.vit(images)
+        return class_token.float()
+
+
+def use_plain_attention(network: nn.Module) -> None:
+    """The fused kernel has no second derivative, and its backward pass is slow on a CPU."""
+    for module in network.modules():
+        if isinstance(module, Attention):
+            module.fused_attn = False  # type: ignore[misc]

@@ -1,0 +1,43 @@
+"""Running an embedder over many images, a batch at a time."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+
+import numpy as np
+import numpy.typing as npt
+import torch
+from PIL import Image
+from torch.nn import functional
+
+from reidloop_engine import pixels
+from reidloop_engine.networks.embedder import Embedder, Features
+from reidloop_engine.runtime import Runtime
+
+BATCH_SIZE = 32
+
+
+def features(embedder: Embedder, images: Iterable[Image.Image], runtime: Runtime) -> Iterator[Features]:
+    """The embedder must be on the runtime's device, in evaluation mode."""
+    remaining = iter(images)
+    for first in remaining:
+        # Each image shrinks as it is decoded, so a batch of large ones is never held whole.
+        batch = [pixels.stack([first], embedder.network)]
+        batch += (pixels.stack([image], embedder.network) for image in islice(remaining, BATCH_SIZE - 1))
+        with torch.no_grad(), runtime.autocast():
+            result = embedder(runtime.pixels(torch.cat(batch)))
+        yield result
+
+
+def embed(
+    embedder: Embedder,
+    images: Iterable[Image.Image],
+    runtime: Runtime,
+    on_batch: Callable[[int], None] = lambda _: None,
+) -> npt.NDArray[np.float32]:
+    """Unit vectors [N, D]. `on_batch` hears how many images are done."""
+    vectors, done = [np.empty((0, embedder.dimension), np.float32)], 0
+    for batch in features(embedder, images, runtime):
+        vectors.append(functional.normalize(batch.embedding).cpu().numpy())
+        done += len(batch.embedding)
+        on_batch(done)
+    return np.concatenate(vectors)

@@ -1,0 +1,58 @@
+"""Stored tensors: safetensors with a versioned description. Nothing is ever unpickled."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import nn
+
+from reidloop_engine.errors import DivergedError, WeightsError
+
+FORMAT = 1
+Tensors = dict[str, torch.Tensor]
+
+
+def dump(kind: str, tensors: Mapping[str, torch.Tensor], **description: object) -> bytes:
+    stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    require_finite(*stored.values())
+    header = json.dumps({"kind": kind, "format": FORMAT, **description})
+    return safetensors.torch.save(stored, {"reidloop": header})
+
+
+def parse(kind: str, data: bytes) -> tuple[Tensors, dict[str, Any]]:
+    try:
+        tensors = safetensors.torch.load(data)
+    except SafetensorError as error:
+        raise WeightsError(f"The {kind} file is not valid safetensors ({error}).") from None
+    # The library reads metadata only from a named file, and these bytes never touch the disk.
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    description = json.loads(header.get("__metadata__", {}).get("reidloop", "{}"))
+    if description.get("kind") != kind:
+        raise WeightsError(f"The file is not a reidloop {kind}.")
+    if description["format"] > FORMAT:
+        raise WeightsError(f"The {kind} file has format {description['format']}. Upgrade reidloop.")
+    return tensors, description
+
+
+def load_strictly(module: nn.Module, tensors: Tensors, what: str) -> None:
+    try:
+        module.load_state_dict(tensors, strict=True)
+    except RuntimeError as error:
+        raise WeightsError(
+            f"The weights of {what} do not fit. {' '.join(str(error).split())[:600]}"
+        ) from None
+
+
+def section(tensors: Tensors, prefix: str) -> Tensors:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
+def require_finite(*tensors: torch.Tensor) -> None:
+    if not all(tensor.isfinite().all() for tensor in tensors):
+        raise DivergedError(
+            "Training reached values that are not finite, and they were not saved. "
+            "Lower the recipe's learning rates, or set train.precision to float32."
+        )

@@ -1,0 +1,31 @@
+"""Between encoded images and tensors."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from PIL import Image
+
+from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.data.images import decode, encode_png
+from reidloop_engine.data.masking import mask_face
+from reidloop_engine.recipes.schema import NetworkRecipe
+
+
+def stack(images: Iterable[Image.Image], size: NetworkRecipe) -> torch.Tensor:
+    """[N, 3, H, W] in 8 bits."""
+    resized = (image.resize((size.width, size.height), Image.Resampling.BICUBIC) for image in images)
+    return torch.from_numpy(np.stack([np.asarray(image) for image in resized])).permute(0, 3, 1, 2)
+
+
+def load(images: ImageSet, indices: Iterable[int], size: NetworkRecipe, masked: bool = False) -> torch.Tensor:
+    decoded = (decode(images.read(index)) for index in indices)
+    return stack(map(mask_face, decoded) if masked else decoded, size)
+
+
+def quantize(pixels: torch.Tensor) -> torch.Tensor:
+    return (pixels.detach().clamp(0, 1) * 255).round().to("cpu", torch.uint8)
+
+
+def to_png(image: torch.Tensor) -> bytes:
+    return encode_png(Image.fromarray(image.permute(1, 2, 0).numpy()))

@@ -1,0 +1,1 @@
+"""Recipes: the frozen configuration of an update."""

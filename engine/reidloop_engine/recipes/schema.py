@@ -1,0 +1,153 @@
+"""A recipe's fields. The defaults are Pr2R as published.
+
+Recipes are stored with every version, so a new field's default must be what earlier releases did.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from reidloop_engine.errors import RecipeError
+
+Backbone = Literal[
+    "facebook/dinov2-small", "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "torchvision/resnet50"
+]
+VIT_PATCH = 14
+MOST_STEPS = 10_000_000
+
+
+def _within(part: object, section: str, **bounds: tuple[float, float]) -> None:
+    for name, (low, high) in bounds.items():
+        value = getattr(part, name)
+        if value is not None and not low <= value <= high:
+            raise RecipeError(f"{section}.{name} is {value}; it must lie between {low} and {high}.")
+
+
+@dataclass(frozen=True)
+class NetworkRecipe:
+    """What all versions of one lineage share."""
+
+    backbone: Backbone = "torchvision/resnet50"
+    height: int = 256
+    width: int = 128
+
+    def __post_init__(self) -> None:
+        _within(self, "network", height=(16, 512), width=(16, 512))
+        if self.is_transformer and (self.height % VIT_PATCH or self.width % VIT_PATCH):
+            raise RecipeError(
+                f"network.height and network.width must be multiples of {VIT_PATCH} for {self.backbone}."
+            )
+
+    @property
+    def is_transformer(self) -> bool:
+        return self.backbone == "facebook/dinov2-small"
+
+    def __str__(self) -> str:
+        return f"{self.backbone} at {self.height}x{self.width}"
+
+
+@dataclass(frozen=True)
+class TrainRecipe:
+    people_per_batch: int = 32
+    images_per_person: int = 4
+    first_epochs: float = 80
+    later_epochs: float = 60
+    min_steps: int = 1
+    max_cpu_steps: int | None = None
+    steps: int | None = None  # overrides the four fields above
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    learning_rate: float = 0.008
+    head_learning_rate: float = 0.008
+    weight_decay: float = 1e-4
+    schedule: Literal["step", "cosine"] = "step"
+    warmup_epochs: float = 10  # for the step schedule; cosine warms up for a tenth of its steps
+    decay_epoch: float = 30
+    metric_loss: Literal["triplet", "contrastive"] = "triplet"
+    label_smoothing: float = 0.0
+    erase_probability: float = 0.5
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+    def __post_init__(self) -> None:
+        steps, epochs, share = (1, MOST_STEPS), (0, 10_000), (0, 1)
+        _within(self, "train", people_per_batch=(2, 512), images_per_person=(2, 32))
+        _within(self, "train", min_steps=steps, max_cpu_steps=steps, steps=steps)
+        _within(self, "train", first_epochs=epochs, later_epochs=epochs)
+        _within(self, "train", warmup_epochs=epochs, decay_epoch=epochs)
+        _within(self, "train", learning_rate=share, head_learning_rate=share, weight_decay=share)
+        _within(self, "train", label_smoothing=share, erase_probability=share)
+
+
+@dataclass(frozen=True)
+class ReplayRecipe:
+    weight: float = 1.0  # lambda in Eq. 14; 0 turns replay off
+    style_weight: float = 4.5  # gamma in Eq. 14; 0 turns restyling off
+    people_per_batch: int = 32
+    images_per_person: int = 4
+    styled_share: float = 1.0  # how much of each batch is restyled
+    one_pass: bool = False  # all batches in one forward pass: more negatives, more memory
+    feature_distillation: float = 0.0
+    affinity_distillation: float = 0.0
+    previous_weights_share: float = 0.0
+    extra_domains: tuple[str, ...] = ()  # rolled-back sites to replay as well
+
+    def __post_init__(self) -> None:
+        weight, share = (0, 1000), (0, 1)
+        _within(self, "replay", weight=weight, style_weight=weight)
+        _within(self, "replay", feature_distillation=weight, affinity_distillation=weight)
+        _within(self, "replay", people_per_batch=(2, 512), images_per_person=(1, 32))
+        _within(self, "replay", styled_share=share, previous_weights_share=share)
+
+
+@dataclass(frozen=True)
+class StyleRecipe:
+    steps: int = 20_000
+    max_cpu_steps: int | None = None
+    batch_size: int = 32
+    learning_rate: float = 2e-4
+    shift: Literal["batch", "spread"] = "batch"
+    perceptual_weight: float = 0.01  # beta in Eq. 13
+    perceptual_network: Literal["torchvision/vgg16", "timm/resnet18.a1_in1k"] = "torchvision/vgg16"
+    pretrained: bool = True  # start from torchvision/mobilenet_v3_small
+
+    def __post_init__(self) -> None:
+        _within(self, "style", steps=(1, MOST_STEPS), max_cpu_steps=(1, MOST_STEPS), batch_size=(2, 1024))
+        _within(self, "style", learning_rate=(0, 1), perceptual_weight=(0, 1000))
+
+
+@dataclass(frozen=True)
+class MemoryRecipe:
+    people: int = 250
+    images_per_person: int = 2
+    checkpoints: int = 3
+    epochs: int = 3
+    people_per_batch: int = 4
+    real_images_per_person: int = 16
+    matched_blocks: int | None = None  # the backbone's last blocks; None matches every layer
+    matching_weight: float = 0.01  # alpha in Eq. 11
+    identity_weight: float = 1.0
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    learning_rate: float = 0.002  # in standard deviations of a pixel
+
+    def __post_init__(self) -> None:
+        _within(self, "memory", people=(2, 10_000), images_per_person=(1, 16), checkpoints=(1, 8))
+        _within(self, "memory", epochs=(1, 1000), people_per_batch=(2, 256), matched_blocks=(0, 64))
+        _within(self, "memory", real_images_per_person=(1, 256), learning_rate=(1e-6, 100))
+        _within(self, "memory", matching_weight=(0, 1000), identity_weight=(0, 1000))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    seed: int = 0
+    network: NetworkRecipe = field(default_factory=NetworkRecipe)
+    train: TrainRecipe = field(default_factory=TrainRecipe)
+    replay: ReplayRecipe = field(default_factory=ReplayRecipe)
+    style: StyleRecipe = field(default_factory=StyleRecipe)
+    memory: MemoryRecipe = field(default_factory=MemoryRecipe)
+
+    def __post_init__(self) -> None:
+        _within(self, "recipe", seed=(0, 2**31))
+
+    @property
+    def pretrained_names(self) -> list[str]:
+        mobilenet = ["torchvision/mobilenet_v3_small"] if self.style.pretrained else []
+        return [self.network.backbone, self.style.perceptual_network, *mobilenet]

@@ -1,0 +1,1 @@
+"""Training on a new site while replaying the earlier ones."""

@@ -1,0 +1,48 @@
+"""Identity and distillation losses. The identity losses give one value an image."""
+
+import torch
+from torch.nn import functional
+
+TEMPERATURE = 0.1
+
+
+def classification_loss(logits: torch.Tensor, labels: torch.Tensor, smoothing: float = 0.0) -> torch.Tensor:
+    """Eq. 8."""
+    return functional.cross_entropy(logits, labels, label_smoothing=smoothing, reduction="none")
+
+
+def hardest_distances(features: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Eq. 9: to the farthest image of the same person, and to the nearest of another."""
+    squares = features.square().sum(1)
+    distances = (squares[:, None] + squares - 2 * features @ features.T).clamp(min=1e-12).sqrt()
+    same = labels[:, None] == labels
+    return distances.masked_fill(~same, 0).amax(1), distances.masked_fill(same, torch.inf).amin(1)
+
+
+def triplet_loss(features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """Eq. 10. It is zero where the batch holds no other person."""
+    positive, negative = hardest_distances(features, labels)
+    return functional.softplus(positive - negative)
+
+
+def contrastive_loss(features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """Supervised contrastive loss (Khosla et al., 2020). It is zero for an image with no positive."""
+    itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
+    log_shares = _affinities(features).masked_fill(itself, -1e4).log_softmax(1)
+    positives = (labels[:, None] == labels) & ~itself
+    return -(log_shares * positives).sum(1) / positives.sum(1).clamp(min=1)
+
+
+def feature_distillation(features: torch.Tensor, previous: torch.Tensor) -> torch.Tensor:
+    return (1 - functional.cosine_similarity(features, previous)).mean()
+
+
+def affinity_distillation(features: torch.Tensor, previous: torch.Tensor) -> torch.Tensor:
+    """KL divergence from the previous model's affinities within the batch (DASK, Xu et al., 2025)."""
+    ours, theirs = _affinities(features).log_softmax(1), _affinities(previous).log_softmax(1)
+    return functional.kl_div(ours, theirs, reduction="batchmean", log_target=True)
+
+
+def _affinities(features: torch.Tensor) -> torch.Tensor:
+    unit = functional.normalize(features)
+    return unit @ unit.T / TEMPERATURE
