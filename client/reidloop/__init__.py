@@ -1,0 +1,6 @@
+"""The Python client of a reidloop service."""
+
+from reidloop.client import Client
+from reidloop.errors import ApiError, JobFailedError, ReidloopError
+
+__all__ = ["ApiError", "Client", "JobFailedError", "ReidloopError"]

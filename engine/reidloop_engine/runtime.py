@@ -12,7 +12,7 @@ Module = TypeVar("Module", bound=nn.Module)
 def has_native_bfloat16(device: torch.device) -> bool:
     """Emulated bfloat16 runs without complaint, and some thirty times slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 

@@ -1,0 +1,1 @@
+"""Celery consumers that supervise stages, and the sweeper."""

@@ -92,6 +92,18 @@ def list_images(files: Files, layout: str | None = None) -> Listing:
     return listing
 
 
+def list_gallery_images(files: Files) -> Listing:
+    """Any layout, or one folder of images with no person ids."""
+    try:
+        return list_images(files)
+    except UnknownLayoutError:
+        paths = [path for path in files if is_image(path)]
+        if len(set(map(posixpath.dirname, paths))) > 1:
+            raise
+        warning = "The images lie in one folder with no manifest, so they have no person ids."
+        return Listing("unlabelled", [Row(path, "") for path in paths], warnings=[warning])
+
+
 def _folder_name(path: str) -> str:
     return posixpath.basename(posixpath.dirname(path)).lower()
 

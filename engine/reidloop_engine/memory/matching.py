@@ -86,7 +86,9 @@ def _weight_gradients(
 
 def gradient_distance(synthetic: Sequence[torch.Tensor], real: Sequence[torch.Tensor]) -> torch.Tensor:
     """D in Eq. 7, for each person: the cosine distances between rows, summed (Zhao et al., 2021)."""
-    per_layer = [(1 - _row_cosines(ours, theirs)).sum(1) for ours, theirs in zip(synthetic, real, strict=True)]
+    per_layer = [
+        (1 - _row_cosines(ours, theirs)).sum(1) for ours, theirs in zip(synthetic, real, strict=True)
+    ]
     return torch.stack(per_layer).sum(0)
 
 

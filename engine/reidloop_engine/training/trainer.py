@@ -112,7 +112,7 @@ class Trainer:
 
 
 def _optimizer(model: Identifier, train: TrainRecipe) -> torch.optim.Optimizer:
-    groups = [
+    groups: list[dict[str, list[torch.Tensor]]] = [
         {"params": list(model.embedder.backbone.parameters())},
         {"params": [model.embedder.neck.weight, model.classifier.weight]},
     ]

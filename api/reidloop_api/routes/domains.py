@@ -1,0 +1,75 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from reidloop_api.archives import ARCHIVE_BODY, Archive
+from reidloop_api.dependencies import ContextDep, Number, PagingDep, accepted
+from reidloop_services.db.base import LARGEST_INTEGER
+from reidloop_services.domains import memory, service, uploads
+from reidloop_services.domains.schemas import (
+    AcceptedDomain,
+    DomainView,
+    MemoryPage,
+    NewDomainOptions,
+    UpdateOptions,
+)
+from reidloop_services.jobs.schemas import AcceptedJob
+from reidloop_services.paging import Page
+from reidloop_services.privacy import deletion
+
+router = APIRouter(prefix="/domains", tags=["domains"])
+
+
+@router.post("", status_code=202, openapi_extra=ARCHIVE_BODY)
+def create_domain(
+    context: ContextDep, options: Annotated[NewDomainOptions, Query()], archive: Archive, response: Response
+) -> AcceptedDomain:
+    """Upload a new site, and start the job that learns it."""
+    created = uploads.create_domain(context, options, archive)
+    accepted(created.job, response)
+    return created
+
+
+@router.get("")
+def list_domains(context: ContextDep, paging: PagingDep) -> Page[DomainView]:
+    return service.list_domains(context, paging)
+
+
+@router.get("/{name}")
+def get_domain(context: ContextDep, name: str) -> DomainView:
+    return service.get_domain(context, name)
+
+
+@router.delete("/{name}", status_code=202)
+def delete_domain(context: ContextDep, name: str, response: Response) -> AcceptedJob:
+    """Delete the site's uploads, evaluation set and memories. Trained weights stay."""
+    return accepted(deletion.delete_domain(context, name), response)
+
+
+@router.post("/{name}/updates", status_code=202, openapi_extra=ARCHIVE_BODY)
+def update_domain(
+    context: ContextDep,
+    name: str,
+    options: Annotated[UpdateOptions, Query()],
+    archive: Archive,
+    response: Response,
+) -> AcceptedJob:
+    """Learn new footage of a known site or, with no body, its retained upload."""
+    return accepted(uploads.update_domain(context, name, options, archive), response)
+
+
+@router.get("/{name}/memory")
+def list_memory(
+    context: ContextDep,
+    name: str,
+    paging: PagingDep,
+    version: Annotated[int | None, Query(ge=0, le=LARGEST_INTEGER)] = None,
+) -> MemoryPage:
+    """The site's memory in that version; by default in the live one, or else in the newest that has one."""
+    return memory.list_memory(context, name, paging, version)
+
+
+@router.get("/{name}/memory/{item}", response_class=Response, responses={200: {"content": {"image/png": {}}}})
+def get_memory_image(context: ContextDep, name: str, item: Number) -> Response:
+    png = memory.memory_png(context, name, item)
+    return Response(png, media_type="image/png", headers={"Cache-Control": "no-store"})

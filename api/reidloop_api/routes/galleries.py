@@ -1,0 +1,106 @@
+from datetime import MAXYEAR, MINYEAR, datetime
+from typing import Annotated, TypeVar
+
+from fastapi import APIRouter, Form, Response, UploadFile
+from pydantic import AfterValidator
+
+from reidloop_api.archives import ARCHIVE_BODY, Archive
+from reidloop_api.dependencies import ContextDep, ModelsDep, PagingDep, SearcherDep, accepted
+from reidloop_api.photos import BoundedRoute, read_photos
+from reidloop_services.errors import InvalidError
+from reidloop_services.galleries import imports, service
+from reidloop_services.galleries.enrolment import Entry, enrol
+from reidloop_services.galleries.schemas import Enrolled, GalleryOptions, GalleryView, SearchResult
+from reidloop_services.galleries.search import MAX_K, Filters
+from reidloop_services.jobs.schemas import AcceptedJob
+from reidloop_services.paging import Page
+from reidloop_services.privacy import deletion
+
+router = APIRouter(prefix="/galleries", tags=["galleries"], route_class=BoundedRoute)
+Value = TypeVar("Value")
+
+
+def _storable(moment: datetime) -> datetime:
+    if not MINYEAR < moment.year < MAXYEAR:  # moving it to UTC could overflow
+        raise ValueError("the year is out of range")
+    return moment
+
+
+Moment = Annotated[datetime, AfterValidator(_storable)]
+
+
+@router.get("")
+def list_galleries(context: ContextDep, paging: PagingDep) -> Page[GalleryView]:
+    return service.list_galleries(context, paging)
+
+
+@router.put("/{name}", responses={201: {"model": GalleryView}})
+def put_gallery(
+    context: ContextDep, name: str, response: Response, options: GalleryOptions | None = None
+) -> GalleryView:
+    """Create the gallery, or change its options. Turning `keep_images` off deletes the crops."""
+    gallery, created = service.put_gallery(context, name, options or GalleryOptions.model_validate({}))
+    response.status_code = 201 if created else 200
+    return gallery
+
+
+@router.get("/{name}")
+def get_gallery(context: ContextDep, name: str) -> GalleryView:
+    return service.get_gallery(context, name)
+
+
+@router.delete("/{name}", status_code=202)
+def delete_gallery(context: ContextDep, name: str, response: Response) -> AcceptedJob:
+    return accepted(deletion.delete_gallery(context, name), response)
+
+
+@router.post("/{name}/items", status_code=201)
+def enrol_items(
+    models: ModelsDep,
+    name: str,
+    images: list[UploadFile],
+    person_id: Annotated[list[str] | None, Form()] = None,
+    camera: Annotated[list[str] | None, Form()] = None,
+    captured_at: Annotated[list[Moment] | None, Form()] = None,
+) -> Enrolled:
+    """Give each field once for all images, or once for each. A time without a zone is UTC."""
+    count = len(images)
+    fields = zip(
+        read_photos(images),
+        _for_each("person_id", person_id, count),
+        _for_each("camera", camera, count),
+        _for_each("captured_at", captured_at, count),
+        strict=True,
+    )
+    return enrol(models, name, [Entry(*values) for values in fields])
+
+
+@router.post("/{name}/imports", status_code=202, openapi_extra=ARCHIVE_BODY)
+def import_items(context: ContextDep, name: str, archive: Archive, response: Response) -> AcceptedJob:
+    """Enrol every image of an archive, in any layout that ingest reads."""
+    return accepted(imports.start_import(context, name, archive), response)
+
+
+@router.post("/{name}/search")
+def search_gallery(
+    searcher: SearcherDep,
+    name: str,
+    image: list[UploadFile],
+    k: Annotated[int, Form(ge=1, le=MAX_K)] = 10,
+    person_id: Annotated[str | None, Form()] = None,
+    camera: Annotated[str | None, Form()] = None,
+    captured_after: Annotated[Moment | None, Form()] = None,
+    captured_before: Annotated[Moment | None, Form()] = None,
+) -> SearchResult:
+    """Repeat `image` for one person's track. The images are not kept."""
+    filters = Filters(person_id, camera, captured_after, captured_before)
+    return searcher.search(name, read_photos(image), k, filters)
+
+
+def _for_each(field: str, values: list[Value] | None, count: int) -> list[Value | None]:
+    if not values:
+        return [None] * count
+    if len(values) not in (1, count):
+        detail = f"There are {count} images and {len(values)} values of {field}. Give one, or one for each."
+        raise InvalidError("field_count", detail)
+    return [*values] * (count // len(values))

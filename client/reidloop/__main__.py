@@ -1,0 +1,3 @@
+from reidloop.cli.main import main
+
+main()

@@ -1,0 +1,114 @@
+"""`gallery` and `search`."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reidloop.cli.output import AsJson, emit, say
+from reidloop.cli.progress import Wait, conclude, upload_bar
+from reidloop.cli.sites import Source
+from reidloop.cli.views import show_galleries, show_matches
+from reidloop.client import Client
+
+Images = Annotated[list[Path], typer.Argument(exists=True, dir_okay=False, help="Crops of one person.")]
+Moment = Annotated[
+    datetime | None,
+    typer.Option(parser=datetime.fromisoformat, metavar="TIME", help="ISO 8601; UTC by default."),
+]
+
+gallery = typer.Typer(help="Create galleries and enrol people.")
+
+
+@gallery.callback(invoke_without_command=True)
+def default(context: typer.Context, as_json: AsJson = False) -> None:
+    if context.invoked_subcommand is None:
+        list_galleries(as_json)
+
+
+@gallery.command("list")
+def list_galleries(as_json: AsJson = False) -> None:
+    """List the galleries, with the version that searches each."""
+    with Client() as client:
+        emit(list(client.galleries()), as_json, show_galleries)
+
+
+@gallery.command()
+def create(
+    name: str,
+    keep_images: Annotated[
+        bool | None, typer.Option(help="Keep crops, so that it follows new versions.")
+    ] = None,
+    retention_days: Annotated[
+        float | None, typer.Option(help="Delete items after this long; 0 never.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Create a gallery, or change its options."""
+    days = ... if retention_days is None else retention_days or None
+    with Client() as client:
+        created = client.put_gallery(name, keep_images=keep_images, retention_days=days)
+    emit(created, as_json, lambda one: show_galleries([one]))
+
+
+@gallery.command()
+def enrol(
+    name: str,
+    images: Images,
+    person_id: str | None = None,
+    camera: str | None = None,
+    captured_at: Moment = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add images of one person."""
+    with Client() as client:
+        items = client.enrol(name, images, person_id=person_id, camera=camera, captured_at=captured_at)
+    emit(items, as_json, lambda _: say(f"Enrolled as items {', '.join(str(item['id']) for item in items)}."))
+
+
+@gallery.command("import")
+def import_images(name: str, path: Source, wait: Wait = False, as_json: AsJson = False) -> None:
+    """Add every image of a folder or an archive."""
+    with Client() as client:
+        with upload_bar() as on_progress:
+            job = client.import_gallery(name, path, on_progress=on_progress)
+        conclude(client, job, wait, as_json)
+
+
+@gallery.command()
+def delete(
+    name: str,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete a gallery with its vectors and crops."""
+    with Client() as client:
+        count = client.gallery(name)["item_count"]
+        if not yes:
+            typer.confirm(f"Delete the gallery and its {count} items?", abort=True, err=True)
+        conclude(client, client.delete_gallery(name), True, as_json)
+
+
+def search(
+    name: Annotated[str, typer.Argument(metavar="GALLERY")],
+    images: Images,
+    k: Annotated[int, typer.Option("-k", "--k", help="How many matches.")] = 10,
+    person_id: str | None = None,
+    camera: str | None = None,
+    captured_after: Moment = None,
+    captured_before: Moment = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find a person in a gallery."""
+    with Client() as client:
+        result = client.search(
+            name,
+            images,
+            k=k,
+            person_id=person_id,
+            camera=camera,
+            captured_after=captured_after,
+            captured_before=captured_before,
+        )
+    emit(result, as_json, show_matches)

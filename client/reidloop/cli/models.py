@@ -1,0 +1,57 @@
+"""`models` and `export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reidloop.cli.output import AsJson, emit, say
+from reidloop.cli.progress import Wait, conclude
+from reidloop.cli.views import show_model, show_models
+from reidloop.client import Client
+
+VersionOrLive = Annotated[int | None, typer.Argument(help="Default: the live version.")]
+
+models = typer.Typer(help="List and show versions; promote and roll back.")
+
+
+@models.callback(invoke_without_command=True)
+def default(context: typer.Context, as_json: AsJson = False) -> None:
+    if context.invoked_subcommand is None:
+        list_models(as_json)
+
+
+@models.command("list")
+def list_models(as_json: AsJson = False) -> None:
+    """List each version's mAP on each site. Brackets mark a site that it did not learn."""
+    with Client() as client:
+        emit(list(client.models()), as_json, show_models)
+
+
+@models.command()
+def show(version: VersionOrLive = None, as_json: AsJson = False) -> None:
+    """Show a version's scores and the gate's reasons."""
+    with Client() as client:
+        emit(client.model(version), as_json, show_model)
+
+
+@models.command()
+def promote(version: int, wait: Wait = False, as_json: AsJson = False) -> None:
+    """Make a version live. To roll back, promote an earlier one."""
+    with Client() as client:
+        conclude(client, client.promote(version), wait, as_json)
+
+
+def export(
+    version: VersionOrLive = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Default: reidloop-vN.FORMAT.")
+    ] = None,
+    format: str = "safetensors",
+    as_json: AsJson = False,
+) -> None:
+    """Save a version's network to a file."""
+    with Client() as client:
+        number = client.model(version)["version"]
+        path = client.export(number, output or f"reidloop-v{number}.{format}", format=format)
+    emit({"version": number, "path": str(path)}, as_json, lambda _: say(f"Saved version {number} as {path}."))

@@ -1,0 +1,157 @@
+"""How replies look in a terminal."""
+
+from collections.abc import Sequence
+
+from reidloop.cli.output import say, table
+from reidloop.types import Domain, Gallery, Gate, Job, Metrics, Model, Report, SearchResult
+
+SHOWN_REJECTIONS = 20
+
+
+def show_report(report: Report) -> None:
+    counts = [
+        report["layout"],
+        report["images"],
+        report["people"],
+        report["cameras"],
+        *report["splits"].values(),
+    ]
+    table(["layout", "images", "people", "cameras", *report["splits"]], [counts])
+    for rejected in report["rejected"][:SHOWN_REJECTIONS]:
+        say(f"Rejected {rejected['path']}: {rejected['reason']}", "yellow")
+    if len(report["rejected"]) > SHOWN_REJECTIONS:
+        say(f"{len(report['rejected']) - SHOWN_REJECTIONS} more are rejected; --json lists them.", "yellow")
+    for warning in report["warnings"]:
+        say(f"Warning: {warning}", "yellow")
+    for error in report["errors"]:
+        say(f"Error: {error}", "red")
+
+
+def show_domains(domains: Sequence[Domain]) -> None:
+    def row(domain: Domain) -> list[object]:
+        report = domain["report"]
+        deadlines = [upload["retained_until"] for upload in domain["uploads"] if upload["retained_until"]]
+        return [
+            domain["name"],
+            report and report["images"],
+            report and report["people"],
+            "yes" if domain["in_live_model"] else "no",
+            domain["evaluation_images"],
+            f"kept until {_time(max(deadlines))}" if deadlines else "purged",
+        ]
+
+    table(["site", "images", "people", "in live model", "evaluation images", "raw upload"], map(row, domains))
+
+
+def show_domain(domain: Domain) -> None:
+    show_domains([domain])
+    if domain["report"]:
+        show_report(domain["report"])
+
+
+def show_jobs(jobs: Sequence[Job]) -> None:
+    def row(job: Job) -> list[object]:
+        stage = next(
+            (stage for stage in job["stages"] if stage["state"] not in ("succeeded", "skipped")), None
+        )
+        where = stage and f"{stage['name']} {stage['progress']:.0%}"
+        return [job["id"], job["kind"], job["domain"] or job["gallery"], job["state"], where]
+
+    table(["job", "kind", "of", "state", "stage"], map(row, jobs))
+
+
+def show_job(job: Job) -> None:
+    rows = (
+        [stage["name"], stage["state"], stage["attempt"], f"{stage['progress']:.0%}", stage["eta_seconds"]]
+        for stage in job["stages"]
+    )
+    table(["stage", "state", "attempt", "progress", "seconds left"], rows)
+    show_outcome(job)
+
+
+def show_outcome(job: Job) -> None:
+    result = job["result"] or {}
+    if job["error"]:
+        say(f"Job {job['id']} failed at {job['error']['stage']}. {job['error']['detail']}", "red")
+    elif job["state"] in ("queued", "running"):
+        say(f"Job {job['id']} is {job['state']}. Follow it with: reidloop jobs wait {job['id']}")
+    elif job["state"] == "cancelled":
+        say(f"Job {job['id']} is cancelled.")
+    elif "removed" in result:
+        removed = ", ".join(f"{count} {kind.replace('_', ' ')}" for kind, count in result["removed"].items())
+        say(f"Removed {removed}. {' '.join(result['not_removed'])}")
+    elif "enrolled" in result:
+        say(f"Enrolled {result['enrolled']} images, and rejected {len(result['rejected'])}.")
+        for note in [f"{one['path']}: {one['reason']}" for one in result["rejected"]] + result["warnings"]:
+            say(note, "yellow")
+    elif (version := result.get("model_version")) is None:
+        say("The site is for evaluation only, so no version was made.")
+    elif result["promoted"]:
+        say(f"Version {version} is live.", "green")
+    else:
+        _show_gate(result["gate"])
+        say(f"The gate held version {version}. To use it anyway: reidloop models promote {version}", "yellow")
+
+
+def show_models(models: Sequence[Model]) -> None:
+    """mAP by version and site. A score in brackets is of a site that the version did not learn."""
+    sites = list(dict.fromkeys(site for model in reversed(models) for site in model["metrics"]))
+
+    def cell(model: Model, site: str) -> str | None:
+        metrics = model["metrics"].get(site)
+        if metrics is None or metrics["map"] is None:
+            return metrics and metrics["note"]
+        return f"{metrics['map']:.1f}" if site in model["domains"] else f"({metrics['map']:.1f})"
+
+    def row(model: Model) -> list[object]:
+        status = "live" if model["live"] else "" if model["gate"]["passed"] else "held"
+        return [model["version"], status, model["parent"], *(cell(model, site) for site in sites)]
+
+    table(["version", "", "parent", *(f"{site} mAP" for site in sites)], map(row, models))
+
+
+def show_model(model: Model) -> None:
+    def row(site: str, scores: Metrics) -> list[object]:
+        figures = [scores["map"], scores["rank1"], scores["rank5"], scores["rank10"], scores["minp"]]
+        return [site, "yes" if site in model["domains"] else "no", *figures, scores["note"] or ""]
+
+    live = "live" if model["live"] else "not live"
+    say(f"Version {model['version']} ({live}), recipe {model['recipe']['name']}")
+    columns = ["site", "learned", "mAP", "rank-1", "rank-5", "rank-10", "mINP", ""]
+    table(columns, (row(*entry) for entry in model["metrics"].items()))
+    _show_gate(model["gate"])
+
+
+def _show_gate(gate: Gate) -> None:
+    for check in gate["checks"]:
+        say(
+            f"{'Passed' if check['passed'] else 'Failed'}: {check['reason']}",
+            "" if check["passed"] else "red",
+        )
+
+
+def show_galleries(galleries: Sequence[Gallery]) -> None:
+    rows = (
+        [one["name"], one["item_count"], one["model_version"], one["keep_images"], one["retention_days"]]
+        for one in galleries
+    )
+    table(["gallery", "items", "version", "keeps images", "retention days"], rows)
+
+
+def show_matches(result: SearchResult) -> None:
+    rows = (
+        [
+            one["item_id"],
+            one["person_id"],
+            one["camera"],
+            f"{one['score']:.3f}",
+            "yes" if one["is_match"] else "no",
+        ]
+        for one in result["matches"]
+    )
+    table(["item", "person", "camera", "score", "match"], rows)
+    say(f"Searched with version {result['model_version']}, whose threshold is {result['threshold']}.")
+
+
+def _time(timestamp: str) -> str:
+    return f"{timestamp[:16].replace('T', ' ')} UTC"

@@ -1,0 +1,225 @@
+"""One method for each route."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+from types import EllipsisType
+from typing import Self, TypedDict, Unpack, cast
+
+from reidloop import packing
+from reidloop.connection import Connection, given, route
+from reidloop.errors import JobFailedError
+from reidloop.packing import OnProgress
+from reidloop.types import Domain, Embeddings, Gallery, Item, Job, MemoryItem, Model, SearchResult, State
+
+Location = str | PathLike[str]
+Image = Location | bytes
+
+
+class UpdateOptions(TypedDict, total=False):
+    recipe: str | None
+    overrides: Mapping[str, object]  # recipe fields, such as {"train.steps": 500}
+    layout: str | None
+    train: bool
+    fresh: bool
+    keep_evaluation_set: bool | None
+
+
+class Client:
+    """`url` and `api_key` default to REIDLOOP_URL and REIDLOOP_API_KEY, and then to the local service's."""
+
+    def __init__(self, url: str | None = None, api_key: str | None = None, *, timeout: float = 300) -> None:
+        self._api = Connection(url, api_key, timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._api.http.close()
+
+    def upload(
+        self,
+        path: Location,
+        name: str,
+        *,
+        on_progress: OnProgress | None = None,
+        **options: Unpack[UpdateOptions],
+    ) -> Job:
+        """Send a new site's folder or archive."""
+        body = packing.stream(Path(path), on_progress)
+        return self._start("POST", route("domains"), params={"name": name, **_query(options)}, content=body)
+
+    def update(
+        self,
+        name: str,
+        path: Location | None = None,
+        *,
+        on_progress: OnProgress | None = None,
+        **options: Unpack[UpdateOptions],
+    ) -> Job:
+        """Send new footage of a known site or, with no path, train on its retained upload."""
+        body = None if path is None else packing.stream(Path(path), on_progress)
+        return self._start("POST", route("domains", name, "updates"), params=_query(options), content=body)
+
+    def domains(self) -> Iterator[Domain]:
+        return self._api.pages(route("domains"))
+
+    def domain(self, name: str) -> Domain:
+        return cast(Domain, self._api.call("GET", route("domains", name)))
+
+    def delete_domain(self, name: str) -> Job:
+        return self._start("DELETE", route("domains", name))
+
+    def memory(self, name: str, *, version: int | None = None) -> Iterator[MemoryItem]:
+        return self._api.pages(route("domains", name, "memory"), version=version)
+
+    def memory_image(self, item: MemoryItem) -> bytes:
+        with self._api.open("GET", item["image_url"]) as response:
+            return response.read()
+
+    def jobs(self, *, state: State | None = None) -> Iterator[Job]:
+        """Newest first."""
+        return self._api.pages(route("jobs"), state=state)
+
+    def job(self, job_id: str) -> Job:
+        return cast(Job, self._api.call("GET", route("jobs", job_id)))
+
+    def cancel(self, job_id: str) -> Job:
+        return cast(Job, self._api.call("POST", route("jobs", job_id, "cancel")))
+
+    def retry(self, job_id: str) -> Job:
+        return cast(Job, self._api.call("POST", route("jobs", job_id, "retry")))
+
+    def wait(
+        self,
+        job: Job | str,
+        *,
+        timeout: float | None = None,
+        interval: float = 0.5,
+        on_progress: Callable[[Job], None] | None = None,
+    ) -> Job:
+        """Poll until the job succeeds. Raises JobFailedError, or TimeoutError while the job goes on."""
+        job_id, began = job if isinstance(job, str) else job["id"], time.monotonic()
+        while True:
+            current = self.job(job_id)
+            if on_progress:
+                on_progress(current)
+            if current["state"] == "succeeded":
+                return current
+            if current["state"] in ("failed", "cancelled"):
+                raise JobFailedError(current)
+            if timeout is not None and time.monotonic() - began > timeout:
+                raise TimeoutError(f"Job {job_id} is still {current['state']} after {timeout:g} seconds.")
+            time.sleep(interval)
+
+    def models(self) -> Iterator[Model]:
+        """Newest first."""
+        return self._api.pages(route("models"))
+
+    def model(self, version: int | None = None) -> Model:
+        """By default the live one."""
+        return cast(Model, self._api.call("GET", route("models", "current" if version is None else version)))
+
+    def promote(self, version: int) -> Job:
+        """Promotion and rollback alike."""
+        return self._start("POST", route("models", version, "promote"))
+
+    def export(self, version: int, path: Location, *, format: str = "safetensors") -> Path:
+        with (
+            self._api.open("GET", route("models", version, "export"), params={"format": format}) as response,
+            Path(path).open("wb") as file,
+        ):
+            file.writelines(response.iter_bytes())
+        return Path(path)
+
+    def embed(self, images: Image | Sequence[Image]) -> Embeddings:
+        return cast(Embeddings, self._api.call("POST", route("embeddings"), files=_files("images", images)))
+
+    def put_gallery(
+        self, name: str, *, keep_images: bool | None = None, retention_days: float | EllipsisType | None = ...
+    ) -> Gallery:
+        """Create a gallery or change the options given. `retention_days=None` removes the limit."""
+        options = given(keep_images=keep_images)
+        if retention_days is not ...:
+            options["retention_days"] = retention_days
+        return cast(Gallery, self._api.call("PUT", route("galleries", name), json=options))
+
+    def galleries(self) -> Iterator[Gallery]:
+        return self._api.pages(route("galleries"))
+
+    def gallery(self, name: str) -> Gallery:
+        return cast(Gallery, self._api.call("GET", route("galleries", name)))
+
+    def delete_gallery(self, name: str) -> Job:
+        return self._start("DELETE", route("galleries", name))
+
+    def enrol(
+        self,
+        gallery: str,
+        images: Image | Sequence[Image],
+        *,
+        person_id: str | None = None,
+        camera: str | None = None,
+        captured_at: datetime | None = None,
+    ) -> list[Item]:
+        fields = given(
+            person_id=person_id, camera=camera, captured_at=captured_at and captured_at.isoformat()
+        )
+        path = route("galleries", gallery, "items")
+        return cast(
+            list[Item], self._api.call("POST", path, files=_files("images", images), data=fields)["items"]
+        )
+
+    def import_gallery(self, gallery: str, path: Location, *, on_progress: OnProgress | None = None) -> Job:
+        """Enrol every image of a folder or an archive."""
+        body = packing.stream(Path(path), on_progress)
+        return self._start("POST", route("galleries", gallery, "imports"), content=body)
+
+    def search(
+        self,
+        gallery: str,
+        images: Image | Sequence[Image],
+        *,
+        k: int = 10,
+        person_id: str | None = None,
+        camera: str | None = None,
+        captured_after: datetime | None = None,
+        captured_before: datetime | None = None,
+    ) -> SearchResult:
+        """Several images are one person's track."""
+        fields = given(
+            k=k,
+            person_id=person_id,
+            camera=camera,
+            captured_after=captured_after and captured_after.isoformat(),
+            captured_before=captured_before and captured_before.isoformat(),
+        )
+        path = route("galleries", gallery, "search")
+        return cast(SearchResult, self._api.call("POST", path, files=_files("image", images), data=fields))
+
+    def _start(self, method: str, path: str, **request: object) -> Job:
+        return cast(Job, self._api.call(method, path, **request)["job"])
+
+
+def _query(options: UpdateOptions) -> dict[str, object]:
+    assignments = [
+        f"{field}={value if isinstance(value, str) else json.dumps(value)}"
+        for field, value in options.get("overrides", {}).items()
+    ]
+    return given(**{**options, "overrides": None}, set=assignments)
+
+
+def _files(field: str, images: Image | Sequence[Image]) -> list[tuple[str, tuple[str, bytes]]]:
+    return [
+        (
+            field,
+            ("image", image) if isinstance(image, bytes) else (Path(image).name, Path(image).read_bytes()),
+        )
+        for image in ([images] if isinstance(images, str | bytes | PathLike) else images)
+    ]

@@ -1,0 +1,82 @@
+"""Finding the service and its key, and turning its replies into values or errors."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from reidloop.errors import ApiError, ReidloopError
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+LOCAL_HOSTS = ("127.0.0.1", "localhost", "::1")
+
+
+def find_key(url: str) -> str | None:
+    """The admin key of this machine's service is never offered to another host."""
+    if key := os.environ.get("REIDLOOP_API_KEY"):
+        return key
+    if httpx.URL(url).host not in LOCAL_HOSTS:
+        return None
+    if key := os.environ.get("REIDLOOP_ADMIN_KEY"):
+        return key
+    path = Path(os.environ.get("REIDLOOP_HOME") or "~/.reidloop").expanduser() / "admin.key"
+    return path.read_text().strip() if path.is_file() else None
+
+
+def route(*segments: object) -> str:
+    """Each segment stays one segment, whatever a user put into it."""
+    if any(str(segment) in ("", ".", "..") or "/" in str(segment) for segment in segments):
+        raise ReidloopError(f"{segments[1]!r} cannot be a name: it is empty, or dots, or holds a slash.")
+    return "/v1/" + "/".join(quote(str(segment), safe="") for segment in segments)
+
+
+def given(**values: object) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+class Connection:
+    def __init__(self, url: str | None, api_key: str | None, timeout: float) -> None:
+        self.url = url or os.environ.get("REIDLOOP_URL") or DEFAULT_URL
+        key = api_key or find_key(self.url)
+        headers = {b"Authorization": f"Bearer {key}".encode()} if key else {}
+        self.http = httpx.Client(
+            base_url=self.url, headers=headers, timeout=httpx.Timeout(timeout, connect=10)
+        )
+
+    @contextmanager
+    def open(self, method: str, path: str, **request: Any) -> Iterator[httpx.Response]:
+        try:
+            with self.http.stream(method, path, **request) as response:
+                if not response.is_success:
+                    raise _refusal(response)
+                yield response
+        except httpx.TransportError as error:
+            raise ReidloopError(
+                f"The service at {self.url} does not answer ({error}). Start `reidloop serve`, or set REIDLOOP_URL."
+            ) from error
+
+    def call(self, method: str, path: str, **request: Any) -> Any:
+        with self.open(method, path, **request) as response:
+            response.read()
+            return response.json()
+
+    def pages(self, path: str, **params: object) -> Iterator[Any]:
+        cursor = None
+        while True:
+            page = self.call("GET", path, params=given(cursor=cursor, **params))
+            yield from page["items"]
+            if not (cursor := page["next"]):
+                return
+
+
+def _refusal(response: httpx.Response) -> ApiError:
+    response.read()
+    if response.headers.get("content-type", "").startswith("application/problem+json"):
+        problem = response.json()
+        return ApiError(response.status_code, problem["code"], problem["detail"])
+    detail = f"{response.url} answered {response.status_code} {response.reason_phrase}."
+    return ApiError(response.status_code, "http_error", detail)

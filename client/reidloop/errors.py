@@ -1,0 +1,23 @@
+from reidloop.types import Job
+
+
+class ReidloopError(Exception):
+    """The base of the client's errors. By itself: the request could not be made."""
+
+
+class ApiError(ReidloopError):
+    """The service refused the request. `code` is stable."""
+
+    def __init__(self, status: int, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.status, self.code, self.detail = status, code, detail
+
+
+class JobFailedError(ReidloopError):
+    """The job failed or was cancelled."""
+
+    def __init__(self, job: Job) -> None:
+        error = job["error"]
+        outcome = f"failed at {error['stage']}. {error['detail']}" if error else "was cancelled."
+        super().__init__(f"Job {job['id']} {outcome}")
+        self.job = job

@@ -1,0 +1,86 @@
+"""Putting the API, the broker and the workers together, which none of them may do for the others."""
+
+import signal
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import structlog
+import uvicorn
+
+from reidloop.errors import ReidloopError
+from reidloop_services.context import Context
+from reidloop_services.db import migrations
+from reidloop_services.db.database import Database
+from reidloop_services.errors import ServiceError
+from reidloop_services.jobs.scheduling import QUEUES
+from reidloop_services.logs import configure_logging
+from reidloop_services.settings import load_settings
+from reidloop_worker.broker import Broker
+from reidloop_worker.group import consumers
+
+
+def serve(host: str, port: int, *, with_workers: bool) -> None:
+    context, broker = _open()
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with (
+        _running(QUEUES if with_workers else ()),
+        socket.create_server((host, port), family=family) as listener,
+    ):
+        from reidloop_api.app import create_app  # it loads torch, which `worker` has no use for
+
+        with _starting("settings"):
+            app = create_app(context, broker.ping)
+        key = "REIDLOOP_ADMIN_KEY" if context.settings.admin_key else context.settings.home / "admin.key"
+        structlog.get_logger().info("serving", url=f"http://{host}:{listener.getsockname()[1]}", key=str(key))
+        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10)
+        uvicorn.Server(config).run([listener])
+
+
+def work(queues: Sequence[str]) -> None:
+    if unknown := [queue for queue in queues if queue not in QUEUES]:
+        raise ReidloopError(f"There is no queue {unknown[0]!r}. Choose from: {', '.join(QUEUES)}.")
+    _open()
+    with _running(queues):
+        structlog.get_logger().info("working", queues=",".join(queues))
+        signal.pause()
+
+
+def migrate() -> None:
+    with _starting("database"):
+        migrations.migrate(Database(load_settings()))
+
+
+def _open() -> tuple[Context, Broker]:
+    configure_logging()
+    with _starting("settings"):
+        settings = load_settings()
+        broker = Broker(settings)
+        context = Context.open(settings, broker.send)
+    with _starting("database"):
+        if context.db.is_sqlite:
+            migrations.migrate(context.db)
+        migrations.require_current_schema(context.db)
+    with _starting("object store"):
+        context.store.prepare()
+    with _starting("broker"):
+        broker.ping()
+    return context, broker
+
+
+@contextmanager
+def _starting(part: str) -> Iterator[None]:
+    try:
+        yield
+    except ServiceError as error:
+        raise ReidloopError(str(error)) from error
+    except Exception as error:
+        raise ReidloopError(f"Cannot start; check the {part}. {' '.join(str(error).split())}") from error
+
+
+@contextmanager
+def _running(queues: Sequence[str]) -> Iterator[None]:
+    """Until SIGINT or SIGTERM, which uvicorn raises again once it has shut down."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), consumers(queues):
+        yield

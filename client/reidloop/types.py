@@ -1,0 +1,142 @@
+"""The service's replies. They are plain dictionaries, so fields that a newer service adds come through."""
+
+from typing import Any, Literal, TypedDict
+
+State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+
+
+class Stage(TypedDict):
+    name: str
+    state: State | Literal["skipped"]
+    attempt: int
+    progress: float
+    eta_seconds: float | None
+    started_at: str | None
+    finished_at: str | None
+    details: dict[str, Any]
+
+
+class JobError(TypedDict):
+    code: str
+    detail: str
+    stage: str
+
+
+class Job(TypedDict):
+    id: str
+    kind: str
+    domain: str | None
+    gallery: str | None
+    state: State
+    stages: list[Stage]
+    error: JobError | None
+    result: dict[str, Any] | None
+    created_at: str
+    finished_at: str | None
+
+
+class Rejected(TypedDict):
+    path: str
+    reason: str
+
+
+class Report(TypedDict):
+    layout: str | None
+    images: int
+    people: int
+    cameras: int
+    splits: dict[str, int]
+    warnings: list[str]
+    rejected: list[Rejected]
+    errors: list[str]
+
+
+class Upload(TypedDict):
+    id: str
+    created_at: str
+    retained_until: str | None
+    purged_at: str | None
+    report: Report | None
+
+
+class Domain(TypedDict):
+    name: str
+    created_at: str
+    report: Report | None
+    in_live_model: bool
+    keep_evaluation_set: bool
+    evaluation_images: int
+    uploads: list[Upload]
+
+
+class MemoryItem(TypedDict):
+    person_id: str
+    image_url: str
+
+
+class Metrics(TypedDict):
+    map: float | None
+    rank1: float | None
+    rank5: float | None
+    rank10: float | None
+    minp: float | None
+    note: str | None
+
+
+class GateCheck(TypedDict):
+    passed: bool
+    reason: str
+
+
+class Gate(TypedDict):
+    passed: bool
+    checks: list[GateCheck]
+
+
+class Model(TypedDict):
+    version: int
+    parent: int | None
+    live: bool
+    fresh: bool
+    domains: list[str]
+    metrics: dict[str, Metrics]
+    threshold: float | None
+    gate: Gate
+    recipe: dict[str, Any]
+    created_at: str
+
+
+class Embeddings(TypedDict):
+    model_version: int
+    embeddings: list[list[float]]
+
+
+class Gallery(TypedDict):
+    name: str
+    keep_images: bool
+    retention_days: float | None
+    item_count: int
+    model_version: int | None
+    created_at: str
+
+
+class Item(TypedDict):
+    id: int
+    person_id: str | None
+    camera: str | None
+    captured_at: str | None
+
+
+class Match(TypedDict):
+    item_id: int
+    person_id: str | None
+    camera: str | None
+    captured_at: str | None
+    score: float
+    is_match: bool
+
+
+class SearchResult(TypedDict):
+    model_version: int
+    threshold: float | None
+    matches: list[Match]

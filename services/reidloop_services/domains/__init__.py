@@ -1,0 +1,1 @@
+"""Sites: their uploads, evaluation sets and memories."""

@@ -1,0 +1,93 @@
+"""The ingest stage."""
+
+import tempfile
+from dataclasses import asdict, replace
+
+from sqlalchemy.orm import Session
+
+from reidloop_engine.data.image_set import ImageSet, write_pack
+from reidloop_engine.data.ingest import History, Site, ingest
+from reidloop_services.domains.tables import Domain, EvaluationSet, Upload
+from reidloop_services.jobs import transitions
+from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.privacy.purge import discard_evaluation_set
+from reidloop_services.storage import keys
+
+
+def run_ingest(attempt: Attempt) -> None:
+    request = attempt.job.request
+    with attempt.db.read() as session:
+        upload = session.get_one(Upload, attempt.job.upload_id)
+        history = _history(session.get_one(Domain, upload.domain_id), upload)
+    assert upload.archive_key
+    with (
+        attempt.store.open(upload.archive_key) as archive,
+        ingest(
+            archive,
+            layout=request["layout"] or None,
+            train=request["train"],
+            history=history,
+            progress=lambda share: attempt.progress(0.5 * share),
+        ) as site,
+    ):
+        if site.report.errors:
+            with attempt.write() as (session, stage):
+                session.get_one(Upload, upload.id).report = asdict(site.report)
+                transitions.fail(stage, "unusable_upload", " ".join(site.report.errors))
+            return
+        train_key = attempt.key(keys.upload(upload.domain_id, upload.id), "train.zip")
+        evaluation_key = attempt.key(keys.evaluation(upload.domain_id), "evaluation.zip")
+        if site.train:
+            _store_pack(attempt, site.train, train_key, 0.5, 0.6)
+        if site.evaluation:
+            _store_pack(attempt, site.evaluation, evaluation_key, 0.6, 1.0)
+
+    with attempt.finish() as (session, stage):
+        upload = session.get_one(Upload, upload.id)
+        upload.report = asdict(site.report)
+        _record_evaluation_set(session, upload, site, evaluation_key, request["keep_evaluation_set"])
+        if site.train:
+            upload.train_people = sorted({*upload.train_people, *site.train.by_person})
+            attempt.keep(session, "train", train_key)
+        else:
+            stage.job.result = {"model_version": None, "promoted": False}
+            transitions.skip(stage.job, "style", "train", "condense", "publish")
+
+
+def _history(domain: Domain, upload: Upload) -> History:
+    """What the domain's other uploads settled. A second ingest of one upload starts afresh."""
+    trained = (other.train_people for other in domain.uploads if other is not upload)
+    tested = (kept.people for kept in domain.evaluation_sets if kept.keep and kept.upload_id != upload.id)
+    return History(frozenset().union(*trained), frozenset().union(*tested))
+
+
+def _store_pack(attempt: Attempt, images: ImageSet, key: str, start: float, end: float) -> None:
+    def read(index: int) -> bytes:
+        attempt.progress(start + (end - start) * index / len(images))
+        return images.read(index)
+
+    with tempfile.TemporaryFile() as file:
+        write_pack(replace(images, read=read), file)
+        file.seek(0)
+        attempt.store.put(key, file)
+
+
+def _record_evaluation_set(session: Session, upload: Upload, site: Site, key: str, keep: bool) -> None:
+    for earlier in session.get_one(Domain, upload.domain_id).evaluation_sets:
+        if earlier.key and (earlier.keep or earlier.upload_id == upload.id):
+            if site.evaluation:
+                discard_evaluation_set(session, earlier)
+            elif not keep:  # it scores this update, and is then purged with it
+                earlier.keep, earlier.upload_id = False, upload.id
+    if site.evaluation:
+        session.add(
+            EvaluationSet(
+                domain_id=upload.domain_id,
+                upload_id=upload.id,
+                key=key,
+                keep=keep,
+                people=list(site.evaluation.by_person),
+                images=len(site.evaluation),
+                single_camera=site.single_camera,
+            )
+        )

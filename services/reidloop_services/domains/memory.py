@@ -1,0 +1,54 @@
+"""Reading a domain's replay memory."""
+
+from urllib.parse import quote
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from reidloop_services.context import Context
+from reidloop_services.domains.schemas import MemoryItemView, MemoryPage, MemoryPrivacy
+from reidloop_services.domains.service import find_domain
+from reidloop_services.domains.tables import Memory, MemoryItem
+from reidloop_services.errors import NotFoundError
+from reidloop_services.models.service import find_version
+from reidloop_services.models.tables import Version, VersionDomain
+from reidloop_services.paging import Paging
+
+NOT_AUDITED = (
+    "No audit has measured this memory. Each image starts from one real photograph with its head blurred, "
+    "and stays close to it: clothes, bags and the scene can be recognised. It is pseudonymous, not anonymous."
+)
+
+
+def current_memory_id(session: Session, domain_id: str, version: int | None = None) -> str | None:
+    """That version's memory of the domain. Without one: the live version's, or else the newest version's."""
+    query = select(Memory.id).join(VersionDomain).join(Version).where(Memory.domain_id == domain_id)
+    if version is not None:
+        query = query.where(Version.version == version)
+    return session.scalar(query.order_by(Version.live.desc(), Version.version.desc()).limit(1))
+
+
+def list_memory(context: Context, name: str, paging: Paging, version: int | None) -> MemoryPage:
+    with context.db.read() as session:
+        domain = find_domain(session, name)
+        if version is not None:
+            find_version(session, version)
+        own = select(MemoryItem).where(MemoryItem.memory_id == current_memory_id(session, domain.id, version))
+        items, cursor = paging.fetch(session, own, MemoryItem.id)
+    path = f"/v1/domains/{quote(name, safe='')}/memory"
+    return MemoryPage(
+        items=[MemoryItemView(person_id=item.person_id, image_url=f"{path}/{item.id}") for item in items],
+        next=cursor,
+        privacy=MemoryPrivacy(audited=False, note=NOT_AUDITED),
+    )
+
+
+def memory_png(context: Context, name: str, item_id: int) -> bytes:
+    with context.db.read() as session:
+        own = select(MemoryItem.key).join(Memory).where(Memory.domain_id == find_domain(session, name).id)
+        key = session.scalar(own.where(MemoryItem.id == item_id))
+    if key is None:
+        raise NotFoundError(
+            "image_not_found", f"The memory of {name!r} has no image {item_id}. List it again."
+        )
+    return context.store.get(key)

@@ -1,0 +1,61 @@
+from datetime import datetime
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from reidloop_engine.data.report import Report
+from reidloop_services.jobs.schemas import JobView
+from reidloop_services.paging import Page
+
+
+class UpdateOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # a misspelt privacy option must not pass unnoticed
+
+    recipe: str | None = Field(None, description="Unset, the live version's recipe is inherited")
+    set: list[str] = Field([], description="Overrides of recipe fields, such as `train.steps=500`")
+    layout: str | None = Field(None, description="Overrides detection")
+    train: bool = Field(True, description="False keeps the upload for evaluation only")
+    fresh: bool = Field(False, description="Start a new lineage from pretrained weights")
+    keep_evaluation_set: bool | None = Field(
+        None, description="True for a new domain; later, its last choice"
+    )
+
+
+class NewDomainOptions(UpdateOptions):
+    name: str
+
+
+class UploadView(BaseModel):
+    id: str
+    created_at: datetime
+    retained_until: datetime | None
+    purged_at: datetime | None
+    report: Report | None
+
+
+class DomainView(BaseModel):
+    name: str
+    created_at: datetime
+    report: Report | None = Field(description="Of the latest usable upload, or else of the latest")
+    in_live_model: bool
+    keep_evaluation_set: bool
+    evaluation_images: int = Field(description="Real photographs that are held, with faces blurred")
+    uploads: list[UploadView]
+
+
+class AcceptedDomain(BaseModel):
+    domain: DomainView
+    job: JobView
+
+
+class MemoryItemView(BaseModel):
+    person_id: str
+    image_url: str
+
+
+class MemoryPrivacy(BaseModel):
+    audited: bool
+    note: str
+
+
+class MemoryPage(Page[MemoryItemView]):
+    privacy: MemoryPrivacy

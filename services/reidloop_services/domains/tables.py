@@ -1,0 +1,76 @@
+from datetime import datetime
+
+from sqlalchemy import ForeignKey
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from reidloop_services.db.base import Base, Json, new_id, now
+
+
+class Domain(Base):
+    __tablename__ = "domains"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    number: Mapped[int] = mapped_column(unique=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    keep_evaluation_set: Mapped[bool]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+    uploads: Mapped[list["Upload"]] = relationship(order_by="Upload.created_at", viewonly=True)
+    evaluation_sets: Mapped[list["EvaluationSet"]] = relationship(viewonly=True)
+
+
+class Upload(Base):
+    __tablename__ = "uploads"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    domain_id: Mapped[str] = mapped_column(ForeignKey("domains.id", ondelete="CASCADE"), index=True)
+    archive_key: Mapped[str | None]  # None once purged
+    report: Mapped[Json | None]
+    train_people: Mapped[list[str]] = mapped_column(default=list)  # later footage must not evaluate on them
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    retained_until: Mapped[datetime]
+    purged_at: Mapped[datetime | None]
+
+    @property
+    def failed_ingest(self) -> bool:
+        return bool(self.report and self.report["errors"])
+
+
+class EvaluationSet(Base):
+    """A deleted set keeps its row, for the scores that were measured on it."""
+
+    __tablename__ = "evaluation_sets"
+
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    domain_id: Mapped[str] = mapped_column(ForeignKey("domains.id", ondelete="CASCADE"), index=True)
+    upload_id: Mapped[str] = mapped_column(ForeignKey("uploads.id", ondelete="CASCADE"))
+    key: Mapped[str | None]  # None once deleted
+    keep: Mapped[bool]  # otherwise it serves its own upload alone, and is purged with it
+    people: Mapped[list[str]]
+    images: Mapped[int]
+    single_camera: Mapped[bool]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+    domain: Mapped[Domain] = relationship(viewonly=True)
+
+
+class Memory(Base):
+    """What one update made of a domain. Versions name the memories they replay, so a rollback has its own."""
+
+    __tablename__ = "memories"
+
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    domain_id: Mapped[str] = mapped_column(ForeignKey("domains.id", ondelete="CASCADE"), index=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), unique=True)
+    style_key: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class MemoryItem(Base):
+    __tablename__ = "memory_items"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    memory_id: Mapped[str] = mapped_column(ForeignKey("memories.id", ondelete="CASCADE"), index=True)
+    person_id: Mapped[str]  # the one person whose photographs went into the image
+    key: Mapped[str]

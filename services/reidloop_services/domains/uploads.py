@@ -1,0 +1,143 @@
+"""Accepting an upload. Whatever can be refused is refused before the body is read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import IO
+
+from sqlalchemy import exists, select
+from sqlalchemy.orm import Session
+
+from reidloop_engine.data.layouts import LAYOUTS
+from reidloop_services.context import Context
+from reidloop_services.db.base import Json, new_id, next_number, now
+from reidloop_services.domains.schemas import AcceptedDomain, NewDomainOptions, UpdateOptions
+from reidloop_services.domains.service import describe, find_domain, require_idle
+from reidloop_services.domains.tables import Domain, Upload
+from reidloop_services.errors import ConflictError, InvalidError, NotFoundError, ServiceError
+from reidloop_services.jobs.scheduling import Step, create_job, dispatch
+from reidloop_services.jobs.schemas import JobView
+from reidloop_services.jobs.tables import ACTIVE, Job, Stage
+from reidloop_services.names import require_name
+from reidloop_services.privacy.deletion import remove_domain
+from reidloop_services.storage import keys
+from reidloop_services.storage.streams import open_chunks
+from reidloop_services.updates.recipes import dump_recipe, resolve_recipe
+
+
+def create_domain(context: Context, options: NewDomainOptions, body: Iterator[bytes]) -> AcceptedDomain:
+    require_name(options.name)
+    with context.db.read() as session:
+        _replaceable_domain(session, options.name)
+        request = _request(session, options.name, options)
+    archive = require_archive(context, body)
+    with _stored(context, new_id(), archive) as upload, context.db.write() as session:
+        if failed := _replaceable_domain(session, options.name):
+            remove_domain(session, failed)
+        number = next_number(session, Domain.number)
+        domain = Domain(id=upload.domain_id, number=number, name=options.name, keep_evaluation_set=True)
+        session.add(domain)
+        session.flush()
+        job = _start(session, domain, upload, options, request)
+        accepted = AcceptedDomain(domain=describe(session, [domain])[0], job=job)
+    dispatch(context)
+    return accepted
+
+
+def update_domain(context: Context, name: str, options: UpdateOptions, body: Iterator[bytes]) -> JobView:
+    """Learn new footage of a known domain or, with an empty body, its retained upload again."""
+    with context.db.read() as session:
+        domain_id = find_domain(session, name).id
+        request = _request(session, name, options)
+    if archive := open_chunks(body, context.settings.max_upload_bytes):
+        with _stored(context, domain_id, archive) as upload, context.db.write() as session:
+            domain = session.get(Domain, domain_id)
+            if domain is None:
+                raise NotFoundError("domain_not_found", f"The domain {name!r} was deleted during the upload.")
+            job = _start(session, domain, upload, options, request)
+    else:
+        with context.db.write() as session:
+            domain = find_domain(session, name)
+            job = _start(session, domain, _retained_upload(session, domain), options, request)
+    dispatch(context)
+    return job
+
+
+def require_archive(context: Context, body: Iterator[bytes]) -> IO[bytes]:
+    if archive := open_chunks(body, context.settings.max_upload_bytes):
+        return archive
+    raise InvalidError(
+        "archive_missing", "Send a zip or a tar as the body, or as the multipart field `file`."
+    )
+
+
+def _replaceable_domain(session: Session, name: str) -> Domain | None:
+    """A name is free again when its domain never got past ingest."""
+    domain = session.scalar(select(Domain).where(Domain.name == name))
+    if domain is None:
+        return None
+    ingest_holds = (Stage.name == "ingest") & Stage.state.in_((*ACTIVE, "succeeded"))
+    if session.scalar(
+        select(exists().where(Job.domain_id == domain.id, Stage.job_id == Job.id, ingest_holds))
+    ):
+        raise ConflictError(
+            "domain_exists",
+            f"The name {name!r} is taken. Choose another, or send new footage of that site to its /updates.",
+        )
+    return domain
+
+
+def _retained_upload(session: Session, domain: Domain) -> Upload:
+    retained = [upload for upload in domain.uploads if upload.archive_key]
+    if not retained:
+        raise ConflictError(
+            "upload_purged", f"The upload of {domain.name!r} has been purged. Send an archive."
+        )
+    require_idle(session, retained[-1].id)
+    return retained[-1]
+
+
+def _request(session: Session, name: str, options: UpdateOptions) -> Json:
+    if options.layout and options.layout not in LAYOUTS:
+        raise InvalidError(
+            "unknown_layout", f"There is no layout {options.layout!r}. Choose one of: {', '.join(LAYOUTS)}."
+        )
+    return {
+        "domain": name,
+        "recipe": dump_recipe(resolve_recipe(session, options)),
+        "recipe_chosen": bool(options.recipe or options.set),
+        **options.model_dump(include={"layout", "train", "fresh"}),
+    }
+
+
+@contextmanager
+def _stored(context: Context, domain_id: str, archive: IO[bytes]) -> Iterator[Upload]:
+    upload_id = new_id()
+    key = f"{keys.upload(domain_id, upload_id)}archive"
+    context.store.put(key, archive)
+    deadline = now() + timedelta(days=context.settings.upload_retention_days)
+    try:
+        yield Upload(id=upload_id, domain_id=domain_id, archive_key=key, retained_until=deadline)
+    except ServiceError:  # after any other fault the row may exist; the search for orphans decides
+        context.store.delete([key])
+        raise
+
+
+def _start(
+    session: Session, domain: Domain, upload: Upload, options: UpdateOptions, request: Json
+) -> JobView:
+    if options.keep_evaluation_set is not None:
+        domain.keep_evaluation_set = options.keep_evaluation_set
+    session.add(upload)
+    session.flush()
+    steps = [
+        Step("ingest", "cpu", lane=domain.id),  # later footage must know whom earlier footage held out
+        Step("style", "gpu"),
+        Step("train", "gpu", lane="training"),
+        Step("evaluate", "gpu", lane="training"),
+        Step("condense", "gpu", lane="training"),
+        Step("publish", "control", lane="training"),
+        Step("purge", "control"),
+    ]
+    request = request | {"keep_evaluation_set": domain.keep_evaluation_set}
+    return JobView.of(create_job(session, "update", steps, request, domain_id=domain.id, upload_id=upload.id))

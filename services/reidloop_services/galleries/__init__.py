@@ -1,0 +1,1 @@
+"""Galleries: enrolment, search and re-embedding."""

@@ -1,0 +1,69 @@
+"""Enrolling an archive in bulk."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+
+from sqlalchemy.orm import Session
+
+from reidloop_engine.data.layouts import list_gallery_images
+from reidloop_engine.data.report import Report
+from reidloop_engine.data.screening import screen
+from reidloop_engine.data.sources import open_source
+from reidloop_services.context import Context
+from reidloop_services.db.base import new_id
+from reidloop_services.domains.uploads import require_archive
+from reidloop_services.galleries.enrolment import Entry, enrol
+from reidloop_services.galleries.service import find_gallery, version_for
+from reidloop_services.jobs.artifacts import discard_artifacts
+from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.jobs.scheduling import Step, create_job, dispatch
+from reidloop_services.jobs.schemas import JobView
+from reidloop_services.jobs.tables import Artifact
+from reidloop_services.models.serving import ModelServer, Photo
+from reidloop_services.storage import keys
+
+BATCH = 32
+SCREENING_SHARE = 0.1
+
+
+def start_import(context: Context, name: str, body: Iterator[bytes]) -> JobView:
+    with context.db.read() as session:
+        gallery = find_gallery(session, name)
+        version_for(session, gallery)
+    key = f"{keys.gallery(gallery.id)}imports/{new_id()}"
+    context.store.put(key, require_archive(context, body))
+    with context.db.write() as session:
+        steps = [Step("import", "cpu"), Step("purge", "control")]
+        job = create_job(
+            session, "import", steps, {"gallery": name}, gallery_id=find_gallery(session, name).id
+        )
+        session.add(Artifact(job_id=job.id, name="archive", stage="import", key=key))
+        view = JobView.of(job)
+    dispatch(context)
+    return view
+
+
+def run_import(attempt: Attempt) -> None:
+    models, report = ModelServer(attempt.context), Report()
+
+    def record(session: Session, enrolled: int) -> None:
+        # In the batch's own transaction, so that a later attempt enrols nothing twice.
+        attempt.fence(session).details = {"enrolled": enrolled}
+
+    with attempt.store.open(attempt.artifacts["archive"]) as archive, open_source(archive) as files:
+        listing = list_gallery_images(files)
+        rows = screen(files, listing, report, lambda share: attempt.progress(SCREENING_SHARE * share))
+        for start in range(attempt.details.get("enrolled", 0), len(rows), BATCH):
+            attempt.progress(SCREENING_SHARE + (1 - SCREENING_SHARE) * start / len(rows))
+            batch = rows[start : start + BATCH]
+            entries = [
+                Entry(Photo(row.path, files[row.path].load()), row.person_id, row.camera) for row in batch
+            ]
+            enrol(
+                models, attempt.job.request["gallery"], entries, partial(record, enrolled=start + len(batch))
+            )
+    with attempt.finish() as (session, stage):
+        rejected = [asdict(entry) for entry in report.rejected]
+        stage.job.result = {"enrolled": len(rows), "rejected": rejected, "warnings": report.warnings}
+        discard_artifacts(session, Artifact.job_id == attempt.job.id)

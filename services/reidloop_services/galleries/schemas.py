@@ -1,0 +1,48 @@
+from datetime import datetime
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class GalleryOptions(BaseModel):
+    """A field that is left out keeps its value."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    keep_images: bool = Field(False, description="Keep the crops, so that new versions can re-embed them")
+    retention_days: float | None = Field(None, gt=0, le=36500, description="Counted from enrolment")
+
+
+class GalleryView(BaseModel):
+    name: str
+    keep_images: bool
+    retention_days: float | None
+    item_count: int
+    model_version: int | None = Field(description="The version that searches it")
+    created_at: datetime
+
+
+class ItemView(BaseModel):
+    id: int
+    person_id: str | None
+    camera: str | None
+    captured_at: datetime | None
+
+
+class Enrolled(BaseModel):
+    model_version: int
+    items: list[ItemView]
+
+
+class Match(BaseModel):
+    item_id: int
+    person_id: str | None
+    camera: str | None
+    captured_at: datetime | None
+    score: float
+    is_match: bool
+
+
+class SearchResult(BaseModel):
+    model_version: int
+    threshold: float | None
+    matches: list[Match]

@@ -1,0 +1,78 @@
+"""Creating, changing and reading galleries."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import func, insert, select, update
+from sqlalchemy.orm import Session
+
+from reidloop_services.context import Context
+from reidloop_services.db.base import next_number
+from reidloop_services.errors import NotFoundError
+from reidloop_services.galleries.schemas import GalleryOptions, GalleryView
+from reidloop_services.galleries.tables import Gallery, GalleryItem
+from reidloop_services.models.service import find_version, live_number, require_live
+from reidloop_services.models.tables import Version
+from reidloop_services.names import is_valid_name, require_name
+from reidloop_services.paging import Page, Paging
+from reidloop_services.privacy.tables import Trash
+
+
+def find_gallery(session: Session, name: str) -> Gallery:
+    if is_valid_name(name) and (gallery := session.scalar(select(Gallery).where(Gallery.name == name))):
+        return gallery
+    raise NotFoundError("gallery_not_found", f"There is no gallery {name!r}. PUT creates it.")
+
+
+def version_for(session: Session, gallery: Gallery) -> Version:
+    """Scores are never computed across versions, so a gallery is searched and enrolled with its own."""
+    return find_version(session, gallery.version) if gallery.version else require_live(session)
+
+
+def put_gallery(context: Context, name: str, options: GalleryOptions) -> tuple[GalleryView, bool]:
+    """The gallery, and whether it is new."""
+    require_name(name)
+    with context.db.write() as session:
+        existing = session.scalar(select(Gallery).where(Gallery.name == name))
+        gallery = existing or Gallery(name=name, number=next_number(session, Gallery.number))
+        for field, value in options.model_dump(exclude_unset=True).items():
+            setattr(gallery, field, value)
+        session.add(gallery)
+        session.flush()
+        if not gallery.keep_images:
+            has_image = (GalleryItem.gallery_id == gallery.id) & GalleryItem.image_key.is_not(None)
+            session.execute(
+                insert(Trash).from_select(["key"], select(GalleryItem.image_key).where(has_image))
+            )
+            session.execute(update(GalleryItem).where(has_image).values(image_key=None))
+        return _describe(session, [gallery])[0], existing is None
+
+
+def get_gallery(context: Context, name: str) -> GalleryView:
+    with context.db.read() as session:
+        return _describe(session, [find_gallery(session, name)])[0]
+
+
+def list_galleries(context: Context, paging: Paging) -> Page[GalleryView]:
+    with context.db.read() as session:
+        galleries, cursor = paging.fetch(session, select(Gallery), Gallery.number)
+        return Page(items=_describe(session, galleries), next=cursor)
+
+
+def count_items(session: Session, gallery_ids: Sequence[str]) -> dict[str, int]:
+    counts = select(GalleryItem.gallery_id, func.count()).where(GalleryItem.gallery_id.in_(gallery_ids))
+    return dict(session.execute(counts.group_by(GalleryItem.gallery_id)).all())
+
+
+def _describe(session: Session, galleries: Sequence[Gallery]) -> list[GalleryView]:
+    counts, live = count_items(session, [gallery.id for gallery in galleries]), live_number(session)
+    return [
+        GalleryView(
+            name=gallery.name,
+            keep_images=gallery.keep_images,
+            retention_days=gallery.retention_days,
+            item_count=counts.get(gallery.id, 0),
+            model_version=gallery.version or live,
+            created_at=gallery.created_at,
+        )
+        for gallery in galleries
+    ]

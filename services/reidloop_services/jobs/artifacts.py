@@ -1,0 +1,18 @@
+"""Letting go of what stages left for each other."""
+
+from sqlalchemy import ColumnElement, delete
+from sqlalchemy.orm import Session
+
+from reidloop_services.jobs.tables import Artifact
+from reidloop_services.privacy.trash import discard
+
+
+def discard_artifacts(session: Session, *conditions: ColumnElement[bool]) -> None:
+    discard(session, *session.scalars(delete(Artifact).where(*conditions).returning(Artifact.key)))
+
+
+def adopt_artifact(session: Session, job_id: str, name: str) -> str:
+    """Hand the object over to the caller's row, so that the purge leaves it."""
+    artifact = session.get_one(Artifact, (job_id, name))
+    session.delete(artifact)
+    return artifact.key

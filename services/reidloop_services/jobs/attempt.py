@@ -1,0 +1,73 @@
+"""One run of a stage. Its writes count only while it holds the lease."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from reidloop_services.context import Context
+from reidloop_services.jobs import transitions
+from reidloop_services.jobs.leases import Lease, held_stage
+from reidloop_services.jobs.tables import Artifact, Job, Stage, StageState
+from reidloop_services.privacy.trash import discard
+
+PROGRESS_SECONDS = 1.0
+
+
+class LeaseLostError(Exception):
+    """The job was cancelled, or the stage went to another worker."""
+
+
+class Attempt:
+    def __init__(self, context: Context, lease: Lease) -> None:
+        self.context, self.lease = context, lease
+        self.db, self.store, self.settings = context.db, context.store, context.settings
+        with self.db.read() as session:
+            self.job: Job = self.fence(session).job  # as it was when the attempt began
+            self.details = self.job.stage(lease.stage).details
+            artifacts = session.scalars(select(Artifact).where(Artifact.job_id == lease.job_id))
+            self.artifacts = {artifact.name: artifact.key for artifact in artifacts}
+        self._first_progress: tuple[float, float] | None = None
+        self._reported_at = 0.0
+
+    def fence(self, session: Session) -> Stage:
+        if stage := held_stage(session, self.lease):
+            return stage
+        raise LeaseLostError
+
+    @contextmanager
+    def write(self) -> Iterator[tuple[Session, Stage]]:
+        with self.db.write() as session:
+            yield session, self.fence(session)
+
+    @contextmanager
+    def finish(self, state: StageState = "succeeded") -> Iterator[tuple[Session, Stage]]:
+        """The one transaction that publishes the stage's results and ends it."""
+        with self.write() as (session, stage):
+            yield session, stage
+            transitions.end_stage(stage, state)
+
+    def key(self, prefix: str, name: str) -> str:
+        """A key that no other attempt writes to."""
+        return f"{prefix}{self.lease.job_id}/{self.lease.stage}-{self.lease.attempt}/{name}"
+
+    def keep(self, session: Session, name: str, key: str) -> None:
+        """Record an artifact, in place of any earlier one of that name."""
+        if earlier := session.get(Artifact, (self.lease.job_id, name)):
+            discard(session, earlier.key)
+        session.merge(Artifact(job_id=self.lease.job_id, name=name, stage=self.lease.stage, key=key))
+
+    def progress(self, share: float, **details: object) -> None:
+        moment = time.monotonic()
+        # The rate counts from the first report, which leaves out start-up and resumed work.
+        began, first_share = self._first_progress = self._first_progress or (moment, share)
+        if moment - self._reported_at < PROGRESS_SECONDS:
+            return
+        self._reported_at = moment
+        with self.write() as (_, stage):
+            stage.progress = min(1.0, share)
+            stage.details = stage.details | details
+            if share > first_share:
+                stage.eta_seconds = round(max(0, 1 - share) * (moment - began) / (share - first_share), 1)

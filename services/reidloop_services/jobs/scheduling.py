@@ -1,0 +1,71 @@
+"""Creating jobs, and telling the queues which stages may run."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import structlog
+from sqlalchemy import ColumnElement, and_, exists, or_, select, update
+from sqlalchemy.orm import Session, aliased
+
+from reidloop_services.context import Context
+from reidloop_services.db.base import Json, next_number
+from reidloop_services.jobs.tables import ACTIVE, DONE, Job, Stage
+
+QUEUES = ("gpu", "cpu", "control")
+
+
+class Step(NamedTuple):
+    name: str
+    queue: str
+    lane: str | None = None
+
+
+def create_job(session: Session, kind: str, steps: list[Step], request: Json, **owners: str | None) -> Job:
+    """Call `dispatch` after the commit."""
+    stages = [Stage(position=position, **step._asdict()) for position, step in enumerate(steps)]
+    number, turn = next_number(session, Job.number), next_number(session, Job.turn)
+    job = Job(number=number, turn=turn, kind=kind, request=request, stages=stages, **owners)
+    session.add(job)
+    session.flush()
+    return job
+
+
+def is_ready(moment: datetime) -> ColumnElement[bool]:
+    """A stage whose job is active, whose earlier stages are done, and whose lane no earlier job holds."""
+    own, before, rival, rival_stage = aliased(Job), aliased(Stage), aliased(Job), aliased(Stage)
+    lane_is_held = exists().where(
+        rival.state.in_(ACTIVE),
+        rival.turn < own.turn,
+        rival_stage.job_id == rival.id,
+        rival_stage.lane == Stage.lane,
+        rival_stage.state.not_in(DONE),
+    )
+    waits_for_own = exists().where(
+        before.job_id == Stage.job_id, before.position < Stage.position, before.state.not_in(DONE)
+    )
+    return and_(
+        Stage.state == "queued",
+        or_(Stage.not_before.is_(None), Stage.not_before <= moment),
+        ~waits_for_own,
+        exists().where(own.id == Stage.job_id, own.state.in_(ACTIVE), ~lane_is_held.correlate(own, Stage)),
+    )
+
+
+def dispatch(context: Context) -> None:
+    """Send the ready stages that were never sent, or so long ago that the message may be lost.
+
+    A second message is harmless, since only one claim can win. So is a failed send: the sweeper calls this.
+    """
+    with context.db.write() as session:
+        moment = context.db.clock(session)
+        stale = moment - timedelta(seconds=context.settings.lease_seconds)
+        unsent = or_(Stage.sent_at.is_(None), Stage.sent_at < stale)
+        due = session.execute(
+            select(Stage.queue, Stage.id).where(is_ready(moment), unsent).order_by(Stage.id)
+        ).all()
+        session.execute(update(Stage).where(Stage.id.in_([id for _, id in due])).values(sent_at=moment))
+    try:
+        for queue, stage_id in due:
+            context.send(queue, stage_id)
+    except Exception as error:
+        structlog.get_logger().warning("the broker took no message; it will be sent again", error=str(error))

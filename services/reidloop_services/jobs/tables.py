@@ -1,0 +1,74 @@
+from datetime import datetime
+from typing import Literal
+
+from sqlalchemy import ForeignKey, String, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from reidloop_services.db.base import Base, Json, new_id, now
+
+JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+StageState = Literal["queued", "running", "succeeded", "failed", "cancelled", "skipped"]
+ACTIVE = ("queued", "running")
+DONE = ("succeeded", "skipped")
+
+
+class Job(Base):
+    __tablename__ = "jobs"
+
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    number: Mapped[int] = mapped_column(unique=True)
+    turn: Mapped[int] = mapped_column(unique=True)  # its place in the queue; a retry goes to the back
+    kind: Mapped[str]
+    state: Mapped[JobState] = mapped_column(String, default="queued", index=True)
+    domain_id: Mapped[str | None] = mapped_column(ForeignKey("domains.id", ondelete="SET NULL"), index=True)
+    upload_id: Mapped[str | None] = mapped_column(ForeignKey("uploads.id", ondelete="SET NULL"), index=True)
+    gallery_id: Mapped[str | None] = mapped_column(index=True)
+    request: Mapped[Json]
+    plan: Mapped[Json | None]  # what training fixed at its first attempt
+    result: Mapped[Json | None]
+    error: Mapped[Json | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    finished_at: Mapped[datetime | None]
+
+    stages: Mapped[list["Stage"]] = relationship(
+        order_by="Stage.position", back_populates="job", lazy="selectin"
+    )
+
+    def stage(self, name: str) -> "Stage":
+        return next(stage for stage in self.stages if stage.name == name)
+
+
+class Stage(Base):
+    __tablename__ = "stages"
+    __table_args__ = (UniqueConstraint("job_id", "position"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"))
+    position: Mapped[int]
+    name: Mapped[str]
+    queue: Mapped[str]
+    lane: Mapped[str | None]  # jobs pass through the stages of one lane in turn
+    state: Mapped[StageState] = mapped_column(String, default="queued", index=True)
+    attempt: Mapped[int] = mapped_column(default=0)  # the fencing token; it only grows
+    crashes: Mapped[int] = mapped_column(default=0)
+    sent_at: Mapped[datetime | None]
+    not_before: Mapped[datetime | None]
+    lease_until: Mapped[datetime | None]
+    progress: Mapped[float] = mapped_column(default=0.0)
+    eta_seconds: Mapped[float | None]
+    details: Mapped[Json] = mapped_column(default=dict)
+    started_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
+
+    job: Mapped[Job] = relationship(back_populates="stages")
+
+
+class Artifact(Base):
+    """An object that one stage leaves for a later one, or for its own next attempt."""
+
+    __tablename__ = "artifacts"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    stage: Mapped[str]
+    key: Mapped[str]

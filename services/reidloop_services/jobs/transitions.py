@@ -1,0 +1,43 @@
+"""How stages and jobs change state."""
+
+from reidloop_services.db.base import now
+from reidloop_services.jobs.tables import ACTIVE, DONE, Job, Stage, StageState
+
+
+def requeue(stage: Stage) -> None:
+    stage.state = "queued"
+    stage.sent_at = stage.not_before = stage.lease_until = stage.eta_seconds = stage.finished_at = None
+
+
+def end_stage(stage: Stage, state: StageState) -> None:
+    stage.state, stage.finished_at = state, now()
+    stage.lease_until = stage.eta_seconds = None
+    if state == "succeeded":
+        stage.progress = 1.0
+    if all(other.state in DONE for other in stage.job.stages):
+        stage.job.state, stage.job.finished_at = "succeeded", now()
+
+
+def skip(job: Job, *names: str) -> None:
+    for name in names:
+        end_stage(job.stage(name), "skipped")
+
+
+def fail(stage: Stage, code: str, detail: str) -> None:
+    end_stage(stage, "failed")
+    _stop(stage.job)
+    stage.job.state = "failed"
+    stage.job.error = {"code": code, "detail": detail, "stage": stage.name}
+
+
+def cancel(job: Job) -> None:
+    """A running attempt loses its fence here, and its supervisor then kills it."""
+    _stop(job)
+    job.state = "cancelled"
+
+
+def _stop(job: Job) -> None:
+    job.finished_at = now()
+    for stage in job.stages:
+        if stage.state in ACTIVE:
+            end_stage(stage, "cancelled")

@@ -1,0 +1,1 @@
+"""Model versions: the gate, the switch and serving."""

@@ -1,0 +1,54 @@
+"""Whether a candidate may go live by itself."""
+
+from collections.abc import Collection, Mapping
+from statistics import fmean
+from typing import NamedTuple
+
+from reidloop_services.models.schemas import GateCheck, GateDecision
+from reidloop_services.settings import Settings
+
+
+class Change(NamedTuple):
+    """mAP on one site, before and with the candidate."""
+
+    before: float
+    after: float
+
+    @property
+    def gain(self) -> float:
+        return self.after - self.before
+
+    def __str__(self) -> str:
+        return f"from {self.before:.1f} to {self.after:.1f} mAP"
+
+
+def decide(
+    settings: Settings, domain: str, changes: Mapping[str, Change], learned: Collection[str], *, first: bool
+) -> GateDecision:
+    """`learned` are the sites that the parent knows. Before the `first` is the untrained backbone."""
+    checks = []
+    if domain not in changes:
+        checks.append(
+            GateCheck(passed=False, reason=f"{domain} is not measurable: its evaluation set is gone.")
+        )
+    elif first:
+        own = changes[domain]
+        reason = f"{domain} goes {own}; it must beat the untrained backbone."
+        checks.append(GateCheck(passed=own.gain > 0 or own.after == 100, reason=reason))
+    elif domain not in learned:
+        least = settings.gate_min_gain
+        reason = f"{domain} goes {changes[domain]}; a new site must gain at least {least:g}."
+        checks.append(GateCheck(passed=changes[domain].gain >= least, reason=reason))
+    for name in (name for name in learned if name in changes):
+        most = settings.gate_max_forgetting
+        reason = f"{name} goes {changes[name]}; a learned site may lose at most {most:g}."
+        checks.append(GateCheck(passed=-changes[name].gain <= most, reason=reason))
+    if unseen := [change for name, change in changes.items() if name != domain and name not in learned]:
+        mean, most = Change(*map(fmean, zip(*unseen, strict=True))), settings.gate_max_unseen_drop
+        reason = f"The unseen sites' mean goes {mean}; it may lose at most {most:g}."
+        checks.append(GateCheck(passed=-mean.gain <= most, reason=reason))
+    return GateDecision(passed=all(check.passed for check in checks), checks=checks)
+
+
+def hold(decision: GateDecision, reason: str) -> GateDecision:
+    return GateDecision(passed=False, checks=[*decision.checks, GateCheck(passed=False, reason=reason)])

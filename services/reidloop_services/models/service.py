@@ -1,0 +1,85 @@
+"""Reading model versions."""
+
+from typing import IO
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, selectinload
+
+from reidloop_services.context import Context
+from reidloop_services.domains.tables import EvaluationSet
+from reidloop_services.errors import ConflictError, NotFoundError
+from reidloop_services.models.schemas import Metrics, ModelView
+from reidloop_services.models.tables import Score, Version
+from reidloop_services.paging import Page, Paging
+
+NO_MODEL = "No model is live yet. Upload a site, and wait for its job."
+
+
+def live_version(session: Session) -> Version | None:
+    return session.scalar(select(Version).where(Version.live))
+
+
+def live_number(session: Session) -> int | None:
+    return session.scalar(select(Version.version).where(Version.live))
+
+
+def require_live(session: Session) -> Version:
+    if live := live_version(session):
+        return live
+    raise ConflictError("no_model", NO_MODEL)
+
+
+def find_version(session: Session, number: int) -> Version:
+    if version := session.get(Version, number):
+        return version
+    raise NotFoundError("model_not_found", f"There is no version {number}. GET /v1/models lists them.")
+
+
+def get_model(context: Context, number: int) -> ModelView:
+    with context.db.read() as session:
+        return _view(find_version(session, number))
+
+
+def get_live_model(context: Context) -> ModelView:
+    with context.db.read() as session:
+        if live := live_version(session):
+            return _view(live)
+    raise NotFoundError("no_model", NO_MODEL)
+
+
+def list_models(context: Context, paging: Paging) -> Page[ModelView]:
+    scores = (
+        selectinload(Version.scores).selectinload(Score.evaluation_set).selectinload(EvaluationSet.domain)
+    )
+    with context.db.read() as session:
+        query = select(Version).options(selectinload(Version.domains), scores)
+        versions, cursor = paging.fetch(session, query, Version.version, newest_first=True)
+        return Page(items=[_view(version) for version in versions], next=cursor)
+
+
+def open_weights(context: Context, number: int) -> IO[bytes]:
+    with context.db.read() as session:
+        key = find_version(session, number).weights_key
+    return context.store.open(key)
+
+
+def _view(version: Version) -> ModelView:
+    metrics = {entry.name: Metrics(note="not measurable") for entry in version.domains}
+    for score in sorted(version.scores, key=lambda score: score.evaluation_set.created_at):
+        figures = {
+            name: round(getattr(score, name), 2) for name in ("map", "rank1", "rank5", "rank10", "minp")
+        }
+        note = "single-camera" if score.evaluation_set.single_camera else None
+        metrics[score.evaluation_set.domain.name] = Metrics(**figures, note=note)
+    return ModelView(
+        version=version.version,
+        parent=version.parent,
+        live=version.live,
+        fresh=version.fresh,
+        domains=[entry.name for entry in version.domains],
+        metrics=metrics,
+        threshold=version.threshold,
+        gate=version.gate,
+        recipe=version.recipe,
+        created_at=version.created_at,
+    )

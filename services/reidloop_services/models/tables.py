@@ -1,0 +1,58 @@
+from datetime import datetime
+
+from sqlalchemy import ForeignKey, Index, text
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from reidloop_services.db.base import Base, Json, now
+from reidloop_services.domains.tables import EvaluationSet
+
+
+class Version(Base):
+    __tablename__ = "versions"
+    __table_args__ = (
+        Index(
+            "one_live_version", "live", unique=True, sqlite_where=text("live"), postgresql_where=text("live")
+        ),
+    )
+
+    version: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    parent: Mapped[int | None] = mapped_column(ForeignKey("versions.version"))
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), unique=True)
+    live: Mapped[bool] = mapped_column(default=False)
+    fresh: Mapped[bool]  # started from pretrained weights, and not from its parent's
+    recipe: Mapped[Json]
+    weights_key: Mapped[str]
+    threshold: Mapped[float | None]
+    gate: Mapped[Json]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+    domains: Mapped[list["VersionDomain"]] = relationship(order_by="VersionDomain.position")
+    scores: Mapped[list["Score"]] = relationship(viewonly=True)
+
+
+class VersionDomain(Base):
+    """A site that a version learned. The name outlives the site, since weights are not unlearned."""
+
+    __tablename__ = "version_domains"
+
+    version: Mapped[int] = mapped_column(ForeignKey("versions.version", ondelete="CASCADE"), primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    memory_id: Mapped[str | None] = mapped_column(ForeignKey("memories.id", ondelete="SET NULL"), index=True)
+
+
+class Score(Base):
+    __tablename__ = "scores"
+
+    version: Mapped[int] = mapped_column(ForeignKey("versions.version", ondelete="CASCADE"), primary_key=True)
+    evaluation_set_id: Mapped[str] = mapped_column(
+        ForeignKey("evaluation_sets.id", ondelete="CASCADE"), primary_key=True
+    )
+    map: Mapped[float]
+    rank1: Mapped[float]
+    rank5: Mapped[float]
+    rank10: Mapped[float]
+    minp: Mapped[float]
+    threshold: Mapped[float]
+
+    evaluation_set: Mapped[EvaluationSet] = relationship(viewonly=True)

@@ -1,0 +1,29 @@
+"""Names and ids that users choose."""
+
+from reidloop_engine.data.listing import MAX_ID_LENGTH, is_valid_id
+from reidloop_services.errors import InvalidError
+
+MAX_NAME_LENGTH = 100
+
+
+def is_valid_name(name: str) -> bool:
+    """Any text that can be one segment of a URL's path."""
+    fits = 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()
+    return fits and name == name.strip() and "/" not in name and name not in (".", "..")
+
+
+def require_name(name: str) -> None:
+    if not is_valid_name(name):
+        raise InvalidError(
+            "invalid_name",
+            f"{name[:MAX_NAME_LENGTH]!r} cannot be a name. Use 1 to {MAX_NAME_LENGTH} printable characters, "
+            "with no slash and no space at either end.",
+        )
+
+
+def require_ids(*ids: str | None) -> None:
+    if not all(is_valid_id(text) for text in ids if text):
+        raise InvalidError(
+            "invalid_id",
+            f"A person or camera id may have {MAX_ID_LENGTH} characters, and no control character.",
+        )

@@ -1,0 +1,61 @@
+"""Objects that no row names: what lost attempts and broken uploads leave behind."""
+
+import structlog
+from sqlalchemy import select
+
+from reidloop_services.context import Context
+from reidloop_services.domains.tables import EvaluationSet, Memory, MemoryItem, Upload
+from reidloop_services.galleries.tables import GalleryItem
+from reidloop_services.jobs.tables import Artifact, Stage
+from reidloop_services.models.tables import Version
+from reidloop_services.privacy.tables import Installation
+from reidloop_services.storage import keys
+from reidloop_services.storage.store import MissingObjectError, StoredObject
+
+KEY_COLUMNS = (
+    Upload.archive_key,
+    EvaluationSet.key,
+    Memory.style_key,
+    MemoryItem.key,
+    Artifact.key,
+    Version.weights_key,
+    GalleryItem.image_key,
+)
+MARKER = "installation"
+
+
+def referenced_keys(context: Context) -> set[str]:
+    with context.db.read() as session:
+        return {key for column in KEY_COLUMNS for key in session.scalars(select(column)) if key}
+
+
+def store_is_ours(context: Context) -> bool:
+    """Against another database's store, every object would look like an orphan."""
+    with context.db.read() as session:
+        installation = session.scalars(select(Installation.id)).one().encode()
+    try:
+        return context.store.get(MARKER) == installation
+    except MissingObjectError:
+        context.store.put_bytes(MARKER, installation)
+        return True
+
+
+def remove_orphans(context: Context, suspects: set[StoredObject]) -> set[StoredObject]:
+    """Delete the last search's `suspects` that are unchanged and still have no row. Return the new ones.
+
+    An object is written before its row, so a single sighting proves nothing.
+    """
+    if not store_is_ours(context):
+        structlog.get_logger().error("the store belongs to another database; no orphan is removed")
+        return set()
+    with context.db.read() as session:
+        running = set(session.scalars(select(Stage.job_id).where(Stage.state == "running")))
+    referenced = referenced_keys(context)
+    orphans = {
+        found
+        for prefix in keys.TOP_LEVEL
+        for found in context.store.list(prefix)
+        if found.key not in referenced and running.isdisjoint(found.key.split("/"))
+    }
+    context.store.delete(found.key for found in orphans & suspects)
+    return orphans - suspects

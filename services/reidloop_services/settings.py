@@ -1,0 +1,66 @@
+"""The `REIDLOOP_*` variables."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from reidloop_services.errors import InvalidError
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="REIDLOOP_", env_ignore_empty=True, frozen=True)
+
+    home: Path = Field(Path("~/.reidloop"), description="Holds whatever has no server of its own")
+    admin_key: SecretStr | None = Field(None, description="Unset, a random one is kept in `HOME/admin.key`")
+    database_url: SecretStr | None = Field(None, description="`postgresql://...`. Unset, SQLite in `HOME`")
+    broker_url: SecretStr | None = Field(None, description="`redis://...`. Unset, SQLite in `HOME`")
+    s3_endpoint: str | None = Field(None, description="`host:port`. Unset, a folder in `HOME`")
+    s3_access_key: str | None = Field(None, description="Needed with an endpoint")
+    s3_secret_key: SecretStr | None = Field(None, description="Needed with an endpoint")
+    s3_bucket: str = Field("reidloop", description="Created if missing. Give each installation its own")
+    s3_secure: bool = Field(True, description="Whether to reach the store over TLS")
+    pretrained_dir: Path | None = Field(None, description="`NAME.safetensors` here wins over the model hub")
+
+    gate_min_gain: float = Field(0, description="The mAP that a candidate must gain on a new site")
+    gate_max_forgetting: float = Field(5, description="The mAP that it may lose on any learned site")
+    gate_max_unseen_drop: float = Field(10, description="The mean mAP that it may lose on the other sites")
+
+    upload_retention_days: float = Field(
+        7, ge=0, le=36500, description="How long after its arrival a failed or held upload is kept"
+    )
+    max_upload_bytes: int = Field(100 * 2**30, gt=0, description="The largest archive")
+    lease_seconds: float = Field(60, ge=1, description="How long a silent worker keeps its stage")
+    max_attempts: int = Field(3, ge=1, description="Crashes of one stage before its job fails")
+    checkpoint_seconds: float = Field(300, ge=0, description="Time between saves of the training state")
+    sweep_seconds: float = Field(10, gt=0, description="Time between the sweeper's rounds")
+    orphan_seconds: float = Field(900, gt=0, description="Time between searches for objects without a row")
+
+    @field_validator("home", "pretrained_dir")
+    @classmethod
+    def _absolute(cls, path: Path | None) -> Path | None:
+        return path and path.expanduser().absolute()
+
+    @model_validator(mode="after")
+    def _complete_store(self) -> Self:
+        if self.s3_endpoint and "/" in self.s3_endpoint:
+            raise ValueError("REIDLOOP_S3_ENDPOINT must be host:port; REIDLOOP_S3_SECURE chooses the scheme")
+        if self.s3_endpoint and not (self.s3_access_key and self.s3_secret_key):
+            raise ValueError("REIDLOOP_S3_ENDPOINT needs REIDLOOP_S3_ACCESS_KEY and REIDLOOP_S3_SECRET_KEY")
+        return self
+
+    def make_home(self) -> Path:
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self.home
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        faults = (
+            "".join(f"REIDLOOP_{name}: ".upper() for name in fault["loc"]) + fault["msg"]
+            for fault in error.errors()
+        )
+        raise InvalidError("invalid_setting", f"A setting is wrong. {'; '.join(faults)}.") from None

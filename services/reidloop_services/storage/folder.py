@@ -1,0 +1,68 @@
+"""Objects as files in a folder."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from reidloop_services.storage.store import MissingObjectError, Store, StoredObject
+
+
+class FolderStore(Store):
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def prepare(self) -> None:
+        self.root.mkdir(mode=0o700, exist_ok=True)
+
+    def ping(self) -> None:
+        tempfile.TemporaryFile(dir=self.root).close()
+
+    def put(self, key: str, content: IO[bytes]) -> None:
+        path = self.root / key
+        descriptor, partial = self._create_beside(path)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                shutil.copyfileobj(content, file)
+                file.flush()
+                os.fsync(file.fileno())
+            Path(partial).replace(path)
+        except BaseException:
+            self._remove(Path(partial))
+            raise
+
+    def _create_beside(self, path: Path) -> tuple[int, str]:
+        """Beside its object, a partial file goes with its prefix, and the search for orphans sees it."""
+        while True:
+            with suppress(FileNotFoundError):  # a deletion may prune the new folder while it is empty
+                path.parent.mkdir(parents=True, exist_ok=True)
+                return tempfile.mkstemp(".partial", dir=path.parent)
+
+    def open(self, key: str) -> IO[bytes]:
+        try:
+            return (self.root / key).open("rb")
+        except FileNotFoundError:
+            raise MissingObjectError(key) from None
+
+    def get(self, key: str) -> bytes:
+        with self.open(key) as file:
+            return file.read()
+
+    def list(self, prefix: str) -> Iterator[StoredObject]:
+        for folder, _, names in os.walk(self.root / prefix):
+            for path in (Path(folder, name) for name in names):
+                with suppress(FileNotFoundError):
+                    yield StoredObject(path.relative_to(self.root).as_posix(), path.stat().st_size)
+
+    def delete(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self._remove(self.root / key)
+
+    def _remove(self, path: Path) -> None:
+        path.unlink(missing_ok=True)
+        with suppress(OSError):  # stops at the first folder that still holds something
+            for folder in path.relative_to(self.root).parents[:-1]:
+                (self.root / folder).rmdir()

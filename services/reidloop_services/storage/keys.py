@@ -1,0 +1,25 @@
+"""Where objects lie. Whatever must be deleted together shares a prefix."""
+
+TOP_LEVEL = ("domains/", "galleries/", "models/")
+MODELS = "models/"
+
+
+def domain(domain_id: str) -> str:
+    return f"domains/{domain_id}/"
+
+
+def upload(domain_id: str, upload_id: str) -> str:
+    """The archive, the training images and the checkpoints: all that the purge deletes."""
+    return f"{domain(domain_id)}uploads/{upload_id}/"
+
+
+def evaluation(domain_id: str) -> str:
+    return f"{domain(domain_id)}evaluation/"
+
+
+def memory(domain_id: str) -> str:
+    return f"{domain(domain_id)}memory/"
+
+
+def gallery(gallery_id: str) -> str:
+    return f"galleries/{gallery_id}/"

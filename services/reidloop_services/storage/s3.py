@@ -1,0 +1,87 @@
+"""Objects in an S3 bucket."""
+
+import io
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import IO, BinaryIO, cast
+
+import urllib3
+from minio import Minio
+from minio.deleteobjects import DeleteObject
+from minio.error import S3Error
+
+from reidloop_services.errors import UnavailableError
+from reidloop_services.settings import Settings
+from reidloop_services.storage.store import MissingObjectError, Store, StoredObject
+
+PART_BYTES = 16 * 2**20  # S3 takes 10,000 parts, so an object may have 156 GiB
+
+
+class S3Store(Store):
+    def __init__(self, settings: Settings) -> None:
+        assert settings.s3_endpoint
+        assert settings.s3_secret_key
+        self.bucket = settings.s3_bucket
+        self.client = Minio(
+            settings.s3_endpoint,
+            access_key=settings.s3_access_key,
+            secret_key=settings.s3_secret_key.get_secret_value(),
+            secure=settings.s3_secure,
+            # The client's own default waits five minutes for a connection, six times over.
+            http_client=urllib3.PoolManager(
+                timeout=urllib3.Timeout(connect=5, read=120),
+                maxsize=16,
+                retries=urllib3.Retry(3, backoff_factor=0.2, status_forcelist=[500, 502, 503, 504]),
+            ),
+        )
+
+    def prepare(self) -> None:
+        try:
+            if not self.client.bucket_exists(self.bucket):
+                self.client.make_bucket(self.bucket)
+        except S3Error as error:
+            if error.code != "BucketAlreadyOwnedByYou":  # another process was quicker
+                raise
+
+    def ping(self) -> None:
+        if not self.client.bucket_exists(self.bucket):
+            raise UnavailableError("bucket_missing", f"The bucket {self.bucket} is gone.")
+
+    def put(self, key: str, content: IO[bytes]) -> None:
+        # Parallel uploads would queue parts in memory.
+        stream = cast(BinaryIO, content)
+        self.client.put_object(self.bucket, key, stream, -1, part_size=PART_BYTES, num_parallel_uploads=1)
+
+    def open(self, key: str) -> IO[bytes]:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._download(key, file)
+        file.seek(0)
+        return file
+
+    def get(self, key: str) -> bytes:
+        buffer = io.BytesIO()
+        self._download(key, buffer)
+        return buffer.getvalue()
+
+    def _download(self, key: str, target: IO[bytes]) -> None:
+        try:
+            response = self.client.get_object(self.bucket, key)
+        except S3Error as error:
+            if error.code == "NoSuchKey":
+                raise MissingObjectError(key) from None
+            raise
+        try:
+            shutil.copyfileobj(response, target)
+        finally:
+            response.close()
+            response.release_conn()
+
+    def list(self, prefix: str) -> Iterator[StoredObject]:
+        for found in self.client.list_objects(self.bucket, prefix, recursive=True):
+            yield StoredObject(str(found.object_name), found.size or 0)
+
+    def delete(self, keys: Iterable[str]) -> None:
+        # The call is lazy: nothing is deleted until its errors are read.
+        if errors := [*self.client.remove_objects(self.bucket, map(DeleteObject, keys))]:
+            raise OSError(f"The store refused to delete {errors[0].name}: {errors[0].message}")

@@ -1,0 +1,50 @@
+"""What both object stores offer. Keys are made of ids alone, never of users' text."""
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import IO, NamedTuple
+
+from reidloop_services.errors import NotFoundError
+
+
+class StoredObject(NamedTuple):
+    key: str
+    size: int
+
+
+class MissingObjectError(NotFoundError):
+    def __init__(self, key: str) -> None:
+        super().__init__("object_missing", f"The stored object {key} is gone. It may just have been deleted.")
+
+
+class Store(ABC):
+    @abstractmethod
+    def prepare(self) -> None:
+        """Create the folder or the bucket."""
+
+    @abstractmethod
+    def ping(self) -> None: ...
+
+    @abstractmethod
+    def put(self, key: str, content: IO[bytes]) -> None:
+        """Stream to the end of `content`. The object appears whole or not at all."""
+
+    @abstractmethod
+    def open(self, key: str) -> IO[bytes]:
+        """A seekable file. A local copy has no name, so a killed process leaves nothing behind."""
+
+    @abstractmethod
+    def get(self, key: str) -> bytes: ...
+
+    @abstractmethod
+    def list(self, prefix: str) -> Iterator[StoredObject]:
+        """`prefix` ends with a slash."""
+
+    @abstractmethod
+    def delete(self, keys: Iterable[str]) -> None:
+        """A key that is not there is no error."""
+
+    def put_bytes(self, key: str, content: bytes) -> str:
+        self.put(key, io.BytesIO(content))
+        return key

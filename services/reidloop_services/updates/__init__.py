@@ -1,0 +1,1 @@
+"""The stages that turn an ingested upload into a candidate model."""

@@ -1,0 +1,95 @@
+"""From an upload's options to its recipe."""
+
+import json
+from dataclasses import replace
+
+from pydantic import TypeAdapter, ValidationError
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from reidloop_engine.errors import RecipeError
+from reidloop_engine.recipes.named import DEFAULT, named_recipe
+from reidloop_engine.recipes.schema import Recipe
+from reidloop_services.db.base import Json
+from reidloop_services.domains.memory import current_memory_id
+from reidloop_services.domains.schemas import UpdateOptions
+from reidloop_services.domains.service import find_domain
+from reidloop_services.errors import ConflictError, NotFoundError
+from reidloop_services.jobs.tables import ACTIVE, Job, Stage
+from reidloop_services.models.service import live_version
+
+RECIPE = TypeAdapter(Recipe)
+
+
+def dump_recipe(recipe: Recipe) -> Json:
+    fields: Json = RECIPE.dump_python(recipe, mode="json")
+    return fields
+
+
+def parse_recipe(fields: Json) -> Recipe:
+    try:
+        return RECIPE.validate_python(fields)
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+        raise RecipeError(f"The recipe is wrong. {'; '.join(faults)}.") from None
+
+
+def resolve_recipe(session: Session, options: UpdateOptions) -> Recipe:
+    lineage = _expected_lineage(session)
+    if options.recipe:
+        recipe = named_recipe(options.recipe)
+    elif lineage:
+        recipe = replace(lineage, replay=replace(lineage.replay, extra_domains=()))
+    else:
+        recipe = DEFAULT
+    recipe = override(recipe, options.set)
+    if lineage and options.train and not options.fresh:
+        require_same_network(recipe, lineage)
+    for name in recipe.replay.extra_domains:
+        extra_memory_id(session, name)
+    return recipe
+
+
+def override(recipe: Recipe, assignments: list[str]) -> Recipe:
+    fields = dump_recipe(recipe)
+    for assignment in assignments:
+        path, equals, text = (part.strip() for part in assignment.partition("="))
+        section, _, name = path.rpartition(".")
+        target = fields.get(section) if section else fields
+        if not equals or not isinstance(target, dict) or isinstance(target.get(name, {}), dict):
+            raise RecipeError(f"{assignment!r} sets no field of a recipe. Write it like train.steps=500.")
+        try:
+            target[name] = text if isinstance(target[name], str) else json.loads(text)
+        except (ValueError, RecursionError):
+            raise RecipeError(f"{path} cannot be {text[:100]!r}. Write its value as JSON.") from None
+    return parse_recipe(fields)
+
+
+def require_same_network(recipe: Recipe, lineage: Recipe) -> None:
+    if recipe.network != lineage.network:
+        raise ConflictError(
+            "lineage_mismatch",
+            f"The recipe {recipe.name!r} uses {recipe.network}, but the lineage uses {lineage.network}. "
+            "Name no recipe to go on with it, or pass fresh=true to start a new one.",
+        )
+
+
+def extra_memory_id(session: Session, name: str) -> str:
+    try:
+        if memory_id := current_memory_id(session, find_domain(session, name).id):
+            return memory_id
+    except NotFoundError:
+        pass
+    raise RecipeError(f"replay.extra_domains names {name!r}, but no such domain has a memory. Leave it out.")
+
+
+def _expected_lineage(session: Session) -> Recipe | None:
+    """The live version's recipe, unless a queued update is about to start a lineage."""
+    live = live_version(session)
+    publishing = Job.stages.any((Stage.name == "publish") & Stage.state.in_(ACTIVE))
+    queued = select(Job.request).where(Job.kind == "update", Job.state.in_(ACTIVE), publishing)
+    for request in session.scalars(queued.order_by(Job.turn.desc())).all():
+        # One that chose no recipe may yet turn out to be for evaluation only, and binds nobody.
+        if request["train"] and request["recipe_chosen"] and (request["fresh"] or live is None):
+            return parse_recipe(request["recipe"])
+    return parse_recipe(live.recipe) if live else None

@@ -1,0 +1,113 @@
+"""The train stage."""
+
+import time
+
+from sqlalchemy import select
+
+from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.memory.memory import as_image_set
+from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.recipes.schema import Recipe
+from reidloop_engine.runtime import Runtime
+from reidloop_engine.style.network import StyleModel
+from reidloop_engine.training.schedule import training_steps
+from reidloop_engine.training.task import Task
+from reidloop_engine.training.trainer import Trainer
+from reidloop_services.domains.tables import Memory
+from reidloop_services.jobs.artifacts import discard_artifacts
+from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.jobs.tables import Artifact
+from reidloop_services.models.service import live_version
+from reidloop_services.models.serving import load_version
+from reidloop_services.storage import keys
+from reidloop_services.updates.inputs import domain_id_of, load_memory, open_pack, recipe_of
+from reidloop_services.updates.plan import Plan, Replayed
+from reidloop_services.updates.recipes import extra_memory_id, parse_recipe, require_same_network
+
+
+def run_train(attempt: Attempt) -> None:
+    recipe = recipe_of(attempt)
+    with open_pack(attempt, attempt.artifacts["train"]) as images:
+        plan = Plan.of(attempt.job) if attempt.job.plan else _make_plan(attempt, recipe, len(images))
+        runtime = Runtime.detect(plan.precision)
+        if plan.from_pretrained or plan.parent is None:
+            start = Embedder.from_pretrained(recipe.network, Pretrained(attempt.settings.pretrained_dir))
+        else:
+            start = load_version(attempt.context, plan.parent)
+        trainer = Trainer(
+            _task(attempt, recipe, plan, images), start, plan.steps, runtime, first=plan.from_pretrained
+        )
+        if "resume" in attempt.artifacts:
+            trainer.restore(attempt.store.get(attempt.artifacts["resume"]))
+        with attempt.write() as (_, stage):
+            facts = {"steps": plan.steps, "precision": plan.precision, "device": runtime.device.type}
+            stage.details = (
+                stage.details
+                | facts
+                | {"replayed_people": len(trainer.task.remembered_people), "resumed_from_step": trainer.step}
+            )
+        _train(attempt, trainer)
+
+    key = attempt.store.put_bytes(attempt.key(keys.MODELS, "model.safetensors"), trainer.result().to_bytes())
+    with attempt.finish() as (session, _):
+        attempt.keep(session, "weights", key)
+        discard_artifacts(session, Artifact.job_id == attempt.job.id, Artifact.name == "resume")
+
+
+def _make_plan(attempt: Attempt, recipe: Recipe, images: int) -> Plan:
+    runtime = Runtime.detect(recipe.train.precision)
+    with attempt.write() as (session, stage):
+        live = live_version(session)
+        from_pretrained = live is None or attempt.job.request["fresh"]
+        if live and not from_pretrained:
+            require_same_network(recipe, parse_recipe(live.recipe))
+        inherited = {entry.name: entry.memory_id for entry in live.domains} if live else {}
+        extra = {name: extra_memory_id(session, name) for name in recipe.replay.extra_domains}
+        domains = {**extra, **inherited} | {name: extra[name] for name in extra if not inherited.get(name)}
+        plan = Plan(
+            parent=live.version if live else None,
+            from_pretrained=from_pretrained,
+            steps=training_steps(recipe.train, images, first=from_pretrained, device=runtime.device.type),
+            precision=runtime.precision,
+            # New weights learn nothing of a deleted site, since no memory of it is left.
+            domains=[Replayed(*entry) for entry in domains.items() if entry[1] or not from_pretrained],
+        )
+        stage.job.plan = plan.model_dump(mode="json")
+    return plan
+
+
+def _task(attempt: Attempt, recipe: Recipe, plan: Plan, images: ImageSet) -> Task:
+    domain = attempt.job.request["domain"]
+    memories = {name: as_image_set(load_memory(attempt, memory_id)) for name, memory_id in plan.domains}
+    with attempt.db.read() as session:
+        stored = select(Memory).where(Memory.id.in_([entry.memory_id for entry in plan.domains]))
+        # The style to rehearse is the latest other site's; the site's own earlier one is the last resort.
+        own_last = stored.order_by(Memory.domain_id == domain_id_of(attempt), Memory.created_at.desc())
+        previous = session.scalars(own_last).first()
+    style = StyleModel.from_bytes(attempt.store.get(attempt.artifacts["style"]))
+    previous_style = StyleModel.from_bytes(attempt.store.get(previous.style_key)) if previous else None
+    return Task(recipe, domain, images, style, memories, previous_style)
+
+
+def _train(attempt: Attempt, trainer: Trainer) -> None:
+    prefix = keys.upload(domain_id_of(attempt), str(attempt.job.upload_id))
+
+    def save(name: str, content: bytes) -> None:
+        key = attempt.store.put_bytes(attempt.key(prefix, f"{name}.{trainer.step}.safetensors"), content)
+        with attempt.write() as (session, stage):
+            attempt.keep(session, name, key)
+            if name == "resume":
+                stage.details = stage.details | {"saved_step": trainer.step}
+
+    saved_at = time.monotonic()
+    for loss in trainer.run():
+        attempt.progress(trainer.step / trainer.steps, loss=round(loss, 4))
+        if trainer.at_checkpoint:
+            save(f"checkpoint-{trainer.step:08d}", trainer.model.to_bytes())
+        if (
+            time.monotonic() - saved_at >= attempt.settings.checkpoint_seconds
+            and trainer.step < trainer.steps
+        ):
+            save("resume", trainer.save())
+            saved_at = time.monotonic()

@@ -1,0 +1,96 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from reidloop_engine.data.generated import GeneratedSite
+from reidloop_services.db.migrations import migrate
+from tests.support.deployment import FIRST, Deployment, open_context, wipe
+from tests.support.servers import running_servers
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+MODES = ["embedded", "cluster"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_outside_settings():
+    """The tests wipe what they are pointed at, so they must never see a developer's own service."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.upper().startswith("REIDLOOP_")]:
+            patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def servers():
+    with running_servers() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def sites(tmp_path_factory):
+    """Generated sites in the folders layout."""
+    root = tmp_path_factory.mktemp("sites")
+    return {
+        name: GeneratedSite(seed, people=40, shots=2).write(root / name) for seed, name in enumerate("abc")
+    }
+
+
+@pytest.fixture(scope="session")
+def _running(request, tmp_path_factory):
+    """Each deployment starts when it is first needed, and serves the rest of the run."""
+    started = {}
+
+    def get(mode):
+        if mode not in started:
+            environment = (
+                request.getfixturevalue("servers").environment("service", 0) if mode == "cluster" else {}
+            )
+            started[mode] = Deployment(tmp_path_factory.mktemp(mode), environment)
+            request.addfinalizer(started[mode].stop)
+            started[mode].start()
+        wipe(started[mode].context)
+        return started[mode]
+
+    return get
+
+
+@pytest.fixture(params=MODES)
+def service(request, _running):
+    """An empty service with real workers."""
+    return _running(request.param)
+
+
+@pytest.fixture(scope="module", params=MODES)
+def learned(request, _running, sites):
+    """A service whose version 1 learned site a. A module's tests share it, so none may use `service` too."""
+    deployment = _running(request.param)
+    deployment.learn(sites["a"], "a", FIRST)
+    return deployment
+
+
+@pytest.fixture(scope="session", params=MODES)
+def _idle_environment(request, tmp_path_factory):
+    environment = {"REIDLOOP_HOME": str(tmp_path_factory.mktemp("idle"))}
+    if request.param == "cluster":
+        environment |= request.getfixturevalue("servers").environment("idle", 1)
+    context = open_context(environment)
+    migrate(context.db)
+    context.store.prepare()
+    return environment
+
+
+@pytest.fixture
+def sent():
+    return []
+
+
+@pytest.fixture
+def context(_idle_environment, sent):
+    """The real database and store with no worker, for tests that play the workers' part."""
+    context = open_context(_idle_environment, lambda *message: sent.append(message))
+    wipe(context)
+    yield context
+    context.db.engine.dispose()

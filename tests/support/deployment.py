@@ -1,0 +1,173 @@
+"""A running service, started with the commands that users type."""
+
+import io
+import os
+import subprocess
+import sys
+import zipfile
+
+import httpx
+import psutil
+from sqlalchemy import delete, update
+
+from reidloop import Client, JobFailedError
+from reidloop_services.context import Context
+from reidloop_services.db.schema import metadata
+from reidloop_services.settings import Settings
+from reidloop_services.storage import keys
+from tests.support.servers import free_port, succeeds, wait_for
+
+KEY = "the-admin-key-of-the-tests"
+SETTINGS = {
+    "REIDLOOP_ADMIN_KEY": KEY,
+    "REIDLOOP_LEASE_SECONDS": "6",
+    "REIDLOOP_SWEEP_SECONDS": "0.3",
+    "REIDLOOP_CHECKPOINT_SECONDS": "2",
+    # A few steps on a few people give noisy scores. Only a ruined model should be held.
+    "REIDLOOP_GATE_MIN_GAIN": "-25",
+    "REIDLOOP_GATE_MAX_FORGETTING": "25",
+    "REIDLOOP_GATE_MAX_UNSEEN_DROP": "100",
+}
+TINY = {
+    "train.steps": 1,
+    "style.steps": 1,
+    "memory.people": 4,
+    "memory.checkpoints": 1,
+    "train.people_per_batch": 4,
+}
+# The first version must beat the untrained backbone, which takes a few steps.
+FIRST = TINY | {"train.steps": 8, "train.people_per_batch": 8}
+RUINOUS = TINY | {"train.steps": 2, "train.learning_rate": 0.05}
+
+
+def clean_environment():
+    return {name: value for name, value in os.environ.items() if not name.startswith("REIDLOOP_")}
+
+
+def open_context(environment, send=lambda queue, stage_id: None):
+    values = {name.removeprefix("REIDLOOP_").lower(): value for name, value in environment.items()}
+    return Context.open(Settings(**values), send)
+
+
+def stored_keys(context):
+    return {found.key for prefix in keys.TOP_LEVEL for found in context.store.list(prefix)}
+
+
+def wipe(context):
+    with context.db.write() as session:
+        session.execute(update(metadata.tables["versions"]).values(parent=None))
+        for table in reversed(metadata.sorted_tables):
+            if table.name != "installation":
+                session.execute(delete(table))
+    context.store.delete(stored_keys(context))
+
+
+class Deployment:
+    def __init__(self, folder, environment):
+        self.folder, self.processes = folder, []
+        self.is_cluster = "REIDLOOP_DATABASE_URL" in environment
+        self.environment = SETTINGS | {"REIDLOOP_HOME": str(folder / "home")} | environment
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.client = Client(self.url, KEY)
+        self.http = httpx.Client(base_url=self.url, headers={"Authorization": f"Bearer {KEY}"}, timeout=60)
+        self.context = open_context(self.environment)
+
+    def start(self):
+        if self.is_cluster:
+            assert self._spawn("migrate").wait() == 0, self.log()
+            # The worker shares no disk with the API.
+            worker = self._spawn("worker", f"--home={self.folder / 'worker-home'}")
+            self.processes = [self._spawn("serve", f"--port={self.port}", "--no-worker"), worker]
+        else:
+            self.processes = [self._spawn("serve", f"--port={self.port}")]
+
+        def ready():
+            assert all(process.poll() is None for process in self.processes), self.log()
+            return succeeds(lambda: self.http.get("/readyz").raise_for_status())
+
+        wait_for(ready, "the API")
+
+    def stop(self):
+        family = self.family()
+        for process in self.processes:
+            process.terminate()
+        for process in self.processes:
+            process.wait(60)
+        wait_for(lambda: not any(map(is_alive, family)), "every process of the service to end", 30)
+
+    def _spawn(self, *arguments):
+        with (self.folder / "log").open("a") as log:
+            command = [sys.executable, "-m", "reidloop", *arguments]
+            return subprocess.Popen(
+                command, env=clean_environment() | self.environment, stdout=log, stderr=log
+            )
+
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def family(self):
+        roots = [psutil.Process(process.pid) for process in self.processes if process.poll() is None]
+        return roots + [child for root in roots for child in root.children(recursive=True)]
+
+    def consumer(self, queue):
+        children = psutil.Process(self.processes[-1].pid).children()
+        return next(child for child in children if child.cmdline()[-1:] == [queue])
+
+    def stage_processes(self, queue):
+        """The fork server's children."""
+        return [stage for server in self.consumer(queue).children() for stage in server.children()]
+
+    def finish(self, job):
+        """The job as it ended, in whatever state."""
+        try:
+            return self.client.wait(job, timeout=180, interval=0.05)
+        except JobFailedError as failure:
+            return failure.job
+
+    def succeed(self, job):
+        job = self.finish(job)
+        assert job["state"] == "succeeded", job["error"]
+        return job
+
+    def learn(self, path, name, overrides=TINY, **options):
+        return self.succeed(self.client.upload(path, name, recipe="quick", overrides=overrides, **options))
+
+    def stage(self, job, name):
+        return next(stage for stage in self.client.job(job["id"])["stages"] if stage["name"] == name)
+
+    def while_paused_in(self, name, job, action):
+        """Freeze a stage on the gpu queue once it has made its plan. Its supervisor keeps the lease."""
+        wait_for(lambda: self.stage(job, name)["details"], f"{name} to begin")
+        frozen = self.consumer("gpu").children(recursive=True)
+        with self.context.db.write():  # so that nothing freezes with the write lock in hand
+            for process in frozen:
+                process.suspend()
+        try:
+            assert self.stage(job, "publish")["state"] == "queued"
+            action()
+        finally:
+            for process in filter(is_alive, frozen):
+                process.resume()
+
+    def keys(self):
+        return stored_keys(self.context)
+
+    def holds_any(self, images):
+        """Whether the bytes of one of these images are in any object, packed or not."""
+        for key in self.keys():
+            if not key.endswith(".safetensors"):
+                content = self.context.store.get(key)
+                if key.endswith(".zip"):
+                    pack = zipfile.ZipFile(io.BytesIO(content))
+                    content = b"".join(map(pack.read, pack.namelist()))
+                if any(image in content for image in images):
+                    return True
+        return False
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

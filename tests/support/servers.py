@@ -1,0 +1,122 @@
+"""Real PostgreSQL, Redis and S3 servers from conda-forge, on loopback."""
+
+import asyncio
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import psycopg
+import rattler
+import redis
+
+PACKAGES = ["postgresql", "redis-server", "minio-server"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, what, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return value
+
+
+def succeeds(call):
+    with suppress(OSError, httpx.HTTPError, psycopg.OperationalError, redis.ConnectionError):
+        call()
+        return True
+    return False
+
+
+def install(prefix):
+    """Packages come from rattler's cache after the first run."""
+
+    async def solve_and_install():
+        virtual = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=virtual)
+        await rattler.install(records, prefix, show_progress=False)
+
+    asyncio.run(solve_and_install())
+
+
+@dataclass(frozen=True)
+class Servers:
+    postgres_url: str
+    redis_url: str
+    s3_endpoint: str
+    secret: str
+
+    def environment(self, name, redis_database):
+        """The settings of an installation with a database, a broker and a bucket of its own."""
+        with psycopg.connect(f"{self.postgres_url}/postgres", autocommit=True) as connection:
+            connection.execute(f'CREATE DATABASE "{name}"')
+        return {
+            "REIDLOOP_DATABASE_URL": f"{self.postgres_url}/{name}",
+            "REIDLOOP_BROKER_URL": f"{self.redis_url}/{redis_database}",
+            "REIDLOOP_S3_ENDPOINT": self.s3_endpoint,
+            "REIDLOOP_S3_ACCESS_KEY": "reidloop",
+            "REIDLOOP_S3_SECRET_KEY": self.secret,
+            "REIDLOOP_S3_BUCKET": name,
+            "REIDLOOP_S3_SECURE": "false",
+        }
+
+
+@contextmanager
+def running_servers():
+    with tempfile.TemporaryDirectory(prefix="reidloop-servers-") as folder, ExitStack() as stack:
+        root, secret = Path(folder), secrets.token_hex(12)
+        install(root / "prefix")
+        programs, log = root / "prefix" / "bin", stack.enter_context((root / "log").open("w"))
+
+        def start(program, *arguments, **options):
+            process = subprocess.Popen(
+                [programs / program, *arguments], stdout=log, stderr=log, cwd=root, **options
+            )
+            stack.callback(process.wait)
+            stack.callback(process.send_signal, 2)  # for PostgreSQL, SIGTERM would wait for its clients
+            return process
+
+        data = root / "postgres"
+        data.mkdir()
+        owner = {"user": "nobody"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root
+        if owner:
+            root.chmod(0o755)
+            shutil.chown(data, owner["user"])
+        initdb = start(
+            "initdb", "-D", data, "-U", "reidloop", "-A", "trust", "-E", "UTF8", "--no-sync", **owner
+        )
+        assert initdb.wait() == 0, (root / "log").read_text()
+
+        postgres_port, redis_port, s3_endpoint = free_port(), free_port(), f"127.0.0.1:{free_port()}"
+        start("postgres", "-D", data, "-h", "127.0.0.1", "-p", str(postgres_port), "-k", "", "-F", **owner)
+        start("redis-server", "--bind", "127.0.0.1", "--port", str(redis_port), "--save", "")
+        minio = {"ROOT_USER": "reidloop", "ROOT_PASSWORD": secret, "UPDATE": "off", "BROWSER": "off"}
+        environment = os.environ | {f"MINIO_{name}": value for name, value in minio.items()}
+        start("minio", "server", root / "s3", "--address", s3_endpoint, "-S", root / "certs", env=environment)
+
+        servers = Servers(
+            f"postgresql://reidloop@127.0.0.1:{postgres_port}",
+            f"redis://127.0.0.1:{redis_port}",
+            s3_endpoint,
+            secret,
+        )
+        checks = {
+            "PostgreSQL": lambda: psycopg.connect(f"{servers.postgres_url}/postgres").close(),
+            "Redis": redis.Redis.from_url(servers.redis_url).ping,
+            "S3": lambda: httpx.get(f"http://{s3_endpoint}/minio/health/cluster").raise_for_status(),
+        }
+        for name, check in checks.items():
+            wait_for(lambda check=check: succeeds(check), name)
+        yield servers

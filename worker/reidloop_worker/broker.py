@@ -1,0 +1,61 @@
+"""The Celery app. A message is a stage's id and nothing else."""
+
+from celery import Celery
+from kombu import Queue
+from sqlalchemy import text
+
+from reidloop_services.jobs.scheduling import QUEUES
+from reidloop_services.settings import Settings
+
+TASK = "reidloop.run_stage"
+
+
+class Broker:
+    def __init__(self, settings: Settings) -> None:
+        if settings.broker_url:
+            url = settings.broker_url.get_secret_value()
+        else:
+            url = f"sqla+sqlite:///{settings.make_home() / 'broker.db'}"
+        self.is_sqlite = url.startswith("sqla+sqlite")
+        self.app = Celery("reidloop", set_as_current=False)
+        self.app.conf.update(
+            broker_url=url,
+            task_queues=[Queue(name, routing_key=name) for name in QUEUES],
+            task_default_queue="control",
+            task_ignore_result=True,
+            # Leases redeliver. With late acks Redis would run a long, healthy stage several times at once.
+            task_acks_late=False,
+            task_publish_retry=False,
+            worker_prefetch_multiplier=1,
+            worker_disable_prefetch=not self.is_sqlite,  # a busy worker leaves messages to idle ones
+            worker_enable_remote_control=False,
+            worker_redirect_stdouts=False,
+            broker_connection_retry_on_startup=True,
+            broker_connection_max_retries=None,
+            broker_transport_options=(
+                {"max_retries": 0} if self.is_sqlite else {"max_retries": 0, "socket_connect_timeout": 3}
+            ),
+        )
+        if self.is_sqlite:
+            # As an option it would be passed on to SQLAlchemy, which refuses it. The default is 1 s.
+            from kombu.transport.sqlalchemy import Transport
+
+            Transport.polling_interval = 0.2
+
+    def send(self, queue: str, stage_id: int) -> None:
+        self.app.send_task(TASK, [stage_id], queue=queue)
+
+    def ping(self) -> None:
+        """It also creates the queues, which consumers that start together would race to do on SQLite."""
+        with self.app.connection_for_write() as connection:
+            for queue in self.app.conf.task_queues:
+                queue(connection.default_channel).declare()
+
+    def drop_delivered(self) -> None:
+        """The SQLite transport only hides the messages that it has delivered."""
+        if self.is_sqlite:
+            with self.app.connection_for_write() as connection:
+                session = connection.default_channel.session
+                session.execute(text("DELETE FROM kombu_message WHERE NOT visible"))
+                session.commit()
+                session.close()

@@ -1,0 +1,64 @@
+"""Running one attempt, in the supervisor's child process."""
+
+import multiprocessing
+import os
+import pkgutil
+import threading
+from multiprocessing.process import BaseProcess
+
+import structlog
+
+from reidloop_engine.errors import EngineError
+from reidloop_services.context import Context
+from reidloop_services.errors import ServiceError
+from reidloop_services.jobs import leases
+from reidloop_services.jobs.attempt import Attempt, LeaseLostError
+from reidloop_services.jobs.leases import Lease
+from reidloop_services.logs import configure_logging
+from reidloop_services.settings import Settings
+from reidloop_services.storage.store import MissingObjectError
+
+# By name, so that a queue whose stages need no torch never imports it.
+STAGES = {
+    "ingest": "reidloop_services.domains.ingestion:run_ingest",
+    "style": "reidloop_services.updates.style:run_style",
+    "train": "reidloop_services.updates.training:run_train",
+    "evaluate": "reidloop_services.updates.evaluation:run_evaluate",
+    "condense": "reidloop_services.updates.condensation:run_condense",
+    "publish": "reidloop_services.models.publishing:run_publish",
+    "purge": "reidloop_services.privacy.purge:run_purge",
+    "erase": "reidloop_services.privacy.deletion:run_erase",
+    "import": "reidloop_services.galleries.imports:run_import",
+}
+USUAL_STAGES = {
+    "gpu": ("style", "train", "evaluate", "condense"),
+    "cpu": ("ingest",),
+    "control": ("publish", "purge", "erase"),
+}
+
+
+def modules_for(queue: str) -> list[str]:
+    return [__name__, *(STAGES[stage].partition(":")[0] for stage in USUAL_STAGES[queue])]
+
+
+def run_attempt(settings: Settings, lease: Lease) -> None:
+    if supervisor := multiprocessing.parent_process():
+        threading.Thread(target=_exit_with, args=[supervisor], daemon=True).start()
+    configure_logging()
+    context = Context.open(settings, send=lambda queue, stage_id: None)  # the supervisor dispatches
+    try:
+        pkgutil.resolve_name(STAGES[lease.stage])(Attempt(context, lease))
+    except LeaseLostError:
+        pass
+    except MissingObjectError as error:  # an input was deleted meanwhile; the next attempt does without
+        leases.report_crash(context, lease, str(error))
+    except (EngineError, ServiceError) as error:
+        leases.report_failure(context, lease, error.code, str(error))
+    except Exception as error:
+        structlog.get_logger().exception("stage crashed", job=lease.job_id, stage=lease.stage)
+        leases.report_crash(context, lease, f"it raised {type(error).__name__}: {str(error)[:500]}")
+
+
+def _exit_with(supervisor: BaseProcess) -> None:
+    supervisor.join()
+    os._exit(1)

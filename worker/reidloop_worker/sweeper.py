@@ -1,0 +1,48 @@
+"""Housekeeping beside the control consumer. Any number of sweepers may run at once."""
+
+import threading
+import time
+
+import structlog
+
+from reidloop_services.context import Context
+from reidloop_services.jobs.leases import reclaim_expired
+from reidloop_services.jobs.scheduling import dispatch
+from reidloop_services.privacy.orphans import remove_orphans
+from reidloop_services.privacy.retention import expire_gallery_items, expire_uploads
+from reidloop_services.privacy.trash import empty_trash
+from reidloop_services.storage.store import StoredObject
+from reidloop_worker.broker import Broker
+
+
+class Sweeper:
+    def __init__(self, context: Context, broker: Broker) -> None:
+        self.context, self.broker = context, broker
+        self._suspects: set[StoredObject] = set()
+        self._searched_at = -context.settings.orphan_seconds
+
+    def run(self, stopping: threading.Event) -> None:
+        chores = (
+            reclaim_expired,
+            dispatch,
+            expire_uploads,
+            expire_gallery_items,
+            empty_trash,
+            self._search_for_orphans,
+            self._tidy_broker,
+        )
+        while not stopping.is_set():
+            for chore in chores:
+                try:
+                    chore(self.context)
+                except Exception as error:  # one server being down must not stop the other chores
+                    structlog.get_logger().warning("chore failed", chore=chore.__name__, error=repr(error))
+            stopping.wait(self.context.settings.sweep_seconds)
+
+    def _search_for_orphans(self, context: Context) -> None:
+        if time.monotonic() - self._searched_at >= context.settings.orphan_seconds:
+            self._suspects = remove_orphans(context, self._suspects)
+            self._searched_at = time.monotonic()
+
+    def _tidy_broker(self, _: Context) -> None:
+        self.broker.drop_delivered()
