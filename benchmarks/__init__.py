@@ -1,0 +1,1 @@
+"""Measurements of accuracy, time and memory. docs/benchmarks.md has the results."""

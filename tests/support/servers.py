@@ -40,12 +40,12 @@ def succeeds(call):
     return False
 
 
-def install(prefix):
+def install(prefix, packages):
     """Packages come from rattler's cache after the first run."""
 
     async def solve_and_install():
         virtual = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=virtual)
+        records = await rattler.solve(["conda-forge"], packages, virtual_packages=virtual)
         await rattler.install(records, prefix, show_progress=False)
 
     asyncio.run(solve_and_install())
@@ -77,7 +77,7 @@ class Servers:
 def running_servers():
     with tempfile.TemporaryDirectory(prefix="reidloop-servers-") as folder, ExitStack() as stack:
         root, secret = Path(folder), secrets.token_hex(12)
-        install(root / "prefix")
+        install(root / "prefix", PACKAGES)
         programs, log = root / "prefix" / "bin", stack.enter_context((root / "log").open("w"))
 
         def start(program, *arguments, **options):

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 from reidloop_engine.data.images import encode_jpeg
 
 WIDTH, HEIGHT = 48, 96
+WHITE = (255, 255, 255)
 Colour = tuple[int, ...]
 
 
@@ -21,8 +22,8 @@ class GeneratedSite:
     people: int = 40
     cameras: int = 2
     shots: int = 3
-    uniform_shirts: bool = False  # handed out afresh for every shot, so that they say nothing of identity
-    uniform_trousers: bool = False
+    borrowed_shirts: bool = False  # another for every shot, so that they say nothing of identity
+    uniform_trousers: bool = False  # white for everyone
 
     def write(self, root: Path) -> Path:
         """Write the site in the `folders` layout."""
@@ -37,8 +38,8 @@ class GeneratedSite:
     def photo(self, person: int, camera: int = 0, shot: int = 0) -> bytes:
         wardrobe = np.random.default_rng([self.seed, 1, person])
         chance = np.random.default_rng([self.seed, 2, person, camera, shot])
-        shirt, stripe = (_colour(chance if self.uniform_shirts else wardrobe) for _ in range(2))
-        trousers, boots = (_colour(chance if self.uniform_trousers else wardrobe) for _ in range(2))
+        shirt, stripe = (_colour(chance if self.borrowed_shirts else wardrobe) for _ in range(2))
+        trousers, boots = (WHITE if self.uniform_trousers else _colour(wardrobe) for _ in range(2))
 
         image = Image.new("RGB", (WIDTH, HEIGHT), _colour(chance, saturation=0.4))
         draw = ImageDraw.Draw(image)

@@ -1,5 +1,6 @@
 """The files of a folder, a zip or a tar, by path. Nothing is ever unpacked under its own name."""
 
+import gzip
 import lzma
 import os
 import shutil
@@ -13,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, Self
 
 from reidloop_engine.errors import DataError
 
@@ -22,6 +23,7 @@ MAX_UNPACKED_BYTES = 200 * 2**30
 ARCHIVE_FAULTS = (
     zipfile.BadZipFile,
     tarfile.TarError,
+    gzip.BadGzipFile,
     zlib.error,
     lzma.LZMAError,
     EOFError,
@@ -67,10 +69,9 @@ def open_source(source: Path | IO[bytes]) -> Iterator[Files]:
                 archive.seek(0)
                 files = _collect(_tar_entries(archive, stack.enter_context(tempfile.TemporaryFile())))
         except ARCHIVE_FAULTS as error:
-            detail = "its index is missing or damaged" if signature == b"PK" else error
             raise DataError(
-                f"The archive is broken, or is not a zip, tar or tar.gz file ({detail}). Pack it again."
-            ) from None
+                "The archive is broken or cut short, or is not a zip, tar or tar.gz file. Pack it again."
+            ) from error
         yield files
 
 
@@ -123,9 +124,22 @@ def _zip_entries(archive: zipfile.ZipFile) -> Iterator[tuple[str, File]]:
             yield info.filename, File(info.file_size, partial(archive.read, info))
 
 
+class _StrictMember(tarfile.TarInfo):
+    """tarfile takes a damaged or missing header for the archive's end, and loses the rest in silence."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            if isinstance(error, tarfile.EOFHeaderError):  # type: ignore[attr-defined]
+                raise
+            raise tarfile.ReadError(error) from None
+
+
 def _tar_entries(archive: IO[bytes], spool: IO[bytes]) -> Iterator[tuple[str, File]]:
     # A compressed tar can only be read in order, so its members go to a file that has no name.
-    with tarfile.open(fileobj=archive, mode="r|*", encoding="utf-8", errors="replace") as tar:
+    with tarfile.open(fileobj=archive, tarinfo=_StrictMember, encoding="utf-8", errors="replace") as tar:
         for member in tar:
             if member.isdir():
                 continue
@@ -133,4 +147,5 @@ def _tar_entries(archive: IO[bytes], spool: IO[bytes]) -> Iterator[tuple[str, Fi
                 raise _link_refused(member.name)
             yield member.name, File(member.size, partial(os.pread, spool.fileno(), member.size, spool.tell()))
             shutil.copyfileobj(content, spool)
+        tar.fileobj.read(2**20)  # gzip checks its sum only at the very end
     spool.flush()

@@ -50,13 +50,12 @@ DEFAULT = Recipe(
         pretrained=False,
     ),
     memory=MemoryRecipe(
-        epochs=1,
+        epochs=2,
         people_per_batch=16,
         real_images_per_person=8,
         matched_blocks=1,
-        matching_weight=0.001,
         optimizer="adam",
-        learning_rate=0.03,
+        learning_rate=0.01,
     ),
 )
 
@@ -66,7 +65,7 @@ QUICK = Recipe(
     train=replace(DEFAULT.train, people_per_batch=8, steps=30),
     replay=replace(DEFAULT.replay, people_per_batch=8),
     style=replace(DEFAULT.style, steps=30),
-    memory=replace(DEFAULT.memory, people=50, matched_blocks=0),
+    memory=replace(DEFAULT.memory, people=50, epochs=1),
 )
 
 PAPER = Recipe(name="paper")

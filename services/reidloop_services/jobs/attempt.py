@@ -1,6 +1,6 @@
 """One run of a stage. Its writes count only while it holds the lease."""
 
-import time
+from time import monotonic
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -60,7 +60,7 @@ class Attempt:
         session.merge(Artifact(job_id=self.lease.job_id, name=name, stage=self.lease.stage, key=key))
 
     def progress(self, share: float, **details: object) -> None:
-        moment = time.monotonic()
+        moment = monotonic()
         # The rate counts from the first report, which leaves out start-up and resumed work.
         began, first_share = self._first_progress = self._first_progress or (moment, share)
         if moment - self._reported_at < PROGRESS_SECONDS:

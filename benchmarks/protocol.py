@@ -1,0 +1,99 @@
+"""Drive a running, empty service through the lifelong protocol over REST.
+
+python -m benchmarks.protocol ARCHIVES [--pid PID]
+"""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchmarks import machine
+from benchmarks.results import Run, Update
+from reidloop import Client
+from reidloop.types import Stage
+
+
+def run_protocol(
+    client: Client,
+    archives: Path,
+    seen: Sequence[str],
+    unseen: Sequence[str],
+    recipe: str,
+    overrides: Mapping[str, object],
+    pid: int | None,
+) -> Run:
+    if missing := [site for site in [*unseen, *seen] if not (archives / f"{site}.zip").is_file()]:
+        raise typer.BadParameter(f"{archives} lacks {missing[0]}.zip.")
+    if list(client.domains()) or list(client.models()):
+        raise typer.BadParameter("The service is not empty. Start one with a new --home.")
+    run = Run(unseen)
+    for site in unseen:
+        client.wait(client.upload(archives / f"{site}.zip", site, train=False))
+    for site in seen:
+        began = time.monotonic()
+        with machine.peak_memory(pid) as peak:
+            job = client.wait(
+                client.upload(archives / f"{site}.zip", site, recipe=recipe, overrides=overrides)
+            )
+        assert job["result"]
+        model = client.model(job["result"]["model_version"])
+        run.recipe = model["recipe"]
+        run.updates.append(
+            Update(
+                site=site,
+                promoted=job["result"]["promoted"],
+                map={name: one["map"] for name, one in model["metrics"].items() if one["map"] is not None},
+                rank1={
+                    name: one["rank1"] for name, one in model["metrics"].items() if one["rank1"] is not None
+                },
+                seconds=time.monotonic() - began,
+                stage_seconds={stage["name"]: _seconds(stage) for stage in job["stages"]},
+                training=next(stage["details"] for stage in job["stages"] if stage["name"] == "train"),
+                peak_gigabytes=peak.gigabytes,
+            )
+        )
+        typer.echo(f"{site}: {run.updates[-1].map}", err=True)
+    return run
+
+
+def _seconds(stage: Stage) -> float:
+    if not (stage["started_at"] and stage["finished_at"]):
+        return 0
+    return (
+        datetime.fromisoformat(stage["finished_at"]) - datetime.fromisoformat(stage["started_at"])
+    ).total_seconds()
+
+
+def main(
+    archives: Annotated[Path, typer.Argument(help="A folder that holds SITE.zip for each site.")],
+    seen: str = "market,cuhk03,viper",
+    unseen: str = "cuhk01,ward",
+    recipe: str = "default",
+    assignments: Annotated[list[str] | None, typer.Option("--set", metavar="FIELD=VALUE")] = None,
+    pid: Annotated[
+        int | None,
+        typer.Option(help="Of a local `reidloop serve`: adds its memory, and a baseline for time."),
+    ] = None,
+    output: Annotated[Path | None, typer.Option(help="Write the figures as JSON too.")] = None,
+) -> None:
+    """REIDLOOP_URL and REIDLOOP_API_KEY name the service."""
+    overrides = {field: value for field, _, value in (one.partition("=") for one in assignments or [])}
+    with Client() as client:
+        run = run_protocol(
+            client, archives, seen.split(","), [*filter(None, unseen.split(","))], recipe, overrides, pid
+        )
+    if pid:
+        run.processor, run.bare_step_seconds = machine.processor(), machine.bare_step_seconds()
+    if output:
+        output.write_text(json.dumps(asdict(run), indent=2))
+    typer.echo(run.markdown())
+
+
+if __name__ == "__main__":
+    typer.run(main)

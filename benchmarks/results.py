@@ -1,0 +1,86 @@
+"""A run of the protocol, and its tables."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+
+@dataclass
+class Update:
+    site: str
+    promoted: bool
+    map: dict[str, float]  # by site, for the version that this update made
+    rank1: dict[str, float]
+    seconds: float
+    stage_seconds: dict[str, float]
+    training: dict[str, object]
+    peak_gigabytes: float | None
+
+
+@dataclass
+class Run:
+    unseen: Sequence[str]
+    recipe: dict[str, object] = field(default_factory=dict)
+    processor: str | None = None
+    bare_step_seconds: float | None = None
+    updates: list[Update] = field(default_factory=list)
+
+    def forgetting(self) -> dict[str, float]:
+        """Each earlier site's best mAP since it was learned, minus its last."""
+        *earlier, last = self.updates
+        return {
+            update.site: max(later.map[update.site] for later in earlier[number:]) - last.map[update.site]
+            for number, update in enumerate(earlier)
+        }
+
+    def markdown(self) -> str:
+        forgetting = ", ".join(f"{site} {loss:.1f}" for site, loss in self.forgetting().items())
+        notes = [
+            f"Forgetting in mAP: {forgetting}.",
+            f"Recipe {self.recipe['name']}, seed {self.recipe['seed']}.",
+        ]
+        if self.bare_step_seconds:
+            steps = sum(update.seconds for update in self.updates) / self.bare_step_seconds
+            notes.append(
+                f"On {self.processor}, a bare step took {self.bare_step_seconds:.2f} s, "
+                f"and all updates the time of {steps:,.0f} bare steps."
+            )
+        return "\n\n".join([self._accuracy(), self._cost(), " ".join(notes)])
+
+    def _accuracy(self) -> str:
+        seen = [update.site for update in self.updates]
+
+        def row(number: int, update: Update) -> list[str]:
+            def cell(sites: Sequence[str]) -> str:
+                if not sites or not set(sites) <= update.map.keys():
+                    return ""
+                return " / ".join(
+                    f"{fmean(scores[site] for site in sites):.1f}" for scores in (update.map, update.rank1)
+                )
+
+            name = update.site if update.promoted else f"{update.site} (held)"
+            return [
+                name,
+                *(cell([site]) for site in [*seen, *self.unseen]),
+                cell(seen[: number + 1]),
+                cell(self.unseen),
+            ]
+
+        columns = ["mAP / rank-1 after", *seen, *self.unseen, "Seen-Avg", "Unseen-Avg"]
+        return _table(columns, (row(*entry) for entry in enumerate(self.updates)))
+
+    def _cost(self) -> str:
+        rows = (
+            [
+                update.site,
+                *(f"{seconds:.0f}" for seconds in (*update.stage_seconds.values(), update.seconds)),
+                f"{update.training['steps']} in {update.training['precision']}",
+                f"{update.peak_gigabytes:.1f}" if update.peak_gigabytes else "",
+            ]
+            for update in self.updates
+        )
+        return _table(["Seconds for", *self.updates[0].stage_seconds, "all", "steps", "peak GB"], rows)
+
+
+def _table(columns: list[str], rows: Iterable[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [columns, ["---"] * len(columns), *rows])

@@ -1,0 +1,118 @@
+# `make .env` writes fresh secrets and chooses the gpu profile. Without a GPU, set COMPOSE_PROFILES=cpu there.
+name: reidloop
+
+x-reidloop: &reidloop
+  build:
+    context: .
+    dockerfile: deploy/Dockerfile
+  init: true
+  restart: unless-stopped
+  stop_grace_period: 30s
+  environment: &settings
+    REIDLOOP_DATABASE_URL: postgresql://reidloop:${POSTGRES_PASSWORD:?run make .env}@postgres/reidloop
+    REIDLOOP_BROKER_URL: redis://:${REDIS_PASSWORD:?run make .env}@redis
+    REIDLOOP_S3_ENDPOINT: s3:9000
+    REIDLOOP_S3_ACCESS_KEY: reidloop
+    REIDLOOP_S3_SECRET_KEY: ${S3_SECRET_KEY:?run make .env}
+    REIDLOOP_S3_SECURE: "false"
+    REIDLOOP_GATE_MIN_GAIN: ${REIDLOOP_GATE_MIN_GAIN:-}
+    REIDLOOP_GATE_MAX_FORGETTING: ${REIDLOOP_GATE_MAX_FORGETTING:-}
+    REIDLOOP_GATE_MAX_UNSEEN_DROP: ${REIDLOOP_GATE_MAX_UNSEEN_DROP:-}
+    REIDLOOP_UPLOAD_RETENTION_DAYS: ${REIDLOOP_UPLOAD_RETENTION_DAYS:-}
+  depends_on:
+    migrate: {condition: service_completed_successfully}
+    redis: {condition: service_healthy}
+    s3: {condition: service_healthy}
+
+x-training-worker: &training-worker
+  <<: *reidloop
+  command: [worker, --queues, gpu]
+  volumes: [pretrained:/cache]
+
+x-health: &health
+  interval: 5s
+  timeout: 5s
+  retries: 24
+
+services:
+  api:
+    <<: *reidloop
+    command: [serve, --host, 0.0.0.0, --no-worker]
+    environment:
+      <<: *settings
+      REIDLOOP_ADMIN_KEY: ${REIDLOOP_ADMIN_KEY:?run make .env}
+    ports: ["${REIDLOOP_LISTEN:-127.0.0.1:8000}:8000"]
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8000/readyz')"]
+
+  training-gpu:
+    <<: *training-worker
+    profiles: [gpu]
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - {driver: nvidia, count: 1, capabilities: [gpu]}
+
+  training-cpu:
+    <<: *training-worker
+    profiles: [cpu]
+
+  ingest:
+    <<: *reidloop
+    command: [worker, --queues, cpu]
+
+  control:
+    <<: *reidloop
+    command: [worker, --queues, control]
+
+  migrate:
+    <<: *reidloop
+    command: [migrate]
+    restart: "no"
+    depends_on:
+      postgres: {condition: service_healthy}
+
+  postgres:
+    image: postgres:18
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: reidloop
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?run make .env}
+    volumes: [database:/var/lib/postgresql]
+    healthcheck:
+      <<: *health
+      # Over TCP, because the server that initialises the database listens on its socket alone.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, reidloop]
+
+  redis:
+    image: redis:8
+    restart: unless-stopped
+    # Nothing is saved: the sweeper sends lost messages again.
+    command: [redis-server, --save, "", --requirepass, "${REDIS_PASSWORD:?run make .env}"]
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?run make .env}
+    healthcheck:
+      <<: *health
+      test: [CMD-SHELL, redis-cli ping | grep -q PONG]
+
+  s3:
+    # A fork of MinIO, whose own images are reported withdrawn.
+    image: ${S3_IMAGE:-pgsty/silo:RELEASE.2026-09-16T00-00-00Z}
+    restart: unless-stopped
+    command: [server, /data]
+    environment:
+      MINIO_ROOT_USER: reidloop
+      MINIO_ROOT_PASSWORD: ${S3_SECRET_KEY:?run make .env}
+      MINIO_BROWSER: "off"
+      MINIO_UPDATE: "off"
+    volumes: [objects:/data]
+    healthcheck:
+      <<: *health
+      test: [CMD, curl, --fail, --silent, "http://127.0.0.1:9000/minio/health/live"]
+
+volumes:
+  database:
+  objects:
+  pretrained:

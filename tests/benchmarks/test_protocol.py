@@ -1,0 +1,34 @@
+import pytest
+
+from benchmarks.protocol import run_protocol
+from benchmarks.results import Run, Update
+from tests.support.deployment import FIRST
+from tests.support.files import read_folder, zipped
+
+
+def test_averages_and_forgetting_count_a_site_from_its_own_update():
+    def update(site, **scores):
+        return Update(site, True, scores, scores, 1, {"train": 1}, {"steps": 1, "precision": "float32"}, None)
+
+    updates = [
+        update("a", a=70, b=90, u=10),
+        update("b", a=74, b=50, u=20),
+        update("c", a=69, b=51, c=30, u=30),
+    ]
+    run = Run(["u"], {"name": "quick", "seed": 0}, updates=updates)
+    assert run.forgetting() == {"a": 5, "b": -1}
+    assert (
+        "| c | 69.0 / 69.0 | 51.0 / 51.0 | 30.0 / 30.0 | 30.0 / 30.0 | 50.0 / 50.0 | 30.0 / 30.0 |"
+        in run.markdown()
+    )
+
+
+@pytest.mark.parametrize("service", ["embedded"], indirect=True)
+def test_the_protocol_reports_the_services_own_scores(service, sites, tmp_path):
+    for name in "ac":
+        (tmp_path / f"{name}.zip").write_bytes(zipped(read_folder(sites[name])))
+    run = run_protocol(service.client, tmp_path, ["a"], ["c"], "quick", FIRST, service.processes[0].pid)
+    (update,) = run.updates
+    assert update.map == {name: scores["map"] for name, scores in service.client.model()["metrics"].items()}
+    assert (set(update.map), len(update.stage_seconds)) == ({"a", "c"}, 7)
+    assert update.peak_gigabytes is not None

@@ -1,0 +1,115 @@
+import json
+import stat
+import subprocess
+import sys
+
+import pytest
+
+from reidloop import Client, ReidloopError
+from reidloop.connection import find_key
+from reidloop_engine.data.generated import GeneratedSite
+from reidloop_services.access.admin_key import admin_key
+from reidloop_services.settings import Settings
+from tests.support.deployment import KEY, clean_environment
+from tests.support.files import person_folders, write_folder, zipped
+from tests.support.servers import free_port
+
+
+def reidloop(*arguments, service=None, status=0, **settings):
+    environment = clean_environment() | {f"REIDLOOP_{name}": str(value) for name, value in settings.items()}
+    if service:
+        environment = {"REIDLOOP_URL": service.url, "REIDLOOP_API_KEY": KEY} | environment
+    command = [sys.executable, "-m", "reidloop", *map(str, arguments)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600, input="")
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["check", "."]])
+def test_help_and_check_import_no_torch(arguments, tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "reidloop", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert "torch" not in imported
+
+
+def test_check_prints_the_report_and_exits_1_if_unusable(tmp_path):
+    good = json.loads(reidloop("check", write_folder(person_folders(), tmp_path / "site"), "--json").stdout)
+    assert good == {
+        "layout": "folders",
+        "images": 40,
+        "people": 10,
+        "cameras": 2,
+        "splits": {"train": 32, "query": 4, "gallery": 4},
+        "warnings": [],
+        "rejected": [],
+        "errors": [],
+    }
+    (tmp_path / "few.zip").write_bytes(zipped(person_folders(2)))
+    assert "the minimum is 4" in reidloop("check", tmp_path / "few.zip", status=1).stdout
+
+
+@pytest.mark.parametrize("learned", ["embedded"], indirect=True)
+def test_daily_work_through_the_command(learned, sites, tmp_path):
+    def run(*arguments, **options):
+        return reidloop(*arguments, service=learned, **options).stdout
+
+    job = json.loads(run("upload", sites["c"], "--name", "[red]c", "--no-train", "--wait", "--json"))
+    assert (job["state"], job["result"]["model_version"]) == ("succeeded", None)
+    assert "[red]c mAP" in run("models")
+    assert "untrained backbone" in run("models", "show")
+    assert job["id"] in run("jobs")
+    assert "purged" in run("domains")
+
+    few = write_folder(person_folders(2), tmp_path / "few")
+    assert "Too few people" in run("upload", few, "--name", "few", "--set", "seed=3", "--wait", status=1)
+    run("domains", "delete", "few", status=1)  # it asks, and gets no answer
+    assert "1 uploads" in run("domains", "delete", "few", "--yes")
+
+    photo = write_folder({"ann.jpg": GeneratedSite(5).photo(0)}, tmp_path) / "ann.jpg"
+    run("gallery", "create", "staff", "--keep-images")
+    run("gallery", "enrol", "staff", photo, "--person-id", "[bold]Ann")
+    assert "[bold]Ann" in run("search", "staff", photo)
+    assert json.loads(run("gallery", "--json"))[0]["item_count"] == 1
+
+    run("export", "--output", tmp_path / "model")
+    assert (tmp_path / "model").stat().st_size > 10**6
+    assert "REIDLOOP_API_KEY" in reidloop("jobs", service=learned, status=1, API_KEY="wrong").stderr
+
+
+def test_a_wrong_start_names_its_cause(tmp_path):
+    nowhere = f"127.0.0.1:{free_port()}"
+    assert "reidloop serve" in reidloop("jobs", status=1, URL=f"http://{nowhere}", HOME=tmp_path).stderr
+    for settings, cause in [
+        ({"GATE_MIN_GAIN": "much"}, "REIDLOOP_GATE_MIN_GAIN"),
+        ({"S3_ENDPOINT": nowhere}, "REIDLOOP_S3_ACCESS_KEY"),
+        ({"DATABASE_URL": f"postgresql://user:hidden@{nowhere}/db"}, "check the database"),
+        ({"BROKER_URL": f"redis://:hidden@{nowhere}"}, "check the broker"),
+    ]:
+        message = reidloop("serve", "--port=0", status=1, HOME=tmp_path, **settings).stderr
+        assert cause in message
+        assert "hidden" not in message
+
+
+def test_the_local_admin_key_is_private_and_offered_to_this_machine_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("REIDLOOP_HOME", str(tmp_path))
+    key = admin_key(Settings())
+    assert stat.S_IMODE((tmp_path / "admin.key").stat().st_mode) == 0o600
+    assert admin_key(Settings()) == find_key("http://127.0.0.1:8000") == key
+    assert find_key("https://reidloop.example") is None
+
+
+def test_a_name_cannot_reach_another_route():
+    with pytest.raises(ReidloopError, match="cannot be a name"):
+        Client(f"http://127.0.0.1:{free_port()}", "key").delete_gallery("..")
+
+
+def test_the_demo_learns_two_sites_and_finds_its_visitor():
+    output = reidloop("demo", "--exit").stdout
+    assert "Version 1 is live" in output
+    assert "Version 2 is live" in output
+    assert output.count("purged") == 2
+    best = output[output.index("score") :].splitlines()[2]
+    assert "visitor-7" in best

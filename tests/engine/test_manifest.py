@@ -1,0 +1,87 @@
+import io
+
+import pytest
+
+from reidloop_engine.data.ingest import ingest
+from reidloop_engine.data.report import Splits
+from tests.support.files import pictures, zipped
+
+CLEAN = """path,person_id,camera,split
+img/0.jpg,007,c1,train
+img/1.jpg,7,c12,train
+img/2.jpg,Zoë,c1,query
+img/3.jpg,Zoë,c12,gallery
+img/4.jpg,,c1,gallery
+"""
+IMAGES = pictures(f"site/img/{number}.jpg" for number in range(6))
+
+
+def site_of(manifest, name="manifest.csv"):
+    content = manifest if isinstance(manifest, bytes) else manifest.encode()
+    with ingest(io.BytesIO(zipped(IMAGES | {f"site/{name}": content}))) as site:
+        return site
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", ";"),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("path,person_id,camera,split", "Path,Person ID,CAMERA,Split").replace("train", "Train"),
+        "Export of site 4, March,,\n\n" + CLEAN.replace("img/2", ",,,\n\nimg/2"),
+        CLEAN.replace("img/", ".\\img\\"),
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("007", '"007"'),
+        CLEAN + "img/0.jpg,007,c1,train\n",
+    ],
+)
+def test_a_manifest_as_people_save_it_gives_the_clean_result(saved):
+    site = site_of(saved, "Manifest.CSV")
+    assert (site.report.layout, site.report.splits, site.report.people) == ("manifest", Splits(2, 1, 2), 3)
+    assert site.train.labels == [("007", "c1", "train"), ("7", "c12", "train")]
+    assert site.evaluation.labels == [
+        ("Zoë", "c1", "query"),
+        ("Zoë", "c12", "gallery"),
+        ("", "c1", "gallery"),
+    ]
+    assert site.report.warnings == [
+        "1 images are not in the manifest and were passed over, such as site/img/5.jpg."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        (CLEAN.encode("cp1252"), "not UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.replace("person_id", "who"), "no header row names the columns path and person_id"),
+        (CLEAN.replace("query", "probe"), "line 4 has the split 'probe'"),
+        (CLEAN.replace("query", ""), "line 4: some rows have a split"),
+        (CLEAN.replace("007", "Doe, J"), "line 2 has more cells"),
+        (CLEAN.replace("camera", "path"), "path appears twice"),
+        (CLEAN.replace("Zoë,c12", "Ann,c12"), "no valid query"),
+        (CLEAN.replace("img/", "pictures/"), "not in the upload"),
+        (CLEAN.replace(",7,", ",007,"), "there are 1, and the minimum is 2"),
+    ],
+)
+def test_an_ambiguous_manifest_names_its_cause(saved, cause):
+    assert cause in site_of(saved).report.errors[0]
+
+
+def test_skipped_queries_and_shared_people_are_counted():
+    site = site_of(CLEAN + "img/5.jpg,007,c1,query\n")
+    assert site.report.warnings == [
+        "1 people are in both training and evaluation, so the scores will be too high.",
+        "1 queries have no match in the gallery and were skipped.",
+    ]
+    assert len(site.evaluation) == 3
+
+
+def test_without_train_rows_a_site_is_for_evaluation_only():
+    site = site_of(CLEAN.replace("train", "gallery"))
+    assert (site.train, len(site.evaluation)) == (None, 5)

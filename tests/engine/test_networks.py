@@ -1,0 +1,102 @@
+import io
+
+import pytest
+import safetensors.torch
+import timm
+import torch
+import transformers
+
+from reidloop_engine import runtime as runtimes
+from reidloop_engine.errors import WeightsError
+from reidloop_engine.networks import tensor_file
+from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.networks.resnet import gem_pool
+from reidloop_engine.recipes.schema import NetworkRecipe
+
+DINO = NetworkRecipe("facebook/dinov2-small", 140, 70)
+RESNETS = [NetworkRecipe(name, 64, 32) for name in ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k")]
+
+
+def noise(network):
+    return torch.rand(2, 3, network.height, network.width, generator=torch.Generator().manual_seed(0))
+
+
+@torch.no_grad()
+def test_dinov2_gives_the_class_token_of_its_publishers_implementation():
+    embedder = Embedder.from_pretrained(DINO, Pretrained())
+    reference = transformers.AutoModel.from_pretrained(DINO.backbone).eval()
+    expected = reference(embedder.normalize(noise(DINO))).pooler_output
+    torch.testing.assert_close(embedder(noise(DINO)).pooled, expected, atol=2e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("network", RESNETS, ids=str)
+@torch.no_grad()
+def test_resnets_are_timms_with_a_last_stride_of_one(network):
+    embedder = Embedder.from_pretrained(network, Pretrained())
+    reference = timm.create_model(network.backbone.removeprefix("timm/")).eval()
+    reference.load_state_dict(Pretrained().load(network.backbone))
+    for layer in reference.layer4[0].modules():
+        layer.stride = (1, 1)
+    maps = reference.forward_features(embedder.normalize(noise(network)))
+    assert maps.shape[2:] == (4, 2)
+    torch.testing.assert_close(embedder(noise(network)).pooled, gem_pool(maps))
+
+
+@pytest.mark.parametrize("network", [DINO, RESNETS[0]], ids=str)
+@torch.no_grad()
+def test_a_saved_model_holds_its_preprocessing_and_gives_the_same_vectors(network):
+    embedder = Embedder.from_pretrained(network, Pretrained())
+    data = embedder.to_bytes()
+    description = tensor_file.parse("model", data)[1]
+    assert description["network"]["height"] == network.height
+    assert description["preprocessing"]["mean"] == [0.485, 0.456, 0.406]
+    assert torch.equal(
+        Embedder.from_bytes(data)(noise(network)).embedding, embedder(noise(network)).embedding
+    )
+
+
+@pytest.mark.parametrize(
+    ("network", "key"),
+    [
+        (DINO, "layernorm.bias"),
+        (DINO, "encoder.layer.3.attention.attention.key.bias"),
+        (RESNETS[0], "bn1.bias"),
+    ],
+)
+def test_a_renamed_key_is_refused(tmp_path, network, key):
+    tensors = Pretrained().load(network.backbone)
+    tensors["renamed"] = tensors.pop(key)
+    path = tmp_path / f"{network.backbone}.safetensors"
+    path.parent.mkdir()
+    safetensors.torch.save_file(tensors, path)
+    with pytest.raises(WeightsError, match="bias"):
+        Embedder.from_pretrained(network, Pretrained(tmp_path))
+
+
+def test_pickles_missing_files_and_newer_formats_are_refused(monkeypatch):
+    pickled = io.BytesIO()
+    torch.save({"weight": torch.ones(1)}, pickled)
+    with pytest.raises(WeightsError, match="not valid safetensors"):
+        Embedder.from_bytes(pickled.getvalue())
+    with pytest.raises(WeightsError, match=r"torchvision/resnet50\.safetensors"):
+        Embedder.from_pretrained(NetworkRecipe(), Pretrained())
+    with monkeypatch.context() as future:
+        future.setattr(tensor_file, "FORMAT", 2)
+        newer = tensor_file.dump("model", {})
+    with pytest.raises(WeightsError, match="Upgrade reidloop"):
+        Embedder.from_bytes(newer)
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "precision"),
+    [
+        ({"avx2": True, "avx512_f": True}, "float32"),
+        ({"avx512_bf16": True}, "bfloat16"),
+        ({"amx_bf16": True}, "bfloat16"),
+    ],
+)
+def test_precision_follows_the_processor(monkeypatch, capabilities, precision):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    assert runtimes.Runtime.detect().precision == precision

@@ -1,0 +1,152 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import torchvision
+
+from reidloop_engine.data.image_set import ImageSet, Label
+from reidloop_engine.errors import DivergedError
+from reidloop_engine.evaluation.evaluate import evaluate
+from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.recipes.named import DEFAULT, PAPER, PAPER_LITE, QUICK
+from reidloop_engine.recipes.schema import NetworkRecipe, ReplayRecipe
+from reidloop_engine.runtime import Runtime
+from reidloop_engine.style.network import StyleModel
+from reidloop_engine.training.augment import augment
+from reidloop_engine.training.batches import draw_batches
+from reidloop_engine.training.schedule import checkpoint_steps, learning_rate_factor, training_steps
+from reidloop_engine.training.task import Task
+from reidloop_engine.training.trainer import Trainer, average_weights
+from reidloop_engine.update import learn_site
+from tests.support.files import picture
+
+CPU = Runtime(torch.device("cpu"), bfloat16=False)
+SMALL_RESNET = replace(QUICK, network=NetworkRecipe("timm/resnet18.a1_in1k", 32, 16))
+
+
+def people(*ids):
+    return ImageSet([Label(person) for person in ids], picture)
+
+
+def tinting(channel):
+    model = StyleModel().eval()
+    model.head[-1].bias.data[81 + channel] = 100
+    return model
+
+
+def test_a_step_has_the_new_and_the_remembered_images_each_in_the_others_style():
+    recipe = replace(PAPER, network=QUICK.network, train=replace(PAPER.train, erase_probability=0))
+    memories = {"old": people("1", "2"), "new": people("1", "9")}
+    task = Task(recipe, "new", people("1", "2", "3"), tinting(0), memories, previous_style=tinting(2))
+
+    new, new_in_old_style, memory, memory_in_new_style = draw_batches(task, 0, CPU)
+
+    assert sorted(new.labels.tolist()) == [0] * 4 + [1] * 4 + [2] * 4, "the batch shrinks, and images repeat"
+    assert set(memory.labels.tolist()) == {3, 4, 0, 5}, "ids carry over within a domain alone"
+    assert torch.equal(new.labels, new_in_old_style.labels)
+    assert torch.equal(memory.labels, memory_in_new_style.labels)
+    assert (new_in_old_style.pixels.amin((0, 2, 3)) == 1).tolist() == [False, False, True]
+    assert (memory_in_new_style.pixels.amin((0, 2, 3)) == 1).tolist() == [True, False, False]
+    assert (memory.replayed, memory.restyled, memory_in_new_style.restyled) == (True, False, True)
+
+
+def test_augmentation_flips_shifts_and_erases():
+    ramp = torch.linspace(0, 1, 32).expand(200, 3, 64, 32)
+    moved = augment(ramp, 0, np.random.default_rng(0))
+    assert 70 < (moved[:, 0, 0, 0] > 0.5).sum() < 130
+    assert len(moved[:, 0, 0, 16].unique()) > 5
+    erased = (augment(torch.ones_like(ramp), 0.5, np.random.default_rng(0)) < 1).float().mean((1, 2, 3))
+    assert 70 < (erased > 0).sum() < 130
+    assert erased.max() < 0.35
+
+
+def test_schedules_follow_the_paper_the_device_and_the_data():
+    images = 128 * 100
+    assert training_steps(PAPER.train, images, first=True, device="cpu") == 8000
+    assert training_steps(PAPER.train, images, first=False, device="cpu") == 6000
+    factors = [learning_rate_factor(PAPER.train, step, 8000, images) for step in (499, 999, 2999, 3000)]
+    assert factors == pytest.approx([0.5, 1, 1, 0.1])
+    on_cpu, on_gpu = (
+        training_steps(DEFAULT.train, images, first=True, device=name) for name in ("cpu", "cuda")
+    )
+    assert training_steps(DEFAULT.train, 100, first=True, device="cuda") < on_cpu < on_gpu
+    assert (checkpoint_steps(100, 3), checkpoint_steps(1, 3)) == ({20, 60, 100}, {1})
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_a_resumed_run_gives_the_weights_of_an_uninterrupted_one(optimizer):
+    recipe = replace(SMALL_RESNET, train=replace(QUICK.train, optimizer=optimizer))
+    task = Task(recipe, "b", people("1", "1", "2", "3"), tinting(0), {"a": people("1", "2")}, tinting(1))
+    start = Embedder.from_pretrained(recipe.network, Pretrained())
+    whole, resumed = (Trainer(task, start, 4, CPU, first=False) for _ in range(2))
+    for _ in whole.run():
+        if whole.step == 2:
+            resumed.restore(whole.save())
+
+    assert len(list(resumed.run())) == 2
+    assert resumed.result().to_bytes() == whole.result().to_bytes() != start.to_bytes()
+
+
+def test_a_loss_that_is_not_finite_stops_training_before_anything_is_saved():
+    start = Embedder.from_pretrained(SMALL_RESNET.network, Pretrained())
+    start.neck.weight.data[0] = torch.nan
+    trainer = Trainer(Task(SMALL_RESNET, "a", people("1", "2")), start, 2, CPU, first=True)
+    with pytest.raises(DivergedError):
+        next(trainer.run())
+    with pytest.raises(DivergedError):
+        trainer.save()
+
+
+def test_averaging_moves_the_weights_part_of_the_way_back():
+    new, previous = Embedder(SMALL_RESNET.network), Embedder(SMALL_RESNET.network)
+    previous.neck.running_mean.fill_(10)
+    assert average_weights(new, previous, 0.3).neck.running_mean[0] == pytest.approx(3)
+
+
+def test_replay_keeps_a_site_that_fine_tuning_loses(generate, runtime):
+    """At the first site only shirts tell people apart, and at the second they mislead."""
+    first, second = (
+        generate(1, people=60, uniform_trousers=True),
+        generate(2, people=60, borrowed_shirts=True),
+    )
+    before = learn_site("first", first.train, QUICK)
+    fine_tuning = replace(
+        QUICK, replay=ReplayRecipe(weight=0, style_weight=0), style=replace(QUICK.style, steps=1)
+    )
+    replayed, tuned = (learn_site("second", second.train, recipe, before) for recipe in (QUICK, fine_tuning))
+
+    def score(learned, site):
+        return evaluate(learned.embedder, site.evaluation, runtime).map
+
+    assert score(tuned, first) < 0.5 * score(before, first)
+    assert score(replayed, first) > 0.7 * score(before, first)
+    assert score(replayed, second) > score(before, second) + 15
+
+
+@pytest.mark.parametrize("recipe", [PAPER, PAPER_LITE], ids=lambda recipe: recipe.name)
+def test_the_papers_recipes_run_through_two_sites(recipe, tmp_path):
+    """Shortened and shrunk. Random weights in torchvision's own shapes stand in for those that users supply."""
+    (tmp_path / "torchvision").mkdir()
+    for name in (name for name in recipe.pretrained_names if name.startswith("torchvision/")):
+        with torch.device("meta" if "vgg" in name else "cpu"):
+            tensors = torchvision.models.get_model(name.split("/")[1]).state_dict()
+        tensors = {
+            key: torch.randn(value.shape) / 30 if value.is_meta else value
+            for key, value in tensors.items()
+            if not key.startswith("classifier")
+        }
+        safetensors.torch.save_file(tensors, tmp_path / f"{name}.safetensors")
+    short = replace(
+        recipe,
+        network=replace(recipe.network, height=32, width=16),
+        train=replace(recipe.train, steps=1),
+        style=replace(recipe.style, steps=1, batch_size=2),
+        memory=replace(recipe.memory, epochs=1),
+    )
+    first = learn_site("a", people("1", "1", "2"), short, pretrained=Pretrained(tmp_path))
+    second = learn_site("b", people("1", "2", "2"), short, first, Pretrained(tmp_path))
+    assert [len(memory) for memory in second.memories.values()] == [3, 3]
+    assert second.embedder.to_bytes() != first.embedder.to_bytes()

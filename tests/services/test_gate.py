@@ -1,0 +1,46 @@
+import pytest
+
+from reidloop_services.models.gate import Change, decide
+from reidloop_services.settings import Settings
+
+GOOD = {"new": Change(20, 40), "old": Change(70, 65), "unseen-1": Change(50, 35), "unseen-2": Change(50, 45)}
+
+
+def failures(changes, learned=("old",), first=False, **settings):
+    decision = decide(Settings(**settings), "new", changes, learned, first=first)
+    reasons = [check.reason for check in decision.checks if not check.passed]
+    assert decision.passed == (not reasons)
+    return reasons
+
+
+@pytest.mark.parametrize(
+    ("changed", "reason"),
+    [
+        ({"new": Change(20, 19.9)}, "new goes from 20.0 to 19.9 mAP; a new site must gain at least 0."),
+        ({"old": Change(70, 64.9)}, "old goes from 70.0 to 64.9 mAP; a learned site may lose at most 5."),
+        (
+            {"unseen-2": Change(50, 44)},
+            "The unseen sites' mean goes from 50.0 to 39.5 mAP; it may lose at most 10.",
+        ),
+    ],
+)
+def test_each_limit_holds_a_candidate_and_says_why(changed, reason):
+    assert failures(GOOD) == []
+    assert failures(GOOD | changed) == [reason]
+
+
+def test_the_limits_are_settings():
+    assert len(failures(GOOD, gate_min_gain=21, gate_max_forgetting=4, gate_max_unseen_drop=9)) == 3
+
+
+def test_the_first_version_need_only_beat_the_untrained_backbone():
+    assert failures({"new": Change(20, 21)}, (), first=True, gate_min_gain=50) == []
+    assert "untrained backbone" in failures({"new": Change(20, 20)}, (), first=True)[0]
+
+
+def test_new_footage_of_a_learned_site_is_judged_as_forgetting():
+    assert failures({"new": Change(70, 68)}, ["new"]) == []
+
+
+def test_a_candidate_that_could_not_be_scored_on_its_own_site_is_held():
+    assert "not measurable" in failures({"old": Change(70, 70)})[0]

@@ -1,0 +1,59 @@
+import hashlib
+import tracemalloc
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from reidloop_services.db.migrations import migrate, require_current_schema
+from reidloop_services.db.schema import metadata
+from reidloop_services.errors import TooLargeError, UnavailableError
+from reidloop_services.storage.store import MissingObjectError
+from reidloop_services.storage.streams import open_chunks
+from tests.support.deployment import open_context, stored_keys
+
+MIB = 2**20
+
+
+def chunks(count):
+    return (bytes([number % 251]) * MIB for number in range(count))
+
+
+def test_a_large_object_streams_in_and_comes_back_whole(context):
+    tracemalloc.start()
+    context.store.put("models/large", open_chunks(chunks(200), limit=200 * MIB))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    expected = hashlib.sha256()
+    for chunk in chunks(200):
+        expected.update(chunk)
+    with context.store.open("models/large") as file:
+        assert hashlib.file_digest(file, "sha256").digest() == expected.digest()
+    assert peak < 100 * MIB
+
+
+def test_a_stream_that_fails_leaves_nothing(context):
+    with pytest.raises(TooLargeError):
+        context.store.put("models/a/large", open_chunks(chunks(30), limit=20 * MIB))
+    assert stored_keys(context) == set()
+
+
+def test_prefixes_are_whole_folders_and_missing_keys_are_named(context):
+    for key in ("models/a/1", "models/a/b/2", "models/ab/3"):
+        context.store.put_bytes(key, b"xyz")
+    assert sorted(context.store.list("models/a/")) == [("models/a/1", 3), ("models/a/b/2", 3)]
+    context.store.delete(["models/a/1", "models/never"])
+    with pytest.raises(MissingObjectError, match="models/a/1"):
+        context.store.get("models/a/1")
+
+
+def test_the_migrations_give_the_schema_that_the_code_expects(context):
+    migrate(context.db)  # a second time
+    with context.db.read() as session:
+        assert compare_metadata(MigrationContext.configure(session.connection()), metadata) == []
+
+
+def test_an_unmigrated_database_is_refused(tmp_path):
+    with pytest.raises(UnavailableError, match="reidloop migrate"):
+        require_current_schema(open_context({"REIDLOOP_HOME": tmp_path}).db)

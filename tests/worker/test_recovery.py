@@ -1,0 +1,67 @@
+"""Killing, cancelling and restarting real workers."""
+
+from sqlalchemy import select
+
+from reidloop_services.jobs.tables import Artifact
+from tests.support.deployment import FIRST, is_alive
+from tests.support.servers import wait_for
+
+ENDLESS = FIRST | {"train.steps": 100_000}
+
+
+def test_training_resumes_from_its_checkpoint_after_each_kind_of_stop(service, sites):
+    client = service.client
+    job = client.upload(sites["a"], "a", recipe="quick", overrides=ENDLESS)
+
+    def progress_past(step):
+        """The stage's process, once it has resumed at `step` or later and saved again."""
+
+        def saved():
+            train = service.stage(job, "train")
+            resumed = train["details"].get("resumed_from_step", -1)
+            return (
+                resumed >= step and train["details"].get("saved_step", 0) > resumed and train["eta_seconds"]
+            )
+
+        wait_for(saved, f"training to go on from step {step}")
+        (process,) = service.stage_processes("gpu")
+        return process, service.stage(job, "train")["details"]["saved_step"]
+
+    process, step = progress_past(0)
+    process.kill()
+
+    process, step = progress_past(step)
+    service.consumer("gpu").kill()
+    wait_for(lambda: not is_alive(process), "the stage to die with its worker")
+
+    process, step = progress_past(step)
+    assert client.cancel(job["id"])["state"] == "cancelled"
+    wait_for(lambda: not is_alive(process), "the cancelled stage to be killed")
+    client.retry(job["id"])
+
+    _, step = progress_past(step)
+    service.stop()
+    service.start()
+
+    progress_past(step)
+    assert [stage["attempt"] for stage in client.job(job["id"])["stages"][:3]] == [1, 1, 5]
+    service.succeed(client.delete_domain("a"))
+    wait_for(lambda: not service.stage_processes("gpu"), "training to stop")
+
+
+def test_a_job_that_diverges_fails_and_a_retry_starts_from_the_live_version(service, sites):
+    client = service.client
+    exploding = FIRST | {"train.optimizer": "sgd", "train.learning_rate": 1, "train.steps": 50}
+    failed = client.upload(sites["c"], "c", recipe="quick", overrides=exploding | {"memory.checkpoints": 1})
+    interrupted = client.upload(sites["b"], "b", recipe="quick", overrides=FIRST)
+    failed = service.finish(failed)
+    assert (failed["error"]["code"], failed["error"]["stage"]) == ("training_diverged", "train")
+    assert list(client.models()) == []
+
+    service.while_paused_in("train", interrupted, lambda: client.cancel(interrupted["id"]))
+    service.learn(sites["a"], "a", FIRST)
+    service.succeed(client.retry(interrupted["id"]))
+
+    assert (client.model(2)["parent"], client.model(2)["domains"]) == (1, ["a", "b"])
+    with service.context.db.read() as session:
+        assert "weights" not in session.scalars(select(Artifact.name)).all()
