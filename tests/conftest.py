@@ -14,6 +14,15 @@ settings.load_profile("seeded")
 MODES = ["embedded", "cluster"]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In a parallel run, one process takes all tests of a mode, so that each deployment starts once."""
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        for mode in (value for value in parameters if isinstance(value, str) and value in MODES):
+            item.add_marker(pytest.mark.xdist_group(mode))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _no_outside_settings():
     """The tests wipe what they are pointed at, so they must never see a developer's own service."""

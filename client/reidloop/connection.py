@@ -56,7 +56,8 @@ class Connection:
                 yield response
         except httpx.TransportError as error:
             raise ReidloopError(
-                f"The service at {self.url} does not answer ({error}). Start `reidloop serve`, or set REIDLOOP_URL."
+                f"The service at {self.url} does not answer ({error}). "
+                "Start `reidloop serve`, or set REIDLOOP_URL."
             ) from error
 
     def call(self, method: str, path: str, **request: Any) -> Any:

@@ -103,7 +103,7 @@ def test_crops_go_when_keeping_stops_when_items_expire_and_with_the_gallery(lear
     assert learned.succeed(client.delete_gallery("deleted"))["result"]["removed"] == {"items": 1}
 
     wait_for(lambda: client.search("expires", crops[1])["matches"] == [], "the item to expire")
-    wait_for(lambda: learned.keys() == referenced_keys(learned.context), "the crops to go")
+    wait_for(lambda: learned.objects() == referenced_keys(learned.context), "the crops to go")
     assert not learned.holds_any(crops)
     assert client.put_gallery("deleted")["item_count"] == 0
 

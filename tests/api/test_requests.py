@@ -59,8 +59,8 @@ def test_a_broken_off_upload_leaves_nothing(service):
     with begin_upload(service, KEY) as connection:
         connection.sendall(b'--b\r\nContent-Disposition: form-data; name="file"\r\n\r\n' + bytes(2**20))
         if not service.is_cluster:
-            wait_for(service.keys, "the upload to stream into the store")
-    wait_for(lambda: not service.keys(), "the partial upload to go")
+            wait_for(service.objects, "the upload to stream into the store")
+    wait_for(lambda: not service.objects(), "the partial upload to go")
     assert list(service.client.domains()) == []
 
 
@@ -96,10 +96,10 @@ def test_a_bad_upload_fails_at_ingest_and_frees_its_name(service):
         assert [stage["attempt"] for stage in job["stages"]] == [1, 0, 0, 0, 0, 0, 0]
 
     service.succeed(service.http.post("/v1/domains?name=a&train=false", content=ARCHIVE).json()["job"])
-    (kept,) = service.keys()
+    (kept,) = service.objects()
     bad = service.http.post("/v1/domains/a/updates?train=false", content=b"junk").json()["job"]
     assert service.finish(bad)["state"] == "failed"
-    assert kept in service.keys()
+    assert kept in service.objects()
     assert service.client.domain("a")["report"]["errors"] == []
     assert problem(service.http.post("/v1/domains?name=a", content=ARCHIVE), 409)[0] == "domain_exists"
 
@@ -143,4 +143,4 @@ def test_mistakes_get_a_problem_document_that_names_them(service):
     for method, path, body, status, code, named in cases:
         found_code, detail = problem(service.http.request(method, path, **body), status)
         assert (found_code, named in detail) == (code, True), (path, detail)
-    assert (service.keys(), list(service.client.jobs())) == (set(), [])
+    assert (service.objects(), list(service.client.jobs())) == (set(), [])

@@ -53,8 +53,8 @@ def test_sites_are_learned_in_upload_order_and_their_raw_images_deleted(service,
     assert -1 < model["threshold"] <= 1
 
     assert not service.holds_any(raw)
-    assert not any("/uploads/" in key for key in service.keys())
-    assert service.keys() == referenced_keys(service.context)
+    assert not any("/uploads/" in key for key in service.objects())
+    assert service.objects() == referenced_keys(service.context)
     assert all(upload["purged_at"] for domain in client.domains() for upload in domain["uploads"])
     assert refusal(client.update, "a").code == "upload_purged"
     assert refusal(client.upload, sites["a"], "a").code == "domain_exists"
@@ -88,7 +88,7 @@ def test_a_held_candidate_keeps_its_upload_until_it_is_promoted_by_hand(service,
     assert client.model()["version"] == 2
     assert [model["live"] for model in client.models()] == [False, True, False]
     assert not service.holds_any(raw)
-    assert service.keys() == referenced_keys(service.context)
+    assert service.objects() == referenced_keys(service.context)
     assert len(remembered(service, "b")) == 4
 
 
@@ -109,14 +109,14 @@ def test_a_rollback_leaves_its_site_out_and_holds_the_candidate_that_it_overtook
 
     service.succeed(client.update("c", sites["c"], overrides=TINY | {"replay.extra_domains": ["b"]}))
     assert set(client.model()["domains"]) == {"a", "b", "c"}
-    assert service.keys() == referenced_keys(service.context)
+    assert service.objects() == referenced_keys(service.context)
 
 
 def test_new_footage_merges_the_memory_and_never_trains_on_evaluation_people(service, sites, tmp_path):
     client = service.client
     service.learn(sites["a"], "a", FIRST)
     before = remembered(service, "a")
-    (evaluation_key,) = (key for key in service.keys() if key.endswith("evaluation.zip"))
+    (evaluation_key,) = (key for key in service.objects() if key.endswith("evaluation.zip"))
     tested = set(read_pack(service.context.store.open(evaluation_key)).by_person)
     later = read_folder(GeneratedSite(0, people=43, shots=2).write(tmp_path / "all"))
     newcomers = {f"person-{number:03d}" for number in range(40, 43)}
@@ -131,14 +131,14 @@ def test_new_footage_merges_the_memory_and_never_trains_on_evaluation_people(ser
     assert (len(after & before), len(after & newcomers), len(after)) == (2, 2, 4)
     assert remembered(service, "a", version=1) == before
     assert client.model()["domains"] == ["a"]
-    assert evaluation_key in service.keys()
+    assert evaluation_key in service.objects()
 
 
 def test_another_backbone_needs_fresh_and_replays_the_stored_memories(service, sites):
     client = service.client
     service.learn(sites["a"], "a", FIRST, keep_evaluation_set=False)
     assert client.model()["metrics"]["a"]["map"] > 0
-    assert not any("evaluation" in key for key in service.keys())
+    assert not any("evaluation" in key for key in service.objects())
 
     resnet = TINY | {"network.backbone": "timm/resnet18.a1_in1k", "network.height": 64, "network.width": 32}
     refused = refusal(client.upload, sites["b"], "b", overrides=resnet)
@@ -157,5 +157,5 @@ def test_another_backbone_needs_fresh_and_replays_the_stored_memories(service, s
     receipt = service.succeed(client.delete_domain("a"))["result"]
     assert receipt["removed"] == {"memory_images": 8, "evaluation_images": 0, "uploads": 0}
     assert refusal(client.domain, "a").status == 404
-    assert len({key.split("/")[1] for key in service.keys() if key.startswith("domains/")}) == 1
-    assert service.keys() == referenced_keys(service.context)
+    assert len({key.split("/")[1] for key in service.objects() if key.startswith("domains/")}) == 1
+    assert service.objects() == referenced_keys(service.context)

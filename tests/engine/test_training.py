@@ -112,23 +112,28 @@ def test_replay_keeps_a_site_that_fine_tuning_loses(generate, runtime):
         generate(1, people=60, uniform_trousers=True),
         generate(2, people=60, borrowed_shirts=True),
     )
-    before = learn_site("first", first.train, QUICK)
-    fine_tuning = replace(
-        QUICK, replay=ReplayRecipe(weight=0, style_weight=0), style=replace(QUICK.style, steps=1)
+    recipe = replace(
+        QUICK,
+        network=replace(QUICK.network, transformer_blocks=4),
+        train=replace(QUICK.train, steps=50, learning_rate=2e-4),
     )
-    replayed, tuned = (learn_site("second", second.train, recipe, before) for recipe in (QUICK, fine_tuning))
+    before = learn_site("first", first.train, recipe)
+    replayed = learn_site("second", second.train, recipe, before)
+    tuned = learn_site(
+        "second", second.train, replace(recipe, replay=ReplayRecipe(weight=0, style_weight=0)), before
+    )
 
     def score(learned, site):
         return evaluate(learned.embedder, site.evaluation, runtime).map
 
-    assert score(tuned, first) < 0.5 * score(before, first)
-    assert score(replayed, first) > 0.7 * score(before, first)
-    assert score(replayed, second) > score(before, second) + 15
+    assert score(tuned, first) < score(before, first) - 15
+    assert score(replayed, first) > score(before, first) - 7
+    assert score(replayed, second) > score(before, second) + 25
 
 
 @pytest.mark.parametrize("recipe", [PAPER, PAPER_LITE], ids=lambda recipe: recipe.name)
 def test_the_papers_recipes_run_through_two_sites(recipe, tmp_path):
-    """Shortened and shrunk. Random weights in torchvision's own shapes stand in for those that users supply."""
+    """Shortened and shrunk. Random weights in torchvision's shapes stand in for the supplied ones."""
     (tmp_path / "torchvision").mkdir()
     for name in (name for name in recipe.pretrained_names if name.startswith("torchvision/")):
         with torch.device("meta" if "vgg" in name else "cpu"):

@@ -20,15 +20,16 @@ from tests.support.servers import free_port, succeeds, wait_for
 KEY = "the-admin-key-of-the-tests"
 SETTINGS = {
     "REIDLOOP_ADMIN_KEY": KEY,
-    "REIDLOOP_LEASE_SECONDS": "6",
+    "REIDLOOP_LEASE_SECONDS": "5",
     "REIDLOOP_SWEEP_SECONDS": "0.3",
-    "REIDLOOP_CHECKPOINT_SECONDS": "2",
+    "REIDLOOP_CHECKPOINT_SECONDS": "1",
     # A few steps on a few people give noisy scores. Only a ruined model should be held.
     "REIDLOOP_GATE_MIN_GAIN": "-25",
     "REIDLOOP_GATE_MAX_FORGETTING": "25",
     "REIDLOOP_GATE_MAX_UNSEEN_DROP": "100",
 }
 TINY = {
+    "network.transformer_blocks": 2,
     "train.steps": 1,
     "style.steps": 1,
     "memory.people": 4,
@@ -36,8 +37,8 @@ TINY = {
     "train.people_per_batch": 4,
 }
 # The first version must beat the untrained backbone, which takes a few steps.
-FIRST = TINY | {"train.steps": 8, "train.people_per_batch": 8}
-RUINOUS = TINY | {"train.steps": 2, "train.learning_rate": 0.05}
+FIRST = TINY | {"train.steps": 20, "train.people_per_batch": 8, "train.learning_rate": 2e-4}
+RUINOUS = TINY | {"train.steps": 2, "train.learning_rate": 1}
 
 
 def clean_environment():
@@ -150,12 +151,12 @@ class Deployment:
             for process in filter(is_alive, frozen):
                 process.resume()
 
-    def keys(self):
+    def objects(self):
         return stored_keys(self.context)
 
     def holds_any(self, images):
         """Whether the bytes of one of these images are in any object, packed or not."""
-        for key in self.keys():
+        for key in self.objects():
             if not key.endswith(".safetensors"):
                 content = self.context.store.get(key)
                 if key.endswith(".zip"):

@@ -8,9 +8,8 @@ from torch import nn
 
 from reidloop_engine.errors import WeightsError
 from reidloop_engine.networks.tensor_file import Tensors, load_strictly
-from reidloop_engine.recipes.schema import VIT_PATCH
+from reidloop_engine.recipes.schema import VIT_BLOCKS, VIT_PATCH, NetworkRecipe
 
-DEPTH = 12
 RENAMES = (
     ("embeddings.patch_embeddings.projection", "patch_embed.proj"),
     ("embeddings.position_embeddings", "pos_embed"),
@@ -26,14 +25,14 @@ RENAMES = (
 class Dinov2(nn.Module):
     dimension = 384
 
-    def __init__(self, height: int, width: int) -> None:
+    def __init__(self, network: NetworkRecipe) -> None:
         super().__init__()
-        self.grid = [height // VIT_PATCH, width // VIT_PATCH]
+        self.grid = [network.height // VIT_PATCH, network.width // VIT_PATCH]
         self.vit = VisionTransformer(
-            img_size=(height, width),
+            img_size=(network.height, network.width),
             patch_size=VIT_PATCH,
             embed_dim=self.dimension,
-            depth=DEPTH,
+            depth=network.transformer_blocks,
             num_heads=6,
             init_values=1.0,
             num_classes=0,
@@ -45,15 +44,17 @@ class Dinov2(nn.Module):
 
     def load_pretrained(self, tensors: Tensors) -> None:
         """Take the weights as Meta publishes them, with the positions resampled once to our grid."""
+        dropped = tuple(f"blocks.{block}." for block in range(len(self.vit.blocks), VIT_BLOCKS))
         renamed = {}
         for name, tensor in tensors.items():
             for published, ours in RENAMES:
                 name = name.replace(published, ours)
-            renamed[name] = tensor
+            if not name.startswith(dropped):
+                renamed[name] = tensor
         try:
             del renamed["embeddings.mask_token"]
             renamed["pos_embed"] = resample_abs_pos_embed(renamed["pos_embed"], self.grid, antialias=False)
-            for block in range(DEPTH):
+            for block in range(len(self.vit.blocks)):
                 for kind in ("weight", "bias"):
                     source = f"blocks.{block}.attention.attention"
                     parts = [renamed.pop(f"{source}.{part}.{kind}") for part in ("query", "key", "value")]

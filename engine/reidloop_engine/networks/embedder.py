@@ -24,9 +24,7 @@ class Embedder(nn.Module):
         super().__init__()
         self.network = network
         self.normalize = Normalize()
-        self.backbone = (
-            Dinov2(network.height, network.width) if network.is_transformer else ResNet(network.backbone)
-        )
+        self.backbone = Dinov2(network) if network.is_transformer else ResNet(network.backbone)
         self.dimension = self.backbone.dimension
         self.neck = nn.BatchNorm1d(self.dimension)
         self.neck.bias.requires_grad_(False)

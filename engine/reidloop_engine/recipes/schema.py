@@ -12,6 +12,7 @@ Backbone = Literal[
     "facebook/dinov2-small", "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "torchvision/resnet50"
 ]
 VIT_PATCH = 14
+VIT_BLOCKS = 12
 MOST_STEPS = 10_000_000
 
 
@@ -29,9 +30,10 @@ class NetworkRecipe:
     backbone: Backbone = "torchvision/resnet50"
     height: int = 256
     width: int = 128
+    transformer_blocks: int = VIT_BLOCKS  # fewer drop DINOv2's last ones, for speed; ResNets ignore it
 
     def __post_init__(self) -> None:
-        _within(self, "network", height=(16, 512), width=(16, 512))
+        _within(self, "network", height=(16, 512), width=(16, 512), transformer_blocks=(1, VIT_BLOCKS))
         if self.is_transformer and (self.height % VIT_PATCH or self.width % VIT_PATCH):
             raise RecipeError(
                 f"network.height and network.width must be multiples of {VIT_PATCH} for {self.backbone}."
@@ -42,7 +44,8 @@ class NetworkRecipe:
         return self.backbone == "facebook/dinov2-small"
 
     def __str__(self) -> str:
-        return f"{self.backbone} at {self.height}x{self.width}"
+        blocks = f" with {self.transformer_blocks} blocks" if self.transformer_blocks < VIT_BLOCKS else ""
+        return f"{self.backbone}{blocks} at {self.height}x{self.width}"
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """One run of a stage. Its writes count only while it holds the lease."""
 
-from time import monotonic
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import monotonic
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
