@@ -9,13 +9,12 @@ from fastapi.security import HTTPBearer
 from reidloop_api.authentication import RequireKey
 from reidloop_api.problems import Problem, add_problem_handlers
 from reidloop_api.routes import domains, galleries, health, jobs, models
-from reidloop_services.access.admin_key import admin_key
 from reidloop_services.context import Context
 from reidloop_services.galleries.search import Searcher
 from reidloop_services.models.serving import ModelServer
 
 
-def create_app(context: Context, ping_broker: Callable[[], None]) -> FastAPI:
+def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]) -> FastAPI:
     app = FastAPI(title="reidloop", version=version("reidloop"), redoc_url=None)
     app.state.context, app.state.ping_broker = context, ping_broker
     app.state.models = ModelServer(context)
@@ -30,6 +29,6 @@ def create_app(context: Context, ping_broker: Callable[[], None]) -> FastAPI:
         v1.include_router(feature.router)
     app.include_router(v1)
     app.include_router(health.router)
-    app.add_middleware(RequireKey, admin_key=admin_key(context.settings))
+    app.add_middleware(RequireKey, admin_key=admin_key)
     add_problem_handlers(app)
     return app

@@ -9,6 +9,7 @@ import structlog
 import uvicorn
 
 from reidloop.errors import ReidloopError
+from reidloop_services.access.admin_key import admin_key
 from reidloop_services.context import Context
 from reidloop_services.db import migrations
 from reidloop_services.db.database import Database
@@ -22,19 +23,21 @@ from reidloop_worker.group import consumers
 
 def serve(host: str, port: int, *, with_workers: bool) -> None:
     context, broker = _open()
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    with (
-        _running(QUEUES if with_workers else ()),
-        socket.create_server((host, port), family=family) as listener,
-    ):
+    with _starting("settings"):
+        key = admin_key(context.settings)
+    # Listening comes before the slow imports, so that an early request waits and is not refused.
+    with _starting("host and port"):
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    with listener, _running(QUEUES if with_workers else ()):
         from reidloop_api.app import create_app  # it loads torch, which `worker` has no use for
 
-        with _starting("settings"):
-            app = create_app(context, broker.ping)
-        key = "REIDLOOP_ADMIN_KEY" if context.settings.admin_key else context.settings.home / "admin.key"
-        structlog.get_logger().info("serving", url=f"http://{host}:{listener.getsockname()[1]}", key=str(key))
-        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10)
-        uvicorn.Server(config).run([listener])
+        key_in = "REIDLOOP_ADMIN_KEY" if context.settings.admin_key else context.settings.home / "admin.key"
+        url = f"http://{host}:{listener.getsockname()[1]}"
+        structlog.get_logger().info("serving", url=url, key_in=str(key_in))
+        app = create_app(context, key, broker.ping)
+        uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10)).run([listener])
 
 
 def work(queues: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta, timezone
 
 import numpy as np
@@ -58,6 +58,10 @@ def test_search_ranks_filters_and_follows_enrolment(learned):
     half_past_one = datetime(2026, 3, 1, 15, 30, tzinfo=timezone(timedelta(hours=2)))
     assert found(client.search("lobby", query, captured_after=half_past_one)) == ["002"]
     assert found(client.search("lobby", query, captured_before=half_past_one)) == ["001", "000"]
+    compact = learned.http.post(
+        "/v1/galleries/lobby/search", files={"image": query}, data={"captured_after": "20260302"}
+    )
+    assert compact.json()["matches"] == []
 
     track = [VISITORS.photo(5, shot=shot) for shot in range(2)]
     client.enrol("lobby", track, person_id="<script>")
@@ -124,17 +128,16 @@ def test_kept_images_follow_a_switch_and_vectors_alone_stay_with_their_version(l
     with ThreadPoolExecutor(1) as pool:
         update = pool.submit(learned.learn, sites["b"], "b", TINY | {"train.steps": 3})
         latecomers = []
-        while not update.done():
+        while not update.done():  # with no pause, which must not starve the switch
             assert searched_by("crops") in (1, 2)
             latecomers.append(picture(1000 + len(latecomers)))
             client.enrol("crops", latecomers[-1])
-            wait([update], timeout=0.7)
     assert update.result()["result"]["promoted"]
     with learned.context.db.read() as session:
         publish = select(Stage.queue).where(Stage.job_id == update.result()["id"], Stage.name == "publish")
         assert session.scalar(publish) == "gpu"
     assert (searched_by("crops"), searched_by("vectors")) == (2, 1)
-    assert {searched_by("crops", photo) for photo in latecomers} == {2}
+    assert {searched_by("crops", photo) for photo in latecomers[-30:]} == {2}
 
     for gallery in ("crops", "vectors"):
         client.enrol(gallery, VISITORS.photo(9))

@@ -97,8 +97,9 @@ def test_a_bad_upload_fails_at_ingest_and_frees_its_name(service):
 
     service.succeed(service.http.post("/v1/domains?name=a&train=false", content=ARCHIVE).json()["job"])
     (kept,) = service.objects()
-    bad = service.http.post("/v1/domains/a/updates?train=false", content=b"junk").json()["job"]
+    bad = service.http.post("/v1/domains/a/updates?keep_evaluation_set=false", content=b"junk").json()["job"]
     assert service.finish(bad)["state"] == "failed"
+    assert service.client.domain("a")["keep_evaluation_set"]
     assert kept in service.objects()
     assert service.client.domain("a")["report"]["errors"] == []
     assert problem(service.http.post("/v1/domains?name=a", content=ARCHIVE), 409)[0] == "domain_exists"

@@ -42,6 +42,14 @@ def test_other_formats_and_bombs_are_refused(content, cause):
         decode(content)
 
 
+def test_a_mistyped_exif_tag_does_not_hide_the_rotation():
+    exif = Image.Exif()
+    exif.update({ExifTags.Base.Orientation: 6, ExifTags.Base.Make: "abc"})
+    make, resolution = b"\x01\x0f\x00\x02", b"\x01\x1a\x00\x02"  # text, where a fraction belongs
+    assert make in exif.tobytes()
+    assert decode(saved(UPRIGHT, "JPEG", exif=exif.tobytes().replace(make, resolution))).size == (32, 16)
+
+
 def test_a_stored_image_carries_none_of_its_sources_comments():
     assert b"taken of Ann" not in encode_jpeg(decode(saved(UPRIGHT, "JPEG", comment="taken of Ann")))
 

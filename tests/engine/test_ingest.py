@@ -115,6 +115,13 @@ def test_layouts_without_a_split_hold_out_whole_people(layout, paths, cameras):
     assert not site.train.by_person.keys() & site.evaluation.by_person.keys()
 
 
+def test_a_zip_that_does_not_flag_its_utf8_names_keeps_them():
+    unflagged = zipped({f"Jos__-{path}": image for path, image in person_folders().items()})
+    assert "José-p0" in {
+        label.person_id for label in labels(site_of(unflagged.replace(b"Jos__", "José".encode())))
+    }
+
+
 def test_a_named_layout_overrides_detection():
     files = pictures(f"{p}/{p:04d}_c{c}s1_000001_00.jpg" for p in range(1, 11) for c in (1, 2))
     files["manifest.csv"] = b"nonsense"
@@ -125,7 +132,7 @@ def test_a_named_layout_overrides_detection():
 def test_without_cameras_an_image_never_matches_itself():
     site = site_of(pictures(f"p{person}/{shot}.jpg" for person in range(10) for shot in range(3)))
     assert (site.report.cameras, site.single_camera) == (0, True)
-    assert "single-camera" in site.report.warnings[0]
+    assert "single-camera" in site.report.warnings[1]
     assert len({label.camera for label in site.evaluation.labels}) == len(site.evaluation) == 6
 
 
@@ -152,13 +159,16 @@ def test_bad_images_are_rejected_by_name_until_they_are_too_many():
         (tarred(person_folders())[:30500], "broken"),
         (tarred(person_folders())[: 30 * 2048], "broken"),
         (tarred(person_folders(), "w:gz")[:-8] + bytes(8), "broken"),
+        (zipped(person_folders())[:700] + zipped(person_folders())[1500:], "broken"),
+        (zipped({"JosX/0.jpg": picture()}).replace(b"JosX", b"Jos\x82"), "names are not UTF-8"),
+        (zipped({f"p{n // 2}/{n}.jpg": picture(n // 2) for n in range(20)}), "Too few people to evaluate on"),
         (zipped({"notes.txt": b"x"}), "holds no JPEG"),
         (zipped(pictures(["a.jpg", "b.jpg"])), "Unknown layout"),
         (
-            zipped(pictures(f"{split}/{p}/0.jpg" for split in ("train", "query") for p in range(9))),
+            zipped(pictures(f"{split}/{p}/0.jpg" for split in ("train", "extra") for p in range(9))),
             "name splits",
         ),
-        (zipped(pictures(f"cam{camera}/{p}/0.jpg" for camera in range(5) for p in range(9))), "name cameras"),
+        (zipped(pictures(f"c{camera}/{p}/0.jpg" for camera in range(5) for p in range(9))), "name cameras"),
         (zipped(person_folders(3)), "the upload has 3, and the minimum is 4"),
         (zipped(person_folders(9, ["c1"], 1)), "Too few people to evaluate on"),
         (zipped({"../escape.jpg": picture()}), "leaves the archive"),

@@ -58,6 +58,7 @@ def test_a_manifest_as_people_save_it_gives_the_clean_result(saved):
     ("saved", "cause"),
     [
         (CLEAN.encode("cp1252"), "not UTF-8"),
+        (CLEAN + "img/0.jpg,8,c1,train", "gives site/img/0.jpg two person ids"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace("person_id", "who"), "no header row names the columns path and person_id"),
         (CLEAN.replace("query", "probe"), "line 4 has the split 'probe'"),

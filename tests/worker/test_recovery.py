@@ -1,8 +1,5 @@
 """Killing, cancelling and restarting real workers."""
 
-from sqlalchemy import select
-
-from reidloop_services.jobs.tables import Artifact
 from tests.support.deployment import FIRST, is_alive
 from tests.support.servers import wait_for
 
@@ -49,7 +46,7 @@ def test_training_resumes_from_its_checkpoint_after_each_kind_of_stop(service, s
     wait_for(lambda: not service.stage_processes("gpu"), "training to stop")
 
 
-def test_a_job_that_diverges_fails_and_a_retry_starts_from_the_live_version(service, sites):
+def test_a_diverged_job_fails_and_a_retry_starts_from_what_is_live_and_stored_now(service, sites):
     client = service.client
     exploding = FIRST | {"train.optimizer": "sgd", "train.learning_rate": 1, "train.steps": 50}
     failed = client.upload(sites["c"], "c", recipe="quick", overrides=exploding | {"memory.checkpoints": 1})
@@ -63,5 +60,13 @@ def test_a_job_that_diverges_fails_and_a_retry_starts_from_the_live_version(serv
     service.succeed(client.retry(interrupted["id"]))
 
     assert (client.model(2)["parent"], client.model(2)["domains"]) == (1, ["a", "b"])
-    with service.context.db.read() as session:
-        assert "weights" not in session.scalars(select(Artifact.name)).all()
+
+    service.finish(service.http.post("/v1/domains/c/updates", content=b"a broken archive").json()["job"])
+    endless = client.update("c", overrides=ENDLESS)
+    wait_for(lambda: service.stage(endless, "train")["details"].get("saved_step"), "a checkpoint")
+    client.cancel(endless["id"])
+    service.succeed(client.delete_domain("a"))
+    client.retry(endless["id"])
+    wait_for(lambda: service.stage(endless, "train")["details"]["replayed_people"] == 4, "training without a")
+    assert service.stage(endless, "train")["details"]["resumed_from_step"] == 0
+    client.cancel(endless["id"])

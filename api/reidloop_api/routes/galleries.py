@@ -2,7 +2,7 @@ from datetime import MAXYEAR, MINYEAR, datetime
 from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Form, Response, UploadFile
-from pydantic import AfterValidator
+from pydantic import BeforeValidator
 
 from reidloop_api.archives import ARCHIVE_BODY, Archive
 from reidloop_api.dependencies import ContextDep, ModelsDep, PagingDep, SearcherDep, accepted
@@ -20,13 +20,14 @@ router = APIRouter(prefix="/galleries", tags=["galleries"], route_class=BoundedR
 Value = TypeVar("Value")
 
 
-def _storable(moment: datetime) -> datetime:
+def _from_iso(text: object) -> datetime:
+    moment = datetime.fromisoformat(str(text))  # pydantic would read 20260105 as seconds since 1970
     if not MINYEAR < moment.year < MAXYEAR:  # moving it to UTC could overflow
         raise ValueError("the year is out of range")
     return moment
 
 
-Moment = Annotated[datetime, AfterValidator(_storable)]
+Moment = Annotated[datetime, BeforeValidator(_from_iso)]
 
 
 @router.get("")

@@ -2,7 +2,7 @@
 
 import io
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from reidloop_engine.errors import ImageError
 
@@ -13,13 +13,13 @@ MAX_BYTES = 32 * 2**20
 
 
 def decode(data: bytes) -> Image.Image:
-    """The upright RGB image, whatever its mode and EXIF rotation."""
+    """The upright RGB image, whatever its mode and EXIF rotation, without its comments and profiles."""
     if not data:
         raise ImageError("the file is empty")
     try:
         with Image.open(io.BytesIO(data), formats=FORMATS) as image:
             _check_size(*image.size)
-            upright = ImageOps.exif_transpose(image)
+            upright = _turn_upright(image)
             if upright.mode == "I;16":  # a plain conversion would clip nearly every pixel to white
                 upright = upright.point(lambda value: value / 257)
             return upright.convert("RGB")
@@ -27,8 +27,21 @@ def decode(data: bytes) -> Image.Image:
         raise ImageError("not a JPEG, PNG, BMP or WebP image") from None
     except Image.DecompressionBombError:
         raise ImageError(f"more than the limit of {MAX_PIXELS:,} pixels") from None
-    except (OSError, SyntaxError, ValueError) as error:
+    except ImageError:
+        raise
+    except Exception as error:  # Pillow's readers raise many kinds
         raise ImageError(f"the image is damaged ({error})") from None
+
+
+def _turn_upright(image: Image.Image) -> Image.Image:
+    # exif_transpose writes the other tags back, and fails on a mistyped one, so it is shown this one alone.
+    image.load()
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    bare = image.copy()
+    bare.info = {}
+    bare.getexif()[ExifTags.Base.Orientation] = orientation
+    ImageOps.exif_transpose(bare, in_place=True)
+    return bare
 
 
 def _check_size(width: int, height: int) -> None:
@@ -47,8 +60,6 @@ def encode_jpeg(image: Image.Image) -> bytes:
 
 
 def _encode(image: Image.Image, format: str, **options: int) -> bytes:
-    bare = image.copy()
-    bare.info = {}  # the source's comments and profiles stay behind
     buffer = io.BytesIO()
-    bare.save(buffer, format, **options)
+    image.save(buffer, format, **options)
     return buffer.getvalue()

@@ -80,15 +80,25 @@ def _divide(files: Files, rows: list[Row], report: Report, train: bool, history:
         labels = [Label(row.person_id, row.camera) for row in training]
         site.train = ImageSet(labels, lambda index: files[training[index].path].load())
     if needs_evaluation:
-        learned = history.trained_people | {row.person_id for row in training}
-        if both := learned & {row.person_id for row in tested}:
-            report.warnings.append(
-                f"{len(both)} people are in both training and evaluation, so the scores will be too high."
-            )
+        report.warnings += _evaluation_warnings(training, tested, history, split_is_given)
         site.single_camera = _is_single_camera(tested, split_is_given)
+        if site.single_camera:
+            tested = [_as_own_camera(files, row) for row in tested]
         kept = _choose_evaluation(tested, report, split_is_given, site.single_camera)
-        site.evaluation = _evaluation_set(files, kept, site.single_camera)
+        site.evaluation = _evaluation_set(files, kept)
     return site
+
+
+def _evaluation_warnings(
+    training: list[Row], tested: list[Row], history: History, split_is_given: bool
+) -> Iterator[str]:
+    learned = history.trained_people | {row.person_id for row in training}
+    if both := learned & {row.person_id for row in tested}:
+        yield f"{len(both)} people are in both training and evaluation, so the scores will be too high."
+    if history.evaluation_people:
+        yield "This upload is for evaluation only, and replaces the site's evaluation set."
+    if not split_is_given and (unnamed := sum(not row.person_id for row in tested)):
+        yield f"{unnamed} images have no person id, and serve as distractors in evaluation."
 
 
 def _beside_earlier_evaluation(rows: list[Row], history: History, report: Report) -> list[Row]:
@@ -123,14 +133,14 @@ def _require_people(training: list[Row], report: Report, *, held_out: bool) -> N
 def _is_single_camera(tested: list[Row], split_is_given: bool) -> bool:
     if split_is_given:
         return len(splitting.cameras_of(tested)) < 2
-    return len(splitting.answerable_queries(tested, across_cameras=True)) < MIN_EVALUATION_PEOPLE
+    return len(splitting.answerable_queries(tested)) < MIN_EVALUATION_PEOPLE
 
 
 def _choose_evaluation(
     rows: list[Row], report: Report, split_is_given: bool, single_camera: bool
 ) -> list[Row]:
     def answerable(among: list[Row]) -> list[Row]:
-        queries = splitting.answerable_queries(among, across_cameras=not single_camera)
+        queries = splitting.answerable_queries(among)
         return queries + [row for row in among if row.split == "gallery"]
 
     usable = answerable(rows)
@@ -159,15 +169,15 @@ def _choose_evaluation(
     return kept
 
 
-def _evaluation_set(files: Files, rows: list[Row], single_camera: bool) -> ImageSet:
-    def camera(row: Row) -> str:
-        # Scoring leaves out a person's images from the query's camera. With one camera, each distinct
-        # image stands as a camera of its own, so that only the query itself is left out.
-        return hashlib.sha256(files[row.path].load()).hexdigest()[:16] if single_camera else row.camera
+def _as_own_camera(files: Files, row: Row) -> Row:
+    """Scoring leaves out a person's images from the query's camera. This way it leaves out only copies."""
+    return row._replace(camera=hashlib.sha256(files[row.path].load()).hexdigest()[:16])
 
+
+def _evaluation_set(files: Files, rows: list[Row]) -> ImageSet:
     def read(index: int) -> bytes:
         image = images.decode(files[rows[index].path].load())
         image.thumbnail((MAX_EVALUATION_SIDE, MAX_EVALUATION_SIDE))
         return images.encode_jpeg(mask_face(image))
 
-    return ImageSet([Label(row.person_id, camera(row), row.split or "gallery") for row in rows], read)
+    return ImageSet([Label(row.person_id, row.camera, row.split or "gallery") for row in rows], read)

@@ -12,7 +12,8 @@ from reidloop_engine.data.manifest import find_manifest, read_manifest
 from reidloop_engine.data.sources import Files
 from reidloop_engine.errors import DataError
 
-SPLIT_FOLDERS = frozenset({"train", "val", "test", "query", "gallery"})
+SPLIT_FOLDER = r"train(ing|_all)?|val(id(ation)?)?|test(ing)?|query|probe|gallery|bounding_box_\w+"
+CAMERA_FOLDER = r"c\d+|cam(era)?[ _-]?(\d+|[a-z])"
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def list_images(files: Files, layout: str | None = None) -> Listing:
             listing = _read_pattern(pattern, paths)
             break
     else:
-        listing = _read_folders(paths)
+        listing = _read_folders(paths, detected=layout is None)
     if others := [path for path in files if not is_image(path)]:
         listing.warnings.append(
             f"{len(others)} files are not JPEG, PNG, BMP or WebP and were passed over, such as {others[0]}."
@@ -138,7 +139,7 @@ def _read_pattern(pattern: Pattern, paths: list[str]) -> Listing:
     return listing
 
 
-def _read_folders(paths: list[str]) -> Listing:
+def _read_folders(paths: list[str], *, detected: bool) -> Listing:
     # The usual depth decides, so that a stray logo beside the people does not move the root.
     folders = {path: path.split("/")[:-1] for path in paths}
     depth = Counter(map(len, folders.values())).most_common(1)[0][0]
@@ -146,12 +147,16 @@ def _read_folders(paths: list[str]) -> Listing:
     root = next((level for level in range(depth) if len({parts[level] for parts in usual}) > 1), depth)
     if depth - root not in (1, 2):
         raise UnknownLayoutError(f"no person can be read from a path such as {paths[0]!r}")
-    if {parts[root].lower() for parts in usual} <= SPLIT_FOLDERS:
-        raise UnknownLayoutError(f"folders such as {usual[0][root]!r} name splits, not people")
-    if all(re.fullmatch(r"cam(era)?[ _-]?(\d+|[a-z])", parts[root], re.IGNORECASE) for parts in usual):
-        raise UnknownLayoutError(f"folders such as {usual[0][root]!r} name cameras, not people")
+    people = sorted({parts[root] for parts in usual})
+    splits = [name for name in people if re.fullmatch(SPLIT_FOLDER, name, re.IGNORECASE)]
+    if detected and splits:
+        raise UnknownLayoutError(f"folders such as {splits[0]!r} seem to name splits, not people")
+    if detected and all(re.fullmatch(CAMERA_FOLDER, name, re.IGNORECASE) for name in people):
+        raise UnknownLayoutError(f"folders such as {people[0]!r} seem to name cameras, not people")
     expected = "PERSON/CAMERA/IMAGE" if depth - root == 2 else "PERSON/IMAGE"
     listing = Listing("folders")
+    if depth - root == 1:
+        listing.warnings.append(f"There are no cameras: folders such as {people[0]!r} were read as people.")
     for path, parts in folders.items():
         if len(parts) == depth:
             listing.rows.append(Row(path, parts[root], "".join(parts[root + 1 :])))

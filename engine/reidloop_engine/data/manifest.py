@@ -40,7 +40,10 @@ def read_manifest(files: Files) -> Listing:
         raise DataError(f"{manifest} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     except (csv.Error, DataError) as error:
         raise DataError(f"{manifest}: {error}") from None
+    owners: dict[str, str] = {}
     for row in rows:
+        if owners.setdefault(row.path, row.person_id) != row.person_id:
+            raise DataError(f"{manifest} gives {row.path} two person ids. Keep one of its rows.")
         if row.path in files:
             listing.rows.append(row)
         else:

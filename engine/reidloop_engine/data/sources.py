@@ -64,10 +64,14 @@ def open_source(source: Path | IO[bytes]) -> Iterator[Files]:
         archive.seek(0)
         try:
             if signature == b"PK" and zipfile.is_zipfile(archive):
-                files = _collect(_zip_entries(zipfile.ZipFile(archive)))
+                files = _collect(_zip_entries(zipfile.ZipFile(archive, metadata_encoding="utf-8")))
             else:
                 archive.seek(0)
                 files = _collect(_tar_entries(archive, stack.enter_context(tempfile.TemporaryFile())))
+        except UnicodeDecodeError:
+            raise DataError(
+                "The zip's file names are not UTF-8. Send the folder with `reidloop upload`, or as a tar."
+            ) from None
         except ARCHIVE_FAULTS as error:
             raise DataError(
                 "The archive is broken or cut short, or is not a zip, tar or tar.gz file. Pack it again."
@@ -116,6 +120,8 @@ def _folder_entries(root: Path) -> Iterator[tuple[str, File]]:
 
 def _zip_entries(archive: zipfile.ZipFile) -> Iterator[tuple[str, File]]:
     for info in archive.infolist():
+        if info.header_offset < 0:
+            raise zipfile.BadZipFile("bytes are missing before the index")
         if stat.S_ISLNK(info.external_attr >> 16):
             raise _link_refused(info.filename)
         if info.flag_bits & 1:

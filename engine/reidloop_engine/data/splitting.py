@@ -64,15 +64,12 @@ def _pick_queries(own: list[Row]) -> set[str]:
     return {min(by_camera.values(), key=len)[0]}
 
 
-def answerable_queries(rows: list[Row], *, across_cameras: bool) -> list[Row]:
-    """The queries for which the gallery holds a match that counts."""
+def answerable_queries(rows: list[Row]) -> list[Row]:
+    """The queries for which the gallery holds a match from another camera."""
     gallery = _by_person(row for row in rows if row.split == "gallery")
 
     def answerable(query: Row) -> bool:
-        return any(
-            match.camera != query.camera if across_cameras else match.path != query.path
-            for match in gallery.get(query.person_id, ())
-        )
+        return any(match.camera != query.camera for match in gallery.get(query.person_id, ()))
 
     return [row for row in rows if row.split == "query" and answerable(row)]
 

@@ -45,7 +45,10 @@ def run_ingest(attempt: Attempt) -> None:
     with attempt.finish() as (session, stage):
         upload = session.get_one(Upload, upload.id)
         upload.report = asdict(site.report)
-        _record_evaluation_set(session, upload, site, evaluation_key, request["keep_evaluation_set"])
+        domain = session.get_one(Domain, upload.domain_id)
+        if request["keep_evaluation_set"] is not None:  # only now, so that a bad upload changes nothing
+            domain.keep_evaluation_set = request["keep_evaluation_set"]
+        _record_evaluation_set(session, domain, upload, site, evaluation_key)
         if site.train:
             upload.train_people = sorted({*upload.train_people, *site.train.by_person})
             attempt.keep(session, "train", train_key)
@@ -72,8 +75,9 @@ def _store_pack(attempt: Attempt, images: ImageSet, key: str, start: float, end:
         attempt.store.put(key, file)
 
 
-def _record_evaluation_set(session: Session, upload: Upload, site: Site, key: str, keep: bool) -> None:
-    for earlier in session.get_one(Domain, upload.domain_id).evaluation_sets:
+def _record_evaluation_set(session: Session, domain: Domain, upload: Upload, site: Site, key: str) -> None:
+    keep = domain.keep_evaluation_set
+    for earlier in domain.evaluation_sets:
         if earlier.key and (earlier.keep or earlier.upload_id == upload.id):
             if site.evaluation:
                 discard_evaluation_set(session, earlier)

@@ -34,11 +34,11 @@ def create_domain(context: Context, options: NewDomainOptions, body: Iterator[by
     with _stored(context, new_id(), archive) as upload, context.db.write() as session:
         if failed := _replaceable_domain(session, options.name):
             remove_domain(session, failed)
-        number = next_number(session, Domain.number)
-        domain = Domain(id=upload.domain_id, number=number, name=options.name, keep_evaluation_set=True)
+        number, keep = next_number(session, Domain.number), options.keep_evaluation_set is not False
+        domain = Domain(id=upload.domain_id, number=number, name=options.name, keep_evaluation_set=keep)
         session.add(domain)
         session.flush()
-        job = _start(session, domain, upload, options, request)
+        job = _start(session, domain, upload, request)
         accepted = AcceptedDomain(domain=describe(session, [domain])[0], job=job)
     dispatch(context)
     return accepted
@@ -54,11 +54,14 @@ def update_domain(context: Context, name: str, options: UpdateOptions, body: Ite
             domain = session.get(Domain, domain_id)
             if domain is None:
                 raise NotFoundError("domain_not_found", f"The domain {name!r} was deleted during the upload.")
-            job = _start(session, domain, upload, options, request)
+            job = _start(session, domain, upload, request)
     else:
         with context.db.write() as session:
             domain = find_domain(session, name)
-            job = _start(session, domain, _retained_upload(session, domain), options, request)
+            upload = _retained_upload(session, domain)
+            last = select(Job.request).where(Job.upload_id == upload.id, Job.kind == "update")
+            layout = options.layout or session.scalars(last.order_by(Job.number.desc())).all()[0]["layout"]
+            job = _start(session, domain, upload, request | {"layout": layout})
     dispatch(context)
     return job
 
@@ -93,8 +96,9 @@ def _retained_upload(session: Session, domain: Domain) -> Upload:
         raise ConflictError(
             "upload_purged", f"The upload of {domain.name!r} has been purged. Send an archive."
         )
-    require_idle(session, retained[-1].id)
-    return retained[-1]
+    latest = ([upload for upload in retained if not upload.failed_ingest] or retained)[-1]
+    require_idle(session, latest.id)
+    return latest
 
 
 def _request(session: Session, name: str, options: UpdateOptions) -> Json:
@@ -106,7 +110,7 @@ def _request(session: Session, name: str, options: UpdateOptions) -> Json:
         "domain": name,
         "recipe": dump_recipe(resolve_recipe(session, options)),
         "recipe_chosen": bool(options.recipe or options.set),
-        **options.model_dump(include={"layout", "train", "fresh"}),
+        **options.model_dump(include={"layout", "train", "fresh", "keep_evaluation_set"}),
     }
 
 
@@ -123,11 +127,7 @@ def _stored(context: Context, domain_id: str, archive: IO[bytes]) -> Iterator[Up
         raise
 
 
-def _start(
-    session: Session, domain: Domain, upload: Upload, options: UpdateOptions, request: Json
-) -> JobView:
-    if options.keep_evaluation_set is not None:
-        domain.keep_evaluation_set = options.keep_evaluation_set
+def _start(session: Session, domain: Domain, upload: Upload, request: Json) -> JobView:
     session.add(upload)
     session.flush()
     steps = [
@@ -139,5 +139,4 @@ def _start(
         Step("publish", "control", lane="training"),
         Step("purge", "control"),
     ]
-    request = request | {"keep_evaluation_set": domain.keep_evaluation_set}
     return JobView.of(create_job(session, "update", steps, request, domain_id=domain.id, upload_id=upload.id))

@@ -1,6 +1,6 @@
 """Adding items to a gallery."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -10,8 +10,11 @@ from reidloop_engine.index import Vectors
 from reidloop_services.db.base import as_utc, new_id
 from reidloop_services.galleries.schemas import Enrolled, ItemView
 from reidloop_services.galleries.service import find_gallery, version_for
+from reidloop_services.galleries.switching import incoming_versions
 from reidloop_services.galleries.tables import VECTOR_TYPE, Gallery, GalleryItem, GalleryVector
+from reidloop_services.models.service import find_version
 from reidloop_services.models.serving import ModelServer, Photo
+from reidloop_services.models.tables import Version
 from reidloop_services.names import require_ids
 from reidloop_services.privacy.trash import discard
 from reidloop_services.storage import keys
@@ -37,23 +40,30 @@ def enrol(
     while True:
         with context.db.read() as session:
             before = find_gallery(session, name)
-            version = version_for(session, before)
-        vectors = models.embed(version, [entry.photo for entry in entries])
+            versions = _versions_to_embed(session, before)
+        photos = [entry.photo for entry in entries]
+        vectors = {version.version: models.embed(version, photos) for version in versions}
         image_keys = [
-            context.store.put_bytes(f"{keys.gallery(before.id)}images/{new_id()}", entry.photo.content)
+            context.store.put_bytes(f"{keys.gallery(before.id)}images/{new_id()}", photo.content)
             if before.keep_images
             else None
-            for entry in entries
+            for photo in photos
         ]
         with context.db.write() as session:
             gallery = session.get(Gallery, before.id)
-            if gallery and (gallery.keep_images, version_for(session, gallery).version) == (
-                before.keep_images,
-                version.version,
-            ):
-                on_insert(session)
-                return _insert(session, gallery, version.version, entries, vectors, image_keys)
+            if gallery and gallery.keep_images == before.keep_images:
+                needed = [version.version for version in _versions_to_embed(session, gallery)]
+                if vectors.keys() >= set(needed):
+                    on_insert(session)
+                    return _insert(session, gallery, needed[0], entries, vectors, image_keys)
             discard(session, *image_keys)  # the gallery changed while we embedded, so start again
+
+
+def _versions_to_embed(session: Session, gallery: Gallery) -> list[Version]:
+    """The gallery's own comes first."""
+    own = version_for(session, gallery)
+    incoming = incoming_versions(session) - {own.version} if gallery.keep_images else set()
+    return [own, *(find_version(session, number) for number in incoming)]
 
 
 def _insert(
@@ -61,7 +71,7 @@ def _insert(
     gallery: Gallery,
     version: int,
     entries: Sequence[Entry],
-    vectors: Vectors,
+    vectors: Mapping[int, Vectors],
     image_keys: Sequence[str | None],
 ) -> Enrolled:
     items = [
@@ -77,8 +87,9 @@ def _insert(
     session.add_all(items)
     session.flush()
     session.add_all(
-        GalleryVector(item_id=item.id, version=version, vector=vector.astype(VECTOR_TYPE).tobytes())
-        for item, vector in zip(items, vectors, strict=True)
+        GalleryVector(item_id=item.id, version=made_by, vector=vector.astype(VECTOR_TYPE).tobytes())
+        for made_by, rows in vectors.items()
+        for item, vector in zip(items, rows, strict=True)
     )
     gallery.version, gallery.last_item_id = version, max(item.id for item in items)
     views = [ItemView.model_validate(item, from_attributes=True) for item in items]

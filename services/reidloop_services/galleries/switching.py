@@ -4,6 +4,13 @@ from sqlalchemy import ColumnElement, Select, delete, exists, func, select
 from sqlalchemy.orm import Session, aliased
 
 from reidloop_services.galleries.tables import Gallery, GalleryItem, GalleryVector
+from reidloop_services.jobs.tables import ACTIVE, Stage
+
+
+def incoming_versions(session: Session) -> set[int]:
+    """Versions about to go live. Enrolment embeds for them too, or it could starve the switch."""
+    publishing = select(Stage.details).where(Stage.name == "publish", Stage.state.in_(ACTIVE))
+    return {details["incoming"] for details in session.scalars(publishing) if "incoming" in details}
 
 
 def _lacks_vector(item: type[GalleryItem], version: int) -> ColumnElement[bool]:

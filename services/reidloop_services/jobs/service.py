@@ -5,6 +5,7 @@ from sqlalchemy.orm import Session
 
 from reidloop_services.context import Context
 from reidloop_services.db.base import next_number
+from reidloop_services.domains.service import require_idle
 from reidloop_services.errors import ConflictError, NotFoundError
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.scheduling import dispatch
@@ -56,6 +57,8 @@ def retry_job(context: Context, job_id: str) -> JobView:
             raise ConflictError(
                 "job_not_retryable", f"The job is {job.state}. Only a failed or cancelled one can be retried."
             )
+        if job.upload_id:
+            require_idle(session, job.upload_id)
         if job.kind == "update" and not _only_deletion_is_left(job):
             prepare_retry(session, job)
         if job.kind == "import" and not session.get(Artifact, (job.id, "archive")):

@@ -37,7 +37,7 @@ def promote(context: Context, number: int) -> JobView:
 
 
 def run_publish(attempt: Attempt) -> None:
-    """Bring the galleries to the version, again and again until none was enrolled into meanwhile."""
+    """Bring the galleries to the version, and then switch."""
     while (number := _try_to_finish(attempt)) is not None:
         # Imported late: the control queue loads torch only when it has something to embed.
         from reidloop_services.galleries.reembedding import reembed
@@ -62,6 +62,7 @@ def _try_to_finish(attempt: Attempt) -> int | None:
             _switch(session, version)
             _finish(stage, version, promoted=True)
             return None
+        stage.details = {"incoming": version.version}
         if backlog > SMALL_BACKLOG and stage.queue != "gpu":
             stage.queue = "gpu"
             transitions.requeue(stage)

@@ -49,7 +49,9 @@ def run_evaluate(attempt: Attempt) -> None:
 
 def _wanted(session: Session, job: Job) -> list[Measurement]:
     is_own = EvaluationSet.upload_id == job.upload_id
-    usable = select(EvaluationSet).where(EvaluationSet.key.is_not(None), EvaluationSet.keep | is_own)
+    # Later footage may have marked this site's set for deletion; its purge comes after our turn.
+    in_reach = EvaluationSet.keep | (EvaluationSet.domain_id == job.domain_id)
+    usable = select(EvaluationSet).where(EvaluationSet.key.is_not(None), in_reach)
     by_domain = {found.domain_id: found for found in session.scalars(usable.order_by(is_own))}
     own = [found for found in by_domain.values() if found.domain_id == job.domain_id]
     if job.plan is None:  # for evaluation only

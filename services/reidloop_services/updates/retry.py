@@ -3,7 +3,6 @@
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
-from reidloop_services.domains.service import require_idle
 from reidloop_services.domains.tables import Memory, Upload
 from reidloop_services.errors import ConflictError
 from reidloop_services.jobs import transitions
@@ -19,7 +18,6 @@ def prepare_retry(session: Session, job: Job) -> None:
     upload = session.get(Upload, job.upload_id) if job.upload_id else None
     if upload is None or upload.purged_at:
         raise ConflictError("upload_purged", "The job's upload has been deleted. Upload the site again.")
-    require_idle(session, upload.id)
     if job.plan is None or session.scalar(select(exists().where(Version.job_id == job.id))):
         return
     another_may_publish = exists().where(Stage.name == "publish", Stage.state.in_(ACTIVE))

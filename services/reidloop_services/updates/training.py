@@ -38,15 +38,20 @@ def run_train(attempt: Attempt) -> None:
         trainer = Trainer(
             _task(attempt, recipe, plan, images), start, plan.steps, runtime, first=plan.from_pretrained
         )
-        if "resume" in attempt.artifacts:
+        replayed = len(trainer.task.remembered_people)
+        # Where a replayed site was deleted meanwhile, the saved classifier no longer fits.
+        if "resume" in attempt.artifacts and attempt.details["replayed_people"] == replayed:
             trainer.restore(attempt.store.get(attempt.artifacts["resume"]))
-        with attempt.write() as (_, stage):
-            facts = {"steps": plan.steps, "precision": plan.precision, "device": runtime.device.type}
-            stage.details = (
-                stage.details
-                | facts
-                | {"replayed_people": len(trainer.task.remembered_people), "resumed_from_step": trainer.step}
-            )
+        with attempt.write() as (session, stage):
+            if trainer.step == 0:
+                discard_artifacts(session, Artifact.job_id == attempt.job.id, Artifact.stage == "train")
+            stage.details = {
+                "steps": plan.steps,
+                "precision": plan.precision,
+                "device": runtime.device.type,
+                "replayed_people": replayed,
+                "resumed_from_step": trainer.step,
+            }
         _train(attempt, trainer)
 
     key = attempt.store.put_bytes(attempt.key(keys.MODELS, "model.safetensors"), trainer.result().to_bytes())
