@@ -125,6 +125,7 @@ def test_kept_images_follow_a_switch_and_vectors_alone_stay_with_their_version(l
         assert result["matches"][0]["score"] == pytest.approx(1, abs=1e-4), "query and gallery must agree"
         return result["model_version"]
 
+    first_vector = client.embed(query)["embeddings"][0]
     with ThreadPoolExecutor(1) as pool:
         update = pool.submit(learned.learn, sites["b"], "b", TINY | {"train.steps": 3})
         latecomers = []
@@ -136,6 +137,7 @@ def test_kept_images_follow_a_switch_and_vectors_alone_stay_with_their_version(l
     with learned.context.db.read() as session:
         publish = select(Stage.queue).where(Stage.job_id == update.result()["id"], Stage.name == "publish")
         assert session.scalar(publish) == "gpu"
+    assert np.dot(first_vector, client.embed(query)["embeddings"][0]) < 0.999, "so that a mix would show"
     assert (searched_by("crops"), searched_by("vectors")) == (2, 1)
     assert {searched_by("crops", photo) for photo in latecomers[-30:]} == {2}
 

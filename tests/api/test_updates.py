@@ -122,7 +122,8 @@ def test_new_footage_merges_the_memory_and_never_trains_on_evaluation_people(ser
     newcomers = {f"person-{number:03d}" for number in range(40, 43)}
     footage = {path: image for path, image in later.items() if path.split("/")[0] in tested | newcomers}
 
-    service.succeed(client.update("a", write_folder(footage, tmp_path / "later"), overrides=TINY))
+    job = service.succeed(client.update("a", write_folder(footage, tmp_path / "later"), overrides=TINY))
+    assert job["result"]["promoted"], job["result"]
 
     report = client.domain("a")["report"]
     assert report["splits"] == {"train": 12, "query": 0, "gallery": 0}

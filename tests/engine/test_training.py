@@ -116,6 +116,8 @@ def test_replay_keeps_a_site_that_fine_tuning_loses(generate, runtime):
         QUICK,
         network=replace(QUICK.network, transformer_blocks=4),
         train=replace(QUICK.train, steps=50, learning_rate=2e-4),
+        style=replace(QUICK.style, steps=10),
+        memory=replace(QUICK.memory, checkpoints=1),
     )
     before = learn_site("first", first.train, recipe)
     replayed = learn_site("second", second.train, recipe, before)

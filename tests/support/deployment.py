@@ -21,7 +21,7 @@ KEY = "the-admin-key-of-the-tests"
 SETTINGS = {
     "REIDLOOP_ADMIN_KEY": KEY,
     "REIDLOOP_LEASE_SECONDS": "5",
-    "REIDLOOP_SWEEP_SECONDS": "0.3",
+    "REIDLOOP_SWEEP_SECONDS": "1",
     "REIDLOOP_CHECKPOINT_SECONDS": "1",
     # A few steps on a few people give noisy scores. Only a ruined model should be held.
     "REIDLOOP_GATE_MIN_GAIN": "-25",
@@ -31,6 +31,7 @@ SETTINGS = {
 TINY = {
     "network.transformer_blocks": 2,
     "train.steps": 1,
+    "train.learning_rate": 1e-6,  # one full step, with no time to settle, could trip the gate
     "style.steps": 1,
     "memory.people": 4,
     "memory.checkpoints": 1,
@@ -122,7 +123,7 @@ class Deployment:
     def finish(self, job):
         """The job as it ended, in whatever state."""
         try:
-            return self.client.wait(job, timeout=180, interval=0.05)
+            return self.client.wait(job, timeout=180, interval=0.2)
         except JobFailedError as failure:
             return failure.job
 

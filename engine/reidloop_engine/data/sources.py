@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import IO, NamedTuple, Self
+from typing import IO, Literal, NamedTuple, Self
 
 from reidloop_engine.errors import DataError
 
@@ -67,7 +67,8 @@ def open_source(source: Path | IO[bytes]) -> Iterator[Files]:
                 files = _collect(_zip_entries(zipfile.ZipFile(archive, metadata_encoding="utf-8")))
             else:
                 archive.seek(0)
-                files = _collect(_tar_entries(archive, stack.enter_context(tempfile.TemporaryFile())))
+                spool = stack.enter_context(tempfile.TemporaryFile())
+                files = _collect(_tar_entries(archive, spool, gzipped=signature == b"\x1f\x8b"))
         except UnicodeDecodeError:
             raise DataError(
                 "The zip's file names are not UTF-8. Send the folder with `reidloop upload`, or as a tar."
@@ -143,9 +144,13 @@ class _StrictMember(tarfile.TarInfo):
             raise tarfile.ReadError(error) from None
 
 
-def _tar_entries(archive: IO[bytes], spool: IO[bytes]) -> Iterator[tuple[str, File]]:
+def _tar_entries(archive: IO[bytes], spool: IO[bytes], *, gzipped: bool) -> Iterator[tuple[str, File]]:
     # A compressed tar can only be read in order, so its members go to a file that has no name.
-    with tarfile.open(fileobj=archive, tarinfo=_StrictMember, encoding="utf-8", errors="replace") as tar:
+    # Left to guess, tarfile tries xz too, which takes minutes over a large file of zeros.
+    mode: Literal["r:gz", "r:"] = "r:gz" if gzipped else "r:"
+    with tarfile.open(
+        fileobj=archive, mode=mode, tarinfo=_StrictMember, encoding="utf-8", errors="replace"
+    ) as tar:
         for member in tar:
             if member.isdir():
                 continue
