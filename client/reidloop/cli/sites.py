@@ -98,10 +98,11 @@ def _options(
 def _conclude_update(client: Client, job: Job, name: str, wait: bool, as_json: bool) -> None:
     if wait:
         job = follow(client, job)
-        ingest = job["stages"][0]["state"]
         if not as_json and job["state"] != "cancelled":
             domain = client.domain(name)
-            if report := domain["report"] if ingest == "succeeded" else domain["uploads"][-1]["report"]:
+            ingested = job["stages"][0]["state"] == "succeeded"
+            report = domain["report"] if ingested else domain["uploads"][-1]["report"]
+            if report:
                 show_report({**report, "errors": []})  # the job's own error repeats them
     conclude(client, job, False, as_json)
 

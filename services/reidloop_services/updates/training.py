@@ -69,7 +69,7 @@ def _make_plan(attempt: Attempt, recipe: Recipe, images: int) -> Plan:
             require_same_network(recipe, parse_recipe(live.recipe))
         inherited = {entry.name: entry.memory_id for entry in live.domains} if live else {}
         extra = {name: extra_memory_id(session, name) for name in recipe.replay.extra_domains}
-        domains = {**extra, **inherited} | {name: extra[name] for name in extra if not inherited.get(name)}
+        domains = inherited | {name: extra[name] for name in extra if not inherited.get(name)}
         plan = Plan(
             parent=live.version if live else None,
             from_pretrained=from_pretrained,
