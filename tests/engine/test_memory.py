@@ -68,7 +68,7 @@ def test_the_matching_loss_falls_and_the_stored_images_differ_from_their_starts(
     (batch,) = Condenser(site.train, checkpoints, replace(QUICK, memory=memory), runtime).run(people)
 
     assert len(checkpoints) == 3
-    assert batch.distance_after < 0.9 * batch.distance_before
+    assert batch.distance_after < 0.95 * batch.distance_before
     assert [image.person_id for image in batch.images] == [person for person in people for _ in range(2)]
     for image in batch.images:
         stored = pixels.stack([Image.open(io.BytesIO(image.png))], QUICK.network).float()

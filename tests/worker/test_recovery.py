@@ -48,8 +48,9 @@ def test_training_resumes_from_its_checkpoint_after_each_kind_of_stop(service, s
 
 def test_a_diverged_job_fails_and_a_retry_starts_from_what_is_live_and_stored_now(service, sites):
     client = service.client
-    exploding = FIRST | {"train.optimizer": "sgd", "train.learning_rate": 1, "train.steps": 50}
-    failed = client.upload(sites["c"], "c", recipe="quick", overrides=exploding | {"memory.checkpoints": 1})
+    # The decay alone multiplies the weights by hundreds a step, so they overflow at any precision.
+    exploding = FIRST | {"train.learning_rate": 1000, "train.weight_decay": 1, "train.steps": 50}
+    failed = client.upload(sites["c"], "c", recipe="quick", overrides=exploding)
     interrupted = client.upload(sites["b"], "b", recipe="quick", overrides=FIRST)
     failed = service.finish(failed)
     assert (failed["error"]["code"], failed["error"]["stage"]) == ("training_diverged", "train")

@@ -75,7 +75,7 @@ class TrainRecipe:
         _within(self, "train", min_steps=steps, max_cpu_steps=steps, steps=steps)
         _within(self, "train", first_epochs=epochs, later_epochs=epochs)
         _within(self, "train", warmup_epochs=epochs, decay_epoch=epochs)
-        _within(self, "train", learning_rate=share, head_learning_rate=share, weight_decay=share)
+        _within(self, "train", learning_rate=(0, 1000), head_learning_rate=(0, 1000), weight_decay=share)
         _within(self, "train", label_smoothing=share, erase_probability=share)
 
 
