@@ -16,6 +16,7 @@ import typer
 from benchmarks import machine
 from benchmarks.results import Run, Update
 from reidloop import Client
+from reidloop.cli.sites import Overrides, parse_overrides
 from reidloop.types import Stage
 
 
@@ -75,7 +76,7 @@ def main(
     seen: str = "market,cuhk03,viper",
     unseen: str = "cuhk01,ward",
     recipe: str = "default",
-    assignments: Annotated[list[str] | None, typer.Option("--set", metavar="FIELD=VALUE")] = None,
+    assignments: Overrides = None,
     pid: Annotated[
         int | None,
         typer.Option(help="Of a local `reidloop serve`: adds its memory, and a baseline for time."),
@@ -83,7 +84,7 @@ def main(
     output: Annotated[Path | None, typer.Option(help="Write the figures as JSON too.")] = None,
 ) -> None:
     """REIDLOOP_URL and REIDLOOP_API_KEY name the service."""
-    overrides = {field: value for field, _, value in (one.partition("=") for one in assignments or [])}
+    overrides = parse_overrides(assignments)
     with Client() as client:
         run = run_protocol(
             client, archives, seen.split(","), [*filter(None, unseen.split(","))], recipe, overrides, pid

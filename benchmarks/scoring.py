@@ -10,7 +10,8 @@ import numpy as np
 import typer
 
 from reidloop_engine.data.image_set import Label
-from reidloop_engine.evaluation.metrics import Vectors, score
+from reidloop_engine.evaluation.metrics import score
+from reidloop_engine.index import Vectors
 
 PEOPLE, CAMERAS, DIMENSION = 3000, 15, 384
 

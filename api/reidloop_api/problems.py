@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from reidloop_engine.errors import EngineError, WeightsError
-from reidloop_services.errors import ServiceError
+from reidloop_services.errors import ServiceError, describe_faults
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -40,8 +40,8 @@ def add_problem_handlers(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid_request(_: Request, error: RequestValidationError) -> JSONResponse:
-        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-        return problem(422, "invalid_request", f"{'; '.join(faults)}. /docs describes the request.")
+        faults = describe_faults(error.errors())
+        return problem(422, "invalid_request", f"{faults}. /docs describes the request.")
 
     @app.exception_handler(HTTPException)
     async def http_error(_: Request, error: HTTPException) -> JSONResponse:

@@ -1,5 +1,13 @@
 """Errors that become problem documents. A `code` is stable; the message names the cause and the remedy."""
 
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+def describe_faults(faults: Iterable[Mapping[str, Any]]) -> str:
+    """pydantic's validation errors, each after its field's dotted name."""
+    return "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults)
+
 
 class ServiceError(Exception):
     status = 500

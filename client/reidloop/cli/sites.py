@@ -81,6 +81,10 @@ def update(
         _conclude_update(client, job, name, wait, as_json)
 
 
+def parse_overrides(assignments: list[str] | None) -> dict[str, str]:
+    return {field: value for field, _, value in (one.partition("=") for one in assignments or [])}
+
+
 def _options(
     recipe: str | None,
     overrides: list[str] | None,
@@ -89,7 +93,7 @@ def _options(
     fresh: bool,
     keep: bool | None,
 ) -> UpdateOptions:
-    fields = {field: value for field, _, value in (one.partition("=") for one in overrides or [])}
+    fields = parse_overrides(overrides)
     return UpdateOptions(
         recipe=recipe, overrides=fields, layout=layout, train=train, fresh=fresh, keep_evaluation_set=keep
     )

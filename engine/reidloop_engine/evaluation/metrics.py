@@ -9,8 +9,8 @@ import numpy.typing as npt
 
 from reidloop_engine.data.image_set import Label
 from reidloop_engine.errors import DataError
+from reidloop_engine.index import Vectors
 
-Vectors = npt.NDArray[np.float32]
 CHUNK_CELLS = 2**24  # 64 MB of similarities at a time
 THRESHOLDS = np.linspace(-1, 1, 1001, dtype=np.float32)
 FALSE_MATCH_RATE = 0.001

@@ -56,7 +56,7 @@ def describe(session: Session, domains: Sequence[Domain]) -> list[DomainView]:
             report=(usable or reports)[-1] if reports else None,
             in_live_model=domain.id in learned,
             keep_evaluation_set=domain.keep_evaluation_set,
-            evaluation_images=sum(found.images for found in domain.evaluation_sets if found.key),
+            evaluation_images=domain.evaluation_images,
             uploads=uploads,
         )
 

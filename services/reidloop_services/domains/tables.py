@@ -18,6 +18,11 @@ class Domain(Base):
     uploads: Mapped[list["Upload"]] = relationship(order_by="Upload.created_at", viewonly=True)
     evaluation_sets: Mapped[list["EvaluationSet"]] = relationship(viewonly=True)
 
+    @property
+    def evaluation_images(self) -> int:
+        """How many are still held."""
+        return sum(found.images for found in self.evaluation_sets if found.key)
+
 
 class Upload(Base):
     __tablename__ = "uploads"

@@ -27,7 +27,7 @@ def delete_domain(context: Context, name: str) -> JobView:
         memory_images = select(func.count(MemoryItem.id)).join(Memory).where(Memory.domain_id == domain.id)
         removed = {
             "memory_images": session.scalar(memory_images),
-            "evaluation_images": sum(found.images for found in domain.evaluation_sets if found.key),
+            "evaluation_images": domain.evaluation_images,
             "uploads": sum(1 for upload in domain.uploads if upload.archive_key),
         }
         remove_domain(session, domain)

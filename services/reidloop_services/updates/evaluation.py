@@ -1,8 +1,7 @@
 """The evaluate stage. Its details hold the scores that belong to no version yet, by evaluation set."""
 
-from collections.abc import Callable
 from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from sqlalchemy import select
@@ -32,7 +31,7 @@ def run_evaluate(attempt: Attempt) -> None:
     with attempt.db.read() as session:
         wanted = _wanted(session, attempt.job)
         missing = [one for one in wanted if not _is_measured(session, attempt, one)]
-    load = cache(_loader(attempt))
+    load = cache(partial(_load, attempt))
     total, done = sum(one.evaluation_set.images for one in missing), 0
     for one in missing:
         size = one.evaluation_set.images
@@ -70,17 +69,12 @@ def _is_measured(session: Session, attempt: Attempt, one: Measurement) -> bool:
     return one.evaluation_set.id in attempt.details.get(one.subject, {})
 
 
-def _loader(attempt: Attempt) -> Callable[[int | str], Embedder]:
-    def load(subject: int | str) -> Embedder:
-        if isinstance(subject, int):
-            return load_version(attempt.context, subject)
-        if subject == "candidate":
-            return Embedder.from_bytes(attempt.store.get(attempt.artifacts["weights"]))
-        return Embedder.from_pretrained(
-            recipe_of(attempt).network, Pretrained(attempt.settings.pretrained_dir)
-        )
-
-    return load
+def _load(attempt: Attempt, subject: int | str) -> Embedder:
+    if isinstance(subject, int):
+        return load_version(attempt.context, subject)
+    if subject == "candidate":
+        return Embedder.from_bytes(attempt.store.get(attempt.artifacts["weights"]))
+    return Embedder.from_pretrained(recipe_of(attempt).network, Pretrained(attempt.settings.pretrained_dir))
 
 
 def _record(attempt: Attempt, one: Measurement, scores: Scores) -> None:

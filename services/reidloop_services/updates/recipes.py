@@ -14,7 +14,7 @@ from reidloop_services.db.base import Json
 from reidloop_services.domains.memory import current_memory_id
 from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.domains.service import find_domain
-from reidloop_services.errors import ConflictError, NotFoundError
+from reidloop_services.errors import ConflictError, NotFoundError, describe_faults
 from reidloop_services.jobs.tables import ACTIVE, Job, Stage
 from reidloop_services.models.service import live_version
 
@@ -30,8 +30,8 @@ def parse_recipe(fields: Json) -> Recipe:
     try:
         return RECIPE.validate_python(fields)
     except ValidationError as error:
-        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-        raise RecipeError(f"The recipe is wrong. {'; '.join(faults)}.") from None
+        faults = describe_faults(error.errors())
+        raise RecipeError(f"The recipe is wrong. {faults}.") from None
 
 
 def resolve_recipe(session: Session, options: UpdateOptions) -> Recipe:
