@@ -7,25 +7,30 @@ from fastapi import APIRouter, Depends, FastAPI
 from fastapi.security import HTTPBearer
 
 from reidloop_api.authentication import RequireKey
+from reidloop_api.caches import dropping_stale_indexes
+from reidloop_api.guard import guarded_event
 from reidloop_api.problems import Problem, add_problem_handlers
-from reidloop_api.routes import domains, galleries, health, jobs, models
+from reidloop_api.routes import access, domains, galleries, health, jobs, models, privacy
 from reidloop_services.context import Context
 from reidloop_services.galleries.search import Searcher
 from reidloop_services.models.serving import ModelServer
 
 
 def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]) -> FastAPI:
-    app = FastAPI(title="reidloop", version=version("reidloop"), redoc_url=None)
+    app = FastAPI(
+        title="reidloop", version=version("reidloop"), redoc_url=None, lifespan=dropping_stale_indexes
+    )
     app.state.context, app.state.ping_broker = context, ping_broker
     app.state.models = ModelServer(context)
     app.state.searcher = Searcher(app.state.models)
 
     v1 = APIRouter(
         prefix="/v1",
-        dependencies=[Depends(HTTPBearer(auto_error=False))],  # for the document; RequireKey enforces it
+        # HTTPBearer is for the document; RequireKey enforces it.
+        dependencies=[Depends(HTTPBearer(auto_error=False)), Depends(guarded_event)],
         responses={"4XX": {"model": Problem, "description": "A problem document"}},
     )
-    for feature in (domains, jobs, models, galleries):
+    for feature in (domains, jobs, models, galleries, privacy, access):
         v1.include_router(feature.router)
     app.include_router(v1)
     app.include_router(health.router)

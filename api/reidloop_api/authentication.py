@@ -2,28 +2,41 @@
 
 import secrets
 
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.routing import get_route_path  # type: ignore[attr-defined]
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from reidloop_api.problems import problem
+from reidloop_api.problems import problem_for
+from reidloop_services.access.callers import SETTINGS_ADMIN, Caller
+from reidloop_services.access.keys import WRONG_KEY, authenticate
+from reidloop_services.errors import ServiceError, UnauthorizedError
+from reidloop_services.health import outages_as_errors
 
 PUBLIC_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
 
 
 class RequireKey:
+    """Leaves the caller in `request.state.caller`."""
+
     def __init__(self, app: ASGIApp, admin_key: str) -> None:
         self.app, self.admin_key = app, admin_key.encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or get_route_path(scope) in PUBLIC_PATHS or self._has_key(scope):
-            await self.app(scope, receive, send)
-            return
-        detail = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
-        await problem(401, "unauthorized", detail, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+        if scope["type"] != "lifespan" and get_route_path(scope) not in PUBLIC_PATHS:
+            try:
+                with outages_as_errors():
+                    scope.setdefault("state", {})["caller"] = await self._identify(scope)
+            except ServiceError as error:
+                await problem_for(error)(scope, receive, send)
+                return
+        await self.app(scope, receive, send)
 
-    def _has_key(self, scope: Scope) -> bool:
+    async def _identify(self, scope: Scope) -> Caller:
         scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
-        return scheme.lower() == "bearer" and secrets.compare_digest(
-            key.strip().encode("latin-1"), self.admin_key
-        )
+        secret = key.strip().encode("latin-1")
+        if scheme.lower() != "bearer":
+            raise UnauthorizedError("unauthorized", WRONG_KEY)
+        if secrets.compare_digest(secret, self.admin_key):
+            return SETTINGS_ADMIN
+        return await run_in_threadpool(authenticate, scope["app"].state.context, secret)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from fastapi import HTTPException, Request, Response, UploadFile
-from fastapi.routing import APIRoute
 from starlette.types import Message
 
+from reidloop_api.guard import GuardedRoute
 from reidloop_engine.data.images import MAX_BYTES
 from reidloop_services.errors import TooLargeError
 from reidloop_services.models.serving import Photo
@@ -14,7 +14,7 @@ from reidloop_services.models.serving import Photo
 MAX_BODY_BYTES = 256 * 2**20
 
 
-class BoundedRoute(APIRoute):
+class BoundedRoute(GuardedRoute):
     """Limits the bodies that FastAPI parses whole. Archives stream, and have a limit of their own."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from reidloop_engine.errors import EngineError, WeightsError
-from reidloop_services.errors import ServiceError, describe_faults
+from reidloop_services.errors import ServiceError, UnauthorizedError, describe_faults
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -29,10 +29,28 @@ def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | No
     return JSONResponse(document.model_dump(), status, headers, MEDIA_TYPE)
 
 
+def problem_for(error: ServiceError) -> JSONResponse:
+    headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, UnauthorizedError) else None
+    return problem(error.status, error.code, str(error), headers)
+
+
+def code_of(error: Exception) -> str:
+    match error:
+        case ServiceError() | EngineError():
+            return error.code
+        case RequestValidationError():
+            return "invalid_request"
+        case HTTPException():
+            return HTTPStatus(error.status_code).name.lower()
+        case ClientDisconnect():
+            return "incomplete_body"
+    return "internal_error"
+
+
 def add_problem_handlers(app: FastAPI) -> None:
     @app.exception_handler(ServiceError)
     async def service_error(_: Request, error: ServiceError) -> JSONResponse:
-        return problem(error.status, error.code, str(error))
+        return problem_for(error)
 
     @app.exception_handler(EngineError)
     async def engine_error(_: Request, error: EngineError) -> JSONResponse:
@@ -41,19 +59,18 @@ def add_problem_handlers(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def invalid_request(_: Request, error: RequestValidationError) -> JSONResponse:
         faults = describe_faults(error.errors())
-        return problem(422, "invalid_request", f"{faults}. /docs describes the request.")
+        return problem(422, code_of(error), f"{faults}. /docs describes the request.")
 
     @app.exception_handler(HTTPException)
     async def http_error(_: Request, error: HTTPException) -> JSONResponse:
-        code = HTTPStatus(error.status_code).name.lower()
         detail = f"{error.detail.rstrip('.')}. /docs describes the routes."
-        return problem(error.status_code, code, detail, error.headers)
+        return problem(error.status_code, code_of(error), detail, error.headers)
 
     @app.exception_handler(ClientDisconnect)
-    async def disconnected(_: Request, __: ClientDisconnect) -> JSONResponse:
-        return problem(400, "incomplete_body", "The connection closed before the body ended. Send it again.")
+    async def disconnected(_: Request, error: ClientDisconnect) -> JSONResponse:
+        return problem(400, code_of(error), "The connection closed before the body ended. Send it again.")
 
     @app.exception_handler(Exception)
-    async def unexpected(_: Request, __: Exception) -> JSONResponse:
+    async def unexpected(_: Request, error: Exception) -> JSONResponse:
         detail = "The server met a fault. /readyz shows whether a server is down, and the log has the cause."
-        return problem(500, "internal_error", detail)
+        return problem(500, code_of(error), detail)

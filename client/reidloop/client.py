@@ -13,7 +13,24 @@ from reidloop import packing
 from reidloop.connection import Connection, given, route
 from reidloop.errors import JobFailedError
 from reidloop.packing import OnProgress
-from reidloop.types import Domain, Embeddings, Gallery, Item, Job, MemoryItem, Model, SearchResult, State
+from reidloop.types import (
+    AuditEntry,
+    Candidates,
+    Domain,
+    Embeddings,
+    Erasure,
+    Gallery,
+    Holding,
+    Item,
+    Job,
+    Key,
+    MemoryItem,
+    Model,
+    NewKey,
+    Role,
+    SearchResult,
+    State,
+)
 
 Location = str | PathLike[str]
 Image = Location | bytes
@@ -131,12 +148,7 @@ class Client:
         return self._start("POST", route("models", version, "promote"))
 
     def export(self, version: int, path: Location, *, format: str = "safetensors") -> Path:
-        with (
-            self._api.open("GET", route("models", version, "export"), params={"format": format}) as response,
-            Path(path).open("wb") as file,
-        ):
-            file.writelines(response.iter_bytes())
-        return Path(path)
+        return self._api.download(route("models", version, "export"), Path(path), format=format)
 
     def embed(self, images: Image | Sequence[Image]) -> Embeddings:
         return cast(Embeddings, self._api.call("POST", route("embeddings"), files=_files("images", images)))
@@ -202,6 +214,63 @@ class Client:
         )
         path = route("galleries", gallery, "search")
         return cast(SearchResult, self._api.call("POST", path, files=_files("image", images), data=fields))
+
+    def erase(
+        self,
+        person_id: str | None = None,
+        *,
+        domain: str | None = None,
+        gallery: str | None = None,
+        item_ids: Sequence[int] | None = None,
+    ) -> Job:
+        """Remove a person from a domain or a gallery, or a gallery's items. The result is the receipt."""
+        fields = given(person_id=person_id, domain=domain, gallery=gallery, item_ids=item_ids and [*item_ids])
+        return self._start("POST", route("erasures"), json=fields)
+
+    def erasure_candidates(
+        self,
+        images: Image | Sequence[Image],
+        *,
+        domain: str | None = None,
+        gallery: str | None = None,
+        k: int = 10,
+    ) -> Candidates:
+        """Whom these photos of one person may show. Nothing is erased, and the photos are not kept."""
+        path, fields = route("erasures", "candidates"), given(domain=domain, gallery=gallery, k=k)
+        return cast(Candidates, self._api.call("POST", path, files=_files("image", images), data=fields))
+
+    def erasures(self) -> Iterator[Erasure]:
+        """Newest first."""
+        return self._api.pages(route("erasures"))
+
+    def inventory(self) -> Iterator[Holding]:
+        return self._api.pages(route("inventory"))
+
+    def create_key(
+        self,
+        name: str,
+        role: Role,
+        *,
+        galleries: Sequence[str] | None = None,
+        expires_in_days: float | None = None,
+    ) -> NewKey:
+        """The reply's `key` is never shown again."""
+        fields = given(name=name, role=role, galleries=galleries, expires_in_days=expires_in_days)
+        return cast(NewKey, self._api.call("POST", route("keys"), json=fields))
+
+    def keys(self) -> Iterator[Key]:
+        return self._api.pages(route("keys"))
+
+    def revoke_key(self, key_id: int) -> Key:
+        return cast(Key, self._api.call("DELETE", route("keys", key_id)))
+
+    def audit(self, *, action: str | None = None, key_id: int | None = None) -> Iterator[AuditEntry]:
+        """Newest first."""
+        return self._api.pages(route("audit"), action=action, key_id=key_id)
+
+    def export_audit(self, path: Location, *, action: str | None = None, key_id: int | None = None) -> Path:
+        """Save the audit log as CSV."""
+        return self._api.download(route("audit", "export"), Path(path), action=action, key_id=key_id)
 
     def _start(self, method: str, path: str, **request: object) -> Job:
         return cast(Job, self._api.call(method, path, **request)["job"])

@@ -65,6 +65,11 @@ class Connection:
             response.read()
             return response.json()
 
+    def download(self, path: str, target: Path, **params: object) -> Path:
+        with self.open("GET", path, params=given(**params)) as response, target.open("wb") as file:
+            file.writelines(response.iter_bytes())
+        return target
+
     def pages(self, path: str, **params: object) -> Iterator[Any]:
         cursor = None
         while True:

@@ -3,6 +3,7 @@
 from typing import Any, Literal, TypedDict
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Role = Literal["admin", "trainer", "search", "read-only"]
 
 
 class Stage(TypedDict):
@@ -140,3 +141,65 @@ class SearchResult(TypedDict):
     model_version: int
     threshold: float | None
     matches: list[Match]
+
+
+class Erasure(TypedDict):
+    owner_id: str
+    person_digest: str | None
+    item_ids: list[int] | None
+    job: Job
+
+
+class Candidate(TypedDict):
+    person_id: str | None
+    item_id: int | None
+    camera: str | None
+    captured_at: str | None
+    image_url: str | None
+    score: float
+    is_match: bool
+
+
+class Candidates(TypedDict):
+    model_version: int
+    threshold: float | None
+    candidates: list[Candidate]
+
+
+class Holding(TypedDict):
+    kind: str
+    count: int
+    objects: int
+    bytes: int
+    why: str
+    until: str
+    deadline: str | None
+
+
+class Key(TypedDict):
+    id: int
+    name: str
+    role: Role
+    galleries: list[str] | None
+    state: Literal["active", "expired", "revoked"]
+    created_at: str
+    expires_at: str | None
+    revoked_at: str | None
+
+
+class NewKey(Key):
+    key: str
+
+
+class AuditEntry(TypedDict):
+    id: int
+    at: str
+    key_id: int | None
+    key_name: str
+    role: Role
+    action: str
+    outcome: str
+    domain: str | None
+    gallery: str | None
+    target: str | None
+    job_id: str | None

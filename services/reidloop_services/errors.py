@@ -17,6 +17,14 @@ class ServiceError(Exception):
         self.code = code
 
 
+class UnauthorizedError(ServiceError):
+    status = 401
+
+
+class ForbiddenError(ServiceError):
+    status = 403
+
+
 class NotFoundError(ServiceError):
     status = 404
 

@@ -1,11 +1,34 @@
 """Whether the servers behind the service answer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import structlog
+import urllib3
+from sqlalchemy import exc
 
 from reidloop_services.context import Context
 from reidloop_services.db.migrations import require_current_schema
+from reidloop_services.errors import UnavailableError
+
+OUTAGES: dict[type[Exception], str] = {
+    exc.OperationalError: "database",
+    exc.InterfaceError: "database",
+    exc.TimeoutError: "database",
+    urllib3.exceptions.HTTPError: "object store",
+}
+
+
+@contextmanager
+def outages_as_errors() -> Iterator[None]:
+    """For requests alone. In a stage an outage must stay a crash, which gets another attempt."""
+    try:
+        yield
+    except tuple(OUTAGES) as error:
+        server = next(server for kind, server in OUTAGES.items() if isinstance(error, kind))
+        structlog.get_logger().warning("server out of reach", server=server, error=str(error))
+        detail = f"The {server} does not answer. Try again shortly; the log has the cause."
+        raise UnavailableError("unavailable", detail) from error
 
 
 def failing_servers(context: Context, ping_broker: Callable[[], None]) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel
-from sqlalchemy import Select
+from sqlalchemy import BigInteger, Select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from reidloop_services.db.base import LARGEST_INTEGER
@@ -32,9 +32,8 @@ class Paging:
         newest_first: bool = False,
     ) -> tuple[Sequence[Item], str | None]:
         if self.cursor:
-            if not (
-                self.cursor.isdecimal() and len(self.cursor) < 11 and int(self.cursor) <= LARGEST_INTEGER
-            ):
+            largest = 2**63 - 1 if isinstance(key.type, BigInteger) else LARGEST_INTEGER
+            if not (self.cursor.isdecimal() and len(self.cursor) < 20 and int(self.cursor) <= largest):
                 raise InvalidError("invalid_cursor", "The cursor must be the `next` of an earlier page.")
             query = query.where(key < int(self.cursor) if newest_first else key > int(self.cursor))
         rows = session.scalars(

@@ -30,6 +30,7 @@ class Settings(BaseSettings):
     upload_retention_days: float = Field(
         7, ge=0, le=36500, description="How long after its arrival a failed or held upload is kept"
     )
+    audit_retention_days: float = Field(365, gt=0, le=36500, description="How long audit entries are kept")
     max_upload_bytes: int = Field(100 * 2**30, gt=0, description="The largest archive")
     lease_seconds: float = Field(60, ge=1, description="How long a silent worker keeps its stage")
     max_attempts: int = Field(3, ge=1, description="Crashes of one stage before its job fails")

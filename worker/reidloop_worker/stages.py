@@ -27,7 +27,7 @@ STAGES = {
     "condense": "reidloop_services.updates.condensation:run_condense",
     "publish": "reidloop_services.models.publishing:run_publish",
     "purge": "reidloop_services.privacy.purge:run_purge",
-    "erase": "reidloop_services.privacy.deletion:run_erase",
+    "erase": "reidloop_services.privacy.erase_stage:run_erasure",
     "import": "reidloop_services.galleries.imports:run_import",
 }
 USUAL_STAGES = {

@@ -12,6 +12,7 @@ from reidloop_services.context import Context
 from reidloop_services.jobs import leases
 from reidloop_services.jobs.leases import Lease
 from reidloop_services.jobs.scheduling import dispatch
+from reidloop_services.privacy.orphans import remove_leftovers
 from reidloop_worker.stages import modules_for, run_attempt
 
 LONGEST_PAUSE_SECONDS = 1.0  # between renewals, and so also the longest that a cancelled stage runs on
@@ -50,6 +51,8 @@ class Supervisor:
         child.close()
         log.info("stage ended", seconds=round(time.monotonic() - began, 1))
         dispatch(self.context)
+        if not leases.ended_well(self.context, lease):  # it may have written on after an erasure
+            remove_leftovers(self.context)
 
     def _watch(self, lease: Lease, child: BaseProcess, ended: threading.Event) -> None:
         lease_seconds = self.context.settings.lease_seconds

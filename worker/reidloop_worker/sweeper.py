@@ -5,6 +5,7 @@ import time
 
 import structlog
 
+from reidloop_services.access.audit import expire_audit_entries
 from reidloop_services.context import Context
 from reidloop_services.jobs.leases import reclaim_expired
 from reidloop_services.jobs.scheduling import dispatch
@@ -27,6 +28,7 @@ class Sweeper:
             dispatch,
             expire_uploads,
             expire_gallery_items,
+            expire_audit_entries,
             empty_trash,
             self._search_for_orphans,
             self._tidy_broker,

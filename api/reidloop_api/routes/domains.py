@@ -4,6 +4,8 @@ from fastapi import APIRouter, Query, Response
 
 from reidloop_api.archives import ARCHIVE_BODY, Archive
 from reidloop_api.dependencies import ContextDep, Number, PagingDep, accepted
+from reidloop_api.guard import GuardedRoute, needs
+from reidloop_services.access import callers
 from reidloop_services.db.base import LARGEST_INTEGER
 from reidloop_services.domains import memory, service, uploads
 from reidloop_services.domains.schemas import (
@@ -17,10 +19,11 @@ from reidloop_services.jobs.schemas import AcceptedJob
 from reidloop_services.paging import Page
 from reidloop_services.privacy import deletion
 
-router = APIRouter(prefix="/domains", tags=["domains"])
+router = APIRouter(prefix="/domains", tags=["domains"], route_class=GuardedRoute)
 
 
 @router.post("", status_code=202, openapi_extra=ARCHIVE_BODY)
+@needs(callers.UPLOAD)
 def create_domain(
     context: ContextDep, options: Annotated[NewDomainOptions, Query()], archive: Archive, response: Response
 ) -> AcceptedDomain:
@@ -31,22 +34,26 @@ def create_domain(
 
 
 @router.get("")
+@needs(callers.READ_DOMAINS)
 def list_domains(context: ContextDep, paging: PagingDep) -> Page[DomainView]:
     return service.list_domains(context, paging)
 
 
 @router.get("/{name}")
+@needs(callers.READ_DOMAINS)
 def get_domain(context: ContextDep, name: str) -> DomainView:
     return service.get_domain(context, name)
 
 
 @router.delete("/{name}", status_code=202)
+@needs(callers.ERASE)
 def delete_domain(context: ContextDep, name: str, response: Response) -> AcceptedJob:
     """Delete the site's uploads, evaluation set and memories. Trained weights stay."""
     return accepted(deletion.delete_domain(context, name), response)
 
 
 @router.post("/{name}/updates", status_code=202, openapi_extra=ARCHIVE_BODY)
+@needs(callers.UPLOAD)
 def update_domain(
     context: ContextDep,
     name: str,
@@ -59,6 +66,7 @@ def update_domain(
 
 
 @router.get("/{name}/memory")
+@needs(callers.READ_DOMAINS)
 def list_memory(
     context: ContextDep,
     name: str,
@@ -70,6 +78,7 @@ def list_memory(
 
 
 @router.get("/{name}/memory/{item}", response_class=Response, responses={200: {"content": {"image/png": {}}}})
+@needs(callers.VIEW_IMAGE)
 def get_memory_image(context: ContextDep, name: str, item: Number) -> Response:
     png = memory.memory_png(context, name, item)
     return Response(png, media_type="image/png", headers={"Cache-Control": "no-store"})

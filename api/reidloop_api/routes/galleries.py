@@ -6,7 +6,9 @@ from pydantic import BeforeValidator
 
 from reidloop_api.archives import ARCHIVE_BODY, Archive
 from reidloop_api.dependencies import ContextDep, ModelsDep, PagingDep, SearcherDep, accepted
+from reidloop_api.guard import CallerDep, needs
 from reidloop_api.photos import BoundedRoute, read_photos
+from reidloop_services.access import callers
 from reidloop_services.errors import InvalidError
 from reidloop_services.galleries import imports, service
 from reidloop_services.galleries.enrolment import Entry, enrol
@@ -31,11 +33,13 @@ Moment = Annotated[datetime, BeforeValidator(_from_iso)]
 
 
 @router.get("")
-def list_galleries(context: ContextDep, paging: PagingDep) -> Page[GalleryView]:
-    return service.list_galleries(context, paging)
+@needs(callers.READ_GALLERIES)
+def list_galleries(context: ContextDep, caller: CallerDep, paging: PagingDep) -> Page[GalleryView]:
+    return service.list_galleries(context, paging, caller.galleries)
 
 
 @router.put("/{name}", responses={201: {"model": GalleryView}})
+@needs(callers.SET_GALLERY)
 def put_gallery(
     context: ContextDep, name: str, response: Response, options: GalleryOptions | None = None
 ) -> GalleryView:
@@ -46,16 +50,19 @@ def put_gallery(
 
 
 @router.get("/{name}")
+@needs(callers.READ_GALLERIES)
 def get_gallery(context: ContextDep, name: str) -> GalleryView:
     return service.get_gallery(context, name)
 
 
 @router.delete("/{name}", status_code=202)
+@needs(callers.ERASE)
 def delete_gallery(context: ContextDep, name: str, response: Response) -> AcceptedJob:
     return accepted(deletion.delete_gallery(context, name), response)
 
 
 @router.post("/{name}/items", status_code=201)
+@needs(callers.ENROL)
 def enrol_items(
     models: ModelsDep,
     name: str,
@@ -77,12 +84,14 @@ def enrol_items(
 
 
 @router.post("/{name}/imports", status_code=202, openapi_extra=ARCHIVE_BODY)
+@needs(callers.ENROL)
 def import_items(context: ContextDep, name: str, archive: Archive, response: Response) -> AcceptedJob:
     """Enrol every image of an archive, in any layout that ingest reads."""
     return accepted(imports.start_import(context, name, archive), response)
 
 
 @router.post("/{name}/search")
+@needs(callers.SEARCH)
 def search_gallery(
     searcher: SearcherDep,
     name: str,

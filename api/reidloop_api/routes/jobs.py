@@ -1,31 +1,47 @@
-from fastapi import APIRouter
+from fastapi import APIRouter, Depends
 
 from reidloop_api.dependencies import ContextDep, PagingDep
+from reidloop_api.guard import CallerDep, EventDep, GuardedRoute, needs
+from reidloop_services.access import callers
 from reidloop_services.jobs import service
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.tables import JobState
 from reidloop_services.paging import Page
 
-router = APIRouter(prefix="/jobs", tags=["jobs"])
+router = APIRouter(prefix="/jobs", tags=["jobs"], route_class=GuardedRoute)
+
+
+def _within_reach(context: ContextDep, event: EventDep, job_id: str) -> None:
+    job = service.get_job(context, job_id)
+    event.concerns(job.domain, job.gallery)
+
+
+WITHIN_REACH = [Depends(_within_reach)]
 
 
 @router.get("")
-def list_jobs(context: ContextDep, paging: PagingDep, state: JobState | None = None) -> Page[JobView]:
+@needs(callers.READ_JOBS)
+def list_jobs(
+    context: ContextDep, caller: CallerDep, paging: PagingDep, state: JobState | None = None
+) -> Page[JobView]:
     """Newest first."""
-    return service.list_jobs(context, paging, state)
+    return service.list_jobs(context, paging, state, caller.galleries)
 
 
-@router.get("/{job_id}")
+@router.get("/{job_id}", dependencies=WITHIN_REACH)
+@needs(callers.READ_JOBS)
 def get_job(context: ContextDep, job_id: str) -> JobView:
     return service.get_job(context, job_id)
 
 
-@router.post("/{job_id}/cancel")
+@router.post("/{job_id}/cancel", dependencies=WITHIN_REACH)
+@needs(callers.CANCEL_JOB)
 def cancel_job(context: ContextDep, job_id: str) -> JobView:
     return service.cancel_job(context, job_id)
 
 
-@router.post("/{job_id}/retry")
+@router.post("/{job_id}/retry", dependencies=WITHIN_REACH)
+@needs(callers.RETRY_JOB)
 def retry_job(context: ContextDep, job_id: str) -> JobView:
     """Go on with a failed or cancelled job, from the stage that stopped."""
     return service.retry_job(context, job_id)

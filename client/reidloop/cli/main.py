@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from reidloop.cli import demo, galleries, jobs, models, servers, sites
+from reidloop.cli import access, demo, galleries, jobs, models, privacy, servers, sites
 from reidloop.cli.output import say
 from reidloop.errors import ApiError, ReidloopError
 
@@ -25,6 +25,9 @@ app.add_typer(sites.domains, name="domains", rich_help_panel="Use it")
 app.add_typer(jobs.jobs, name="jobs", rich_help_panel="Use it")
 app.add_typer(models.models, name="models", rich_help_panel="Use it")
 app.add_typer(galleries.gallery, name="gallery", rich_help_panel="Use it")
+for care in (privacy.erase, privacy.erasures, privacy.inventory, access.audit):
+    app.command(rich_help_panel="Privacy and access")(care)
+app.add_typer(access.keys, name="keys", rich_help_panel="Privacy and access")
 
 
 def main() -> None:

@@ -24,13 +24,13 @@ def say(message: object, style: str = "", *, aside: bool = False) -> None:
     Console(stderr=aside).print(plain(message), style=style, soft_wrap=True)
 
 
-def table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+def table(columns: Iterable[str], rows: Iterable[Iterable[object]], *, aside: bool = False) -> None:
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for column in columns:
         grid.add_column(plain(column), overflow="fold")
     for row in rows:
         grid.add_row(*map(plain, row))
-    console = Console()
+    console = Console(stderr=aside)
     if not console.is_terminal:  # a pipe has no width, and a folded id is no use to it
         console.width = 1000
     console.print(grid)

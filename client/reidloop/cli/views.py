@@ -37,7 +37,7 @@ def show_domains(domains: Sequence[Domain]) -> None:
             report and report["people"],
             "yes" if domain["in_live_model"] else "no",
             domain["evaluation_images"],
-            f"kept until {_time(max(deadlines))}" if deadlines else "purged",
+            f"kept until {short_time(max(deadlines))}" if deadlines else "purged",
         ]
 
     table(["site", "images", "people", "in live model", "evaluation images", "raw upload"], map(row, domains))
@@ -79,7 +79,11 @@ def show_outcome(job: Job) -> None:
         say(f"Job {job['id']} is cancelled.")
     elif "removed" in result:
         removed = ", ".join(f"{count} {kind.replace('_', ' ')}" for kind, count in result["removed"].items())
-        say(f"Removed {removed}. {' '.join(result['not_removed'])}")
+        say(f"Removed {removed}.")
+        for note in result["not_removed"]:
+            say(f"Not removed: {note}", "yellow")
+        for job_id in result.get("restarted_jobs", ()):
+            say(f"Job {job_id} does some of its work again, without this data.")
     elif "enrolled" in result:
         say(f"Enrolled {result['enrolled']} images, and rejected {len(result['rejected'])}.")
         for note in [f"{one['path']}: {one['reason']}" for one in result["rejected"]] + result["warnings"]:
@@ -153,5 +157,5 @@ def show_matches(result: SearchResult) -> None:
     say(f"Searched with version {result['model_version']}, whose threshold is {result['threshold']}.")
 
 
-def _time(timestamp: str) -> str:
-    return f"{timestamp[:16].replace('T', ' ')} UTC"
+def short_time(timestamp: str | None) -> str | None:
+    return timestamp and f"{timestamp[:16].replace('T', ' ')} UTC"

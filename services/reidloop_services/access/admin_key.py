@@ -1,9 +1,9 @@
 """The admin key."""
 
-import secrets
 import tempfile
 from contextlib import suppress
 
+from reidloop_services.access.keys import new_secret
 from reidloop_services.errors import InvalidError
 from reidloop_services.settings import Settings
 
@@ -15,7 +15,7 @@ def admin_key(settings: Settings) -> str:
     path = settings.make_home() / "admin.key"
     if not path.exists():
         with tempfile.NamedTemporaryFile("w", dir=settings.home) as draft:  # its mode is 0600
-            draft.write(f"rl_{secrets.token_urlsafe(32)}\n")
+            draft.write(f"{new_secret()}\n")
             draft.flush()
             with suppress(FileExistsError):  # two servers may start at once
                 path.hardlink_to(draft.name)

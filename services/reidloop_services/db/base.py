@@ -55,4 +55,5 @@ class Base(DeclarativeBase):
         datetime: UtcDateTime,
         Json: JSON(none_as_null=True),
         list[str]: JSON(none_as_null=True),
+        list[int]: JSON(none_as_null=True),
     }

@@ -2,8 +2,10 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import datetime
+from time import monotonic, sleep
+from typing import Any
 
 from sqlalchemy import URL, Connection, create_engine, event, func, make_url, select
 from sqlalchemy.orm import Session
@@ -14,6 +16,7 @@ from reidloop_services.settings import Settings
 
 WRITE_LOCK = 0x7265_6964
 WAIT_SECONDS = 60
+EMPTY_LOG = "PRAGMA wal_checkpoint(TRUNCATE)"
 
 
 class Database:
@@ -51,6 +54,12 @@ class Database:
                 session.execute(select(timeout, func.pg_advisory_xact_lock(WRITE_LOCK)))
             yield session
 
+    @contextmanager
+    def append(self) -> Iterator[Session]:
+        """For rows that no rule depends on. On PostgreSQL it takes no turn, and waits for no writer."""
+        with Session(self._writer) as session, session.begin():
+            yield session
+
     def clock(self, session: Session) -> datetime:
         """One clock for all hosts, so that a skewed worker cannot lose or keep a lease."""
         return now() if self.is_sqlite else as_utc(session.scalars(select(func.clock_timestamp())).one())
@@ -58,10 +67,22 @@ class Database:
     def forget_deleted_rows(self) -> None:
         """`secure_delete` wipes SQLite's pages, but old copies stay in its log until that is emptied."""
         if self.is_sqlite:
-            with self.engine.connect() as connection:
-                cursor = connection.connection.cursor()
-                cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-                cursor.close()
+            self._outside_a_transaction(EMPTY_LOG)
+
+    def rewrite_file(self) -> None:
+        """When SQLite moves a row between pages it can leave a copy, which `secure_delete` never sees."""
+        if self.is_sqlite:
+            self._outside_a_transaction("VACUUM")
+            deadline = monotonic() + WAIT_SECONDS
+            while self._outside_a_transaction(EMPTY_LOG)[0]:  # busy: another process may be emptying it too
+                if monotonic() > deadline:
+                    raise TimeoutError("a reader keeps SQLite's log from being emptied")
+                sleep(0.1)
+
+    def _outside_a_transaction(self, statement: str) -> Any:
+        with self.engine.connect() as connection, closing(connection.connection.cursor()) as cursor:
+            cursor.execute(statement)
+            return cursor.fetchone()
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:

@@ -1,5 +1,6 @@
 """Every table. Importing this module lets foreign keys between features resolve."""
 
+import reidloop_services.access.tables
 import reidloop_services.domains.tables
 import reidloop_services.galleries.tables
 import reidloop_services.jobs.tables

@@ -1,21 +1,26 @@
 """The ingest stage."""
 
 import tempfile
+from contextlib import suppress
 from dataclasses import asdict, replace
 
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.image_set import ImageSet, write_pack
 from reidloop_engine.data.ingest import History, Site, ingest
+from reidloop_engine.errors import DataError
 from reidloop_services.domains.tables import Domain, EvaluationSet, Upload
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.privacy.archives import strip_upload
 from reidloop_services.privacy.purge import discard_evaluation_set
 from reidloop_services.storage import keys
 
 
 def run_ingest(attempt: Attempt) -> None:
     request = attempt.job.request
+    with suppress(DataError):  # ingest meets the same fault, and reports it
+        strip_upload(attempt, str(attempt.job.upload_id))
     with attempt.db.read() as session:
         upload = session.get_one(Upload, attempt.job.upload_id)
         history = _history(session.get_one(Domain, upload.domain_id), upload)
@@ -24,12 +29,16 @@ def run_ingest(attempt: Attempt) -> None:
         attempt.store.open(upload.archive_key) as archive,
         ingest(
             archive,
-            layout=request["layout"] or None,
+            layout="manifest" if upload.erased_images else request["layout"] or None,
             train=request["train"],
             history=history,
             progress=lambda share: attempt.progress(0.5 * share),
         ) as site,
     ):
+        if upload.erased_images:
+            site.report.warnings.append(
+                f"{upload.erased_images} images of people who were erased from this site were deleted."
+            )
         if site.report.errors:
             with attempt.write() as (session, stage):
                 session.get_one(Upload, upload.id).report = asdict(site.report)

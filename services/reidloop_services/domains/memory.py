@@ -28,6 +28,10 @@ def current_memory_id(session: Session, domain_id: str, version: int | None = No
     return session.scalar(query.order_by(Version.live.desc(), Version.version.desc()).limit(1))
 
 
+def memory_image_url(name: str, item_id: int) -> str:
+    return f"/v1/domains/{quote(name, safe='')}/memory/{item_id}"
+
+
 def list_memory(context: Context, name: str, paging: Paging, version: int | None) -> MemoryPage:
     with context.db.read() as session:
         domain = find_domain(session, name)
@@ -35,9 +39,11 @@ def list_memory(context: Context, name: str, paging: Paging, version: int | None
             find_version(session, version)
         own = select(MemoryItem).where(MemoryItem.memory_id == current_memory_id(session, domain.id, version))
         items, cursor = paging.fetch(session, own, MemoryItem.id)
-    path = f"/v1/domains/{quote(name, safe='')}/memory"
     return MemoryPage(
-        items=[MemoryItemView(person_id=item.person_id, image_url=f"{path}/{item.id}") for item in items],
+        items=[
+            MemoryItemView(person_id=item.person_id, image_url=memory_image_url(name, item.id))
+            for item in items
+        ],
         next=cursor,
         privacy=MemoryPrivacy(audited=False, note=NOT_AUDITED),
     )

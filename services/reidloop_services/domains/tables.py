@@ -30,6 +30,7 @@ class Upload(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     domain_id: Mapped[str] = mapped_column(ForeignKey("domains.id", ondelete="CASCADE"), index=True)
     archive_key: Mapped[str | None]  # None once purged
+    erased_images: Mapped[int] = mapped_column(default=0, server_default="0")  # if any, it has a manifest
     report: Mapped[Json | None]
     train_people: Mapped[list[str]] = mapped_column(default=list)  # later footage must not evaluate on them
     created_at: Mapped[datetime] = mapped_column(default=now)

@@ -12,6 +12,7 @@ from reidloop_services.galleries.schemas import Enrolled, ItemView
 from reidloop_services.galleries.service import find_gallery, version_for
 from reidloop_services.galleries.switching import incoming_versions
 from reidloop_services.galleries.tables import VECTOR_TYPE, Gallery, GalleryItem, GalleryVector
+from reidloop_services.jobs.attempt import LeaseLostError
 from reidloop_services.models.service import find_version
 from reidloop_services.models.serving import ModelServer, Photo
 from reidloop_services.models.tables import Version
@@ -34,7 +35,7 @@ def enrol(
     entries: Sequence[Entry],
     on_insert: Callable[[Session], None] = lambda _: None,
 ) -> Enrolled:
-    """All entries or none. `on_insert` runs in the transaction that adds them."""
+    """All entries or none. `on_insert` runs in the transaction that adds them, and can refuse it."""
     context = models.context
     require_ids(*(text for entry in entries for text in (entry.person_id, entry.camera)))
     while True:
@@ -49,14 +50,18 @@ def enrol(
             else None
             for photo in photos
         ]
-        with context.db.write() as session:
-            gallery = session.get(Gallery, before.id)
-            if gallery and gallery.keep_images == before.keep_images:
-                needed = [version.version for version in _versions_to_embed(session, gallery)]
-                if vectors.keys() >= set(needed):
-                    on_insert(session)
-                    return _insert(session, gallery, needed[0], entries, vectors, image_keys)
-            discard(session, *image_keys)  # the gallery changed while we embedded, so start again
+        try:
+            with context.db.write() as session:
+                gallery = session.get(Gallery, before.id)
+                if gallery and gallery.keep_images == before.keep_images:
+                    needed = [version.version for version in _versions_to_embed(session, gallery)]
+                    if vectors.keys() >= set(needed):
+                        on_insert(session)
+                        return _insert(session, gallery, needed[0], entries, vectors, image_keys)
+                discard(session, *image_keys)  # the gallery changed while we embedded, so start again
+        except LeaseLostError:
+            context.store.delete(filter(None, image_keys))
+            raise
 
 
 def _versions_to_embed(session: Session, gallery: Gallery) -> list[Version]:

@@ -1,6 +1,7 @@
 """Enrolling an archive in bulk."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 
@@ -16,11 +17,13 @@ from reidloop_services.domains.uploads import require_archive
 from reidloop_services.galleries.enrolment import Entry, enrol
 from reidloop_services.galleries.service import find_gallery, version_for
 from reidloop_services.jobs.artifacts import discard_artifacts
-from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.jobs.attempt import Attempt, LeaseLostError
 from reidloop_services.jobs.scheduling import Step, create_job, dispatch
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.tables import Artifact
 from reidloop_services.models.serving import ModelServer, Photo
+from reidloop_services.privacy.archives import Archive, strip_import
+from reidloop_services.privacy.ledger import erased_people
 from reidloop_services.storage import keys
 
 BATCH = 32
@@ -31,7 +34,7 @@ def start_import(context: Context, name: str, body: Iterator[bytes]) -> JobView:
     with context.db.read() as session:
         gallery = find_gallery(session, name)
         version_for(session, gallery)
-    key = f"{keys.gallery(gallery.id)}imports/{new_id()}"
+    key = f"{keys.imports(gallery.id)}{new_id()}"
     context.store.put(key, require_archive(context, body))
     with context.db.write() as session:
         steps = [Step("import", "cpu"), Step("purge", "control")]
@@ -44,17 +47,34 @@ def start_import(context: Context, name: str, body: Iterator[bytes]) -> JobView:
     return view
 
 
+class OvertakenError(LeaseLostError):
+    """An erasure came after the import had read the list of them."""
+
+
 def run_import(attempt: Attempt) -> None:
-    models, report = ModelServer(attempt.context), Report()
+    models = ModelServer(attempt.context)
+    while archive := strip_import(attempt, attempt.job.id):
+        with suppress(OvertakenError):
+            _import(attempt, models, archive)
+            return
+
+
+def _import(attempt: Attempt, models: ModelServer, archive: Archive) -> None:
+    report = Report()
 
     def record(session: Session, enrolled: int) -> None:
         # In the batch's own transaction, so that a later attempt enrols nothing twice.
         attempt.fence(session).details = {"enrolled": enrolled}
+        if erased_people(session, archive.erased.owner_id, attempt.job.number) != archive.erased:
+            raise OvertakenError
 
-    with attempt.store.open(attempt.artifacts["archive"]) as archive, open_source(archive) as files:
+    with attempt.store.open(archive.key) as file, open_source(file) as files:
         listing = list_gallery_images(files)
-        rows = screen(files, listing, report, lambda share: attempt.progress(SCREENING_SHARE * share))
-        for start in range(attempt.details.get("enrolled", 0), len(rows), BATCH):
+        if listing.rows or not archive.erased.erasure_ids:
+            rows = screen(files, listing, report, lambda share: attempt.progress(SCREENING_SHARE * share))
+        else:
+            rows = []  # everyone in it has been erased
+        for start in range(archive.enrolled, len(rows), BATCH):
             attempt.progress(SCREENING_SHARE + (1 - SCREENING_SHARE) * start / len(rows))
             batch = rows[start : start + BATCH]
             entries = [
@@ -64,6 +84,7 @@ def run_import(attempt: Attempt) -> None:
                 models, attempt.job.request["gallery"], entries, partial(record, enrolled=start + len(batch))
             )
     with attempt.finish() as (session, stage):
+        record(session, len(rows))
         rejected = [asdict(entry) for entry in report.rejected]
         stage.job.result = {"enrolled": len(rows), "rejected": rejected, "warnings": report.warnings}
         discard_artifacts(session, Artifact.job_id == attempt.job.id)

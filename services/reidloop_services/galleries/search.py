@@ -65,6 +65,23 @@ class Searcher:
             # No connection is held while the network runs, so a switch meanwhile means embedding again.
             embedded_by, query = version.version, track_vector(self.models.embed(version, photos))
 
+    def drop_stale_indexes(self) -> None:
+        """Let go of removed vectors, which no search would find but an idle process would go on holding."""
+        with self._lock:
+            cached = [*self._indexes]
+        if not cached:
+            return
+        current = {}
+        try:
+            with self.db.read() as session:
+                galleries = session.scalars(select(Gallery).where(Gallery.id.in_(cached)))
+                current = {gallery.id: (gallery.version, gallery.removals) for gallery in galleries}
+        finally:  # without the database, any of them may be stale
+            with self._lock:
+                for gallery_id in self._indexes.keys() & cached:
+                    if self._indexes[gallery_id][0] != current.get(gallery_id):
+                        del self._indexes[gallery_id]
+
     def _index(self, session: Session, gallery: Gallery, dimension: int) -> FlatIndex:
         state = gallery.version, gallery.removals
         with self._lock:

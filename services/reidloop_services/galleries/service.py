@@ -1,6 +1,6 @@
 """Creating, changing and reading galleries."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import func, insert, select, update
 from sqlalchemy.orm import Session
@@ -52,9 +52,12 @@ def get_gallery(context: Context, name: str) -> GalleryView:
         return _describe(session, [find_gallery(session, name)])[0]
 
 
-def list_galleries(context: Context, paging: Paging) -> Page[GalleryView]:
+def list_galleries(
+    context: Context, paging: Paging, names: Collection[str] | None = None
+) -> Page[GalleryView]:
+    query = select(Gallery) if names is None else select(Gallery).where(Gallery.name.in_(names))
     with context.db.read() as session:
-        galleries, cursor = paging.fetch(session, select(Gallery), Gallery.number)
+        galleries, cursor = paging.fetch(session, query, Gallery.number)
         return Page(items=_describe(session, galleries), next=cursor)
 
 

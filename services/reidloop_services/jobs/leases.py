@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from reidloop_services.context import Context
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.scheduling import is_ready
-from reidloop_services.jobs.tables import Job, Stage
+from reidloop_services.jobs.tables import DONE, Job, Stage
 
 
 class Lease(NamedTuple):
@@ -51,6 +51,12 @@ def held_stage(session: Session, lease: Lease) -> Stage | None:
             Stage.state == "running",
         )
     )
+
+
+def ended_well(context: Context, lease: Lease) -> bool:
+    with context.db.read() as session:
+        stage = session.get(Stage, lease.stage_id)
+        return stage is not None and stage.attempt == lease.attempt and stage.state in DONE
 
 
 def renew(context: Context, lease: Lease) -> bool:

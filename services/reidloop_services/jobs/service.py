@@ -1,5 +1,7 @@
 """Reading, cancelling and retrying jobs."""
 
+from collections.abc import Collection
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -26,9 +28,14 @@ def get_job(context: Context, job_id: str) -> JobView:
         return JobView.of(_find(session, job_id))
 
 
-def list_jobs(context: Context, paging: Paging, state: JobState | None) -> Page[JobView]:
+def list_jobs(
+    context: Context, paging: Paging, state: JobState | None, galleries: Collection[str] | None = None
+) -> Page[JobView]:
+    """With `galleries`, only the jobs of those."""
+    query = select(Job).where(Job.state == state) if state else select(Job)
+    if galleries is not None:
+        query = query.where(Job.of_galleries(galleries))
     with context.db.read() as session:
-        query = select(Job).where(Job.state == state) if state else select(Job)
         jobs, cursor = paging.fetch(session, query, Job.number, newest_first=True)
         return Page(items=[JobView.of(job) for job in jobs], next=cursor)
 
@@ -59,19 +66,28 @@ def retry_job(context: Context, job_id: str) -> JobView:
             )
         if job.upload_id:
             require_idle(session, job.upload_id)
-        if job.kind == "update" and not _only_deletion_is_left(job):
-            prepare_retry(session, job)
-        if job.kind == "import" and not session.get(Artifact, (job.id, "archive")):
-            raise ConflictError("upload_purged", "The import's archive has been deleted. Upload it again.")
-        for stage in job.stages:
-            if stage.state not in DONE:
-                transitions.requeue(stage)
-                stage.crashes, stage.started_at = 0, None
-        job.turn = next_number(session, Job.turn)
-        job.state, job.error, job.finished_at = "queued", None, None
+        if job.error and job.error["code"] == "person_not_found":
+            raise ConflictError("job_not_retryable", "The erasure found nothing. Request a new one.")
+        if not _only_deletion_is_left(job):
+            if job.kind == "update":
+                prepare_retry(session, job)
+            elif job.kind == "import" and not session.get(Artifact, (job.id, "archive")):
+                raise ConflictError(
+                    "upload_purged", "The import's archive has been deleted. Upload it again."
+                )
+        restart(session, job)
         view = JobView.of(job)
     dispatch(context)
     return view
+
+
+def restart(session: Session, job: Job) -> None:
+    for stage in job.stages:
+        if stage.state not in DONE:
+            transitions.requeue(stage)
+            stage.crashes, stage.started_at = 0, None
+    job.turn = next_number(session, Job.turn)
+    job.state, job.error, job.finished_at = "queued", None, None
 
 
 def _only_deletion_is_left(job: Job) -> bool:

@@ -1,7 +1,8 @@
+from collections.abc import Collection
 from datetime import datetime
 from typing import Literal
 
-from sqlalchemy import ForeignKey, String, UniqueConstraint
+from sqlalchemy import ColumnElement, ForeignKey, String, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from reidloop_services.db.base import Base, Json, new_id, now
@@ -33,6 +34,12 @@ class Job(Base):
     stages: Mapped[list["Stage"]] = relationship(
         order_by="Stage.position", back_populates="job", lazy="selectin"
     )
+
+    @classmethod
+    def of_galleries(cls, names: Collection[str]) -> ColumnElement[bool]:
+        """By name, which a job keeps after its gallery is deleted."""
+        name: ColumnElement[str] = cls.request["gallery"].as_string()
+        return name.in_(names)
 
     def stage(self, name: str) -> "Stage":
         return next(stage for stage in self.stages if stage.name == name)

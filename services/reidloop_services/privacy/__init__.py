@@ -1,1 +1,1 @@
-"""Deleting personal data."""
+"""Knowing what personal data is held, and deleting it."""

@@ -4,21 +4,21 @@ from sqlalchemy import ColumnElement, delete, func, select
 from sqlalchemy.orm import Session
 
 from reidloop_services.context import Context
-from reidloop_services.db.base import Json
 from reidloop_services.domains.service import find_domain
 from reidloop_services.domains.tables import Domain, Memory, MemoryItem
 from reidloop_services.galleries.service import count_items, find_gallery
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.attempt import Attempt
-from reidloop_services.jobs.scheduling import Step, create_job, dispatch
+from reidloop_services.jobs.scheduling import dispatch
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.tables import ACTIVE, Artifact, Job
-from reidloop_services.privacy.trash import discard, empty_trash
+from reidloop_services.privacy.ledger import record_erasure
+from reidloop_services.privacy.mentions import Mentions
+from reidloop_services.privacy.receipts import BACKUPS, WEIGHTS, receipt, see_through
+from reidloop_services.privacy.trash import discard
 from reidloop_services.storage import keys
-
-BACKUPS = "Backups made earlier still hold the data."
-WEIGHTS = "Model versions that learned this site keep their weights: they are not unlearned."
+from reidloop_services.updates.rewinding import undo_learning
 
 
 def delete_domain(context: Context, name: str) -> JobView:
@@ -26,12 +26,15 @@ def delete_domain(context: Context, name: str) -> JobView:
         domain = find_domain(session, name)
         memory_images = select(func.count(MemoryItem.id)).join(Memory).where(Memory.domain_id == domain.id)
         removed = {
-            "memory_images": session.scalar(memory_images),
+            "memory_images": session.scalars(memory_images).one(),
             "evaluation_images": domain.evaluation_images,
             "uploads": sum(1 for upload in domain.uploads if upload.archive_key),
         }
+        memories = set(session.scalars(select(Memory.id).where(Memory.domain_id == domain.id)))
         remove_domain(session, domain)
-        job = _erasure(session, {"domain": name, "removed": removed, "not_removed": [WEIGHTS, BACKUPS]})
+        _, restarted = undo_learning(session, memories)
+        request = {"domain": name, "removed": removed, "not_removed": [WEIGHTS, BACKUPS]}
+        job = JobView.of(record_erasure(session, domain.id, request | {"restarted_jobs": restarted}, removed))
     dispatch(context)
     return job
 
@@ -49,22 +52,21 @@ def delete_gallery(context: Context, name: str) -> JobView:
         _abandon_jobs(session, Job.gallery_id == gallery.id)
         discard(session, keys.gallery(gallery.id))
         session.delete(gallery)
-        job = _erasure(session, {"gallery": name, "removed": removed, "not_removed": [BACKUPS]})
+        request = {"gallery": name, "removed": removed, "not_removed": [BACKUPS]}
+        job = JobView.of(record_erasure(session, gallery.id, request, removed))
     dispatch(context)
     return job
 
 
 def run_erase(attempt: Attempt) -> None:
-    empty_trash(attempt.context)
+    """For an erasure that has nothing to rewrite, and so knew from the start what would go."""
+    remnants = see_through(attempt.context)
     with attempt.finish() as (_, stage):
-        stage.job.result = stage.job.request
+        stage.job.result = receipt(stage.job.request, stage.job.request["removed"], remnants)
 
 
 def _abandon_jobs(session: Session, owned: ColumnElement[bool]) -> None:
     for job in session.scalars(select(Job).where(owned, Job.state.in_(ACTIVE))).all():
         transitions.cancel(job)
     discard_artifacts(session, Artifact.job_id.in_(select(Job.id).where(owned)))
-
-
-def _erasure(session: Session, receipt: Json) -> JobView:
-    return JobView.of(create_job(session, "erasure", [Step("erase", "control")], receipt))
+    Mentions(None).remove_from(session.scalars(select(Job).where(owned)))

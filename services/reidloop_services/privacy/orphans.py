@@ -1,5 +1,7 @@
 """Objects that no row names: what lost attempts and broken uploads leave behind."""
 
+import re
+
 import structlog
 from sqlalchemy import select
 
@@ -12,16 +14,10 @@ from reidloop_services.privacy.tables import Installation
 from reidloop_services.storage import keys
 from reidloop_services.storage.store import MissingObjectError, StoredObject
 
-KEY_COLUMNS = (
-    Upload.archive_key,
-    EvaluationSet.key,
-    Memory.style_key,
-    MemoryItem.key,
-    Artifact.key,
-    Version.weights_key,
-    GalleryItem.image_key,
-)
+SITE_COLUMNS = (Upload.archive_key, EvaluationSet.key, Memory.style_key, MemoryItem.key, Artifact.key)
+KEY_COLUMNS = (*SITE_COLUMNS, Version.weights_key, GalleryItem.image_key)
 MARKER = "installation"
+ATTEMPT_FOLDER = re.compile(r"/(?P<job_id>[0-9a-f]{32})/(?P<stage>[a-z]+)-(?P<attempt>\d+)/")
 
 
 def referenced_keys(context: Context) -> set[str]:
@@ -59,3 +55,21 @@ def remove_orphans(context: Context, suspects: set[StoredObject]) -> set[StoredO
     }
     context.store.delete(found.key for found in orphans & suspects)
     return orphans - suspects
+
+
+def remove_leftovers(context: Context) -> None:
+    """Delete at once what ended attempts wrote of sites and never recorded, since no row can name it now."""
+    if not store_is_ours(context):
+        return
+    listed = [found.key for found in context.store.list(keys.DOMAINS)]  # before the rows are read
+    with context.db.read() as session:
+        attempts = select(Stage.job_id, Stage.name, Stage.attempt).where(Stage.state == "running")
+        running = {(job_id, name, str(attempt)) for job_id, name, attempt in session.execute(attempts)}
+        referenced = {key for column in SITE_COLUMNS for key in session.scalars(select(column))}
+    context.store.delete(
+        key
+        for key in listed
+        if key not in referenced
+        and (made_by := ATTEMPT_FOLDER.search(key))
+        and made_by.groups() not in running
+    )

@@ -2,16 +2,16 @@
 
 from datetime import timedelta
 
-from sqlalchemy import delete, exists, select
+from sqlalchemy import exists, select
 
 from reidloop_services.context import Context
 from reidloop_services.db.base import now
 from reidloop_services.domains.tables import Upload
+from reidloop_services.galleries.removal import remove_items
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.tables import ACTIVE, Artifact, Job
 from reidloop_services.privacy.purge import purge_upload
-from reidloop_services.privacy.trash import discard
 
 ITEMS_PER_TRANSACTION = 5000
 
@@ -38,18 +38,11 @@ def expire_gallery_items(context: Context) -> None:
 def _expire_some_items(context: Context) -> bool:
     with context.db.write() as session:
         for gallery in session.scalars(select(Gallery).where(Gallery.retention_days.is_not(None))).all():
-            own = GalleryItem.gallery_id == gallery.id
             oldest = now() - timedelta(days=gallery.retention_days or 0)
-            due = (
-                select(GalleryItem.id)
-                .where(own, GalleryItem.created_at < oldest)
-                .limit(ITEMS_PER_TRANSACTION)
+            due = select(GalleryItem.id).where(
+                GalleryItem.gallery_id == gallery.id, GalleryItem.created_at < oldest
             )
-            removal = delete(GalleryItem).where(GalleryItem.id.in_(due)).returning(GalleryItem.image_key)
-            if image_keys := session.scalars(removal).all():
-                discard(session, *image_keys)
-                gallery.removals += 1
-                if not session.scalar(select(exists().where(own))):
-                    gallery.version = None
+            if ids := session.scalars(due.limit(ITEMS_PER_TRANSACTION)).all():
+                remove_items(session, gallery, GalleryItem.id.in_(ids))
                 return True
     return False

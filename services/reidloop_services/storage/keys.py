@@ -1,11 +1,11 @@
 """Where objects lie. Whatever must be deleted together shares a prefix."""
 
-TOP_LEVEL = ("domains/", "galleries/", "models/")
-MODELS = "models/"
+DOMAINS, MODELS = "domains/", "models/"
+TOP_LEVEL = (DOMAINS, "galleries/", MODELS)
 
 
 def domain(domain_id: str) -> str:
-    return f"domains/{domain_id}/"
+    return f"{DOMAINS}{domain_id}/"
 
 
 def upload(domain_id: str, upload_id: str) -> str:
@@ -23,3 +23,7 @@ def memory(domain_id: str) -> str:
 
 def gallery(gallery_id: str) -> str:
     return f"galleries/{gallery_id}/"
+
+
+def imports(gallery_id: str) -> str:
+    return f"{gallery(gallery_id)}imports/"

@@ -8,11 +8,13 @@ from typing import IO, BinaryIO, cast
 
 import urllib3
 from minio import Minio
+from minio.datatypes import Object
 from minio.deleteobjects import DeleteObject
 from minio.error import S3Error
 
 from reidloop_services.errors import UnavailableError
 from reidloop_services.settings import Settings
+from reidloop_services.storage.keys import TOP_LEVEL
 from reidloop_services.storage.store import MissingObjectError, Store, StoredObject
 
 PART_BYTES = 16 * 2**20  # S3 takes 10,000 parts, so an object may have 156 GiB
@@ -82,6 +84,36 @@ class S3Store(Store):
             yield StoredObject(str(found.object_name), found.size or 0)
 
     def delete(self, keys: Iterable[str]) -> None:
+        if self._keeps_versions():  # where a plain deletion only hides the object
+            versions = (found for key in keys for found in self._versions(key) if found.object_name == key)
+            self._remove_versions(versions)
+        else:
+            self._remove(map(DeleteObject, keys))
+
+    def forget_old_versions(self) -> bool:
+        if keeps_versions := self._keeps_versions():
+            versions = (found for prefix in TOP_LEVEL for found in self._versions(prefix))
+            self._remove_versions(one for one in versions if one.is_delete_marker or one.is_latest != "true")
+        return keeps_versions is not None
+
+    def _keeps_versions(self) -> bool | None:
+        """Asked each time, since it can be turned on at any moment. Suspended, it keeps the old ones."""
+        try:
+            return self.client.get_bucket_versioning(self.bucket).status is not None
+        except S3Error as error:
+            if error.code in ("AccessDenied", "NotImplemented"):
+                return None
+            raise
+
+    def _versions(self, prefix: str) -> Iterator[Object]:
+        yield from self.client.list_objects(self.bucket, prefix, recursive=True, include_version=True)
+
+    def _remove_versions(self, versions: Iterable[Object]) -> None:
+        # Markers go last, or what they hide would come back meanwhile.
+        ordered = sorted(versions, key=lambda found: found.is_delete_marker)
+        self._remove(DeleteObject(str(found.object_name), found.version_id) for found in ordered)
+
+    def _remove(self, objects: Iterable[DeleteObject]) -> None:
         # The call is lazy: nothing is deleted until its errors are read.
-        if errors := [*self.client.remove_objects(self.bucket, map(DeleteObject, keys))]:
+        if errors := [*self.client.remove_objects(self.bucket, objects)]:
             raise OSError(f"The store refused to delete {errors[0].name}: {errors[0].message}")

@@ -45,6 +45,10 @@ class Store(ABC):
     def delete(self, keys: Iterable[str]) -> None:
         """A key that is not there is no error."""
 
+    def forget_old_versions(self) -> bool:
+        """Delete what the store still keeps of deleted objects. False if it will not say whether it does."""
+        return True
+
     def put_bytes(self, key: str, content: bytes) -> str:
         self.put(key, io.BytesIO(content))
         return key

@@ -12,13 +12,14 @@ from reidloop_engine.evaluation.metrics import Scores
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.runtime import Runtime
+from reidloop_services.domains.evaluation_sets import open_evaluation_set
 from reidloop_services.domains.tables import EvaluationSet
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.service import live_number
 from reidloop_services.models.serving import load_version
 from reidloop_services.models.tables import Score
-from reidloop_services.updates.inputs import open_pack, recipe_of
+from reidloop_services.updates.inputs import recipe_of
 from reidloop_services.updates.plan import Plan
 
 
@@ -39,8 +40,9 @@ def run_evaluate(attempt: Attempt) -> None:
         def progress(share: float, done: int = done, size: int = size) -> None:
             attempt.progress((done + share * size) / total)
 
-        with open_pack(attempt, str(one.evaluation_set.key)) as images:
-            _record(attempt, one, evaluate(load(one.subject), images, Runtime.detect(), progress))
+        with open_evaluation_set(attempt.context, one.evaluation_set.id) as images:
+            if images is not None:
+                _record(attempt, one, evaluate(load(one.subject), images, Runtime.detect(), progress))
         done += size
     with attempt.finish("succeeded" if wanted else "skipped"):
         pass

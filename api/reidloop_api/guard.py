@@ -1,0 +1,71 @@
+"""What a route needs of its caller: checked before the body is read, and written to the audit log."""
+
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any, TypeVar, cast
+
+from fastapi import Depends, Request, Response
+from fastapi.routing import APIRoute
+from starlette.concurrency import run_in_threadpool
+
+from reidloop_api.problems import code_of
+from reidloop_services.access.audit import Event
+from reidloop_services.access.callers import Action, Caller
+from reidloop_services.health import outages_as_errors
+
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
+
+
+def needs(action: Action) -> Callable[[Endpoint], Endpoint]:
+    def mark(endpoint: Endpoint) -> Endpoint:
+        endpoint.__dict__["action"] = action
+        return endpoint
+
+    return mark
+
+
+class GuardedRoute(APIRoute):
+    """An endpoint without `@needs` stops the start."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handler, action = super().get_route_handler(), self.endpoint.__dict__["action"]
+
+        async def guarded(request: Request) -> Response:
+            event = request.state.event = self._event(request, action)
+            try:
+                with outages_as_errors():
+                    await run_in_threadpool(event.begin)
+                    response = await handler(request)
+            except Exception as error:
+                await run_in_threadpool(event.end, code_of(error))
+                raise
+            event.job_id = response.headers.get("location", "").rpartition("/")[2] or event.job_id
+            await run_in_threadpool(event.end, "ok")
+            return response
+
+        return guarded
+
+    def _event(self, request: Request, action: Action) -> Event:
+        """A route whose body names its subject completes this with `Event.concerns`."""
+        path = request.path_params
+        return Event(
+            request.app.state.context,
+            request.state.caller,
+            action,
+            domain=path.get("name", request.query_params.get("name")) if "domains" in self.tags else None,
+            gallery=path.get("name") if "galleries" in self.tags else None,
+            target=path.get("version") or path.get("item") or path.get("key_id"),
+            job_id=path.get("job_id"),
+        )
+
+
+async def guarded_event(request: Request) -> Event:
+    """Every /v1 route depends on it, so one that is no GuardedRoute fails, and is not left open."""
+    return cast(Event, request.state.event)
+
+
+async def _caller(request: Request) -> Caller:
+    return cast(Caller, request.state.caller)
+
+
+EventDep = Annotated[Event, Depends(guarded_event)]
+CallerDep = Annotated[Caller, Depends(_caller)]

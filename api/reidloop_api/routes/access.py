@@ -1,0 +1,50 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
+
+from reidloop_api.dependencies import ContextDep, Number, PagingDep
+from reidloop_api.guard import EventDep, needs
+from reidloop_api.photos import BoundedRoute
+from reidloop_services.access import audit, callers, keys
+from reidloop_services.access.schemas import AuditFilters, AuditView, KeyOptions, KeyView, NewKey
+from reidloop_services.paging import Page
+
+router = APIRouter(tags=["access"], route_class=BoundedRoute)
+Filters = Annotated[AuditFilters, Query()]
+
+
+@router.post("/keys", status_code=201)
+@needs(callers.CREATE_KEY)
+def create_key(context: ContextDep, event: EventDep, options: KeyOptions, response: Response) -> NewKey:
+    """The reply is the only place where the key is ever shown."""
+    key = keys.create_key(context, options)
+    event.target, response.headers["Cache-Control"] = str(key.id), "no-store"
+    return key
+
+
+@router.get("/keys")
+@needs(callers.READ_KEYS)
+def list_keys(context: ContextDep, paging: PagingDep) -> Page[KeyView]:
+    return keys.list_keys(context, paging)
+
+
+@router.delete("/keys/{key_id}")
+@needs(callers.REVOKE_KEY)
+def revoke_key(context: ContextDep, key_id: Number) -> KeyView:
+    return keys.revoke_key(context, key_id)
+
+
+@router.get("/audit")
+@needs(callers.READ_AUDIT)
+def list_audit(context: ContextDep, paging: PagingDep, filters: Filters) -> Page[AuditView]:
+    """Who did what, newest first."""
+    return audit.list_audit(context, paging, filters)
+
+
+@router.get("/audit/export", response_class=StreamingResponse, responses={200: {"content": {"text/csv": {}}}})
+@needs(callers.EXPORT_AUDIT)
+def export_audit(context: ContextDep, filters: Filters) -> StreamingResponse:
+    """The whole log as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    headers = {"Content-Disposition": 'attachment; filename="reidloop-audit.csv"'}
+    return StreamingResponse(audit.audit_csv(context, filters), media_type="text/csv", headers=headers)

@@ -1,0 +1,57 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Response, UploadFile
+
+from reidloop_api.dependencies import ContextDep, PagingDep, SearcherDep, accepted
+from reidloop_api.guard import CallerDep, EventDep, needs
+from reidloop_api.photos import BoundedRoute, read_photos
+from reidloop_services.access import callers
+from reidloop_services.errors import InvalidError
+from reidloop_services.galleries.search import MAX_K
+from reidloop_services.jobs.schemas import AcceptedJob
+from reidloop_services.paging import Page
+from reidloop_services.privacy import candidates, erasure, inventory, ledger
+from reidloop_services.privacy.schemas import Candidates, ErasureRequest, ErasureView, Holding
+
+router = APIRouter(tags=["privacy"], route_class=BoundedRoute)
+
+
+@router.post("/erasures", status_code=202)
+@needs(callers.ERASE)
+def erase(context: ContextDep, event: EventDep, request: ErasureRequest, response: Response) -> AcceptedJob:
+    """Remove a person from a domain or a gallery. The job's result is the receipt."""
+    event.concerns(request.domain, request.gallery)
+    return accepted(erasure.erase(context, request), response)
+
+
+@router.get("/erasures")
+@needs(callers.READ_ERASURES)
+def list_erasures(context: ContextDep, caller: CallerDep, paging: PagingDep) -> Page[ErasureView]:
+    """Newest first, with the deletions of whole domains and galleries."""
+    return ledger.list_erasures(context, paging, caller.galleries)
+
+
+@router.post("/erasures/candidates")
+@needs(callers.FIND_CANDIDATES)
+def find_candidates(
+    searcher: SearcherDep,
+    event: EventDep,
+    image: list[UploadFile],
+    domain: Annotated[str | None, Form()] = None,
+    gallery: Annotated[str | None, Form()] = None,
+    k: Annotated[int, Form(ge=1, le=MAX_K)] = 10,
+) -> Candidates:
+    """Whom a photo may show. It erases nothing, and the photo is not kept."""
+    event.concerns(domain, gallery)
+    if gallery is not None and domain is None:
+        return candidates.in_gallery(searcher, gallery, read_photos(image), k)
+    if domain is not None and gallery is None:
+        return candidates.in_domain(searcher.models, domain, read_photos(image), k)
+    raise InvalidError("invalid_request", "Name either a domain or a gallery, as a field of the form.")
+
+
+@router.get("/inventory")
+@needs(callers.READ_INVENTORY)
+def get_inventory(context: ContextDep) -> Page[Holding]:
+    """Each kind of personal data: how much is held, why, and until when."""
+    return inventory.take_inventory(context)

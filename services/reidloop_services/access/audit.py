@@ -1,0 +1,120 @@
+"""The audit log."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+
+from sqlalchemy import delete, insert, select, update
+
+from reidloop_services.access.callers import Action, Caller, Effect
+from reidloop_services.access.schemas import AuditFilters, AuditView
+from reidloop_services.access.tables import AuditEntry
+from reidloop_services.context import Context
+from reidloop_services.db.base import now
+from reidloop_services.errors import UnavailableError
+from reidloop_services.health import outages_as_errors
+from reidloop_services.names import is_valid_name
+from reidloop_services.paging import Page, Paging
+
+BATCH = 1000
+# A spreadsheet may split cells at a semicolon, whatever the file's own separator, so each part is guarded.
+FORMULA_START = re.compile(r"(^|;)(?=[\s\"]*[=+\-@＝＋－＠])")  # noqa: RUF001
+
+
+@dataclass
+class Event:
+    """One call, from the check of its caller's rights to its outcome.
+
+    A change is logged before it is made, and a disclosure before its reply is sent.
+    """
+
+    context: Context
+    caller: Caller
+    action: Action
+    domain: str | None = None
+    gallery: str | None = None
+    target: str | None = None
+    job_id: str | None = None
+    _entry_id: int | None = None
+
+    def begin(self) -> None:
+        self.caller.require(self.action)
+        if self.domain is not None or self.gallery is not None:
+            self.caller.require_gallery(self.gallery)
+        if self.action.effect is Effect.CHANGES:
+            self._write("started")
+
+    def concerns(self, domain: str | None, gallery: str | None) -> None:
+        """For a subject that is known only once the call has begun."""
+        self.domain, self.gallery = domain, gallery
+        self.caller.require_gallery(gallery if domain is None else None)
+
+    def end(self, outcome: str) -> None:
+        if self.action.effect is Effect.READS and outcome != "forbidden":
+            return
+        try:
+            with outages_as_errors():
+                self._write(outcome)
+        except UnavailableError:
+            # A change that was made must not be answered as one that failed.
+            if self.action.effect is Effect.DISCLOSES and outcome == "ok":
+                raise
+
+    def _write(self, outcome: str) -> None:
+        subject = {
+            "domain": self.domain,
+            "gallery": self.gallery,
+            "target": self.target,
+            "job_id": self.job_id,
+        }
+        # A request may name anything; what cannot be a name names nothing here.
+        values = {field: text for field, text in subject.items() if text and is_valid_name(text)}
+        values["outcome"] = outcome
+        with self.context.db.append() as session:
+            if self._entry_id is None:
+                who = {"key_id": self.caller.key_id, "key_name": self.caller.name, "role": self.caller.role}
+                entry = insert(AuditEntry).values(action=self.action.name, **who, **values)
+                self._entry_id = session.scalar(entry.returning(AuditEntry.id))
+            else:
+                session.execute(update(AuditEntry).where(AuditEntry.id == self._entry_id).values(values))
+
+
+def list_audit(context: Context, paging: Paging, filters: AuditFilters) -> Page[AuditView]:
+    query = select(AuditEntry).filter_by(**filters.model_dump(exclude_none=True))
+    with context.db.read() as session:
+        entries, cursor = paging.fetch(session, query, AuditEntry.id, newest_first=True)
+    return Page(items=[AuditView.model_validate(entry) for entry in entries], next=cursor)
+
+
+def audit_csv(context: Context, filters: AuditFilters) -> Iterator[bytes]:
+    """Newest first. The byte order mark tells a spreadsheet that it is UTF-8."""
+    yield codecs.BOM_UTF8 + _lines([AuditView.model_fields])
+    paging = Paging(BATCH)
+    while True:
+        page = list_audit(context, paging, filters)
+        yield _lines(entry.model_dump(mode="json").values() for entry in page.items)
+        if page.next is None:
+            return
+        paging = Paging(BATCH, page.next)
+
+
+def expire_audit_entries(context: Context) -> None:
+    oldest = now() - timedelta(days=context.settings.audit_retention_days)
+    due = select(AuditEntry.id).where(AuditEntry.at < oldest).limit(BATCH)
+    while True:
+        with context.db.write() as session:
+            removal = delete(AuditEntry).where(AuditEntry.id.in_(due)).returning(AuditEntry.id)
+            if len(session.scalars(removal).all()) < BATCH:
+                return
+
+
+def _lines(rows: Iterable[Iterable[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(
+        [FORMULA_START.sub(r"\1'", cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+    )
+    return text.getvalue().encode()

@@ -1,0 +1,82 @@
+"""What each role may do."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Literal, NamedTuple
+
+from reidloop_services.errors import ForbiddenError
+
+Role = Literal["admin", "trainer", "search", "read-only"]
+ADMIN: tuple[Role, ...] = ("admin",)
+TRAINERS: tuple[Role, ...] = ("admin", "trainer")
+SEARCHERS: tuple[Role, ...] = ("admin", "search")
+READERS: tuple[Role, ...] = ("admin", "trainer", "read-only")
+EVERYONE: tuple[Role, ...] = ("admin", "trainer", "search", "read-only")
+
+
+class Effect(Enum):
+    READS = auto()  # the audit log leaves it out, unless it is refused
+    DISCLOSES = auto()
+    CHANGES = auto()
+
+
+class Action(NamedTuple):
+    name: str
+    roles: tuple[Role, ...]
+    effect: Effect
+    for_limited_keys: bool = False  # whether a key that is limited to galleries may do it, for those
+
+
+READ_MODELS = Action("read_models", EVERYONE, Effect.READS, for_limited_keys=True)
+READ_GALLERIES = Action("read_galleries", EVERYONE, Effect.READS, for_limited_keys=True)
+READ_JOBS = Action("read_jobs", READERS, Effect.READS, for_limited_keys=True)
+READ_ERASURES = Action("read_erasures", READERS, Effect.READS, for_limited_keys=True)
+READ_DOMAINS = Action("read_domains", READERS, Effect.READS)
+READ_INVENTORY = Action("read_inventory", READERS, Effect.READS)
+SEARCH = Action("search", SEARCHERS, Effect.DISCLOSES, for_limited_keys=True)
+EMBED = Action("embed", SEARCHERS, Effect.DISCLOSES, for_limited_keys=True)
+UPLOAD = Action("upload", TRAINERS, Effect.CHANGES)
+PROMOTE = Action("promote", TRAINERS, Effect.CHANGES)
+EXPORT = Action("export", TRAINERS, Effect.DISCLOSES)
+VIEW_IMAGE = Action("view_image", TRAINERS, Effect.DISCLOSES)
+ENROL = Action("enrol", TRAINERS, Effect.CHANGES, for_limited_keys=True)
+CANCEL_JOB = Action("cancel_job", TRAINERS, Effect.CHANGES, for_limited_keys=True)
+RETRY_JOB = Action("retry_job", TRAINERS, Effect.CHANGES, for_limited_keys=True)
+SET_GALLERY = Action("set_gallery", ADMIN, Effect.CHANGES, for_limited_keys=True)  # its options delete data
+FIND_CANDIDATES = Action("find_candidates", ADMIN, Effect.DISCLOSES, for_limited_keys=True)
+ERASE = Action("erase", ADMIN, Effect.CHANGES, for_limited_keys=True)
+READ_AUDIT = Action("read_audit", ADMIN, Effect.READS)
+EXPORT_AUDIT = Action("export_audit", ADMIN, Effect.DISCLOSES)
+READ_KEYS = Action("read_keys", ADMIN, Effect.READS)
+CREATE_KEY = Action("create_key", ADMIN, Effect.CHANGES)
+REVOKE_KEY = Action("revoke_key", ADMIN, Effect.CHANGES)
+
+
+@dataclass(frozen=True)
+class Caller:
+    key_id: int | None
+    name: str
+    role: Role
+    galleries: tuple[str, ...] | None = None  # None for no limit
+
+    def require(self, action: Action) -> None:
+        if self.role not in action.roles:
+            raise ForbiddenError(
+                "forbidden",
+                f"This key has the role {self.role}, and {action.name} needs {' or '.join(action.roles)}. "
+                "Ask an admin for such a key.",
+            )
+        if not action.for_limited_keys:
+            self.require_gallery(None)
+
+    def require_gallery(self, name: str | None) -> None:
+        """None stands for whatever belongs to no gallery."""
+        if self.galleries is not None and name not in self.galleries:
+            raise ForbiddenError(
+                "forbidden",
+                f"This key is limited to the galleries {', '.join(map(repr, self.galleries))}. "
+                "Ask an admin for a wider one.",
+            )
+
+
+SETTINGS_ADMIN = Caller(None, "admin", "admin")

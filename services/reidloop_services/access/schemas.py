@@ -1,0 +1,57 @@
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from reidloop_services.access.callers import Role
+from reidloop_services.db.base import LARGEST_INTEGER
+
+
+class KeyOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # a misspelt limit must not give a key without one
+
+    name: str = Field(description="Who or what uses it, as the audit log will show")
+    role: Role
+    galleries: list[str] | None = Field(
+        None,
+        min_length=1,
+        max_length=1000,
+        description="The only galleries that it reaches, and then no site",
+    )
+    expires_in_days: float | None = Field(None, gt=0, le=36500, description="Unset, it never expires")
+
+
+class KeyView(BaseModel):
+    id: int
+    name: str
+    role: Role
+    galleries: list[str] | None
+    state: Literal["active", "expired", "revoked"]
+    created_at: datetime
+    expires_at: datetime | None
+    revoked_at: datetime | None
+
+
+class NewKey(KeyView):
+    key: str = Field(description="Shown this once")
+
+
+class AuditFilters(BaseModel):
+    action: str | None = Field(None, pattern=r"^[a-z_]{1,50}$")
+    key_id: int | None = Field(None, ge=0, le=LARGEST_INTEGER)
+
+
+class AuditView(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    id: int
+    at: datetime
+    key_id: int | None = Field(description="Null for the admin key of the settings")
+    key_name: str
+    role: str
+    action: str
+    outcome: str = Field(description="`ok`, an error's code, or `started` where the end is not known")
+    domain: str | None
+    gallery: str | None
+    target: str | None = Field(description="The version, memory image or key")
+    job_id: str | None

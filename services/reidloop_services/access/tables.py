@@ -1,0 +1,43 @@
+from datetime import datetime
+
+from sqlalchemy import BigInteger, Integer, String
+from sqlalchemy.orm import Mapped, mapped_column
+
+from reidloop_services.access.callers import Role
+from reidloop_services.db.base import Base, now
+
+
+class ApiKey(Base):
+    """A revoked key keeps its row, since the audit log names it."""
+
+    __tablename__ = "api_keys"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    role: Mapped[Role] = mapped_column(String)
+    galleries: Mapped[list[str] | None]  # None for no limit
+    digest: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    expires_at: Mapped[datetime | None]
+    revoked_at: Mapped[datetime | None]
+
+
+class AuditEntry(Base):
+    """It holds no image, vector or person id, so no erasure has to change it."""
+
+    __tablename__ = "audit_entries"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    # Every search adds one, which can outgrow 32 bits. SQLite numbers rows only for the type INTEGER.
+    id: Mapped[int] = mapped_column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+    at: Mapped[datetime] = mapped_column(default=now, index=True)
+    key_id: Mapped[int | None]  # None for the admin key of the settings
+    key_name: Mapped[str]
+    role: Mapped[str]
+    action: Mapped[str]
+    outcome: Mapped[str]
+    domain: Mapped[str | None]
+    gallery: Mapped[str | None]
+    target: Mapped[str | None]
+    job_id: Mapped[str | None]

@@ -1,0 +1,34 @@
+"""Reading an evaluation set. Its row says who is in it; its pack may lag behind an erasure."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from reidloop_engine.data.image_set import ImageSet, read_pack
+from reidloop_engine.data.listing import Row
+from reidloop_engine.data.splitting import answerable_queries
+from reidloop_services.context import Context
+from reidloop_services.domains.tables import EvaluationSet
+from reidloop_services.storage.store import MissingObjectError
+
+
+@contextmanager
+def open_evaluation_set(context: Context, set_id: str) -> Iterator[ImageSet | None]:
+    """None if erasures have left nothing to score."""
+    with context.db.read() as session:
+        found = session.get(EvaluationSet, set_id)
+    if found is None or found.key is None:
+        raise MissingObjectError(f"of the evaluation set {set_id}")
+    with context.store.open(found.key) as file:
+        images = only_of(read_pack(file), found.people)
+        yield images if can_be_scored(images) else None
+
+
+def only_of(images: ImageSet, people: list[str]) -> ImageSet:
+    """Distractors stay too."""
+    allowed = {*people, ""}
+    kept = [index for index, label in enumerate(images.labels) if label.person_id in allowed]
+    return ImageSet([images.labels[index] for index in kept], lambda index: images.read(kept[index]))
+
+
+def can_be_scored(images: ImageSet) -> bool:
+    return bool(answerable_queries([Row("", *label) for label in images.labels]))

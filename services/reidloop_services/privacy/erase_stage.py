@@ -1,0 +1,88 @@
+"""The erase stage: it rewrites what holds several people in one object, and sees every deletion through."""
+
+from sqlalchemy import select
+
+from reidloop_engine.errors import DataError
+from reidloop_services.domains.tables import Upload
+from reidloop_services.jobs import transitions
+from reidloop_services.jobs.artifacts import discard_artifacts
+from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.jobs.tables import ACTIVE, DONE, Artifact, Job
+from reidloop_services.privacy import receipts
+from reidloop_services.privacy.archives import came_before, retained_imports, strip_import, strip_upload
+from reidloop_services.privacy.deletion import run_erase
+from reidloop_services.privacy.evaluation_packs import strip_evaluation_sets
+from reidloop_services.privacy.ledger import credit, last_erasure
+from reidloop_services.privacy.purge import purge_upload
+from reidloop_services.privacy.tables import Erasure
+
+UNREADABLE = (
+    "The archive cannot be read, so an erasure had to delete it whole. "
+    "See what `reidloop check` says of it, and upload it again."
+)
+
+
+def run_erasure(attempt: Attempt) -> None:
+    with attempt.db.read() as session:
+        erasure = session.scalar(select(Erasure).where(Erasure.job_id == attempt.job.id))
+    if erasure is None or erasure.person_digest is None:
+        run_erase(attempt)
+        return
+    if "domain" in attempt.job.request:
+        _rewrite_domain(attempt, erasure)
+    else:
+        _rewrite_imports(attempt, erasure)
+    remnants = receipts.see_through(attempt.context)
+
+    with attempt.write() as (session, stage):
+        job, tallied = stage.job, session.get_one(Erasure, erasure.id)
+        if any(tallied.removed.values()):
+            job.result = receipts.receipt(job.request, tallied.removed, remnants)
+        else:  # a mistyped id must not stay on the list
+            session.delete(tallied)
+            earlier = last_erasure(session, erasure.person_digest)
+            if earlier is None or earlier.result is None:
+                error = receipts.nothing_stored(job.request)
+                transitions.fail(stage, error.code, str(error))
+                return
+            job.result = earlier.result
+        transitions.end_stage(stage, "succeeded")
+
+
+def _rewrite_domain(attempt: Attempt, erasure: Erasure) -> None:
+    with attempt.db.read() as session:
+        own = select(Upload).where(Upload.domain_id == erasure.owner_id, Upload.archive_key.is_not(None))
+        uploads = session.scalars(own.where(came_before(attempt.job))).all()
+    for upload in uploads:
+        try:
+            strip_upload(attempt, upload.id)
+        except DataError:
+            with attempt.write() as (session, _):
+                if unreadable := session.get(Upload, upload.id):
+                    for job in session.scalars(select(Job).where(Job.upload_id == upload.id)).all():
+                        _give_up(job)
+                    purge_upload(session, unreadable)
+                    credit(session, "unreadable_archives", {erasure.id: 1})
+
+    strip_evaluation_sets(attempt, erasure.owner_id)
+
+
+def _rewrite_imports(attempt: Attempt, erasure: Erasure) -> None:
+    with attempt.db.read() as session:
+        imports = [
+            job for job in retained_imports(session, erasure.owner_id) if job.number < attempt.job.number
+        ]
+    for job in imports:
+        try:
+            strip_import(attempt, job.id)
+        except DataError:
+            with attempt.write() as (session, _):
+                _give_up(session.get_one(Job, job.id))
+                discard_artifacts(session, Artifact.job_id == job.id)
+                credit(session, "unreadable_archives", {erasure.id: 1})
+
+
+def _give_up(job: Job) -> None:
+    if job.state in ACTIVE:
+        stage = next(stage for stage in job.stages if stage.state not in DONE)
+        transitions.fail(stage, "upload_purged", UNREADABLE)

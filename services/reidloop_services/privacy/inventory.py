@@ -1,0 +1,150 @@
+"""What personal data is held, why and until when. Counts come from the rows, sizes from the store."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from reidloop_services.access.tables import AuditEntry
+from reidloop_services.context import Context
+from reidloop_services.domains.tables import EvaluationSet, Memory, MemoryItem, Upload
+from reidloop_services.galleries.tables import Gallery, GalleryItem, GalleryVector
+from reidloop_services.jobs.tables import Artifact, Job
+from reidloop_services.models.tables import Version
+from reidloop_services.paging import Page
+from reidloop_services.privacy.schemas import Holding
+from reidloop_services.privacy.tables import Erasure
+from reidloop_services.settings import Settings
+from reidloop_services.storage import keys
+from reidloop_services.updates.rewinding import IS_CHECKPOINT
+
+PURGE = "The version goes live, or the upload's deadline passes with no job at work on it"
+ERASURE = "The person is erased, or the site deleted"
+RETENTION = "The item is erased or expires, or the gallery is deleted"
+PURPOSES = {
+    "archives": ("Uploads as they were sent, to learn from and for a retry", PURGE),
+    "training_images": ("Raw photographs that an update trains on", PURGE),
+    "checkpoints": ("A classifier row for each person, to resume training and to make the memory", PURGE),
+    "memory_images": ("Each is made from one person's photographs, and replayed against forgetting", ERASURE),
+    "evaluation_images": ("Real photographs with blurred heads, to score each version", ERASURE),
+    "person_ids": ("Who was trained on or held out, to keep the two apart in later footage", ERASURE),
+    "gallery_vectors": ("To search; each item has them, with its person id, camera and time", RETENTION),
+    "gallery_crops": (
+        "To re-embed a gallery for a new version",
+        f"{RETENTION}, or keep_images is turned off",
+    ),
+    "import_archives": ("Imports as they were sent", "The import succeeds, or its deadline passes"),
+    "trained_weights": ("Networks and style models that learned from people's images", "Never unlearned"),
+    "erasure_records": (
+        "Digests of erased ids, to repeat a receipt and keep the person out",
+        "Never deleted",
+    ),
+    "audit_entries": ("Which key did what", "REIDLOOP_AUDIT_RETENTION_DAYS have passed"),
+    "unclaimed_objects": ("Being written, or waiting to be deleted", "The sweeper removes them"),
+}
+
+
+class Held(NamedTuple):
+    kind: str
+    amount: int
+    keys: list[str | None]
+    deadline: datetime | None = None
+
+
+def take_inventory(context: Context) -> Page[Holding]:
+    """One item for each kind, so there is never a next page. It lists the whole store."""
+    with context.db.read() as session:
+        held = [
+            *_of_sites(session),
+            *_of_galleries(session, context.settings),
+            *_rest(session, context.settings),
+        ]
+    sizes = {found.key: found.size for prefix in keys.TOP_LEVEL for found in context.store.list(prefix)}
+    unclaimed = sizes.keys() - {key for one in held for key in one.keys}
+    items = []
+    for one in [*held, Held("unclaimed_objects", len(unclaimed), [*unclaimed])]:
+        stored = [sizes[key] for key in set(one.keys) if key in sizes]
+        why, until = PURPOSES[one.kind]
+        items.append(
+            Holding(
+                kind=one.kind,
+                count=one.amount,
+                objects=len(stored),
+                bytes=sum(stored),
+                why=why,
+                until=until,
+                deadline=one.deadline,
+            )
+        )
+    return Page(items=items, next=None)
+
+
+def _of_sites(session: Session) -> Iterator[Held]:
+    uploads = session.scalars(select(Upload)).all()
+    retained = [upload for upload in uploads if upload.archive_key]
+    deadline = max((upload.retained_until for upload in retained), default=None)
+    yield Held("archives", len(retained), [upload.archive_key for upload in retained], deadline)
+
+    artifacts = (
+        select(Artifact.key, Upload.retained_until, Upload.report)
+        .select_from(Artifact)
+        .join(Job)
+        .join(Upload)
+    )
+    packs = session.execute(artifacts.where(Artifact.name == "train")).all()
+    images = sum(row.report["splits"]["train"] for row in packs)
+    checkpoints = session.execute(artifacts.where(IS_CHECKPOINT)).all()
+    for kind, count, rows in (
+        ("training_images", images, packs),
+        ("checkpoints", len(checkpoints), checkpoints),
+    ):
+        yield Held(
+            kind, count, [row.key for row in rows], max((row.retained_until for row in rows), default=None)
+        )
+
+    memory = session.scalars(select(MemoryItem.key)).all()
+    yield Held("memory_images", len(memory), [*memory])
+    sets = session.scalars(select(EvaluationSet).where(EvaluationSet.key.is_not(None))).all()
+    yield Held("evaluation_images", sum(one.images for one in sets), [one.key for one in sets])
+    people = {(upload.domain_id, person) for upload in uploads for person in upload.train_people}
+    people |= {(one.domain_id, person) for one in sets for person in one.people}
+    yield Held("person_ids", len(people), [])
+
+
+def _of_galleries(session: Session, settings: Settings) -> Iterator[Held]:
+    newest = (
+        select(Gallery.retention_days, func.max(GalleryItem.created_at))
+        .join(GalleryItem)
+        .group_by(Gallery.id)
+    )
+    has_crop = GalleryItem.image_key.is_not(None)
+
+    def deadline(galleries: list[tuple[float | None, datetime]]) -> datetime | None:
+        ends = [moment + timedelta(days=days) for days, moment in galleries if days]
+        return max(ends) if ends and len(ends) == len(galleries) else None
+
+    vectors = session.scalars(select(func.count(GalleryVector.item_id))).one()
+    yield Held("gallery_vectors", vectors, [], deadline([*session.execute(newest)]))
+    crops = session.scalars(select(GalleryItem.image_key).where(has_crop)).all()
+    yield Held("gallery_crops", len(crops), [*crops], deadline([*session.execute(newest.where(has_crop))]))
+    imports = session.execute(
+        select(Artifact.key, Job.created_at).join(Job).where(Job.kind == "import")
+    ).all()
+    last = _after(max((row.created_at for row in imports), default=None), settings.upload_retention_days)
+    yield Held("import_archives", len(imports), [row.key for row in imports], last)
+
+
+def _rest(session: Session, settings: Settings) -> Iterator[Held]:
+    candidates = select(Artifact.key).where(Artifact.name.in_(("weights", "style")))
+    queries = (select(Version.weights_key), select(Memory.style_key), candidates)
+    weights = {key for query in queries for key in session.scalars(query)}
+    yield Held("trained_weights", len(weights), [*weights])
+    yield Held("erasure_records", session.scalars(select(func.count(Erasure.person_digest))).one(), [])
+    entries, newest = session.execute(select(func.count(AuditEntry.id), func.max(AuditEntry.at))).one()
+    yield Held("audit_entries", entries, [], _after(newest, settings.audit_retention_days))
+
+
+def _after(moment: datetime | None, days: float) -> datetime | None:
+    return moment and moment + timedelta(days=days)

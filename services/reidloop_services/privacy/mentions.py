@@ -1,0 +1,43 @@
+"""File names and messages that name an erased person."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from reidloop_services.db.base import Json
+from reidloop_services.jobs.tables import Job
+
+WITHHELD = "This message may have named a person, and was deleted with their data."
+QUOTES_PATHS = ("unusable_upload", "unusable_data", "unreadable_image", "attempts_exhausted")
+
+
+@dataclass(frozen=True)
+class Mentions:
+    person_id: str | None  # None for everyone
+
+    def out_of_report(self, report: Json) -> Json:
+        """Of ingest's report, or of an import's result."""
+        rejected = [entry for entry in report["rejected"] if (self.person_id or "") not in entry["path"]]
+        messages = {
+            field: [WITHHELD if self._are_in(message) else message for message in report[field]]
+            for field in ("warnings", "errors")
+            if field in report
+        }
+        return report | messages | {"rejected": rejected}
+
+    def has_folder_in(self, report: Json) -> bool:
+        """A person whose images were all rejected is known by nothing else."""
+        return any(self.person_id in entry["path"].split("/")[:-1] for entry in report["rejected"])
+
+    def remove_from(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            if job.kind == "import" and job.result:
+                job.result = self.out_of_report(job.result)
+            if job.error and job.error["code"] in QUOTES_PATHS and self._are_in(job.error["detail"]):
+                job.error = job.error | {"detail": WITHHELD}
+
+    def _are_in(self, message: str) -> bool:
+        if self.person_id is None:
+            return True
+        # As a word, or a short id would be found in every message.
+        return bool(re.search(rf"(?<![^\W_]){re.escape(self.person_id)}(?![^\W_])", message))

@@ -1,0 +1,40 @@
+"""An archive with some of its people alone."""
+
+import csv
+import io
+import posixpath
+import zipfile
+from collections.abc import Iterable
+from typing import IO
+
+from reidloop_engine.data.images import MAX_BYTES
+from reidloop_engine.data.listing import Row
+from reidloop_engine.data.manifest import COLUMNS
+from reidloop_engine.data.sources import Files
+from reidloop_engine.errors import DataError
+
+MANIFEST = "manifest.csv"
+
+
+def repack(files: Files, rows: Iterable[Row], target: IO[bytes]) -> None:
+    """A zip of these rows' images in order, with a manifest: fewer folders might read as another layout.
+
+    Files that the layout passed over are left out, since nothing says whom they show.
+    """
+    manifest = io.StringIO()
+    table = csv.writer(manifest)
+    table.writerow(COLUMNS)
+    written = set()
+    with zipfile.ZipFile(target, "w") as archive:
+        for row in rows:
+            if posixpath.basename(row.path).lower() == MANIFEST:
+                continue
+            if row.path not in written:
+                try:
+                    archive.writestr(row.path, files[row.path].read(MAX_BYTES))
+                except DataError:  # ingest would reject it
+                    continue
+                written.add(row.path)
+            table.writerow([f"./{row.path}", row.person_id, row.camera, row.split])  # "./" guards a space
+        archive.writestr(MANIFEST, manifest.getvalue())
+    target.seek(0)
