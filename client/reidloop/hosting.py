@@ -30,6 +30,8 @@ def serve(host: str, port: int, *, with_workers: bool) -> None:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
         )
+        # asyncio sets this only on sockets of its own. Without it, each reply waits 40 ms for an ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with listener, _running(QUEUES if with_workers else ()):
         from reidloop_api.app import create_app  # it loads torch, which `worker` has no use for
 

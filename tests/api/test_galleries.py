@@ -18,6 +18,7 @@ from reidloop_services.privacy.orphans import referenced_keys
 from tests.support.deployment import TINY
 from tests.support.files import picture, saved, write_folder
 from tests.support.servers import wait_for
+from tests.support.traces import traces
 
 VISITORS = GeneratedSite(7)
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -110,6 +111,23 @@ def test_crops_go_when_keeping_stops_when_items_expire_and_with_the_gallery(lear
     wait_for(lambda: learned.objects() == referenced_keys(learned.context), "the crops to go")
     assert not learned.holds_any(crops)
     assert client.put_gallery("deleted")["item_count"] == 0
+
+
+def test_a_sites_person_is_found_by_photo_and_erased_by_the_workers(learned):
+    client = learned.client
+    item = next(client.memory("a"))
+    person, image = item["person_id"], client.memory_image(item)
+    (best,) = client.erasure_candidates(image, domain="a", k=1)["candidates"]
+    assert (best["person_id"], best["is_match"]) == (person, True)
+    assert traces(learned.context, person, client.memory_image(best)) == {person, client.memory_image(best)}
+
+    job = learned.succeed(client.erase(person, domain="a"))
+    assert job["result"]["removed"]["memory_images"] > 0
+    assert not traces(learned.context, person, image)
+    assert client.erase(person, domain="a") == job == next(client.erasures())["job"]
+    assert person not in {
+        one["person_id"] for one in client.erasure_candidates(image, domain="a")["candidates"]
+    }
 
 
 def test_kept_images_follow_a_switch_and_vectors_alone_stay_with_their_version(learned, sites, tmp_path):

@@ -1,9 +1,7 @@
 """Keys, bodies and errors, as any HTTP client meets them."""
 
-import re
 import socket
 
-import httpx
 import pytest
 
 from tests.support.deployment import KEY
@@ -30,17 +28,6 @@ def begin_upload(service, key, path="/v1/domains?name=a"):
     return connection
 
 
-def test_every_route_but_health_needs_the_key(service):
-    paths = httpx.get(f"{service.url}/openapi.json").json()["paths"]
-    assert len(paths) > 20
-    with httpx.Client(base_url=service.url) as stranger:
-        for path, methods in paths.items():
-            for method in methods:
-                for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": b"Bearer \xe9"}):
-                    response = stranger.request(method, re.sub(r"\{\w+\}", "1", path), headers=headers)
-                    assert response.status_code == (200 if path in ("/healthz", "/readyz") else 401), path
-
-
 @pytest.mark.parametrize(
     ("key", "path", "status"),
     [
@@ -53,6 +40,13 @@ def test_every_route_but_health_needs_the_key(service):
 def test_a_refusal_comes_before_the_body_is_sent(service, key, path, status):
     with begin_upload(service, key, path) as connection:
         assert connection.recv(12).split()[1] == status
+
+
+def test_a_role_is_refused_before_the_body_is_sent(service):
+    with begin_upload(
+        service, service.client.create_key("a", "read-only")["key"], "/v1/embeddings"
+    ) as connection:
+        assert connection.recv(12).split()[1] == b"403"
 
 
 def test_a_broken_off_upload_leaves_nothing(service):

@@ -13,14 +13,15 @@ from reidloop_services.settings import Settings
 from tests.support.deployment import KEY, clean_environment
 from tests.support.files import person_folders, write_folder, zipped
 from tests.support.servers import free_port
+from tests.support.traces import traces
 
 
-def reidloop(*arguments, service=None, status=0, **settings):
+def reidloop(*arguments, service=None, status=0, typed="", **settings):
     environment = clean_environment() | {f"REIDLOOP_{name}": str(value) for name, value in settings.items()}
     if service:
         environment = {"REIDLOOP_URL": service.url, "REIDLOOP_API_KEY": KEY} | environment
     command = [sys.executable, "-m", "reidloop", *map(str, arguments)]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600, input="")
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600, input=typed)
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done
@@ -77,6 +78,32 @@ def test_daily_work_through_the_command(learned, sites, tmp_path):
     run("export", "--output", tmp_path / "model")
     assert (tmp_path / "model").stat().st_size > 10**6
     assert "REIDLOOP_API_KEY" in reidloop("jobs", service=learned, status=1, API_KEY="wrong").stderr
+
+
+@pytest.mark.parametrize("learned", ["embedded"], indirect=True)
+def test_erasure_keys_and_the_audit_log_through_the_command(learned, tmp_path):
+    def run(*arguments, **options):
+        return reidloop(*arguments, service=learned, **options)
+
+    client, visitors = learned.client, GeneratedSite(6)
+    client.put_gallery("guests", keep_images=True)
+    for person, person_id in ((0, "[red]Bea"), (0, None), (1, "Cy")):
+        client.enrol("guests", visitors.photo(person), person_id=person_id)
+    photo = write_folder({"who.jpg": visitors.photo(0)}, tmp_path) / "who.jpg"
+
+    key = run("keys", "create", "[red]desk", "--role", "admin", "--gallery", "guests").stdout.strip()
+    done = run("erase", "--gallery", "guests", "--photo", photo, typed="9\n1, 2\n", API_KEY=key)
+    assert all(shown in done.stderr for shown in ("[red]Bea", "Cy", "Choose from 1 to 3"))
+    assert done.stdout.count("Removed 1 items, 1 vectors, 1 crops") == 2
+    run("erase", "Cy", "--gallery", "guests", status=1)  # it asks, and gets no answer
+    assert [match["person_id"] for match in client.search("guests", photo)["matches"]] == ["Cy"]
+    assert not traces(learned.context, "[red]Bea", visitors.photo(0))
+
+    assert "[red]desk" in run("audit", "--action", "erase").stdout
+    assert "memory images" in run("inventory").stdout
+    client.revoke_key(next(client.keys())["id"])
+    assert "revoked" in run("erasures", API_KEY=key, status=1).stderr
+    learned.succeed(client.delete_gallery("guests"))
 
 
 def test_a_wrong_start_names_its_cause(tmp_path):

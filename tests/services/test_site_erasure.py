@@ -106,7 +106,7 @@ def test_a_person_leaves_every_memory_and_held_upload_and_no_rollback_brings_the
         assert work(context, promote(context, version)).result["promoted"]
         assert person not in memory_images(context)
     assert request(context, person).result == receipt
-    with pytest.raises(NotFoundError, match="Nothing is stored .* weights may still have learned"):
+    with pytest.raises(NotFoundError, match=r"Nothing is stored .* weights may still have learned"):
         request(context, "nobody")
 
 

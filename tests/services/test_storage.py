@@ -1,16 +1,22 @@
 import hashlib
 import tracemalloc
+from random import Random
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from minio.versioningconfig import VersioningConfig
+from sqlalchemy import delete
 
 from reidloop_services.db.migrations import migrate, require_current_schema
 from reidloop_services.db.schema import metadata
 from reidloop_services.errors import TooLargeError, UnavailableError
+from reidloop_services.privacy.tables import Trash
+from reidloop_services.privacy.trash import discard
 from reidloop_services.storage.store import MissingObjectError
 from reidloop_services.storage.streams import open_chunks
 from tests.support.deployment import open_context, stored_keys
+from tests.support.traces import traces
 
 MIB = 2**20
 
@@ -46,6 +52,44 @@ def test_prefixes_are_whole_folders_and_missing_keys_are_named(context):
     context.store.delete(["models/a/1", "models/never"])
     with pytest.raises(MissingObjectError, match="models/a/1"):
         context.store.get("models/a/1")
+
+
+@pytest.mark.parametrize("_idle_environment", ["cluster"], indirect=True)
+def test_a_versioned_bucket_keeps_nothing_of_what_is_deleted(_idle_environment):
+    context = open_context(_idle_environment | {"REIDLOOP_S3_BUCKET": "versioned"})
+    store = context.store
+    store.prepare()
+    store.put_bytes("models/a", b"from before versioning")
+    store.client.set_bucket_versioning(store.bucket, VersioningConfig("Enabled"))
+    for key in ("models/a", "models/ab", "models/hidden", "other/hidden"):
+        store.put_bytes(key, f"<{key}>".encode())
+    for key in ("models/hidden", "other/hidden"):
+        store.client.remove_object(store.bucket, key)  # as an earlier release did
+    contents = ["from before versioning", "<models/a>", "<models/hidden>", "<models/ab>", "<other/hidden>"]
+    assert traces(context, *contents) == set(contents)
+
+    store.delete(["models/a"])
+    assert traces(context, *contents) == set(contents[2:])
+    assert store.forget_old_versions()
+    assert traces(context, *contents) == set(contents[3:])
+    assert stored_keys(context) == {"models/ab"}
+
+
+def test_sqlite_keeps_no_copy_of_a_deleted_row_that_it_had_moved(tmp_path):
+    context, random = open_context({"REIDLOOP_HOME": tmp_path}), Random(0)
+    migrate(context.db)
+    rows = [random.randbytes(random.randrange(12, 768)).hex() for _ in range(1500)]
+    with context.db.write() as session:
+        discard(session, *rows)
+    deleted = random.sample(rows, 1000)
+    for start in range(0, len(deleted), 40):
+        with context.db.write() as session:
+            session.execute(delete(Trash).where(Trash.key.in_(deleted[start : start + 40])))
+    deleted = [row[:24] for row in deleted]
+    context.db.forget_deleted_rows()
+    assert traces(context, *deleted), "secure_delete alone leaves some"
+    context.db.rewrite_file()
+    assert not traces(context, *deleted)
 
 
 def test_the_migrations_give_the_schema_that_the_code_expects(context):

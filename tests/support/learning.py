@@ -1,17 +1,26 @@
 """Tiny sites, learned in the test's own process."""
 
+from functools import cache
+
 from sqlalchemy import select
 
 from reidloop_engine.data.generated import GeneratedSite
+from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.recipes.named import named_recipe
 from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.domains.tables import MemoryItem
 from reidloop_services.domains.uploads import update_domain
+from reidloop_services.jobs.scheduling import create_job
 from reidloop_services.models.publishing import promote
+from reidloop_services.models.tables import Version
+from reidloop_services.updates.recipes import dump_recipe, override
 from tests.support.deployment import TINY
 from tests.support.files import zipped
 from tests.support.jobs import accept, work
 
 TINY_OPTIONS = {"recipe": "quick", "set": [f"{field}={value}" for field, value in TINY.items()]}
+RECIPE = override(named_recipe("quick"), TINY_OPTIONS["set"])
 
 
 def footage(name, people=range(12)):
@@ -52,3 +61,25 @@ def memory_images(context):
         for item in session.scalars(select(MemoryItem).order_by(MemoryItem.id)):
             by_person.setdefault(item.person_id, []).append(context.store.get(item.key))
     return by_person
+
+
+@cache
+def _untrained_weights():
+    return Embedder.from_pretrained(RECIPE.network, Pretrained()).to_bytes()
+
+
+def add_version(context, number=1):
+    """A version that learned nothing, for tests that only need vectors. The first is live."""
+    key = context.store.put_bytes(f"models/{number}.safetensors", _untrained_weights())
+    with context.db.write() as session:
+        job = create_job(session, "promotion", [], {})
+        job.state = "succeeded"
+        gate = {"passed": True, "checks": []}
+        fields = {
+            "fresh": True,
+            "recipe": dump_recipe(RECIPE),
+            "weights_key": key,
+            "threshold": 0.99,
+            "gate": gate,
+        }
+        session.add(Version(version=number, job_id=job.id, live=number == 1, **fields))

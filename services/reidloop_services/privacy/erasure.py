@@ -56,11 +56,12 @@ def _erase_from_domain(session: Session, name: str, person_id: str) -> Job:
 def _erase_from_gallery(session: Session, gallery: Gallery, person_id: str) -> Job:
     digest = person_digest(gallery.id, person_id)
     request = {"gallery": gallery.name, "not_removed": [receipts.BACKUPS, receipts.DIGEST]}
-    removed = remove_items(session, gallery, GalleryItem.person_id == person_id) | {"upload_images": 0}
+    named = Mentions(person_id).remove_from(session.scalars(select(Job).where(Job.gallery_id == gallery.id)))
+    removed = remove_items(session, gallery, GalleryItem.person_id == person_id)
+    removed |= {"upload_images": 0, "id_records": named}
     earlier = last_erasure(session, digest)
     imports = retained_imports(session, gallery.id)
-    if removed["items"] or any(not earlier or job.number > earlier.number for job in imports):
-        Mentions(person_id).remove_from(session.scalars(select(Job).where(Job.gallery_id == gallery.id)))
+    if any(removed.values()) or any(not earlier or job.number > earlier.number for job in imports):
         return record_erasure(session, gallery.id, request, removed, digest=digest)
     return _repeated(earlier, request)
 

@@ -29,12 +29,16 @@ class Mentions:
         """A person whose images were all rejected is known by nothing else."""
         return any(self.person_id in entry["path"].split("/")[:-1] for entry in report["rejected"])
 
-    def remove_from(self, jobs: Iterable[Job]) -> None:
+    def remove_from(self, jobs: Iterable[Job]) -> int:
+        """Gives the number of results that had the person's folder."""
+        named = 0
         for job in jobs:
             if job.kind == "import" and job.result:
+                named += self.has_folder_in(job.result)
                 job.result = self.out_of_report(job.result)
             if job.error and job.error["code"] in QUOTES_PATHS and self._are_in(job.error["detail"]):
                 job.error = job.error | {"detail": WITHHELD}
+        return named
 
     def _are_in(self, message: str) -> bool:
         if self.person_id is None:
