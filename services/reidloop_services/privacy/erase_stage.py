@@ -36,16 +36,16 @@ def run_erasure(attempt: Attempt) -> None:
 
     with attempt.write() as (session, stage):
         job, tallied = stage.job, session.get_one(Erasure, erasure.id)
-        if any(tallied.removed.values()):
-            job.result = receipts.receipt(job.request, tallied.removed, remnants)
-        else:  # a mistyped id must not stay on the list
+        receipt = receipts.receipt(job.request, tallied.removed, remnants)
+        if not any(tallied.removed.values()):  # a repeat, or a mistyped id, which must not stay on the list
             session.delete(tallied)
-            earlier = last_erasure(session, erasure.person_digest)
-            if earlier is None or earlier.result is None:
+            other = last_erasure(session, erasure.person_digest)
+            if other is None:
                 error = receipts.nothing_stored(job.request)
                 transitions.fail(stage, error.code, str(error))
                 return
-            job.result = earlier.result
+            receipt = other.result or receipt
+        job.result = receipt
         transitions.end_stage(stage, "succeeded")
 
 
