@@ -21,5 +21,9 @@ class WeightsError(EngineError):
     code = "unusable_weights"
 
 
+class DeviceMemoryError(EngineError):
+    code = "out_of_device_memory"
+
+
 class DivergedError(EngineError):
     code = "training_diverged"

@@ -1,10 +1,15 @@
 """Where networks run, and at what precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy.typing as npt
 import torch
 from torch import nn
+
+from reidloop_engine.errors import DeviceMemoryError
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -15,6 +20,41 @@ def has_native_bfloat16(device: torch.device) -> bool:
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def to_device(values: torch.Tensor | npt.NDArray[Any], device: torch.device) -> torch.Tensor:
+    """A copy from pinned memory is queued, where any other makes the host wait for the GPU."""
+    tensor = torch.as_tensor(values)
+    if device.type == "cuda" and tensor.is_cpu:
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)
+
+
+@contextmanager
+def memory_limited_by(*settings: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise DeviceMemoryError(
+            f"The GPU ran out of memory. Lower the recipe's {' or '.join(settings)}."
+        ) from None
+
+
+class LateReader:
+    """Reads a GPU's figure one step late, so that the next step is queued before the host waits."""
+
+    def __init__(self) -> None:
+        self._pending: tuple[torch.Tensor, torch.cuda.Event] | None = None
+
+    def read(self, figure: torch.Tensor) -> torch.Tensor:
+        if not figure.is_cuda:
+            return figure
+        latest = figure.to("cpu", non_blocking=True), torch.cuda.Event()
+        latest[1].record()
+        value, copied = self._pending or latest
+        self._pending = latest
+        copied.synchronize()
+        return value
 
 
 @dataclass(frozen=True)
@@ -40,4 +80,4 @@ class Runtime:
 
     def pixels(self, images: torch.Tensor) -> torch.Tensor:
         """8-bit images as floats from 0 to 1 on the device: the form that every network here takes."""
-        return images.to(self.device, non_blocking=True).float() / 255
+        return to_device(images, self.device).float() / 255

@@ -2,12 +2,17 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from reidloop_engine.audit.auditor import audit_memory
+from reidloop_engine.audit.report import Audit
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.errors import RecipeError
-from reidloop_engine.memory.condense import Condenser
-from reidloop_engine.memory.memory import MemoryImage, as_image_set, choose_people, merge
+from reidloop_engine.memory.building import build_memory
+from reidloop_engine.memory.dynamic import Difficulty, set_probe_aside
+from reidloop_engine.memory.memory import MemoryImage, as_image_set
+from reidloop_engine.networks.classifier import Identifier
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.schema import Recipe
@@ -26,6 +31,27 @@ class Learned:
     embedder: Embedder
     memories: Mapping[str, list[MemoryImage]]
     style: StyleModel
+    difficulties: Mapping[str, Difficulty] = field(default_factory=dict)
+    audits: Mapping[str, Audit] = field(default_factory=dict)
+
+
+class Trained(NamedTuple):
+    embedder: Embedder
+    checkpoints: list[Identifier]
+    steps: int
+
+
+def train(task: Task, previous: Embedder | None = None, pretrained: Pretrained | None = None) -> Trained:
+    """From the `previous` model, or else from the pretrained backbone."""
+    recipe, first = task.recipe, previous is None
+    if previous and previous.network != recipe.network:
+        raise RecipeError(f"The recipe has {recipe.network}, but the model is {previous.network}.")
+    runtime = Runtime.detect(recipe.train.precision)
+    start = previous or Embedder.from_pretrained(recipe.network, pretrained or Pretrained())
+    steps = training_steps(recipe.train, len(task.images), first=first, device=runtime.device.type)
+    trainer = Trainer(task, start, steps, runtime, first=first)
+    checkpoints = [copy.deepcopy(trainer.model) for _ in trainer.run() if trainer.at_checkpoint]
+    return Trained(trainer.result(), checkpoints, steps)
 
 
 def learn_site(
@@ -35,23 +61,27 @@ def learn_site(
     before: Learned | None = None,
     pretrained: Pretrained | None = None,
 ) -> Learned:
-    if before and before.embedder.network != recipe.network:
-        raise RecipeError(f"The recipe has {recipe.network}, but the model is {before.embedder.network}.")
+    if recipe.train.multi_source:
+        raise RecipeError("train.multi_source takes all sites at once: call train(multi_source_task(...)).")
     pretrained = pretrained or Pretrained()
     runtime = Runtime.detect(recipe.train.precision)
-    device = runtime.device.type
-    memories = before.memories if before else {}
+    memories, difficulties, audits = (
+        (before.memories, before.difficulties, before.audits) if before else ({}, {}, {})
+    )
 
-    style = train_style(images, recipe, style_steps(recipe.style, device), pretrained, runtime)
+    style = train_style(images, recipe, style_steps(recipe.style, runtime.device.type), pretrained, runtime)
     replayed = {name: as_image_set(memory) for name, memory in memories.items()}
-    task = Task(recipe, domain, images, style, replayed, before.style if before else None)
-    start = before.embedder if before else Embedder.from_pretrained(recipe.network, pretrained)
-    steps = training_steps(recipe.train, len(images), first=not before, device=device)
-    trainer = Trainer(task, start, steps, runtime, first=not before)
-    checkpoints = [copy.deepcopy(trainer.model) for _ in trainer.run() if trainer.at_checkpoint]
+    task = Task(
+        recipe, domain, set_probe_aside(images, recipe)[0], style, replayed, before.style if before else None
+    )
+    embedder, checkpoints, _ = train(task, before.embedder if before else None, pretrained)
 
-    earlier = memories.get(domain, [])
-    people = choose_people(images, recipe.memory.people, earlier, recipe.seed)
-    condensed = Condenser(images, checkpoints, recipe, runtime).run(people)
-    memory = merge([image for batch in condensed for image in batch.images], earlier, recipe.memory.people)
-    return Learned(trainer.result(), {**memories, domain: memory}, style)
+    others = {name: difficulty for name, difficulty in difficulties.items() if name != domain}
+    built = build_memory(images, checkpoints, recipe, runtime, memories.get(domain, []), others.values())
+    return Learned(
+        embedder,
+        {**memories, domain: built.images},
+        style,
+        others | ({domain: built.difficulty} if built.difficulty else {}),
+        {**audits, domain: audit_memory(images, built, embedder, recipe, pretrained, runtime)},
+    )

@@ -11,24 +11,30 @@ from torch.nn import functional
 from reidloop_engine import pixels
 from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.data.images import decode, encode_png
+from reidloop_engine.data.masking import mask_face
 from reidloop_engine.memory.condense import Condenser
 from reidloop_engine.memory.matching import Group, gradient_distance, matched_layers, respond
 from reidloop_engine.memory.memory import MemoryImage, choose_people, merge
-from reidloop_engine.memory.start import kmeans_start
+from reidloop_engine.memory.start import kcenter_start, kmeans_start, make_starts
 from reidloop_engine.networks.classifier import Identifier
 from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.inference import embed
 from reidloop_engine.networks.pretrained import Pretrained
-from reidloop_engine.recipes.named import DEFAULT, QUICK
-from reidloop_engine.recipes.schema import NetworkRecipe
+from reidloop_engine.recipes.named import QUICK
+from reidloop_engine.recipes.schema import MemoryRecipe, NetworkRecipe
 from reidloop_engine.runtime import Runtime
 from reidloop_engine.training.task import Task
 from reidloop_engine.training.trainer import Trainer
+
+AS_IN_PR2R = MemoryRecipe(
+    epochs=2, matched_blocks=1, people_per_batch=6, optimizer="adam", learning_rate=0.01
+)
 
 
 @pytest.fixture(scope="module")
 def checkpoints(site, runtime):
     start = Embedder.from_pretrained(QUICK.network, Pretrained())
-    trainer = Trainer(Task(QUICK, "a", site.train), start, 5, runtime, first=True)
+    trainer = Trainer(Task(replace(QUICK, memory=AS_IN_PR2R), "a", site.train), start, 5, runtime, first=True)
     return [copy.deepcopy(trainer.model) for _ in trainer.run() if trainer.at_checkpoint]
 
 
@@ -36,6 +42,19 @@ def test_kmeans_starts_from_the_image_nearest_each_centre():
     features = np.array([[0], [1], [2], [10], [14], [11.5]], np.float32)
     assert kmeans_start(features, 2, seed=0) == [1, 5]
     assert kmeans_start(features[:1], 2, seed=0) == [0]
+
+
+def test_kcenter_starts_from_the_middle_and_then_from_the_farthest():
+    assert kcenter_start(np.array([[0], [4], [5], [6], [12]], np.float32), 3) == [0, 2, 4]
+
+
+def test_a_mixed_start_averages_the_half_nearest_each_centre():
+    photographs, features = torch.arange(10.0).view(10, 1, 1, 1), np.repeat(np.eye(2, dtype=np.float32), 5, 0)
+    starts = make_starts(photographs, features, MemoryRecipe(start="mixed"), seed=0)
+    assert sorted((start.pixels.item(), start.sources) for start in starts) == [
+        (2, [0, 1, 2, 3, 4]),
+        (7, [5, 6, 7, 8, 9]),
+    ]
 
 
 @pytest.mark.parametrize("network", [QUICK.network, NetworkRecipe("timm/resnet18.a1_in1k", 64, 32)], ids=str)
@@ -60,12 +79,9 @@ def test_the_distance_sums_the_cosine_distances_of_rows():
     assert gradient_distance([ours, ours], [theirs, ours]).tolist() == [0 + 1 + 2]
 
 
-@pytest.mark.parametrize("memory", [QUICK.memory, DEFAULT.memory], ids=["quick", "default"])
-def test_the_matching_loss_falls_and_the_stored_images_differ_from_their_starts(
-    site, checkpoints, runtime, memory
-):
+def test_the_matching_loss_falls_and_the_stored_images_differ_from_their_starts(site, checkpoints, runtime):
     people = list(site.train.by_person)[:6]
-    (batch,) = Condenser(site.train, checkpoints, replace(QUICK, memory=memory), runtime).run(people)
+    (batch,) = Condenser(site.train, checkpoints, replace(QUICK, memory=AS_IN_PR2R), runtime).run(people)
 
     assert len(checkpoints) == 3
     assert batch.distance_after < 0.95 * batch.distance_before
@@ -74,6 +90,20 @@ def test_the_matching_loss_falls_and_the_stored_images_differ_from_their_starts(
         stored = pixels.stack([Image.open(io.BytesIO(image.png))], QUICK.network).float()
         own = pixels.load(site.train, site.train.by_person[image.person_id], QUICK.network, masked=True)
         assert 0.5 < (own - stored).abs().mean((1, 2, 3)).min() < 20
+
+
+def test_matching_features_brings_a_mix_nearer_to_its_person(site, checkpoints, runtime):
+    def nearness(epochs):
+        memory = replace(QUICK.memory, epochs=epochs, matching_weight=0, images_per_person=1)
+        (batch,) = Condenser(site.train, checkpoints[-1:], replace(QUICK, memory=memory), runtime).run(people)
+        made = embed(checkpoints[-1].embedder, (decode(image.png) for image in batch.images), runtime)
+        return (made * real).sum(1).mean()
+
+    people = list(site.train.by_person)[:4]
+    own = site.train.only(people)
+    real = embed(checkpoints[-1].embedder, (mask_face(decode(own.read(i))) for i in range(len(own))), runtime)
+    real = real.reshape(4, 6, -1).mean(1)
+    assert nearness(8) > nearness(0) + 0.1
 
 
 def test_a_faces_detail_reaches_neither_the_starts_nor_the_targets(site, checkpoints, runtime):

@@ -52,7 +52,9 @@ def test_map_equals_scikit_learns_average_precision(ties):
     assert metrics.score(*data).map == pytest.approx(100 * expected)
 
 
-def test_the_threshold_is_the_lowest_that_keeps_the_false_match_rate():
+@pytest.mark.parametrize("chunk_cells", [1, 2**24])
+def test_the_threshold_is_the_lowest_that_keeps_the_false_match_rate(monkeypatch, chunk_cells):
+    monkeypatch.setattr(metrics, "CHUNK_CELLS", chunk_cells)
     data = (*draw(5, 200, 30), *draw(6, 500, 30))
     impostors = np.concatenate([similarities[~relevant] for relevant, similarities in each_query(*data)])
     threshold = metrics.score(*data).threshold

@@ -12,7 +12,7 @@ from reidloop_engine.evaluation.evaluate import evaluate
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import DEFAULT, PAPER, PAPER_LITE, QUICK
-from reidloop_engine.recipes.schema import NetworkRecipe, ReplayRecipe
+from reidloop_engine.recipes.schema import DexRecipe, NetworkRecipe, ReplayRecipe
 from reidloop_engine.runtime import Runtime
 from reidloop_engine.style.network import StyleModel
 from reidloop_engine.training.augment import augment
@@ -78,7 +78,8 @@ def test_schedules_follow_the_paper_the_device_and_the_data():
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_a_resumed_run_gives_the_weights_of_an_uninterrupted_one(optimizer):
-    recipe = replace(SMALL_RESNET, train=replace(QUICK.train, optimizer=optimizer))
+    shape = replace(SMALL_RESNET.train, optimizer=optimizer, centre_weight=5e-4)
+    recipe = replace(SMALL_RESNET, train=shape, dex=DexRecipe("domain"))
     task = Task(recipe, "b", people("1", "1", "2", "3"), tinting(0), {"a": people("1", "2")}, tinting(1))
     start = Embedder.from_pretrained(recipe.network, Pretrained())
     whole, resumed = (Trainer(task, start, 4, CPU, first=False) for _ in range(2))

@@ -3,7 +3,7 @@
 import json
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, Literal, NamedTuple
@@ -35,6 +35,10 @@ class ImageSet:
             if label.person_id:
                 indices[label.person_id].append(index)
         return dict(sorted(indices.items()))
+
+    def only(self, people: Container[str]) -> "ImageSet":
+        kept = [index for index, label in enumerate(self.labels) if label.person_id in people]
+        return ImageSet([self.labels[index] for index in kept], lambda index: self.read(kept[index]))
 
 
 def write_pack(images: ImageSet, file: IO[bytes]) -> None:

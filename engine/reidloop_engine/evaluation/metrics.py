@@ -43,16 +43,18 @@ def score(
     chunk = max(1, CHUNK_CELLS // max(1, len(gallery)))
     for start in range(0, len(queries), chunk):
         similarities = queries[start : start + chunk] @ gallery.T
+        # A threshold that already lets too many pairs through is ruled out, whatever the other queries bring.
+        ruled_out = THRESHOLDS[impostors_at > FALSE_MATCH_RATE * len(queries) * len(gallery)]
+        floor = ruled_out.max(initial=-2)
         for row, label in zip(similarities, query_labels[start : start + chunk], strict=True):
             own = np.array(columns_of.get(label.person_id, []), np.intp)
             matches = np.sort(row[own[cameras[own] != label.camera]])
             if len(matches):
                 row[own] = -np.inf
-                row.sort()
-                others = row[len(own) :]
+                others = np.sort(row[row >= min(floor, matches[0])])  # the rest change no figure
                 per_query.append(_query_scores(matches, others))
                 impostors_at += _at_least(others, THRESHOLDS)
-                impostors += len(others)
+                impostors += len(row) - len(own)
     if not per_query:
         raise DataError("No query has a match in the gallery, so nothing can be scored.")
     means = (100 * np.mean(per_query, axis=0)).tolist()

@@ -1,24 +1,27 @@
 """Condensation (Pr2R, Algorithm 1, lines 1 to 5): optimising a few images to teach what many did."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from reidloop_engine import pixels
 from reidloop_engine.data.image_set import ImageSet
-from reidloop_engine.data.images import decode
-from reidloop_engine.data.masking import mask_face
 from reidloop_engine.memory.matching import Group, Response, gradient_distance, matched_layers, respond
 from reidloop_engine.memory.memory import MemoryImage
-from reidloop_engine.memory.start import kmeans_start
+from reidloop_engine.memory.similarity import likeness_to_person
+from reidloop_engine.memory.start import Start, make_starts
+from reidloop_engine.memory.withholding import divide_photographs
 from reidloop_engine.networks.classifier import Identifier
 from reidloop_engine.networks.dinov2 import use_plain_attention
-from reidloop_engine.networks.inference import embed
+from reidloop_engine.networks.inference import embed_pixels
 from reidloop_engine.networks.tensor_file import require_finite
 from reidloop_engine.recipes.schema import MemoryRecipe, Recipe
-from reidloop_engine.runtime import Runtime
+from reidloop_engine.runtime import Runtime, memory_limited_by
+from reidloop_engine.training.augment import crop_and_flip
 from reidloop_engine.training.losses import triplet_loss
 
 MAX_CLUSTERED_IMAGES = 32
@@ -29,19 +32,43 @@ class Condensed:
     """One batch of people."""
 
     images: list[MemoryImage]
-    pixel_change: float  # mean grey levels between the stored images and their starts
-    distance_before: float  # D at the last checkpoint, for a person on average
-    distance_after: float  # the same for the images as they are stored
+    pixel_change: float  # mean grey levels between the optimised images and their starts
+    distance_before: float  # D at the last checkpoint, for a person on average; 0 where nothing is matched
+    distance_after: float  # the same for the images in 8 bits, as they are stored
+    sources: dict[str, list[int]] = field(default_factory=dict)  # the photographs in each person's images
+    too_similar: int = 0  # images that were over the ceiling, and are not among `images`
+
+
+class Subject(NamedTuple):
+    person: str
+    indices: list[int]
+    photographs: torch.Tensor
+    embeddings: torch.Tensor  # by the last checkpoint
+    starts: list[Start]
+
+
+class Target(NamedTuple):
+    """What one checkpoint makes of the real photographs."""
+
+    gradients: list[torch.Tensor]
+    embeddings: torch.Tensor | None  # for each synthetic image
 
 
 def sample_loss(
-    response: Response, real: list[torch.Tensor], group: Group, memory: MemoryRecipe
+    response: Response,
+    real: list[torch.Tensor],
+    group: Group,
+    memory: MemoryRecipe,
+    embeddings: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Eq. 11, summed over people, so that a person's step does not depend on the size of the batch."""
     identity = response.classification + triplet_loss(response.features.pooled, group.labels)
-    per_person = torch.stack([own.mean() for own in identity.split(group.counts)])
-    distance = gradient_distance(response.gradients, real)
-    return (memory.matching_weight * distance + memory.identity_weight * per_person).sum()
+    per_image = memory.identity_weight * identity
+    if embeddings is not None:
+        apart = 1 - functional.cosine_similarity(response.features.embedding, embeddings)
+        per_image = per_image + memory.feature_weight * apart
+    loss = torch.stack([own.mean() for own in per_image.split(group.counts)]).sum()
+    return loss + memory.matching_weight * gradient_distance(response.gradients, real).sum() if real else loss
 
 
 class Condenser:
@@ -49,9 +76,12 @@ class Condenser:
         self, images: ImageSet, checkpoints: Sequence[Identifier], recipe: Recipe, runtime: Runtime
     ) -> None:
         """`checkpoints` come from training on `images`, earliest first."""
-        self.images, self.recipe, self.runtime = images, recipe, runtime
+        self.images, self.recipe, self.memory, self.runtime = images, recipe, recipe.memory, runtime
         self.models = [runtime.place(model).eval().requires_grad_(False) for model in checkpoints]
-        self.layers = [matched_layers(model, recipe.memory.matched_blocks) for model in self.models]
+        self.matches = bool(self.memory.matching_weight and self.memory.epochs)
+        self.layers = [
+            matched_layers(model, self.memory.matched_blocks) if self.matches else [] for model in self.models
+        ]
         for model, layers in zip(self.models, self.layers, strict=True):
             use_plain_attention(model)
             for layer in layers:
@@ -59,18 +89,33 @@ class Condenser:
         self.labels = {person: label for label, person in enumerate(images.by_person)}
 
     def run(self, people: Sequence[str]) -> Iterator[Condensed]:
-        batches = -(-len(people) // self.recipe.memory.people_per_batch)
+        batches = -(-len(people) // self.memory.people_per_batch)
         for indices in np.array_split(np.arange(len(people)), batches):
-            yield self._condense([people[index] for index in indices])
+            with memory_limited_by("memory.people_per_batch", "memory.matched_blocks"):
+                condensed = self._condense([self._subject(people[index]) for index in indices])
+            yield condensed
 
-    def _condense(self, people: list[str]) -> Condensed:
-        memory = self.recipe.memory
-        drawn = [self._draw(person) for person in people]
-        real = self._group(people, [own[: memory.real_images_per_person] for own in drawn])
-        start = self._group(people, [self._starts(own[:MAX_CLUSTERED_IMAGES]) for own in drawn])
-        targets = [self._respond(checkpoint, real).gradients for checkpoint in range(len(self.models))]
+    def _condense(self, subjects: list[Subject]) -> Condensed:
+        start = self._group(subjects, [torch.stack([s.pixels for s in one.starts]) for one in subjects])
+        targets = [self._target(checkpoint, subjects) for checkpoint in range(len(self.models))]
+        end = start._replace(
+            pixels=self.runtime.pixels(self._optimise(start, targets, subjects[0].indices[0]))
+        )
+        images, sources = [], {}
+        for subject, made in zip(subjects, end.pixels.split(end.counts), strict=True):
+            if passed := self._under_the_ceiling(subject, made):
+                images += [
+                    MemoryImage(subject.person, pixels.to_png(pixels.quantize(made[n]))) for n in passed
+                ]
+                rows = {row for number in passed for row in subject.starts[number].sources}
+                sources[subject.person] = [subject.indices[row] for row in sorted(rows)]
+        change = 255 * (end.pixels - start.pixels).abs().mean().item()
+        before, after = (self._distance(group, targets[-1]) for group in (start, end))
+        return Condensed(images, change, before, after, sources, len(end.pixels) - len(images))
 
+    def _optimise(self, start: Group, targets: list[Target], seed: int) -> torch.Tensor:
         # The optimiser lives as long as this batch, so momentum stays with each person's own pixels.
+        memory, random = self.memory, np.random.default_rng([self.recipe.seed, 7, seed])
         normalize = self.models[0].embedder.normalize
         synthetic = normalize(start.pixels).requires_grad_()
         optimizer = (
@@ -80,44 +125,64 @@ class Condenser:
         )
         for _ in range(memory.epochs):
             for checkpoint, target in enumerate(targets):
-                group = start._replace(pixels=normalize.undo(synthetic))
-                loss = sample_loss(self._respond(checkpoint, group), target, group, memory)
+                shown = normalize.undo(synthetic)
+                group = start._replace(pixels=crop_and_flip(shown, random) if memory.jitter else shown)
+                response = self._respond(checkpoint, group)
+                loss = sample_loss(response, target.gradients, group, memory, target.embeddings)
                 (synthetic.grad,) = torch.autograd.grad(loss, synthetic)
                 optimizer.step()
                 with torch.no_grad():
                     synthetic.copy_(normalize(normalize.undo(synthetic).clamp(0, 1)))
         require_finite(synthetic)
+        return pixels.quantize(normalize.undo(synthetic))
 
-        stored = pixels.quantize(normalize.undo(synthetic))
-        end = start._replace(pixels=self.runtime.pixels(stored))
-        before, after = (
-            gradient_distance(self._respond(-1, group).gradients, targets[-1]).mean().item()
-            for group in (start, end)
+    def _subject(self, person: str) -> Subject:
+        usable = divide_photographs(self.images, person, self.recipe.seed).usable
+        indices = usable[: max(MAX_CLUSTERED_IMAGES, self.memory.real_images_per_person)]
+        photographs = self._load(indices)
+        embeddings = self._embed(-1, photographs)
+        starts = make_starts(photographs, embeddings.cpu().numpy(), self.memory, self.recipe.seed)
+        return Subject(person, indices, photographs, embeddings, starts)
+
+    def _target(self, checkpoint: int, subjects: list[Subject]) -> Target:
+        real = self._group(
+            subjects, [one.photographs[: self.memory.real_images_per_person] for one in subjects]
         )
-        owners = [person for person, count in zip(people, start.counts, strict=True) for _ in range(count)]
-        images = [
-            MemoryImage(owner, pixels.to_png(image)) for owner, image in zip(owners, stored, strict=True)
-        ]
-        return Condensed(images, 255 * (end.pixels - start.pixels).abs().mean().item(), before, after)
+        gradients = self._respond(checkpoint, real).gradients if self.matches else []
+        if not (self.memory.feature_weight and self.memory.epochs):
+            return Target(gradients, None)
+        means, is_last = [], checkpoint == len(self.models) - 1
+        for one in subjects:
+            embeddings = one.embeddings if is_last else self._embed(checkpoint, one.photographs)
+            means += [embeddings[start.stands_for].mean(0) for start in one.starts]
+        return Target(gradients, torch.stack(means))
+
+    def _under_the_ceiling(self, subject: Subject, made: torch.Tensor) -> list[int]:
+        """An image's start must pass too, so that the optimiser's noise is never what lets it through."""
+        if self.memory.max_similarity is None:
+            return list(range(len(made)))
+        both = torch.cat([made, torch.stack([start.pixels for start in subject.starts])])
+        scores = (
+            likeness_to_person(both, self.images, subject.person, self.recipe).view(2, -1).amax(0).tolist()
+        )
+        return [number for number, score in enumerate(scores) if score <= self.memory.max_similarity]
+
+    def _distance(self, group: Group, target: Target) -> float:
+        if not self.matches:
+            return 0.0
+        return gradient_distance(self._respond(-1, group).gradients, target.gradients).mean().item()
 
     def _respond(self, checkpoint: int, group: Group) -> Response:
         return respond(self.models[checkpoint], self.layers[checkpoint], group, self.runtime)
 
-    def _draw(self, person: str) -> list[int]:
-        random = np.random.default_rng([self.recipe.seed, 4, self.labels[person]])
-        return [int(index) for index in random.permutation(self.images.by_person[person])]
+    def _embed(self, checkpoint: int, photographs: torch.Tensor) -> torch.Tensor:
+        return embed_pixels(self.models[checkpoint].embedder, photographs, self.runtime)
 
-    def _starts(self, indices: list[int]) -> list[int]:
-        masked = (mask_face(decode(self.images.read(index))) for index in indices)
-        features = embed(self.models[-1].embedder, masked, self.runtime)
-        rows = kmeans_start(features, self.recipe.memory.images_per_person, self.recipe.seed)
-        return [indices[row] for row in rows]
-
-    def _group(self, people: list[str], indices: list[list[int]]) -> Group:
+    def _load(self, indices: list[int]) -> torch.Tensor:
         # The real targets are masked as well as the starts, or matching could bring the face back.
-        loaded = pixels.load(
-            self.images, (i for own in indices for i in own), self.recipe.network, masked=True
-        )
-        labels = [self.labels[person] for person, own in zip(people, indices, strict=True) for _ in own]
-        counts = [len(own) for own in indices]
-        return Group(self.runtime.pixels(loaded), torch.tensor(labels, device=self.runtime.device), counts)
+        return self.runtime.pixels(pixels.load(self.images, indices, self.recipe.network, self.memory.masked))
+
+    def _group(self, subjects: list[Subject], images: list[torch.Tensor]) -> Group:
+        labels = [self.labels[one.person] for one, own in zip(subjects, images, strict=True) for _ in own]
+        counts = [len(own) for own in images]
+        return Group(torch.cat(images), torch.tensor(labels, device=self.runtime.device), counts)

@@ -60,7 +60,7 @@ def respond(model: Identifier, layers: Sequence[Layer], group: Group, runtime: R
             hook.remove()
     differentiable = group.pixels.requires_grad
     outputs = [seen[layer][1] for layer in layers]
-    deltas = torch.autograd.grad(classification.sum(), outputs, create_graph=differentiable)
+    deltas = torch.autograd.grad(classification.sum(), outputs, create_graph=differentiable) if layers else ()
     with torch.set_grad_enabled(differentiable):
         gradients = [
             _weight_gradients(layer, seen[layer][0], delta, group.counts)

@@ -9,6 +9,7 @@ from torch import nn
 from reidloop_engine.networks import tensor_file
 from reidloop_engine.networks.dinov2 import Dinov2
 from reidloop_engine.networks.normalize import MEAN, STD, Normalize
+from reidloop_engine.networks.parts import Mgn, Pcb
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.networks.resnet import ResNet
 from reidloop_engine.recipes.schema import NetworkRecipe
@@ -19,24 +20,33 @@ class Features(NamedTuple):
     embedding: torch.Tensor  # after it: what the classifier and search see
 
 
+def _backbone(network: NetworkRecipe) -> Dinov2 | ResNet:
+    if network.is_transformer:
+        return Dinov2(network)
+    return {"global": ResNet, "pcb": Pcb, "mgn": Mgn}[network.head](network.backbone, network.instance_norm)
+
+
 class Embedder(nn.Module):
     def __init__(self, network: NetworkRecipe) -> None:
         super().__init__()
         self.network = network
         self.normalize = Normalize()
-        self.backbone = Dinov2(network) if network.is_transformer else ResNet(network.backbone)
+        self.backbone = _backbone(network)
         self.dimension = self.backbone.dimension
         self.neck = nn.BatchNorm1d(self.dimension)
         self.neck.bias.requires_grad_(False)
 
-    def forward(self, pixels: torch.Tensor) -> Features:
-        """From RGB pixels [N, 3, H, W] between 0 and 1."""
-        pooled = self.backbone(self.normalize(pixels))
+    def forward(self, pixels: torch.Tensor, patches: torch.Tensor | None = None) -> Features:
+        """From RGB pixels [N, 3, H, W] between 0 and 1. In training, DINOv2 may see some `patches` alone."""
+        images = self.normalize(pixels)
+        pooled = self.backbone(images) if patches is None else self.backbone(images, patches)
         return Features(pooled, self.neck(pooled))
 
     @classmethod
     def from_pretrained(cls, network: NetworkRecipe, pretrained: Pretrained) -> "Embedder":
-        embedder = cls(network)
+        with torch.random.fork_rng(devices=[]):  # a part head has layers that nobody pretrained
+            torch.default_generator.manual_seed(0)
+            embedder = cls(network)
         embedder.backbone.load_pretrained(pretrained.load(network.backbone))
         return embedder.eval()
 

@@ -10,6 +10,7 @@ from PIL import Image
 from torch.nn import functional
 
 from reidloop_engine import pixels
+from reidloop_engine.networks.dinov2 import use_plain_attention
 from reidloop_engine.networks.embedder import Embedder, Features
 from reidloop_engine.runtime import Runtime
 
@@ -18,6 +19,8 @@ BATCH_SIZE = 32
 
 def features(embedder: Embedder, images: Iterable[Image.Image], runtime: Runtime) -> Iterator[Features]:
     """The embedder must be on the runtime's device, in evaluation mode."""
+    if runtime.device.type == "cpu" and runtime.bfloat16:
+        use_plain_attention(embedder)
     remaining = iter(images)
     for first in remaining:
         # Each image shrinks as it is decoded, so a batch of large ones is never held whole.
@@ -26,6 +29,13 @@ def features(embedder: Embedder, images: Iterable[Image.Image], runtime: Runtime
         with torch.no_grad(), runtime.autocast():
             result = embedder(runtime.pixels(torch.cat(batch)))
         yield result
+
+
+def embed_pixels(embedder: Embedder, batch: torch.Tensor, runtime: Runtime) -> torch.Tensor:
+    """Unit vectors for images that are on the device already."""
+    with torch.no_grad(), runtime.autocast():
+        embedding = embedder(batch).embedding
+    return functional.normalize(embedding)
 
 
 def embed(

@@ -1,11 +1,13 @@
 """ResNets as re-identification uses them: last stride 1, GeM pooling."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 
 import torch
 import torchvision
 from torch import nn
 
+from reidloop_engine.networks.branches import Branch
 from reidloop_engine.networks.tensor_file import Tensors, load_strictly
 
 STAGES = ("conv1", "bn1", "relu", "maxpool", "layer1", "layer2", "layer3", "layer4")
@@ -17,22 +19,41 @@ def gem_pool(maps: torch.Tensor, power: float = 3.0) -> torch.Tensor:
 
 
 class ResNet(nn.Module):
-    def __init__(self, name: str) -> None:
+    branches: tuple[Branch, ...] = (Branch(slice(None)),)
+
+    def __init__(self, name: str, instance_norm: bool = False) -> None:
         super().__init__()
         whole = torchvision.models.resnet18() if "resnet18" in name else torchvision.models.resnet50()
-        for layer in whole.layer4[0].modules():
-            if isinstance(layer, nn.Conv2d):
-                layer.stride = (1, 1)
+        convolutions = (layer for layer in whole.layer4[0].modules() if isinstance(layer, nn.Conv2d))
+        self.unstrided = [layer for layer in convolutions if layer.stride != (1, 1)]
+        for layer in self.unstrided:
+            layer.stride = (1, 1)
         self.name = name
         self.dimension: int = whole.fc.in_features
         self.stages = nn.Sequential(OrderedDict((stage, getattr(whole, stage)) for stage in STAGES))
+        widths = {f"layer{number}": self.dimension // 2 ** (4 - number) for number in (1, 2, 3)}
+        self.instance_norms = nn.ModuleDict(
+            {stage: nn.InstanceNorm2d(width, affine=True) for stage, width in widths.items() if instance_norm}
+        )
 
     def blocks(self) -> list[nn.Module]:
         return [block for stage in list(self.stages)[4:] for block in stage.children()]
+
+    def head_parameters(self) -> list[nn.Parameter]:
+        """Those that do not start pretrained."""
+        return list(self.instance_norms.parameters())
 
     def load_pretrained(self, tensors: Tensors) -> None:
         features = {name: tensor for name, tensor in tensors.items() if not name.startswith("fc.")}
         load_strictly(self.stages, features, self.name)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return gem_pool(self.stages(images))
+        return gem_pool(self.through(STAGES, images))
+
+    def through(self, stages: Sequence[str], maps: torch.Tensor) -> torch.Tensor:
+        for stage in stages:
+            maps = self.normalized_after(stage, self.stages.get_submodule(stage)(maps))
+        return maps
+
+    def normalized_after(self, stage: str, maps: torch.Tensor) -> torch.Tensor:
+        return self.instance_norms[stage](maps) if stage in self.instance_norms else maps

@@ -31,6 +31,8 @@ class NetworkRecipe:
     height: int = 256
     width: int = 128
     transformer_blocks: int = VIT_BLOCKS  # fewer drop DINOv2's last ones, for speed; ResNets ignore it
+    instance_norm: bool = False  # after a ResNet's first three stages, as in DEX's baseline
+    head: Literal["global", "pcb", "mgn"] = "global"  # the last two are for ResNets
 
     def __post_init__(self) -> None:
         _within(self, "network", height=(16, 512), width=(16, 512), transformer_blocks=(1, VIT_BLOCKS))
@@ -38,6 +40,8 @@ class NetworkRecipe:
             raise RecipeError(
                 f"network.height and network.width must be multiples of {VIT_PATCH} for {self.backbone}."
             )
+        if self.is_transformer and (self.instance_norm or self.head != "global"):
+            raise RecipeError(f"network.instance_norm and network.head need a ResNet, not {self.backbone}.")
 
     @property
     def is_transformer(self) -> bool:
@@ -45,7 +49,9 @@ class NetworkRecipe:
 
     def __str__(self) -> str:
         blocks = f" with {self.transformer_blocks} blocks" if self.transformer_blocks < VIT_BLOCKS else ""
-        return f"{self.backbone}{blocks} at {self.height}x{self.width}"
+        norm = ", instance normalisation" if self.instance_norm else ""
+        head = f", {self.head} head" if self.head != "global" else ""
+        return f"{self.backbone}{blocks} at {self.height}x{self.width}{norm}{head}"
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,14 @@ class TrainRecipe:
     label_smoothing: float = 0.0
     erase_probability: float = 0.5
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    centre_weight: float = 0.0
+    layer_decay: float = 1.0  # each block's learning rate, as a share of the next one's
+    frozen_blocks: int = 0  # the backbone's first ones; the last is always trained
+    dropped_patches: float = 0.0  # the share of DINOv2's patches that a step leaves out
+    whole_image_share: float = 0.0  # of the steps: the last ones drop no patch
+    images_per_classifier_row: int = 4  # whose mean embedding the row starts as
+    compile: bool = False  # torch.compile, which needs a C++ compiler
+    multi_source: bool = False  # all sites at once; for the engine alone
 
     def __post_init__(self) -> None:
         steps, epochs, share = (1, MOST_STEPS), (0, 10_000), (0, 1)
@@ -77,6 +91,22 @@ class TrainRecipe:
         _within(self, "train", warmup_epochs=epochs, decay_epoch=epochs)
         _within(self, "train", learning_rate=(0, 1000), head_learning_rate=(0, 1000), weight_decay=share)
         _within(self, "train", label_smoothing=share, erase_probability=share)
+        _within(self, "train", centre_weight=share, layer_decay=share, frozen_blocks=(0, 64))
+        _within(self, "train", dropped_patches=(0, 0.9), whole_image_share=share)
+        _within(self, "train", images_per_classifier_row=(1, 64))
+
+
+@dataclass(frozen=True)
+class DexRecipe:
+    """Implicit augmentation of the features that the classifier sees."""
+
+    covariance: Literal["off", "domain", "class"] = "off"  # `domain` is DEX, and `class` is ISDA
+    strength: float = 7.5  # lambda at the last step
+    sampled_classes: int | None = None  # DEXLite takes 2,000
+    diagonal: bool = False  # ISDA's covariances always are
+
+    def __post_init__(self) -> None:
+        _within(self, "dex", strength=(0, 1000), sampled_classes=(2, 1_000_000))
 
 
 @dataclass(frozen=True)
@@ -91,11 +121,17 @@ class ReplayRecipe:
     affinity_distillation: float = 0.0
     previous_weights_share: float = 0.0
     extra_domains: tuple[str, ...] = ()  # rolled-back sites to replay as well
+    compatibility: float = 0.0  # feature distillation on the new site's images
+    frozen_neck: bool = (
+        False  # later updates keep the BNNeck's statistics, which the new site would take over
+    )
 
     def __post_init__(self) -> None:
         weight, share = (0, 1000), (0, 1)
         _within(self, "replay", weight=weight, style_weight=weight)
-        _within(self, "replay", feature_distillation=weight, affinity_distillation=weight)
+        _within(
+            self, "replay", feature_distillation=weight, affinity_distillation=weight, compatibility=weight
+        )
         _within(self, "replay", people_per_batch=(2, 512), images_per_person=(1, 32))
         _within(self, "replay", styled_share=share, previous_weights_share=share)
 
@@ -129,12 +165,19 @@ class MemoryRecipe:
     identity_weight: float = 1.0
     optimizer: Literal["sgd", "adam"] = "sgd"
     learning_rate: float = 0.002  # in standard deviations of a pixel
+    start: Literal["kmeans", "mixed", "random", "kcenter"] = "kmeans"
+    feature_weight: float = 0.0  # toward the mean embedding of the photographs that an image stands for
+    jitter: bool = False  # shift and flip the images at each step, as replay will
+    max_similarity: float | None = None  # the ceiling on SSIM to any photograph of the person
+    dynamic: bool = False  # size the memory by how hard the site is
+    masked: bool = True  # false, like 0 epochs, stores photographs; both are for the engine alone
 
     def __post_init__(self) -> None:
         _within(self, "memory", people=(2, 10_000), images_per_person=(1, 16), checkpoints=(1, 8))
-        _within(self, "memory", epochs=(1, 1000), people_per_batch=(2, 256), matched_blocks=(0, 64))
+        _within(self, "memory", epochs=(0, 1000), people_per_batch=(1, 256), matched_blocks=(0, 64))
         _within(self, "memory", real_images_per_person=(1, 256), learning_rate=(1e-6, 100))
         _within(self, "memory", matching_weight=(0, 1000), identity_weight=(0, 1000))
+        _within(self, "memory", feature_weight=(0, 1000), max_similarity=(0.1, 1))
 
 
 @dataclass(frozen=True)
@@ -146,9 +189,14 @@ class Recipe:
     replay: ReplayRecipe = field(default_factory=ReplayRecipe)
     style: StyleRecipe = field(default_factory=StyleRecipe)
     memory: MemoryRecipe = field(default_factory=MemoryRecipe)
+    dex: DexRecipe = field(default_factory=DexRecipe)
 
     def __post_init__(self) -> None:
         _within(self, "recipe", seed=(0, 2**31))
+        if self.train.dropped_patches and not self.network.is_transformer:
+            raise RecipeError(
+                f"train.dropped_patches must be 0, since {self.network.backbone} has no patches."
+            )
 
     @property
     def pretrained_names(self) -> list[str]:

@@ -4,16 +4,18 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from reidloop_engine.runtime import to_device
+
 CROP_MARGIN = 0.04  # of the height: 10 pixels at 256
 ERASED_AREA = (0.02, 0.3)
 ERASED_ASPECT = (0.3, 3.3)
 
 
 def augment(pixels: torch.Tensor, erase_probability: float, random: np.random.Generator) -> torch.Tensor:
-    return _erase(_crop_and_flip(pixels, random), erase_probability, random)
+    return _erase(crop_and_flip(pixels, random), erase_probability, random)
 
 
-def _crop_and_flip(pixels: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
+def crop_and_flip(pixels: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
     count, _, height, width = pixels.shape
     margin = max(1, round(CROP_MARGIN * height))
     rows = np.arange(height) + random.integers(2 * margin + 1, size=(count, 1))
@@ -21,7 +23,7 @@ def _crop_and_flip(pixels: torch.Tensor, random: np.random.Generator) -> torch.T
     columns = np.where(random.random((count, 1)) < 0.5, columns[:, ::-1], columns)
     indices = (np.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :])
     padded = functional.pad(pixels, (margin,) * 4, mode="replicate").permute(0, 2, 3, 1)
-    return padded[tuple(torch.from_numpy(index).to(pixels.device) for index in indices)].permute(0, 3, 1, 2)
+    return padded[tuple(to_device(index, pixels.device) for index in indices)].permute(0, 3, 1, 2)
 
 
 def _erase(pixels: torch.Tensor, probability: float, random: np.random.Generator) -> torch.Tensor:
@@ -34,7 +36,7 @@ def _erase(pixels: torch.Tensor, probability: float, random: np.random.Generator
     def span(length: int, wanted: np.ndarray) -> torch.Tensor:
         size = np.minimum(wanted, length)
         offsets = np.arange(length) - random.random((count, 1)) * (length - size)
-        return torch.from_numpy((offsets >= 0) & (offsets < size)).to(pixels.device)
+        return to_device((offsets >= 0) & (offsets < size), pixels.device)
 
     rows, columns = span(height, np.sqrt(area * aspect)), span(width, np.sqrt(area / aspect))
     return pixels.masked_fill(rows[:, None, :, None] & columns[:, None, None, :], 0.45)

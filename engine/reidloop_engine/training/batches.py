@@ -1,44 +1,46 @@
-"""The four batches of a step. They depend on the seed and the step alone, so a resumed run gets the same."""
+"""The four batches of a step, restyled and augmented on the device."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from reidloop_engine import pixels
-from reidloop_engine.recipes.schema import ReplayRecipe, TrainRecipe
-from reidloop_engine.runtime import Runtime
-from reidloop_engine.style.network import StyleModel
+from reidloop_engine.recipes.schema import VIT_PATCH
+from reidloop_engine.runtime import Runtime, to_device
 from reidloop_engine.training.augment import augment
+from reidloop_engine.training.loading import Loaded, draw, load
 from reidloop_engine.training.objective import Batch
-from reidloop_engine.training.task import Person, Task
+from reidloop_engine.training.task import Task
 
 
 def draw_batches(task: Task, step: int, runtime: Runtime) -> list[Batch]:
-    recipe, random = task.recipe, np.random.default_rng([task.recipe.seed, 2, step])
+    return make_batches(task, load(draw(task, step), task.recipe.network), step, runtime)
 
-    def draw(
-        people: Sequence[Person], shape: TrainRecipe | ReplayRecipe, style: StyleModel | None, replayed: bool
-    ) -> list[Batch]:
-        # With too few people the batch shrinks, and with too few images they repeat.
-        chosen = [
-            people[i] for i in random.choice(len(people), min(shape.people_per_batch, len(people)), False)
-        ]
-        each = shape.images_per_person
-        loaded = [
-            pixels.load(person.images, np.resize(random.permutation(person.indices), each), recipe.network)
-            for person in chosen
-        ]
-        images = runtime.pixels(torch.cat(loaded))
-        labels = torch.tensor([person.label for person in chosen]).repeat_interleave(each).to(runtime.device)
-        batches = [Batch(augment(images, recipe.train.erase_probability, random), labels, replayed)]
+
+def make_batches(
+    task: Task, loaded: Sequence[Loaded], step: int, runtime: Runtime, dropped_patches: float = 0.0
+) -> list[Batch]:
+    recipe, random = task.recipe, np.random.default_rng([task.recipe.seed, 6, step])
+
+    def batch(images: torch.Tensor, labels: torch.Tensor, replayed: bool, restyled: bool) -> Batch:
+        augmented = augment(images, recipe.train.erase_probability, random)
+        patches = _kept_patches(images, dropped_patches, random) if dropped_patches else None
+        return Batch(augmented, labels, replayed, restyled, patches)
+
+    batches = []
+    for one, replayed in zip(loaded, (False, True), strict=False):
+        images, labels = runtime.pixels(one.images), to_device(one.labels, runtime.device)
+        batches.append(batch(images, labels, replayed, restyled=False))
+        style = task.style if replayed else task.previous_style
         if style is not None and recipe.replay.style_weight and recipe.replay.styled_share:
-            count = each * max(2, round(recipe.replay.styled_share * len(chosen)))
-            styled = augment(style.restyle(images[:count]), recipe.train.erase_probability, random)
-            batches.append(Batch(styled, labels[:count], replayed, restyled=True))
-        return batches
-
-    batches = draw(task.new_people, recipe.train, task.previous_style, replayed=False)
-    if task.remembered_people:
-        batches += draw(task.remembered_people, recipe.replay, task.style, replayed=True)
+            each = (recipe.replay if replayed else recipe.train).images_per_person
+            count = each * max(2, round(recipe.replay.styled_share * len(labels) / each))
+            batches.append(batch(style.restyle(images[:count]), labels[:count], replayed, restyled=True))
     return batches
+
+
+def _kept_patches(images: torch.Tensor, dropped: float, random: np.random.Generator) -> torch.Tensor:
+    count, _, height, width = images.shape
+    patches = (height // VIT_PATCH) * (width // VIT_PATCH)
+    kept = random.random((count, patches)).argsort(1)[:, : max(1, round((1 - dropped) * patches))]
+    return to_device(np.ascontiguousarray(kept), images.device)

@@ -1,6 +1,6 @@
 """What one update learns from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -24,6 +24,7 @@ class Task:
     style: StyleModel | None = None
     memories: Mapping[str, ImageSet] = field(default_factory=dict)
     previous_style: StyleModel | None = None
+    sources: Sequence[int] = ()  # in multi-source training, each new person's site, numbered from 0
 
     @cached_property
     def new_people(self) -> list[Person]:
@@ -41,6 +42,24 @@ class Task:
             if self.recipe.replay.weight
         ]
 
-    @property
+    @cached_property
     def classes(self) -> int:
         return 1 + max(person.label for person in self.new_people + self.remembered_people)
+
+    @property
+    def class_domains(self) -> list[int]:
+        """DEX's domain for each class. All earlier sites count as one, or steps would slow with each."""
+        new = list(self.sources) or [0] * len(self.new_people)
+        return new + [max(new) + 1] * (self.classes - len(new))
+
+
+def multi_source_task(recipe: Recipe, sites: Sequence[ImageSet]) -> Task:
+    """Several sites at once. Equal ids in two of them are two people."""
+    rows = [(number, index) for number, site in enumerate(sites) for index in range(len(site))]
+    labels = [
+        label._replace(person_id=label.person_id and f"{number}/{label.person_id}")
+        for number, site in enumerate(sites)
+        for label in site.labels
+    ]
+    images = ImageSet(labels, lambda row: sites[rows[row][0]].read(rows[row][1]))
+    return Task(recipe, "", images, sources=[rows[own[0]][0] for own in images.by_person.values()])

@@ -1,7 +1,7 @@
 """The training loop, which can stop after any step and go on in another process."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch.nn import functional
@@ -11,14 +11,14 @@ from reidloop_engine.networks import inference, tensor_file
 from reidloop_engine.networks.classifier import Identifier
 from reidloop_engine.networks.dinov2 import use_plain_attention
 from reidloop_engine.networks.embedder import Embedder
-from reidloop_engine.recipes.schema import TrainRecipe
-from reidloop_engine.runtime import Runtime
-from reidloop_engine.training.batches import draw_batches
-from reidloop_engine.training.objective import pass_loss
-from reidloop_engine.training.schedule import checkpoint_steps, learning_rate_factor
+from reidloop_engine.runtime import LateReader, Runtime, memory_limited_by
+from reidloop_engine.training.batches import make_batches
+from reidloop_engine.training.loading import prefetch
+from reidloop_engine.training.objective import Batch, pass_loss
+from reidloop_engine.training.optimizer import make_optimizer
+from reidloop_engine.training.regularisers import Regularisers
+from reidloop_engine.training.schedule import checkpoint_steps, dropped_patches, learning_rate_factor
 from reidloop_engine.training.task import Task
-
-IMAGES_PER_CLASSIFIER_ROW = 4
 
 
 def average_weights(embedder: Embedder, previous: Embedder, share: float) -> Embedder:
@@ -37,34 +37,49 @@ class Trainer:
         self.previous = None if first else runtime.place(start).eval()
         self.model = runtime.place(Identifier(copy.deepcopy(start), task.classes))
         if runtime.device.type == "cpu":
-            use_plain_attention(self.model)
+            for network in filter(None, (self.model, self.previous)):
+                use_plain_attention(network)
+        if task.recipe.train.compile:
+            for block in self.model.embedder.backbone.blocks():
+                block.compile()
         for style in filter(None, (task.style, task.previous_style)):
             runtime.place(style).eval()
-        self.optimizer = _optimizer(self.model, task.recipe.train)
+        self.optimizer = make_optimizer(self.model, task.recipe.train)
+        self.regularisers = Regularisers(task, start).to(runtime.device)
         self.step = 0
 
     def run(self) -> Iterator[float]:
-        """Train to the last step, giving each step's loss."""
-        if self.step == 0:
-            self._start_classifier()
+        """Train to the last step, giving each step's loss. On a GPU, it is that of the step before."""
+        losses = LateReader()
+        with memory_limited_by("train.people_per_batch", "replay.people_per_batch"):
+            if self.step == 0:
+                self._start_classifier()
+            for loaded in prefetch(self.task, range(self.step, self.steps)):
+                dropped = dropped_patches(self.task.recipe.train, self.step, self.steps)
+                batches = make_batches(self.task, loaded, self.step, self.runtime, dropped)
+                loss = losses.read(self.take_step(batches))
+                tensor_file.require_finite(loss)
+                yield loss.item()
+
+    def take_step(self, batches: Sequence[Batch]) -> torch.Tensor:
+        """Nothing in here reads a value from the device."""
         recipe = self.task.recipe
-        while self.step < self.steps:
-            factor = learning_rate_factor(recipe.train, self.step, self.steps, len(self.task.images))
-            rates = (recipe.train.learning_rate, recipe.train.head_learning_rate)
-            for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
-                group["lr"] = rate * factor
-            self.model.train()
-            batches = draw_batches(self.task, self.step, self.runtime)
-            total = torch.zeros((), device=self.runtime.device)
-            for together in [batches] if recipe.replay.one_pass else [[batch] for batch in batches]:
-                loss = pass_loss(self.model, self.previous, together, recipe, self.runtime)
-                loss.backward()
-                total += loss.detach()
-            tensor_file.require_finite(total)
-            self.optimizer.step()
-            self.optimizer.zero_grad()
-            self.step += 1
-            yield total.item()
+        factor = learning_rate_factor(recipe.train, self.step, self.steps, len(self.task.images))
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * factor
+        self.model.train()
+        if recipe.replay.frozen_neck and self.previous is not None:
+            self.model.embedder.neck.eval()
+        self.regularisers.begin_step(self.step, self.steps)
+        total = torch.zeros((), device=self.runtime.device)
+        for together in [batches] if recipe.replay.one_pass else [[batch] for batch in batches]:
+            loss = pass_loss(self.model, self.previous, together, recipe, self.runtime, self.regularisers)
+            loss.backward()
+            total += loss.detach()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.step += 1
+        return total
 
     @property
     def at_checkpoint(self) -> bool:
@@ -77,7 +92,9 @@ class Trainer:
         return average_weights(self.model.embedder, previous, share).eval()
 
     def save(self) -> bytes:
-        tensors = {f"model.{name}": tensor for name, tensor in self.model.state_dict().items()}
+        tensors = self.model.state_dict(prefix="model.") | self.regularisers.state_dict(
+            prefix="regularisers."
+        )
         for name, parameter in self.model.named_parameters():
             state = self.optimizer.state.get(parameter, {})
             tensors |= {f"optimizer.{name}:{slot}": value for slot, value in state.items()}
@@ -85,7 +102,8 @@ class Trainer:
 
     def restore(self, data: bytes) -> None:
         tensors, description = tensor_file.parse("training state", data)
-        tensor_file.load_strictly(self.model, tensor_file.section(tensors, "model."), "the training state")
+        for prefix, module in (("model.", self.model), ("regularisers.", self.regularisers)):
+            tensor_file.load_strictly(module, tensor_file.section(tensors, prefix), "the training state")
         for name, parameter in self.model.named_parameters():
             for slot, value in tensor_file.section(tensors, f"optimizer.{name}:").items():
                 # Fused optimisers need their state in the parameter's own memory layout.
@@ -96,26 +114,21 @@ class Trainer:
     @torch.no_grad()
     def _start_classifier(self) -> None:
         """Each row starts as its person's normalised mean embedding (DASK)."""
-        embedder = self.model.eval().embedder
+        embedder, each = self.model.eval().embedder, self.task.recipe.train.images_per_classifier_row
         samples = [
             (person, index)
             for person in self.task.new_people + self.task.remembered_people
-            for index in person.indices[:: -(-len(person.indices) // IMAGES_PER_CLASSIFIER_ROW)]
+            for index in person.indices[:: -(-len(person.indices) // each)]
         ]
         images = (decode(person.images.read(index)) for person, index in samples)
         pooled = torch.cat([batch.pooled for batch in inference.features(embedder, images, self.runtime)])
         if self.previous is None:  # an unset neck would leave in what all people share
             embedder.neck.running_var, embedder.neck.running_mean = torch.var_mean(pooled, dim=0)
         labels = torch.tensor([person.label for person, _ in samples], device=self.runtime.device)
-        sums = torch.zeros_like(self.model.classifier.weight).index_add_(0, labels, embedder.neck(pooled))
-        self.model.classifier.weight.copy_(functional.normalize(sums))
-
-
-def _optimizer(model: Identifier, train: TrainRecipe) -> torch.optim.Optimizer:
-    groups: list[dict[str, list[torch.Tensor]]] = [
-        {"params": list(model.embedder.backbone.parameters())},
-        {"params": [model.embedder.neck.weight, model.classifier.weight]},
-    ]
-    if train.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=0.9, weight_decay=train.weight_decay)
-    return torch.optim.AdamW(groups, weight_decay=train.weight_decay, fused=True)
+        rows = self.model.classifier.weight
+        means = torch.zeros_like(rows).index_add_(0, labels, pooled) / labels.bincount()[:, None]
+        embeddings = embedder.neck(means)
+        for branch in embedder.backbone.branches:
+            rows[:, branch.columns] = functional.normalize(embeddings[:, branch.columns])
+        if self.regularisers.centres is not None:
+            self.regularisers.centres.copy_(means)

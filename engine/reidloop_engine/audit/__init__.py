@@ -1,0 +1,1 @@
+"""Measuring how much a memory reveals. docs/privacy.md says what the figures mean."""

@@ -1,0 +1,56 @@
+"""From a trained update to its site's memory."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.memory.condense import Condensed, Condenser
+from reidloop_engine.memory.dynamic import Difficulty, probe_score, rate_difficulty, set_probe_aside
+from reidloop_engine.memory.memory import MemoryImage, choose_people, merge
+from reidloop_engine.networks.classifier import Identifier
+from reidloop_engine.recipes.schema import Recipe
+from reidloop_engine.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class BuiltMemory:
+    images: list[MemoryImage]  # the new ones, and then those carried over from the site's earlier memory
+    sources: dict[str, list[int]]  # for each person with new images, the photographs whose pixels are in them
+    people_left_out: int  # for whom no image passed the ceiling
+    difficulty: Difficulty | None
+    figures: dict[str, float]
+
+
+def build_memory(
+    images: ImageSet,
+    checkpoints: Sequence[Identifier],
+    recipe: Recipe,
+    runtime: Runtime,
+    earlier: Sequence[MemoryImage] = (),
+    other_sites: Collection[Difficulty] = (),
+    progress: Callable[[float], None] = lambda _: None,
+) -> BuiltMemory:
+    """`images` is the site's whole training split. `sources` indexes what `set_probe_aside` leaves of it."""
+    trained, probe = set_probe_aside(images, recipe)
+    difficulty = None
+    if probe is not None:
+        difficulty = rate_difficulty(probe_score(checkpoints[-1].embedder, probe, runtime), other_sites)
+    budget = round(recipe.memory.people * (difficulty.share if difficulty else 1))
+    people = choose_people(trained, budget, earlier, recipe.seed)
+    batches: list[Condensed] = []
+    for batch in Condenser(trained, checkpoints, recipe, runtime).run(people):
+        batches.append(batch)
+        progress(min(1.0, len(batches) * recipe.memory.people_per_batch / len(people)))
+    sources = {person: own for batch in batches for person, own in batch.sources.items()}
+    figures = {
+        name: round(fmean(getattr(batch, name) for batch in batches), 2)
+        for name in ("pixel_change", "distance_before", "distance_after")
+    }
+    return BuiltMemory(
+        merge([image for batch in batches for image in batch.images], earlier, budget),
+        sources,
+        len(people) - len(sources),
+        difficulty,
+        figures | {"too_similar": sum(batch.too_similar for batch in batches)},
+    )

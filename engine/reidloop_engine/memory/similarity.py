@@ -1,0 +1,111 @@
+"""How much a memory image looks like a photograph. Images are [N, 3, H, W], from 0 to 1."""
+
+import torch
+from torch.nn import functional
+from torchvision.transforms.v2 import functional as transforms
+
+from reidloop_engine import pixels
+from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.recipes.schema import Recipe
+
+WINDOW = 7
+C1, C2 = 0.01**2, 0.03**2
+MOST_SHIFT = 0.05  # of the height, in any direction
+SMOOTHING = 1 / 128  # the deviation of the blur that takes noise away, as a share of the height
+SHORTLIST = 4
+CHUNK = 64
+
+
+def _grey(images: torch.Tensor) -> torch.Tensor:
+    grey: torch.Tensor = transforms.rgb_to_grayscale(images)[:, 0]
+    return grey
+
+
+def _window_means(maps: torch.Tensor) -> torch.Tensor:
+    # As two matrix products, which is several times faster than pooling.
+    down, across = (
+        torch.ones(side, side - min(WINDOW, side) + 1, device=maps.device).tril().triu(1 - WINDOW)
+        for side in maps.shape[-2:]
+    )
+    return (down / down.sum(0)).T @ (maps @ (across / across.sum(0)))
+
+
+def ssim(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """Wang et al. (2004) in uniform windows, over the last two dimensions of grey maps, which broadcast."""
+    mean_a, mean_b = _window_means(a), _window_means(b)
+    variances = (_window_means(a * a) - mean_a**2) + (_window_means(b * b) - mean_b**2)
+    product = mean_a * mean_b
+    light = (2 * product + C1) / (mean_a**2 + mean_b**2 + C1)
+    return (light * (2 * (_window_means(a * b) - product) + C2) / (variances + C2)).mean((-2, -1))
+
+
+def ssim_table(images: torch.Tensor, photographs: torch.Tensor) -> torch.Tensor:
+    """[images, photographs], each pair as it is or mirrored, whichever is more alike."""
+    grey = _grey(images)
+    both_ways = torch.stack([grey, grey.flip(-1)])[:, :, None]
+    return torch.cat([ssim(both_ways, _grey(chunk)).amax(0) for chunk in photographs.split(CHUNK)], dim=1)
+
+
+def likeness(images: torch.Tensor, photographs: torch.Tensor) -> torch.Tensor:
+    """For each image, its highest SSIM to any photograph, once the cheap disguises of a copy are undone.
+
+    Those are mirroring, a small shift, added noise, and another contrast or brightness.
+    """
+    scores = [ssim_table(images, photographs).amax(1)]
+    for chunk in photographs.split(CHUNK):
+        grey = _grey(chunk)
+        scores.append(_aligned_ssim(_grey(images), torch.cat([grey, grey.flip(-1)])))
+    return torch.stack(scores).amax(0)
+
+
+def likeness_to_person(images: torch.Tensor, site: ImageSet, person: str, recipe: Recipe) -> torch.Tensor:
+    """Against all of the person's photographs. They are masked like the images, so a blur earns no credit."""
+    own = site.by_person[person]
+    chunks = (
+        pixels.load(site, own[at : at + CHUNK], recipe.network, recipe.memory.masked)
+        for at in range(0, len(own), CHUNK)
+    )
+    return torch.stack([likeness(images, chunk.to(images) / 255) for chunk in chunks]).amax(0)
+
+
+def smooth(maps: torch.Tensor, scale: float = 1) -> torch.Tensor:
+    deviation = max(0.6, SMOOTHING * maps.shape[-2]) * scale
+    reach = min(round(2 * deviation), min(maps.shape[-2:]) - 1)
+    blurred: torch.Tensor = transforms.gaussian_blur(maps[None], [2 * reach + 1] * 2, [deviation] * 2)[0]
+    return blurred
+
+
+def _aligned_ssim(images: torch.Tensor, photographs: torch.Tensor) -> torch.Tensor:
+    """The middle of each image against the windows of the photographs whose detail correlates best."""
+    height, width = images.shape[1:]
+    margin = max(1, min(round(MOST_SHIFT * height), width // 4))
+    offsets = 2 * margin + 1
+    middle = (slice(None), slice(margin, height - margin), slice(margin, width - margin))
+    smooth_images, smooth_photographs = smooth(images), smooth(photographs)
+    ours, theirs = (
+        torch.fft.rfft2(functional.normalize(detail, dim=(1, 2)), s=(height, width))  # type: ignore[arg-type]
+        for detail in (
+            (smooth_images - smooth(images, 3))[middle],
+            smooth_photographs - smooth(photographs, 3),
+        )
+    )
+    correlations = torch.fft.irfft2(ours.conj()[:, None] * theirs, s=(height, width))[..., :offsets, :offsets]
+    peaks, places = correlations.flatten(2).max(2)
+    rows = peaks.topk(min(SHORTLIST, len(photographs))).indices
+    place = places.gather(1, rows)
+
+    def windows(maps: torch.Tensor) -> torch.Tensor:
+        every = maps.unfold(1, height - 2 * margin, 1).unfold(2, width - 2 * margin, 1)
+        return every[rows, place // offsets, place % offsets]
+
+    plain = ssim(images[middle][:, None], windows(photographs))
+    target = windows(smooth_photographs)
+    restored = ssim(_with_contrast_of(target, smooth_images[middle][:, None]), target)
+    return torch.maximum(plain, restored).amax(1)
+
+
+def _with_contrast_of(target: torch.Tensor, maps: torch.Tensor) -> torch.Tensor:
+    (wanted_std, wanted_mean), (std, mean) = (
+        torch.std_mean(m, (-2, -1), keepdim=True) for m in (target, maps)
+    )
+    return (maps - mean) * wanted_std / std.clamp(min=1e-4) + wanted_mean

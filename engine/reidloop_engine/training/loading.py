@@ -1,0 +1,63 @@
+"""Which images a step sees. That depends on the seed and the step alone, so a resumed run gets the same."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from reidloop_engine import pixels
+from reidloop_engine.data.images import decode
+from reidloop_engine.recipes.schema import NetworkRecipe, ReplayRecipe, TrainRecipe
+from reidloop_engine.training.task import Person, Task
+
+MOST_LOADERS = 8
+
+
+class Drawn(NamedTuple):
+    files: list[bytes]
+    labels: list[int]
+
+
+class Loaded(NamedTuple):
+    """On the host, in 8 bits, person after person."""
+
+    images: torch.Tensor
+    labels: torch.Tensor
+
+
+def draw(task: Task, step: int) -> list[Drawn]:
+    """The new site's images, and then the memory's if there is one."""
+    recipe, random = task.recipe, np.random.default_rng([task.recipe.seed, 2, step])
+
+    def among(people: Sequence[Person], shape: TrainRecipe | ReplayRecipe) -> Drawn:
+        # With too few people the batch shrinks, and with too few images they repeat.
+        chosen = random.choice(len(people), min(shape.people_per_batch, len(people)), replace=False)
+        picks = [
+            (people[number], index)
+            for number in chosen
+            for index in np.resize(random.permutation(people[number].indices), shape.images_per_person)
+        ]
+        return Drawn([person.images.read(index) for person, index in picks], [one.label for one, _ in picks])
+
+    remembered = task.remembered_people
+    return [among(task.new_people, recipe.train), *([among(remembered, recipe.replay)] if remembered else [])]
+
+
+def load(drawn: Sequence[Drawn], size: NetworkRecipe) -> list[Loaded]:
+    return [Loaded(pixels.stack(map(decode, one.files), size), torch.tensor(one.labels)) for one in drawn]
+
+
+def prefetch(task: Task, steps: Iterable[int]) -> Iterator[list[Loaded]]:
+    """Decode the coming steps in threads. Files are read in this one, since an archive has one position."""
+    loaders = min(MOST_LOADERS, torch.get_num_threads())
+    ahead: deque[Future[list[Loaded]]] = deque()
+    with ThreadPoolExecutor(loaders) as pool:
+        for step in steps:
+            ahead.append(pool.submit(load, draw(task, step), task.recipe.network))
+            if len(ahead) > loaders:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()

@@ -1,0 +1,167 @@
+"""The ceiling, and the audit with the controls that show it can fail."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from skimage.metrics import structural_similarity
+
+from reidloop_engine import pixels
+from reidloop_engine.audit.auditor import audit_memory
+from reidloop_engine.audit.membership import Suspicion, attack
+from reidloop_engine.data.image_set import ImageSet, Label
+from reidloop_engine.data.images import decode, encode_png
+from reidloop_engine.memory.building import build_memory
+from reidloop_engine.memory.memory import MemoryImage, as_image_set
+from reidloop_engine.memory.similarity import likeness, ssim, ssim_table
+from reidloop_engine.memory.withholding import divide_photographs
+from reidloop_engine.networks.classifier import Identifier
+from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.recipes.named import QUICK
+
+NETWORK = replace(QUICK.network, transformer_blocks=1)
+MIXED = replace(QUICK, network=NETWORK, memory=replace(QUICK.memory, epochs=2))
+RAW = replace(MIXED, memory=replace(MIXED.memory, start="random", epochs=0, max_similarity=None))
+
+
+def textured(person, shot):
+    """Half of its coarse pattern is the person's, and half the photograph's."""
+    own, chance = (np.random.default_rng(seed).random((14, 7, 3)) for seed in ([person], [person, 1, shot]))
+    coarse = Image.fromarray((127 * (own + chance)).astype(np.uint8))
+    return encode_png(coarse.resize((28, 56), Image.Resampling.BICUBIC))
+
+
+def site_of(people, shots, photo=textured):
+    rows = [(person, shot) for person in range(people) for shot in range(shots)]
+    return ImageSet([Label(f"p{person}") for person, _ in rows], lambda index: photo(*rows[index]))
+
+
+def floats(images, indices=None):
+    return pixels.load(images, range(len(images)) if indices is None else indices, NETWORK) / 255
+
+
+def noise_like(images):
+    return torch.randn(images.shape, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture(scope="module")
+def tools(runtime):
+    embedder = Embedder.from_pretrained(NETWORK, Pretrained())
+
+    def build(site, recipe, **options):
+        torch.manual_seed(0)
+        return build_memory(site, [Identifier(embedder, len(site.by_person))], recipe, runtime, **options)
+
+    return build, lambda site, built, recipe: audit_memory(
+        site, built, embedder, recipe, Pretrained(), runtime
+    )
+
+
+@pytest.fixture(scope="module")
+def raw(tools):
+    site = site_of(50, 10)
+    return site, tools[0](site, RAW)
+
+
+def changed(built, change):
+    images = pixels.quantize(change(floats(as_image_set(built.images))))
+    pairs = zip(built.images, images, strict=True)
+    return replace(built, images=[MemoryImage(old.person_id, pixels.to_png(new)) for old, new in pairs])
+
+
+def test_ssim_equals_scikit_images():
+    a, b = floats(site_of(1, 2))[:, 0]
+    assert ssim(a, b).item() == pytest.approx(
+        structural_similarity(a.numpy(), b.numpy(), data_range=1), abs=0.005
+    )
+
+
+@pytest.mark.parametrize(
+    "disguise",
+    [
+        lambda image: image + 0.12 * noise_like(image),
+        lambda image: 0.3 * image + 0.5,
+        lambda image: image.roll((2, -3), (2, 3)),
+        lambda image: 0.6 * image.flip(-1).roll((1, 2), (2, 3)) + 0.03 * noise_like(image),
+    ],
+    ids=["noise", "contrast", "shift", "all with a mirror"],
+)
+def test_a_disguise_that_fools_plain_ssim_does_not_pass_the_ceiling(disguise):
+    stranger, *own = floats(site_of(1, 80))
+    photographs = torch.stack(own)
+    copy = disguise(photographs[-1:]).clamp(0, 1)
+    assert ssim_table(copy, photographs).max() < 0.8 < likeness(copy, photographs)
+    assert likeness(stranger[None], photographs) < 0.8
+
+
+@pytest.mark.parametrize("shots", [1, 2, 6])
+@pytest.mark.parametrize(
+    "photo", [textured, lambda person, _: textured(person, 0)], ids=["varied", "one frame"]
+)
+def test_no_stored_image_is_over_the_ceiling_however_few_the_photographs(tools, shots, photo):
+    site = site_of(3, shots, photo)
+    built = tools[0](site, MIXED)
+    assert {image.person_id for image in built.images} == set(site.by_person)
+    for image in built.images:
+        stored = np.asarray(decode(image.png))
+        for index in site.by_person[image.person_id]:
+            real = np.asarray(decode(site.read(index)))
+            moved = [
+                np.roll(one, (y, x), (0, 1)) for one in (real, real[:, ::-1]) for y, x in np.ndindex(2, 2)
+            ]
+            assert max(structural_similarity(stored, one, channel_axis=2) for one in moved) <= 0.8
+
+
+def test_a_person_for_whom_no_image_passes_is_left_out_and_counted(tools):
+    blank = encode_png(Image.new("RGB", (28, 56), "grey"))
+    site = site_of(3, 4, lambda person, shot: textured(person, shot) if person else blank)
+    built = tools[0](
+        site, replace(MIXED, memory=replace(MIXED.memory, epochs=5)), earlier=[MemoryImage("x", blank)]
+    )
+    audit = tools[1](site, built, MIXED)
+    assert {image.person_id for image in built.images} == {"p1", "p2", "x"}, (
+        "the optimiser's noise is no way in"
+    )
+    assert (audit.people_left_out, audit.images, audit.ceiling, audit.flagged) == (1, 4, 0.8, False)
+    assert audit.membership.by_pixels is None
+    assert all(part in " ".join(audit.notes) for part in ("1 people", "1 images come", "not measurable"))
+
+
+def test_withheld_photographs_change_nothing_in_the_memory(tools):
+    site, recipe = site_of(2, 10), replace(MIXED, memory=replace(MIXED.memory, max_similarity=None))
+    withheld = [index for person in site.by_person for index in divide_photographs(site, person, 0).withheld]
+    swapped = replace(site, read=lambda index: textured(9, 9) if index in withheld else site.read(index))
+    assert len(withheld) == 4
+    assert tools[0](site, recipe).images == tools[0](swapped, recipe).images
+
+
+@pytest.mark.parametrize("deviation", [0, 0.1], ids=["raw", "noised"])
+def test_a_memory_of_copies_is_flagged(tools, raw, deviation):
+    site, built = raw
+    audit = tools[1](site, changed(built, lambda images: images + deviation * noise_like(images)), RAW)
+    assert (audit.flagged, audit.copying.copies, audit.ceiling) == (True, 100, None)
+    assert "no ceiling" in audit.notes[0]
+    assert audit.copying.memory.ssim > audit.copying.photographs.ssim
+    assert audit.linkage.chance == 2
+    assert deviation or min(audit.linkage.model, audit.linkage.pretrained) > 40
+    assert audit.membership.by_pixels.auc.low > 0.9
+    assert audit.membership.by_pixels.true_positives.value > 80
+
+
+def test_a_memory_of_pure_noise_comes_out_at_chance(tools, raw):
+    site, built = raw
+    audit = tools[1](site, changed(built, lambda images: 0.5 + 0.3 * noise_like(images)), RAW)
+    assert (audit.flagged, audit.copying.copies) == (False, 0)
+    assert audit.copying.memory.perceptual_distance > audit.copying.photographs.perceptual_distance
+    assert max(audit.linkage.model, audit.linkage.pretrained) <= 3 * audit.linkage.chance
+    for found in (audit.membership.by_pixels, audit.membership.by_embedding):
+        assert found.auc.low < 0.5 < found.auc.high
+        assert found.true_positives.value < 8
+
+
+def test_true_positives_need_a_hundred_withheld_photographs():
+    found = attack([Suspicion(np.array([person + 1.0, person]), 1) for person in range(99)], seed=0)
+    assert (found.auc.value, found.true_positives) == (1, None)
