@@ -48,6 +48,7 @@ def run_protocol(
         run.updates.append(
             Update(
                 site=site,
+                learned=list(seen[: len(run.updates) + 1]),
                 promoted=job["result"]["promoted"],
                 map={name: one["map"] for name, one in model["metrics"].items() if one["map"] is not None},
                 rank1={

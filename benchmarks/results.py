@@ -1,6 +1,6 @@
 """A run of the protocol, and its tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
@@ -8,6 +8,7 @@ from statistics import fmean
 @dataclass
 class Update:
     site: str
+    learned: list[str]  # all sites so far
     promoted: bool
     map: dict[str, float]  # by site, for the version that this update made
     rank1: dict[str, float]
@@ -15,6 +16,13 @@ class Update:
     stage_seconds: dict[str, float]
     training: dict[str, object]
     peak_gigabytes: float | None
+    memory: Mapping[str, object] = field(default_factory=dict)
+
+    def average(self, sites: Sequence[str]) -> str:
+        """mAP / rank-1, or nothing unless all of the sites were scored."""
+        if not sites or not set(sites) <= self.map.keys():
+            return ""
+        return " / ".join(f"{fmean(scores[site] for site in sites):.1f}" for scores in (self.map, self.rank1))
 
 
 @dataclass
@@ -24,6 +32,10 @@ class Run:
     processor: str | None = None
     bare_step_seconds: float | None = None
     updates: list[Update] = field(default_factory=list)
+
+    @property
+    def seen(self) -> list[str]:
+        return self.updates[-1].learned
 
     def forgetting(self) -> dict[str, float]:
         """Each earlier site's best mAP since it was learned, minus its last."""
@@ -35,10 +47,8 @@ class Run:
 
     def markdown(self) -> str:
         forgetting = ", ".join(f"{site} {loss:.1f}" for site, loss in self.forgetting().items())
-        notes = [
-            f"Forgetting in mAP: {forgetting}.",
-            f"Recipe {self.recipe['name']}, seed {self.recipe['seed']}.",
-        ]
+        notes = [f"Forgetting in mAP: {forgetting}."] if forgetting else []
+        notes.append(f"Recipe {self.recipe['name']}, seed {self.recipe['seed']}.")
         if self.bare_step_seconds:
             steps = sum(update.seconds for update in self.updates) / self.bare_step_seconds
             notes.append(
@@ -48,26 +58,17 @@ class Run:
         return "\n\n".join([self._accuracy(), self._cost(), " ".join(notes)])
 
     def _accuracy(self) -> str:
-        seen = [update.site for update in self.updates]
-
-        def row(number: int, update: Update) -> list[str]:
-            def cell(sites: Sequence[str]) -> str:
-                if not sites or not set(sites) <= update.map.keys():
-                    return ""
-                return " / ".join(
-                    f"{fmean(scores[site] for site in sites):.1f}" for scores in (update.map, update.rank1)
-                )
-
-            name = update.site if update.promoted else f"{update.site} (held)"
-            return [
-                name,
-                *(cell([site]) for site in [*seen, *self.unseen]),
-                cell(seen[: number + 1]),
-                cell(self.unseen),
+        sites = [*self.seen, *self.unseen]
+        rows = (
+            [
+                update.site if update.promoted else f"{update.site} (held)",
+                *(update.average([site]) for site in sites),
+                update.average(update.learned),
+                update.average(self.unseen),
             ]
-
-        columns = ["mAP / rank-1 after", *seen, *self.unseen, "Seen-Avg", "Unseen-Avg"]
-        return _table(columns, (row(*entry) for entry in enumerate(self.updates)))
+            for update in self.updates
+        )
+        return table(["mAP / rank-1 after", *sites, "Seen-Avg", "Unseen-Avg"], rows)
 
     def _cost(self) -> str:
         rows = (
@@ -79,8 +80,8 @@ class Run:
             ]
             for update in self.updates
         )
-        return _table(["Seconds for", *self.updates[0].stage_seconds, "all", "steps", "peak GB"], rows)
+        return table(["Seconds for", *self.updates[0].stage_seconds, "all", "steps", "peak GB"], rows)
 
 
-def _table(columns: list[str], rows: Iterable[list[str]]) -> str:
+def table(columns: list[str], rows: Iterable[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [columns, ["---"] * len(columns), *rows])

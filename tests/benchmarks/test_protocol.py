@@ -8,7 +8,8 @@ from tests.support.files import read_folder, zipped
 
 def test_averages_and_forgetting_count_a_site_from_its_own_update():
     def update(site, **scores):
-        return Update(site, True, scores, scores, 1, {"train": 1}, {"steps": 1, "precision": "float32"}, None)
+        learned, training = list("abc"[: "abc".index(site) + 1]), {"steps": 1, "precision": "float32"}
+        return Update(site, learned, True, scores, scores, 1, {"train": 1}, training, None)
 
     updates = [
         update("a", a=70, b=90, u=10),

@@ -1,0 +1,53 @@
+"""The benchmark's archives, ingested once and kept as packs, as the service keeps them."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+
+from benchmarks.cache import Stage
+from reidloop_engine.data.image_set import ImageSet, read_pack, write_pack
+from reidloop_engine.data.ingest import ingest
+
+
+@dataclass(frozen=True)
+class Sites:
+    archives: Path
+    cache: Path
+
+    def pack(self, site: str, split: str) -> str:
+        """The name of the site's `train` or `evaluation` pack. Equal images get one name in any archive."""
+        packs = self.ingested(site).value()
+        if split not in packs:
+            raise typer.BadParameter(f"{site}.zip has no {split} images.")
+        return packs[split]
+
+    def open(self, pack: str) -> ImageSet:
+        return read_pack((self.cache / pack).open("rb"))
+
+    def ingested(self, site: str) -> Stage[dict[str, str]]:
+        archive = self.archives / f"{site}.zip"
+        if not archive.is_file():
+            raise typer.BadParameter(f"{self.archives} lacks {archive.name}.")
+        identity = (str(archive.resolve()), archive.stat().st_size, archive.stat().st_mtime)
+        return Stage(self.cache, "ingest", identity, lambda: self._ingest(archive))
+
+    def _ingest(self, archive: Path) -> dict[str, str]:
+        with ingest(archive) as site:
+            if site.report.errors:
+                raise typer.BadParameter(f"{archive.name}: {site.report.errors[0]}")
+            sets = {"train": site.train, "evaluation": site.evaluation}
+            return {split: self._store(images, archive.stem) for split, images in sets.items() if images}
+
+    def _store(self, images: ImageSet, site: str) -> str:
+        digest = hashlib.sha256(repr(images.labels).encode())
+
+        def read(index: int) -> bytes:
+            digest.update(content := images.read(index))
+            return content
+
+        partial = self.cache / f"{site}.part"
+        with partial.open("wb") as file:
+            write_pack(ImageSet(images.labels, read), file)
+        return partial.rename(self.cache / f"pack-{digest.hexdigest()[:16]}").name
