@@ -1,6 +1,5 @@
 """One method for each route."""
 
-import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -13,6 +12,7 @@ from reidloop import packing
 from reidloop.connection import Connection, given, route
 from reidloop.errors import JobFailedError
 from reidloop.packing import OnProgress
+from reidloop.recipe_file import as_assignments, read_recipe
 from reidloop.types import (
     AuditEntry,
     Candidates,
@@ -27,6 +27,7 @@ from reidloop.types import (
     MemoryItem,
     Model,
     NewKey,
+    Privacy,
     Role,
     SearchResult,
     State,
@@ -37,7 +38,7 @@ Image = Location | bytes
 
 
 class UpdateOptions(TypedDict, total=False):
-    recipe: str | None
+    recipe: Location | None  # a name, or a .toml or .json file
     overrides: Mapping[str, object]  # recipe fields, such as {"train.steps": 500}
     layout: str | None
     train: bool
@@ -95,6 +96,11 @@ class Client:
 
     def memory(self, name: str, *, version: int | None = None) -> Iterator[MemoryItem]:
         return self._api.pages(route("domains", name, "memory"), version=version)
+
+    def privacy(self, name: str, *, version: int | None = None) -> Privacy:
+        """The audit of the site's memory."""
+        page = self._api.call("GET", route("domains", name, "memory"), params=given(version=version, limit=1))
+        return cast(Privacy, page["privacy"])
 
     def memory_image(self, item: MemoryItem) -> bytes:
         with self._api.open("GET", item["image_url"]) as response:
@@ -277,11 +283,10 @@ class Client:
 
 
 def _query(options: UpdateOptions) -> dict[str, object]:
-    assignments = [
-        f"{field}={value if isinstance(value, str) else json.dumps(value)}"
-        for field, value in options.get("overrides", {}).items()
-    ]
-    return given(**{**options, "overrides": None}, set=assignments)
+    chosen = options.get("recipe")
+    base, from_file = read_recipe(chosen) if chosen else (None, [])
+    assignments = [*from_file, *as_assignments(options.get("overrides", {}))]
+    return given(**{**options, "recipe": base, "overrides": None}, set=assignments)
 
 
 def _files(field: str, images: Image | Sequence[Image]) -> list[tuple[str, tuple[str, bytes]]]:

@@ -75,6 +75,12 @@ class MemoryItem(TypedDict):
     image_url: str
 
 
+class Privacy(TypedDict):
+    audited: bool
+    note: str
+    audit: dict[str, Any] | None  # docs/privacy.md explains its figures
+
+
 class Metrics(TypedDict):
     map: float | None
     rank1: float | None

@@ -27,6 +27,9 @@ class Settings(BaseSettings):
     gate_max_forgetting: float = Field(5, description="The mAP that it may lose on any learned site")
     gate_max_unseen_drop: float = Field(10, description="The mean mAP that it may lose on the other sites")
 
+    max_memory_similarity: float | None = Field(
+        None, ge=0.1, le=1, description="Refuse recipes whose memory has a higher ceiling, or none"
+    )
     upload_retention_days: float = Field(
         7, ge=0, le=36500, description="How long after its arrival a failed or held upload is kept"
     )

@@ -8,6 +8,7 @@ from sqlalchemy import MetaData, insert
 
 from reidloop_services.db.migrations import alembic_config, migrate, require_current_schema
 from reidloop_services.domains.service import get_domain
+from reidloop_services.domains.tables import Memory
 from reidloop_services.jobs.service import get_job
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.schemas import ErasureRequest
@@ -35,6 +36,7 @@ ROWS = {
         "request": OLD_RECEIPT,
         "created_at": THEN,
     },
+    "memories": {"id": "m", "domain_id": "d", "job_id": "j", "style_key": "style", "created_at": THEN},
     "stages": {
         "job_id": "j",
         "position": 0,
@@ -65,6 +67,8 @@ def test_a_database_of_the_first_schema_upgrades_with_its_rows(request, tmp_path
     migrate(context.db)
     require_current_schema(context.db)
     assert get_domain(context, "a").uploads[0].purged_at == THEN
+    with context.db.read() as session:
+        assert (session.get(Memory, "m").style_key, session.get(Memory, "m").audit) == ("style", None)
     assert work(context, get_job(context, "j")).result["removed"] == {"items": 3}
     erased = work(context, erase(context, ErasureRequest(domain="a", person_id="ann")))
     assert erased.result["removed"]["id_records"] == 1

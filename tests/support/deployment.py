@@ -34,7 +34,7 @@ TINY = {
     "train.learning_rate": 1e-6,  # one full step, with no time to settle, could trip the gate
     "style.steps": 1,
     "memory.people": 4,
-    "memory.checkpoints": 1,
+    "memory.epochs": 1,
     "train.people_per_batch": 4,
 }
 # The first version must beat the untrained backbone, which takes a few steps.

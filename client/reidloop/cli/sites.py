@@ -6,6 +6,7 @@ from typing import Annotated, cast
 
 import typer
 
+from reidloop.cli.memory_view import show_privacy, show_privacy_note
 from reidloop.cli.output import AsJson, emit, say
 from reidloop.cli.progress import Wait, conclude, follow, upload_bar
 from reidloop.cli.views import show_domain, show_domains, show_report
@@ -17,7 +18,8 @@ Layout = Annotated[
     str | None, typer.Option(help="manifest, folders, market, viper or cuhk01. Default: detect.")
 ]
 Recipe = Annotated[
-    str | None, typer.Option(help="default, quick, paper or paper-lite. Default: the live version's.")
+    str | None,
+    typer.Option(help="default, quick, paper, paper-lite, or a .toml or .json file. Default: the live one."),
 ]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="Override a field of the recipe.")
@@ -108,6 +110,8 @@ def _conclude_update(client: Client, job: Job, name: str, wait: bool, as_json: b
             report = domain["report"] if ingested else domain["uploads"][-1]["report"]
             if report:
                 show_report({**report, "errors": []})  # the job's own error repeats them
+            if job["result"] and (version := job["result"]["model_version"]):
+                show_privacy_note(client.privacy(name, version=version))
     conclude(client, job, False, as_json)
 
 
@@ -129,6 +133,17 @@ def show(name: str, as_json: AsJson = False) -> None:
     """Show a site with ingest's report."""
     with Client() as client:
         emit(client.domain(name), as_json, show_domain)
+
+
+@domains.command()
+def privacy(
+    name: str,
+    version: Annotated[int | None, typer.Option(help="Whose memory. Default: the live version's.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show how much the site's memory reveals."""
+    with Client() as client:
+        emit(client.privacy(name, version=version), as_json, show_privacy)
 
 
 @domains.command()

@@ -37,7 +37,9 @@ def list_memory(context: Context, name: str, paging: Paging, version: int | None
         domain = find_domain(session, name)
         if version is not None:
             find_version(session, version)
-        own = select(MemoryItem).where(MemoryItem.memory_id == current_memory_id(session, domain.id, version))
+        memory_id = current_memory_id(session, domain.id, version)
+        privacy = _privacy(session.get(Memory, memory_id) if memory_id else None)
+        own = select(MemoryItem).where(MemoryItem.memory_id == memory_id)
         items, cursor = paging.fetch(session, own, MemoryItem.id)
     return MemoryPage(
         items=[
@@ -45,8 +47,15 @@ def list_memory(context: Context, name: str, paging: Paging, version: int | None
             for item in items
         ],
         next=cursor,
-        privacy=MemoryPrivacy(audited=False, note=NOT_AUDITED),
+        privacy=privacy,
     )
+
+
+def _privacy(memory: Memory | None) -> MemoryPrivacy:
+    if memory is None or memory.audit is None:
+        return MemoryPrivacy(audited=False, note=NOT_AUDITED if memory else "The site has no memory.")
+    note = " ".join(memory.audit["notes"])
+    return MemoryPrivacy.model_validate({"audited": True, "note": note, "audit": memory.audit})
 
 
 def memory_png(context: Context, name: str, item_id: int) -> bytes:

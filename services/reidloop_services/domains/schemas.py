@@ -2,6 +2,7 @@ from datetime import datetime
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from reidloop_engine.audit.report import Audit
 from reidloop_engine.data.report import Report
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.paging import Page
@@ -55,6 +56,7 @@ class MemoryItemView(BaseModel):
 class MemoryPrivacy(BaseModel):
     audited: bool
     note: str
+    audit: Audit | None = Field(None, description="As measured when the memory was made")
 
 
 class MemoryPage(Page[MemoryItemView]):

@@ -69,6 +69,8 @@ class Memory(Base):
     domain_id: Mapped[str] = mapped_column(ForeignKey("domains.id", ondelete="CASCADE"), index=True)
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), unique=True)
     style_key: Mapped[str]
+    audit: Mapped[Json | None]  # None for a memory that predates audits
+    difficulty: Mapped[Json | None]  # where the recipe has dynamic memory
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 

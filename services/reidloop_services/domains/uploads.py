@@ -22,14 +22,14 @@ from reidloop_services.names import require_name
 from reidloop_services.privacy.deletion import remove_domain
 from reidloop_services.storage import keys
 from reidloop_services.storage.streams import open_chunks
-from reidloop_services.updates.recipes import dump_recipe, resolve_recipe
+from reidloop_services.updates.recipes import dump_recipe, require_private_memory, resolve_recipe
 
 
 def create_domain(context: Context, options: NewDomainOptions, body: Iterator[bytes]) -> AcceptedDomain:
     require_name(options.name)
     with context.db.read() as session:
         _replaceable_domain(session, options.name)
-        request = _request(session, options.name, options)
+        request = _request(context, session, options.name, options)
     archive = require_archive(context, body)
     with _stored(context, new_id(), archive) as upload, context.db.write() as session:
         if failed := _replaceable_domain(session, options.name):
@@ -48,7 +48,7 @@ def update_domain(context: Context, name: str, options: UpdateOptions, body: Ite
     """Learn new footage of a known domain or, with an empty body, its retained upload again."""
     with context.db.read() as session:
         domain_id = find_domain(session, name).id
-        request = _request(session, name, options)
+        request = _request(context, session, name, options)
     if archive := open_chunks(body, context.settings.max_upload_bytes):
         with _stored(context, domain_id, archive) as upload, context.db.write() as session:
             domain = session.get(Domain, domain_id)
@@ -101,14 +101,17 @@ def _retained_upload(session: Session, domain: Domain) -> Upload:
     return latest
 
 
-def _request(session: Session, name: str, options: UpdateOptions) -> Json:
+def _request(context: Context, session: Session, name: str, options: UpdateOptions) -> Json:
     if options.layout and options.layout not in LAYOUTS:
         raise InvalidError(
             "unknown_layout", f"There is no layout {options.layout!r}. Choose one of: {', '.join(LAYOUTS)}."
         )
+    recipe = resolve_recipe(session, options)
+    if options.train:
+        require_private_memory(recipe, context.settings)
     return {
         "domain": name,
-        "recipe": dump_recipe(resolve_recipe(session, options)),
+        "recipe": dump_recipe(recipe),
         "recipe_chosen": bool(options.recipe or options.set),
         **options.model_dump(include={"layout", "train", "fresh", "keep_evaluation_set"}),
     }

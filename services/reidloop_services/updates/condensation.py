@@ -1,10 +1,16 @@
-"""The condense stage."""
+"""The condense stage, which also audits the memory that it makes."""
 
-from statistics import fmean
+import time
+from dataclasses import asdict
 
-from reidloop_engine.memory.condense import Condensed, Condenser
-from reidloop_engine.memory.memory import choose_people, merge
+from sqlalchemy import select
+
+from reidloop_engine.audit.auditor import audit_memory
+from reidloop_engine.memory.building import build_memory
+from reidloop_engine.memory.dynamic import Difficulty
 from reidloop_engine.networks.classifier import Identifier
+from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.runtime import Runtime
 from reidloop_services.domains.tables import Memory, MemoryItem
 from reidloop_services.jobs.attempt import Attempt
@@ -12,39 +18,65 @@ from reidloop_services.storage import keys
 from reidloop_services.updates.inputs import domain_id_of, load_memory, open_pack, recipe_of
 from reidloop_services.updates.plan import Plan
 
+AUDIT_SHARE = 0.15  # of the progress bar
+
 
 def run_condense(attempt: Attempt) -> None:
     recipe, plan, domain_id = recipe_of(attempt), Plan.of(attempt.job), domain_id_of(attempt)
+    runtime, pretrained = Runtime.detect(plan.precision), Pretrained(attempt.settings.pretrained_dir)
     earlier = load_memory(attempt, dict(plan.domains).get(attempt.job.request["domain"]))
     checkpoints = [
         Identifier.from_bytes(attempt.store.get(key))
         for name, key in sorted(attempt.artifacts.items())
         if name.startswith("checkpoint-")
     ]
-    batches: list[Condensed] = []
+
+    def progress(share: float) -> None:
+        attempt.progress(share * (1 - AUDIT_SHARE))
+
     with open_pack(attempt, attempt.artifacts["train"]) as images:
-        people = choose_people(images, recipe.memory.people, earlier, recipe.seed)
-        attempt.progress(0)
-        for batch in Condenser(images, checkpoints, recipe, Runtime.detect(plan.precision)).run(people):
-            batches.append(batch)
-            attempt.progress(len(batches) * recipe.memory.people_per_batch / len(people))
-    memory = merge([image for batch in batches for image in batch.images], earlier, recipe.memory.people)
+        progress(0)
+        built = build_memory(
+            images, checkpoints, recipe, runtime, earlier, _other_sites(attempt, plan), progress
+        )
+        began = time.monotonic()
+        embedder = Embedder.from_bytes(attempt.store.get(attempt.artifacts["weights"]))
+        audit = audit_memory(images, built, embedder, recipe, pretrained, runtime)
+        audit_seconds = round(time.monotonic() - began, 1)
 
     items = [
         MemoryItem(
             person_id=image.person_id,
             key=attempt.store.put_bytes(attempt.key(keys.memory(domain_id), f"{number}.png"), image.png),
         )
-        for number, image in enumerate(memory)
+        for number, image in enumerate(built.images)
     ]
     with attempt.finish() as (session, stage):
-        row = Memory(domain_id=domain_id, job_id=attempt.job.id, style_key=attempt.artifacts["style"])
+        row = Memory(
+            domain_id=domain_id,
+            job_id=attempt.job.id,
+            style_key=attempt.artifacts["style"],
+            audit=asdict(audit),
+            difficulty=built.difficulty._asdict() if built.difficulty else None,
+        )
         session.add(row)
         session.flush()
         for item in items:
             item.memory_id = row.id
         session.add_all(items)
-        stage.details = {"people": len({image.person_id for image in memory}), "images": len(memory)} | {
-            figure: round(fmean(getattr(batch, figure) for batch in batches), 2)
-            for figure in ("pixel_change", "distance_before", "distance_after")
+        stage.details = built.figures | {
+            "people": len({item.person_id for item in items}),
+            "images": len(items),
+            "people_left_out": built.people_left_out,
+            "difficulty": row.difficulty,
+            "audit_seconds": audit_seconds,
         }
+
+
+def _other_sites(attempt: Attempt, plan: Plan) -> list[Difficulty]:
+    replayed = Memory.id.in_([entry.memory_id for entry in plan.domains])
+    with attempt.db.read() as session:
+        stored = session.scalars(
+            select(Memory.difficulty).where(replayed, Memory.domain_id != attempt.job.domain_id)
+        )
+        return [Difficulty(**difficulty) for difficulty in stored if difficulty]

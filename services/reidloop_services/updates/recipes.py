@@ -17,6 +17,7 @@ from reidloop_services.domains.service import find_domain
 from reidloop_services.errors import ConflictError, NotFoundError, describe_faults
 from reidloop_services.jobs.tables import ACTIVE, Job, Stage
 from reidloop_services.models.service import live_version
+from reidloop_services.settings import Settings
 
 RECIPE = TypeAdapter(Recipe)
 
@@ -63,6 +64,24 @@ def override(recipe: Recipe, assignments: list[str]) -> Recipe:
         except (ValueError, RecursionError):
             raise RecipeError(f"{path} cannot be {text[:100]!r}. Write its value as JSON.") from None
     return parse_recipe(fields)
+
+
+def require_private_memory(recipe: Recipe, settings: Settings) -> None:
+    memory, limit = recipe.memory, settings.max_memory_similarity
+    optimised = memory.epochs and (memory.matching_weight or memory.identity_weight or memory.feature_weight)
+    refusals = {
+        "train.multi_source needs the photographs of earlier sites": recipe.train.multi_source,
+        "memory.masked=false would store faces": not memory.masked,
+        "With memory.epochs or all of its weights at 0, the memory is photographs": not optimised,
+    }
+    for reason, applies in refusals.items():
+        if applies:
+            raise RecipeError(f"{reason}, and the service keeps none. That is for the engine's benchmarks.")
+    if limit is not None and (memory.max_similarity is None or memory.max_similarity > limit):
+        raise RecipeError(
+            f"The recipe {recipe.name!r} has memory.max_similarity={json.dumps(memory.max_similarity)}, and "
+            f"REIDLOOP_MAX_MEMORY_SIMILARITY allows {limit} at most. Lower it, or name the recipe `default`."
+        )
 
 
 def require_same_network(recipe: Recipe, lineage: Recipe) -> None:

@@ -5,6 +5,7 @@ import time
 from sqlalchemy import select
 
 from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.memory.dynamic import set_probe_aside
 from reidloop_engine.memory.memory import as_image_set
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
@@ -28,7 +29,8 @@ from reidloop_services.updates.recipes import extra_memory_id, parse_recipe, req
 
 def run_train(attempt: Attempt) -> None:
     recipe = recipe_of(attempt)
-    with open_pack(attempt, attempt.artifacts["train"]) as images:
+    with open_pack(attempt, attempt.artifacts["train"]) as whole:
+        images = set_probe_aside(whole, recipe)[0]
         plan = Plan.of(attempt.job) if attempt.job.plan else _make_plan(attempt, recipe, len(images))
         runtime = Runtime.detect(plan.precision)
         if plan.from_pretrained or plan.parent is None:
