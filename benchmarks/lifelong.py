@@ -67,12 +67,13 @@ def run_stream(stream: Stream, unseen: Sequence[str], *, last_only: bool = False
         run.updates.append(measure(stream, stream.joint_model(), stream.order, unseen))
         return run
     for number in range(len(stream.order) - 1 if last_only else 0, len(stream.order)):
-        others: list[Stage[Any]] = [stream.sites.ingested(stream.order[number]), stream.style(number)]
-        others += [stream.memory(number), stream.audit(number)]
+        others: list[Stage[Any]] = [stream.sites.ingested(stream.order[number])]
+        others += [stream.style(number)] if stream.recipe.replay.style_weight else []
+        others += [stream.memory(number), stream.audit(number)] if stream.recipe.replay.weight else []
         update = measure(
             stream, stream.model(number), stream.order[: number + 1], unseen, others if costs else ()
         )
-        if costs:
+        if costs and stream.recipe.replay.weight:
             update.memory = stream.memory(number).value().figures | {
                 "audit": asdict(stream.audit(number).value())
             }
@@ -133,6 +134,10 @@ def main(
     chosen = load_recipe(recipe, assignments or [])
     stream = Stream(Sites(archives, cache), seen.split(","), chosen, Pretrained(pretrained))
     stream = as_baseline(stream, baseline) if baseline else stream
+    if costs and stream.model(0).path.exists():
+        raise typer.BadParameter(
+            "--costs takes all of its times in one run. Give it a cache without this recipe."
+        )
     run = run_stream(stream, [*filter(None, unseen.split(","))], last_only=last_only, costs=costs)
     if costs:
         run.bare_step_seconds = machine.bare_step_seconds()

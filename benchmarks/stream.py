@@ -104,7 +104,9 @@ class Stream:
                 self.sites.open(self._pack(update)),
                 [one.difficulty for one in earlier if one.difficulty],
             )
-            return build_memory(images, model.trained.checkpoints, self.recipe, self.runtime, (), others)
+            return build_memory(
+                images, model.trained.checkpoints, self.recipe, self.runtime, other_sites=others
+            )
 
         earlier = [self.memory(number) for number in range(update) if self.recipe.memory.dynamic]
         return self._stage("condense", self.recipe.memory, compute, self.model(update), *earlier)
@@ -137,7 +139,9 @@ class Stream:
     def _stage(
         self, name: str, settings: object, compute: Callable[..., Value], *inputs: Stage[Any]
     ) -> Stage[Value]:
-        common = (self.recipe.seed, self.recipe.network, self.runtime)
+        supplied = sorted(self.pretrained.folder.rglob("*.safetensors")) if self.pretrained.folder else []
+        weights = [(str(file), file.stat().st_mtime) for file in supplied]
+        common = (self.recipe.seed, self.recipe.network, self.runtime, *weights)
         return Stage(self.sites.cache, name, (common, settings), compute, inputs)
 
     def _model(self, task: Task, trained: Trained) -> Model:

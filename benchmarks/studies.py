@@ -31,7 +31,7 @@ PR2R_MEMORY = [
     *("memory.start=kmeans", "memory.max_similarity=null", "memory.feature_weight=0", "memory.jitter=false"),
     *("memory.identity_weight=1", "memory.matched_blocks=1", "memory.epochs=6", "memory.learning_rate=0.01"),
 ]
-PR2R = [*LABELS_ALONE, *PR2R_MEMORY]
+PR2R = [*LABELS_ALONE, *PR2R_MEMORY, "replay.style_weight=0"]
 Rows = Mapping[str, Sequence[str]]
 
 
@@ -100,14 +100,10 @@ STUDIES = {
         TWO,
         _after(*SITES[:2]),
         {
-            "Seed 0": [],
-            "Seed 1": ["seed=1"],
-            "Seed 2": ["seed=2"],
+            "As it is": [],
             "With DEX": ["dex.covariance=domain"],
-            "With style": ["replay.style_weight=0.2"],
             "With a compatibility term": ["replay.compatibility=1.5"],
-            "Without feature distillation": ["replay.feature_distillation=0"],
-            "Without the frozen neck": ["replay.frozen_neck=false"],
+            **{f"Without style, seed {seed}": ["replay.style_weight=0", f"seed={seed}"] for seed in range(3)},
             "Fine-tuning": FINE_TUNING,
         },
     ),

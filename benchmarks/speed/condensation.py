@@ -21,6 +21,8 @@ def condensation(
     settings = [*SHORT, f"memory.people={people}"]
     ours = Stream(Sites(archives, cache), SITES[:2], load_recipe("default", settings), Pretrained())
     streams = {"default": ours, "Naive": replace(ours, recipe=load_recipe("default", [*settings, *NAIVE]))}
+    for stream in streams.values():  # both times come from this run
+        stream.memory(0).path.unlink(missing_ok=True)
     times = {name: stream.memory(0).cost().seconds for name, stream in streams.items()}
     for name, stream in streams.items():
         last = run_stream(stream, [], last_only=True).updates[-1]

@@ -77,7 +77,8 @@ def learn_site(
     embedder, checkpoints, _ = train(task, before.embedder if before else None, pretrained)
 
     others = {name: difficulty for name, difficulty in difficulties.items() if name != domain}
-    built = build_memory(images, checkpoints, recipe, runtime, memories.get(domain, []), others.values())
+    earlier, ceiling = memories.get(domain, []), audits[domain].ceiling if domain in audits else None
+    built = build_memory(images, checkpoints, recipe, runtime, earlier, ceiling, others.values())
     return Learned(
         embedder,
         {**memories, domain: built.images},

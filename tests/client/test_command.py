@@ -63,9 +63,13 @@ def test_daily_work_through_the_command(learned, sites, tmp_path):
     assert "untrained backbone" in run("models", "show")
     assert job["id"] in run("jobs")
     assert "purged" in run("domains")
+    audit = " ".join(run("domains", "privacy", "a").split())
+    assert all(shown in audit for shown in ("head SSIM", "by chance", "not measurable", "0 of the 8 images"))
 
     few = write_folder(person_folders(2), tmp_path / "few")
-    assert "Too few people" in run("upload", few, "--name", "few", "--set", "seed=3", "--wait", status=1)
+    (tmp_path / "ours.toml").write_text('base = "quick"\n[network]\ntransformer_blocks = 2\n')
+    options = ("--recipe", tmp_path / "ours.toml", "--set", "seed=3", "--wait")
+    assert "Too few people" in run("upload", few, "--name", "few", *options, status=1)
     run("domains", "delete", "few", status=1)  # it asks, and gets no answer
     assert "1 uploads" in run("domains", "delete", "few", "--yes")
 

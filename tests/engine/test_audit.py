@@ -62,7 +62,7 @@ def tools(runtime):
 
 @pytest.fixture(scope="module")
 def raw(tools):
-    site = site_of(50, 10)
+    site = site_of(50, 20)
     return site, tools[0](site, RAW)
 
 
@@ -119,7 +119,10 @@ def test_a_person_for_whom_no_image_passes_is_left_out_and_counted(tools):
     blank = encode_png(Image.new("RGB", (28, 56), "grey"))
     site = site_of(3, 4, lambda person, shot: textured(person, shot) if person else blank)
     built = tools[0](
-        site, replace(MIXED, memory=replace(MIXED.memory, epochs=5)), earlier=[MemoryImage("x", blank)]
+        site,
+        replace(MIXED, memory=replace(MIXED.memory, epochs=5)),
+        earlier=[MemoryImage("x", blank), MemoryImage("p0", blank)],
+        earlier_ceiling=0.8,
     )
     audit = tools[1](site, built, MIXED)
     assert {image.person_id for image in built.images} == {"p1", "p2", "x"}, (
@@ -130,6 +133,22 @@ def test_a_person_for_whom_no_image_passes_is_left_out_and_counted(tools):
     assert all(part in " ".join(audit.notes) for part in ("1 people", "1 images come", "not measurable"))
 
 
+@pytest.mark.parametrize("made_under", [None, 0.9])
+def test_an_earlier_memory_with_a_looser_ceiling_is_not_carried_over(tools, made_under):
+    earlier = [MemoryImage("x", textured(9, 0))]
+    built = tools[0](site_of(2, 4), MIXED, earlier=earlier, earlier_ceiling=made_under)
+    assert {image.person_id for image in built.images} == {"p0", "p1"}
+
+
+def test_the_audit_says_how_many_images_pass_only_by_blurring(tools):
+    def symmetric(person, _):
+        image = np.asarray(decode(textured(person, 0)))
+        return encode_png(Image.fromarray(np.maximum(image, image[:, ::-1])))
+
+    site = site_of(2, 1, symmetric)
+    assert "2 images pass only by blurring" in " ".join(tools[1](site, tools[0](site, MIXED), MIXED).notes)
+
+
 def test_withheld_photographs_change_nothing_in_the_memory(tools):
     site, recipe = site_of(2, 10), replace(MIXED, memory=replace(MIXED.memory, max_similarity=None))
     withheld = [index for person in site.by_person for index in divide_photographs(site, person, 0).withheld]
@@ -138,13 +157,15 @@ def test_withheld_photographs_change_nothing_in_the_memory(tools):
     assert tools[0](site, recipe).images == tools[0](swapped, recipe).images
 
 
-@pytest.mark.parametrize("deviation", [0, 0.1], ids=["raw", "noised"])
-def test_a_memory_of_copies_is_flagged(tools, raw, deviation):
+@pytest.mark.parametrize(("deviation", "shift"), [(0, 0), (0.1, 2)], ids=["raw", "noised and shifted"])
+def test_a_memory_of_copies_is_flagged(tools, raw, deviation, shift):
     site, built = raw
-    audit = tools[1](site, changed(built, lambda images: images + deviation * noise_like(images)), RAW)
+    audit = tools[1](
+        site, changed(built, lambda images: images.roll(shift, 2) + deviation * noise_like(images)), RAW
+    )
     assert (audit.flagged, audit.copying.copies, audit.ceiling) == (True, 100, None)
     assert "no ceiling" in audit.notes[0]
-    assert audit.copying.memory.ssim > audit.copying.photographs.ssim
+    assert shift or audit.copying.memory.ssim > audit.copying.photographs.ssim
     assert audit.linkage.chance == 2
     assert deviation or min(audit.linkage.model, audit.linkage.pretrained) > 40
     assert audit.membership.by_pixels.auc.low > 0.9

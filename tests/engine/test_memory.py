@@ -12,6 +12,7 @@ from reidloop_engine import pixels
 from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.data.images import decode, encode_png
 from reidloop_engine.data.masking import mask_face
+from reidloop_engine.index import track_vector
 from reidloop_engine.memory.condense import Condenser
 from reidloop_engine.memory.matching import Group, gradient_distance, matched_layers, respond
 from reidloop_engine.memory.memory import MemoryImage, choose_people, merge
@@ -35,7 +36,7 @@ AS_IN_PR2R = MemoryRecipe(
 def checkpoints(site, runtime):
     start = Embedder.from_pretrained(QUICK.network, Pretrained())
     trainer = Trainer(Task(replace(QUICK, memory=AS_IN_PR2R), "a", site.train), start, 5, runtime, first=True)
-    return [copy.deepcopy(trainer.model) for _ in trainer.run() if trainer.at_checkpoint]
+    return [copy.deepcopy(trainer.model).eval() for _ in trainer.run() if trainer.at_checkpoint]
 
 
 def test_kmeans_starts_from_the_image_nearest_each_centre():
@@ -93,17 +94,17 @@ def test_the_matching_loss_falls_and_the_stored_images_differ_from_their_starts(
 
 
 def test_matching_features_brings_a_mix_nearer_to_its_person(site, checkpoints, runtime):
-    def nearness(epochs):
+    def distance(epochs):
         memory = replace(QUICK.memory, epochs=epochs, matching_weight=0, images_per_person=1)
         (batch,) = Condenser(site.train, checkpoints[-1:], replace(QUICK, memory=memory), runtime).run(people)
         made = embed(checkpoints[-1].embedder, (decode(image.png) for image in batch.images), runtime)
-        return (made * real).sum(1).mean()
+        return 1 - (made * real).sum(1).mean()
 
     people = list(site.train.by_person)[:4]
     own = site.train.only(people)
     real = embed(checkpoints[-1].embedder, (mask_face(decode(own.read(i))) for i in range(len(own))), runtime)
-    real = real.reshape(4, 6, -1).mean(1)
-    assert nearness(8) > nearness(0) + 0.1
+    real = np.stack([track_vector(vectors) for vectors in np.split(real, 4)])
+    assert distance(8) < 0.8 * distance(0)
 
 
 def test_a_faces_detail_reaches_neither_the_starts_nor_the_targets(site, checkpoints, runtime):

@@ -162,3 +162,9 @@ def test_an_import_whose_purge_failed_can_be_retried(context, models):
     )
     assert work(context, retry_job(context, job.id)).state == "succeeded"
     assert stored_keys(context) == referenced_keys(context)
+
+
+def test_spaces_around_an_id_make_no_other_person(context, models):
+    for seed, person_id in enumerate(["Ann", "Ann ", "Anna"]):
+        add(models, seed, person_id)
+    assert work(context, request(context, person_id="Ann")).result["removed"]["items"] == 2

@@ -9,7 +9,7 @@ from reidloop_services.paging import Paging
 from tests.support.jobs import accept, work
 from tests.support.learning import TINY_OPTIONS, footage, go_live, start
 
-pytestmark = pytest.mark.parametrize("context", ["embedded"], indirect=True)
+pytestmark = pytest.mark.parametrize("_idle_environment", ["embedded"], indirect=True)
 
 
 def upload(context, name, *changes, people=12):
@@ -46,6 +46,7 @@ def test_dynamic_memory_compares_with_the_stored_scores_of_earlier_sites(context
     "changes",
     [
         ["memory.epochs=0"],
+        ["memory.start=random"],
         ["memory.masked=false"],
         ["train.multi_source=true"],
         ["memory.matching_weight=0", "memory.identity_weight=0", "memory.feature_weight=0"],

@@ -17,13 +17,13 @@ from reidloop_engine.index import Vectors
 from reidloop_engine.memory.building import BuiltMemory
 from reidloop_engine.memory.dynamic import set_probe_aside
 from reidloop_engine.memory.memory import as_image_set
-from reidloop_engine.memory.similarity import likeness_to_person, smooth, ssim_table
+from reidloop_engine.memory.similarity import likeness, likeness_to_person, smooth
 from reidloop_engine.memory.withholding import divide_photographs
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import embed_pixels
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.schema import Recipe
-from reidloop_engine.runtime import Runtime
+from reidloop_engine.runtime import Runtime, memory_limited_by
 from reidloop_engine.style.losses import early_layers
 
 SAMPLED_PEOPLE = 80  # for all but the count of copies
@@ -52,6 +52,7 @@ class Evidence(NamedTuple):
     by_pretrained: Embedded
 
 
+@memory_limited_by("network.height", "network.width")
 def audit_memory(
     images: ImageSet,
     built: BuiltMemory,
@@ -110,7 +111,7 @@ class _Auditor(NamedTuple):
         return Evidence(
             nearest_photographs(made, real, extractor, self.runtime),
             len(members),
-            ssim_table(made, real[: len(attacked)]).amax(0).cpu().numpy(),
+            likeness(real[: len(attacked)], made).cpu().numpy(),
             by_model,
             by_pretrained,
         )
@@ -159,6 +160,8 @@ def _notes(
         yield "The recipe has no ceiling on similarity, so nothing keeps copies of photographs out."
     if copying:
         yield f"{copying.copies} of the {new} images are near copies of a photograph (SSIM > {COPY_SSIM})."
+    if blurred := built.figures["blurred"]:
+        yield f"{blurred} images pass only by blurring, since their photographs were too few or too alike."
     if built.people_left_out:
         yield f"{built.people_left_out} people were left out, since no image of theirs passed the ceiling."
     if carried := len(built.images) - new:

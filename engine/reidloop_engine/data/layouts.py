@@ -105,6 +105,12 @@ def list_gallery_images(files: Files) -> Listing:
         return Listing("unlabelled", [Row(path, "") for path in paths], warnings=[warning])
 
 
+def ids_in_path(path: str) -> set[str]:
+    """Whom some layout might take the file to show: its folders, and the person in a published naming."""
+    matches = filter(None, (pattern.match(path) for pattern in PATTERNS))
+    return {folder.strip() for folder in path.split("/")[:-1]} | {match["person"] for match in matches}
+
+
 def _folder_name(path: str) -> str:
     return posixpath.basename(posixpath.dirname(path)).lower()
 

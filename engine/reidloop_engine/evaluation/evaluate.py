@@ -7,9 +7,10 @@ from reidloop_engine.data.images import decode
 from reidloop_engine.evaluation.metrics import Scores, score
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import embed
-from reidloop_engine.runtime import Runtime
+from reidloop_engine.runtime import Runtime, memory_limited_by
 
 
+@memory_limited_by("network.height", "network.width")
 def evaluate(
     embedder: Embedder,
     images: ImageSet,

@@ -4,10 +4,13 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from reidloop_engine import pixels
 from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.data.images import decode
 from reidloop_engine.memory.condense import Condensed, Condenser
 from reidloop_engine.memory.dynamic import Difficulty, probe_score, rate_difficulty, set_probe_aside
 from reidloop_engine.memory.memory import MemoryImage, choose_people, merge
+from reidloop_engine.memory.similarity import likeness_to_person
 from reidloop_engine.networks.classifier import Identifier
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.runtime import Runtime
@@ -28,6 +31,7 @@ def build_memory(
     recipe: Recipe,
     runtime: Runtime,
     earlier: Sequence[MemoryImage] = (),
+    earlier_ceiling: float | None = None,
     other_sites: Collection[Difficulty] = (),
     progress: Callable[[float], None] = lambda _: None,
 ) -> BuiltMemory:
@@ -37,6 +41,7 @@ def build_memory(
     if probe is not None:
         difficulty = rate_difficulty(probe_score(checkpoints[-1].embedder, probe, runtime), other_sites)
     budget = round(recipe.memory.people * (difficulty.share if difficulty else 1))
+    earlier = _still_allowed(earlier, earlier_ceiling, images, recipe)
     people = choose_people(trained, budget, earlier, recipe.seed)
     batches: list[Condensed] = []
     for batch in Condenser(trained, checkpoints, recipe, runtime).run(people):
@@ -52,5 +57,25 @@ def build_memory(
         sources,
         len(people) - len(sources),
         difficulty,
-        figures | {"too_similar": sum(batch.too_similar for batch in batches)},
+        figures
+        | {name: sum(getattr(batch, name) for batch in batches) for name in ("too_similar", "blurred")},
     )
+
+
+def _still_allowed(
+    earlier: Sequence[MemoryImage], made_under: float | None, images: ImageSet, recipe: Recipe
+) -> Sequence[MemoryImage]:
+    """The ceiling holds for a whole memory, so for what it carries over too."""
+    ceiling = recipe.memory.max_similarity
+    if ceiling is None:
+        return earlier
+    if made_under is None or made_under > ceiling:
+        return []
+
+    def passes(image: MemoryImage) -> bool:
+        if image.person_id not in images.by_person:
+            return True
+        stored = pixels.stack([decode(image.png)], recipe.network) / 255
+        return likeness_to_person(stored, images, image.person_id, recipe).item() <= ceiling
+
+    return [image for image in earlier if passes(image)]

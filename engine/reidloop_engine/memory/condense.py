@@ -37,6 +37,7 @@ class Condensed:
     distance_after: float  # the same for the images in 8 bits, as they are stored
     sources: dict[str, list[int]] = field(default_factory=dict)  # the photographs in each person's images
     too_similar: int = 0  # images that were over the ceiling, and are not among `images`
+    blurred: int = 0  # images that mixing alone did not bring under it
 
 
 class Subject(NamedTuple):
@@ -101,7 +102,7 @@ class Condenser:
         end = start._replace(
             pixels=self.runtime.pixels(self._optimise(start, targets, subjects[0].indices[0]))
         )
-        images, sources = [], {}
+        images, sources, blurred = [], {}, 0
         for subject, made in zip(subjects, end.pixels.split(end.counts), strict=True):
             if passed := self._under_the_ceiling(subject, made):
                 images += [
@@ -109,9 +110,10 @@ class Condenser:
                 ]
                 rows = {row for number in passed for row in subject.starts[number].sources}
                 sources[subject.person] = [subject.indices[row] for row in sorted(rows)]
+                blurred += sum(subject.starts[number].blurred for number in passed)
         change = 255 * (end.pixels - start.pixels).abs().mean().item()
         before, after = (self._distance(group, targets[-1]) for group in (start, end))
-        return Condensed(images, change, before, after, sources, len(end.pixels) - len(images))
+        return Condensed(images, change, before, after, sources, len(end.pixels) - len(images), blurred)
 
     def _optimise(self, start: Group, targets: list[Target], seed: int) -> torch.Tensor:
         # The optimiser lives as long as this batch, so momentum stays with each person's own pixels.

@@ -3,10 +3,9 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-import numpy as np
-
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.data.images import decode
+from reidloop_engine.data.splitting import draw_order
 from reidloop_engine.evaluation.metrics import score
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import embed
@@ -27,8 +26,9 @@ def set_probe_aside(images: ImageSet, recipe: Recipe) -> tuple[ImageSet, ImageSe
     crossing = [person for person in own if len({images.labels[i].camera for i in own[person]}) > 1]
     if not recipe.memory.dynamic or len(crossing) < 2 * PROBE_PEOPLE:
         return images, None
-    drawn = np.random.default_rng([recipe.seed, 8]).choice(len(crossing), PROBE_PEOPLE, replace=False)
-    probed = {crossing[number] for number in drawn}
+    probed = set(
+        sorted(crossing, key=draw_order)[:PROBE_PEOPLE]
+    )  # by id, so later footage holds out the same
     return images.only(own.keys() - probed), images.only(probed)
 
 

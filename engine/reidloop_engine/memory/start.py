@@ -23,6 +23,7 @@ class Start(NamedTuple):
     pixels: torch.Tensor
     sources: list[int]  # the rows of the photographs whose pixels it holds
     stands_for: list[int]  # the rows whose mean embedding it should have
+    blurred: bool = False
 
 
 def kmeans_start(features: Vectors, count: int, seed: int) -> list[int]:
@@ -93,4 +94,4 @@ def _ever_wider_mixes(photographs: torch.Tensor, ranking: list[int]) -> Iterator
     for share in SPREADS:
         reach = max(1, min(round(share * whole.shape[1]), whole.shape[2] // 2))
         spread = functional.avg_pool2d(mirrored, 2 * reach + 1, 1, reach, count_include_pad=False)
-        yield Start(spread, ranking, half)
+        yield Start(spread, ranking, half, blurred=True)

@@ -37,7 +37,7 @@ class PartedResNet(ResNet):
 
 
 class Pcb(PartedResNet):
-    """Six stripes, whose cross-entropies are summed (Sun et al., ECCV 2018)."""
+    """Six stripes, whose cross-entropies are summed (Sun et al., 2018)."""
 
     branches = tuple(
         Branch(_columns(stripe), metric_weight=0, dex_share=1 / PCB_STRIPES) for stripe in range(PCB_STRIPES)
@@ -49,7 +49,7 @@ class Pcb(PartedResNet):
 
 
 class Mgn(PartedResNet):
-    """Three arms that see the body whole, in halves and in thirds (Wang et al., ACM MM 2018).
+    """Three arms that see the body whole, in halves and in thirds (Wang et al., 2018).
 
     It averages the cross-entropies of all eight parts, and the metric losses of the three global ones.
     """

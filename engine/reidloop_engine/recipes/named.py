@@ -22,9 +22,9 @@ DEFAULT = Recipe(
         first_epochs=30,
         later_epochs=10,
         min_steps=60,
-        max_cpu_steps=300,
+        max_cpu_steps=250,
         optimizer="adamw",
-        learning_rate=1.5e-4,
+        learning_rate=1.2e-4,
         head_learning_rate=1.5e-3,
         weight_decay=0.05,
         schedule="cosine",
@@ -32,17 +32,18 @@ DEFAULT = Recipe(
         label_smoothing=0.1,
         erase_probability=0.25,
         frozen_blocks=4,
+        layer_decay=0.9,
         images_per_classifier_row=2,
     ),
     replay=ReplayRecipe(
         weight=0.5,
-        style_weight=0,
+        style_weight=0.2,
         people_per_batch=8,
         images_per_person=2,
         styled_share=0.1,
         one_pass=True,
         feature_distillation=10,
-        previous_weights_share=0.1,
+        previous_weights_share=0.25,
         frozen_neck=True,
     ),
     style=StyleRecipe(
@@ -68,7 +69,7 @@ DEFAULT = Recipe(
         optimizer="adam",
         learning_rate=0.015,
     ),
-    dex=DexRecipe(strength=1),
+    dex=DexRecipe(strength=0.1),
 )
 
 QUICK = Recipe(

@@ -42,6 +42,8 @@ class NetworkRecipe:
             )
         if self.is_transformer and (self.instance_norm or self.head != "global"):
             raise RecipeError(f"network.instance_norm and network.head need a ResNet, not {self.backbone}.")
+        if self.instance_norm and max(self.height, self.width) < 32:
+            raise RecipeError("network.instance_norm needs a network.height of 32 or more.")
 
     @property
     def is_transformer(self) -> bool:

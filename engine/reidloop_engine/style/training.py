@@ -10,7 +10,7 @@ from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.networks.tensor_file import load_strictly, require_finite, section
 from reidloop_engine.recipes.schema import Recipe
-from reidloop_engine.runtime import Runtime
+from reidloop_engine.runtime import Runtime, memory_limited_by
 from reidloop_engine.style.losses import early_layers, reconstruction_loss
 from reidloop_engine.style.network import StyleModel
 
@@ -29,6 +29,7 @@ def shift_colours(images: torch.Tensor, statistics: torch.Tensor) -> torch.Tenso
     return ((images - mean) / (std + 1e-4) * new_std.clamp(min=0.01) + new_mean).clamp(0, 1)
 
 
+@memory_limited_by("style.batch_size")
 def train_style(
     images: ImageSet,
     recipe: Recipe,

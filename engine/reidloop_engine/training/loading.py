@@ -47,7 +47,12 @@ def draw(task: Task, step: int) -> list[Drawn]:
 
 
 def load(drawn: Sequence[Drawn], size: NetworkRecipe) -> list[Loaded]:
-    return [Loaded(pixels.stack(map(decode, one.files), size), torch.tensor(one.labels)) for one in drawn]
+    def pinned(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.pin_memory() if torch.cuda.is_available() else tensor
+
+    return [
+        Loaded(pinned(pixels.stack(map(decode, one.files), size)), torch.tensor(one.labels)) for one in drawn
+    ]
 
 
 def prefetch(task: Task, steps: Iterable[int]) -> Iterator[list[Loaded]]:

@@ -54,7 +54,7 @@ class Regularisers(nn.Module):
         return dex.logits(features, weights, labels, strength, self.random)
 
     def centre_loss(self, pooled: torch.Tensor, labels: torch.Tensor) -> torch.Tensor | float:
-        """Wen et al., ECCV 2016; weighted, for each image."""
+        """Wen et al., 2016; weighted, for each image."""
         if self.centres is None:
             return 0.0
         return self.recipe.train.centre_weight * (pooled - self.centres[labels]).square().sum(1)

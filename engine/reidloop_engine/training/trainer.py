@@ -31,6 +31,7 @@ def average_weights(embedder: Embedder, previous: Embedder, share: float) -> Emb
 
 
 class Trainer:
+    @memory_limited_by("network.backbone")
     def __init__(self, task: Task, start: Embedder, steps: int, runtime: Runtime, *, first: bool) -> None:
         """`start` is the pretrained backbone for the `first` update of a lineage, and the parent after."""
         self.task, self.steps, self.runtime = task, steps, runtime

@@ -52,6 +52,8 @@ class Event:
         """For a subject that is known only once the call has begun."""
         self.domain, self.gallery = domain, gallery
         self.caller.require_gallery(gallery if domain is None else None)
+        if self.action.effect is Effect.CHANGES:
+            self._write("started")
 
     def end(self, outcome: str) -> None:
         if self.action.effect is Effect.READS and outcome != "forbidden":

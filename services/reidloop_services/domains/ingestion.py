@@ -61,6 +61,7 @@ def run_ingest(attempt: Attempt) -> None:
         if site.train:
             upload.train_people = sorted({*upload.train_people, *site.train.by_person})
             attempt.keep(session, "train", train_key)
+            stage.details = {"training_images": len(site.train)}  # a later ingest replaces the report
         else:
             stage.job.result = {"model_version": None, "promoted": False}
             transitions.skip(stage.job, "style", "train", "condense", "publish")

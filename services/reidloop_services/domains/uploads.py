@@ -20,6 +20,7 @@ from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.tables import ACTIVE, Job, Stage
 from reidloop_services.names import require_name
 from reidloop_services.privacy.deletion import remove_domain
+from reidloop_services.privacy.ledger import erased_people
 from reidloop_services.storage import keys
 from reidloop_services.storage.streams import open_chunks
 from reidloop_services.updates.recipes import dump_recipe, require_private_memory, resolve_recipe
@@ -75,14 +76,13 @@ def require_archive(context: Context, body: Iterator[bytes]) -> IO[bytes]:
 
 
 def _replaceable_domain(session: Session, name: str) -> Domain | None:
-    """A name is free again when its domain never got past ingest."""
+    """A name is free again when its domain never got past ingest, unless that would undo an erasure."""
     domain = session.scalar(select(Domain).where(Domain.name == name))
     if domain is None:
         return None
     ingest_holds = (Stage.name == "ingest") & Stage.state.in_((*ACTIVE, "succeeded"))
-    if session.scalar(
-        select(exists().where(Job.domain_id == domain.id, Stage.job_id == Job.id, ingest_holds))
-    ):
+    got_past = select(exists().where(Job.domain_id == domain.id, Stage.job_id == Job.id, ingest_holds))
+    if session.scalar(got_past) or erased_people(session, domain.id).erasure_ids:
         raise ConflictError(
             "domain_exists",
             f"The name {name!r} is taken. Choose another, or send new footage of that site to its /updates.",

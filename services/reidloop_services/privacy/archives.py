@@ -7,17 +7,19 @@ A rewritten archive replaces only the one that it was made from; the loser of a 
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from sqlalchemy import ColumnElement, exists, select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.data.layouts import list_gallery_images, list_images
-from reidloop_engine.data.listing import Listing
+from reidloop_engine.data.layouts import ids_in_path, list_gallery_images, list_images
+from reidloop_engine.data.listing import Listing, is_image
 from reidloop_engine.data.report import Report
 from reidloop_engine.data.screening import screen
 from reidloop_engine.data.sources import Files, open_source
+from reidloop_engine.errors import DataError
 from reidloop_services.db.base import new_id
 from reidloop_services.domains.tables import Upload
 from reidloop_services.jobs.attempt import Attempt
@@ -54,7 +56,7 @@ def strip_upload(attempt: Attempt, upload_id: str) -> None:
             return None
         folder, erased = keys.upload(upload.domain_id, upload.id), erased_people(session, upload.domain_id)
         return Archive(
-            upload.archive_key, folder, erased, partial(list_images, layout=_layout(session, upload))
+            upload.archive_key, folder, erased, partial(_list_upload, layout=_layout(session, upload))
         )
 
     def adopt(session: Session, rewritten: Rewritten) -> None:
@@ -102,6 +104,14 @@ def _layout(session: Session, upload: Upload) -> str | None:
     return latest.request["layout"] or None
 
 
+def _list_upload(files: Files, layout: str | None) -> Listing:
+    """A wrong choice of layout must neither hide a person nor cost a sound archive."""
+    with suppress(DataError):
+        if (listing := list_images(files, layout)).rows:
+            return listing
+    return list_images(files)
+
+
 def _strip(
     attempt: Attempt, find: Callable[[Session], Archive | None], adopt: Callable[[Session, Rewritten], None]
 ) -> Archive | None:
@@ -137,7 +147,11 @@ def _rewrite(attempt: Attempt, archive: Archive) -> Rewritten | None:
     erasure_of = archive.erased.erasure_of
     with attempt.store.open(archive.key) as source, open_source(source) as files:
         listing = archive.listing(files)
-        removed = Counter(filter(None, (erasure_of(row.person_id) for row in listing.rows)))
+        unlisted = set(filter(is_image, files)) - {row.path for row in listing.rows}
+        named = [row.person_id for row in listing.rows] + [
+            one for path in unlisted for one in ids_in_path(path)
+        ]
+        removed = Counter(filter(None, map(erasure_of, named)))
         if not removed:
             return None
         enrolled = (

@@ -1,6 +1,6 @@
 """Accepting the erasure of a person. The rows go at once; a job rewrites what is packed."""
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from reidloop_services.context import Context
@@ -44,9 +44,10 @@ def _erase_from_domain(session: Session, name: str, person_id: str) -> Job:
     domain = find_domain(session, name)
     digest = person_digest(domain.id, person_id)
     request: Json = {"domain": name, "not_removed": [receipts.WEIGHTS, receipts.BACKUPS, receipts.DIGEST]}
-    removed, restarted = site_erasure.remove_person(session, domain, person_id)
     earlier = last_erasure(session, digest)
-    if any(removed.values()) or site_erasure.has_unread_upload(session, domain, earlier):
+    unread = site_erasure.has_unread_upload(session, domain, earlier)  # before its report loses the person
+    removed, restarted = site_erasure.remove_person(session, domain, person_id)
+    if any(removed.values()) or unread:
         restarted += site_erasure.restart_ingests(session, domain)
         request |= {"restarted_jobs": sorted(set(restarted))}
         return record_erasure(session, domain.id, request, removed, digest=digest)
@@ -57,7 +58,7 @@ def _erase_from_gallery(session: Session, gallery: Gallery, person_id: str) -> J
     digest = person_digest(gallery.id, person_id)
     request = {"gallery": gallery.name, "not_removed": [receipts.BACKUPS, receipts.DIGEST]}
     named = Mentions(person_id).remove_from(session.scalars(select(Job).where(Job.gallery_id == gallery.id)))
-    removed = remove_items(session, gallery, GalleryItem.person_id == person_id)
+    removed = remove_items(session, gallery, func.trim(GalleryItem.person_id) == person_id.strip(" "))
     removed |= {"upload_images": 0, "id_records": named}
     earlier = last_erasure(session, digest)
     imports = retained_imports(session, gallery.id)

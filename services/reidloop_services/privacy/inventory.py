@@ -88,13 +88,16 @@ def _of_sites(session: Session) -> Iterator[Held]:
     yield Held("archives", len(retained), [upload.archive_key for upload in retained], deadline)
 
     artifacts = (
-        select(Artifact.key, Upload.retained_until, Upload.report)
+        select(Artifact.key, Upload.retained_until, Upload.report, Job)
         .select_from(Artifact)
         .join(Job)
         .join(Upload)
     )
     packs = session.execute(artifacts.where(Artifact.name == "train")).all()
-    images = sum(row.report["splits"]["train"] for row in packs)
+    images = sum(
+        row.Job.stage("ingest").details.get("training_images") or row.report["splits"]["train"]
+        for row in packs
+    )
     checkpoints = session.execute(artifacts.where(IS_CHECKPOINT)).all()
     for kind, count, rows in (
         ("training_images", images, packs),

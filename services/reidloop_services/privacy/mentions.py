@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from reidloop_engine.data.layouts import ids_in_path
 from reidloop_services.db.base import Json
 from reidloop_services.jobs.tables import Job
 
@@ -17,7 +18,7 @@ class Mentions:
 
     def out_of_report(self, report: Json) -> Json:
         """Of ingest's report, or of an import's result."""
-        rejected = [entry for entry in report["rejected"] if (self.person_id or "") not in entry["path"]]
+        rejected = [entry for entry in report["rejected"] if not self._are_named_by(entry["path"])]
         messages = {
             field: [WITHHELD if self._are_in(message) else message for message in report[field]]
             for field in ("warnings", "errors")
@@ -25,20 +26,26 @@ class Mentions:
         }
         return report | messages | {"rejected": rejected}
 
-    def has_folder_in(self, report: Json) -> bool:
+    def has_file_in(self, report: Json) -> bool:
         """A person whose images were all rejected is known by nothing else."""
-        return any(self.person_id in entry["path"].split("/")[:-1] for entry in report["rejected"])
+        return any(self._are_named_by(entry["path"]) for entry in report["rejected"])
 
     def remove_from(self, jobs: Iterable[Job]) -> int:
-        """Gives the number of results that had the person's folder."""
+        """Gives the number of results that named a file of the person."""
         named = 0
         for job in jobs:
             if job.kind == "import" and job.result:
-                named += self.has_folder_in(job.result)
+                named += self.has_file_in(job.result)
                 job.result = self.out_of_report(job.result)
             if job.error and job.error["code"] in QUOTES_PATHS and self._are_in(job.error["detail"]):
                 job.error = job.error | {"detail": WITHHELD}
         return named
+
+    def _are_named_by(self, path: str) -> bool:
+        """A manifest's paths may hold an id anywhere. A bare number is as likely a frame or a camera."""
+        if self.person_id is None or self.person_id.strip() in ids_in_path(path):
+            return True
+        return not self.person_id.isdigit() and self._are_in(path)
 
     def _are_in(self, message: str) -> bool:
         if self.person_id is None:

@@ -43,7 +43,7 @@ def remove_person(session: Session, domain: Domain, person_id: str) -> tuple[dic
     mentions.remove_from(session.scalars(select(Job).where(Job.domain_id == domain.id)))
     for upload in domain.uploads:
         if upload.report:
-            removed["id_records"] += mentions.has_folder_in(upload.report)
+            removed["id_records"] += mentions.has_file_in(upload.report)
             upload.report = mentions.out_of_report(upload.report)
     return dict(removed), restarted
 

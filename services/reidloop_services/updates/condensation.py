@@ -24,7 +24,14 @@ AUDIT_SHARE = 0.15  # of the progress bar
 def run_condense(attempt: Attempt) -> None:
     recipe, plan, domain_id = recipe_of(attempt), Plan.of(attempt.job), domain_id_of(attempt)
     runtime, pretrained = Runtime.detect(plan.precision), Pretrained(attempt.settings.pretrained_dir)
-    earlier = load_memory(attempt, dict(plan.domains).get(attempt.job.request["domain"]))
+    with attempt.db.read() as session:
+        replayed = session.scalars(select(Memory).where(Memory.id.in_(dict(plan.domains).values()))).all()
+    own = next((memory for memory in replayed if memory.domain_id == domain_id), None)
+    earlier = load_memory(attempt, own.id if own else None)
+    ceiling = own.audit["ceiling"] if own and own.audit else None
+    others = [
+        Difficulty(**memory.difficulty) for memory in replayed if memory.difficulty and memory is not own
+    ]
     checkpoints = [
         Identifier.from_bytes(attempt.store.get(key))
         for name, key in sorted(attempt.artifacts.items())
@@ -36,9 +43,7 @@ def run_condense(attempt: Attempt) -> None:
 
     with open_pack(attempt, attempt.artifacts["train"]) as images:
         progress(0)
-        built = build_memory(
-            images, checkpoints, recipe, runtime, earlier, _other_sites(attempt, plan), progress
-        )
+        built = build_memory(images, checkpoints, recipe, runtime, earlier, ceiling, others, progress)
         began = time.monotonic()
         embedder = Embedder.from_bytes(attempt.store.get(attempt.artifacts["weights"]))
         audit = audit_memory(images, built, embedder, recipe, pretrained, runtime)
@@ -71,12 +76,3 @@ def run_condense(attempt: Attempt) -> None:
             "difficulty": row.difficulty,
             "audit_seconds": audit_seconds,
         }
-
-
-def _other_sites(attempt: Attempt, plan: Plan) -> list[Difficulty]:
-    replayed = Memory.id.in_([entry.memory_id for entry in plan.domains])
-    with attempt.db.read() as session:
-        stored = session.scalars(
-            select(Memory.difficulty).where(replayed, Memory.domain_id != attempt.job.domain_id)
-        )
-        return [Difficulty(**difficulty) for difficulty in stored if difficulty]

@@ -72,6 +72,7 @@ def require_private_memory(recipe: Recipe, settings: Settings) -> None:
     refusals = {
         "train.multi_source needs the photographs of earlier sites": recipe.train.multi_source,
         "memory.masked=false would store faces": not memory.masked,
+        f"memory.start={memory.start} only selects photographs": memory.start in ("random", "kcenter"),
         "With memory.epochs or all of its weights at 0, the memory is photographs": not optimised,
     }
     for reason, applies in refusals.items():
