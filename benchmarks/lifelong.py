@@ -92,6 +92,7 @@ def measure(
     scorings = {site: stream.scores(model, site) for site in [*learned, *unseen]}
     seconds: dict[str, float] = {}
     stages: list[Stage[Any]] = [model, *scorings.values(), *others]
+    stages += [stream.vectors(model, site) for site in scorings]
     for stage in stages:
         seconds[stage.name] = seconds.get(stage.name, 0) + stage.cost().seconds
     trained, images = model.value()

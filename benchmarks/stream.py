@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -10,8 +11,10 @@ from benchmarks.cache import Stage
 from benchmarks.sites import Sites
 from reidloop_engine.audit.auditor import audit_memory
 from reidloop_engine.audit.report import Audit
-from reidloop_engine.evaluation.evaluate import evaluate
+from reidloop_engine.data.image_set import Label
+from reidloop_engine.evaluation.evaluate import embed_set, score_set
 from reidloop_engine.evaluation.metrics import Scores
+from reidloop_engine.index import Vectors
 from reidloop_engine.memory.building import BuiltMemory, build_memory
 from reidloop_engine.memory.dynamic import set_probe_aside
 from reidloop_engine.memory.memory import as_image_set
@@ -120,13 +123,22 @@ class Stream:
 
         return self._stage("audit", self.recipe.style, compute, self.model(update), self.memory(update))
 
-    def scores(self, model: Stage[Model], site: str) -> Stage[Scores]:
+    def vectors(self, model: Stage[Model], site: str) -> Stage[Vectors]:
+        """Of the site's evaluation set."""
         pack = self.sites.pack(site, "evaluation")
         return self._stage(
             "evaluate",
-            pack,
-            lambda one: evaluate(one.trained.embedder, self.sites.open(pack), self.runtime),
+            ("vectors", pack),
+            lambda one: embed_set(one.trained.embedder, self.sites.open(pack), self.runtime),
             model,
+        )
+
+    def labels(self, site: str) -> Sequence[Label]:
+        return self.sites.open(self.sites.pack(site, "evaluation")).labels
+
+    def scores(self, model: Stage[Model], site: str) -> Stage[Scores]:
+        return self._stage(
+            "evaluate", "scores", partial(score_set, self.labels(site)), self.vectors(model, site)
         )
 
     @property
