@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from benchmarks.lifelong import load_recipe
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
 from benchmarks.studies import SITES
 from reidloop_engine.index import Vectors
 from reidloop_engine.networks.pretrained import Pretrained
-from reidloop_engine.recipes.named import DEFAULT
 
 
 class Embedded(NamedTuple):
@@ -23,6 +23,6 @@ class Embedded(NamedTuple):
 
 def embedded(archives: Path, cache: Path, site: str) -> Embedded:
     """The site's evaluation set, as `default` sees it after learning Market."""
-    stream = Stream(Sites(archives, cache), SITES, DEFAULT, Pretrained())
+    stream = Stream(Sites(archives, cache), SITES, load_recipe("default", []), Pretrained())
     columns = map(np.array, zip(*stream.labels(site), strict=True))
     return Embedded(stream.vectors(stream.model(0), site).value(), *columns)
