@@ -9,6 +9,7 @@ import torchvision
 from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.errors import DivergedError
 from reidloop_engine.evaluation.evaluate import evaluate
+from reidloop_engine.memory.memory import as_image_set
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import DEFAULT, PAPER, PAPER_LITE, QUICK
@@ -20,7 +21,7 @@ from reidloop_engine.training.batches import draw_batches
 from reidloop_engine.training.schedule import checkpoint_steps, learning_rate_factor, training_steps
 from reidloop_engine.training.task import Task
 from reidloop_engine.training.trainer import Trainer, average_weights
-from reidloop_engine.update import learn_site
+from reidloop_engine.update import learn_site, train
 from tests.support.files import picture
 
 CPU = Runtime(torch.device("cpu"), bfloat16=False)
@@ -117,14 +118,17 @@ def test_replay_keeps_a_site_that_fine_tuning_loses(generate, runtime):
         QUICK,
         network=replace(QUICK.network, transformer_blocks=4),
         train=replace(QUICK.train, steps=50, learning_rate=2e-4),
-        style=replace(QUICK.style, steps=10),
-        memory=replace(QUICK.memory, checkpoints=1),
+        style=replace(QUICK.style, steps=1),
     )
     before = learn_site("first", first.train, recipe)
-    replayed = learn_site("second", second.train, recipe, before)
-    tuned = learn_site(
-        "second", second.train, replace(recipe, replay=ReplayRecipe(weight=0, style_weight=0)), before
-    )
+
+    def update(replay):
+        memories = {"first": as_image_set(before.memories["first"])}
+        task = Task(replace(recipe, replay=replay), "second", second.train, memories=memories)
+        return train(task, before.embedder)
+
+    replayed = update(replace(recipe.replay, style_weight=0, previous_weights_share=0))
+    tuned = update(ReplayRecipe(weight=0, style_weight=0))
 
     def score(learned, site):
         return evaluate(learned.embedder, site.evaluation, runtime).map

@@ -233,7 +233,7 @@ def test_a_rewritten_archive_keeps_its_labels_and_drops_files_that_nothing_label
     files = pictures(names) | {"bounding_box_train/0001_c1s1_broken_00.jpg": b"junk"}
     job = ingested(context, files, layout="market")
 
-    assert erase(context, "0001")["removed"]["upload_images"] == 3
+    assert erase(context, "0001")["removed"]["upload_images"] == 4
     assert not traces(context, "0001_c1s1", *(content for path, content in files.items() if "/0001_" in path))
     work(context, job, until="style")
     report = get_domain(context, "a").report

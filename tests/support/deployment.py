@@ -27,6 +27,7 @@ SETTINGS = {
     "REIDLOOP_GATE_MIN_GAIN": "-25",
     "REIDLOOP_GATE_MAX_FORGETTING": "25",
     "REIDLOOP_GATE_MAX_UNSEEN_DROP": "100",
+    "REIDLOOP_GATE_MAX_MAPPING_LOSS": "25",
 }
 TINY = {
     "network.transformer_blocks": 2,
