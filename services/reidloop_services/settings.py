@@ -26,6 +26,9 @@ class Settings(BaseSettings):
     gate_min_gain: float = Field(0, description="The mAP that a candidate must gain on a new site")
     gate_max_forgetting: float = Field(5, description="The mAP that it may lose on any learned site")
     gate_max_unseen_drop: float = Field(10, description="The mean mAP that it may lose on the other sites")
+    gate_max_mapping_loss: float = Field(
+        5, description="The mAP that a gallery without images may lose by following it, on any of its sites"
+    )
 
     max_memory_similarity: float | None = Field(
         None, ge=0.1, le=1, description="Refuse recipes whose memory has a higher ceiling, or none"

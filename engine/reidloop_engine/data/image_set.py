@@ -37,8 +37,10 @@ class ImageSet:
         return dict(sorted(indices.items()))
 
     def only(self, people: Container[str]) -> "ImageSet":
-        kept = [index for index, label in enumerate(self.labels) if label.person_id in people]
-        return ImageSet([self.labels[index] for index in kept], lambda index: self.read(kept[index]))
+        return self.at([index for index, label in enumerate(self.labels) if label.person_id in people])
+
+    def at(self, indices: Sequence[int]) -> "ImageSet":
+        return ImageSet([self.labels[index] for index in indices], lambda index: self.read(indices[index]))
 
 
 def write_pack(images: ImageSet, file: IO[bytes]) -> None:

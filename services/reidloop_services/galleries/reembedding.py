@@ -16,9 +16,7 @@ def reembed(attempt: Attempt, number: int) -> None:
     models = ModelServer(attempt.context)
     with attempt.db.read() as session:
         version = find_version(session, number)
-        ids = session.scalars(
-            backlog(number).with_only_columns(GalleryItem.id).order_by(GalleryItem.id)
-        ).all()
+        ids = session.scalars(backlog(session, number).order_by(GalleryItem.id)).all()
     for start in range(0, len(ids), BATCH):
         attempt.progress(start / len(ids))
         photos = _read_photos(attempt, list(ids[start : start + BATCH]))

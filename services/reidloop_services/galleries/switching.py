@@ -1,10 +1,13 @@
 """Which galleries can follow a switch of version, and moving them."""
 
+from collections.abc import Collection
+
 from sqlalchemy import ColumnElement, Select, delete, exists, func, select
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy.orm import Session
 
 from reidloop_services.galleries.tables import Gallery, GalleryItem, GalleryVector
 from reidloop_services.jobs.tables import ACTIVE, Stage
+from reidloop_services.models.maps import routes_to
 
 
 def incoming_versions(session: Session) -> set[int]:
@@ -13,35 +16,48 @@ def incoming_versions(session: Session) -> set[int]:
     return {details["incoming"] for details in session.scalars(publishing) if "incoming" in details}
 
 
-def _lacks_vector(item: type[GalleryItem], version: int) -> ColumnElement[bool]:
-    return ~exists().where(GalleryVector.item_id == item.id, GalleryVector.version == version).correlate(item)
+def has_items_to_map(session: Session, version: int) -> bool:
+    """Whether a gallery that this version searches holds an item without an image."""
+    bare = exists().where(GalleryItem.gallery_id == Gallery.id, GalleryItem.image_key.is_(None))
+    return session.scalar(select(Gallery.id).where(Gallery.version == version, bare).limit(1)) is not None
 
 
-def _movable(version: int) -> Select[Gallery]:
-    """An item with neither an image nor a vector of that version keeps its whole gallery where it is."""
-    item = aliased(GalleryItem)
-    stuck = exists().where(
-        item.gallery_id == Gallery.id, item.image_key.is_(None), _lacks_vector(item, version)
+def _lacks_vector(versions: Collection[int]) -> ColumnElement[bool]:
+    return ~exists().where(GalleryVector.item_id == GalleryItem.id, GalleryVector.version.in_(versions))
+
+
+def moving_galleries(session: Session, version: int) -> list[Gallery]:
+    """An item with no image, and no vector that a map brings there, keeps its whole gallery where it is."""
+    reachable = routes_to(session, version).keys()
+
+    def is_stuck(gallery: Gallery) -> bool:
+        own = select(GalleryItem.id).where(GalleryItem.gallery_id == gallery.id)
+        stuck = own.where(GalleryItem.image_key.is_(None), _lacks_vector(reachable))
+        return session.scalar(stuck.limit(1)) is not None
+
+    elsewhere = session.scalars(select(Gallery).where(Gallery.version != version)).all()
+    return [gallery for gallery in elsewhere if gallery.version in reachable or not is_stuck(gallery)]
+
+
+def backlog(session: Session, version: int) -> Select[int]:
+    """The ids of the items to embed before the switch."""
+    with_images = [gallery.id for gallery in moving_galleries(session, version) if gallery.keep_images]
+    return select(GalleryItem.id).where(
+        GalleryItem.gallery_id.in_(with_images), GalleryItem.image_key.is_not(None), _lacks_vector([version])
     )
-    return select(Gallery).where(Gallery.version != version, ~stuck)
-
-
-def backlog(version: int) -> Select[GalleryItem]:
-    """The items to embed before the switch."""
-    movable = _movable(version).with_only_columns(Gallery.id)
-    return select(GalleryItem).where(GalleryItem.gallery_id.in_(movable), _lacks_vector(GalleryItem, version))
 
 
 def count_backlog(session: Session, version: int) -> int:
-    return session.scalars(backlog(version).with_only_columns(func.count(GalleryItem.id))).one()
+    return session.scalars(backlog(session, version).with_only_columns(func.count(GalleryItem.id))).one()
 
 
 def move_galleries(session: Session, version: int) -> None:
     """The backlog must be empty. The vectors being left are kept, so that a rollback is quick."""
-    for gallery in session.scalars(_movable(version)).all():
-        can_be_remade = select(GalleryItem.id).where(
-            GalleryItem.gallery_id == gallery.id, GalleryItem.image_key.is_not(None)
-        )
-        older = GalleryVector.version.not_in([version, gallery.version])
-        session.execute(delete(GalleryVector).where(older, GalleryVector.item_id.in_(can_be_remade)))
+    for gallery in moving_galleries(session, version):
+        if gallery.keep_images:
+            can_be_remade = select(GalleryItem.id).where(
+                GalleryItem.gallery_id == gallery.id, GalleryItem.image_key.is_not(None)
+            )
+            older = GalleryVector.version.not_in([version, gallery.version])
+            session.execute(delete(GalleryVector).where(older, GalleryVector.item_id.in_(can_be_remade)))
         gallery.version = version

@@ -1,27 +1,58 @@
-"""A gallery's vectors, as a version compares them with a query."""
+"""A gallery's vectors, as a version compares them with a query. Mapped ones are never stored in their place."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
 import numpy as np
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, case, func, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.index import FlatIndex
 from reidloop_services.galleries.tables import VECTOR_TYPE, GalleryItem, GalleryVector
+from reidloop_services.models.maps import Maps, routes_to
 
 
 def read_vectors(
-    session: Session, version: int, conditions: Sequence[ColumnElement[bool]], limit: int | None = None
+    maps: Maps,
+    session: Session,
+    version: int,
+    conditions: Sequence[ColumnElement[bool]],
+    limit: int | None = None,
 ) -> FlatIndex:
     """Of the first items by id that meet the conditions. A score is the inner product with a query."""
+    routes = routes_to(session, version)
+    items = select(GalleryItem.id).where(*conditions).order_by(GalleryItem.id).limit(limit).subquery()
     rows = session.execute(
-        select(GalleryItem.id, GalleryVector.vector)
-        .join(GalleryVector)
-        .where(*conditions, GalleryVector.version == version)
-        .order_by(GalleryItem.id)
-        .limit(limit)
-    ).all()
-    vectors = np.frombuffer(b"".join(row.vector for row in rows), VECTOR_TYPE)
-    return FlatIndex(
-        np.array([row.id for row in rows], np.int64), vectors.reshape(len(rows), -1 if rows else 0)
+        select(GalleryVector.item_id, GalleryVector.version, GalleryVector.vector)
+        .join(items, items.c.id == GalleryVector.item_id)
+        .where(GalleryVector.version.in_(routes))
     )
+    chosen: dict[int, tuple[int, bytes]] = {}
+    for item_id, made_by, vector in sorted(rows, key=lambda row: (row[0], row[1] == version, row[1])):
+        chosen[item_id] = made_by, vector  # the last wins: the version's own, or else the newest
+    places = defaultdict(list)
+    for place, (made_by, _) in enumerate(stored := list(chosen.values())):
+        places[made_by].append(place)
+    vectors = np.empty((0, 0), np.float32)
+    for made_by, own in places.items():
+        originals = np.frombuffer(b"".join(stored[place][1] for place in own), VECTOR_TYPE)
+        mapped = maps.follow(routes[made_by], originals.reshape(len(own), -1))
+        if not vectors.size:
+            vectors = np.empty((len(stored), mapped.shape[1]), np.float32)
+        vectors[own] = mapped
+    return FlatIndex(np.fromiter(chosen, np.int64), vectors)
+
+
+def count_by_maker(
+    session: Session, gallery_id: str, version: int, usable: Collection[int]
+) -> dict[int, int]:
+    """How many of the vectors that `read_vectors` starts from each version made."""
+    has_own = func.max(case((GalleryVector.version == version, 1), else_=0)) == 1
+    makers = (
+        select(case((has_own, version), else_=func.max(GalleryVector.version)).label("version"))
+        .join_from(GalleryItem, GalleryVector)
+        .where(GalleryItem.gallery_id == gallery_id, GalleryVector.version.in_(usable))
+        .group_by(GalleryItem.id)
+        .subquery()
+    )
+    return dict(session.execute(select(makers.c.version, func.count()).group_by(makers.c.version)).all())

@@ -23,9 +23,18 @@ class Change(NamedTuple):
 
 
 def decide(
-    settings: Settings, domain: str, changes: Mapping[str, Change], learned: Collection[str], *, first: bool
+    settings: Settings,
+    domain: str,
+    changes: Mapping[str, Change],
+    learned: Collection[str],
+    *,
+    first: bool,
+    mapped: Mapping[str, Change] | None = None,
 ) -> GateDecision:
-    """`learned` are the sites that the parent knows. Before the `first` is the untrained backbone."""
+    """`learned` are the sites that the parent knows. Before the `first` is the untrained backbone.
+
+    `mapped` is what a gallery of the parent's vectors would score, where such a gallery exists.
+    """
     checks = []
     if domain not in changes:
         checks.append(
@@ -47,6 +56,10 @@ def decide(
         mean, most = Change(*map(fmean, zip(*unseen, strict=True))), settings.gate_max_unseen_drop
         reason = f"The unseen sites' mean goes {mean}; it may lose at most {most:g}."
         checks.append(GateCheck(passed=-mean.gain <= most, reason=reason))
+    if own_sites := {name: change for name, change in (mapped or {}).items() if name in (domain, *learned)}:
+        worst, most = min(own_sites, key=lambda name: own_sites[name].gain), settings.gate_max_mapping_loss
+        reason = f"A gallery without images goes {own_sites[worst]} on {worst}; it may lose at most {most:g}."
+        checks.append(GateCheck(passed=-own_sites[worst].gain <= most, reason=reason))
     return GateDecision(passed=all(check.passed for check in checks), checks=checks)
 
 

@@ -1,12 +1,16 @@
 """Turning an update's candidate into an immutable version, with the gate's decision."""
 
+from dataclasses import asdict
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from reidloop_services.db.base import next_number
+from reidloop_engine.evaluation.calibration import Calibration, strictest
+from reidloop_services.db.base import Json, next_number
 from reidloop_services.domains.tables import EvaluationSet, Memory
+from reidloop_services.galleries.switching import has_items_to_map
 from reidloop_services.jobs.artifacts import adopt_artifact
-from reidloop_services.jobs.tables import Job
+from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.models import gate
 from reidloop_services.models.schemas import GateDecision
 from reidloop_services.models.tables import Score, Version, VersionDomain
@@ -19,13 +23,14 @@ def register(session: Session, job: Job, settings: Settings) -> Version:
     if registered := session.scalar(select(Version).where(Version.job_id == job.id)):
         return registered
     plan, name = Plan.of(job), job.request["domain"]
-    measured = job.stage("evaluate").details.get("candidate", {})
+    details = job.stage("evaluate").details
+    measured, mapped = details.get("candidate", {}), details.get("maps", {})
     sets = list(session.scalars(select(EvaluationSet).where(EvaluationSet.id.in_(measured))))
     own_memory = session.scalars(select(Memory.id).where(Memory.job_id == job.id)).one()
     domains = [entry for entry in plan.domains if entry.domain != name] + [Replayed(name, own_memory)]
     # A site may have been deleted since the plan was made.
     memories = set(session.scalars(select(Memory.id).where(Memory.id.in_(dict(domains).values()))))
-    thresholds = [measured[found.id]["threshold"] for found in sets if found.domain.name in dict(domains)]
+    mapping = {found.domain.name: mapped[found.id] for found in sets if found.id in mapped}
 
     adopt_artifact(session, job.id, "style")
     version = Version(
@@ -35,8 +40,10 @@ def register(session: Session, job: Job, settings: Settings) -> Version:
         fresh=plan.from_pretrained,
         recipe=job.request["recipe"],
         weights_key=adopt_artifact(session, job.id, "weights"),
-        threshold=max(thresholds, default=None),  # the strictest site's holds for all
-        gate=_decide(session, job, plan, sets, settings).model_dump(),
+        maps_key=adopt_artifact(session, job.id, "maps") if session.get(Artifact, (job.id, "maps")) else None,
+        mapping=mapping or None,
+        **_thresholds(details, [found.id for found in sets if found.domain.name in dict(domains)]),
+        gate=_decide(session, job, sets, mapping, settings).model_dump(),
         domains=[
             VersionDomain(
                 position=position, name=domain, memory_id=memory_id if memory_id in memories else None
@@ -52,10 +59,18 @@ def register(session: Session, job: Job, settings: Settings) -> Version:
     return version
 
 
+def _thresholds(details: Json, set_ids: list[str]) -> Json:
+    if "calibration" not in details:  # an earlier release evaluated it
+        return {"threshold": max((details["candidate"][one]["threshold"] for one in set_ids), default=None)}
+    by_site = filter(None, map(details["calibration"].get, set_ids))
+    calibration = strictest([Calibration(**site) for site in by_site])
+    return {"threshold": calibration.threshold(), "calibration": asdict(calibration)} if calibration else {}
+
+
 def _decide(
-    session: Session, job: Job, plan: Plan, sets: list[EvaluationSet], settings: Settings
+    session: Session, job: Job, sets: list[EvaluationSet], mapping: Json, settings: Settings
 ) -> GateDecision:
-    details = job.stage("evaluate").details
+    plan, details = Plan.of(job), job.stage("evaluate").details
     if plan.parent is None:
         before = {set_id: scores["map"] for set_id, scores in details.get("untrained", {}).items()}
         learned = []
@@ -68,4 +83,12 @@ def _decide(
         for found in sets
         if found.id in before
     }
-    return gate.decide(settings, job.request["domain"], changes, learned, first=plan.parent is None)
+    mapped = {site: gate.Change(scores["old"], scores["forward"]) for site, scores in mapping.items()}
+    return gate.decide(
+        settings,
+        job.request["domain"],
+        changes,
+        learned,
+        first=plan.parent is None,
+        mapped=mapped if plan.parent and has_items_to_map(session, plan.parent) else None,
+    )

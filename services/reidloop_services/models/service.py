@@ -10,6 +10,7 @@ from reidloop_services.domains.tables import EvaluationSet
 from reidloop_services.errors import ConflictError, NotFoundError
 from reidloop_services.models.schemas import Metrics, ModelView
 from reidloop_services.models.tables import Score, Version
+from reidloop_services.models.thresholds import thresholds_of
 from reidloop_services.paging import Page, Paging
 
 NO_MODEL = "No model is live yet. Upload a site, and wait for its job."
@@ -79,6 +80,8 @@ def _view(version: Version) -> ModelView:
         domains=[entry.name for entry in version.domains],
         metrics=metrics,
         threshold=version.threshold,
+        thresholds=thresholds_of(version),
+        mapping=(version.mapping or {}) if version.maps_key else None,
         gate=version.gate,
         recipe=version.recipe,
         created_at=version.created_at,

@@ -23,6 +23,9 @@ class Version(Base):
     recipe: Mapped[Json]
     weights_key: Mapped[str]
     threshold: Mapped[float | None]
+    calibration: Mapped[Json | None]
+    maps_key: Mapped[str | None]  # from the parent's embedding and back; earlier releases made none
+    mapping: Mapped[Json | None]  # what they score, by site
     gate: Mapped[Json]
     created_at: Mapped[datetime] = mapped_column(default=now)
 

@@ -36,7 +36,7 @@ PURPOSES = {
         f"{RETENTION}, or keep_images is turned off",
     ),
     "import_archives": ("Imports as they were sent", "The import succeeds, or its deadline passes"),
-    "trained_weights": ("Networks and style models that learned from people's images", "Never unlearned"),
+    "trained_weights": ("Networks, maps and style models that learned from images", "Never unlearned"),
     "erasure_records": (
         "Digests of erased ids, to repeat a receipt and keep the person out",
         "Never deleted",
@@ -140,9 +140,9 @@ def _of_galleries(session: Session, settings: Settings) -> Iterator[Held]:
 
 
 def _rest(session: Session, settings: Settings) -> Iterator[Held]:
-    candidates = select(Artifact.key).where(Artifact.name.in_(("weights", "style")))
-    queries = (select(Version.weights_key), select(Memory.style_key), candidates)
-    weights = {key for query in queries for key in session.scalars(query)}
+    candidates = select(Artifact.key).where(Artifact.name.in_(("weights", "maps", "style")))
+    queries = (*map(select, (Version.weights_key, Version.maps_key, Memory.style_key)), candidates)
+    weights = {key for query in queries for key in session.scalars(query) if key}
     yield Held("trained_weights", len(weights), [*weights])
     yield Held("erasure_records", session.scalars(select(func.count(Erasure.person_digest))).one(), [])
     entries, newest = session.execute(select(func.count(AuditEntry.id), func.max(AuditEntry.at))).one()

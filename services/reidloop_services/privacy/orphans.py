@@ -15,7 +15,7 @@ from reidloop_services.storage import keys
 from reidloop_services.storage.store import MissingObjectError, StoredObject
 
 SITE_COLUMNS = (Upload.archive_key, EvaluationSet.key, Memory.style_key, MemoryItem.key, Artifact.key)
-KEY_COLUMNS = (*SITE_COLUMNS, Version.weights_key, GalleryItem.image_key)
+KEY_COLUMNS = (*SITE_COLUMNS, Version.weights_key, Version.maps_key, GalleryItem.image_key)
 MARKER = "installation"
 ATTEMPT_FOLDER = re.compile(r"/(?P<job_id>[0-9a-f]{32})/(?P<stage>[a-z]+)-(?P<attempt>\d+)/")
 

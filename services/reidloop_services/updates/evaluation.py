@@ -1,17 +1,22 @@
-"""The evaluate stage. Its details hold the scores that belong to no version yet, by evaluation set."""
+"""The evaluate stage. Its details hold the figures that belong to no version yet, by evaluation set."""
 
+from collections.abc import Callable, Container
 from dataclasses import asdict
-from functools import cache, partial
-from typing import NamedTuple
+from functools import cached_property, partial
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.evaluation.evaluate import evaluate
-from reidloop_engine.evaluation.metrics import Scores
+from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.evaluation.calibration import Calibration, calibrate
+from reidloop_engine.evaluation.evaluate import embed_set, of_split, score_set
+from reidloop_engine.index import Vectors
+from reidloop_engine.mapping.maps import MapPair
+from reidloop_engine.mapping.measuring import measure_maps, rows_to_measure
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.runtime import Runtime
+from reidloop_services.db.base import Json
 from reidloop_services.domains.evaluation_sets import open_evaluation_set
 from reidloop_services.domains.tables import EvaluationSet
 from reidloop_services.jobs.attempt import Attempt
@@ -20,70 +25,114 @@ from reidloop_services.models.service import live_number
 from reidloop_services.models.serving import load_version
 from reidloop_services.models.tables import Score
 from reidloop_services.updates.inputs import recipe_of
+from reidloop_services.updates.mapping import make_maps
 from reidloop_services.updates.plan import Plan
 
-
-class Measurement(NamedTuple):
-    subject: int | str  # a version, "candidate" or "untrained"
-    evaluation_set: EvaluationSet
+MAPS_SHARE = 0.3  # of the progress bar
+Progress = Callable[[float], None]
 
 
 def run_evaluate(attempt: Attempt) -> None:
+    job = attempt.job
     with attempt.db.read() as session:
-        wanted = _wanted(session, attempt.job)
-        missing = [one for one in wanted if not _is_measured(session, attempt, one)]
-    load = cache(partial(_load, attempt))
-    total, done = sum(one.evaluation_set.images for one in missing), 0
-    for one in missing:
-        size = one.evaluation_set.images
+        parent = Plan.of(job).parent if job.plan else live_number(session)
+        sets = _sets_to_score(session, job) if job.plan or parent else []
+        scored = set(session.scalars(select(Score.evaluation_set_id).where(Score.version == parent)))
+        trained_on = {
+            one.id: {person for upload in one.domain.uploads for person in upload.train_people}
+            for one in sets
+        }
+    evaluator = Evaluator(attempt, parent)
+    done = MAPS_SHARE if evaluator.maps else 0.0
+    per_image = (1 - done) / max(1, sum(one.images for one in sets))
 
-        def progress(share: float, done: int = done, size: int = size) -> None:
-            attempt.progress((done + share * size) / total)
+    def progress(start: float, length: float, share: float) -> None:
+        attempt.progress(start + length * share)
 
-        with open_evaluation_set(attempt.context, one.evaluation_set.id) as images:
-            if images is not None:
-                _record(attempt, one, evaluate(load(one.subject), images, Runtime.detect(), progress))
-        done += size
-    with attempt.finish("succeeded" if wanted else "skipped"):
+    for one in sets:
+        report = partial(progress, done, per_image * one.images)
+        parent_is_due = parent is not None and one.id not in scored
+        if parent_is_due or (job.plan and one.id not in attempt.details.get("calibration", {})):
+            with open_evaluation_set(attempt.context, one.id) as images:
+                if images is not None:
+                    evaluator.measure(one, images, parent_is_due, trained_on[one.id], report)
+        done += per_image * one.images
+    with attempt.finish("succeeded" if sets else "skipped"):
         pass
 
 
-def _wanted(session: Session, job: Job) -> list[Measurement]:
+def _sets_to_score(session: Session, job: Job) -> list[EvaluationSet]:
+    """Each site's latest; the site's own alone where the upload is for evaluation only."""
     is_own = EvaluationSet.upload_id == job.upload_id
     # Later footage may have marked this site's set for deletion; its purge comes after our turn.
     in_reach = EvaluationSet.keep | (EvaluationSet.domain_id == job.domain_id)
     usable = select(EvaluationSet).where(EvaluationSet.key.is_not(None), in_reach)
     by_domain = {found.domain_id: found for found in session.scalars(usable.order_by(is_own))}
-    own = [found for found in by_domain.values() if found.domain_id == job.domain_id]
-    if job.plan is None:  # for evaluation only
-        live = live_number(session)
-        return [Measurement(live, found) for found in own if live]
-    parent = Plan.of(job).parent
-    candidate = [Measurement("candidate", found) for found in by_domain.values()]
-    if parent is None:
-        return candidate + [Measurement("untrained", found) for found in own]
-    return candidate + [Measurement(parent, found) for found in by_domain.values()]
+    return [found for found in by_domain.values() if job.plan or found.domain_id == job.domain_id]
 
 
-def _is_measured(session: Session, attempt: Attempt, one: Measurement) -> bool:
-    if isinstance(one.subject, int):
-        return session.get(Score, (one.subject, one.evaluation_set.id)) is not None
-    return one.evaluation_set.id in attempt.details.get(one.subject, {})
+class Evaluator:
+    """Loads each network once, when it is first needed."""
+
+    def __init__(self, attempt: Attempt, parent: int | None) -> None:
+        self.attempt, self.parent = attempt, parent
+
+    @cached_property
+    def before(self) -> Embedder:
+        """What the candidate is compared with: its parent, or else the untrained backbone."""
+        if self.parent:
+            return load_version(self.attempt.context, self.parent)
+        pretrained = Pretrained(self.attempt.settings.pretrained_dir)
+        return Embedder.from_pretrained(recipe_of(self.attempt).network, pretrained)
+
+    @cached_property
+    def candidate(self) -> Embedder:
+        return Embedder.from_bytes(self.attempt.store.get(self.attempt.artifacts["weights"]))
+
+    @cached_property
+    def maps(self) -> MapPair | None:
+        if not (self.attempt.job.plan and self.parent):
+            return None
+        return make_maps(
+            self.attempt, self.before, self.candidate, lambda share: self.attempt.progress(MAPS_SHARE * share)
+        )
+
+    def measure(
+        self,
+        found: EvaluationSet,
+        images: ImageSet,
+        parent_is_due: bool,
+        trained_on: Container[str],
+        progress: Progress,
+    ) -> None:
+        job, runtime, rows = self.attempt.job, Runtime.detect(), rows_to_measure(images)
+        figures: Json = {}
+        old = None
+        if parent_is_due or (self.parent is None and found.domain_id == job.domain_id):
+            whole = embed_set(self.before, images, runtime, lambda share: progress(share / 2))
+            figures["parent" if self.parent else "untrained"] = score_set(images.labels, whole)
+            old = whole[rows]
+        elif self.maps:
+            old = embed_set(self.before, images.at(rows), runtime, lambda share: progress(share / 2))
+        if job.plan:
+            new = embed_set(self.candidate, images, runtime, lambda share: progress((1 + share) / 2))
+            figures["candidate"] = score_set(images.labels, new)
+            figures["calibration"] = _calibrate(images, new, trained_on)
+            if self.maps and old is not None:
+                figures["maps"] = measure_maps(self.maps, images.at(rows).labels, old, new[rows])
+        self._record(found.id, {subject: one and asdict(one) for subject, one in figures.items()})
+
+    def _record(self, set_id: str, figures: Json) -> None:
+        with self.attempt.write() as (session, stage):
+            parents = figures.pop("parent", None)
+            if parents and session.get(EvaluationSet, set_id):  # its domain may have been deleted meanwhile
+                session.merge(Score(version=self.parent, evaluation_set_id=set_id, **parents))
+            for subject, one in figures.items():
+                stage.details = stage.details | {subject: stage.details.get(subject, {}) | {set_id: one}}
 
 
-def _load(attempt: Attempt, subject: int | str) -> Embedder:
-    if isinstance(subject, int):
-        return load_version(attempt.context, subject)
-    if subject == "candidate":
-        return Embedder.from_bytes(attempt.store.get(attempt.artifacts["weights"]))
-    return Embedder.from_pretrained(recipe_of(attempt).network, Pretrained(attempt.settings.pretrained_dir))
-
-
-def _record(attempt: Attempt, one: Measurement, scores: Scores) -> None:
-    set_id = one.evaluation_set.id
-    with attempt.write() as (session, stage):
-        if isinstance(one.subject, str):
-            measured = stage.details.get(one.subject, {}) | {set_id: asdict(scores)}
-            stage.details = stage.details | {one.subject: measured}
-        elif session.get(EvaluationSet, set_id):  # its domain may have been deleted meanwhile
-            session.merge(Score(version=one.subject, evaluation_set_id=set_id, **asdict(scores)))
+def _calibrate(images: ImageSet, vectors: Vectors, trained_on: Container[str]) -> Calibration | None:
+    """A given split may test people whom it trains on, and those are too easy to tell apart."""
+    rows = [row for row, label in enumerate(images.labels) if label.person_id not in trained_on]
+    labels, held_out = images.at(rows).labels, vectors[rows]
+    return calibrate(*of_split("query", labels, held_out), *of_split("gallery", labels, held_out))

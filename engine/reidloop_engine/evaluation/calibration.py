@@ -1,0 +1,56 @@
+"""The thresholds at which pairs of two people match at stated rates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from reidloop_engine.data.image_set import Label
+from reidloop_engine.evaluation.metrics import CHUNK_CELLS, FALSE_MATCH_RATE, THRESHOLDS
+from reidloop_engine.index import Vectors
+
+# Stored calibrations have a threshold for each of these, so the list is part of their format.
+RATES = (0.1, *(float(f"{digit}e-{power}") for power in range(2, 7) for digit in (5, 2, 1)))
+
+
+@dataclass(frozen=True)
+class Calibration:
+    pairs: int  # of two people, that it was measured on
+    thresholds: list[float]  # for each of RATES, the lowest cosine that at most that share of them reach
+
+    @property
+    def rates(self) -> list[float]:
+        """Below one false match in all the pairs, nothing was measured. The default is always on offer."""
+        return [rate for rate in RATES if rate >= min(1 / self.pairs, FALSE_MATCH_RATE)]
+
+    def threshold(self, rate: float = FALSE_MATCH_RATE) -> float:
+        return self.thresholds[RATES.index(rate)]
+
+
+def calibrate(
+    queries: Vectors, query_labels: Sequence[Label], gallery: Vectors, gallery_labels: Sequence[Label]
+) -> Calibration | None:
+    """None without a pair of two people."""
+    people = np.unique([label.person_id for label in (*query_labels, *gallery_labels)], return_inverse=True)[
+        1
+    ]
+    asking, enrolled = people[: len(queries)], people[len(queries) :]
+    reaching, pairs = np.zeros(len(THRESHOLDS), np.int64), 0
+    chunk = max(1, CHUNK_CELLS // max(1, len(gallery)))
+    for start in range(0, len(queries), chunk):
+        rows = slice(start, start + chunk)
+        impostors = np.sort((queries[rows] @ gallery.T)[asking[rows, None] != enrolled])
+        reaching += len(impostors) - np.searchsorted(impostors, THRESHOLDS)
+        pairs += len(impostors)
+    if not pairs:
+        return None
+    lowest = (THRESHOLDS[reaching <= rate * pairs].min(initial=1) for rate in RATES)
+    return Calibration(pairs, [round(float(threshold), 3) for threshold in lowest])
+
+
+def strictest(sites: Sequence[Calibration]) -> Calibration | None:
+    """Thresholds that hold on each of the sites."""
+    if not sites:
+        return None
+    by_rate = zip(*(site.thresholds for site in sites), strict=True)
+    return Calibration(max(site.pairs for site in sites), list(map(max, by_rate)))

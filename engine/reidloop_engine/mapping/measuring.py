@@ -1,0 +1,53 @@
+"""What a pair of maps costs on an evaluation set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from reidloop_engine.data.image_set import ImageSet, Label
+from reidloop_engine.data.listing import Row
+from reidloop_engine.data.splitting import cap_evaluation
+from reidloop_engine.evaluation.evaluate import score_set
+from reidloop_engine.index import Vectors
+from reidloop_engine.mapping.maps import MapPair
+
+MEASURED_IMAGES = 2000  # the old version must embed them again at every update
+
+
+@dataclass(frozen=True)
+class MapScores:
+    """mAP, all on the same images."""
+
+    old: float
+    new: float
+    forward: float  # the new version's queries, on the old one's gallery
+    backward: float
+
+
+def measure_maps(maps: MapPair, labels: Sequence[Label], old: Vectors, new: Vectors) -> MapScores:
+    return MapScores(
+        old=score_set(labels, old).map,
+        new=score_set(labels, new).map,
+        forward=score_set(labels, new, maps.forward(old)).map,
+        backward=score_set(labels, old, maps.backward(new)).map,
+    )
+
+
+def rows_to_measure(images: ImageSet) -> list[int]:
+    """A small set whole. Of a large one, a seeded draw of the people who can be found."""
+    if len(images) <= MEASURED_IMAGES:
+        return list(range(len(images)))
+    queries = answerable_queries([Row("", *label) for label in images.labels])
+    people = sorted({query.person_id for query in queries})
+    rows: list[int] = []
+    for drawn in np.random.default_rng(0).permutation(len(people)):
+        if len(rows) < MEASURED_IMAGES:
+            rows += images.by_person[people[drawn]]
+    return sorted(rows)
+
+
+def rows_to_measure(images: ImageSet) -> list[int]:
+    """A small set whole. Of a large one, as many people as fit."""
+    rows = [Row(str(index), *label) for index, label in enumerate(images.labels)]
+    return sorted(int(row.path) for row in cap_evaluation(rows, MEASURED_IMAGES))
