@@ -14,7 +14,7 @@ class FlatIndex:
     """Immutable, so that searches need no lock."""
 
     ids: Ids
-    vectors: Vectors  # [N, D], of unit length
+    vectors: Vectors  # [N, D]
 
     def extended(self, other: "FlatIndex") -> "FlatIndex":
         return FlatIndex(np.concatenate([self.ids, other.ids]), np.concatenate([self.vectors, other.vectors]))
@@ -25,9 +25,15 @@ class FlatIndex:
         if among is not None:
             allowed = np.isin(ids, among)
             ids, scores = ids[allowed], scores[allowed]
-        best = np.argpartition(-scores, k)[:k] if k < len(ids) else np.arange(len(ids))
-        best = best[np.lexsort((ids[best], -scores[best]))]
+        best = best_rows(ids, scores, k)
         return list(zip(ids[best].tolist(), scores[best].clip(-1, 1).tolist(), strict=True))
+
+
+def best_rows(ids: Ids, scores: Vectors, k: int) -> Ids:
+    """Where the `k` highest scores are, best first. Among equals the lower id wins."""
+    floor = np.partition(scores, -k)[-k] if k < len(scores) else -np.inf
+    rows = np.flatnonzero(scores >= floor)
+    return rows[np.lexsort((ids[rows], -scores[rows]))[:k]]
 
 
 def track_vector(vectors: Vectors) -> Vectors:

@@ -1,0 +1,55 @@
+"""Who, where and when, as three integers for each item, so that a filter needs no database."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cache
+
+import numpy as np
+import numpy.typing as npt
+
+Labels = npt.NDArray[np.int64]  # [3, N]
+Mask = npt.NDArray[np.bool_]
+PERSON, CAMERA, TIME = range(3)
+UNKNOWN = -(2**63)
+EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+
+
+def encode_labels(items: Iterable[tuple[str | None, str | None, datetime | None]]) -> Labels:
+    digest = cache(_digest)
+    rows = [(digest(person_id), digest(camera), _microseconds(time)) for person_id, camera, time in items]
+    return np.array(rows, np.int64).reshape(-1, 3).T.copy()
+
+
+@dataclass(frozen=True)
+class Filter:
+    """An item with no time is in no time range. A time without a zone is UTC."""
+
+    person_id: str | None = None
+    camera: str | None = None
+    captured_after: datetime | None = None
+    captured_before: datetime | None = None
+
+    def admits(self, labels: Labels, among: Mask) -> Mask:
+        if self.person_id:
+            among = among & (labels[PERSON] == _digest(self.person_id))
+        if self.camera:
+            among = among & (labels[CAMERA] == _digest(self.camera))
+        if self.captured_after or self.captured_before:
+            among = among & (labels[TIME] >= max(_microseconds(self.captured_after), UNKNOWN + 1))
+        if self.captured_before:
+            among = among & (labels[TIME] < _microseconds(self.captured_before))
+        return among
+
+
+def _digest(text: str | None) -> int:
+    if not text:
+        return UNKNOWN
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
+
+
+def _microseconds(time: datetime | None) -> int:
+    if time is None:
+        return UNKNOWN
+    return ((time if time.tzinfo else time.replace(tzinfo=UTC)) - EPOCH) // MICROSECOND
