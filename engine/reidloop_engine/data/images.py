@@ -33,6 +33,12 @@ def decode(data: bytes) -> Image.Image:
         raise ImageError(f"the image is damaged ({error})") from None
 
 
+def media_type(data: bytes) -> str:
+    """Of an image that decodes."""
+    with Image.open(io.BytesIO(data), formats=FORMATS) as image:
+        return "image/jpeg" if image.format == "MPO" else Image.MIME[str(image.format)]
+
+
 def _turn_upright(image: Image.Image) -> Image.Image:
     # exif_transpose writes the other tags back, and fails on a mistyped one, so it is shown this one alone.
     image.load()

@@ -95,6 +95,8 @@ def list_images(files: Files, layout: str | None = None) -> Listing:
 
 def list_gallery_images(files: Files) -> Listing:
     """Any layout, or one folder of images with no person ids."""
+    if find_manifest(files):
+        return read_manifest(files, with_times=True)
     try:
         return list_images(files)
     except UnknownLayoutError:

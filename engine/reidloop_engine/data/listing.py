@@ -1,6 +1,7 @@
 """What a layout makes of an upload's files."""
 
 from dataclasses import dataclass, field
+from datetime import MAXYEAR, MINYEAR, datetime
 from typing import NamedTuple
 
 from reidloop_engine.data.image_set import Split
@@ -28,10 +29,19 @@ class Listing:
     rows: list[Row] = field(default_factory=list)
     rejected: list[Rejected] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    captured_at: dict[str, datetime] = field(default_factory=dict)  # by path; read for galleries alone
 
 
 def is_image(path: str) -> bool:
     return path.lower().endswith(IMAGE_SUFFIXES)
+
+
+def parse_time(text: str) -> datetime:
+    """ISO 8601. Raises ValueError."""
+    moment = datetime.fromisoformat(text)
+    if not MINYEAR < moment.year < MAXYEAR:  # moving it to UTC could overflow
+        raise ValueError("the year is out of range")
+    return moment
 
 
 def is_valid_id(text: str) -> bool:

@@ -9,11 +9,12 @@ from itertools import islice
 from typing import cast, get_args
 
 from reidloop_engine.data.image_set import Split
-from reidloop_engine.data.listing import Listing, Rejected, Row, is_image
+from reidloop_engine.data.listing import Listing, Rejected, Row, is_image, parse_time
 from reidloop_engine.data.sources import Files, normal_path
 from reidloop_engine.errors import DataError
 
 COLUMNS = ("path", "person_id", "camera", "split")
+TIME_COLUMN = "captured_at"
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 50
 MAX_BYTES = 512 * 2**20
@@ -28,14 +29,14 @@ def find_manifest(files: Files) -> str | None:
     return found[0] if found else None
 
 
-def read_manifest(files: Files) -> Listing:
+def read_manifest(files: Files, *, with_times: bool = False) -> Listing:
     manifest = find_manifest(files)
     if manifest is None:
         raise DataError("The layout is 'manifest', but there is no manifest.csv. Add one.")
     listing = Listing("manifest")
     try:
         text = files[manifest].read(MAX_BYTES).decode("utf-8-sig")
-        rows = list(dict.fromkeys(_rows(text, posixpath.dirname(manifest), listing.warnings)))
+        rows = list(dict.fromkeys(_rows(text, posixpath.dirname(manifest), listing, with_times)))
     except UnicodeDecodeError:
         raise DataError(f"{manifest} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     except (csv.Error, DataError) as error:
@@ -65,12 +66,13 @@ def _find_header(text: str) -> tuple[int, str, list[str]]:
     raise DataError("no header row names the columns path and person_id. Add: path,person_id,camera")
 
 
-def _rows(text: str, root: str, warnings: list[str]) -> Iterator[Row]:
+def _rows(text: str, root: str, listing: Listing, with_times: bool) -> Iterator[Row]:
     header_line, separator, names = _find_header(text)
-    if twice := [name for name in COLUMNS if names.count(name) > 1]:
+    columns = (*COLUMNS, TIME_COLUMN) if with_times else COLUMNS
+    if twice := [name for name in columns if names.count(name) > 1]:
         raise DataError(f"the column {twice[0]} appears twice. Remove one.")
-    if ignored := [name for name in names if name and name not in COLUMNS]:
-        warnings.append(f"These manifest columns were passed over: {', '.join(ignored)}.")
+    if ignored := [name for name in names if name and name not in columns]:
+        listing.warnings.append(f"These manifest columns were passed over: {', '.join(ignored)}.")
     body = islice(io.StringIO(text, newline=""), header_line + 1, None)
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
     first_has_split = None
@@ -90,4 +92,10 @@ def _rows(text: str, root: str, warnings: list[str]) -> Iterator[Row]:
         first_has_split = bool(split) if first_has_split is None else first_has_split
         if bool(split) != first_has_split:
             raise DataError(f"{line}: some rows have a split and some have none. Give one to all or none.")
-        yield Row(normal_path(f"{root}/{path}"), person_id, camera, cast(Split | None, split.lower() or None))
+        path = normal_path(f"{root}/{path}")
+        if with_times and (time := values.get(TIME_COLUMN)):
+            try:
+                listing.captured_at[path] = parse_time(time)
+            except ValueError:
+                raise DataError(f"{line} has no ISO 8601 time. Write it as 2026-03-01T14:30:00Z.") from None
+        yield Row(path, person_id, camera, cast(Split | None, split.lower() or None))

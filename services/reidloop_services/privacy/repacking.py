@@ -4,26 +4,29 @@ import csv
 import io
 import posixpath
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import IO
 
 from reidloop_engine.data.images import MAX_BYTES
 from reidloop_engine.data.listing import Row
-from reidloop_engine.data.manifest import COLUMNS
+from reidloop_engine.data.manifest import COLUMNS, TIME_COLUMN
 from reidloop_engine.data.sources import Files
 from reidloop_engine.errors import DataError
 
 MANIFEST = "manifest.csv"
 
 
-def repack(files: Files, rows: Iterable[Row], target: IO[bytes]) -> None:
+def repack(
+    files: Files, rows: Iterable[Row], target: IO[bytes], captured_at: Mapping[str, datetime] | None = None
+) -> None:
     """A zip of these rows' images in order, with a manifest: fewer folders might read as another layout.
 
     Files that the layout passed over are left out, since nothing says whom they show.
     """
     manifest = io.StringIO()
     table = csv.writer(manifest)
-    table.writerow(COLUMNS)
+    table.writerow([*COLUMNS, TIME_COLUMN] if captured_at else COLUMNS)
     written = set()
     with zipfile.ZipFile(target, "w") as archive:
         for row in rows:
@@ -35,6 +38,7 @@ def repack(files: Files, rows: Iterable[Row], target: IO[bytes]) -> None:
                 except DataError:  # ingest would reject it
                     continue
                 written.add(row.path)
-            table.writerow([f"./{row.path}", row.person_id, row.camera, row.split])  # "./" guards a space
+            cells = [f"./{row.path}", row.person_id, row.camera, row.split]  # "./" guards a space
+            table.writerow([*cells, captured_at.get(row.path)] if captured_at else cells)
         archive.writestr(MANIFEST, manifest.getvalue())
     target.seek(0)
