@@ -35,6 +35,7 @@ class Settings(BaseSettings):
     )
     audit_retention_days: float = Field(365, gt=0, le=36500, description="How long audit entries are kept")
     max_upload_bytes: int = Field(100 * 2**30, gt=0, description="The largest archive")
+    exact_search_items: int = Field(10_000, ge=1, description="A gallery with more items gets an index")
     lease_seconds: float = Field(60, ge=1, description="How long a silent worker keeps its stage")
     max_attempts: int = Field(3, ge=1, description="Crashes of one stage before its job fails")
     checkpoint_seconds: float = Field(300, ge=0, description="Time between saves of the training state")

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import func, insert, select, update
+from sqlalchemy import insert, select, update
 from sqlalchemy.orm import Session
 
 from reidloop_services.context import Context
@@ -62,8 +62,8 @@ def list_galleries(
 
 
 def count_items(session: Session, gallery_ids: Sequence[str]) -> dict[str, int]:
-    counts = select(GalleryItem.gallery_id, func.count()).where(GalleryItem.gallery_id.in_(gallery_ids))
-    return dict(session.execute(counts.group_by(GalleryItem.gallery_id)).all())
+    counts = select(Gallery.id, Gallery.item_count).where(Gallery.id.in_(gallery_ids))
+    return dict(session.execute(counts).all())
 
 
 def _describe(session: Session, galleries: Sequence[Gallery]) -> list[GalleryView]:

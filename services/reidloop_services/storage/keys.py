@@ -25,5 +25,9 @@ def gallery(gallery_id: str) -> str:
     return f"galleries/{gallery_id}/"
 
 
+def index(gallery_id: str) -> str:
+    return f"{gallery(gallery_id)}index/"
+
+
 def imports(gallery_id: str) -> str:
     return f"{gallery(gallery_id)}imports/"
