@@ -1,30 +1,45 @@
-"""Keeping removed vectors out of an idle process's memory."""
+"""Keeping a process's indexes current between searches, and removed vectors out of its memory."""
 
 import threading
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 import structlog
 from fastapi import FastAPI
+from starlette.concurrency import run_in_threadpool
 
+from reidloop_services.galleries.index.roll_call import Attendance
 from reidloop_services.galleries.search import Searcher
 
 CHECK_SECONDS = 1.0
+LEAVING_SECONDS = 2.0
 
 
 @asynccontextmanager
 async def dropping_stale_indexes(app: FastAPI) -> AsyncIterator[None]:
     stopping = threading.Event()
-    threading.Thread(target=_watch, args=(app.state.searcher, stopping), daemon=True).start()
+    watcher = threading.Thread(target=_watch, args=(app.state.searcher, stopping), daemon=True)
+    watcher.start()
     try:
         yield
     finally:
         stopping.set()
+        await run_in_threadpool(watcher.join, LEAVING_SECONDS)
 
 
 def _watch(searcher: Searcher, stopping: threading.Event) -> None:
-    while not stopping.wait(CHECK_SECONDS):
-        try:
-            searcher.drop_stale_indexes()
-        except Exception as error:
-            structlog.get_logger().warning("dropped every cached index", error=str(error))
+    attendance = Attendance(searcher.models.context)
+    while not stopping.is_set():
+        with _logging_failure():
+            attendance.answer_after(searcher.drop_stale_indexes)
+        stopping.wait(CHECK_SECONDS)
+    with _logging_failure():
+        attendance.leave()
+
+
+@contextmanager
+def _logging_failure() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        structlog.get_logger().warning("cannot follow the galleries", error=str(error))

@@ -1,35 +1,40 @@
-from datetime import MAXYEAR, MINYEAR, datetime
-from typing import Annotated, TypeVar
+from datetime import datetime
+from typing import Annotated, Literal, TypeVar
 
-from fastapi import APIRouter, Form, Response, UploadFile
+from fastapi import APIRouter, Form, Header, Query, Response, UploadFile
 from pydantic import BeforeValidator
 
 from reidloop_api.archives import ARCHIVE_BODY, Archive
-from reidloop_api.dependencies import ContextDep, ModelsDep, PagingDep, SearcherDep, accepted
+from reidloop_api.dependencies import ContextDep, ModelsDep, Number, PagingDep, SearcherDep, accepted
 from reidloop_api.guard import CallerDep, needs
 from reidloop_api.photos import BoundedRoute, read_photos
+from reidloop_engine.data.listing import parse_time
 from reidloop_services.access import callers
 from reidloop_services.errors import InvalidError
-from reidloop_services.galleries import imports, service
+from reidloop_services.galleries import imports, items, service
 from reidloop_services.galleries.enrolment import Entry, enrol
-from reidloop_services.galleries.schemas import Enrolled, GalleryOptions, GalleryView, SearchResult
-from reidloop_services.galleries.search import MAX_K, Filters
+from reidloop_services.galleries.schemas import (
+    Enrolled,
+    GalleryOptions,
+    GalleryView,
+    ItemDetails,
+    SearchResult,
+)
+from reidloop_services.galleries.search import MAX_K, Filters, Ranking
 from reidloop_services.jobs.schemas import AcceptedJob
 from reidloop_services.paging import Page
-from reidloop_services.privacy import deletion
+from reidloop_services.privacy import deletion, erasure
+from reidloop_services.privacy.schemas import ErasureRequest
 
 router = APIRouter(prefix="/galleries", tags=["galleries"], route_class=BoundedRoute)
 Value = TypeVar("Value")
 
 
-def _from_iso(text: object) -> datetime:
-    moment = datetime.fromisoformat(str(text))  # pydantic would read 20260105 as seconds since 1970
-    if not MINYEAR < moment.year < MAXYEAR:  # moving it to UTC could overflow
-        raise ValueError("the year is out of range")
-    return moment
-
-
-Moment = Annotated[datetime, BeforeValidator(_from_iso)]
+# pydantic would read 20260105 as seconds since 1970.
+Moment = Annotated[datetime, BeforeValidator(lambda text: parse_time(str(text)))]
+IdempotencyKey = Annotated[
+    str | None, Header(description="A repeat with the same key and body gets the first reply, for 24 hours")
+]
 
 
 @router.get("")
@@ -70,6 +75,7 @@ def enrol_items(
     person_id: Annotated[list[str] | None, Form()] = None,
     camera: Annotated[list[str] | None, Form()] = None,
     captured_at: Annotated[list[Moment] | None, Form()] = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> Enrolled:
     """Give each field once for all images, or once for each. A time without a zone is UTC."""
     count = len(images)
@@ -80,14 +86,62 @@ def enrol_items(
         _for_each("captured_at", captured_at, count),
         strict=True,
     )
-    return enrol(models, name, [Entry(*values) for values in fields])
+    return enrol(models, name, [Entry(*values) for values in fields], idempotency_key=idempotency_key)
+
+
+@router.get("/{name}/items")
+@needs(callers.READ_ITEMS)
+def list_items(
+    context: ContextDep,
+    name: str,
+    paging: PagingDep,
+    person_id: str | None = None,
+    camera: str | None = None,
+    captured_after: Annotated[Moment | None, Query()] = None,
+    captured_before: Annotated[Moment | None, Query()] = None,
+) -> Page[ItemDetails]:
+    """In the order of enrolment."""
+    return items.list_items(
+        context, name, Filters(person_id, camera, captured_after, captured_before), paging
+    )
+
+
+@router.get("/{name}/items/{item}")
+@needs(callers.READ_ITEMS)
+def get_item(context: ContextDep, name: str, item: Number) -> ItemDetails:
+    return items.get_item(context, name, item)
+
+
+@router.get(
+    "/{name}/items/{item}/image", response_class=Response, responses={200: {"content": {"image/*": {}}}}
+)
+@needs(callers.VIEW_CROP)
+def get_item_image(context: ContextDep, name: str, item: Number) -> Response:
+    """The crop as it was enrolled, where the gallery keeps images."""
+    content, media_type = items.read_crop(context, name, item)
+    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+    return Response(content, media_type=media_type, headers=headers)
+
+
+@router.delete("/{name}/items/{item}", status_code=202)
+@needs(callers.ERASE)
+def delete_item(context: ContextDep, name: str, item: Number, response: Response) -> AcceptedJob:
+    """An erasure of the item. The job's result is the receipt."""
+    request = ErasureRequest.model_construct(gallery=name, item_ids=[item])  # item 0 is a 404 like any other
+    return accepted(erasure.erase(context, request), response)
 
 
 @router.post("/{name}/imports", status_code=202, openapi_extra=ARCHIVE_BODY)
 @needs(callers.ENROL)
-def import_items(context: ContextDep, name: str, archive: Archive, response: Response) -> AcceptedJob:
+def import_items(
+    context: ContextDep,
+    name: str,
+    archive: Archive,
+    response: Response,
+    idempotency_key: IdempotencyKey = None,
+) -> AcceptedJob:
     """Enrol every image of an archive, in any layout that ingest reads."""
-    return accepted(imports.start_import(context, name, archive), response)
+    return accepted(imports.start_import(context, name, archive, idempotency_key), response)
 
 
 @router.post("/{name}/search")
@@ -101,10 +155,14 @@ def search_gallery(
     camera: Annotated[str | None, Form()] = None,
     captured_after: Annotated[Moment | None, Form()] = None,
     captured_before: Annotated[Moment | None, Form()] = None,
+    group_by: Annotated[
+        Literal["person"] | None, Form(description="`k` people, each by their best item")
+    ] = None,
+    rerank: Annotated[bool, Form(description="Order the best 100 by k-reciprocal neighbours")] = False,
 ) -> SearchResult:
     """Repeat `image` for one person's track. The images are not kept."""
     filters = Filters(person_id, camera, captured_after, captured_before)
-    return searcher.search(name, read_photos(image), k, filters)
+    return searcher.search(name, read_photos(image), k, filters, Ranking(group_by == "person", rerank))
 
 
 def _for_each(field: str, values: list[Value] | None, count: int) -> list[Value | None]:

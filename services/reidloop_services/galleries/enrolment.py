@@ -1,13 +1,17 @@
 """Adding items to a gallery."""
 
+import hashlib
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from sqlalchemy import insert
 from sqlalchemy.orm import Session
 
 from reidloop_engine.index import Vectors
-from reidloop_services.db.base import as_utc, new_id
+from reidloop_services.db.base import Json, as_utc, new_id
+from reidloop_services.galleries.idempotency import earlier_request, record_request, require_same_body
 from reidloop_services.galleries.schemas import Enrolled, ItemView
 from reidloop_services.galleries.service import find_gallery, version_for
 from reidloop_services.galleries.switching import incoming_versions
@@ -34,13 +38,25 @@ def enrol(
     name: str,
     entries: Sequence[Entry],
     on_insert: Callable[[Session], None] = lambda _: None,
+    *,
+    idempotency_key: str | None = None,
+    request_id: int | None = None,
 ) -> Enrolled:
-    """All entries or none. `on_insert` runs in the transaction that adds them, and can refuse it."""
+    """All entries or none. `on_insert` runs in the transaction that adds them, and can refuse it.
+
+    `request_id` names the keyed request that they are a part of.
+    """
     context = models.context
     require_ids(*(text for entry in entries for text in (entry.person_id, entry.camera)))
+    body_digest = _digest(entries) if idempotency_key else ""
     while True:
         with context.db.read() as session:
             before = find_gallery(session, name)
+            if earlier := earlier_request(session, before, idempotency_key):
+                require_same_body(earlier, body_digest)
+                assert earlier.version
+                assert earlier.item_ids
+                return _reply(earlier.version, earlier.item_ids, entries)
             versions = _versions_to_embed(session, before)
         photos = [entry.photo for entry in entries]
         vectors = {version.version: models.embed(version, photos) for version in versions}
@@ -55,9 +71,19 @@ def enrol(
                 gallery = session.get(Gallery, before.id)
                 if gallery and gallery.keep_images == before.keep_images:
                     needed = [version.version for version in _versions_to_embed(session, gallery)]
-                    if vectors.keys() >= set(needed):
+                    overtaken = earlier_request(session, gallery, idempotency_key)
+                    if vectors.keys() >= set(needed) and not overtaken:
                         on_insert(session)
-                        return _insert(session, gallery, needed[0], entries, vectors, image_keys)
+                        request = idempotency_key and record_request(
+                            session, gallery, idempotency_key, body_digest
+                        )
+                        brought_by = request.id if request else request_id
+                        ids = insert_items(
+                            session, gallery, needed[0], entries, vectors, image_keys, brought_by
+                        )
+                        if request:
+                            request.version, request.item_ids = needed[0], ids
+                        return _reply(needed[0], ids, entries)
                 discard(session, *image_keys)  # the gallery changed while we embedded, so start again
         except LeaseLostError:
             context.store.delete(filter(None, image_keys))
@@ -71,31 +97,47 @@ def _versions_to_embed(session: Session, gallery: Gallery) -> list[Version]:
     return [own, *(find_version(session, number) for number in incoming)]
 
 
-def _insert(
+def insert_items(
     session: Session,
     gallery: Gallery,
     version: int,
     entries: Sequence[Entry],
     vectors: Mapping[int, Vectors],
     image_keys: Sequence[str | None],
-) -> Enrolled:
+    request_id: int | None = None,
+) -> list[int]:
+    """Their ids. `vectors` are by the version that made them, and must include the gallery's `version`."""
     items = [
-        GalleryItem(
-            gallery_id=gallery.id,
-            person_id=entry.person_id or None,
-            camera=entry.camera or None,
-            captured_at=entry.captured_at and as_utc(entry.captured_at),
-            image_key=image_key,
-        )
+        {"gallery_id": gallery.id, "image_key": image_key, "request_id": request_id, **_labels(entry)}
         for entry, image_key in zip(entries, image_keys, strict=True)
     ]
-    session.add_all(items)
-    session.flush()
-    session.add_all(
-        GalleryVector(item_id=item.id, version=made_by, vector=vector.astype(VECTOR_TYPE).tobytes())
-        for made_by, rows in vectors.items()
-        for item, vector in zip(items, rows, strict=True)
-    )
-    gallery.version, gallery.last_item_id = version, max(item.id for item in items)
-    views = [ItemView.model_validate(item, from_attributes=True) for item in items]
-    return Enrolled(model_version=version, items=views)
+    adding = insert(GalleryItem).returning(GalleryItem.id, sort_by_parameter_order=True)
+    ids = [*session.scalars(adding.execution_options(render_nulls=True), items)]
+    rows = [
+        {"item_id": item_id, "version": made_by, "vector": vector.astype(VECTOR_TYPE).tobytes()}
+        for made_by, made in vectors.items()
+        for item_id, vector in zip(ids, made, strict=True)
+    ]
+    session.execute(insert(GalleryVector), rows)
+    gallery.version, gallery.last_item_id = version, ids[-1]
+    gallery.item_count += len(ids)
+    return ids
+
+
+def _labels(entry: Entry) -> Json:
+    return {
+        "person_id": entry.person_id or None,
+        "camera": entry.camera or None,
+        "captured_at": entry.captured_at and as_utc(entry.captured_at),
+    }
+
+
+def _reply(version: int, ids: Sequence[int], entries: Sequence[Entry]) -> Enrolled:
+    items = [ItemView(id=item_id, **_labels(entry)) for item_id, entry in zip(ids, entries, strict=True)]
+    return Enrolled(model_version=version, items=items)
+
+
+def _digest(entries: Sequence[Entry]) -> str:
+    """Of what is enrolled. File names and a form's boundary may differ between two tries."""
+    parts = [[hashlib.sha256(entry.photo.content).hexdigest(), _labels(entry)] for entry in entries]
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()

@@ -1,9 +1,20 @@
-"""Removing items from a gallery, with their vectors and crops."""
+"""Removing items from a gallery, with their vectors and crops, and telling its indexes."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
 
 from sqlalchemy import ColumnElement, delete, func, select
 from sqlalchemy.orm import Session
 
-from reidloop_services.galleries.tables import Gallery, GalleryItem, GalleryVector
+from reidloop_services.galleries.idempotency import forget_bodies
+from reidloop_services.galleries.tables import (
+    Gallery,
+    GalleryItem,
+    GalleryVector,
+    KeyedRequest,
+    Removal,
+    StoredSegment,
+)
 from reidloop_services.privacy.trash import discard
 
 
@@ -13,13 +24,32 @@ def remove_items(session: Session, gallery: Gallery, chosen: ColumnElement[bool]
     vectors = session.scalars(
         select(func.count(GalleryVector.item_id)).join(GalleryItem).where(own, chosen)
     ).one()
-    image_keys = session.scalars(
-        delete(GalleryItem).where(own, chosen).returning(GalleryItem.image_key)
+    forget_bodies(session, KeyedRequest.id.in_(select(GalleryItem.request_id).where(own, chosen)))
+    removed = session.execute(
+        delete(GalleryItem).where(own, chosen).returning(GalleryItem.id, GalleryItem.image_key)
     ).all()
-    if image_keys:
+    ids, image_keys = sorted(item_id for item_id, _ in removed), [key for _, key in removed if key]
+    if ids:
         discard(session, *image_keys)
         gallery.removals += 1
+        gallery.item_count -= len(ids)
         gallery.last_item_id = session.scalar(select(func.max(GalleryItem.id)).where(own)) or 0
         if not gallery.last_item_id:
             gallery.version = None
-    return {"items": len(image_keys), "vectors": vectors, "crops": sum(map(bool, image_keys))}
+        session.add(Removal(gallery_id=gallery.id, number=gallery.removals, item_ids=ids))
+        _mark_in_segments(session, gallery, ids)
+    return {"items": len(ids), "vectors": vectors, "crops": len(image_keys)}
+
+
+def _mark_in_segments(session: Session, gallery: Gallery, ids: Sequence[int]) -> None:
+    own = select(StoredSegment).where(StoredSegment.gallery_id == gallery.id)
+    marked: dict[int, int] = {}  # by version
+    for segment in session.scalars(own.order_by(StoredSegment.last_item_id)).all():
+        start, end = marked.get(segment.version, 0), bisect_right(ids, segment.last_item_id)
+        marked[segment.version] = end
+        if end - start == segment.item_count:
+            discard(session, segment.key)
+            session.delete(segment)
+        elif end > start:
+            segment.item_count -= end - start
+            segment.to_wipe = [*segment.to_wipe, *ids[start:end]]

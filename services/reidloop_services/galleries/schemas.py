@@ -28,6 +28,11 @@ class ItemView(BaseModel):
     captured_at: datetime | None
 
 
+class ItemDetails(ItemView):
+    created_at: datetime
+    image_url: str | None = Field(description="The path of its crop on this API, if that is kept")
+
+
 class Enrolled(BaseModel):
     model_version: int
     items: list[ItemView]
@@ -40,6 +45,7 @@ class Match(BaseModel):
     captured_at: datetime | None
     score: float
     is_match: bool
+    rerank_score: float | None = Field(None, description="With `rerank`, what the matches are ordered by")
 
 
 class SearchResult(BaseModel):

@@ -1,33 +1,28 @@
 """Searching a gallery. The database is the truth; each process keeps an index that follows it."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 
 import numpy as np
-from sqlalchemy import ColumnElement, select
-from sqlalchemy.orm import Session
+from sqlalchemy import ColumnElement
 
-from reidloop_engine.index import FlatIndex, Ids, track_vector
+from reidloop_engine.index import Vectors, track_vector
+from reidloop_engine.index.gallery import Hits
+from reidloop_engine.index.labels import Filter
+from reidloop_engine.index.reranking import DEPTH, k_reciprocal
+from reidloop_services.galleries.index.cache import IndexCache
+from reidloop_services.galleries.index.reading import LABELS, ItemReader, OutdatedError
 from reidloop_services.galleries.schemas import Match, SearchResult
 from reidloop_services.galleries.service import find_gallery, version_for
-from reidloop_services.galleries.tables import VECTOR_TYPE, Gallery, GalleryItem, GalleryVector
+from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.models.serving import ModelServer, Photo
 from reidloop_services.names import require_ids
 
 MAX_K = 1000
-CACHED_GALLERIES = 32
 
 
-@dataclass(frozen=True)
-class Filters:
-    person_id: str | None = None
-    camera: str | None = None
-    captured_after: datetime | None = None
-    captured_before: datetime | None = None
-
+class Filters(Filter):
     def conditions(self) -> list[ColumnElement[bool]]:
         require_ids(self.person_id, self.camera)
         conditions = []
@@ -42,96 +37,94 @@ class Filters:
         return conditions
 
 
+@dataclass(frozen=True)
+class Ranking:
+    group_by_person: bool = False
+    rerank: bool = False
+
+
 class Searcher:
     def __init__(self, models: ModelServer) -> None:
         self.models, self.db = models, models.context.db
-        self._indexes: OrderedDict[str, tuple[tuple[int | None, int], FlatIndex]] = OrderedDict()
-        self._lock = threading.Lock()
+        self._reader = ItemReader(models.context)
+        self.indexes = IndexCache(self._reader)
 
-    def search(self, name: str, photos: Sequence[Photo], k: int, filters: Filters) -> SearchResult:
+    def search(
+        self, name: str, photos: Sequence[Photo], k: int, filters: Filters, ranking: Ranking | None = None
+    ) -> SearchResult:
         """Several photos are one person's track."""
-        embedded_by, query = None, None
+        require_ids(filters.person_id, filters.camera)
+        queries: dict[int, Vectors] = {}  # by version
         while True:
             with self.db.read() as session:
                 gallery = find_gallery(session, name)
                 version = version_for(session, gallery)
-                if query is not None and embedded_by == version.version:
-                    index = self._index(session, gallery, len(query))
-                    found = index.search(query, k, _among(session, gallery, filters))
-                    matches = _matches(session, found, version.threshold)
-                    return SearchResult(
-                        model_version=version.version, threshold=version.threshold, matches=matches
-                    )
-            # No connection is held while the network runs, so a switch meanwhile means embedding again.
-            embedded_by, query = version.version, track_vector(self.models.embed(version, photos))
+                threshold = version.threshold
+            if version.version not in queries:
+                queries[version.version] = track_vector(self.models.embed(version, photos))
+            # No connection is held while the network runs, so a switch meanwhile may mean embedding again.
+            with suppress(OutdatedError):
+                matches = self.nearest(gallery, queries[version.version], k, filters, threshold, ranking)
+                return SearchResult(model_version=version.version, threshold=threshold, matches=matches)
+
+    def nearest(
+        self,
+        gallery: Gallery,
+        query: Vectors,
+        k: int,
+        filters: Filters,
+        threshold: float | None,
+        ranking: Ranking | None = None,
+    ) -> list[Match]:
+        """Among all that the gallery held when its row was read, less what has gone since."""
+        if gallery.version is None:
+            return []
+        ranking = ranking or Ranking()
+        depth = max(k, DEPTH) if ranking.rerank else k
+        with self.indexes.current(gallery, gallery.version) as index:
+            hits = index.search(query, depth, filters, people=k if ranking.group_by_person else 0)
+        if ranking.group_by_person:
+            hits = hits.at(np.union1d(np.arange(len(hits.ids))[:depth], hits.first_of_each_person()[:k]))
+        reranked: dict[int, float] = {}
+        if ranking.rerank and len(hits.ids):
+            hits, reranked = self._reranked(gallery, gallery.version, query, hits)
+        if ranking.group_by_person:
+            hits = hits.at(hits.first_of_each_person())
+        scores = dict(zip(hits.ids[:k].tolist(), hits.scores[:k].clip(-1, 1).tolist(), strict=True))
+
+        with self.db.read() as session:
+            items = {item.id: item for item in session.execute(LABELS.where(GalleryItem.id.in_(scores)))}
+        self._require_held(gallery, gallery.version, scores.keys() - items.keys())
+        return [
+            Match(
+                item_id=item_id,
+                person_id=items[item_id].person_id,
+                camera=items[item_id].camera,
+                captured_at=items[item_id].captured_at,
+                score=score,
+                is_match=threshold is not None and score >= threshold,
+                rerank_score=reranked.get(item_id),
+            )
+            for item_id, score in scores.items()
+        ]
 
     def drop_stale_indexes(self) -> None:
         """Let go of removed vectors, which no search would find but an idle process would go on holding."""
-        with self._lock:
-            cached = [*self._indexes]
-        if not cached:
-            return
-        current = {}
-        try:
-            with self.db.read() as session:
-                galleries = session.scalars(select(Gallery).where(Gallery.id.in_(cached)))
-                current = {gallery.id: (gallery.version, gallery.removals) for gallery in galleries}
-        finally:  # without the database, any of them may be stale
-            with self._lock:
-                for gallery_id in self._indexes.keys() & cached:
-                    if self._indexes[gallery_id][0] != current.get(gallery_id):
-                        del self._indexes[gallery_id]
+        self.indexes.refresh()
 
-    def _index(self, session: Session, gallery: Gallery, dimension: int) -> FlatIndex:
-        state = gallery.version, gallery.removals
-        with self._lock:
-            cached_state, index = self._indexes.pop(gallery.id, (None, None))
-            if index is None or cached_state != state or not len(index.ids):
-                index = _read_index(session, gallery, 0, dimension)
-            elif index.ids[-1] < gallery.last_item_id:
-                index = index.extended(_read_index(session, gallery, int(index.ids[-1]), dimension))
-            self._indexes[gallery.id] = state, index
-            while len(self._indexes) > CACHED_GALLERIES:
-                self._indexes.popitem(last=False)
-        # Another request may have added items that this one's snapshot does not hold.
-        count = np.searchsorted(index.ids, gallery.last_item_id, side="right")
-        return FlatIndex(index.ids[:count], index.vectors[:count])
+    def _reranked(
+        self, gallery: Gallery, version: int, query: Vectors, hits: Hits
+    ) -> tuple[Hits, dict[int, float]]:
+        with self.db.read() as session:
+            found = self._reader.vectors(session, version, [GalleryItem.id.in_(hits.ids.tolist())])
+        self._require_held(gallery, version, np.setdiff1d(hits.ids, found.ids).tolist())
+        scores = k_reciprocal(query, found.vectors[np.searchsorted(found.ids, hits.ids)])
+        by_id = dict(zip(hits.ids.tolist(), scores.tolist(), strict=True))
+        return hits.at(np.argsort(-scores, kind="stable")), by_id
 
-
-def _read_index(session: Session, gallery: Gallery, after: int, dimension: int) -> FlatIndex:
-    rows = session.execute(
-        select(GalleryItem.id, GalleryVector.vector)
-        .join(GalleryVector)
-        .where(
-            GalleryItem.gallery_id == gallery.id,
-            GalleryItem.id > after,
-            GalleryVector.version == gallery.version,
-        )
-        .order_by(GalleryItem.id)
-    ).all()
-    vectors = np.frombuffer(b"".join(row.vector for row in rows), VECTOR_TYPE).reshape(-1, dimension)
-    return FlatIndex(np.array([row.id for row in rows], np.int64), vectors)
-
-
-def _among(session: Session, gallery: Gallery, filters: Filters) -> Ids | None:
-    if conditions := filters.conditions():
-        ids = session.scalars(select(GalleryItem.id).where(GalleryItem.gallery_id == gallery.id, *conditions))
-        return np.fromiter(ids, np.int64)
-    return None
-
-
-def _matches(session: Session, found: list[tuple[int, float]], threshold: float | None) -> list[Match]:
-    items = {
-        item.id: item for item in session.scalars(select(GalleryItem).where(GalleryItem.id.in_(dict(found))))
-    }
-    return [
-        Match(
-            item_id=item_id,
-            person_id=items[item_id].person_id,
-            camera=items[item_id].camera,
-            captured_at=items[item_id].captured_at,
-            score=score,
-            is_match=threshold is not None and score >= threshold,
-        )
-        for item_id, score in found
-    ]
+    def _require_held(self, gallery: Gallery, version: int, gone: Collection[int]) -> None:
+        """Where the index found items that the database has lost since, the search starts again."""
+        if gone:
+            with self.indexes.current(gallery, version) as index:
+                index.remove(np.fromiter(gone, np.int64))
+            raise OutdatedError

@@ -1,6 +1,6 @@
 from datetime import datetime
 
-from sqlalchemy import ForeignKey, Index
+from sqlalchemy import BigInteger, ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
 from reidloop_services.db.base import Base, new_id, now
@@ -19,7 +19,8 @@ class Gallery(Base):
     # Every item has a vector of this version. An empty gallery has none, and follows the live one.
     version: Mapped[int | None] = mapped_column(ForeignKey("versions.version"))
     last_item_id: Mapped[int] = mapped_column(default=0)
-    removals: Mapped[int] = mapped_column(default=0)  # a change tells every cached index to reload
+    item_count: Mapped[int] = mapped_column(default=0, server_default="0")
+    removals: Mapped[int] = mapped_column(default=0)  # a change tells every cached index to follow
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
@@ -28,6 +29,7 @@ class GalleryItem(Base):
     __table_args__ = (
         Index(None, "gallery_id", "id"),
         Index(None, "gallery_id", "created_at"),
+        Index(None, "gallery_id", "person_id", "id"),
         {"sqlite_autoincrement": True},
     )
 
@@ -37,6 +39,7 @@ class GalleryItem(Base):
     camera: Mapped[str | None]
     captured_at: Mapped[datetime | None]
     image_key: Mapped[str | None]
+    request_id: Mapped[int | None]  # the KeyedRequest that brought it, which may have expired
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
@@ -46,3 +49,60 @@ class GalleryVector(Base):
     item_id: Mapped[int] = mapped_column(ForeignKey("gallery_items.id", ondelete="CASCADE"), primary_key=True)
     version: Mapped[int] = mapped_column(ForeignKey("versions.version"), primary_key=True)
     vector: Mapped[bytes]  # VECTOR_TYPE, of unit length
+
+
+class Removal(Base):
+    """What one transaction removed, kept for a while so that indexes can follow without reloading."""
+
+    __tablename__ = "gallery_removals"
+
+    gallery_id: Mapped[str] = mapped_column(ForeignKey("galleries.id", ondelete="CASCADE"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)  # the gallery's `removals` after it
+    item_ids: Mapped[list[int]]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class StoredSegment(Base):
+    """Part of an index: all items after those of the segment before it, up to `last_item_id`."""
+
+    __tablename__ = "index_segments"
+    __table_args__ = (UniqueConstraint("gallery_id", "version", "last_item_id"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    gallery_id: Mapped[str] = mapped_column(ForeignKey("galleries.id", ondelete="CASCADE"))
+    version: Mapped[int] = mapped_column(ForeignKey("versions.version"))
+    last_item_id: Mapped[int]
+    built_from: Mapped[int]  # items
+    item_count: Mapped[int]  # how many of them the gallery still has
+    to_wipe: Mapped[list[int]]  # removed items that the object still holds
+    key: Mapped[str | None]  # None once the object is found lost or damaged
+    size: Mapped[int]
+    checksum: Mapped[int] = mapped_column(BigInteger)  # CRC-32
+    written_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class ApiProcess(Base):
+    """A process that may hold indexes in memory, and the last roll call that it was asked and answered."""
+
+    __tablename__ = "api_processes"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    asked: Mapped[int] = mapped_column(default=0)
+    answered: Mapped[int] = mapped_column(default=0)
+    seen_at: Mapped[datetime]
+
+
+class KeyedRequest(Base):
+    """An enrolment or an import that came with an idempotency key. It outlives its items and its gallery."""
+
+    __tablename__ = "keyed_requests"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    key_digest: Mapped[str] = mapped_column(unique=True)
+    gallery_id: Mapped[str]
+    body_digest: Mapped[str | None]  # None once anything that it brought is removed
+    version: Mapped[int | None]
+    item_ids: Mapped[list[int] | None]
+    job_id: Mapped[str | None] = mapped_column(index=True)
+    created_at: Mapped[datetime] = mapped_column(default=now, index=True)

@@ -1,0 +1,117 @@
+"""Building the segments that an index lacks, one at a time, so that a later attempt goes on from there."""
+
+from time import monotonic
+from typing import NamedTuple
+
+from sqlalchemy.orm import Session
+
+from reidloop_engine.index.blocks import Segment
+from reidloop_services.db.base import LARGEST_INTEGER
+from reidloop_services.galleries.index.reading import ItemReader, removed_since
+from reidloop_services.galleries.index.roll_call import call_roll
+from reidloop_services.galleries.index.segments import stored_segments, wipe_removed, writing
+from reidloop_services.galleries.tables import Gallery, StoredSegment
+from reidloop_services.jobs import transitions
+from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.privacy.trash import discard, empty_trash
+from reidloop_services.settings import Settings
+
+SEGMENT_ITEMS = 65_536
+NEWCOMERS = 2048  # so many later items are searched exactly before they join the index
+TURN_SECONDS = 5  # then the job lets erasures and promotions pass
+
+
+class Gap(NamedTuple):
+    after_id: int
+    last_id: int = LARGEST_INTEGER
+    replaces: str | None = None
+
+
+def needs_index(session: Session, settings: Settings, gallery: Gallery, version: int) -> bool:
+    """It reads the segments' rows, and no item."""
+    return _next_gap(session, settings, gallery, version) is not None
+
+
+def prepare_index(attempt: Attempt, gallery_id: str, version: int) -> None:
+    """Before a switch, once `read_vectors` has every item for the version. API processes then hold it."""
+    with attempt.write() as (_, stage):
+        stage.details = stage.details | {"incoming": version}  # or the index would count as unused
+    reader = ItemReader(attempt.context)
+    while _fill_a_gap(attempt, reader, gallery_id, version):
+        pass
+    call_roll(attempt.context)
+
+
+def run_index(attempt: Attempt) -> None:
+    reader, gallery_id, began = ItemReader(attempt.context), attempt.job.gallery_id or "", monotonic()
+    while _fill_a_gap(attempt, reader, gallery_id):
+        if monotonic() - began > TURN_SECONDS:
+            with attempt.write() as (_, stage):
+                transitions.requeue(stage)
+            return
+    with attempt.finish() as (session, stage):
+        gallery = session.get_one(Gallery, gallery_id)
+        stage.job.result = {"indexed": _indexed(session, gallery, gallery.version or 0)}
+
+
+def _indexed(session: Session, gallery: Gallery, version: int) -> int:
+    return sum(one.item_count for one in stored_segments(session, gallery.id, version) if one.key)
+
+
+def _next_gap(session: Session, settings: Settings, gallery: Gallery, version: int) -> Gap | None:
+    segments = stored_segments(session, gallery.id, version)
+    if not segments:
+        return Gap(0) if gallery.item_count > settings.exact_search_items else None
+    after_ids = [0, *(one.last_item_id for one in segments)]
+    for after_id, one in zip(after_ids, segments, strict=False):
+        if one.key is None or one.built_from > max(2 * one.item_count, NEWCOMERS):  # lost, or mostly wiped
+            return Gap(after_id, one.last_item_id, one.id)
+    newcomers = gallery.item_count - sum(one.item_count for one in segments)
+    if newcomers <= min(NEWCOMERS, settings.exact_search_items):
+        return None
+    if segments[-1].built_from < SEGMENT_ITEMS:
+        return Gap(after_ids[-2], replaces=segments[-1].id)
+    return Gap(after_ids[-1])
+
+
+def _fill_a_gap(attempt: Attempt, reader: ItemReader, gallery_id: str, version: int | None = None) -> bool:
+    """By default in the index of the gallery's own version. False if there is none."""
+    with attempt.db.read() as session:
+        before = session.get(Gallery, gallery_id)
+        if before is None or before.version is None:
+            return False
+        version = version or before.version
+        gap = _next_gap(session, attempt.settings, before, version)
+        if gap is None:
+            return False
+        share = _indexed(session, before, version) / before.item_count
+        block = reader.block(session, gallery_id, version, gap.after_id, gap.last_id, SEGMENT_ITEMS)
+    segment = Segment.compress(block)
+    attempt.progress(share)
+    with writing(attempt.context, gallery_id, segment) as written, attempt.write() as (session, _):
+        gallery = session.get(Gallery, gallery_id)
+        if gallery is None or _next_gap(session, attempt.settings, gallery, version) != gap:
+            return True
+        gone = removed_since(session, gallery, before.removals)
+        to_wipe = sorted(set(gone.tolist()).intersection(segment.ids.tolist()))
+        if len(to_wipe) == len(segment):
+            return True
+        if gap.replaces:
+            replaced = session.get_one(StoredSegment, gap.replaces)
+            discard(session, replaced.key)
+            session.delete(replaced)
+            session.flush()
+        stored = StoredSegment(
+            gallery_id=gallery_id,
+            version=version,
+            last_item_id=int(segment.ids[-1]),
+            built_from=len(segment),
+            item_count=len(segment) - len(to_wipe),
+            to_wipe=to_wipe,
+            **written._asdict(),
+        )
+        session.add(stored)
+    if to_wipe:  # their erasure may be over already
+        wipe_removed(attempt.context, StoredSegment.id == stored.id)
+        empty_trash(attempt.context)
+    return True

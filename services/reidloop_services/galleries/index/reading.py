@@ -1,0 +1,52 @@
+"""What an index takes from the database."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session
+
+from reidloop_engine.index import FlatIndex, Ids
+from reidloop_engine.index.blocks import ExactBlock
+from reidloop_engine.index.labels import encode_labels
+from reidloop_services.context import Context
+from reidloop_services.errors import ConflictError
+from reidloop_services.galleries.tables import Gallery, GalleryItem, Removal
+from reidloop_services.galleries.vectors import read_vectors
+
+LABELS = select(GalleryItem.id, GalleryItem.person_id, GalleryItem.camera, GalleryItem.captured_at)
+
+
+class OutdatedError(Exception):
+    """The gallery has changed in a way that cannot be followed. Read it again, and start over."""
+
+
+class ItemReader:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    def vectors(
+        self, session: Session, version: int, chosen: Sequence[ColumnElement[bool]], limit: int | None = None
+    ) -> FlatIndex:
+        return read_vectors(session, version, chosen, limit)
+
+    def block(
+        self, session: Session, gallery_id: str, version: int, after_id: int, last_id: int, limit: int
+    ) -> ExactBlock:
+        """The first items in that range of ids."""
+        chosen = [GalleryItem.gallery_id == gallery_id, GalleryItem.id > after_id, GalleryItem.id <= last_id]
+        rows = session.execute(LABELS.where(*chosen).order_by(GalleryItem.id).limit(limit)).all()
+        found = self.vectors(session, version, chosen, limit)
+        if found.ids.tolist() != [row[0] for row in rows]:  # an index would never find those left out
+            detail = f"Some items have no vector for version {version}. Promote that version again."
+            raise ConflictError("vectors_missing", detail)
+        return ExactBlock(found.ids, encode_labels(row[1:] for row in rows), found.vectors)
+
+
+def removed_since(session: Session, gallery: Gallery, removals: int) -> Ids:
+    """The ids that went after the gallery's `removals` had that value."""
+    later = select(Removal.item_ids).where(Removal.gallery_id == gallery.id, Removal.number > removals)
+    lists = session.scalars(later).all() if gallery.removals > removals else []
+    if len(lists) != gallery.removals - removals:
+        raise OutdatedError
+    return np.array([item_id for ids in lists for item_id in ids], np.int64)
