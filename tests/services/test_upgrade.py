@@ -9,6 +9,7 @@ from sqlalchemy import MetaData, insert
 from reidloop_services.db.migrations import alembic_config, migrate, require_current_schema
 from reidloop_services.domains.service import get_domain
 from reidloop_services.domains.tables import Memory
+from reidloop_services.galleries.service import get_gallery
 from reidloop_services.jobs.service import get_job
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.schemas import ErasureRequest
@@ -36,6 +37,16 @@ ROWS = {
         "request": OLD_RECEIPT,
         "created_at": THEN,
     },
+    "galleries": {
+        "id": "g",
+        "number": 1,
+        "name": "g",
+        "keep_images": False,
+        "last_item_id": 1,
+        "removals": 0,
+        "created_at": THEN,
+    },
+    "gallery_items": {"id": 1, "gallery_id": "g", "created_at": THEN},
     "memories": {"id": "m", "domain_id": "d", "job_id": "j", "style_key": "style", "created_at": THEN},
     "stages": {
         "job_id": "j",
@@ -67,6 +78,7 @@ def test_a_database_of_the_first_schema_upgrades_with_its_rows(request, tmp_path
     migrate(context.db)
     require_current_schema(context.db)
     assert get_domain(context, "a").uploads[0].purged_at == THEN
+    assert get_gallery(context, "g").item_count == 1
     with context.db.read() as session:
         assert (session.get(Memory, "m").style_key, session.get(Memory, "m").audit) == ("style", None)
     assert work(context, get_job(context, "j")).result["removed"] == {"items": 3}

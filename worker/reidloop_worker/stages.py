@@ -29,11 +29,12 @@ STAGES = {
     "purge": "reidloop_services.privacy.purge:run_purge",
     "erase": "reidloop_services.privacy.erase_stage:run_erasure",
     "import": "reidloop_services.galleries.imports:run_import",
+    "index": "reidloop_services.galleries.index.building:run_index",
 }
 USUAL_STAGES = {
     "gpu": ("style", "train", "evaluate", "condense"),
     "cpu": ("ingest",),
-    "control": ("publish", "purge", "erase"),
+    "control": ("publish", "purge", "erase", "index"),
 }
 
 

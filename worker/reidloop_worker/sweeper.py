@@ -7,6 +7,8 @@ import structlog
 
 from reidloop_services.access.audit import expire_audit_entries
 from reidloop_services.context import Context
+from reidloop_services.galleries.idempotency import expire_keyed_requests
+from reidloop_services.galleries.index.upkeep import maintain_indexes
 from reidloop_services.jobs.leases import reclaim_expired
 from reidloop_services.jobs.scheduling import dispatch
 from reidloop_services.privacy.orphans import remove_orphans
@@ -28,6 +30,8 @@ class Sweeper:
             dispatch,
             expire_uploads,
             expire_gallery_items,
+            maintain_indexes,
+            expire_keyed_requests,
             expire_audit_entries,
             empty_trash,
             self._search_for_orphans,

@@ -22,6 +22,8 @@ from reidloop_engine.data.sources import Files, open_source
 from reidloop_engine.errors import DataError
 from reidloop_services.db.base import new_id
 from reidloop_services.domains.tables import Upload
+from reidloop_services.galleries.idempotency import forget_bodies
+from reidloop_services.galleries.tables import KeyedRequest
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.privacy.ledger import Erased, credit, erased_people
@@ -81,6 +83,7 @@ def strip_import(attempt: Attempt, job_id: str) -> Archive | None:
     def adopt(session: Session, rewritten: Rewritten) -> None:
         session.get_one(Artifact, (job_id, "archive")).key = rewritten.key
         session.get_one(Job, job_id).stage("import").details = {"enrolled": rewritten.enrolled}
+        forget_bodies(session, KeyedRequest.job_id == job_id)
 
     return _strip(attempt, find, adopt)
 
@@ -159,6 +162,7 @@ def _rewrite(attempt: Attempt, archive: Archive) -> Rewritten | None:
         )
         key = attempt.key(archive.folder, f"{new_id()}/archive")
         with tempfile.TemporaryFile() as target:
-            repack(files, (row for row in listing.rows if not erasure_of(row.person_id)), target)
+            kept = (row for row in listing.rows if not erasure_of(row.person_id))
+            repack(files, kept, target, listing.captured_at)
             attempt.store.put(key, target)
     return Rewritten(key, removed, sum(not erasure_of(row.person_id) for row in enrolled))

@@ -6,7 +6,9 @@ from sqlalchemy.orm import Session
 from reidloop_services.context import Context
 from reidloop_services.domains.service import find_domain
 from reidloop_services.domains.tables import Domain, Memory, MemoryItem
+from reidloop_services.galleries.idempotency import forget_bodies
 from reidloop_services.galleries.service import count_items, find_gallery
+from reidloop_services.galleries.tables import KeyedRequest
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.attempt import Attempt
@@ -51,6 +53,7 @@ def delete_gallery(context: Context, name: str) -> JobView:
         removed = {"items": count_items(session, [gallery.id]).get(gallery.id, 0)}
         _abandon_jobs(session, Job.gallery_id == gallery.id)
         discard(session, keys.gallery(gallery.id))
+        forget_bodies(session, KeyedRequest.gallery_id == gallery.id)
         session.delete(gallery)
         request = {"gallery": name, "removed": removed, "not_removed": [BACKUPS]}
         job = JobView.of(record_erasure(session, gallery.id, request, removed))
@@ -60,7 +63,7 @@ def delete_gallery(context: Context, name: str) -> JobView:
 
 def run_erase(attempt: Attempt) -> None:
     """For an erasure that has nothing to rewrite, and so knew from the start what would go."""
-    remnants = see_through(attempt.context)
+    remnants = see_through(attempt.context, "gallery" in attempt.job.request)
     with attempt.finish() as (_, stage):
         stage.job.result = receipt(stage.job.request, stage.job.request["removed"], remnants)
 

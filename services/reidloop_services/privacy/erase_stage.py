@@ -4,6 +4,8 @@ from sqlalchemy import select
 
 from reidloop_engine.errors import DataError
 from reidloop_services.domains.tables import Upload
+from reidloop_services.galleries.idempotency import forget_bodies
+from reidloop_services.galleries.tables import KeyedRequest
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.attempt import Attempt
@@ -32,7 +34,7 @@ def run_erasure(attempt: Attempt) -> None:
         _rewrite_domain(attempt, erasure)
     else:
         _rewrite_imports(attempt, erasure)
-    remnants = receipts.see_through(attempt.context)
+    remnants = receipts.see_through(attempt.context, "gallery" in attempt.job.request)
 
     with attempt.write() as (session, stage):
         job, tallied = stage.job, session.get_one(Erasure, erasure.id)
@@ -79,6 +81,7 @@ def _rewrite_imports(attempt: Attempt, erasure: Erasure) -> None:
             with attempt.write() as (session, _):
                 _give_up(session.get_one(Job, job.id))
                 discard_artifacts(session, Artifact.job_id == job.id)
+                forget_bodies(session, KeyedRequest.job_id == job.id)
                 credit(session, "unreadable_archives", {erasure.id: 1})
 
 

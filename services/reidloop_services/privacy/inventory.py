@@ -10,7 +10,14 @@ from sqlalchemy.orm import Session
 from reidloop_services.access.tables import AuditEntry
 from reidloop_services.context import Context
 from reidloop_services.domains.tables import EvaluationSet, Memory, MemoryItem, Upload
-from reidloop_services.galleries.tables import Gallery, GalleryItem, GalleryVector
+from reidloop_services.galleries.idempotency import LIFETIME
+from reidloop_services.galleries.tables import (
+    Gallery,
+    GalleryItem,
+    GalleryVector,
+    KeyedRequest,
+    StoredSegment,
+)
 from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.models.tables import Version
 from reidloop_services.paging import Page
@@ -31,6 +38,14 @@ PURPOSES = {
     "evaluation_images": ("Real photographs with blurred heads, to score each version", ERASURE),
     "person_ids": ("Who was trained on or held out, to keep the two apart in later footage", ERASURE),
     "gallery_vectors": ("To search; each item has them, with its person id, camera and time", RETENTION),
+    "indexed_vectors": (
+        "Compressed copies, with times and digests of ids, to search large galleries",
+        RETENTION,
+    ),
+    "request_digests": (
+        "Digests of enrolments and imports that had an idempotency key, to recognise a repeat",
+        "A day has passed, or one of the request's items is removed",
+    ),
     "gallery_crops": (
         "To re-embed a gallery for a new version",
         f"{RETENTION}, or keep_images is turned off",
@@ -129,7 +144,16 @@ def _of_galleries(session: Session, settings: Settings) -> Iterator[Held]:
         return max(ends) if ends and len(ends) == len(galleries) else None
 
     vectors = session.scalars(select(func.count(GalleryVector.item_id))).one()
-    yield Held("gallery_vectors", vectors, [], deadline([*session.execute(newest)]))
+    last_expiry = deadline([*session.execute(newest)])
+    yield Held("gallery_vectors", vectors, [], last_expiry)
+    segments = session.scalars(select(StoredSegment).where(StoredSegment.key.is_not(None))).all()
+    indexed = sum(one.item_count + len(one.to_wipe) for one in segments)
+    yield Held("indexed_vectors", indexed, [one.key for one in segments], last_expiry if segments else None)
+    requests = select(func.count(), func.max(KeyedRequest.created_at)).where(
+        KeyedRequest.body_digest.is_not(None)
+    )
+    digests, latest = session.execute(requests).one()
+    yield Held("request_digests", digests, [], latest and latest + LIFETIME)
     crops = session.scalars(select(GalleryItem.image_key).where(has_crop)).all()
     yield Held("gallery_crops", len(crops), [*crops], deadline([*session.execute(newest.where(has_crop))]))
     imports = session.execute(

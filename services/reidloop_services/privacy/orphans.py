@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from reidloop_services.context import Context
 from reidloop_services.domains.tables import EvaluationSet, Memory, MemoryItem, Upload
-from reidloop_services.galleries.tables import GalleryItem
+from reidloop_services.galleries.tables import GalleryItem, StoredSegment
 from reidloop_services.jobs.tables import Artifact, Stage
 from reidloop_services.models.tables import Version
 from reidloop_services.privacy.tables import Installation
@@ -15,14 +15,15 @@ from reidloop_services.storage import keys
 from reidloop_services.storage.store import MissingObjectError, StoredObject
 
 SITE_COLUMNS = (Upload.archive_key, EvaluationSet.key, Memory.style_key, MemoryItem.key, Artifact.key)
-KEY_COLUMNS = (*SITE_COLUMNS, Version.weights_key, GalleryItem.image_key)
+KEY_COLUMNS = (*SITE_COLUMNS, Version.weights_key, GalleryItem.image_key, StoredSegment.key)
 MARKER = "installation"
 ATTEMPT_FOLDER = re.compile(r"/(?P<job_id>[0-9a-f]{32})/(?P<stage>[a-z]+)-(?P<attempt>\d+)/")
 
 
 def referenced_keys(context: Context) -> set[str]:
     with context.db.read() as session:
-        return {key for column in KEY_COLUMNS for key in session.scalars(select(column)) if key}
+        queries = (select(column).where(column.is_not(None)) for column in KEY_COLUMNS)
+        return {key for query in queries for key in session.scalars(query) if key}
 
 
 def store_is_ours(context: Context) -> bool:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from reidloop_services.context import Context
 from reidloop_services.db.base import Json, now
 from reidloop_services.errors import NotFoundError
+from reidloop_services.galleries.index.roll_call import call_roll
+from reidloop_services.galleries.index.segments import wipe_removed
 from reidloop_services.privacy.orphans import remove_leftovers
 from reidloop_services.privacy.trash import empty_trash
 
@@ -13,20 +15,27 @@ WEIGHTS = "Model versions that learned this site keep their weights: they are no
 DIGEST = "A digest of the person's id stays in the list of erasures."
 DISK = "Freed disk blocks are not overwritten."
 POSTGRESQL = "PostgreSQL keeps deleted rows' bytes until it reuses their pages, and in its write-ahead log."
+SILENT_PROCESS = (
+    "An API process did not answer. If it is frozen and not dead, its memory may hold the vectors."
+)
 UNKNOWN_VERSIONING = (
     "The bucket does not say whether it keeps old versions of objects. If it does, they remain."
 )
 
 
-def see_through(context: Context) -> list[str]:
+def see_through(context: Context, of_gallery: bool = False) -> list[str]:
     """Remove all that the store and the database still keep of deleted data, and say what is beyond reach."""
+    unconfirmed = []
+    if of_gallery:
+        wipe_removed(context)
+        unconfirmed = [] if call_roll(context) else [SILENT_PROCESS]
     remove_leftovers(context)
     empty_trash(context)
     context.db.rewrite_file()
     notes = [] if context.db.is_sqlite else [POSTGRESQL]
     if not context.store.forget_old_versions():
         notes.append(UNKNOWN_VERSIONING)
-    return [*notes, DISK]
+    return [*notes, *unconfirmed, DISK]
 
 
 def receipt(request: Json, removed: Mapping[str, int], remnants: list[str]) -> Json:
