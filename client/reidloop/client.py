@@ -6,11 +6,11 @@ from datetime import datetime
 from os import PathLike
 from pathlib import Path
 from types import EllipsisType
-from typing import Self, TypedDict, Unpack, cast
+from typing import Literal, Self, TypedDict, Unpack, cast
 
 from reidloop import packing
 from reidloop.connection import Connection, given, route
-from reidloop.errors import JobFailedError
+from reidloop.errors import JobFailedError, ReidloopError
 from reidloop.packing import OnProgress
 from reidloop.recipe_file import as_assignments, read_recipe
 from reidloop.types import (
@@ -22,6 +22,7 @@ from reidloop.types import (
     Gallery,
     Holding,
     Item,
+    ItemDetails,
     Job,
     Key,
     MemoryItem,
@@ -185,19 +186,52 @@ class Client:
         person_id: str | None = None,
         camera: str | None = None,
         captured_at: datetime | None = None,
+        idempotency_key: str | None = None,
     ) -> list[Item]:
+        """A repeat with the same `idempotency_key` enrols nothing, and gives the same items."""
         fields = given(
             person_id=person_id, camera=camera, captured_at=captured_at and captured_at.isoformat()
         )
-        path = route("galleries", gallery, "items")
-        return cast(
-            list[Item], self._api.call("POST", path, files=_files("images", images), data=fields)["items"]
-        )
+        path, headers = route("galleries", gallery, "items"), _once(idempotency_key)
+        reply = self._api.call("POST", path, files=_files("images", images), data=fields, headers=headers)
+        return cast(list[Item], reply["items"])
 
-    def import_gallery(self, gallery: str, path: Location, *, on_progress: OnProgress | None = None) -> Job:
+    def import_gallery(
+        self,
+        gallery: str,
+        path: Location,
+        *,
+        on_progress: OnProgress | None = None,
+        idempotency_key: str | None = None,
+    ) -> Job:
         """Enrol every image of a folder or an archive."""
-        body = packing.stream(Path(path), on_progress)
-        return self._start("POST", route("galleries", gallery, "imports"), content=body)
+        body, headers = packing.stream(Path(path), on_progress), _once(idempotency_key)
+        return self._start("POST", route("galleries", gallery, "imports"), content=body, headers=headers)
+
+    def items(
+        self,
+        gallery: str,
+        *,
+        person_id: str | None = None,
+        camera: str | None = None,
+        captured_after: datetime | None = None,
+        captured_before: datetime | None = None,
+    ) -> Iterator[ItemDetails]:
+        """In the order of enrolment."""
+        filters = _filters(person_id, camera, captured_after, captured_before)
+        return self._api.pages(route("galleries", gallery, "items"), **filters)
+
+    def item(self, gallery: str, item_id: int) -> ItemDetails:
+        return cast(ItemDetails, self._api.call("GET", route("galleries", gallery, "items", item_id)))
+
+    def item_image(self, gallery: str, item_id: int) -> bytes:
+        """The kept crop, as it was enrolled."""
+        with self._api.open("GET", route("galleries", gallery, "items", item_id, "image")) as response:
+            return response.read()
+
+    def delete_item(self, gallery: str, item_id: int) -> Job:
+        """An erasure, whose result is the receipt. `erase` takes many items at once."""
+        return self._start("DELETE", route("galleries", gallery, "items", item_id))
 
     def search(
         self,
@@ -209,15 +243,12 @@ class Client:
         camera: str | None = None,
         captured_after: datetime | None = None,
         captured_before: datetime | None = None,
+        group_by: Literal["person"] | None = None,
+        rerank: bool = False,
     ) -> SearchResult:
         """Several images are one person's track."""
-        fields = given(
-            k=k,
-            person_id=person_id,
-            camera=camera,
-            captured_after=captured_after and captured_after.isoformat(),
-            captured_before=captured_before and captured_before.isoformat(),
-        )
+        filters = _filters(person_id, camera, captured_after, captured_before)
+        fields = given(k=k, group_by=group_by, rerank=rerank or None, **filters)
         path = route("galleries", gallery, "search")
         return cast(SearchResult, self._api.call("POST", path, files=_files("image", images), data=fields))
 
@@ -287,6 +318,25 @@ def _query(options: UpdateOptions) -> dict[str, object]:
     base, from_file = read_recipe(chosen) if chosen else (None, [])
     assignments = [*from_file, *as_assignments(options.get("overrides", {}))]
     return given(**{**options, "recipe": base, "overrides": None}, set=assignments)
+
+
+def _filters(
+    person_id: str | None, camera: str | None, after: datetime | None, before: datetime | None
+) -> dict[str, object]:
+    return given(
+        person_id=person_id,
+        camera=camera,
+        captured_after=after and after.isoformat(),
+        captured_before=before and before.isoformat(),
+    )
+
+
+def _once(key: str | None) -> dict[str, str]:
+    if key is None:
+        return {}
+    if not (key and key.isascii() and key.isprintable() and key == key.strip()):  # no header can carry it
+        raise ReidloopError("An idempotency key is printable ASCII, with no space at either end. Use a UUID.")
+    return {"Idempotency-Key": key}
 
 
 def _files(field: str, images: Image | Sequence[Image]) -> list[tuple[str, tuple[str, bytes]]]:

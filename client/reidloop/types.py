@@ -134,6 +134,11 @@ class Item(TypedDict):
     captured_at: str | None
 
 
+class ItemDetails(Item):
+    created_at: str
+    image_url: str | None
+
+
 class Match(TypedDict):
     item_id: int
     person_id: str | None
@@ -141,6 +146,7 @@ class Match(TypedDict):
     captured_at: str | None
     score: float
     is_match: bool
+    rerank_score: float | None
 
 
 class SearchResult(TypedDict):

@@ -88,6 +88,8 @@ def show_outcome(job: Job) -> None:
         say(f"Enrolled {result['enrolled']} images, and rejected {len(result['rejected'])}.")
         for note in [f"{one['path']}: {one['reason']}" for one in result["rejected"]] + result["warnings"]:
             say(note, "yellow")
+    elif "indexed" in result:
+        say(f"The gallery's index holds {result['indexed']} items.")
     elif (version := result.get("model_version")) is None:
         say("The site is for evaluation only, so no version was made.")
     elif result["promoted"]:
