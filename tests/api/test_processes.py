@@ -1,13 +1,22 @@
 """What an API process does by itself: letting go of removed vectors, and meeting a dead server."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
+from reidloop_services.galleries.index import roll_call
+from reidloop_services.galleries.schemas import GalleryOptions
+from reidloop_services.galleries.service import put_gallery
+from reidloop_services.privacy.deletion import delete_gallery
+from reidloop_services.privacy.erasure import erase
+from reidloop_services.privacy.receipts import SILENT_PROCESS
+from reidloop_services.privacy.schemas import ErasureRequest
 from tests.support.deployment import open_context
 from tests.support.files import picture
+from tests.support.jobs import work
 from tests.support.learning import add_version
-from tests.support.servers import free_port, wait_for
+from tests.support.servers import free_port
 
 
 def test_an_idle_process_drops_the_vectors_that_another_erased_or_deleted(api, serve, context):
@@ -17,13 +26,24 @@ def test_an_idle_process_drops_the_vectors_that_another_erased_or_deleted(api, s
         api.put(f"/v1/galleries/{name}")
         api.post(f"/v1/galleries/{name}/items", files={"images": picture()}, data={"person_id": "7"})
         idle.post(f"/v1/galleries/{name}/search", files={"image": picture()})
-    cached = idle.app.state.searcher._indexes
+    cached = idle.app.state.searcher.indexes.replicas
     *_, untouched = cached
     assert len(cached) == 3
 
-    api.post("/v1/erasures", json={"gallery": "erased-from", "person_id": "7"})
     api.delete("/v1/galleries/deleted")
-    wait_for(lambda: [*cached] == [untouched], "the two indexes to go", 30)
+    receipt = work(context, erase(context, ErasureRequest(gallery="erased-from", person_id="7"))).result
+    assert [*cached] == [untouched], "by the time of the receipt"
+    assert SILENT_PROCESS not in receipt["not_removed"]
+
+
+def test_a_receipt_says_that_a_process_did_not_answer(context, monkeypatch):
+    monkeypatch.setattr(roll_call, "PATIENCE", timedelta(seconds=0.3))
+    frozen, notes = roll_call.Attendance(context), []
+    for act in (lambda: frozen.answer_after(lambda: None), frozen.leave):
+        act()
+        put_gallery(context, "g", GalleryOptions())
+        notes.append(work(context, delete_gallery(context, "g")).result["not_removed"])
+    assert [SILENT_PROCESS in one for one in notes] == [True, False]
 
 
 @pytest.mark.parametrize("_idle_environment", ["cluster"], indirect=True)

@@ -1,22 +1,29 @@
 """`gallery` and `search`."""
 
+from collections.abc import Sequence
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from reidloop.cli.output import AsJson, emit, say
+from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.progress import Wait, conclude, upload_bar
 from reidloop.cli.sites import Source
-from reidloop.cli.views import show_galleries, show_matches
+from reidloop.cli.views import short_time, show_galleries, show_matches
 from reidloop.client import Client
+from reidloop.types import ItemDetails
 
 Images = Annotated[list[Path], typer.Argument(exists=True, dir_okay=False, help="Crops of one person.")]
 Moment = Annotated[
     datetime | None,
     typer.Option(parser=datetime.fromisoformat, metavar="TIME", help="ISO 8601; UTC by default."),
 ]
+IdempotencyKey = Annotated[
+    str | None, typer.Option(help="Any unique text. A repeat with it adds nothing, for 24 hours.")
+]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
 
 gallery = typer.Typer(help="Create galleries and enrol people.")
 
@@ -59,29 +66,93 @@ def enrol(
     person_id: str | None = None,
     camera: str | None = None,
     captured_at: Moment = None,
+    idempotency_key: IdempotencyKey = None,
     as_json: AsJson = False,
 ) -> None:
     """Add images of one person."""
     with Client() as client:
-        items = client.enrol(name, images, person_id=person_id, camera=camera, captured_at=captured_at)
+        items = client.enrol(
+            name,
+            images,
+            person_id=person_id,
+            camera=camera,
+            captured_at=captured_at,
+            idempotency_key=idempotency_key,
+        )
     emit(items, as_json, lambda _: say(f"Enrolled as items {', '.join(str(item['id']) for item in items)}."))
 
 
 @gallery.command("import")
-def import_images(name: str, path: Source, wait: Wait = False, as_json: AsJson = False) -> None:
+def import_images(
+    name: str,
+    path: Source,
+    wait: Wait = False,
+    idempotency_key: IdempotencyKey = None,
+    as_json: AsJson = False,
+) -> None:
     """Add every image of a folder or an archive."""
     with Client() as client:
         with upload_bar() as on_progress:
-            job = client.import_gallery(name, path, on_progress=on_progress)
+            job = client.import_gallery(name, path, on_progress=on_progress, idempotency_key=idempotency_key)
         conclude(client, job, wait, as_json)
 
 
-@gallery.command()
-def delete(
+@gallery.command("items")
+def list_items(
     name: str,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    person_id: str | None = None,
+    camera: str | None = None,
+    captured_after: Moment = None,
+    captured_before: Moment = None,
+    limit: Annotated[int, typer.Option(min=1)] = 100,
     as_json: AsJson = False,
 ) -> None:
+    """List a gallery's items, in the order of enrolment."""
+    with Client() as client:
+        every = client.items(
+            name,
+            person_id=person_id,
+            camera=camera,
+            captured_after=captured_after,
+            captured_before=captured_before,
+        )
+        emit(list(islice(every, limit)), as_json, _show_items)
+
+
+@gallery.command("item")
+def show_item(
+    name: str,
+    item_id: int,
+    image: Annotated[Path | None, typer.Option(dir_okay=False, help="Save its kept crop here.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show one item."""
+    with Client() as client:
+        item = client.item(name, item_id)
+        if image:
+            image.write_bytes(client.item_image(name, item_id))
+    emit(item, as_json, lambda one: _show_items([one]))
+
+
+def _show_items(items: Sequence[ItemDetails]) -> None:
+    def row(item: ItemDetails) -> list[object]:
+        times = short_time(item["captured_at"]), short_time(item["created_at"])
+        return [item["id"], item["person_id"], item["camera"], *times, "yes" if item["image_url"] else "no"]
+
+    table(["item", "person", "camera", "captured", "enrolled", "image"], map(row, items))
+
+
+@gallery.command()
+def delete_items(name: str, item_ids: list[int], yes: Yes = False, as_json: AsJson = False) -> None:
+    """Erase items with their vectors and crops, and print the receipt."""
+    if not yes:
+        typer.confirm(f"Erase {len(item_ids)} items for good?", abort=True, err=True)
+    with Client() as client:
+        conclude(client, client.erase(gallery=name, item_ids=item_ids), True, as_json)
+
+
+@gallery.command()
+def delete(name: str, yes: Yes = False, as_json: AsJson = False) -> None:
     """Delete a gallery with its vectors and crops."""
     with Client() as client:
         count = client.gallery(name)["item_count"]
@@ -98,6 +169,10 @@ def search(
     camera: str | None = None,
     captured_after: Moment = None,
     captured_before: Moment = None,
+    by_person: Annotated[
+        bool, typer.Option("--by-person", help="K people, each by their best item.")
+    ] = False,
+    rerank: Annotated[bool, typer.Option("--rerank", help="Order by k-reciprocal neighbours.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Find a person in a gallery."""
@@ -110,5 +185,7 @@ def search(
             camera=camera,
             captured_after=captured_after,
             captured_before=captured_before,
+            group_by="person" if by_person else None,
+            rerank=rerank,
         )
     emit(result, as_json, show_matches)
