@@ -12,9 +12,13 @@ from reidloop_engine.data.images import decode
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import embed
 from reidloop_engine.runtime import Runtime
+from reidloop_services.galleries.enrolment import Entry, insert_items
+from reidloop_services.galleries.service import find_gallery
 from reidloop_services.jobs.tables import Stage
 from reidloop_services.models.publishing import SMALL_BACKLOG
+from reidloop_services.models.serving import Photo
 from reidloop_services.privacy.orphans import referenced_keys
+from reidloop_services.privacy.receipts import SILENT_PROCESS
 from tests.support.deployment import TINY
 from tests.support.files import picture, saved, write_folder
 from tests.support.servers import wait_for
@@ -70,6 +74,30 @@ def test_search_ranks_filters_and_follows_enrolment(learned):
     assert first["person_id"] == second["person_id"] == "<script>"
     assert first["score"] == pytest.approx(second["score"], abs=1e-4), "a track is its images' mean"
     assert not learned.holds_any([query, *track])
+
+
+@pytest.mark.slow
+def test_the_workers_index_a_gallery_that_outgrows_exact_search_and_erase_from_it(learned):
+    client, query, count = learned.client, VISITORS.photo(1), learned.context.settings.exact_search_items
+    fill(client, "large")
+    strangers = np.random.default_rng(0).normal(0, 0.01, (count, len(client.embed(query)["embeddings"][0])))
+    with learned.context.db.write() as session:
+        entries, gallery = [Entry(Photo("", b""))] * count, find_gallery(session, "large")
+        insert_items(session, gallery, 1, entries, {1: strangers}, [None] * count)
+    exact = client.search("large", query, k=3)
+
+    wait_for(lambda: next(client.jobs())["kind"] == "index", "the sweeper to start the job")
+    assert learned.succeed(next(client.jobs()))["result"] == {"indexed": count + 3}
+    wait_for(lambda: client.search("large", query, k=3) != exact, "the API to take up the index")
+    indexed = client.search("large", query, k=3)
+    assert found(indexed) == found(exact)
+    assert indexed["matches"][0]["score"] == pytest.approx(1, abs=0.002)
+
+    receipt = learned.succeed(client.erase("001", gallery="large"))["result"]
+    assert SILENT_PROCESS not in receipt["not_removed"]
+    assert found(client.search("large", query, k=2)) == found(exact)[1:]
+    assert {one["kind"]: one["count"] for one in client.inventory()}["indexed_vectors"] == count + 2
+    learned.succeed(client.delete_gallery("large"))
 
 
 def test_one_bad_image_enrols_nothing(learned):

@@ -9,7 +9,7 @@ from reidloop_engine.index.flat import Ids, Vectors, best_rows
 from reidloop_engine.index.labels import PERSON, UNKNOWN, Filter
 
 OPEN_ROWS = 2048  # the most that an enrolment copies
-SHORTLIST, WIDENING = 100, 4
+SHORTLIST, WIDENING = 200, 4
 
 
 class Hits(NamedTuple):

@@ -9,12 +9,13 @@ DEPTH = 100  # how many candidates a search re-ranks
 
 
 def k_reciprocal(
-    query: Vectors, candidates: Vectors, k1: int = 20, k2: int = 6, own_share: float = 0.3
+    query: Vectors, candidates: Vectors, k1: int = 10, k2: int = 3, own_share: float = 0.6
 ) -> Vectors:
     """For each candidate, 1 less its final distance: from 0 to 1, and higher is nearer.
 
     That distance mixes the candidate's own, by `own_share`, with the Jaccard distance between its
     reciprocal neighbours and the query's. It depends on the other candidates, so no threshold applies.
+    The paper's 20, 6 and 0.3 cost several points of mAP where a person has only one or two items.
     """
     points = np.concatenate([query[None], candidates])
     distances = (2 - 2 * points @ points.T).clip(min=0)  # by inner product, as a search scores
