@@ -18,7 +18,7 @@ def k_reciprocal(
     The paper's 20, 6 and 0.3 cost several points of mAP where a person has only one or two items.
     """
     points = np.concatenate([query[None], candidates])
-    distances = (2 - 2 * points @ points.T).clip(min=0)  # by inner product, as a search scores
+    distances = (2 - 2 * _products(points, points)).clip(min=0)  # by inner product, as a search scores
     np.fill_diagonal(distances, 0)
     distances /= distances.max(axis=1, keepdims=True).clip(min=1e-12)
     # Each point is its own nearest, even among copies of it.
@@ -32,6 +32,12 @@ def k_reciprocal(
     return scores.clip(0, 1)
 
 
+def _products(left: Vectors, right: Vectors) -> Vectors:
+    """Of each row with each. `@` would wake a pool of threads, which then spins beside the network."""
+    products: Vectors = np.vecdot(left[:, None], right)
+    return products
+
+
 def _reciprocal_neighbours(nearest: Ids, k: int) -> Mask:
     near = np.zeros(nearest.shape, np.bool_)
     np.put_along_axis(near, nearest[:, : k + 1], True, axis=1)
@@ -42,6 +48,6 @@ def _expanded_neighbours(nearest: Ids, k: int) -> Mask:
     """A neighbour brings its own closest ones along, if two thirds of them are there already."""
     wide = _reciprocal_neighbours(nearest, k).astype(np.float32)
     close = _reciprocal_neighbours(nearest, round(k / 2)).astype(np.float32)
-    agrees = wide * (3 * (wide @ close) > 2 * close.sum(axis=0))
-    expanded: Mask = wide + agrees @ close > 0
+    agrees = wide * (3 * _products(wide, close) > 2 * close.sum(axis=0))
+    expanded: Mask = wide + _products(agrees, close) > 0
     return expanded
