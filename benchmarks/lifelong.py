@@ -70,6 +70,7 @@ def run_stream(stream: Stream, unseen: Sequence[str], *, last_only: bool = False
         others: list[Stage[Any]] = [stream.sites.ingested(stream.order[number])]
         others += [stream.style(number)] if stream.recipe.replay.style_weight else []
         others += [stream.memory(number), stream.audit(number)] if stream.recipe.replay.weight else []
+        others += [stream.maps(number)] if number else []
         update = measure(
             stream, stream.model(number), stream.order[: number + 1], unseen, others if costs else ()
         )

@@ -15,6 +15,8 @@ from reidloop_engine.data.image_set import Label
 from reidloop_engine.evaluation.evaluate import embed_set, score_set
 from reidloop_engine.evaluation.metrics import Scores
 from reidloop_engine.index import Vectors
+from reidloop_engine.mapping.fitting import fit_maps, fitting_images
+from reidloop_engine.mapping.maps import MapPair
 from reidloop_engine.memory.building import BuiltMemory, build_memory
 from reidloop_engine.memory.dynamic import set_probe_aside
 from reidloop_engine.memory.memory import as_image_set
@@ -122,6 +124,17 @@ class Stream:
             )
 
         return self._stage("audit", self.recipe.style, compute, self.model(update), self.memory(update))
+
+    def maps(self, update: int) -> Stage[MapPair]:
+        """From the model before this update, and back."""
+
+        def compute(old: Model, new: Model, *memories: BuiltMemory) -> MapPair:
+            site = self.sites.open(self._pack(update))
+            images = fitting_images(site, [as_image_set(one.images) for one in memories])
+            return fit_maps(old.trained.embedder, new.trained.embedder, images, self.runtime)
+
+        inputs = self.model(update - 1), self.model(update), *map(self.memory, range(update))
+        return self._stage("maps", None, compute, *inputs)
 
     def vectors(self, model: Stage[Model], site: str) -> Stage[Vectors]:
         """Of the site's evaluation set."""

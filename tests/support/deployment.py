@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from contextlib import contextmanager
 
 import httpx
 import psutil
@@ -90,6 +91,17 @@ class Deployment:
             return succeeds(lambda: self.http.get("/readyz").raise_for_status())
 
         wait_for(ready, "the API")
+
+    @contextmanager
+    def another_api(self):
+        port = free_port()
+        process, url = self._spawn("serve", f"--port={port}", "--no-worker"), f"http://127.0.0.1:{port}"
+        try:
+            wait_for(lambda: succeeds(lambda: httpx.get(f"{url}/readyz").raise_for_status()), "another API")
+            yield url
+        finally:
+            process.terminate()
+            process.wait(60)
 
     def stop(self):
         family = self.family()

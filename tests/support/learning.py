@@ -2,17 +2,22 @@
 
 from functools import cache
 
+import numpy as np
+import torch
 from sqlalchemy import select
 
 from reidloop_engine.data.generated import GeneratedSite
+from reidloop_engine.mapping.maps import MapPair, VectorMap
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import named_recipe
+from reidloop_services.db.base import new_id
 from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.domains.tables import MemoryItem
 from reidloop_services.domains.uploads import update_domain
 from reidloop_services.jobs.scheduling import create_job
 from reidloop_services.models.publishing import promote
+from reidloop_services.models.serving import load_version
 from reidloop_services.models.tables import Version
 from reidloop_services.updates.recipes import dump_recipe, override
 from tests.support.deployment import TINY
@@ -68,9 +73,25 @@ def _untrained_weights():
     return Embedder.from_pretrained(RECIPE.network, Pretrained()).to_bytes()
 
 
-def add_version(context, number=1):
+def add_mirrored_child(context, number, parent=1):
+    """Its vectors are its parent's with some signs turned, so that only the map makes them agree."""
+    embedder = load_version(context, parent)
+    signs = np.random.default_rng(number).choice(np.float32([-1, 1]), embedder.dimension)
+    embedder.neck.weight.data *= torch.from_numpy(signs)
+    mirror = VectorMap(np.diag(signs), np.zeros_like(signs))
+    add_version(
+        context,
+        number,
+        embedder.to_bytes(),
+        parent=parent,
+        maps_key=context.store.put_bytes(f"models/{new_id()}", MapPair(mirror, mirror).to_bytes()),
+        mapping={"a": {"old": 80, "new": 50, "forward": 45, "backward": 40}},
+    )
+
+
+def add_version(context, number=1, weights=None, **more):
     """A version that learned nothing, for tests that only need vectors. The first is live."""
-    key = context.store.put_bytes(f"models/{number}.safetensors", _untrained_weights())
+    key = context.store.put_bytes(f"models/{new_id()}.safetensors", weights or _untrained_weights())
     with context.db.write() as session:
         job = create_job(session, "promotion", [], {})
         job.state = "succeeded"
@@ -82,4 +103,4 @@ def add_version(context, number=1):
             "threshold": 0.99,
             "gate": gate,
         }
-        session.add(Version(version=number, job_id=job.id, live=number == 1, **fields))
+        session.add(Version(version=number, job_id=job.id, live=number == 1, **fields, **more))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from reidloop.cli.output import say, table
-from reidloop.types import Domain, Gallery, Gate, Job, Metrics, Model, Report, SearchResult
+from reidloop.types import Domain, Gallery, Gate, Job, MadeBy, Metrics, Model, Report, SearchResult
 
 SHOWN_REJECTIONS = 20
 
@@ -88,6 +88,8 @@ def show_outcome(job: Job) -> None:
         say(f"Enrolled {result['enrolled']} images, and rejected {len(result['rejected'])}.")
         for note in [f"{one['path']}: {one['reason']}" for one in result["rejected"]] + result["warnings"]:
             say(note, "yellow")
+    elif "indexed" in result:
+        say(f"The gallery's index holds {result['indexed']} items.")
     elif (version := result.get("model_version")) is None:
         say("The site is for evaluation only, so no version was made.")
     elif result["promoted"]:
@@ -123,6 +125,10 @@ def show_model(model: Model) -> None:
     say(f"Version {model['version']} ({live}), recipe {model['recipe']['name']}")
     columns = ["site", "learned", "mAP", "rank-1", "rank-5", "rank-10", "mINP", ""]
     table(columns, (row(*entry) for entry in model["metrics"].items()))
+    if mapping := model["mapping"]:
+        say("mAP of a gallery without images, across the maps to its parent")
+        columns = ["site", "parent", "this version", "parent's vectors here", "these after a rollback"]
+        table(columns, ([site, *(f"{value:.1f}" for value in one.values())] for site, one in mapping.items()))
     _show_gate(model["gate"])
 
 
@@ -142,6 +148,16 @@ def show_galleries(galleries: Sequence[Gallery]) -> None:
     table(["gallery", "items", "version", "keeps images", "retention days"], rows)
 
 
+def show_gallery(gallery: Gallery) -> None:
+    def kept(made: MadeBy) -> str:
+        by_site = ", ".join(f"{share:.1f}% on {site}" for site, share in made["retained"].items())
+        return (by_site or "not measured") if made["mapped"] else "all: not mapped"
+
+    show_galleries([gallery])
+    rows = ([made["version"], made["items"], kept(made)] for made in gallery["versions"] or ())
+    table(["made by version", "items", "kept of re-embedding's mAP"], rows)
+
+
 def show_matches(result: SearchResult) -> None:
     rows = (
         [
@@ -154,7 +170,12 @@ def show_matches(result: SearchResult) -> None:
         for one in result["matches"]
     )
     table(["item", "person", "camera", "score", "match"], rows)
-    say(f"Searched with version {result['model_version']}, whose threshold is {result['threshold']}.")
+    if result["calibrated"]:
+        rate = result["false_match_rate"]
+        meaning = f"whose threshold is {result['threshold']} at a false-match rate of {rate:g}"
+    else:
+        meaning = "which is uncalibrated: it had no evaluation set, so nothing counts as a match"
+    say(f"Searched with version {result['model_version']}, {meaning}.")
 
 
 def short_time(timestamp: str | None) -> str | None:

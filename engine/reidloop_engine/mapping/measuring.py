@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.data.listing import Row
 from reidloop_engine.data.splitting import cap_evaluation
@@ -32,19 +30,6 @@ def measure_maps(maps: MapPair, labels: Sequence[Label], old: Vectors, new: Vect
         forward=score_set(labels, new, maps.forward(old)).map,
         backward=score_set(labels, old, maps.backward(new)).map,
     )
-
-
-def rows_to_measure(images: ImageSet) -> list[int]:
-    """A small set whole. Of a large one, a seeded draw of the people who can be found."""
-    if len(images) <= MEASURED_IMAGES:
-        return list(range(len(images)))
-    queries = answerable_queries([Row("", *label) for label in images.labels])
-    people = sorted({query.person_id for query in queries})
-    rows: list[int] = []
-    for drawn in np.random.default_rng(0).permutation(len(people)):
-        if len(rows) < MEASURED_IMAGES:
-            rows += images.by_person[people[drawn]]
-    return sorted(rows)
 
 
 def rows_to_measure(images: ImageSet) -> list[int]:

@@ -2,14 +2,16 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import func, insert, select, update
+from sqlalchemy import insert, select, update
 from sqlalchemy.orm import Session
 
 from reidloop_services.context import Context
 from reidloop_services.db.base import next_number
 from reidloop_services.errors import NotFoundError
-from reidloop_services.galleries.schemas import GalleryOptions, GalleryView
+from reidloop_services.galleries.schemas import GalleryOptions, GalleryView, MadeBy
 from reidloop_services.galleries.tables import Gallery, GalleryItem
+from reidloop_services.galleries.vectors import count_by_maker
+from reidloop_services.models.maps import retained_by, routes_to
 from reidloop_services.models.service import find_version, live_number, require_live
 from reidloop_services.models.tables import Version
 from reidloop_services.names import is_valid_name, require_name
@@ -24,7 +26,7 @@ def find_gallery(session: Session, name: str) -> Gallery:
 
 
 def version_for(session: Session, gallery: Gallery) -> Version:
-    """Scores are never computed across versions, so a gallery is searched and enrolled with its own."""
+    """The live one, unless no map leads there from some of the gallery's vectors."""
     return find_version(session, gallery.version) if gallery.version else require_live(session)
 
 
@@ -49,7 +51,8 @@ def put_gallery(context: Context, name: str, options: GalleryOptions) -> tuple[G
 
 def get_gallery(context: Context, name: str) -> GalleryView:
     with context.db.read() as session:
-        return _describe(session, [find_gallery(session, name)])[0]
+        gallery = find_gallery(session, name)
+        return _describe(session, [gallery])[0].model_copy(update={"versions": _makers(session, gallery)})
 
 
 def list_galleries(
@@ -62,8 +65,24 @@ def list_galleries(
 
 
 def count_items(session: Session, gallery_ids: Sequence[str]) -> dict[str, int]:
-    counts = select(GalleryItem.gallery_id, func.count()).where(GalleryItem.gallery_id.in_(gallery_ids))
-    return dict(session.execute(counts.group_by(GalleryItem.gallery_id)).all())
+    counts = select(Gallery.id, Gallery.item_count).where(Gallery.id.in_(gallery_ids))
+    return dict(session.execute(counts).all())
+
+
+def _makers(session: Session, gallery: Gallery) -> list[MadeBy]:
+    """It reads every item, so lists do without."""
+    if gallery.version is None:
+        return []
+    routes = routes_to(session, gallery.version)
+    return [
+        MadeBy(
+            version=maker,
+            items=items,
+            mapped=bool(routes[maker]),
+            retained=retained_by(session, routes[maker]),
+        )
+        for maker, items in sorted(count_by_maker(session, gallery.id, gallery.version, routes).items())
+    ]
 
 
 def _describe(session: Session, galleries: Sequence[Gallery]) -> list[GalleryView]:

@@ -1,4 +1,4 @@
-"""A gallery's vectors, as a version compares them with a query. Mapped ones are never stored in their place."""
+"""A gallery's vectors, as a version compares them with a query. The originals stay as they are."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence

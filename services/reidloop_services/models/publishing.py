@@ -1,5 +1,7 @@
 """The publish stage, of an update and of a promotion by hand."""
 
+from typing import NamedTuple
+
 from sqlalchemy import update
 from sqlalchemy.orm import Session
 
@@ -7,6 +9,7 @@ from reidloop_services.context import Context
 from reidloop_services.domains.service import require_idle
 from reidloop_services.domains.tables import Upload
 from reidloop_services.galleries import switching
+from reidloop_services.galleries.index.building import needs_index, prepare_index
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.scheduling import Step, create_job, dispatch
@@ -20,6 +23,14 @@ from reidloop_services.models.tables import Version
 
 # Up to this many images are embedded on the control queue, so that a rollback need not wait for training.
 SMALL_BACKLOG = 256
+
+
+class Preparation(NamedTuple):
+    """What must come before the switch to a version."""
+
+    version: int
+    backlog: int  # images to embed
+    unindexed: list[str]  # galleries
 
 
 def promote(context: Context, number: int) -> JobView:
@@ -38,15 +49,20 @@ def promote(context: Context, number: int) -> JobView:
 
 def run_publish(attempt: Attempt) -> None:
     """Bring the galleries to the version, and then switch."""
-    while (number := _try_to_finish(attempt)) is not None:
-        # Imported late: the control queue loads torch only when it has something to embed.
-        from reidloop_services.galleries.reembedding import reembed
+    indexed: set[str] = set()  # once each, or steady enrolment could put the switch off for ever
+    while due := _try_to_finish(attempt, indexed):
+        if due.backlog:
+            # Imported late: the control queue loads torch only when it has something to embed.
+            from reidloop_services.galleries.reembedding import reembed
 
-        reembed(attempt, number)
+            reembed(attempt, due.version)
+        for gallery_id in due.unindexed:
+            prepare_index(attempt, gallery_id, due.version)
+            indexed.add(gallery_id)
 
 
-def _try_to_finish(attempt: Attempt) -> int | None:
-    """None when this attempt is over; otherwise the version for which it must first re-embed."""
+def _try_to_finish(attempt: Attempt, indexed: set[str]) -> Preparation | None:
+    """None when this attempt is over."""
     with attempt.write() as (session, stage):
         job = stage.job
         if job.kind == "promotion":
@@ -58,7 +74,12 @@ def _try_to_finish(attempt: Attempt) -> int | None:
                 transitions.skip(job, "purge")
                 return None
         backlog = switching.count_backlog(session, version.version)
-        if backlog == 0:
+        unindexed = [
+            gallery.id
+            for gallery in switching.moving_galleries(session, version.version)
+            if gallery.id not in indexed and needs_index(session, attempt.settings, gallery, version.version)
+        ]
+        if not (backlog or unindexed):
             _switch(session, version)
             _finish(stage, version, promoted=True)
             return None
@@ -67,7 +88,7 @@ def _try_to_finish(attempt: Attempt) -> int | None:
             stage.queue = "gpu"
             transitions.requeue(stage)
             return None
-        return version.version
+        return Preparation(version.version, backlog, [] if backlog else unindexed)
 
 
 def _may_go_live(session: Session, version: Version) -> bool:

@@ -27,5 +27,5 @@ def threshold_for(version: Version, rate: float | None) -> Threshold | None:
     raise InvalidError(
         "rate_not_calibrated",
         f"Version {version.version} is calibrated down to a false-match rate of "
-        f"{calibrated[-1].false_match_rate:g}. Ask for that or more; lower rates need a larger evaluation set.",
+        f"{calibrated[-1].false_match_rate:g}. Ask for no less, or upload a larger evaluation set.",
     )

@@ -1,0 +1,141 @@
+"""Galleries without images, across promotions and rollbacks."""
+
+from dataclasses import replace
+
+import pytest
+from sqlalchemy import select, update
+
+from reidloop_engine.data.generated import GeneratedSite
+from reidloop_services.domains.schemas import NewDomainOptions
+from reidloop_services.domains.uploads import create_domain
+from reidloop_services.errors import InvalidError
+from reidloop_services.galleries.enrolment import Entry, enrol
+from reidloop_services.galleries.schemas import GalleryOptions
+from reidloop_services.galleries.search import Filters, Searcher
+from reidloop_services.galleries.service import get_gallery, put_gallery
+from reidloop_services.galleries.tables import GalleryVector, StoredSegment
+from reidloop_services.models.publishing import promote
+from reidloop_services.models.service import get_model
+from reidloop_services.models.serving import ModelServer, Photo
+from reidloop_services.models.tables import Version
+from reidloop_services.privacy.orphans import referenced_keys
+from reidloop_services.privacy.trash import empty_trash
+from tests.support.deployment import stored_keys
+from tests.support.files import zipped
+from tests.support.jobs import work
+from tests.support.learning import TINY_OPTIONS, add_mirrored_child, add_version, footage
+
+VISITORS = GeneratedSite(7)
+
+
+@pytest.fixture
+def searcher(context):
+    add_version(context)
+    put_gallery(context, "g", GalleryOptions())
+    return Searcher(ModelServer(context))
+
+
+def add(searcher, *people):
+    enrol(searcher.models, "g", [Entry(Photo("", VISITORS.photo(one)), str(one)) for one in people])
+
+
+def search(searcher, person, **options):
+    return searcher.search("g", [Photo("", VISITORS.photo(person))], 100, Filters(), **options)
+
+
+def finds_exactly(searcher, version, *people):
+    results = [search(searcher, person) for person in people]
+    found = [(one.model_version, one.matches[0].person_id, round(one.matches[0].score, 2)) for one in results]
+    return found == [(version, str(person), 1) for person in people]
+
+
+def makers(context):
+    return {one.version: (one.items, one.retained) for one in get_gallery(context, "g").versions}
+
+
+def stored_vectors(context):
+    with context.db.read() as session:
+        return set(
+            session.execute(select(GalleryVector.item_id, GalleryVector.version, GalleryVector.vector))
+        )
+
+
+def test_items_of_every_version_are_found_on_any_branch_and_keep_their_vectors(context, searcher):
+    add(searcher, 1)
+    for version, parent in ((2, 1), (3, 2), (4, 1)):
+        add_mirrored_child(context, version, parent)
+        work(context, promote(context, version))
+        add(searcher, version)
+    originals = stored_vectors(context)
+    assert finds_exactly(searcher, 4, 1, 2, 3, 4)
+    assert makers(context) == {1: (1, {"a": 90}), 2: (1, {"a": 45}), 3: (1, {"a": 22.5}), 4: (1, {})}
+    for version in (3, 1):
+        work(context, promote(context, version))
+        assert finds_exactly(searcher, version, 1, 2, 3, 4)
+    assert stored_vectors(context) == originals
+
+
+def test_a_gallery_stays_behind_where_no_map_leads_and_kept_images_need_none(context, searcher):
+    add(searcher, 1)
+    put_gallery(context, "g", GalleryOptions(keep_images=True))
+    add(searcher, 2)
+    add_version(context, 2)
+    work(context, promote(context, 2))
+    assert finds_exactly(searcher, 1, 1, 2)
+
+    add_mirrored_child(context, 3)
+    work(context, promote(context, 3))
+    assert finds_exactly(searcher, 3, 1, 2)
+    assert makers(context) == {1: (1, {"a": 90}), 3: (1, {})}
+
+
+def test_a_large_gallery_has_its_mapped_index_at_the_switch(context, searcher):
+    add(searcher, *range(6))
+    add_mirrored_child(context, 2)
+    context = replace(context, settings=context.settings.model_copy(update={"exact_search_items": 4}))
+    work(context, promote(context, 2))
+    with context.db.read() as session:
+        assert session.execute(select(StoredSegment.version, StoredSegment.item_count)).all() == [(2, 6)]
+    assert finds_exactly(searcher, 2, 0, 5)
+
+
+@pytest.mark.parametrize("_idle_environment", ["embedded"], indirect=True)
+def test_an_update_to_another_vector_size_is_mapped_gated_and_calibrated(context, searcher):
+    add(searcher, *range(4))
+    limits = {"gate_min_gain": -100, "gate_max_mapping_loss": -100}  # no map can gain so much
+    context = replace(context, settings=context.settings.model_copy(update=limits))
+    resnet = ["network.backbone=timm/resnet18.a1_in1k", "network.transformer_blocks=12"]
+    options = NewDomainOptions(name="a", fresh=True, recipe="quick", set=[*TINY_OPTIONS["set"], *resnet])
+    result = work(
+        context, create_domain(context, options, iter([zipped(footage("a", range(40)))])).job
+    ).result
+    (reason,) = [check["reason"] for check in result["gate"]["checks"] if not check["passed"]]
+    model = get_model(context, 2)
+    scores = model.mapping["a"]
+    assert reason.startswith(
+        f"A gallery without images goes from {scores.old:.1f} to {scores.forward:.1f} mAP"
+    )
+    assert (scores.old, scores.new) == pytest.approx(
+        (get_model(context, 1).metrics["a"].map, model.metrics["a"].map), abs=0.01
+    )
+
+    work(context, promote(context, 2))
+    add(searcher, 4)
+    strict, lenient = search(searcher, 4), search(searcher, 4, false_match_rate=0.07)
+    assert (len(strict.matches), strict.threshold, strict.false_match_rate) == (5, model.threshold, 0.001)
+    assert (lenient.false_match_rate, lenient.threshold < strict.threshold) == (0.05, True)
+    with pytest.raises(InvalidError, match="calibrated down to"):
+        search(searcher, 4, false_match_rate=1e-6)
+    work(context, promote(context, 1))
+    assert len(search(searcher, 4).matches) == 5
+    empty_trash(context)
+    assert stored_keys(context) == referenced_keys(context)
+
+
+def test_an_uncalibrated_version_says_so_and_calls_nothing_a_match(context, searcher):
+    add(searcher, 1)
+    assert search(searcher, 1).calibrated
+    with context.db.write() as session:
+        session.execute(update(Version).values(threshold=None))
+    result = search(searcher, 1, false_match_rate=0.01)
+    assert (result.calibrated, result.false_match_rate, result.matches[0].is_match) == (False, None, False)
