@@ -58,7 +58,7 @@ class Crowd:
         spread = _within(by_passage, owners)
         passage = spread - shot * np.mean(1 / np.bincount(passages))
         person = np.cov(_means(by_passage, owners).T) - spread * np.mean(1 / np.bincount(owners))
-        return cls(mean, *map(_root, (person, np.cov(by_camera.T), passage, shot)))
+        return cls(mean, _root(person), _root(np.cov(by_camera.T)), _root(passage), _root(shot))
 
     def batches(self, people: int, seed: int = 0) -> Iterator[Batch]:
         """Without end, of that many people each."""
@@ -82,12 +82,14 @@ class Crowd:
 def _means(vectors: Vectors, groups: Ids) -> Vectors:
     sums = np.zeros((groups.max() + 1, vectors.shape[1]), np.float32)
     np.add.at(sums, groups, vectors)
-    return sums / np.bincount(groups)[:, None].astype(np.float32)
+    means: Vectors = (sums / np.bincount(groups)[:, None]).astype(np.float32)
+    return means
 
 
 def _within(vectors: Vectors, groups: Ids) -> Vectors:
     deviations = vectors - _means(vectors, groups)[groups]
-    return deviations.T @ deviations / np.float32(len(vectors) - groups.max() - 1)
+    covariance: Vectors = deviations.T @ deviations
+    return covariance / np.float32(len(vectors) - groups.max() - 1)
 
 
 def _root(covariance: np.ndarray) -> Vectors:

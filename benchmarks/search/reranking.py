@@ -31,7 +31,7 @@ def compare(site: Embedded, rerank: Callable[[Vectors, Vectors], Vectors] = k_re
 
     As usual, the person's images from the query's camera are in the gallery, and are not scored.
     """
-    gallery = Embedded(*(column[site.split == "gallery"] for column in site))  # type: ignore[arg-type]
+    gallery = Embedded(*(column[site.split == "gallery"] for column in site))
     scores, times = [], []
     for query, person_id, camera, _ in zip(*(column[site.split == "query"] for column in site), strict=True):
         own = gallery.person_id == person_id

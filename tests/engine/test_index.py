@@ -125,7 +125,7 @@ def test_re_ranking_prefers_mutual_neighbours_to_a_nearer_stranger_with_a_crowd_
 
     query, candidates = at(0)[0], at(-20, -21, -22, -23, -24, -25, 22, 30, 38)
     assert np.argmax(candidates @ query) == 0
-    scores = k_reciprocal(query, candidates, k1=4, k2=1)
+    scores = k_reciprocal(query, candidates, k1=4, k2=1, own_share=0.3)
     assert np.argsort(-scores)[:2].tolist() == [6, 7]
     assert np.isfinite(k_reciprocal(query, np.repeat(query[None], 40, axis=0))).all()
     assert k_reciprocal(query, candidates[:1]).shape == (1,)
