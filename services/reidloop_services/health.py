@@ -1,10 +1,12 @@
 """Whether the servers behind the service answer."""
 
+import errno
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import structlog
 import urllib3
+from minio.error import MinioException
 from sqlalchemy import exc
 
 from reidloop_services.context import Context
@@ -16,7 +18,9 @@ OUTAGES: dict[type[Exception], str] = {
     exc.InterfaceError: "database",
     exc.TimeoutError: "database",
     urllib3.exceptions.HTTPError: "object store",
+    MinioException: "object store",  # it is full, say, or refuses our key
 }
+SERVERS = ("database", "object store", "broker")
 
 
 @contextmanager
@@ -27,18 +31,18 @@ def outages_as_errors() -> Iterator[None]:
     except tuple(OUTAGES) as error:
         server = next(server for kind, server in OUTAGES.items() if isinstance(error, kind))
         structlog.get_logger().warning("server out of reach", server=server, error=str(error))
-        detail = f"The {server} does not answer. Try again shortly; the log has the cause."
+        detail = f"The {server} does not answer, or refuses. Try again shortly; the log has the cause."
         raise UnavailableError("unavailable", detail) from error
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise UnavailableError("unavailable", "The server's disk is full. Free some space.") from error
 
 
 def failing_servers(context: Context, ping_broker: Callable[[], None]) -> list[str]:
-    checks = {
-        "database": lambda: require_current_schema(context.db),
-        "object store": context.store.ping,
-        "broker": ping_broker,
-    }
+    checks = (lambda: require_current_schema(context.db), context.store.ping, ping_broker)
     failing = []
-    for server, check in checks.items():
+    for server, check in zip(SERVERS, checks, strict=True):
         try:
             check()
         except Exception as error:

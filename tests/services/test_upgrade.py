@@ -1,20 +1,41 @@
-"""What the first release stored opens in this one."""
+"""Migrations: from the first schema, at once, and against a newer one."""
 
+import subprocess
+import sys
 from datetime import UTC, datetime
 
 import pytest
 from alembic import command
-from sqlalchemy import MetaData, insert
+from sqlalchemy import MetaData, insert, select, text
 
 from reidloop_services.db.migrations import alembic_config, migrate, require_current_schema
 from reidloop_services.domains.service import get_domain
 from reidloop_services.domains.tables import Memory
+from reidloop_services.errors import UnavailableError
 from reidloop_services.jobs.service import get_job
+from reidloop_services.models.service import get_model
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.schemas import ErasureRequest
-from tests.support.deployment import open_context
+from reidloop_services.privacy.tables import Installation
+from tests.support.deployment import clean_environment, open_context
 from tests.support.jobs import work
 
+# Forks that wait for one pipe to close all begin at the same moment.
+MIGRATE_AT_THE_SIGNAL = """
+import os, sys
+from reidloop_services.db.database import Database
+from reidloop_services.db.migrations import migrate
+from reidloop_services.settings import Settings
+
+gate, opener = os.pipe()
+for _ in range(4):
+    if not os.fork():
+        os.close(opener)
+        os.read(gate, 1)
+        sys.exit(migrate(Database(Settings())))
+os.close(opener)
+sys.exit(any([os.wait()[1] for _ in range(4)]))
+"""
 THEN = datetime(2026, 1, 1, tzinfo=UTC)
 OLD_RECEIPT = {"gallery": "gone", "removed": {"items": 3}, "not_removed": ["Backups."]}
 ROWS = {
@@ -37,6 +58,17 @@ ROWS = {
         "created_at": THEN,
     },
     "memories": {"id": "m", "domain_id": "d", "job_id": "j", "style_key": "style", "created_at": THEN},
+    "versions": {
+        "version": 1,
+        "job_id": "j",
+        "live": True,
+        "fresh": True,
+        "recipe": {},
+        "weights_key": "weights",
+        "gate": {"passed": True, "checks": []},
+        "created_at": THEN,
+    },
+    "version_domains": {"version": 1, "position": 0, "name": "a", "memory_id": "m"},
     "stages": {
         "job_id": "j",
         "position": 0,
@@ -66,6 +98,7 @@ def test_a_database_of_the_first_schema_upgrades_with_its_rows(request, tmp_path
 
     migrate(context.db)
     require_current_schema(context.db)
+    assert get_model(context, 1).domains == ["a"], "rebuilding a table keeps the rows that refer to it"
     assert get_domain(context, "a").uploads[0].purged_at == THEN
     with context.db.read() as session:
         assert (session.get(Memory, "m").style_key, session.get(Memory, "m").audit) == ("style", None)
@@ -73,3 +106,29 @@ def test_a_database_of_the_first_schema_upgrades_with_its_rows(request, tmp_path
     erased = work(context, erase(context, ErasureRequest(domain="a", person_id="ann")))
     assert erased.result["removed"]["id_records"] == 1
     context.db.engine.dispose()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["embedded", "cluster"])
+def test_migrations_that_start_at_once_all_succeed(request, tmp_path, mode):
+    servers = request.getfixturevalue("servers").environment("racing", 2) if mode == "cluster" else {}
+    environment = {"REIDLOOP_HOME": str(tmp_path)} | servers
+    subprocess.run(
+        [sys.executable, "-c", MIGRATE_AT_THE_SIGNAL], env=clean_environment() | environment, check=True
+    )
+    db = open_context(environment).db
+    require_current_schema(db)
+    with db.read() as session:
+        assert len(session.scalars(select(Installation)).all()) == 1
+    db.engine.dispose()
+
+
+def test_the_schema_of_a_newer_release_is_named_and_left_alone(tmp_path):
+    db = open_context({"REIDLOOP_HOME": tmp_path}).db
+    migrate(db)
+    with db.write() as session:
+        assert session.scalar(text("PRAGMA foreign_keys")), "a migration turns them off for itself alone"
+        session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    for start in (migrate, require_current_schema):
+        with pytest.raises(UnavailableError, match="schema 9999, from a newer release"):
+            start(db)

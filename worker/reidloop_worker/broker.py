@@ -1,9 +1,12 @@
 """The Celery app. A message is a stage's id and nothing else."""
 
+import ssl
+
 from celery import Celery
 from kombu import Queue
 from sqlalchemy import text
 
+from reidloop_services.db.database import WAIT_SECONDS
 from reidloop_services.jobs.scheduling import QUEUES
 from reidloop_services.settings import Settings
 
@@ -17,9 +20,20 @@ class Broker:
         else:
             url = f"sqla+sqlite:///{settings.make_home() / 'broker.db'}"
         self.is_sqlite = url.startswith("sqla+sqlite")
+        # By default SQLite waits 5 s for its lock, and a send waits for ever on a Redis that has vanished.
+        timeouts = (
+            {"connect_args": {"timeout": WAIT_SECONDS}}
+            if self.is_sqlite
+            else {"socket_connect_timeout": 3, "socket_timeout": 5, "socket_keepalive": True}
+        )
         self.app = Celery("reidloop", set_as_current=False)
         self.app.conf.update(
             broker_url=url,
+            # Another program's CELERY_BROKER_URL would win over `broker_url`, but not over these.
+            broker_read_url=url,
+            broker_write_url=url,
+            # Left to itself, kombu checks no certificate. Options in the URL win over this.
+            broker_use_ssl={"ssl_cert_reqs": ssl.CERT_REQUIRED} if url.startswith("rediss://") else False,
             task_queues=[Queue(name, routing_key=name) for name in QUEUES],
             task_default_queue="control",
             task_ignore_result=True,
@@ -30,11 +44,10 @@ class Broker:
             worker_disable_prefetch=not self.is_sqlite,  # a busy worker leaves messages to idle ones
             worker_enable_remote_control=False,
             worker_redirect_stdouts=False,
+            worker_hijack_root_logger=False,
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
-            broker_transport_options=(
-                {"max_retries": 0} if self.is_sqlite else {"max_retries": 0, "socket_connect_timeout": 3}
-            ),
+            broker_transport_options={"max_retries": 0, **timeouts},
         )
         if self.is_sqlite:
             # As an option it would be passed on to SQLAlchemy, which refuses it. The default is 1 s.

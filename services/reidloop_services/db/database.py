@@ -16,7 +16,13 @@ from reidloop_services.settings import Settings
 
 WRITE_LOCK = 0x7265_6964
 WAIT_SECONDS = 60
-EMPTY_LOG = "PRAGMA wal_checkpoint(TRUNCATE)"
+# Unless the URL says otherwise. By libpq's own defaults, a host that vanished is noticed after two hours.
+POSTGRESQL_OPTIONS = (
+    ("connect_timeout", "5"),
+    ("keepalives_idle", "15"),
+    ("keepalives_interval", "5"),
+    ("tcp_user_timeout", "30000"),
+)
 
 
 class Database:
@@ -32,9 +38,10 @@ class Database:
             event.listen(self.engine, "begin", _begin_sqlite)
             self._reader = self.engine
         else:
-            url = url.set(drivername="postgresql+psycopg")
+            url = url.set(drivername="postgresql+psycopg", query={**dict(POSTGRESQL_OPTIONS), **url.query})
+            # Under a stricter default of the server's, a writer's snapshot would date from before its turn.
             self.engine = create_engine(
-                url, connect_args={"connect_timeout": 5}, pool_pre_ping=True, hide_parameters=True
+                url, isolation_level="READ COMMITTED", pool_pre_ping=True, hide_parameters=True
             )
             self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
         self._writer = self.engine.execution_options(writes=True)
@@ -55,6 +62,26 @@ class Database:
             yield session
 
     @contextmanager
+    def restructure(self) -> Iterator[Connection]:
+        """A writer's turn in which tables may be rebuilt.
+
+        SQLite alters a table by dropping it, which would delete the rows that refer to it. So its foreign
+        keys are off here, and are checked before the commit.
+        """
+        with self._writer.connect() as connection:
+            if self.is_sqlite:
+                connection.detach()  # it never goes back to the pool
+                connection.connection.cursor().execute("PRAGMA foreign_keys=OFF")
+            with connection.begin():
+                if not self.is_sqlite:
+                    connection.execute(select(func.pg_advisory_xact_lock(WRITE_LOCK)))
+                yield connection
+                if self.is_sqlite and (
+                    lost := connection.exec_driver_sql("PRAGMA foreign_key_check").first()
+                ):
+                    raise sqlite3.IntegrityError(f"a row of {lost[0]} refers to no row of {lost[2]}")
+
+    @contextmanager
     def append(self) -> Iterator[Session]:
         """For rows that no rule depends on. On PostgreSQL it takes no turn, and waits for no writer."""
         with Session(self._writer) as session, session.begin():
@@ -67,28 +94,53 @@ class Database:
     def forget_deleted_rows(self) -> None:
         """`secure_delete` wipes SQLite's pages, but old copies stay in its log until that is emptied."""
         if self.is_sqlite:
-            self._outside_a_transaction(EMPTY_LOG)
+            self._empty_log()
 
     def rewrite_file(self) -> None:
         """When SQLite moves a row between pages it can leave a copy, which `secure_delete` never sees."""
         if self.is_sqlite:
-            self._outside_a_transaction("VACUUM")
-            deadline = monotonic() + WAIT_SECONDS
-            while self._outside_a_transaction(EMPTY_LOG)[0]:  # busy: another process may be emptying it too
-                if monotonic() > deadline:
-                    raise TimeoutError("a reader keeps SQLite's log from being emptied")
-                sleep(0.1)
+            with self._outside_a_transaction() as cursor:
+                cursor.execute("VACUUM")
+            if not self._empty_log():
+                raise TimeoutError("a reader keeps SQLite's log from being emptied")
 
-    def _outside_a_transaction(self, statement: str) -> Any:
+    def _empty_log(self) -> bool:
+        """In short tries, since a checkpoint that waits for a reader keeps every writer waiting too."""
+        deadline = monotonic() + WAIT_SECONDS
+        with self._outside_a_transaction() as cursor:
+            cursor.execute("PRAGMA busy_timeout=250")
+            while (busy := cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]) and (
+                monotonic() < deadline
+            ):
+                sleep(0.25)
+        return not busy
+
+    @contextmanager
+    def _outside_a_transaction(self) -> Iterator[Any]:
         with self.engine.connect() as connection, closing(connection.connection.cursor()) as cursor:
-            cursor.execute(statement)
-            return cursor.fetchone()
+            connection.detach()
+            yield cursor
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
     connection.isolation_level = None  # we issue BEGIN ourselves
-    for pragma in ("journal_mode=WAL", "secure_delete=ON", "foreign_keys=ON"):
+    _use_log(connection)
+    # FULL is the usual default, but a build may choose one that loses commits in a power cut.
+    for pragma in ("synchronous=FULL", "secure_delete=ON", "foreign_keys=ON"):
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _use_log(connection: sqlite3.Connection) -> None:
+    """Where two processes switch a new file at once, SQLite refuses one without waiting for the timeout."""
+    deadline = monotonic() + WAIT_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode=WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or monotonic() > deadline:
+                raise
+            sleep(0.05)
 
 
 def _begin_sqlite(connection: Connection) -> None:

@@ -1,12 +1,24 @@
 """Bringing the schema up to date, and refusing to start on another."""
 
+from typing import NamedTuple
+
 from alembic import command
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from sqlalchemy import Connection
 
 from reidloop_services.db.database import Database
 from reidloop_services.errors import UnavailableError
+
+
+class Schema(NamedTuple):
+    found: str | None
+    wanted: str
+
+    @property
+    def is_current(self) -> bool:
+        return self.found == self.wanted
 
 
 def alembic_config() -> Config:
@@ -15,20 +27,47 @@ def alembic_config() -> Config:
     return config
 
 
-def migrate(db: Database) -> None:
+def known_revisions() -> list[str]:
+    """This release's own comes first."""
+    return [script.revision for script in ScriptDirectory.from_config(alembic_config()).walk_revisions()]
+
+
+def revision_of(connection: Connection) -> str | None:
+    return MigrationContext.configure(connection).get_current_revision()
+
+
+def upgrade(connection: Connection, revision: str = "head") -> None:
+    """Within `Database.restructure`."""
     config = alembic_config()
-    with db.write() as session:
-        config.attributes["connection"] = session.connection()
-        command.upgrade(config, "head")
+    config.attributes["connection"] = connection
+    command.upgrade(config, revision)
+
+
+def migrate(db: Database) -> None:
+    """All revisions or none. Of several at once, one does the work and the others find it done."""
+    if not stored_schema(db).is_current:
+        with db.restructure() as connection:
+            upgrade(connection)
+
+
+def stored_schema(db: Database) -> Schema:
+    """A schema that this release does not know is an error."""
+    known = known_revisions()
+    with db.read() as session:
+        found = revision_of(session.connection())
+    if found and found not in known:
+        raise UnavailableError(
+            "schema_mismatch",
+            f"The database has schema {found}, from a newer release; this one needs {known[0]}. "
+            "Run that release, or restore a backup from before the upgrade.",
+        )
+    return Schema(found, known[0])
 
 
 def require_current_schema(db: Database) -> None:
-    wanted = ScriptDirectory.from_config(alembic_config()).get_current_head()
-    with db.read() as session:
-        found = MigrationContext.configure(session.connection()).get_current_revision()
-    if found != wanted:
+    if not (schema := stored_schema(db)).is_current:
         raise UnavailableError(
             "schema_mismatch",
-            f"The database has schema {found or 'none'}, and this release needs {wanted}. "
-            "Run `reidloop migrate` with the newer release.",
+            f"The database has schema {schema.found or 'none'}, and this release needs {schema.wanted}. "
+            "Run `reidloop migrate`.",
         )

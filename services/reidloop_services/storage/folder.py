@@ -29,7 +29,7 @@ class FolderStore(Store):
                 shutil.copyfileobj(content, file)
                 file.flush()
                 os.fsync(file.fileno())
-            Path(partial).replace(path)
+            _rename_durably(Path(partial), path)
         except BaseException:
             self._remove(Path(partial))
             raise
@@ -66,3 +66,13 @@ class FolderStore(Store):
         with suppress(OSError):  # stops at the first folder that still holds something
             for folder in path.relative_to(self.root).parents[:-1]:
                 (self.root / folder).rmdir()
+
+
+def _rename_durably(partial: Path, path: Path) -> None:
+    """Until its folder is synced, a power cut can undo the rename and keep the row that names the object."""
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        partial.replace(path)
+        os.fsync(folder)
+    finally:
+        os.close(folder)

@@ -10,14 +10,20 @@ import urllib3
 from minio import Minio
 from minio.datatypes import Object
 from minio.deleteobjects import DeleteObject
-from minio.error import S3Error
+from minio.error import MinioException, S3Error
 
 from reidloop_services.errors import UnavailableError
 from reidloop_services.settings import Settings
 from reidloop_services.storage.keys import TOP_LEVEL
 from reidloop_services.storage.store import MissingObjectError, Store, StoredObject
 
-PART_BYTES = 16 * 2**20  # S3 takes 10,000 parts, so an object may have 156 GiB
+PART_BYTES = 16 * 2**20
+MOST_PARTS = 10_000
+MOST_PART_BYTES = 5 * 2**30
+
+
+class RefusedDeletionError(MinioException, OSError):
+    """S3 answers 200, and lists what it did not delete."""
 
 
 class S3Store(Store):
@@ -25,16 +31,22 @@ class S3Store(Store):
         assert settings.s3_endpoint
         assert settings.s3_secret_key
         self.bucket = settings.s3_bucket
+        needed = settings.max_upload_bytes // MOST_PARTS + 1
+        self.part_bytes = min(max(PART_BYTES, needed), MOST_PART_BYTES)
         self.client = Minio(
             settings.s3_endpoint,
             access_key=settings.s3_access_key,
             secret_key=settings.s3_secret_key.get_secret_value(),
             secure=settings.s3_secure,
+            region=settings.s3_region,
             # The client's own default waits five minutes for a connection, six times over.
             http_client=urllib3.PoolManager(
                 timeout=urllib3.Timeout(connect=5, read=120),
                 maxsize=16,
-                retries=urllib3.Retry(3, backoff_factor=0.2, status_forcelist=[500, 502, 503, 504]),
+                # For every method: S3 deletes, and begins and ends an upload in parts, by POST.
+                retries=urllib3.Retry(
+                    3, backoff_factor=0.2, status_forcelist=[429, 500, 502, 503, 504], allowed_methods=None
+                ),
             ),
         )
 
@@ -53,7 +65,12 @@ class S3Store(Store):
     def put(self, key: str, content: IO[bytes]) -> None:
         # Parallel uploads would queue parts in memory.
         stream = cast(BinaryIO, content)
-        self.client.put_object(self.bucket, key, stream, -1, part_size=PART_BYTES, num_parallel_uploads=1)
+        written = self.client.put_object(
+            self.bucket, key, stream, -1, part_size=self.part_bytes, num_parallel_uploads=1
+        )
+        # S3 can fail to join the parts after it has sent 200. The client takes that error for a result.
+        if not written.etag:
+            raise MinioException(f"The store did not confirm that it holds {key}.")
 
     def open(self, key: str) -> IO[bytes]:
         file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -101,7 +118,7 @@ class S3Store(Store):
         try:
             return self.client.get_bucket_versioning(self.bucket).status is not None
         except S3Error as error:
-            if error.code in ("AccessDenied", "NotImplemented"):
+            if error.code in ("AccessDenied", "NotImplemented", "MethodNotAllowed"):
                 return None
             raise
 
@@ -116,4 +133,4 @@ class S3Store(Store):
     def _remove(self, objects: Iterable[DeleteObject]) -> None:
         # The call is lazy: nothing is deleted until its errors are read.
         if errors := [*self.client.remove_objects(self.bucket, objects)]:
-            raise OSError(f"The store refused to delete {errors[0].name}: {errors[0].message}")
+            raise RefusedDeletionError(f"The store refused to delete {errors[0].name}: {errors[0].message}")
