@@ -1,15 +1,18 @@
 """Putting the API, the broker and the workers together, which none of them may do for the others."""
 
+import fcntl
 import signal
 import socket
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import structlog
 import uvicorn
 
 from reidloop.errors import ReidloopError
+from reidloop_engine.errors import EngineError
 from reidloop_services.access.admin_key import admin_key
+from reidloop_services.backups.marker import require_finished_restore
 from reidloop_services.context import Context
 from reidloop_services.db import migrations
 from reidloop_services.db.database import Database
@@ -39,7 +42,8 @@ def serve(host: str, port: int, *, with_workers: bool) -> None:
         url = f"http://{host}:{listener.getsockname()[1]}"
         structlog.get_logger().info("serving", url=url, key_in=str(key_in))
         app = create_app(context, key, broker.ping)
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10)).run([listener])
+        config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=10)
+        uvicorn.Server(config).run([listener])
 
 
 def work(queues: Sequence[str]) -> None:
@@ -56,31 +60,47 @@ def migrate() -> None:
         migrations.migrate(Database(load_settings()))
 
 
-def _open() -> tuple[Context, Broker]:
-    configure_logging()
+def connect() -> tuple[Context, Broker]:
+    """It asks no server anything yet."""
     with _starting("settings"):
         settings = load_settings()
+        configure_logging(settings)
         broker = Broker(settings)
-        context = Context.open(settings, broker.send)
+        return Context.open(settings, broker.send), broker
+
+
+def _open() -> tuple[Context, Broker]:
+    context, broker = connect()
     with _starting("database"):
         if context.db.is_sqlite:
             migrations.migrate(context.db)
         migrations.require_current_schema(context.db)
     with _starting("object store"):
         context.store.prepare()
+        require_finished_restore(context.store)
     with _starting("broker"):
-        broker.ping()
+        if broker.is_sqlite:  # kombu makes its tables and queues with no lock
+            with (context.settings.make_home() / "broker.lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                broker.ping()
+        else:
+            broker.ping()
     return context, broker
 
 
 @contextmanager
-def _starting(part: str) -> Iterator[None]:
+def explained(failure: str) -> Iterator[None]:
+    """Any fault as the one line that the command prints."""
     try:
         yield
-    except ServiceError as error:
+    except (ServiceError, EngineError) as error:
         raise ReidloopError(str(error)) from error
     except Exception as error:
-        raise ReidloopError(f"Cannot start; check the {part}. {' '.join(str(error).split())}") from error
+        raise ReidloopError(f"{failure} {' '.join(str(error).split())}") from error
+
+
+def _starting(part: str) -> AbstractContextManager[None]:
+    return explained(f"Cannot start; check the {part}.")
 
 
 @contextmanager

@@ -57,6 +57,7 @@ class Servers:
     redis_url: str
     s3_endpoint: str
     secret: str
+    programs: Path | None = None
 
     def environment(self, name, redis_database):
         """The settings of an installation with a database, a broker and a bucket of its own."""
@@ -111,6 +112,7 @@ def running_servers():
             f"redis://127.0.0.1:{redis_port}",
             s3_endpoint,
             secret,
+            programs,
         )
         checks = {
             "PostgreSQL": lambda: psycopg.connect(f"{servers.postgres_url}/postgres").close(),

@@ -18,8 +18,8 @@ from reidloop_worker.sweeper import Sweeper
 
 def consume(queue: str) -> None:
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    configure_logging()
     settings = load_settings()
+    configure_logging(settings)
     broker = Broker(settings)
     context = Context.open(settings, broker.send)
     supervisor = Supervisor(context, queue)

@@ -3,7 +3,9 @@
 import multiprocessing
 import os
 import pkgutil
+import signal
 import threading
+from functools import partial
 from multiprocessing.process import BaseProcess
 
 import structlog
@@ -12,7 +14,7 @@ from reidloop_engine.errors import EngineError
 from reidloop_services.context import Context
 from reidloop_services.errors import ServiceError
 from reidloop_services.jobs import leases
-from reidloop_services.jobs.attempt import Attempt, LeaseLostError
+from reidloop_services.jobs.attempt import Attempt, LeaseLostError, StoppedError
 from reidloop_services.jobs.leases import Lease
 from reidloop_services.logs import configure_logging
 from reidloop_services.settings import Settings
@@ -44,19 +46,32 @@ def modules_for(queue: str) -> list[str]:
 def run_attempt(settings: Settings, lease: Lease) -> None:
     if supervisor := multiprocessing.parent_process():
         threading.Thread(target=_exit_with, args=[supervisor], daemon=True).start()
-    configure_logging()
+    configure_logging(settings)
+    structlog.contextvars.bind_contextvars(job_id=lease.job_id, stage=lease.stage, attempt=lease.attempt)
     context = Context.open(settings, send=lambda queue, stage_id: None)  # the supervisor dispatches
     try:
-        pkgutil.resolve_name(STAGES[lease.stage])(Attempt(context, lease))
+        attempt = Attempt(context, lease)
+        signal.signal(signal.SIGTERM, partial(_stop, attempt))
+        pkgutil.resolve_name(STAGES[lease.stage])(attempt)
+    except StoppedError:
+        leases.hand_back(context, lease)
     except LeaseLostError:
         pass
     except MissingObjectError as error:  # an input was deleted meanwhile; the next attempt does without
         leases.report_crash(context, lease, str(error))
     except (EngineError, ServiceError) as error:
+        structlog.get_logger().warning("stage failed", code=error.code)  # the message may name a person
         leases.report_failure(context, lease, error.code, str(error))
     except Exception as error:
-        structlog.get_logger().exception("stage crashed", job=lease.job_id, stage=lease.stage)
+        structlog.get_logger().exception("stage crashed")
         leases.report_crash(context, lease, f"it raised {type(error).__name__}: {str(error)[:500]}")
+
+
+def _stop(attempt: Attempt, number: int, _frame: object) -> None:
+    attempt.asked_to_stop = True
+    if not attempt.saves_before_stopping:
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
 
 
 def _exit_with(supervisor: BaseProcess) -> None:

@@ -12,15 +12,17 @@ from reidloop_services.context import Context
 from reidloop_services.jobs import leases
 from reidloop_services.jobs.leases import Lease
 from reidloop_services.jobs.scheduling import dispatch
+from reidloop_services.monitoring.stage_times import record_run
 from reidloop_services.privacy.orphans import remove_leftovers
 from reidloop_worker.stages import modules_for, run_attempt
 
 LONGEST_PAUSE_SECONDS = 1.0  # between renewals, and so also the longest that a cancelled stage runs on
+SAVING_SECONDS = 15  # for a stopped stage's last step and checkpoint; within the consumer's own STOP_SECONDS
 
 
 class Supervisor:
     def __init__(self, context: Context, queue: str) -> None:
-        self.context = context
+        self.context, self.queue = context, queue
         self.stopping = threading.Event()
         # A fork server imports torch once and never runs it, so each child starts at once and may use CUDA.
         self._processes = multiprocessing.get_context("forkserver")
@@ -28,9 +30,13 @@ class Supervisor:
         forkserver.ensure_running()
 
     def run(self, stage_id: int) -> None:
-        if self.stopping.is_set() or (lease := leases.claim(self.context, stage_id)) is None:
+        if self.stopping.is_set():
+            # Celery can take one more message as it stops: often the very stage that was handed back.
+            self.context.send(self.queue, stage_id)
             return
-        log = structlog.get_logger().bind(job=lease.job_id, stage=lease.stage, attempt=lease.attempt)
+        if (lease := leases.claim(self.context, stage_id)) is None:
+            return
+        log = structlog.get_logger().bind(job_id=lease.job_id, stage=lease.stage, attempt=lease.attempt)
         log.info("stage started")
         began, ended = time.monotonic(), threading.Event()
         child = self._processes.Process(target=run_attempt, args=(self.context.settings, lease))
@@ -49,23 +55,31 @@ class Supervisor:
         else:
             leases.report_crash(self.context, lease, _describe_exit(child.exitcode))
         child.close()
-        log.info("stage ended", seconds=round(time.monotonic() - began, 1))
+        seconds = time.monotonic() - began
         dispatch(self.context)
-        if not leases.ended_well(self.context, lease):  # it may have written on after an erasure
+        finished = leases.ended_well(self.context, lease)
+        log.info("stage ended", finished=finished, seconds=round(seconds, 1))
+        record_run(self.context, lease.stage, seconds, finished=finished)
+        if not finished:  # it may have written on after an erasure
             remove_leftovers(self.context)
 
     def _watch(self, lease: Lease, child: BaseProcess, ended: threading.Event) -> None:
         lease_seconds = self.context.settings.lease_seconds
-        renewed_at = time.monotonic()
+        renewed_at, asked_at = time.monotonic(), None
         while not ended.wait(min(LONGEST_PAUSE_SECONDS, lease_seconds / 4)):
             try:
                 held = leases.renew(self.context, lease)
                 renewed_at = time.monotonic()
             except Exception as error:  # the database may be restarting; the lease outlasts that or not
-                structlog.get_logger().warning("lease not renewed", job=lease.job_id, error=str(error))
+                structlog.get_logger().warning("lease not renewed", job_id=lease.job_id, error=str(error))
                 held = time.monotonic() - renewed_at < lease_seconds
-            if (self.stopping.is_set() or not held) and child.pid:
+            if not child.pid:
+                continue
+            if not held or (asked_at and time.monotonic() - asked_at > SAVING_SECONDS):
                 child.kill()
+            elif self.stopping.is_set() and asked_at is None:
+                asked_at = time.monotonic()
+                child.terminate()
 
 
 def _describe_exit(code: int | None) -> str:

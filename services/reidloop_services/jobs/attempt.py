@@ -20,6 +20,10 @@ class LeaseLostError(Exception):
     """The job was cancelled, or the stage went to another worker."""
 
 
+class StoppedError(Exception):
+    """The worker is stopping, and the stage has saved its work."""
+
+
 class Attempt:
     def __init__(self, context: Context, lease: Lease) -> None:
         self.context, self.lease = context, lease
@@ -29,6 +33,8 @@ class Attempt:
             self.details = self.job.stage(lease.stage).details
             artifacts = session.scalars(select(Artifact).where(Artifact.job_id == lease.job_id))
             self.artifacts = {artifact.name: artifact.key for artifact in artifacts}
+        # A stage that sets the first is not killed when its worker stops. It must watch the second.
+        self.saves_before_stopping = self.asked_to_stop = False
         self._first_progress: tuple[float, float] | None = None
         self._reported_at = 0.0
 

@@ -17,7 +17,7 @@ from reidloop_engine.training.task import Task
 from reidloop_engine.training.trainer import Trainer
 from reidloop_services.domains.tables import Memory
 from reidloop_services.jobs.artifacts import discard_artifacts
-from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.jobs.attempt import Attempt, StoppedError
 from reidloop_services.jobs.tables import Artifact
 from reidloop_services.models.service import live_version
 from reidloop_services.models.serving import load_version
@@ -109,12 +109,13 @@ def _train(attempt: Attempt, trainer: Trainer) -> None:
 
     saved_at = time.monotonic()
     for loss in trainer.run():
+        attempt.saves_before_stopping = True
         attempt.progress(trainer.step / trainer.steps, loss=round(loss, 4))
         if trainer.at_checkpoint:
             save(f"checkpoint-{trainer.step:08d}", trainer.model.to_bytes())
-        if (
-            time.monotonic() - saved_at >= attempt.settings.checkpoint_seconds
-            and trainer.step < trainer.steps
-        ):
+        is_due = attempt.asked_to_stop or time.monotonic() - saved_at >= attempt.settings.checkpoint_seconds
+        if is_due and trainer.step < trainer.steps:
             save("resume", trainer.save())
+            if attempt.asked_to_stop:
+                raise StoppedError
             saved_at = time.monotonic()

@@ -1,0 +1,1 @@
+"""What an operator watches: the metrics, and the checks of `reidloop doctor`."""

@@ -1,0 +1,34 @@
+"""Work that waits. The database knows it exactly, where the broker may hold a message twice or not at all."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from sqlalchemy import exists, func, select
+from sqlalchemy.orm import Session
+
+from reidloop_services.db.base import now
+from reidloop_services.db.database import Database
+from reidloop_services.domains.tables import Upload
+from reidloop_services.jobs.scheduling import QUEUES, is_ready
+from reidloop_services.jobs.tables import ACTIVE, Job, Stage
+
+
+class Load(NamedTuple):
+    waiting: int  # ready to run, so not those that wait for their turn to train
+    running: int  # under a lease that has not run out
+
+
+def queue_loads(db: Database, session: Session) -> dict[str, Load]:
+    moment = db.clock(session)
+    is_running = Stage.state == "running"
+    is_abandoned = is_running & (Stage.lease_until < moment)
+    waiting = Counter(session.scalars(select(Stage.queue).where(is_ready(moment) | is_abandoned)))
+    running = Counter(session.scalars(select(Stage.queue).where(is_running, ~is_abandoned)))
+    return {queue: Load(waiting[queue], running[queue]) for queue in QUEUES}
+
+
+def overdue_uploads(session: Session) -> int:
+    """Raw footage that the sweeper should have deleted."""
+    in_use = exists().where(Job.upload_id == Upload.id, Job.state.in_(ACTIVE))
+    due = Upload.purged_at.is_(None), Upload.retained_until < now(), ~in_use
+    return session.scalars(select(func.count(Upload.id)).where(*due)).one()

@@ -1,0 +1,82 @@
+"""The metrics of the whole installation. They are read from the database, so all API processes agree."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import TypeVar, get_args
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from reidloop_services.context import Context
+from reidloop_services.errors import NotFoundError
+from reidloop_services.health import SERVERS, failing_servers
+from reidloop_services.jobs.tables import Job, JobState
+from reidloop_services.models.service import get_live_model
+from reidloop_services.monitoring.backlog import overdue_uploads, queue_loads
+from reidloop_services.monitoring.stage_times import stage_histogram
+from reidloop_services.privacy.tables import Trash
+
+Labels = TypeVar("Labels", bound=tuple[str, ...])
+JOB_KINDS = ("update", "promotion", "import", "erasure")  # reported from 0, so that a first failure shows
+
+
+@dataclass(frozen=True)
+class InstallationMetrics:
+    """A collector, in prometheus_client's sense."""
+
+    context: Context
+    ping_broker: Callable[[], None]
+
+    def collect(self) -> Iterable[Metric]:
+        failing = failing_servers(self.context, self.ping_broker)
+        answers = {(server,): server not in failing for server in SERVERS}
+        families = [_gauge("server_up", "Whether this API process reaches the server", ["server"], answers)]
+        if "database" not in failing:
+            with self.context.db.read() as session:
+                families += [*self._work(session), *_deletions(session), stage_histogram(session)]
+            families += self._accuracy()
+        return families
+
+    def _work(self, session: Session) -> Iterator[Metric]:
+        loads = queue_loads(self.context.db, session).items()
+        waiting = {(queue,): load.waiting for queue, load in loads}
+        yield _gauge("queue_depth", "Stages that wait for a worker", ["queue"], waiting)
+        running = {(queue,): load.running for queue, load in loads}
+        yield _gauge("stages_running", "Stages that a worker holds", ["queue"], running)
+        jobs = Counter(dict.fromkeys(product(JOB_KINDS, get_args(JobState)), 0))
+        counts = select(Job.kind, Job.state, func.count()).group_by(Job.kind, Job.state)
+        jobs.update({(kind, state): count for kind, state, count in session.execute(counts)})
+        yield _gauge("jobs", "Jobs in each state", ["kind", "state"], jobs)
+
+    def _accuracy(self) -> Iterator[Metric]:
+        try:
+            live = get_live_model(self.context)
+        except NotFoundError:
+            return
+        yield _gauge("live_version", "The version that is live", [], {(): live.version})
+        for figure, name in (("map", "mAP"), ("rank1", "rank-1")):
+            values = {
+                (site, str(site in live.domains).lower()): value
+                for site, scores in live.metrics.items()
+                if (value := getattr(scores, figure)) is not None
+            }
+            meaning = f"The live version's {name} on a site, in percent"
+            yield _gauge(f"site_{figure}", meaning, ["site", "learned"], values)
+
+
+def _deletions(session: Session) -> Iterator[Metric]:
+    owed = session.scalars(select(func.count(Trash.id))).one()
+    yield _gauge(
+        "pending_deletions", "Objects whose rows are gone, and which the store holds", [], {(): owed}
+    )
+    yield _gauge("overdue_uploads", "Uploads kept past their deadline", [], {(): overdue_uploads(session)})
+
+
+def _gauge(name: str, meaning: str, labels: Sequence[str], values: Mapping[Labels, float]) -> Metric:
+    family = GaugeMetricFamily(f"reidloop_{name}", meaning, labels=labels)
+    for label_values, value in values.items():
+        family.add_metric(label_values, value)
+    return family

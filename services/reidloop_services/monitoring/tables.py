@@ -1,0 +1,15 @@
+from sqlalchemy.orm import Mapped, mapped_column
+
+from reidloop_services.db.base import Base
+
+
+class StageTime(Base):
+    """One bucket of a histogram. It lies in the database, so workers need no port and may come and go."""
+
+    __tablename__ = "stage_times"
+
+    stage: Mapped[str] = mapped_column(primary_key=True)
+    finished: Mapped[bool] = mapped_column(primary_key=True)
+    bound: Mapped[int] = mapped_column(primary_key=True)  # the first that the runs' seconds do not pass
+    runs: Mapped[int]
+    seconds: Mapped[float]
