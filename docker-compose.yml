@@ -7,7 +7,7 @@ x-reidloop: &reidloop
     dockerfile: deploy/Dockerfile
   init: true
   restart: unless-stopped
-  stop_grace_period: 30s
+  stop_grace_period: 45s
   environment: &settings
     REIDLOOP_DATABASE_URL: postgresql://reidloop:${POSTGRES_PASSWORD:?run make .env}@postgres/reidloop
     REIDLOOP_BROKER_URL: redis://:${REDIS_PASSWORD:?run make .env}@redis
@@ -15,6 +15,10 @@ x-reidloop: &reidloop
     REIDLOOP_S3_ACCESS_KEY: reidloop
     REIDLOOP_S3_SECRET_KEY: ${S3_SECRET_KEY:?run make .env}
     REIDLOOP_S3_SECURE: "false"
+    REIDLOOP_LOG_LEVEL: ${REIDLOOP_LOG_LEVEL:-}
+    REIDLOOP_MAX_MEMORY_SIMILARITY: ${REIDLOOP_MAX_MEMORY_SIMILARITY:-}
+    REIDLOOP_MAX_UPLOAD_BYTES: ${REIDLOOP_MAX_UPLOAD_BYTES:-}
+    REIDLOOP_AUDIT_RETENTION_DAYS: ${REIDLOOP_AUDIT_RETENTION_DAYS:-}
     REIDLOOP_GATE_MIN_GAIN: ${REIDLOOP_GATE_MIN_GAIN:-}
     REIDLOOP_GATE_MAX_FORGETTING: ${REIDLOOP_GATE_MAX_FORGETTING:-}
     REIDLOOP_GATE_MAX_UNSEEN_DROP: ${REIDLOOP_GATE_MAX_UNSEEN_DROP:-}

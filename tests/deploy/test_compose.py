@@ -2,32 +2,33 @@
 
 import json
 import subprocess
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 
+import httpx
 import pytest
-from typer.main import get_command
 
-from reidloop.cli.main import app
+from reidloop import Client
 from reidloop_services.jobs.scheduling import QUEUES
-from reidloop_services.settings import Settings
-from tests.support.servers import install
+from tests.support.commands import queues_of, settings_of
+from tests.support.deployment import FIRST, clean_environment
+from tests.support.servers import free_port, succeeds, wait_for
 
 ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
-def render(tmp_path_factory):
+def render(tool, tmp_path_factory):
     folder = tmp_path_factory.mktemp("compose")
-    install(folder / "prefix", ["docker-compose"])
-    program = next(path for path in folder.rglob("docker-compose") if path.is_file())
     subprocess.run(["make", "--silent", "--file", ROOT / "Makefile", ".env"], cwd=folder, check=True)
 
-    def run(profile, without=None):
+    def run(profile, without=None, **variables):
         lines = (folder / ".env").read_text().splitlines()
         (folder / "chosen").write_text("\n".join(line for line in lines if line.split("=")[0] != without))
         options = ["--file", ROOT / "docker-compose.yml", "--env-file", folder / "chosen"]
-        environment = {"HOME": str(folder)} | ({"COMPOSE_PROFILES": profile} if profile else {})
-        command = [program, *options, "config", "--format=json"]
+        environment = {"HOME": str(folder)} | ({"COMPOSE_PROFILES": profile} if profile else {}) | variables
+        command = [tool("docker-compose"), *options, "config", "--format=json"]
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
     return run
@@ -37,17 +38,9 @@ def render(tmp_path_factory):
 def test_each_profile_covers_every_queue_with_valid_commands_and_settings(render, profile, trainer):
     services = json.loads(render(profile).stdout)["services"]
     assert [name for name in services if name.startswith("training")] == [trainer]
-    queues = []
-    for service in (service for service in services.values() if "build" in service):
-        name, *arguments = service["command"]
-        parsed = get_command(app).commands[name].make_context(name, arguments).params
-        queues += parsed["queues"].split(",") if name == "worker" else []
-        values = {
-            key.removeprefix("REIDLOOP_").lower(): value for key, value in service["environment"].items()
-        }
-        assert values.keys() <= Settings.model_fields.keys()
-        assert Settings(**{key: value for key, value in values.items() if value}).s3_endpoint == "s3:9000"
-    assert sorted(queues) == sorted(QUEUES)
+    ours = [service for service in services.values() if "build" in service]
+    assert {settings_of(service["environment"]).s3_endpoint for service in ours} == {"s3:9000"}
+    assert sorted(queue for service in ours for queue in queues_of(service["command"])) == sorted(QUEUES)
     assert all("healthcheck" in services[name] for name in ("api", "postgres", "redis", "s3"))
 
 
@@ -58,3 +51,71 @@ def test_no_secret_has_a_default(render, secret):
     rendered = render("cpu", without=secret)
     assert rendered.returncode != 0
     assert secret in rendered.stderr
+
+
+@pytest.mark.slow
+def test_its_commands_and_variables_learn_a_site_as_plain_processes(render, servers, sites, tmp_path):
+    """Only the hosts' names and the ports change. PostgreSQL and the store are the tests' own."""
+    services = json.loads(render("cpu", S3_SECRET_KEY=servers.secret).stdout)["services"]
+    servers.environment("reidloop", 0)
+    api_port, redis_port = free_port(), free_port()
+    addresses = {
+        "@postgres/": f"@{servers.postgres_url.partition('@')[2]}/",
+        "@redis": f"@127.0.0.1:{redis_port}",
+        "s3:9000": servers.s3_endpoint,
+        "0.0.0.0": "127.0.0.1",
+        ":8000/": f":{api_port}/",
+    }
+
+    def local(text):
+        for name, address in addresses.items():
+            text = text.replace(name, address)
+        return text
+
+    with ExitStack() as stack:
+
+        def start(name, *command):
+            variables = {key: local(value) for key, value in services[name]["environment"].items()}
+            environment = clean_environment() | variables | {"REIDLOOP_HOME": str(tmp_path / name)}
+            log = stack.enter_context((tmp_path / f"{name}.log").open("w"))
+            process = subprocess.Popen(command, env=environment, stdout=log, stderr=log, cwd=tmp_path)
+            stack.callback(process.wait)
+            stack.callback(process.terminate)
+            return process
+
+        def start_ours(name, *more):
+            return start(
+                name, sys.executable, "-m", "reidloop", *map(local, services[name]["command"]), *more
+            )
+
+        program, *arguments = services["redis"]["command"]
+        start(
+            "redis", servers.programs / program, *arguments, "--bind", "127.0.0.1", "--port", str(redis_port)
+        )
+        assert start_ours("migrate").wait() == 0, (tmp_path / "migrate.log").read_text()
+        ours = {name: start_ours(name) for name in ("training-cpu", "ingest", "control")}
+        ours["api"] = start_ours("api", f"--port={api_port}")
+        url, key = f"http://127.0.0.1:{api_port}", services["api"]["environment"]["REIDLOOP_ADMIN_KEY"]
+        wait_for(lambda: succeeds(lambda: httpx.get(f"{url}/readyz").raise_for_status()), "the API")
+        subprocess.run([sys.executable, "-c", local(services["api"]["healthcheck"]["test"][-1])], check=True)
+
+        client = stack.enter_context(Client(url, key))
+        job = client.wait(client.upload(sites["a"], "a", recipe="quick", overrides=FIRST), timeout=300)
+        assert job["result"]["promoted"]
+        metrics = httpx.get(f"{url}/metrics", headers={"Authorization": f"Bearer {key}"}).text
+        assert 'reidloop_stage_seconds_count{outcome="finished",stage="train"} 1.0' in metrics
+
+        endless = client.upload(sites["b"], "b", overrides={"train.steps": 100_000})
+
+        def train():
+            return client.job(endless["id"])["stages"][2]
+
+        wait_for(lambda: train()["eta_seconds"], "training to begin")
+        ours["training-cpu"].terminate()
+        assert ours["training-cpu"].wait() == 0
+        assert (train()["state"], train()["details"]["saved_step"] > 0) == ("queued", True)
+
+    assert not any((tmp_path / name).exists() for name in ours), "they keep nothing on a disk"
+    for name in ours:
+        lines = map(json.loads, (tmp_path / f"{name}.log").read_text().splitlines())
+        assert job["id"] in [line.get("job_id") for line in lines], name
