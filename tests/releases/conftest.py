@@ -1,0 +1,1 @@
+from tests.api.conftest import serve  # noqa: F401

@@ -1,0 +1,171 @@
+"""Make the stored home of the installed release: `python tests/releases/make_home.py NAME`.
+
+It uses only the command and the API, so it also runs with an earlier release on PYTHONPATH. The people are
+generated. So are the weights: each tensor repeats a short run of numbers, and a learning rate of 0 keeps
+them so, which lets the home compress to little over 1 MB.
+"""
+
+import hashlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import safetensors.torch
+import torch
+import torchvision
+
+from reidloop import Client
+from reidloop_engine.data.generated import GeneratedSite
+from reidloop_engine.networks.pretrained import Pretrained
+
+HOMES = Path(__file__).with_name("homes")
+KEY = "the-admin-key-of-the-stored-home"
+PERIOD = 1021
+RECIPE = {
+    "network.transformer_blocks": 1,
+    "train.steps": 2,
+    "train.people_per_batch": 4,
+    "train.learning_rate": 0,
+    "style.steps": 1,
+    "style.learning_rate": 0,
+    "style.pretrained": True,
+    "memory.people": 4,
+    "memory.epochs": 1,
+}
+
+
+def write_pretrained(folder):
+    shapes = {
+        "facebook/dinov2-small": Pretrained().load("facebook/dinov2-small"),
+        "torchvision/mobilenet_v3_small": torchvision.models.mobilenet_v3_small().state_dict(),
+    }
+    run = torch.randn(PERIOD, generator=torch.Generator().manual_seed(0)) / 30
+
+    def generated(name, like):
+        if like.dim() > 1:
+            return run.repeat(like.numel() // PERIOD + 1)[: like.numel()].reshape(like.shape).clone()
+        return torch.full_like(like, name.endswith(("weight", "lambda1", "running_var")))
+
+    for model, tensors in shapes.items():
+        (folder / model).parent.mkdir(parents=True)
+        tensors = {name: generated(name, tensor) for name, tensor in tensors.items()}
+        safetensors.torch.save_file(tensors, folder / f"{model}.safetensors")
+
+
+@contextmanager
+def service(scratch):
+    """Gives a client, and a function that stops the workers."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    settings = {
+        "HOME": scratch / "home",
+        "PRETRAINED_DIR": scratch / "pretrained",
+        "ADMIN_KEY": KEY,
+        "GATE_MIN_GAIN": 100,  # so that every later site is held
+        "UPLOAD_RETENTION_DAYS": 36500,
+    }
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("REIDLOOP_")}
+    environment |= {f"REIDLOOP_{name}": str(value) for name, value in settings.items()}
+    command, processes = [sys.executable, "-m", "reidloop"], []
+
+    def stop(process):
+        process.terminate()
+        process.wait()
+
+    try:
+        processes.append(
+            subprocess.Popen([*command, "serve", f"--port={port}", "--no-worker"], env=environment)
+        )
+        with httpx.Client(
+            base_url=f"http://127.0.0.1:{port}", headers={"Authorization": f"Bearer {KEY}"}
+        ) as http:
+            while processes[0].poll() is None:
+                with suppress(httpx.HTTPError):
+                    http.get("/readyz").raise_for_status()
+                    break
+                time.sleep(0.5)
+            processes.append(subprocess.Popen([*command, "worker"], env=environment))
+            yield http, lambda: stop(processes[1])
+    finally:
+        for process in processes:
+            stop(process)
+
+
+def fill(client, scratch, stop_workers):
+    """Two live sites, a held candidate, galleries on two versions, a deletion, and an update that waits."""
+
+    def upload(name, **overrides):
+        site = GeneratedSite(sum(name.encode()), people=10, shots=2).write(scratch / name)
+        return client.upload(site, name, recipe="quick", overrides=RECIPE | overrides)
+
+    def go_live(name):
+        result = client.wait(upload(name))["result"]
+        if not result["promoted"]:
+            client.wait(client.promote(result["model_version"]))
+
+    go_live("harbour")
+    for name, keep_images in (("visitors", True), ("staff", False), ("gone", True)):
+        client.put_gallery(name, keep_images=keep_images)
+        for person in range(4):
+            client.enrol(name, GeneratedSite(9).photo(person), person_id=f"Zoë {person}", camera="gate")
+    client.wait(client.delete_gallery("gone"))
+    go_live("station")
+    client.wait(upload("market"))
+    if hasattr(client, "erase"):  # the first release had neither erasures nor keys
+        client.wait(client.erase("Zoë 3", gallery="visitors"))
+        client.create_key("desk", "search", galleries=["visitors"])
+    stop_workers()
+    upload("waiting", **{"style.pretrained": False})
+
+
+def record(http, query):
+    """What the release says of its home. Later ones must say at least that."""
+    lists = [f"/v1/{name}" for name in ("domains", "jobs", "models", "galleries", "erasures", "keys")]
+    lists += [f"/v1/domains/{name}/memory" for name in ("harbour", "station", "market")]
+    replies = {path: reply.json() for path in lists if (reply := http.get(path)).status_code != 404}
+    files = [item["image_url"] for path in lists[-3:] for item in replies[path]["items"]]
+    files += [f"/v1/models/{model['version']}/export" for model in replies["/v1/models"]["items"]]
+    searches = [f"/v1/galleries/{name}/search" for name in ("visitors", "staff")]
+    return {
+        "replies": replies,
+        "files": {
+            path: hashlib.sha256(http.get(path).raise_for_status().content).hexdigest() for path in files
+        },
+        "searches": {
+            path: http.post(path, files={"image": query}).raise_for_status().json() for path in searches
+        },
+    }
+
+
+def pack(scratch, target):
+    def anonymous(member):
+        member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+        return None if "broker." in member.name else member  # its messages name this machine
+
+    with tarfile.open(target, "x:xz", preset=9) as archive:
+        for name in ("home", "expected.json", "query.jpg"):
+            archive.add(scratch / name, name, filter=anonymous)
+
+
+def main(name):
+    HOMES.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        scratch, query = Path(folder), GeneratedSite(9).photo(1, camera=1)
+        write_pretrained(scratch / "pretrained")
+        with service(scratch) as (http, stop_workers), Client(str(http.base_url), KEY) as client:
+            fill(client, scratch, stop_workers)
+            (scratch / "expected.json").write_text(json.dumps(record(http, query), indent=1))
+        (scratch / "query.jpg").write_bytes(query)
+        pack(scratch, HOMES / f"{name}.tar.xz")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,29 @@
+"""`make snapshots`. It takes in additions, and refuses a change that would break a caller."""
+
+import json
+import sys
+
+from tests.releases import interfaces
+from tests.releases.promises import breaks
+from tests.releases.settings_page import PAGE, settings_page
+
+
+def main():
+    PAGE.write_text(settings_page())
+    current = interfaces.current()
+    if broken := breaks(interfaces.slots(interfaces.stored()), interfaces.slots(current)):
+        sys.exit(
+            "\n".join(["These would break a caller. If you mean that, delete their snapshot first.", *broken])
+        )
+    interfaces.SNAPSHOTS.mkdir(exist_ok=True)
+    for name, content in current.items():
+        if name == "openapi":
+            text = json.dumps(content, indent=1)
+        else:  # a slot on each line, for the sake of diffs
+            lines = (f"{json.dumps(key)}: {json.dumps(slot)}" for key, slot in sorted(content.items()))
+            text = "{\n" + ",\n".join(lines) + "\n}"
+        (interfaces.SNAPSHOTS / f"{name}.json").write_text(f"{text}\n")
+
+
+if __name__ == "__main__":
+    main()

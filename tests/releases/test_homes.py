@@ -1,0 +1,83 @@
+"""What each earlier release stored opens whole. Never make one of these homes again: add the next."""
+
+import hashlib
+import io
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from reidloop_services.backups.backup import back_up
+from reidloop_services.backups.restore import restore
+from reidloop_services.db.migrations import migrate
+from reidloop_services.jobs.service import get_job
+from reidloop_services.models.publishing import promote
+from reidloop_services.privacy.orphans import referenced_keys, store_is_ours
+from tests.support.deployment import open_context, stored_keys
+from tests.support.jobs import work
+
+HOMES = Path(__file__).with_name("homes")
+RELEASES = sorted({"0.1.0", *(path.name.removesuffix(".tar.xz") for path in HOMES.glob("*.tar.xz"))})
+
+
+@pytest.fixture(params=RELEASES)
+def old(request, tmp_path):
+    """Its context, not yet migrated."""
+    with tarfile.open(HOMES / f"{request.param}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return open_context({"REIDLOOP_HOME": tmp_path / "home"})
+
+
+@pytest.fixture
+def expected(old, tmp_path):
+    return json.loads((tmp_path / "expected.json").read_text())
+
+
+def as_much_as(old, new):
+    """`new` without the fields that were added since, and with the old numbers where they are close."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {name: as_much_as(old[name], new[name]) for name in old if name in new}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return [*map(as_much_as, old, new)]
+    return old if isinstance(old, float) and new == pytest.approx(old, abs=1e-4) else new
+
+
+def check_answers(api, expected, folder, paths):
+    for path in paths:
+        assert as_much_as(expected["replies"][path], api.get(path).json()) == expected["replies"][path], path
+    for path, digest in expected["files"].items():
+        assert hashlib.sha256(api.get(path).content).hexdigest() == digest, path
+    for path, reply in expected["searches"].items():
+        found = api.post(path, files={"image": (folder / "query.jpg").read_bytes()}).json()
+        assert as_much_as(reply, found) == reply, path
+
+
+def test_it_gives_the_answers_that_its_release_gave(old, expected, serve, tmp_path):
+    migrate(old.db)
+    assert store_is_ours(old)
+    assert referenced_keys(old) <= stored_keys(old)
+    check_answers(serve(old), expected, tmp_path, expected["replies"])
+
+
+@pytest.mark.slow
+def test_its_waiting_update_learns_on_and_its_versions_can_go_live(old, expected):
+    migrate(old.db)
+    (waiting,) = (job for job in expected["replies"]["/v1/jobs"]["items"] if job["state"] == "queued")
+    done = work(old, get_job(old, waiting["id"]))
+    assert (done.state, done.stages[2].details["replayed_people"]) == ("succeeded", 8)
+    for version in (3, 1):
+        assert work(old, promote(old, version)).result["promoted"]
+
+
+@pytest.mark.slow
+def test_a_backup_of_its_schema_restores_onto_a_cluster(old, expected, serve, servers, tmp_path, request):
+    content = io.BytesIO()
+    back_up(old, content)
+    content.seek(0)
+    name = f"from-{request.node.callspec.id.replace('.', '-')}"
+    cluster = open_context({"REIDLOOP_HOME": tmp_path / "unused"} | servers.environment(name, 3))
+    assert len(restore(cluster, content).failed_jobs) == 1
+    unchanged = expected["replies"].keys() - {"/v1/domains", "/v1/jobs"}  # those show the purged uploads
+    check_answers(serve(cluster), expected, tmp_path, unchanged)
+    cluster.db.engine.dispose()
