@@ -1,7 +1,9 @@
 """The `REIDLOOP_*` variables."""
 
+import difflib
+import os
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -21,6 +23,13 @@ class Settings(BaseSettings):
     s3_secret_key: SecretStr | None = Field(None, description="Needed with an endpoint")
     s3_bucket: str = Field("reidloop", description="Created if missing. Give each installation its own")
     s3_secure: bool = Field(True, description="Whether to reach the store over TLS")
+    s3_region: str | None = Field(None, description="Unset, the store is asked")
+    log_format: Literal["json", "text"] | None = Field(
+        None, description="`json` or `text`. Unset, text on a terminal and JSON elsewhere"
+    )
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        "info", description="`debug` adds the probes' requests, and `warning` drops all requests and stages"
+    )
     pretrained_dir: Path | None = Field(None, description="`NAME.safetensors` here wins over the model hub")
 
     gate_min_gain: float = Field(0, description="The mAP that a candidate must gain on a new site")
@@ -46,6 +55,20 @@ class Settings(BaseSettings):
     def _absolute(cls, path: Path | None) -> Path | None:
         return path and path.expanduser().absolute()
 
+    @field_validator("database_url")
+    @classmethod
+    def _known_database(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not url.get_secret_value().startswith(("postgres", "sqlite")):
+            raise ValueError("it must start with postgresql://")
+        return url
+
+    @field_validator("broker_url")
+    @classmethod
+    def _whole_url(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and "://" not in url.get_secret_value():  # Celery would take it for an AMQP host
+            raise ValueError("it must start with redis:// or rediss://")
+        return url
+
     @model_validator(mode="after")
     def _complete_store(self) -> Self:
         if self.s3_endpoint and "/" in self.s3_endpoint:
@@ -60,6 +83,7 @@ class Settings(BaseSettings):
 
 
 def load_settings() -> Settings:
+    _refuse_misspellings()
     try:
         return Settings()
     except ValidationError as error:
@@ -68,3 +92,14 @@ def load_settings() -> Settings:
             for fault in error.errors()
         )
         raise InvalidError("invalid_setting", f"A setting is wrong. {'; '.join(faults)}.") from None
+
+
+def _refuse_misspellings() -> None:
+    """A misspelt DATABASE_URL would start an empty service. Names unlike any setting are left alone."""
+    given = {name.upper() for name, value in os.environ.items() if value}
+    names = {name.removeprefix("REIDLOOP_") for name in given if name.startswith("REIDLOOP_")}
+    known = {name.upper() for name in Settings.model_fields}
+    for name in sorted(names - known):
+        for meant in difflib.get_close_matches(name, known - names, n=1, cutoff=0.85):
+            detail = f"There is no setting REIDLOOP_{name}. Rename it to REIDLOOP_{meant}, or unset it."
+            raise InvalidError("invalid_setting", detail)
