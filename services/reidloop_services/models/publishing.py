@@ -25,6 +25,7 @@ SMALL_BACKLOG = 256
 def promote(context: Context, number: int) -> JobView:
     """Promotion and rollback alike. The gate is not asked."""
     with context.db.write() as session:
+        find_version(session, number).require_weights()
         made_by = session.get_one(Job, find_version(session, number).job_id)
         upload = session.get(Upload, made_by.upload_id) if made_by.upload_id else None
         retained = upload.id if upload and not upload.purged_at else None
@@ -51,6 +52,7 @@ def _try_to_finish(attempt: Attempt) -> int | None:
         job = stage.job
         if job.kind == "promotion":
             version = find_version(session, job.request["version"])
+            version.require_weights()  # it may have been pruned before a retry
         else:
             version = register(session, job, attempt.settings)
             if not _may_go_live(session, version):

@@ -37,6 +37,7 @@ class ModelView(BaseModel):
     gate: GateDecision
     recipe: Json
     created_at: datetime
+    pruned_at: datetime | None = Field(None, description="Since then it cannot be promoted or exported")
 
 
 class Embeddings(BaseModel):

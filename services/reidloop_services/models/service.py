@@ -59,7 +59,7 @@ def list_models(context: Context, paging: Paging) -> Page[ModelView]:
 
 def open_weights(context: Context, number: int) -> IO[bytes]:
     with context.db.read() as session:
-        key = find_version(session, number).weights_key
+        key = find_version(session, number).require_weights()
     return context.store.open(key)
 
 
@@ -82,4 +82,5 @@ def _view(version: Version) -> ModelView:
         gate=version.gate,
         recipe=version.recipe,
         created_at=version.created_at,
+        pruned_at=version.pruned_at,
     )

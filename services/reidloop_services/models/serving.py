@@ -30,7 +30,7 @@ class Photo(NamedTuple):
 
 def load_version(context: Context, number: int) -> Embedder:
     with context.db.read() as session:
-        key = find_version(session, number).weights_key
+        key = find_version(session, number).require_weights()
     return Embedder.from_bytes(context.store.get(key))
 
 
@@ -50,7 +50,7 @@ class ModelServer:
         if not 0 < len(photos) <= MAX_IMAGES:
             raise InvalidError("image_count", f"Send between 1 and {MAX_IMAGES} images in one request.")
         with self._turn:
-            return embed(self._load(version.weights_key), _decoded(photos), self._runtime)
+            return embed(self._load(version.require_weights()), _decoded(photos), self._runtime)
 
     def embed_with_live(self, photos: Sequence[Photo]) -> Embeddings:
         with self.context.db.read() as session:

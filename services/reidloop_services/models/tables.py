@@ -5,6 +5,7 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from reidloop_services.db.base import Base, Json, now
 from reidloop_services.domains.tables import EvaluationSet
+from reidloop_services.errors import ConflictError
 
 
 class Version(Base):
@@ -21,13 +22,22 @@ class Version(Base):
     live: Mapped[bool] = mapped_column(default=False)
     fresh: Mapped[bool]  # started from pretrained weights, and not from its parent's
     recipe: Mapped[Json]
-    weights_key: Mapped[str]
+    weights_key: Mapped[str | None]  # None once pruned
+    pruned_at: Mapped[datetime | None]
     threshold: Mapped[float | None]
     gate: Mapped[Json]
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     domains: Mapped[list["VersionDomain"]] = relationship(order_by="VersionDomain.position")
     scores: Mapped[list["Score"]] = relationship(viewonly=True)
+
+    def require_weights(self) -> str:
+        """Their key."""
+        if self.weights_key is None:
+            raise ConflictError(
+                "model_pruned", f"Version {self.version} was pruned, so its weights are gone. Choose another."
+            )
+        return self.weights_key
 
 
 class VersionDomain(Base):

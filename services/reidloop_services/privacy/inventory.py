@@ -142,7 +142,7 @@ def _of_galleries(session: Session, settings: Settings) -> Iterator[Held]:
 def _rest(session: Session, settings: Settings) -> Iterator[Held]:
     candidates = select(Artifact.key).where(Artifact.name.in_(("weights", "style")))
     queries = (select(Version.weights_key), select(Memory.style_key), candidates)
-    weights = {key for query in queries for key in session.scalars(query)}
+    weights = {key for query in queries for key in session.scalars(query) if key}
     yield Held("trained_weights", len(weights), [*weights])
     yield Held("erasure_records", session.scalars(select(func.count(Erasure.person_digest))).one(), [])
     entries, newest = session.execute(select(func.count(AuditEntry.id), func.max(AuditEntry.at))).one()
