@@ -5,12 +5,14 @@ from importlib.metadata import version
 
 from fastapi import APIRouter, Depends, FastAPI
 from fastapi.security import HTTPBearer
+from prometheus_client import CollectorRegistry
 
 from reidloop_api.authentication import RequireKey
 from reidloop_api.caches import dropping_stale_indexes
 from reidloop_api.guard import guarded_event
+from reidloop_api.observing import Observe
 from reidloop_api.problems import Problem, add_problem_handlers
-from reidloop_api.routes import access, domains, galleries, health, jobs, models, privacy
+from reidloop_api.routes import access, domains, galleries, health, jobs, metrics, models, privacy, pruning
 from reidloop_services.context import Context
 from reidloop_services.galleries.search import Searcher
 from reidloop_services.models.serving import ModelServer
@@ -30,10 +32,13 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
         dependencies=[Depends(HTTPBearer(auto_error=False)), Depends(guarded_event)],
         responses={"4XX": {"model": Problem, "description": "A problem document"}},
     )
-    for feature in (domains, jobs, models, galleries, privacy, access):
+    for feature in (domains, jobs, models, pruning, galleries, privacy, access):
         v1.include_router(feature.router)
     app.include_router(v1)
     app.include_router(health.router)
+    app.include_router(metrics.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
     app.add_middleware(RequireKey, admin_key=admin_key)
+    app.state.metrics = CollectorRegistry()
+    app.add_middleware(Observe, registry=app.state.metrics)  # last, so that it sees every reply
     add_problem_handlers(app)
     return app

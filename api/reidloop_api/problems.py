@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from reidloop_api.observing import REQUEST_ID
 from reidloop_engine.errors import EngineError, WeightsError
 from reidloop_services.errors import ServiceError, UnauthorizedError, describe_faults
 
@@ -71,6 +72,7 @@ def add_problem_handlers(app: FastAPI) -> None:
         return problem(400, code_of(error), "The connection closed before the body ended. Send it again.")
 
     @app.exception_handler(Exception)
-    async def unexpected(_: Request, error: Exception) -> JSONResponse:
+    async def unexpected(request: Request, error: Exception) -> JSONResponse:
         detail = "The server met a fault. /readyz shows whether a server is down, and the log has the cause."
-        return problem(500, code_of(error), detail)
+        # This reply is made outside all middleware.
+        return problem(500, code_of(error), detail, {REQUEST_ID: request.state.request_id})
