@@ -1,5 +1,6 @@
 """One method for each route."""
 
+import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -28,6 +29,7 @@ from reidloop.types import (
     Model,
     NewKey,
     Privacy,
+    Pruning,
     Role,
     SearchResult,
     State,
@@ -153,6 +155,13 @@ class Client:
         """Promotion and rollback alike."""
         return self._start("POST", route("models", version, "promote"))
 
+    def prune(
+        self, versions: Sequence[int] | None = None, *, keep: int = 3, dry_run: bool = False
+    ) -> Pruning:
+        """Delete the weights of these versions or else of all that nothing needs, but the newest `keep`."""
+        fields = given(versions=versions and [*versions], keep=keep, dry_run=dry_run)
+        return cast(Pruning, self._api.call("POST", route("models", "prune"), json=fields))
+
     def export(self, version: int, path: Location, *, format: str = "safetensors") -> Path:
         return self._api.download(route("models", version, "export"), Path(path), format=format)
 
@@ -248,6 +257,11 @@ class Client:
     def erasures(self) -> Iterator[Erasure]:
         """Newest first."""
         return self._api.pages(route("erasures"))
+
+    def export_erasures(self, path: Location) -> Path:
+        """Save the whole list, for `reidloop restore --erasures`."""
+        Path(path).write_text(json.dumps({"format": 1, "erasures": [*self.erasures()]}))
+        return Path(path)
 
     def inventory(self) -> Iterator[Holding]:
         return self._api.pages(route("inventory"))

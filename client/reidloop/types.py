@@ -111,6 +111,20 @@ class Model(TypedDict):
     gate: Gate
     recipe: dict[str, Any]
     created_at: str
+    pruned_at: str | None
+
+
+class KeptVersion(TypedDict):
+    version: int
+    reason: str
+
+
+class Pruning(TypedDict):
+    pruned: list[int]
+    kept: list[KeptVersion]
+    memories: int
+    memory_images: int
+    dry_run: bool
 
 
 class Embeddings(TypedDict):

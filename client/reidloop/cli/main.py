@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from reidloop.cli import access, demo, galleries, jobs, models, privacy, servers, sites
+from reidloop.cli import access, demo, galleries, jobs, models, privacy, pruning, servers, sites, upkeep
 from reidloop.cli.output import say
 from reidloop.errors import ApiError, ReidloopError
 
@@ -19,6 +19,9 @@ app = typer.Typer(
 )
 for command in (servers.serve, servers.worker, servers.migrate, demo.demo):
     app.command(rich_help_panel="Run the service")(command)
+for chore in (upkeep.doctor, upkeep.fetch, upkeep.backup, upkeep.restore):
+    app.command(rich_help_panel="Run the service")(chore)
+models.models.command()(pruning.prune)
 for use in (sites.check, sites.upload, sites.update, galleries.search, models.export):
     app.command(rich_help_panel="Use it")(use)
 app.add_typer(sites.domains, name="domains", rich_help_panel="Use it")

@@ -96,7 +96,11 @@ def _show_receipts(jobs: Sequence[Job]) -> None:
         say("Nothing was erased.")
 
 
-def erasures(limit: Annotated[int, typer.Option(min=1)] = 100, as_json: AsJson = False) -> None:
+def erasures(
+    limit: Annotated[int, typer.Option(min=1)] = 100,
+    as_json: AsJson = False,
+    export: Annotated[Path | None, typer.Option(help="Save all of them, for `reidloop restore`.")] = None,
+) -> None:
     """List the newest erasures. `reidloop jobs show` prints one's receipt."""
 
     def row(erasure: Erasure) -> list[object]:
@@ -105,6 +109,10 @@ def erasures(limit: Annotated[int, typer.Option(min=1)] = 100, as_json: AsJson =
         return [job["id"], short_time(job["created_at"]), what, job["domain"], job["gallery"], job["state"]]
 
     with Client() as client:
+        if export:
+            path = str(client.export_erasures(export))
+            emit({"path": path}, as_json, lambda _: say(f"Saved the list of erasures as {path}."))
+            return
         found = list(islice(client.erasures(), limit))
     emit(found, as_json, lambda _: table(["job", "time", "of", "site", "gallery", "state"], map(row, found)))
 

@@ -109,6 +109,7 @@ def show_models(models: Sequence[Model]) -> None:
 
     def row(model: Model) -> list[object]:
         status = "live" if model["live"] else "" if model["gate"]["passed"] else "held"
+        status = "pruned" if model.get("pruned_at") else status
         return [model["version"], status, model["parent"], *(cell(model, site) for site in sites)]
 
     table(["version", "", "parent", *(f"{site} mAP" for site in sites)], map(row, models))
