@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test test-slow lint install
+.PHONY: demo test test-slow lint install snapshots alerts
 
 demo: install
 	$(BIN)/reidloop demo
@@ -18,6 +18,15 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# Writes docs/settings.md, and the snapshots of the public interface in tests/releases.
+snapshots: install
+	$(BIN)/python -m tests.releases.refresh
+
+# Needs promtool, which Debian's prometheus package has and conda-forge's lacks.
+alerts:
+	promtool check rules deploy/helm/reidloop/alerts.yml
+	promtool test rules deploy/alerts.test.yml
 
 install: .venv/installed
 

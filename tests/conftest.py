@@ -1,6 +1,8 @@
+import logging
 import os
 
 import pytest
+import structlog
 from hypothesis import settings
 
 from reidloop_engine.data.generated import GeneratedSite
@@ -30,6 +32,16 @@ def _no_outside_settings():
         for name in [name for name in os.environ if name.upper().startswith("REIDLOOP_")]:
             patch.delenv(name)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _default_logging():
+    """A command that runs in a test's process points the log at that test's output."""
+    handlers = logging.root.handlers[:]
+    yield
+    structlog.reset_defaults()
+    logging.root.handlers = handlers
+    logging.captureWarnings(False)
 
 
 @pytest.fixture(scope="session")
@@ -89,6 +101,12 @@ def _idle_environment(request, tmp_path_factory):
     migrate(context.db)
     context.store.prepare()
     return environment
+
+
+@pytest.fixture
+def environment(_idle_environment):
+    """The variables of `context`, for a command."""
+    return _idle_environment
 
 
 @pytest.fixture

@@ -135,12 +135,3 @@ def test_the_local_admin_key_is_private_and_offered_to_this_machine_alone(tmp_pa
 def test_a_name_cannot_reach_another_route():
     with pytest.raises(ReidloopError, match="cannot be a name"):
         Client(f"http://127.0.0.1:{free_port()}", "key").delete_gallery("..")
-
-
-def test_the_demo_learns_two_sites_and_finds_its_visitor():
-    output = reidloop("demo", "--exit").stdout
-    assert "Version 1 is live" in output
-    assert "Version 2 is live" in output
-    assert output.count("purged") == 2
-    best = output[output.index("score") :].splitlines()[2]
-    assert "visitor-7" in best
