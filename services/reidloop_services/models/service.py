@@ -60,7 +60,7 @@ def list_models(context: Context, paging: Paging) -> Page[ModelView]:
 
 def open_weights(context: Context, number: int) -> IO[bytes]:
     with context.db.read() as session:
-        key = find_version(session, number).weights_key
+        key = find_version(session, number).require_weights()
     return context.store.open(key)
 
 
@@ -85,4 +85,5 @@ def _view(version: Version) -> ModelView:
         gate=version.gate,
         recipe=version.recipe,
         created_at=version.created_at,
+        pruned_at=version.pruned_at,
     )

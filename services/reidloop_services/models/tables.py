@@ -5,6 +5,7 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from reidloop_services.db.base import Base, Json, now
 from reidloop_services.domains.tables import EvaluationSet
+from reidloop_services.errors import ConflictError
 
 
 class Version(Base):
@@ -21,7 +22,8 @@ class Version(Base):
     live: Mapped[bool] = mapped_column(default=False)
     fresh: Mapped[bool]  # started from pretrained weights, and not from its parent's
     recipe: Mapped[Json]
-    weights_key: Mapped[str]
+    weights_key: Mapped[str | None]  # None once pruned
+    pruned_at: Mapped[datetime | None]
     threshold: Mapped[float | None]
     calibration: Mapped[Json | None]
     maps_key: Mapped[str | None]  # from the parent's embedding and back; earlier releases made none
@@ -31,6 +33,14 @@ class Version(Base):
 
     domains: Mapped[list["VersionDomain"]] = relationship(order_by="VersionDomain.position")
     scores: Mapped[list["Score"]] = relationship(viewonly=True)
+
+    def require_weights(self) -> str:
+        """Their key."""
+        if self.weights_key is None:
+            raise ConflictError(
+                "model_pruned", f"Version {self.version} was pruned, so its weights are gone. Choose another."
+            )
+        return self.weights_key
 
 
 class VersionDomain(Base):
