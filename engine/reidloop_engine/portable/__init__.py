@@ -1,0 +1,5 @@
+"""An embedder as an ONNX graph, for export and for serving on a CPU."""
+
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads it once, as it is imported

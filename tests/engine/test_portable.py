@@ -1,0 +1,96 @@
+"""The ONNX graph is written by hand, so each kind of network is compared with PyTorch's."""
+
+import os
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+from reidloop_engine.data.generated import GeneratedSite
+from reidloop_engine.data.images import decode
+from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.inference import TorchNetwork, embed, resized
+from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.portable.embedder import to_onnx
+from reidloop_engine.portable.session import OnnxNetwork, onnxruntime
+from reidloop_engine.recipes.schema import NetworkRecipe
+from reidloop_engine.runtime import Runtime
+
+CPU = Runtime(torch.device("cpu"), bfloat16=False)
+DINO = NetworkRecipe("facebook/dinov2-small", 56, 28, transformer_blocks=2)
+SMALL, LARGE = "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"
+# Heights whose stripes overlap, and one with fewer rows than stripes.
+NETWORKS = [
+    DINO,
+    NetworkRecipe(SMALL, 40, 24, head="pcb"),
+    NetworkRecipe(SMALL, 72, 24, instance_norm=True, head="mgn"),
+    NetworkRecipe(LARGE, 32, 16),
+    pytest.param(NetworkRecipe("facebook/dinov2-small", 140, 70), marks=pytest.mark.slow),
+    pytest.param(NetworkRecipe(SMALL, 64, 32, instance_norm=True), marks=pytest.mark.slow),
+    pytest.param(NetworkRecipe(LARGE, 130, 32, instance_norm=True, head="pcb"), marks=pytest.mark.slow),
+    pytest.param(NetworkRecipe(LARGE, 80, 32, head="mgn"), marks=pytest.mark.slow),
+]
+PEOPLE = [decode(GeneratedSite(0).photo(person)) for person in range(4)]
+
+
+@torch.no_grad()
+def as_if_trained(network):
+    """What starts as the identity, or as a copy of another layer, would hide being left out or mixed up."""
+    embedder, chance = Embedder.from_pretrained(network, Pretrained()), torch.Generator().manual_seed(0)
+    for layer in embedder.modules():
+        if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d | nn.InstanceNorm2d):
+            for tensor in (layer.weight, layer.bias):
+                tensor += 0.02 * torch.randn(tensor.shape, generator=chance)
+    embedder.neck.running_mean.normal_(0, 0.1, generator=chance)
+    embedder.neck.running_var.uniform_(0.5, 2, generator=chance)
+    return embedder
+
+
+@pytest.fixture(scope="module")
+def dino():
+    return as_if_trained(DINO)
+
+
+@pytest.mark.parametrize("network", NETWORKS, ids=str)
+def test_every_runtime_and_the_exported_file_give_pytorchs_vectors(network):
+    embedder = as_if_trained(network)
+    expected = embed(CPU.place(embedder), PEOPLE, CPU)
+    assert np.abs(expected[0] - expected[1]).max() > 1e-2
+    batch = np.concatenate([resized(image, network) for image in PEOPLE])
+    for served in (OnnxNetwork(embedder), TorchNetwork(embedder, CPU)):
+        np.testing.assert_allclose(served(batch), expected, atol=2e-5)
+    exported = onnxruntime.InferenceSession(to_onnx(embedder, {}))
+    np.testing.assert_allclose(exported.run(None, {"images": np.stack(PEOPLE)})[0], expected, atol=2e-5)
+
+
+def test_the_file_is_standard_onnx_and_resizes_as_pillow_does(dino):
+    model = onnx.load_from_string(to_onnx(dino, {}))
+    onnx.checker.check_model(model, full_check=True)
+    assert {node.domain for node in model.graph.node} == {""}
+    (resizing,) = (node for node in model.graph.node if node.op_type == "Where")
+    model.graph.output.add(name=resizing.output[0])
+    session, chance = onnxruntime.InferenceSession(model.SerializeToString()), np.random.default_rng(0)
+    edges = [(56, 28), (8, 8), (56, 99), (96, 48), (168, 84), (200, 100), (201, 100), (57, 9), (900, 400)]
+    for height, width in [*edges, *chance.integers(8, 300, (30, 2))]:
+        noise = chance.integers(256, size=(height, width, 3), dtype=np.uint8)
+        ours = session.run(None, {"images": noise[None]})[1].transpose(0, 2, 3, 1)
+        assert np.array_equal(ours, resized(Image.fromarray(noise), DINO)), (height, width)
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_a_vector_does_not_depend_on_the_rest_of_its_batch(dino, int8):
+    network = OnnxNetwork(dino, int8=int8)
+    extremes = [Image.new("RGB", (28, 56), colour) for colour in ("black", "white")]
+    batch = np.concatenate([resized(image, DINO) for image in [*PEOPLE, *extremes]])
+    together = network(batch)
+    np.testing.assert_allclose(np.concatenate([network(one[None]) for one in batch]), together, atol=1e-6)
+    exact = TorchNetwork(dino, CPU)(batch)
+    assert (together * exact).sum(1).min() > 0.99
+    assert (np.abs(together - exact).max() > 1e-4) == int8
+
+
+def test_the_package_turns_telemetry_off():
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
