@@ -6,6 +6,7 @@ from importlib.metadata import version
 from fastapi import APIRouter, Depends, FastAPI
 from fastapi.security import HTTPBearer
 
+from reidloop_api.admission import Admission
 from reidloop_api.authentication import RequireKey
 from reidloop_api.caches import dropping_stale_indexes
 from reidloop_api.guard import guarded_event
@@ -23,6 +24,7 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
     app.state.context, app.state.ping_broker = context, ping_broker
     app.state.models = ModelServer(context)
     app.state.searcher = Searcher(app.state.models)
+    app.state.admission = Admission(context.settings.max_queued_requests)
 
     v1 = APIRouter(
         prefix="/v1",

@@ -1,12 +1,14 @@
 """The `REIDLOOP_*` variables."""
 
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from reidloop_services.errors import InvalidError
+
+ServingRuntime = Literal["auto", "torch", "onnx", "onnx-int8"]
 
 
 class Settings(BaseSettings):
@@ -22,6 +24,10 @@ class Settings(BaseSettings):
     s3_bucket: str = Field("reidloop", description="Created if missing. Give each installation its own")
     s3_secure: bool = Field(True, description="Whether to reach the store over TLS")
     pretrained_dir: Path | None = Field(None, description="`NAME.safetensors` here wins over the model hub")
+
+    serving_runtime: ServingRuntime = Field("auto", description="`auto` is `torch` on a GPU, and else `onnx`")
+    max_queued_requests: int = Field(64, ge=1, description="Searches that an API process holds before a 503")
+    update_niceness: int = Field(15, ge=0, le=19, description="How far an update's stages yield the CPU")
 
     gate_min_gain: float = Field(0, description="The mAP that a candidate must gain on a new site")
     gate_max_forgetting: float = Field(5, description="The mAP that it may lose on any learned site")

@@ -23,6 +23,7 @@ SETTINGS = {
     "REIDLOOP_LEASE_SECONDS": "5",
     "REIDLOOP_SWEEP_SECONDS": "1",
     "REIDLOOP_CHECKPOINT_SECONDS": "1",
+    "REIDLOOP_UPDATE_NICENESS": "1",  # other tests share the cores, and would starve the stages
     # A few steps on a few people give noisy scores. Only a ruined model should be held.
     "REIDLOOP_GATE_MIN_GAIN": "-25",
     "REIDLOOP_GATE_MAX_FORGETTING": "25",

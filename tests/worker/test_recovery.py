@@ -1,5 +1,7 @@
 """Killing, cancelling and restarting real workers."""
 
+import os
+
 from tests.support.deployment import FIRST, is_alive
 from tests.support.servers import wait_for
 
@@ -25,6 +27,9 @@ def test_training_resumes_from_its_checkpoint_after_each_kind_of_stop(service, s
         return process, service.stage(job, "train")["details"]["saved_step"]
 
     process, step = progress_past(0)
+    # Niceness counts only within a session.
+    assert process.nice() == min(19, service.consumer("gpu").nice() + 1)
+    assert os.getsid(process.pid) == os.getsid(service.processes[-1].pid)
     process.kill()
 
     process, step = progress_past(step)

@@ -43,6 +43,8 @@ def modules_for(queue: str) -> list[str]:
 
 def run_attempt(settings: Settings, lease: Lease) -> None:
     if supervisor := multiprocessing.parent_process():
+        if lease.stage not in USUAL_STAGES["control"]:
+            os.nice(settings.update_niceness)  # search goes first; the supervisor renews at full priority
         threading.Thread(target=_exit_with, args=[supervisor], daemon=True).start()
     configure_logging()
     context = Context.open(settings, send=lambda queue, stage_id: None)  # the supervisor dispatches
