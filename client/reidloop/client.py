@@ -26,6 +26,7 @@ from reidloop.types import (
     Key,
     MemoryItem,
     Model,
+    ModelCard,
     NewKey,
     Privacy,
     Role,
@@ -148,6 +149,9 @@ class Client:
     def model(self, version: int | None = None) -> Model:
         """By default the live one."""
         return cast(Model, self._api.call("GET", route("models", "current" if version is None else version)))
+
+    def model_card(self, version: int) -> ModelCard:
+        return cast(ModelCard, self._api.call("GET", route("models", version, "card")))
 
     def promote(self, version: int) -> Job:
         """Promotion and rollback alike."""

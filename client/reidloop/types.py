@@ -113,6 +113,27 @@ class Model(TypedDict):
     created_at: str
 
 
+class Licence(TypedDict):
+    covers: str
+    licence: str | None
+    note: str | None
+
+
+class ModelCard(TypedDict):
+    format: int
+    version: int
+    parent: int | None
+    fresh: bool
+    domains: list[str]
+    metrics: dict[str, Metrics]
+    threshold: float | None
+    recipe: dict[str, Any]
+    created_at: str
+    usage: dict[str, str]
+    licences: list[Licence]
+    limits: list[str]
+
+
 class Embeddings(TypedDict):
     model_version: int
     embeddings: list[list[float]]

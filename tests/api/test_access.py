@@ -34,6 +34,7 @@ ROUTES = {
     "GET /v1/models": ({A, T, S, R, LIMITED}, None),
     "GET /v1/models/current": ({A, T, S, R, LIMITED}, None),
     "GET /v1/models/{version}": ({A, T, S, R, LIMITED}, None),
+    "GET /v1/models/{version}/card": ({A, T, S, R, LIMITED}, None),
     "POST /v1/models/{version}/promote": ({A, T}, "promote"),
     "GET /v1/models/{version}/export": ({A, T}, "export"),
     "POST /v1/embeddings": ({A, S, LIMITED}, "embed"),

@@ -81,6 +81,7 @@ def test_daily_work_through_the_command(learned, sites, tmp_path):
 
     run("export", "--output", tmp_path / "model")
     assert (tmp_path / "model").stat().st_size > 10**6
+    assert "Apache-2.0" in run("models", "card")
     assert "REIDLOOP_API_KEY" in reidloop("jobs", service=learned, status=1, API_KEY="wrong").stderr
 
 
