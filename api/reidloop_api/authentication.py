@@ -2,7 +2,7 @@
 
 import secrets
 
-from starlette.concurrency import run_in_threadpool
+from anyio import CapacityLimiter, to_thread
 from starlette.datastructures import Headers
 from starlette.routing import get_route_path  # type: ignore[attr-defined]
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -14,6 +14,7 @@ from reidloop_services.errors import ServiceError, UnauthorizedError
 from reidloop_services.health import outages_as_errors
 
 PUBLIC_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
+LOOKUPS_AT_ONCE = 8
 
 
 class RequireKey:
@@ -21,6 +22,7 @@ class RequireKey:
 
     def __init__(self, app: ASGIApp, admin_key: str) -> None:
         self.app, self.admin_key = app, admin_key.encode()
+        self._lookups = CapacityLimiter(LOOKUPS_AT_ONCE)  # so that no refusal waits for the routes' threads
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan" and get_route_path(scope) not in PUBLIC_PATHS:
@@ -39,4 +41,5 @@ class RequireKey:
             raise UnauthorizedError("unauthorized", WRONG_KEY)
         if secrets.compare_digest(secret, self.admin_key):
             return SETTINGS_ADMIN
-        return await run_in_threadpool(authenticate, scope["app"].state.context, secret)
+        context = scope["app"].state.context
+        return await to_thread.run_sync(authenticate, context, secret, limiter=self._lookups)

@@ -9,7 +9,7 @@ from starlette.concurrency import run_in_threadpool
 
 from reidloop_api.problems import code_of
 from reidloop_services.access.audit import Event
-from reidloop_services.access.callers import Action, Caller
+from reidloop_services.access.callers import Action, Caller, Effect
 from reidloop_services.health import outages_as_errors
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
@@ -33,7 +33,10 @@ class GuardedRoute(APIRoute):
             event = request.state.event = self._event(request, action)
             try:
                 with outages_as_errors():
-                    await run_in_threadpool(event.begin)
+                    if action.effect is Effect.CHANGES:
+                        await run_in_threadpool(event.begin)
+                    else:
+                        event.begin()  # it writes nothing, and so needs no thread
                     response = await handler(request)
             except Exception as error:
                 await run_in_threadpool(event.end, code_of(error))

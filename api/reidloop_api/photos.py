@@ -1,9 +1,10 @@
 """Images in a form."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from fastapi import HTTPException, Request, Response, UploadFile
+from fastapi import HTTPException, Request, Response, UploadFile, params
 from starlette.types import Message
 
 from reidloop_api.guard import GuardedRoute
@@ -12,10 +13,14 @@ from reidloop_services.errors import TooLargeError
 from reidloop_services.models.serving import Photo
 
 MAX_BODY_BYTES = 256 * 2**20
+SILENT_SECONDS = 60  # a sender that has gone must not keep its place in the queue
 
 
 class BoundedRoute(GuardedRoute):
-    """Limits the bodies that FastAPI parses whole. Archives stream, and have a limit of their own."""
+    """Limits the bodies that FastAPI parses whole. Archives stream, and have a limit of their own.
+
+    A request with images also needs a place in the network's queue, before its body is read.
+    """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handler = super().get_route_handler()
@@ -29,13 +34,27 @@ class BoundedRoute(GuardedRoute):
                     raise HTTPException(
                         413, f"The body passes the limit of {MAX_BODY_BYTES:,} bytes. Split it"
                     )
-                message = await request.receive()
+                message = await _next_message(request)
                 received += len(message.get("body", b""))
                 return message
 
             return await handler(Request(request.scope, receive))
 
-        return bounded if self.body_field else handler
+        async def queued(request: Request) -> Response:
+            with request.app.state.admission.place(self.endpoint.__dict__["action"]):
+                return await bounded(request)
+
+        if self.body_field is None:
+            return handler
+        return queued if isinstance(self.body_field.field_info, params.File) else bounded
+
+
+async def _next_message(request: Request) -> Message:
+    try:
+        async with asyncio.timeout(SILENT_SECONDS):
+            return await request.receive()
+    except TimeoutError:
+        raise HTTPException(408, f"The body stopped for {SILENT_SECONDS} seconds. Send it again") from None
 
 
 def read_photos(files: list[UploadFile]) -> list[Photo]:

@@ -11,9 +11,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from reidloop_engine.errors import EngineError, WeightsError
-from reidloop_services.errors import ServiceError, UnauthorizedError, describe_faults
+from reidloop_services.errors import ServiceError, UnauthorizedError, UnavailableError, describe_faults
 
 MEDIA_TYPE = "application/problem+json"
+RETRY_AFTER_SECONDS = 1
+
+
+class BusyError(UnavailableError):
+    """Nothing was done, so the caller may send the same request again."""
 
 
 class Problem(BaseModel):
@@ -30,7 +35,9 @@ def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | No
 
 
 def problem_for(error: ServiceError) -> JSONResponse:
-    headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, UnauthorizedError) else None
+    headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, UnauthorizedError) else {}
+    if isinstance(error, BusyError):
+        headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
     return problem(error.status, error.code, str(error), headers)
 
 

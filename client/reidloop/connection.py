@@ -1,9 +1,11 @@
 """Finding the service and its key, and turning its replies into values or errors."""
 
 import os
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from time import sleep
 from typing import Any
 from urllib.parse import quote
 
@@ -13,6 +15,7 @@ from reidloop.errors import ApiError, ReidloopError
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 LOCAL_HOSTS = ("127.0.0.1", "localhost", "::1")
+RETRIES, LONGEST_WAIT_SECONDS = 3, 30
 
 
 def find_key(url: str) -> str | None:
@@ -49,11 +52,17 @@ class Connection:
 
     @contextmanager
     def open(self, method: str, path: str, **request: Any) -> Iterator[httpx.Response]:
+        retries = 0 if isinstance(request.get("content"), Iterator) else RETRIES  # a stream is sent once
         try:
-            with self.http.stream(method, path, **request) as response:
-                if not response.is_success:
-                    raise _refusal(response)
-                yield response
+            for attempt in range(retries + 1):
+                with self.http.stream(method, path, **request) as response:
+                    if response.is_success:
+                        yield response
+                        return
+                    refusal, wait = _refusal(response), _asked_wait(response)
+                if wait is None or attempt == retries:
+                    raise refusal
+                sleep(wait * random.uniform(1, 2))  # those refused together must not return together
         except httpx.TransportError as error:
             raise ReidloopError(
                 f"The service at {self.url} does not answer ({error}). "
@@ -77,6 +86,13 @@ class Connection:
             yield from page["items"]
             if not (cursor := page["next"]):
                 return
+
+
+def _asked_wait(response: httpx.Response) -> int | None:
+    seconds = response.headers.get("retry-after", "")
+    if response.status_code in (429, 503) and seconds.isdecimal() and int(seconds) <= LONGEST_WAIT_SECONDS:
+        return int(seconds)
+    return None
 
 
 def _refusal(response: httpx.Response) -> ApiError:

@@ -1,19 +1,21 @@
-from collections.abc import Iterator
-from typing import IO, Literal
-
 from fastapi import APIRouter, Response, UploadFile
 from fastapi.responses import StreamingResponse
 
 from reidloop_api.dependencies import ContextDep, ModelsDep, Number, PagingDep, accepted
 from reidloop_api.guard import needs
 from reidloop_api.photos import BoundedRoute, read_photos
+from reidloop_api.preloading import loading_ahead
 from reidloop_services.access import callers
 from reidloop_services.jobs.schemas import AcceptedJob
 from reidloop_services.models import publishing, service
+from reidloop_services.models.card import ModelCard, get_card
+from reidloop_services.models.export import ExportFormat, export
 from reidloop_services.models.schemas import Embeddings, ModelView
 from reidloop_services.paging import Page
 
-router = APIRouter(tags=["models"], route_class=BoundedRoute)
+FILE = "application/octet-stream"
+
+router = APIRouter(tags=["models"], route_class=BoundedRoute, lifespan=loading_ahead)
 
 
 @router.get("/models")
@@ -35,6 +37,13 @@ def get_model(context: ContextDep, version: Number) -> ModelView:
     return service.get_model(context, version)
 
 
+@router.get("/models/{version}/card")
+@needs(callers.READ_MODELS)
+def get_model_card(context: ContextDep, version: Number) -> ModelCard:
+    """What each export holds as `model_card`."""
+    return get_card(context, version)
+
+
 @router.post("/models/{version}/promote", status_code=202)
 @needs(callers.PROMOTE)
 def promote_model(context: ContextDep, version: Number, response: Response) -> AcceptedJob:
@@ -42,15 +51,16 @@ def promote_model(context: ContextDep, version: Number, response: Response) -> A
     return accepted(publishing.promote(context, version), response)
 
 
-@router.get("/models/{version}/export", response_class=StreamingResponse)
+@router.get(
+    "/models/{version}/export", response_class=StreamingResponse, responses={200: {"content": {FILE: {}}}}
+)
 @needs(callers.EXPORT)
 def export_model(
-    context: ContextDep, version: Number, format: Literal["safetensors"] = "safetensors"
+    context: ContextDep, version: Number, format: ExportFormat = "safetensors"
 ) -> StreamingResponse:
-    """The embedding network, with its preprocessing in the file's metadata."""
+    """The embedding network, with its card in the file's metadata. The ONNX file takes images of any size."""
     headers = {"Content-Disposition": f'attachment; filename="reidloop-v{version}.{format}"'}
-    content = _chunks(service.open_weights(context, version))
-    return StreamingResponse(content, media_type="application/octet-stream", headers=headers)
+    return StreamingResponse(export(context, version, format), media_type=FILE, headers=headers)
 
 
 @router.post("/embeddings")
@@ -58,8 +68,3 @@ def export_model(
 def embed_images(models: ModelsDep, images: list[UploadFile]) -> Embeddings:
     """Unit vectors from the live version. The images are not kept."""
     return models.embed_with_live(read_photos(images))
-
-
-def _chunks(file: IO[bytes]) -> Iterator[bytes]:
-    with file:
-        yield from iter(lambda: file.read(2**20), b"")

@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
-from reidloop.cli.output import AsJson, emit, say
+from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.progress import Wait, conclude
 from reidloop.cli.views import show_model, show_models
 from reidloop.client import Client
+from reidloop.types import ModelCard
 
 VersionOrLive = Annotated[int | None, typer.Argument(help="Default: the live version.")]
 
@@ -36,6 +37,28 @@ def show(version: VersionOrLive = None, as_json: AsJson = False) -> None:
 
 
 @models.command()
+def card(version: VersionOrLive = None, as_json: AsJson = False) -> None:
+    """Show the model card that a version's exports hold. --json has the whole recipe."""
+    with Client() as client:
+        emit(client.model_card(client.model(version)["version"]), as_json, _show_card)
+
+
+def _show_card(card: ModelCard) -> None:
+    recipe, threshold = card["recipe"], card["threshold"]
+    say(f"Version {card['version']}: recipe {recipe['name']}, on {recipe['network']['backbone']}")
+    say(f"Threshold: {'none' if threshold is None else f'{threshold:.3f}'}")
+    scores = (
+        [site, "yes" if site in card["domains"] else "no", one["map"], one["rank1"], one["note"] or ""]
+        for site, one in card["metrics"].items()
+    )
+    table(["site", "learned", "mAP", "rank-1", ""], scores)
+    terms = ([one["covers"], one["licence"], one["note"] or ""] for one in card["licences"])
+    table(["part", "licence", ""], terms)
+    for line in [*(f"{format}: {usage}" for format, usage in card["usage"].items()), *card["limits"]]:
+        say(line)
+
+
+@models.command()
 def promote(version: int, wait: Wait = False, as_json: AsJson = False) -> None:
     """Make a version live. To roll back, promote an earlier one."""
     with Client() as client:
@@ -47,10 +70,10 @@ def export(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Default: reidloop-vN.FORMAT.")
     ] = None,
-    format: str = "safetensors",
+    format: Annotated[str, typer.Option(help="safetensors or onnx.")] = "safetensors",
     as_json: AsJson = False,
 ) -> None:
-    """Save a version's network to a file."""
+    """Save a version's network to a file, with its model card inside."""
     with Client() as client:
         number = client.model(version)["version"]
         path = client.export(number, output or f"reidloop-v{number}.{format}", format=format)

@@ -1,26 +1,31 @@
 """Embedding users' images with a version."""
 
 import threading
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from PIL import Image
+import numpy as np
+import torch
 
 from reidloop_engine.data import images
 from reidloop_engine.errors import ImageError
 from reidloop_engine.index import Vectors
 from reidloop_engine.networks.embedder import Embedder
-from reidloop_engine.networks.inference import embed
+from reidloop_engine.networks.inference import Network, Pixels, TorchNetwork, resized
 from reidloop_engine.runtime import Runtime
 from reidloop_services.context import Context
 from reidloop_services.errors import InvalidError
+from reidloop_services.models.batching import Batcher
+from reidloop_services.models.loading import LoadedNetworks, weights_needed_next
 from reidloop_services.models.schemas import Embeddings
 from reidloop_services.models.service import find_version, require_live
 from reidloop_services.models.tables import Version
+from reidloop_services.settings import ServingRuntime
 
 MAX_IMAGES = 256
 LOADED_VERSIONS = 4
+DECODED_AT_ONCE = 4  # an image may take hundreds of megabytes until it is resized
+SMALLEST_SLICE, LARGEST_SLICE, SLICES_PER_PASS = 4, 32, 4
 
 
 class Photo(NamedTuple):
@@ -34,34 +39,58 @@ def load_version(context: Context, number: int) -> Embedder:
     return Embedder.from_bytes(context.store.get(key))
 
 
+def prepare(embedder: Embedder, runtime: ServingRuntime) -> Network:
+    """Never in bfloat16, which only some hosts have: their vectors share galleries."""
+    if runtime == "torch" or (runtime == "auto" and torch.cuda.is_available()):
+        return TorchNetwork(embedder, Runtime.detect("float32"))
+    # Imported late: the workers' fork server imports this module, and must start no thread.
+    from reidloop_engine.portable.session import OnnxNetwork
+
+    return OnnxNetwork(embedder, int8=runtime == "onnx-int8")
+
+
 class ModelServer:
-    """Holds the versions in use. It always runs in float32, so that vectors from different hosts agree."""
+    """Any number of threads may call it."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._runtime = Runtime.detect("float32")
-        self._load = lru_cache(LOADED_VERSIONS)(self._read)
-        self._turn = threading.Lock()  # one pass already uses every core
-
-    def _read(self, weights_key: str) -> Embedder:
-        return self._runtime.place(Embedder.from_bytes(self.context.store.get(weights_key)))
+        self._networks = LoadedNetworks(self._read, LOADED_VERSIONS)
+        self._decoding = threading.Semaphore(DECODED_AT_ONCE)
+        # A slice is as long as a search may have to wait for a large request.
+        on_gpu = torch.cuda.is_available() and context.settings.serving_runtime in ("auto", "torch")
+        by_cores = min(max(SMALLEST_SLICE, 2 * torch.get_num_threads()), LARGEST_SLICE)
+        self._slice = LARGEST_SLICE if on_gpu else by_cores
+        self._batcher = Batcher(SLICES_PER_PASS * self._slice)
 
     def embed(self, version: Version, photos: Sequence[Photo]) -> Vectors:
         if not 0 < len(photos) <= MAX_IMAGES:
             raise InvalidError("image_count", f"Send between 1 and {MAX_IMAGES} images in one request.")
-        with self._turn:
-            return embed(self._load(version.weights_key), _decoded(photos), self._runtime)
+        network, vectors = self._networks.get(version.weights_key), []
+        for start in range(0, len(photos), self._slice):
+            numbered = enumerate(photos[start : start + self._slice], start + 1)
+            batch = np.concatenate([self._pixels(network, number, photo) for number, photo in numbered])
+            vectors.append(self._batcher.submit(network, batch, is_slice=len(photos) > self._slice).result())
+        return np.concatenate(vectors)
 
     def embed_with_live(self, photos: Sequence[Photo]) -> Embeddings:
         with self.context.db.read() as session:
             live = require_live(session)
         return Embeddings(model_version=live.version, embeddings=self.embed(live, photos).tolist())
 
+    def load_ahead(self) -> None:
+        """Called often, it keeps a switch of version from making any request wait."""
+        with self.context.db.read() as session:
+            keys = weights_needed_next(session)
+        self._networks.keep_ready(keys)
 
-def _decoded(photos: Sequence[Photo]) -> Iterator[Image.Image]:
-    for number, photo in enumerate(photos, 1):
+    def _read(self, weights_key: str) -> Network:
+        embedder = Embedder.from_bytes(self.context.store.get(weights_key))
+        return prepare(embedder, self.context.settings.serving_runtime)
+
+    def _pixels(self, network: Network, number: int, photo: Photo) -> Pixels:
         try:
-            yield images.decode(photo.content)
+            with self._decoding:
+                return resized(images.decode(photo.content), network.size)
         except ImageError as error:
             raise ImageError(
                 f"Image {number} ({photo.name}) cannot be used: {error}. Send another."

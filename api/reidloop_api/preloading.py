@@ -1,0 +1,36 @@
+"""Loading versions before a request needs them."""
+
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import structlog
+from fastapi import FastAPI
+
+from reidloop_services.models.serving import ModelServer
+
+CHECK_SECONDS = 0.5
+
+
+@asynccontextmanager
+async def loading_ahead(app: FastAPI) -> AsyncIterator[None]:
+    stopping = threading.Event()
+    # No daemon: the interpreter must not end while ONNX Runtime is loading.
+    threading.Thread(target=_watch, args=(app.state.models, stopping)).start()
+    try:
+        yield
+    finally:
+        stopping.set()
+
+
+def _watch(models: ModelServer, stopping: threading.Event) -> None:
+    failing = False
+    while not stopping.is_set() and threading.main_thread().is_alive():
+        try:
+            models.load_ahead()
+            failing = False
+        except Exception as error:
+            if not failing:
+                structlog.get_logger().warning("cannot load versions ahead", error=str(error))
+            failing = True
+        stopping.wait(CHECK_SECONDS)

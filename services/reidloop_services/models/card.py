@@ -1,0 +1,72 @@
+"""The model card: what whoever receives an exported network needs to know of it."""
+
+from pydantic import BaseModel, Field
+
+from reidloop_engine.recipes.schema import Backbone
+from reidloop_services.context import Context
+from reidloop_services.models.schemas import GateDecision, ModelView
+from reidloop_services.models.service import get_model
+
+FORMAT = 1
+IMAGENET = "Trained on ImageNet, whose terms allow non-commercial research only."
+
+
+class Licence(BaseModel):
+    covers: str
+    licence: str | None = Field(description="An SPDX name")
+    note: str | None = None
+
+
+class ModelCard(ModelView):
+    """The version, less what concerns only the installation that made it."""
+
+    live: bool = Field(False, exclude=True)
+    gate: GateDecision = Field(GateDecision(passed=True, checks=[]), exclude=True)
+    format: int
+    usage: dict[str, str] = Field(description="What each export takes and gives")
+    licences: list[Licence]
+    limits: list[str]
+
+
+def get_card(context: Context, number: int) -> ModelCard:
+    model = get_model(context, number)
+    network = model.recipe["network"]
+    size = f"{network['height']} high and {network['width']} wide"
+    return ModelCard(
+        **dict(model),
+        format=FORMAT,
+        usage={
+            "onnx": "Input `images`: uint8 [batch, height, width, 3], upright RGB crops of one person each, "
+            "of any size. Output `embeddings`: float32 unit vectors, whose inner product is the score.",
+            "safetensors": "reidloop_engine's `Embedder.from_bytes` loads it. It takes RGB from 0 to 1, "
+            f"[batch, 3, height, width], resized with Pillow's bicubic filter to {size}. "
+            "Scale `embedding` to unit length.",
+        },
+        licences=[
+            Licence(covers="reidloop, which trained it", licence="MIT"),
+            backbone_licence(network["backbone"]),
+            Licence(
+                covers="The sites' images",
+                licence=None,
+                note="reidloop does not know their terms, which may bind weights trained on them.",
+            ),
+        ],
+        limits=[
+            "Vectors are comparable only with this version's.",
+            "Scores are in percent, on this installation's evaluation sets. Other cameras may do far worse.",
+            "The threshold is a cosine for one pair of images, so false alarms grow with the gallery.",
+            "It goes mostly by clothes, and a match is no proof of identity.",
+            "The weights hold no row for any person, but an erasure does not unlearn them.",
+        ],
+    )
+
+
+def backbone_licence(name: Backbone) -> Licence:
+    terms = {
+        "facebook/dinov2-small": ("Apache-2.0", None),
+        "timm/resnet18.a1_in1k": ("Apache-2.0", IMAGENET),
+        "timm/resnet50.a1_in1k": ("Apache-2.0", IMAGENET),
+        "torchvision/resnet50": (None, IMAGENET),
+    }
+    licence, note = terms[name]
+    return Licence(covers=f"{name}, the pretrained backbone", licence=licence, note=note)
