@@ -28,10 +28,11 @@ def consumers(queues: Sequence[str]) -> Iterator[None]:
 
 def _keep_running(queue: str, stopping: threading.Event) -> None:
     while not stopping.is_set():
-        # The pipe closes even when we are killed. A session of its own keeps Ctrl-C from hitting a stage.
+        # The pipe closes even when we are killed. A group of its own keeps Ctrl-C from hitting a stage.
+        # It stays in our session, since Linux shares the CPU evenly among sessions, whatever their niceness.
         command = [sys.executable, "-P", "-m", "reidloop_worker", queue]
         with subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
+            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, process_group=0
         ) as process:
             while process.poll() is None and not stopping.wait(1):
                 pass
