@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, FastAPI
 from fastapi.security import HTTPBearer
 from prometheus_client import CollectorRegistry
 
+from reidloop_api.admission import Admission
 from reidloop_api.authentication import RequireKey
 from reidloop_api.caches import dropping_stale_indexes
 from reidloop_api.guard import guarded_event
@@ -25,6 +26,7 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
     app.state.context, app.state.ping_broker = context, ping_broker
     app.state.models = ModelServer(context)
     app.state.searcher = Searcher(app.state.models)
+    app.state.admission = Admission(context.settings.max_queued_requests)
 
     v1 = APIRouter(
         prefix="/v1",

@@ -10,6 +10,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from reidloop_services.errors import InvalidError
 
+ServingRuntime = Literal["auto", "torch", "onnx", "onnx-int8"]
+
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="REIDLOOP_", env_ignore_empty=True, frozen=True)
@@ -31,6 +33,10 @@ class Settings(BaseSettings):
         "info", description="`debug` adds the probes' requests, and `warning` drops all requests and stages"
     )
     pretrained_dir: Path | None = Field(None, description="`NAME.safetensors` here wins over the model hub")
+
+    serving_runtime: ServingRuntime = Field("auto", description="`auto` is `torch` on a GPU, and else `onnx`")
+    max_queued_requests: int = Field(64, ge=1, description="Searches that an API process holds before a 503")
+    update_niceness: int = Field(15, ge=0, le=19, description="How far an update's stages yield the CPU")
 
     gate_min_gain: float = Field(0, description="The mAP that a candidate must gain on a new site")
     gate_max_forgetting: float = Field(5, description="The mAP that it may lose on any learned site")
