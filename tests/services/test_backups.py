@@ -44,7 +44,7 @@ BACKED_UP = {
     *("domains", "uploads", "evaluation_sets", "memories", "memory_items"),
     *("versions", "version_domains", "scores", "galleries", "gallery_items", "gallery_vectors"),
     *("evaluation_sets.key", "memories.style_key", "memory_items.key"),
-    *("versions.weights_key", "gallery_items.image_key"),
+    *("versions.weights_key", "versions.maps_key", "gallery_items.image_key", "keyed_requests"),
 }
 embedded_only = pytest.mark.parametrize("_idle_environment", ["embedded"], indirect=True)
 

@@ -11,6 +11,9 @@ Row = dict[str, Any]
 LEFT_OUT = {
     "artifacts": "Training images, checkpoints, unregistered candidates and the archives of imports",
     "uploads.archive_key": "Raw footage",
+    "index_segments": "Indexes are built again from the vectors",
+    "gallery_removals": "Only running processes follow them",
+    "api_processes": "They run on the old installation",
     "trash": "Debts to a store that the restored installation does not use",
     "installation": "A restore gets an id of its own, so that it never takes the old store for its own",
 }

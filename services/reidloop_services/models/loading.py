@@ -27,7 +27,8 @@ def weights_needed_next(session: Session) -> list[str]:
     likely = Version.version.in_(numbers) | Version.version.in_([newest, live and live.parent])
     versions = select(Version.weights_key).where(likely).order_by(Version.version.not_in(numbers))
     candidates = select(Artifact.key).join(Job).where(running, Artifact.name == "weights")
-    return [*([live.weights_key] if live else []), *session.scalars(versions), *session.scalars(candidates)]
+    keys = [live.weights_key if live else None, *session.scalars(versions), *session.scalars(candidates)]
+    return [key for key in keys if key]
 
 
 @dataclass
