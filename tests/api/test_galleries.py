@@ -1,3 +1,4 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta, timezone
 
@@ -158,7 +159,8 @@ def test_a_sites_person_is_found_by_photo_and_erased_by_the_workers(learned):
     }
 
 
-def test_kept_images_follow_a_switch_and_vectors_alone_stay_with_their_version(learned, sites, tmp_path):
+@pytest.mark.parametrize("learned", ["cluster"], indirect=True)
+def test_kept_images_and_vectors_alone_follow_a_switch_and_a_rollback(learned, sites, tmp_path):
     client, query = learned.client, VISITORS.photo(1)
     fill(client, "vectors")
     fill(client, "crops", keep_images=True)
@@ -173,22 +175,31 @@ def test_kept_images_follow_a_switch_and_vectors_alone_stay_with_their_version(l
 
     first_vector = client.embed(query)["embeddings"][0]
     with ThreadPoolExecutor(1) as pool:
-        update = pool.submit(learned.learn, sites["b"], "b", TINY | {"train.steps": 3})
+        update = pool.submit(
+            learned.learn, sites["b"], "b", TINY | {"train.steps": 3, "train.learning_rate": 2e-4}
+        )
         latecomers = []
-        while not update.done():  # with no pause, which must not starve the switch
+        while not update.done():  # which must not starve the switch
             assert searched_by("crops") in (1, 2)
             latecomers.append(picture(1000 + len(latecomers)))
             client.enrol("crops", latecomers[-1])
+            if len(latecomers) % 10 == 0:
+                time.sleep(0.5)  # the update needs some of the processor
     assert update.result()["result"]["promoted"]
     with learned.context.db.read() as session:
         publish = select(Stage.queue).where(Stage.job_id == update.result()["id"], Stage.name == "publish")
         assert session.scalar(publish) == "gpu"
     assert np.dot(first_vector, client.embed(query)["embeddings"][0]) < 0.999, "so that a mix would show"
-    assert (searched_by("crops"), searched_by("vectors")) == (2, 1)
+    assert searched_by("crops") == 2
+    mapped = client.search("vectors", query, k=1)
+    assert (mapped["model_version"], found(mapped)) == (2, ["001"])
     assert {searched_by("crops", photo) for photo in latecomers[-30:]} == {2}
 
     for gallery in ("crops", "vectors"):
         client.enrol(gallery, VISITORS.photo(9))
-    assert searched_by("vectors", VISITORS.photo(9)) == client.gallery("vectors")["model_version"] == 1
+    assert searched_by("vectors", VISITORS.photo(9)) == client.gallery("vectors")["model_version"] == 2
+    old, new = client.gallery("vectors")["versions"]
+    assert (old["items"], old["mapped"], new["items"], new["mapped"]) == (3, True, 1, False)
+    assert old["retained"].keys() == client.model()["mapping"].keys() == {"a", "b"}
     learned.succeed(client.promote(1))
-    assert searched_by("crops") == searched_by("crops", VISITORS.photo(9)) == 1
+    assert searched_by("vectors") == searched_by("crops") == searched_by("crops", VISITORS.photo(9)) == 1

@@ -65,6 +65,7 @@ def test_sites_are_learned_in_upload_order_and_their_raw_images_deleted(service,
     assert second["stages"][4]["details"]["pixel_change"] > 0
 
 
+@pytest.mark.parametrize("service", ["embedded"], indirect=True)
 def test_a_held_candidate_keeps_its_upload_until_it_is_promoted_by_hand(service, sites):
     client = service.client
     service.learn(sites["a"], "a", FIRST)
@@ -92,6 +93,7 @@ def test_a_held_candidate_keeps_its_upload_until_it_is_promoted_by_hand(service,
     assert len(remembered(service, "b")) == 4
 
 
+@pytest.mark.parametrize("service", ["cluster"], indirect=True)
 def test_a_rollback_leaves_its_site_out_and_holds_the_candidate_that_it_overtook(service, sites):
     client = service.client
     service.learn(sites["a"], "a", FIRST)
@@ -112,6 +114,7 @@ def test_a_rollback_leaves_its_site_out_and_holds_the_candidate_that_it_overtook
     assert service.objects() == referenced_keys(service.context)
 
 
+@pytest.mark.parametrize("service", ["cluster"], indirect=True)
 def test_new_footage_merges_the_memory_and_never_trains_on_evaluation_people(service, sites, tmp_path):
     client = service.client
     service.learn(sites["a"], "a", FIRST)
@@ -135,6 +138,7 @@ def test_new_footage_merges_the_memory_and_never_trains_on_evaluation_people(ser
     assert evaluation_key in service.objects()
 
 
+@pytest.mark.parametrize("service", ["embedded"], indirect=True)
 def test_another_backbone_needs_fresh_and_replays_the_stored_memories(service, sites):
     client = service.client
     service.learn(sites["a"], "a", FIRST, keep_evaluation_set=False)

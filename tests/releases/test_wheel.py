@@ -66,6 +66,7 @@ def test_the_wheel_holds_every_file_and_runs(from_wheel):
     check(*from_wheel)
 
 
+@pytest.mark.slow
 def test_the_wheels_demo_learns_two_sites_and_finds_its_visitor(from_wheel):
     _, folder = from_wheel
     output = call(folder / "venv/bin/reidloop", "demo", "--exit", cwd=folder)

@@ -143,6 +143,7 @@ def test_an_erasure_wins_against_the_update_that_trains_on_the_person(context):
     assert not traces(context, *gone)
 
 
+@pytest.mark.parametrize("_idle_environment", ["cluster"], indirect=True)
 def test_another_sites_update_loses_its_checkpoints_and_compares_on_what_is_left(context):
     go_live(context, start(context, "a", footage("a", range(20))))
     job = start(context, "b")

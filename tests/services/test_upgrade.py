@@ -11,8 +11,8 @@ from sqlalchemy import MetaData, insert, select, text
 from reidloop_services.db.migrations import alembic_config, migrate, require_current_schema
 from reidloop_services.domains.service import get_domain
 from reidloop_services.domains.tables import Memory
-from reidloop_services.galleries.service import get_gallery
 from reidloop_services.errors import UnavailableError
+from reidloop_services.galleries.service import get_gallery
 from reidloop_services.jobs.service import get_job
 from reidloop_services.models.service import get_model
 from reidloop_services.privacy.erasure import erase

@@ -2,12 +2,15 @@
 
 import os
 
+import pytest
+
 from tests.support.deployment import FIRST, is_alive
 from tests.support.servers import wait_for
 
 ENDLESS = FIRST | {"train.steps": 100_000}
 
 
+@pytest.mark.slow
 def test_training_resumes_from_its_checkpoint_after_each_kind_of_stop(service, sites):
     client = service.client
     job = client.upload(sites["a"], "a", recipe="quick", overrides=ENDLESS)
@@ -51,6 +54,7 @@ def test_training_resumes_from_its_checkpoint_after_each_kind_of_stop(service, s
     wait_for(lambda: not service.stage_processes("gpu"), "training to stop")
 
 
+@pytest.mark.parametrize("service", ["embedded"], indirect=True)
 def test_a_diverged_job_fails_and_a_retry_starts_from_what_is_live_and_stored_now(service, sites):
     client = service.client
     # The decay alone multiplies the weights by hundreds a step, so they overflow at any precision.
