@@ -133,7 +133,8 @@ class Stream:
             images = fitting_images(site, [as_image_set(one.images) for one in memories])
             return fit_maps(old.trained.embedder, new.trained.embedder, images, self.runtime)
 
-        inputs = self.model(update - 1), self.model(update), *map(self.memory, range(update))
+        inputs: list[Stage[Any]] = [self.model(update - 1), self.model(update)]
+        inputs += map(self.memory, range(update))
         return self._stage("maps", None, compute, *inputs)
 
     def vectors(self, model: Stage[Model], site: str) -> Stage[Vectors]:
