@@ -14,13 +14,9 @@ from reidloop_engine.data.ingest import History, ingest
 from reidloop_engine.data.listing import Row
 from reidloop_engine.data.report import Splits
 from tests.support.files import person_folders, picture, pictures, tarred, write_folder, zipped
+from tests.support.ingesting import site_of
 
 CLUTTER = {"Thumbs.db": b"x", "p0/.DS_Store": b"x", "__MACOSX/p0/c1/._0.jpg": b"x", "README.txt": b"x"}
-
-
-def site_of(files, **options):
-    with ingest(io.BytesIO(files if isinstance(files, bytes) else zipped(files)), **options) as site:
-        return site
 
 
 def error_of(files, **options):
@@ -122,6 +118,51 @@ def test_a_zip_that_does_not_flag_its_utf8_names_keeps_them():
     }
 
 
+@pytest.mark.parametrize("container", ["zip", "tar", "folder"])
+def test_names_in_a_windows_code_page_keep_their_people_apart(container, tmp_path):
+    def saved_by_windows(rename):
+        files = {rename(path): image for path, image in person_folders().items()}
+        if container == "folder":
+            return write_folder(files, tmp_path / str(len(list(tmp_path.iterdir()))))
+        if container == "tar":
+            return io.BytesIO(tarred(files))
+        archive = zipped(
+            {path.replace("\udc82", "#").replace("\udc8a", "%"): one for path, one in files.items()}
+        )
+        return io.BytesIO(archive.replace(b"Jos#", b"Jos\x82").replace(b"Jos%", b"Jos\x8a"))
+
+    with ingest(saved_by_windows(lambda path: f"Jos\udc82/{path}")) as site:
+        assert site.report == site_of(person_folders()).report, "a wrapper's name does not matter"
+    with ingest(
+        saved_by_windows(lambda path: path.replace("p0", "Jos\udc82").replace("p1", "Jos\udc8a"))
+    ) as site:
+        assert {"José", "Josè"} < {label.person_id for label in labels(site)}
+        assert "code page 437" in site.report.warnings[0]
+
+
+def test_every_format_is_read_in_any_letter_case():
+    formats = [("JPG", "JPEG"), ("Jpeg", "JPEG"), ("PNG", "PNG"), ("Bmp", "BMP"), ("webP", "WEBP")]
+    files = {
+        f"p{person}/c{shot}/0.{suffix}": picture(5 * person + shot, format=format)
+        for person in range(5)
+        for shot, (suffix, format) in enumerate(formats)
+    }
+    report = site_of(files).report
+    assert (report.images, report.rejected, report.warnings) == (25, [], [])
+
+
+def test_one_camera_is_accepted_and_labelled():
+    site = site_of(person_folders(cameras=["gate"], shots=3))
+    assert (site.report.cameras, site.single_camera) == (1, True)
+    assert "single-camera" in site.report.warnings[0]
+
+
+def test_ids_are_text_and_junk_ids_belong_to_their_layout():
+    people = ["3", "03", "122", "-1", "0000", "<script>", "=SUM(A1)"]
+    site = site_of(pictures(f"{person}/{camera}/0.jpg" for person in people for camera in ("c1", "c12")))
+    assert {label[:2] for label in labels(site)} == {(one, own) for one in people for own in ("c1", "c12")}
+
+
 def test_a_named_layout_overrides_detection():
     files = pictures(f"{p}/{p:04d}_c{c}s1_000001_00.jpg" for p in range(1, 11) for c in (1, 2))
     files["manifest.csv"] = b"nonsense"
@@ -160,7 +201,7 @@ def test_bad_images_are_rejected_by_name_until_they_are_too_many():
         (tarred(person_folders())[: 30 * 2048], "broken"),
         (tarred(person_folders(), "w:gz")[:-8] + bytes(8), "broken"),
         (zipped(person_folders())[:700] + zipped(person_folders())[1500:], "broken"),
-        (zipped({"JosX/0.jpg": picture()}).replace(b"JosX", b"Jos\x82"), "names are not UTF-8"),
+        (zipped({"site.zip": zipped(person_folders())}), "an archive inside an archive is not opened"),
         (zipped({f"p{n // 2}/{n}.jpg": picture(n // 2) for n in range(20)}), "Too few people to evaluate on"),
         (zipped({"notes.txt": b"x"}), "holds no JPEG"),
         (zipped(pictures(["a.jpg", "b.jpg"])), "Unknown layout"),

@@ -1,9 +1,16 @@
+import csv
 import io
+from contextlib import suppress
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from reidloop_engine.data.ingest import ingest
+from reidloop_engine.data.manifest import SEPARATORS, read_manifest
 from reidloop_engine.data.report import Splits
+from reidloop_engine.data.sources import File
+from reidloop_engine.errors import DataError
 from tests.support.files import pictures, zipped
 
 CLEAN = """path,person_id,camera,split
@@ -86,3 +93,49 @@ def test_skipped_queries_and_shared_people_are_counted():
 def test_without_train_rows_a_site_is_for_evaluation_only():
     site = site_of(CLEAN.replace("train", "gallery"))
     assert (site.train, len(site.evaluation)) == (None, 5)
+
+
+def listing_of(content, paths=()):
+    return read_manifest({path: File(len(content), lambda: content) for path in ("manifest.csv", *paths)})
+
+
+IDS = st.text(st.characters(exclude_categories=["Cc", "Cs"]), max_size=12).map(str.strip)
+
+
+@given(
+    st.lists(st.tuples(IDS, IDS, st.sampled_from(["train", "query", "gallery"])), max_size=8),
+    st.permutations(range(4)),
+    st.sampled_from(SEPARATORS),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from([str.lower, str.upper, str.title]),
+    st.sampled_from(["utf-8", "utf-8-sig"]),
+    st.sampled_from([[], [["Site 4"], []]]),
+)
+def test_any_ids_come_back_from_any_dialect(labels, order, separator, end, quoting, case, encoding, title):
+    rows = [(f"{number}.jpg", *label) for number, label in enumerate(labels)]
+    header = [case(name) for name in ("path", "person_id", "camera", "split")]
+    text = io.StringIO()
+    table = csv.writer(text, delimiter=separator, lineterminator=end, quoting=quoting)
+    table.writerows(title + [[row[column] for column in order] for row in (header, *rows)])
+    listing = listing_of(text.getvalue().encode(encoding), [row[0] for row in rows])
+    assert ([row[:4] for row in listing.rows], listing.rejected) == (rows, [])
+
+
+@given(st.binary(max_size=20) | st.text(',;"\r\n\0 /.\\a').map(str.encode), st.integers(0, len(CLEAN)))
+def test_a_damaged_manifest_is_read_or_refused_and_names_only_files_of_the_upload(noise, position):
+    clean, paths = CLEAN.encode(), [f"img/{number}.jpg" for number in range(5)]
+    with suppress(DataError):
+        listing = listing_of(clean[:position] + noise + clean[position:], paths)
+        assert {row.path for row in listing.rows} <= set(paths)
+
+
+def test_a_manifest_finds_its_files_in_a_zip_from_windows_or_names_the_cause():
+    def report_of(written, packed):
+        files = {path.replace("img", "B#ro"): image for path, image in IMAGES.items()}
+        files["site/manifest.csv"] = CLEAN.replace("img", written).encode()
+        with ingest(io.BytesIO(zipped(files).replace(b"B#ro", packed))) as site:
+            return site.report
+
+    assert report_of("Büro", "Büro".encode("cp850")).images == 5
+    assert any("code page" in warning for warning in report_of("Bюro", "Bюro".encode("cp866")).warnings)

@@ -24,6 +24,7 @@ class Label(NamedTuple):
 class ImageSet:
     labels: Sequence[Label]
     read: Callable[[int], bytes]
+    paths: Sequence[str] = ()  # in the upload; only ingest's training sets have them
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -43,7 +44,8 @@ class ImageSet:
 
 def write_pack(images: ImageSet, file: IO[bytes]) -> None:
     with zipfile.ZipFile(file, "w") as pack:
-        pack.writestr("index.json", json.dumps({"format": PACK_FORMAT, "labels": images.labels}))
+        paths = {"paths": images.paths} if images.paths else {}
+        pack.writestr("index.json", json.dumps({"format": PACK_FORMAT, "labels": images.labels} | paths))
         for index in range(len(images)):
             pack.writestr(str(index), images.read(index))
 
@@ -54,4 +56,5 @@ def read_pack(file: IO[bytes]) -> ImageSet:
     index = json.loads(pack.read("index.json"))
     if index["format"] > PACK_FORMAT:
         raise DataError(f"This image pack has format {index['format']}. Upgrade reidloop to read it.")
-    return ImageSet([Label(*label) for label in index["labels"]], lambda number: pack.read(str(number)))
+    labels = [Label(*label) for label in index["labels"]]
+    return ImageSet(labels, lambda number: pack.read(str(number)), index.get("paths", ()))

@@ -10,6 +10,7 @@ from typing import IO
 
 from reidloop_engine.data import images, splitting
 from reidloop_engine.data.image_set import ImageSet, Label
+from reidloop_engine.data.label_checks import LabelChecks
 from reidloop_engine.data.layouts import list_images
 from reidloop_engine.data.listing import Row
 from reidloop_engine.data.masking import mask_face
@@ -52,7 +53,9 @@ def ingest(
     with ExitStack() as stack:
         try:
             files = stack.enter_context(open_source(source))
-            rows = screen(files, list_images(files, layout), report, progress)
+            checks = LabelChecks()
+            rows = screen(files, list_images(files, layout), report, progress, checks.observe)
+            report.warnings += checks.warnings()
             site = _divide(files, rows, report, train, history or History())
         except DataError as error:
             report.errors.append(str(error))
@@ -78,7 +81,8 @@ def _divide(files: Files, rows: list[Row], report: Report, train: bool, history:
     if train:
         _require_people(training, report, held_out=needs_evaluation and not split_is_given)
         labels = [Label(row.person_id, row.camera) for row in training]
-        site.train = ImageSet(labels, lambda index: files[training[index].path].load())
+        paths = [row.path for row in training]
+        site.train = ImageSet(labels, lambda index: files[paths[index]].load(), paths)
     if needs_evaluation:
         report.warnings += _evaluation_warnings(training, tested, history, split_is_given)
         site.single_camera = _is_single_camera(tested, split_is_given)

@@ -1,7 +1,6 @@
 """`manifest.csv`, as people and spreadsheets save it."""
 
 import csv
-import io
 import posixpath
 import re
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from typing import cast, get_args
 
 from reidloop_engine.data.image_set import Split
 from reidloop_engine.data.listing import Listing, Rejected, Row, is_image
-from reidloop_engine.data.sources import Files, normal_path
+from reidloop_engine.data.sources import MAX_ENTRIES, Files, normal_path
 from reidloop_engine.errors import DataError
 
 COLUMNS = ("path", "person_id", "camera", "split")
@@ -55,8 +54,13 @@ def read_manifest(files: Files) -> Listing:
     return listing
 
 
+def _lines(text: str) -> Iterator[str]:
+    """With their ends, as `csv` wants them. StringIO would copy the text at four bytes a character."""
+    return (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
+
+
 def _find_header(text: str) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(islice(io.StringIO(text, newline=""), HEADER_WITHIN_LINES)):
+    for number, line in enumerate(islice(_lines(text), HEADER_WITHIN_LINES)):
         for separator in SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             names = [re.sub(r"[\s_-]+", "_", cell.strip().lower()) for cell in cells]
@@ -71,10 +75,14 @@ def _rows(text: str, root: str, warnings: list[str]) -> Iterator[Row]:
         raise DataError(f"the column {twice[0]} appears twice. Remove one.")
     if ignored := [name for name in names if name and name not in COLUMNS]:
         warnings.append(f"These manifest columns were passed over: {', '.join(ignored)}.")
-    body = islice(io.StringIO(text, newline=""), header_line + 1, None)
+    body = islice(_lines(text), header_line + 1, None)
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
     first_has_split = None
     for raw_cells in reader:
+        if reader.line_num > MAX_ENTRIES:
+            raise DataError(
+                f"it passes the limit of {MAX_ENTRIES:,} lines. Send the site in several updates."
+            )
         cells = [cell.strip() for cell in raw_cells]
         if not any(cells):
             continue

@@ -1,4 +1,4 @@
-"""What ingest found in an upload."""
+"""What ingest, and later the trained model, found in an upload."""
 
 from dataclasses import dataclass, field
 
@@ -22,3 +22,22 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     rejected: list[Rejected] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """An image that looks mislabelled. The similarities are cosines, to the mean of a person's images."""
+
+    path: str
+    person_id: str
+    similarity: float
+    nearest_person_id: str  # among the people who were checked
+    nearest_similarity: float
+
+
+@dataclass(frozen=True)
+class LabelReview:
+    checked: int
+    images: int  # in the training set
+    suspects: list[Suspect]
+    format: int = 1

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from PIL.Image import Image
+
 from reidloop_engine.data import images
 from reidloop_engine.data.listing import MAX_ID_LENGTH, Listing, Rejected, Row, is_valid_id
 from reidloop_engine.data.report import Report
@@ -12,14 +14,21 @@ MAX_REJECTED_SHARE = 0.2
 MAX_LISTED_REJECTIONS = 1000
 
 
-def screen(files: Files, listing: Listing, report: Report, progress: Callable[[float], None]) -> list[Row]:
-    """The usable rows. The others go into the report, and too many of them are an error."""
+def screen(
+    files: Files,
+    listing: Listing,
+    report: Report,
+    progress: Callable[[float], None],
+    observe: Callable[[Row, Image], None] = lambda row, image: None,
+) -> list[Row]:
+    """The usable rows, which `observe` sees. The others go into the report, and too many are an error."""
     usable, rejected = [], list(listing.rejected)
     for done, row in enumerate(listing.rows, 1):
-        if fault := _fault(files, row):
-            rejected.append(Rejected(row.path, fault))
-        else:
+        try:
+            observe(row, _decode(files, row))
             usable.append(row)
+        except DataError as fault:
+            rejected.append(Rejected(row.path, str(fault)))
         progress(done / len(listing.rows))
     report.layout = listing.layout
     report.images = len(usable)
@@ -41,13 +50,9 @@ def screen(files: Files, listing: Listing, report: Report, progress: Callable[[f
     return usable
 
 
-def _fault(files: Files, row: Row) -> str | None:
+def _decode(files: Files, row: Row) -> Image:
     if not (is_valid_id(row.person_id) and is_valid_id(row.camera)):
-        return f"an id has a control character, or more than {MAX_ID_LENGTH} characters"
+        raise DataError(f"an id has a control character, or more than {MAX_ID_LENGTH} characters")
     if not row.person_id and row.split in ("train", "query"):
-        return f"a {row.split} image needs a person id; only the gallery may hold distractors"
-    try:
-        images.decode(files[row.path].read(images.MAX_BYTES))
-    except DataError as error:
-        return str(error)
-    return None
+        raise DataError(f"a {row.split} image needs a person id; only the gallery may hold distractors")
+    return images.decode(files[row.path].read(images.MAX_BYTES))

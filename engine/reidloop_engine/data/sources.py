@@ -1,40 +1,31 @@
 """The files of a folder, a zip or a tar, by path. Nothing is ever unpacked under its own name."""
 
-import gzip
-import lzma
 import os
-import shutil
-import stat
-import tarfile
+import re
 import tempfile
 import unicodedata
 import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
-from pathlib import Path, PureWindowsPath
-from typing import IO, Literal, NamedTuple, Self
+from pathlib import Path
+from typing import IO, NamedTuple
 
+from reidloop_engine.data import entries
+from reidloop_engine.data.entries import ARCHIVE_FAULTS, Entry
 from reidloop_engine.errors import DataError
 
 MAX_ENTRIES = 2_000_000
 MAX_UNPACKED_BYTES = 200 * 2**30
-ARCHIVE_FAULTS = (
-    zipfile.BadZipFile,
-    tarfile.TarError,
-    gzip.BadGzipFile,
-    zlib.error,
-    lzma.LZMAError,
-    EOFError,
-    NotImplementedError,
-    UnicodeDecodeError,
-)
+MAX_EXPANSION = 200  # photographs hardly compress at all
+FREELY_UNPACKED_BYTES = 256 * 2**20
+MAX_DEPTH = 32
+MAX_PATH_BYTES = 1024
 
 
 class File(NamedTuple):
     size: int
     load: Callable[[], bytes]
+    legacy_name: bool = False  # its name was not UTF-8
 
     def read(self, limit: int) -> bytes:
         if self.size > limit:
@@ -57,22 +48,19 @@ def normal_path(path: str) -> str:
 def open_source(source: Path | IO[bytes]) -> Iterator[Files]:
     with ExitStack() as stack:
         if isinstance(source, Path) and source.is_dir():
-            yield _collect(_folder_entries(source))
+            yield _collect(entries.folder_entries(source), packed=MAX_UNPACKED_BYTES)
             return
         archive = stack.enter_context(source.open("rb")) if isinstance(source, Path) else source
-        signature = archive.read(2)
-        archive.seek(0)
+        signature, packed = archive.read(2), archive.seek(0, os.SEEK_END)
         try:
             if signature == b"PK" and zipfile.is_zipfile(archive):
-                files = _collect(_zip_entries(zipfile.ZipFile(archive, metadata_encoding="utf-8")))
+                _require_within_limits(entries.count_zip_entries(archive), 0, packed)
+                found = entries.zip_entries(zipfile.ZipFile(archive))
             else:
                 archive.seek(0)
                 spool = stack.enter_context(tempfile.TemporaryFile())
-                files = _collect(_tar_entries(archive, spool, gzipped=signature == b"\x1f\x8b"))
-        except UnicodeDecodeError:
-            raise DataError(
-                "The zip's file names are not UTF-8. Send the folder with `reidloop upload`, or as a tar."
-            ) from None
+                found = entries.tar_entries(archive, spool, gzipped=signature == b"\x1f\x8b")
+            files = _collect(found, packed)
         except ARCHIVE_FAULTS as error:
             raise DataError(
                 "The archive is broken or cut short, or is not a zip, tar or tar.gz file. Pack it again."
@@ -80,24 +68,54 @@ def open_source(source: Path | IO[bytes]) -> Iterator[Files]:
         yield files
 
 
-def _collect(entries: Iterable[tuple[str, File]]) -> Files:
+def _collect(found: Iterable[Entry], packed: int) -> Files:
     files: Files = {}
     unpacked = 0
-    for count, (name, file) in enumerate(entries, 1):
+    for count, entry in enumerate(found, 1):
+        unpacked += entry.size
+        _require_within_limits(count, unpacked, packed)
+        name, legacy = _decode_name(entry.name)
         path = normal_path(name)
-        if name.startswith(("/", "\\")) or PureWindowsPath(name).root or ".." in path.split("/"):
-            raise DataError(f"The path {name!r} leaves the archive. Pack it again with relative paths.")
-        unpacked += file.size
-        if count > MAX_ENTRIES or unpacked > MAX_UNPACKED_BYTES:
+        if _is_too_deep(entry.name, path):
             raise DataError(
-                f"The upload passes the limit of {MAX_ENTRIES:,} files or "
-                f"{MAX_UNPACKED_BYTES // 2**30} GiB unpacked. Send it in several updates."
+                f"The path that begins {name[:100]!r} passes the limit of {MAX_DEPTH} folders or "
+                f"{MAX_PATH_BYTES:,} bytes. Move the images up, and remove any link that loops."
             )
+        if entry.load is None:
+            continue
+        if re.match(r"(.:)?[/\\]", name) or ".." in path.split("/"):
+            raise DataError(f"The path {name!r} leaves the archive. Pack it again with relative paths.")
         if path in files:
             raise DataError(f"The archive holds {path!r} twice. Pack it again with one copy.")
         if not _is_clutter(path):
-            files[path] = file
-    return dict(sorted(files.items()))
+            files[path] = File(entry.size, entry.load, legacy)
+    return {path: files[path] for path in sorted(files)}
+
+
+def _require_within_limits(count: int, unpacked: int, packed: int) -> None:
+    if count > MAX_ENTRIES or unpacked > MAX_UNPACKED_BYTES:
+        raise DataError(
+            f"The upload passes the limit of {MAX_ENTRIES:,} files or "
+            f"{MAX_UNPACKED_BYTES // 2**30} GiB unpacked. Send it in several updates."
+        )
+    if unpacked > max(FREELY_UNPACKED_BYTES, MAX_EXPANSION * packed):
+        raise DataError(
+            f"The archive passes the limit of unpacking to {MAX_EXPANSION} times its size. "
+            "Check what it holds, or pack it without compression."
+        )
+
+
+def _decode_name(raw: bytes) -> tuple[str, bool]:
+    """Windows writes its own code page, which no archive records. The zip format says to assume 437."""
+    raw = raw.partition(b"\0")[0]
+    try:
+        return raw.decode(), False
+    except UnicodeDecodeError:
+        return raw.decode("cp437"), True
+
+
+def _is_too_deep(raw: bytes, path: str) -> bool:
+    return len(raw) > MAX_PATH_BYTES or path.count("/") > MAX_DEPTH
 
 
 def _is_clutter(path: str) -> bool:
@@ -105,58 +123,3 @@ def _is_clutter(path: str) -> bool:
     if any(folder == "__macosx" or folder.startswith(".") for folder in folders):
         return True
     return name.startswith((".", "readme")) or name in ("thumbs.db", "desktop.ini")
-
-
-def _link_refused(name: str) -> DataError:
-    return DataError(f"{name!r} is a link or a device. Pack the file itself in its place.")
-
-
-def _folder_entries(root: Path) -> Iterator[tuple[str, File]]:
-    # A local folder is the user's own, so its links are followed, as `reidloop upload` does.
-    for folder, _, names in os.walk(root, followlinks=True):
-        for path in (Path(folder, name) for name in names):
-            if path.is_file():
-                yield path.relative_to(root).as_posix(), File(path.stat().st_size, path.read_bytes)
-
-
-def _zip_entries(archive: zipfile.ZipFile) -> Iterator[tuple[str, File]]:
-    for info in archive.infolist():
-        if info.header_offset < 0:
-            raise zipfile.BadZipFile("bytes are missing before the index")
-        if stat.S_ISLNK(info.external_attr >> 16):
-            raise _link_refused(info.filename)
-        if info.flag_bits & 1:
-            raise DataError("The zip is encrypted. Pack it again without a password.")
-        if not info.filename.endswith(("/", "\\")):
-            yield info.filename, File(info.file_size, partial(archive.read, info))
-
-
-class _StrictMember(tarfile.TarInfo):
-    """tarfile takes a damaged or missing header for the archive's end, and loses the rest in silence."""
-
-    @classmethod
-    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
-        try:
-            return super().fromtarfile(archive)
-        except tarfile.HeaderError as error:
-            if isinstance(error, tarfile.EOFHeaderError):  # type: ignore[attr-defined]
-                raise
-            raise tarfile.ReadError(error) from None
-
-
-def _tar_entries(archive: IO[bytes], spool: IO[bytes], *, gzipped: bool) -> Iterator[tuple[str, File]]:
-    # A compressed tar can only be read in order, so its members go to a file that has no name.
-    # Left to guess, tarfile tries xz too, which takes minutes over a large file of zeros.
-    mode: Literal["r:gz", "r:"] = "r:gz" if gzipped else "r:"
-    with tarfile.open(
-        fileobj=archive, mode=mode, tarinfo=_StrictMember, encoding="utf-8", errors="replace"
-    ) as tar:
-        for member in tar:
-            if member.isdir():
-                continue
-            if not member.isfile() or (content := tar.extractfile(member)) is None:
-                raise _link_refused(member.name)
-            yield member.name, File(member.size, partial(os.pread, spool.fileno(), member.size, spool.tell()))
-            shutil.copyfileobj(content, spool)
-        tar.fileobj.read(2**20)  # gzip checks its sum only at the very end
-    spool.flush()

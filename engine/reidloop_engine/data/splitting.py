@@ -36,7 +36,9 @@ def hold_out(rows: list[Row], *, everyone: bool, never: Collection[str] = ()) ->
     eligible = [person for person, own in people.items() if len(own) > 1 and person not in never]
     crossing = [person for person in eligible if len(cameras_of(people[person])) > 1]
     across_cameras = len(crossing) >= MIN_EVALUATION_PEOPLE
-    wanted = len(people) if everyone else max(MIN_EVALUATION_PEOPLE, round(HELD_OUT_SHARE * len(people)))
+    # Where most people have one image, training must keep its share of those who have more.
+    spare = min(round(HELD_OUT_SHARE * len(people)), sum(len(own) > 1 for own in people.values()) // 2)
+    wanted = len(people) if everyone else max(MIN_EVALUATION_PEOPLE, spare)
     held: dict[str, list[Row]] = {}
     images = 0
     for person in (crossing if across_cameras else eligible)[:wanted]:
