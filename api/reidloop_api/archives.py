@@ -22,6 +22,7 @@ ARCHIVE_BODY = {
         },
     }
 }
+RAW_BODY = {"requestBody": {"required": True, "content": {"application/octet-stream": {"schema": _BINARY}}}}
 
 
 async def _archive(request: Request, context: ContextDep) -> Iterator[bytes]:
@@ -35,7 +36,12 @@ async def _archive(request: Request, context: ContextDep) -> Iterator[bytes]:
     return chunks
 
 
+async def _raw_body(request: Request) -> Iterator[bytes]:
+    return _pull(request.stream())
+
+
 Archive = Annotated[Iterator[bytes], Depends(_archive)]
+RawBody = Annotated[Iterator[bytes], Depends(_raw_body)]
 
 
 def _pull(stream: AsyncIterator[bytes]) -> Iterator[bytes]:

@@ -30,12 +30,25 @@ def _file(path: Path, on_progress: OnProgress) -> Iterator[bytes]:
             on_progress(file.tell(), total)
 
 
-def _tar(root: Path, on_progress: OnProgress) -> Iterator[bytes]:
+def size_of(path: Path) -> int:
+    """Of a folder's files, without the tar around them."""
+    return sum(_sizes(path).values()) if path.is_dir() else path.stat().st_size
+
+
+def _sizes(root: Path) -> dict[Path, int]:
     paths = []
     for folder, subfolders, names in os.walk(root, followlinks=True):
+        here = Path(folder)
+        if here != root and here.is_symlink() and any(map(here.samefile, here.parents)):
+            raise ReidloopError(f"The link {here} leads back to a folder above it. Remove it.")
         subfolders[:] = [name for name in subfolders if not name.startswith(".")]
         paths += [Path(folder, name) for name in names if not name.startswith(".")]
-    sizes = {path: path.stat().st_size for path in sorted(paths) if path.is_file()}
+    return {path: path.stat().st_size for path in sorted(paths) if path.is_file()}
+
+
+def _tar(root: Path, on_progress: OnProgress) -> Iterator[bytes]:
+    """The same files give the same bytes, which resuming relies on."""
+    sizes = _sizes(root)
     sent, total, buffer = 0, sum(sizes.values()), io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w|") as tar:
         for path, size in sizes.items():
@@ -43,6 +56,7 @@ def _tar(root: Path, on_progress: OnProgress) -> Iterator[bytes]:
             member.size = size
             with path.open("rb") as file:
                 tar.addfile(member, file)
+            tar.members.clear()  # type: ignore[attr-defined]
             sent += size
             if buffer.tell() >= CHUNK_BYTES:
                 yield buffer.getvalue()

@@ -1,13 +1,14 @@
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Header, Query, Response
 
 from reidloop_api.archives import ARCHIVE_BODY, Archive
 from reidloop_api.dependencies import ContextDep, Number, PagingDep, accepted
-from reidloop_api.guard import GuardedRoute, needs
+from reidloop_api.guard import CallerDep, GuardedRoute, needs
 from reidloop_services.access import callers
 from reidloop_services.db.base import LARGEST_INTEGER
 from reidloop_services.domains import memory, service, uploads
+from reidloop_services.domains.repeats import IdempotencyKey
 from reidloop_services.domains.schemas import (
     AcceptedDomain,
     DomainView,
@@ -22,13 +23,29 @@ from reidloop_services.privacy import deletion
 router = APIRouter(prefix="/domains", tags=["domains"], route_class=GuardedRoute)
 
 
+async def _idempotency_key(
+    caller: CallerDep,
+    idempotency_key: Annotated[
+        str | None, Header(min_length=1, max_length=255, description="A repeat gives the first request's job")
+    ] = None,
+) -> IdempotencyKey | None:
+    return IdempotencyKey(caller.key_id, idempotency_key) if idempotency_key else None
+
+
+RepeatKey = Annotated[IdempotencyKey | None, Depends(_idempotency_key)]
+
+
 @router.post("", status_code=202, openapi_extra=ARCHIVE_BODY)
 @needs(callers.UPLOAD)
 def create_domain(
-    context: ContextDep, options: Annotated[NewDomainOptions, Query()], archive: Archive, response: Response
+    context: ContextDep,
+    options: Annotated[NewDomainOptions, Query()],
+    archive: Archive,
+    key: RepeatKey,
+    response: Response,
 ) -> AcceptedDomain:
     """Upload a new site, and start the job that learns it."""
-    created = uploads.create_domain(context, options, archive)
+    created = uploads.create_domain(context, options, archive, key)
     accepted(created.job, response)
     return created
 
@@ -59,10 +76,11 @@ def update_domain(
     name: str,
     options: Annotated[UpdateOptions, Query()],
     archive: Archive,
+    key: RepeatKey,
     response: Response,
 ) -> AcceptedJob:
     """Learn new footage of a known site or, with no body, its retained upload."""
-    return accepted(uploads.update_domain(context, name, options, archive), response)
+    return accepted(uploads.update_domain(context, name, options, archive, key), response)
 
 
 @router.get("/{name}/memory")

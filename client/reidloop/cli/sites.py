@@ -6,6 +6,7 @@ from typing import Annotated, cast
 
 import typer
 
+from reidloop.cli.label_view import latest_review, show_review, show_suspect_count
 from reidloop.cli.memory_view import show_privacy, show_privacy_note
 from reidloop.cli.output import AsJson, emit, say
 from reidloop.cli.progress import Wait, conclude, follow, upload_bar
@@ -15,7 +16,11 @@ from reidloop.types import Job, Report
 
 Source = Annotated[Path, typer.Argument(exists=True, help="A folder, or a zip, tar or tar.gz.")]
 Layout = Annotated[
-    str | None, typer.Option(help="manifest, folders, market, viper or cuhk01. Default: detect.")
+    str | None,
+    typer.Option(
+        help="manifest, folders, market, msmt17, cuhksysu, viper, cuhk01, cuhk02, prid, grid, ilids or "
+        "sensereid. Default: detect."
+    ),
 ]
 Recipe = Annotated[
     str | None,
@@ -28,6 +33,9 @@ Train = Annotated[bool, typer.Option(help="Learn the site, or only evaluate on i
 Fresh = Annotated[bool, typer.Option("--fresh", help="Start a new lineage from pretrained weights.")]
 KeepEvaluationSet = Annotated[
     bool | None, typer.Option(help="Keep blurred photographs to score later versions on. A new site does.")
+]
+IdempotencyKey = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="A rerun with the same text gives the first run's job.")
 ]
 
 domains = typer.Typer(help="List, show and delete sites.")
@@ -54,12 +62,15 @@ def upload(
     keep_evaluation_set: KeepEvaluationSet = None,
     wait: Wait = False,
     as_json: AsJson = False,
+    idempotency_key: IdempotencyKey = None,
 ) -> None:
-    """Upload a new site and learn it."""
+    """Upload a new site and learn it. Run it again to resume a large upload."""
     options = _options(recipe, overrides, layout, train, fresh, keep_evaluation_set)
     with Client() as client:
         with upload_bar() as on_progress:
-            job = client.upload(path, name, on_progress=on_progress, **options)
+            job = client.upload(
+                path, name, on_progress=on_progress, idempotency_key=idempotency_key, **options
+            )
         _conclude_update(client, job, name, wait, as_json)
 
 
@@ -74,12 +85,15 @@ def update(
     keep_evaluation_set: KeepEvaluationSet = None,
     wait: Wait = False,
     as_json: AsJson = False,
+    idempotency_key: IdempotencyKey = None,
 ) -> None:
     """Learn new footage of a known site."""
     options = _options(recipe, overrides, layout, train, fresh, keep_evaluation_set)
     with Client() as client:
         with upload_bar() as on_progress:
-            job = client.update(name, path, on_progress=on_progress, **options)
+            job = client.update(
+                name, path, on_progress=on_progress, idempotency_key=idempotency_key, **options
+            )
         _conclude_update(client, job, name, wait, as_json)
 
 
@@ -112,6 +126,7 @@ def _conclude_update(client: Client, job: Job, name: str, wait: bool, as_json: b
                 show_report({**report, "errors": []})  # the job's own error repeats them
             if job["result"] and (version := job["result"]["model_version"]):
                 show_privacy_note(client.privacy(name, version=version))
+                show_suspect_count(latest_review(domain))
     conclude(client, job, False, as_json)
 
 
@@ -133,6 +148,13 @@ def show(name: str, as_json: AsJson = False) -> None:
     """Show a site with ingest's report."""
     with Client() as client:
         emit(client.domain(name), as_json, show_domain)
+
+
+@domains.command()
+def mislabelled(name: str, as_json: AsJson = False) -> None:
+    """List the images of the site's latest training that look mislabelled."""
+    with Client() as client:
+        emit(latest_review(client.domain(name)), as_json, show_review)
 
 
 @domains.command()

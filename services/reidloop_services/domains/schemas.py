@@ -3,7 +3,7 @@ from datetime import datetime
 from pydantic import BaseModel, ConfigDict, Field
 
 from reidloop_engine.audit.report import Audit
-from reidloop_engine.data.report import Report
+from reidloop_engine.data.report import LabelReview, Report
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.paging import Page
 
@@ -19,6 +19,7 @@ class UpdateOptions(BaseModel):
     keep_evaluation_set: bool | None = Field(
         None, description="True for a new domain; later, its last choice"
     )
+    transfer: str | None = Field(None, description="A whole transfer's id, in place of a body")
 
 
 class NewDomainOptions(UpdateOptions):
@@ -31,6 +32,7 @@ class UploadView(BaseModel):
     retained_until: datetime | None
     purged_at: datetime | None
     report: Report | None
+    label_review: LabelReview | None = Field(None, description="After training: what looks mislabelled")
 
 
 class DomainView(BaseModel):

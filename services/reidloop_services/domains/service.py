@@ -70,4 +70,5 @@ def _upload_view(upload: Upload) -> UploadView:
         retained_until=None if upload.purged_at else upload.retained_until,
         purged_at=upload.purged_at,
         report=upload.report,
+        label_review=upload.label_review,
     )

@@ -32,6 +32,7 @@ class Upload(Base):
     archive_key: Mapped[str | None]  # None once purged
     erased_images: Mapped[int] = mapped_column(default=0, server_default="0")  # if any, it has a manifest
     report: Mapped[Json | None]
+    label_review: Mapped[Json | None]  # None until it has been trained on
     train_people: Mapped[list[str]] = mapped_column(default=list)  # later footage must not evaluate on them
     created_at: Mapped[datetime] = mapped_column(default=now)
     retained_until: Mapped[datetime]
@@ -40,6 +41,18 @@ class Upload(Base):
     @property
     def failed_ingest(self) -> bool:
         return bool(self.report and self.report["errors"])
+
+
+class UploadRequest(Base):
+    """What came with an idempotency key. It lasts as long as its domain."""
+
+    __tablename__ = "upload_requests"
+
+    key_digest: Mapped[str] = mapped_column(primary_key=True)
+    options_digest: Mapped[str]
+    content_digest: Mapped[str]
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"))
+    domain_id: Mapped[str] = mapped_column(ForeignKey("domains.id", ondelete="CASCADE"), index=True)
 
 
 class EvaluationSet(Base):

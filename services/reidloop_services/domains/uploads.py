@@ -11,10 +11,11 @@ from sqlalchemy.orm import Session
 from reidloop_engine.data.layouts import LAYOUTS
 from reidloop_services.context import Context
 from reidloop_services.db.base import Json, new_id, next_number, now
+from reidloop_services.domains.repeats import IdempotencyKey, Submission
 from reidloop_services.domains.schemas import AcceptedDomain, NewDomainOptions, UpdateOptions
-from reidloop_services.domains.service import describe, find_domain, require_idle
+from reidloop_services.domains.service import find_domain, get_domain, require_idle
 from reidloop_services.domains.tables import Domain, Upload
-from reidloop_services.errors import ConflictError, InvalidError, NotFoundError, ServiceError
+from reidloop_services.errors import ConflictError, InvalidError, NotFoundError
 from reidloop_services.jobs.scheduling import Step, create_job, dispatch
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.tables import ACTIVE, Job, Stage
@@ -22,49 +23,70 @@ from reidloop_services.names import require_name
 from reidloop_services.privacy.deletion import remove_domain
 from reidloop_services.privacy.ledger import erased_people
 from reidloop_services.storage import keys
-from reidloop_services.storage.streams import open_chunks
+from reidloop_services.storage.streams import open_chunks, stored
+from reidloop_services.transfers.joining import body_or_transfer, finish_transfer
 from reidloop_services.updates.recipes import dump_recipe, require_private_memory, resolve_recipe
 
 
-def create_domain(context: Context, options: NewDomainOptions, body: Iterator[bytes]) -> AcceptedDomain:
+def create_domain(
+    context: Context, options: NewDomainOptions, body: Iterator[bytes], key: IdempotencyKey | None = None
+) -> AcceptedDomain:
     require_name(options.name)
+    submission = Submission(key, options.name, options, body)
+    job = submission.once(context, lambda: _create(context, options, submission))
+    dispatch(context)
+    return AcceptedDomain(domain=get_domain(context, options.name), job=job)
+
+
+def update_domain(
+    context: Context,
+    name: str,
+    options: UpdateOptions,
+    body: Iterator[bytes],
+    key: IdempotencyKey | None = None,
+) -> JobView:
+    """Learn new footage of a known domain or, with an empty body, its retained upload again."""
+    submission = Submission(key, name, options, body)
+    job = submission.once(context, lambda: _update(context, name, options, submission))
+    dispatch(context)
+    return job
+
+
+def _create(context: Context, options: NewDomainOptions, submission: Submission) -> JobView:
     with context.db.read() as session:
         _replaceable_domain(session, options.name)
         request = _request(context, session, options.name, options)
-    archive = require_archive(context, body)
-    with _stored(context, new_id(), archive) as upload, context.db.write() as session:
+    body = body_or_transfer(context, submission.body, options.transfer, domain=options.name)
+    with _stored(context, new_id(), require_archive(context, body)) as upload, context.db.write() as session:
+        submission.require_first(session)
+        finish_transfer(session, options.transfer)
         if failed := _replaceable_domain(session, options.name):
             remove_domain(session, failed)
         number, keep = next_number(session, Domain.number), options.keep_evaluation_set is not False
         domain = Domain(id=upload.domain_id, number=number, name=options.name, keep_evaluation_set=keep)
         session.add(domain)
         session.flush()
-        job = _start(session, domain, upload, request)
-        accepted = AcceptedDomain(domain=describe(session, [domain])[0], job=job)
-    dispatch(context)
-    return accepted
+        return _start(session, upload, request, submission)
 
 
-def update_domain(context: Context, name: str, options: UpdateOptions, body: Iterator[bytes]) -> JobView:
-    """Learn new footage of a known domain or, with an empty body, its retained upload again."""
+def _update(context: Context, name: str, options: UpdateOptions, submission: Submission) -> JobView:
     with context.db.read() as session:
         domain_id = find_domain(session, name).id
         request = _request(context, session, name, options)
+    body = body_or_transfer(context, submission.body, options.transfer, domain=name)
     if archive := open_chunks(body, context.settings.max_upload_bytes):
         with _stored(context, domain_id, archive) as upload, context.db.write() as session:
-            domain = session.get(Domain, domain_id)
-            if domain is None:
+            if session.get(Domain, domain_id) is None:
                 raise NotFoundError("domain_not_found", f"The domain {name!r} was deleted during the upload.")
-            job = _start(session, domain, upload, request)
-    else:
-        with context.db.write() as session:
-            domain = find_domain(session, name)
-            upload = _retained_upload(session, domain)
-            last = select(Job.request).where(Job.upload_id == upload.id, Job.kind == "update")
-            layout = options.layout or session.scalars(last.order_by(Job.number.desc())).all()[0]["layout"]
-            job = _start(session, domain, upload, request | {"layout": layout})
-    dispatch(context)
-    return job
+            submission.require_first(session)
+            finish_transfer(session, options.transfer)
+            return _start(session, upload, request, submission)
+    with context.db.write() as session:
+        submission.require_first(session)
+        upload = _retained_upload(session, find_domain(session, name))
+        last = select(Job.request).where(Job.upload_id == upload.id, Job.kind == "update")
+        layout = options.layout or session.scalars(last.order_by(Job.number.desc())).all()[0]["layout"]
+        return _start(session, upload, request | {"layout": layout}, submission)
 
 
 def require_archive(context: Context, body: Iterator[bytes]) -> IO[bytes]:
@@ -121,20 +143,16 @@ def _request(context: Context, session: Session, name: str, options: UpdateOptio
 def _stored(context: Context, domain_id: str, archive: IO[bytes]) -> Iterator[Upload]:
     upload_id = new_id()
     key = f"{keys.upload(domain_id, upload_id)}archive"
-    context.store.put(key, archive)
-    deadline = now() + timedelta(days=context.settings.upload_retention_days)
-    try:
+    with stored(context.store, key, archive):
+        deadline = now() + timedelta(days=context.settings.upload_retention_days)
         yield Upload(id=upload_id, domain_id=domain_id, archive_key=key, retained_until=deadline)
-    except ServiceError:  # after any other fault the row may exist; the search for orphans decides
-        context.store.delete([key])
-        raise
 
 
-def _start(session: Session, domain: Domain, upload: Upload, request: Json) -> JobView:
+def _start(session: Session, upload: Upload, request: Json, submission: Submission) -> JobView:
     session.add(upload)
     session.flush()
     steps = [
-        Step("ingest", "cpu", lane=domain.id),  # later footage must know whom earlier footage held out
+        Step("ingest", "cpu", lane=upload.domain_id),  # later footage must know whom earlier footage held out
         Step("style", "gpu"),
         Step("train", "gpu", lane="training"),
         Step("evaluate", "gpu", lane="training"),
@@ -142,4 +160,6 @@ def _start(session: Session, domain: Domain, upload: Upload, request: Json) -> J
         Step("publish", "control", lane="training"),
         Step("purge", "control"),
     ]
-    return JobView.of(create_job(session, "update", steps, request, domain_id=domain.id, upload_id=upload.id))
+    job = create_job(session, "update", steps, request, domain_id=upload.domain_id, upload_id=upload.id)
+    submission.record(session, job)
+    return JobView.of(job)

@@ -1,0 +1,55 @@
+from fastapi import APIRouter, Response
+
+from reidloop_api.archives import RAW_BODY, RawBody
+from reidloop_api.dependencies import ContextDep, Number, PagingDep
+from reidloop_api.guard import CallerDep, EventDep, needs
+from reidloop_api.photos import BoundedRoute
+from reidloop_services.access import callers
+from reidloop_services.paging import Page
+from reidloop_services.transfers import service
+from reidloop_services.transfers.schemas import NewTransfer, TransferView
+
+router = APIRouter(prefix="/transfers", tags=["transfers"], route_class=BoundedRoute)
+
+
+@router.post("", responses={201: {"model": TransferView}})
+@needs(callers.BEGIN_TRANSFER)
+def begin_transfer(
+    context: ContextDep, event: EventDep, request: NewTransfer, response: Response
+) -> TransferView:
+    """Declare an archive's parts. The same request gives the same transfer, with what it still lacks.
+
+    Once all have arrived, call the upload, update or import route with `transfer=ID` and no body.
+    """
+    event.concerns(request.domain, request.gallery)
+    transfer, created = service.begin_transfer(context, request)
+    response.status_code = 201 if created else 200
+    return transfer
+
+
+@router.get("")
+@needs(callers.READ_TRANSFERS)
+def list_transfers(context: ContextDep, caller: CallerDep, paging: PagingDep) -> Page[TransferView]:
+    return service.list_transfers(context, paging, caller.galleries)
+
+
+@router.get("/{transfer_id}")
+@needs(callers.READ_TRANSFERS)
+def get_transfer(context: ContextDep, event: EventDep, transfer_id: str) -> TransferView:
+    event.concerns(*service.destination_of(context, transfer_id))
+    return service.get_transfer(context, transfer_id)
+
+
+@router.put("/{transfer_id}/parts/{number}", status_code=204, openapi_extra=RAW_BODY)
+@needs(callers.SEND_PART)
+def send_part(context: ContextDep, event: EventDep, transfer_id: str, number: Number, body: RawBody) -> None:
+    """The part's bytes, which must match its declared size and SHA-256. Sending it twice does no harm."""
+    event.concerns(*service.destination_of(context, transfer_id))
+    service.receive_part(context, transfer_id, number, body)
+
+
+@router.delete("/{transfer_id}")
+@needs(callers.ABANDON_TRANSFER)
+def abandon_transfer(context: ContextDep, event: EventDep, transfer_id: str) -> TransferView:
+    event.concerns(*service.destination_of(context, transfer_id))
+    return service.abandon_transfer(context, transfer_id)

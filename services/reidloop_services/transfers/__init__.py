@@ -1,0 +1,1 @@
+"""Archives that arrive in parts, for a site or a gallery."""
