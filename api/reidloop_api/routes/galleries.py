@@ -85,9 +85,11 @@ def enrol_items(
 
 @router.post("/{name}/imports", status_code=202, openapi_extra=ARCHIVE_BODY)
 @needs(callers.ENROL)
-def import_items(context: ContextDep, name: str, archive: Archive, response: Response) -> AcceptedJob:
+def import_items(
+    context: ContextDep, name: str, archive: Archive, response: Response, transfer: str | None = None
+) -> AcceptedJob:
     """Enrol every image of an archive, in any layout that ingest reads."""
-    return accepted(imports.start_import(context, name, archive), response)
+    return accepted(imports.start_import(context, name, archive, transfer), response)
 
 
 @router.post("/{name}/search")

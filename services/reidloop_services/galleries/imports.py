@@ -25,18 +25,21 @@ from reidloop_services.models.serving import ModelServer, Photo
 from reidloop_services.privacy.archives import Archive, strip_import
 from reidloop_services.privacy.ledger import erased_people
 from reidloop_services.storage import keys
+from reidloop_services.storage.streams import stored
+from reidloop_services.transfers.joining import body_or_transfer, finish_transfer
 
 BATCH = 32
 SCREENING_SHARE = 0.1
 
 
-def start_import(context: Context, name: str, body: Iterator[bytes]) -> JobView:
+def start_import(context: Context, name: str, body: Iterator[bytes], transfer: str | None = None) -> JobView:
     with context.db.read() as session:
         gallery = find_gallery(session, name)
         version_for(session, gallery)
     key = f"{keys.imports(gallery.id)}{new_id()}"
-    context.store.put(key, require_archive(context, body))
-    with context.db.write() as session:
+    archive = require_archive(context, body_or_transfer(context, body, transfer, gallery=name))
+    with stored(context.store, key, archive), context.db.write() as session:
+        finish_transfer(session, transfer)
         steps = [Step("import", "cpu"), Step("purge", "control")]
         job = create_job(
             session, "import", steps, {"gallery": name}, gallery_id=find_gallery(session, name).id
