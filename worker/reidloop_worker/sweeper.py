@@ -13,6 +13,7 @@ from reidloop_services.privacy.orphans import remove_orphans
 from reidloop_services.privacy.retention import expire_gallery_items, expire_uploads
 from reidloop_services.privacy.trash import empty_trash
 from reidloop_services.storage.store import StoredObject
+from reidloop_services.transfers.removal import expire_transfers
 from reidloop_worker.broker import Broker
 
 
@@ -27,6 +28,7 @@ class Sweeper:
             reclaim_expired,
             dispatch,
             expire_uploads,
+            expire_transfers,
             expire_gallery_items,
             expire_audit_entries,
             empty_trash,

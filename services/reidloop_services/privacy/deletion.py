@@ -18,6 +18,7 @@ from reidloop_services.privacy.mentions import Mentions
 from reidloop_services.privacy.receipts import BACKUPS, WEIGHTS, receipt, see_through
 from reidloop_services.privacy.trash import discard
 from reidloop_services.storage import keys
+from reidloop_services.transfers.removal import erase_transfers
 from reidloop_services.updates.rewinding import undo_learning
 
 
@@ -30,6 +31,7 @@ def delete_domain(context: Context, name: str) -> JobView:
             "evaluation_images": domain.evaluation_images,
             "uploads": sum(1 for upload in domain.uploads if upload.archive_key),
         }
+        removed |= erase_transfers(session, domain=name)
         memories = set(session.scalars(select(Memory.id).where(Memory.domain_id == domain.id)))
         remove_domain(session, domain)
         _, restarted = undo_learning(session, memories)
@@ -49,6 +51,7 @@ def delete_gallery(context: Context, name: str) -> JobView:
     with context.db.write() as session:
         gallery = find_gallery(session, name)
         removed = {"items": count_items(session, [gallery.id]).get(gallery.id, 0)}
+        removed |= erase_transfers(session, gallery=name)
         _abandon_jobs(session, Job.gallery_id == gallery.id)
         discard(session, keys.gallery(gallery.id))
         session.delete(gallery)

@@ -21,6 +21,7 @@ from reidloop_services.privacy.ledger import last_erasure, person_digest, record
 from reidloop_services.privacy.mentions import Mentions
 from reidloop_services.privacy.schemas import ErasureRequest
 from reidloop_services.privacy.tables import Erasure
+from reidloop_services.transfers.removal import erase_transfers
 
 
 def erase(context: Context, request: ErasureRequest) -> JobView:
@@ -47,6 +48,7 @@ def _erase_from_domain(session: Session, name: str, person_id: str) -> Job:
     earlier = last_erasure(session, digest)
     unread = site_erasure.has_unread_upload(session, domain, earlier)  # before its report loses the person
     removed, restarted = site_erasure.remove_person(session, domain, person_id)
+    removed |= erase_transfers(session, domain=name)
     if any(removed.values()) or unread:
         restarted += site_erasure.restart_ingests(session, domain)
         request |= {"restarted_jobs": sorted(set(restarted))}
@@ -59,7 +61,7 @@ def _erase_from_gallery(session: Session, gallery: Gallery, person_id: str) -> J
     request = {"gallery": gallery.name, "not_removed": [receipts.BACKUPS, receipts.DIGEST]}
     named = Mentions(person_id).remove_from(session.scalars(select(Job).where(Job.gallery_id == gallery.id)))
     removed = remove_items(session, gallery, func.trim(GalleryItem.person_id) == person_id.strip(" "))
-    removed |= {"upload_images": 0, "id_records": named}
+    removed |= {"upload_images": 0, "id_records": named} | erase_transfers(session, gallery=gallery.name)
     earlier = last_erasure(session, digest)
     imports = retained_imports(session, gallery.id)
     if any(removed.values()) or any(not earlier or job.number > earlier.number for job in imports):

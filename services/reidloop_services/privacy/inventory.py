@@ -18,6 +18,7 @@ from reidloop_services.privacy.schemas import Holding
 from reidloop_services.privacy.tables import Erasure
 from reidloop_services.settings import Settings
 from reidloop_services.storage import keys
+from reidloop_services.transfers.tables import Transfer, TransferPart
 from reidloop_services.updates.rewinding import IS_CHECKPOINT
 
 PURGE = "The version goes live, or the upload's deadline passes with no job at work on it"
@@ -36,6 +37,11 @@ PURPOSES = {
         f"{RETENTION}, or keep_images is turned off",
     ),
     "import_archives": ("Imports as they were sent", "The import succeeds, or its deadline passes"),
+    "transfer_parts": (
+        "Pieces of archives that are still being sent",
+        "The transfer ends or expires, or anyone is erased from its site or gallery",
+    ),
+    "suspect_labels": ("Paths and ids of training images that look mislabelled, to mend them", ERASURE),
     "trained_weights": ("Networks and style models that learned from people's images", "Never unlearned"),
     "erasure_records": (
         "Digests of erased ids, to repeat a receipt and keep the person out",
@@ -114,6 +120,8 @@ def _of_sites(session: Session) -> Iterator[Held]:
     people = {(upload.domain_id, person) for upload in uploads for person in upload.train_people}
     people |= {(one.domain_id, person) for one in sets for person in one.people}
     yield Held("person_ids", len(people), [])
+    reviews = [upload.label_review for upload in uploads if upload.label_review]
+    yield Held("suspect_labels", sum(len(review["suspects"]) for review in reviews), [])
 
 
 def _of_galleries(session: Session, settings: Settings) -> Iterator[Held]:
@@ -140,6 +148,12 @@ def _of_galleries(session: Session, settings: Settings) -> Iterator[Held]:
 
 
 def _rest(session: Session, settings: Settings) -> Iterator[Held]:
+    arrived = (
+        select(TransferPart.key, Transfer.expires_at).join(Transfer).where(TransferPart.key.is_not(None))
+    )
+    parts = session.execute(arrived).all()
+    last = max((part.expires_at for part in parts), default=None)
+    yield Held("transfer_parts", len(parts), [part.key for part in parts], last)
     candidates = select(Artifact.key).where(Artifact.name.in_(("weights", "style")))
     queries = (select(Version.weights_key), select(Memory.style_key), candidates)
     weights = {key for query in queries for key in session.scalars(query)}

@@ -26,6 +26,15 @@ class Mentions:
         }
         return report | messages | {"rejected": rejected}
 
+    def out_of_review(self, review: Json) -> Json:
+        """Of the images that look mislabelled: the person's own, and those that may show them."""
+
+        def names_them(suspect: Json) -> bool:
+            people = {suspect["person_id"].strip(), suspect["nearest_person_id"].strip()}
+            return (self.person_id or "").strip() in people or self._are_named_by(suspect["path"])
+
+        return review | {"suspects": [one for one in review["suspects"] if not names_them(one)]}
+
     def has_file_in(self, report: Json) -> bool:
         """A person whose images were all rejected is known by nothing else."""
         return any(self._are_named_by(entry["path"]) for entry in report["rejected"])

@@ -13,9 +13,10 @@ from reidloop_services.models.tables import Version
 from reidloop_services.privacy.tables import Installation
 from reidloop_services.storage import keys
 from reidloop_services.storage.store import MissingObjectError, StoredObject
+from reidloop_services.transfers.tables import TransferPart
 
 SITE_COLUMNS = (Upload.archive_key, EvaluationSet.key, Memory.style_key, MemoryItem.key, Artifact.key)
-KEY_COLUMNS = (*SITE_COLUMNS, Version.weights_key, GalleryItem.image_key)
+KEY_COLUMNS = (*SITE_COLUMNS, Version.weights_key, GalleryItem.image_key, TransferPart.key)
 MARKER = "installation"
 ATTEMPT_FOLDER = re.compile(r"/(?P<job_id>[0-9a-f]{32})/(?P<stage>[a-z]+)-(?P<attempt>\d+)/")
 

@@ -45,6 +45,9 @@ def remove_person(session: Session, domain: Domain, person_id: str) -> tuple[dic
         if upload.report:
             removed["id_records"] += mentions.has_file_in(upload.report)
             upload.report = mentions.out_of_report(upload.report)
+        if review := upload.label_review:
+            upload.label_review = mentions.out_of_review(review)
+            removed["id_records"] += upload.label_review != review
     return dict(removed), restarted
 
 
