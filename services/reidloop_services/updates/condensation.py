@@ -6,13 +6,14 @@ from dataclasses import asdict
 from sqlalchemy import select
 
 from reidloop_engine.audit.auditor import audit_memory
+from reidloop_engine.evaluation.mislabelling import review_budget, review_labels
 from reidloop_engine.memory.building import build_memory
 from reidloop_engine.memory.dynamic import Difficulty
 from reidloop_engine.networks.classifier import Identifier
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.runtime import Runtime
-from reidloop_services.domains.tables import Memory, MemoryItem
+from reidloop_services.domains.tables import Memory, MemoryItem, Upload
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.storage import keys
 from reidloop_services.updates.inputs import domain_id_of, load_memory, open_pack, recipe_of
@@ -43,6 +44,9 @@ def run_condense(attempt: Attempt) -> None:
 
     with open_pack(attempt, attempt.artifacts["train"]) as images:
         progress(0)
+        # Late in training, a network has learned wrong labels by heart.
+        halfway, budget = checkpoints[(len(checkpoints) - 1) // 2], review_budget(recipe.train, plan.steps)
+        review = review_labels(halfway.embedder, images, budget, runtime) if images.paths else None
         built = build_memory(images, checkpoints, recipe, runtime, earlier, ceiling, others, progress)
         began = time.monotonic()
         embedder = Embedder.from_bytes(attempt.store.get(attempt.artifacts["weights"]))
@@ -65,6 +69,7 @@ def run_condense(attempt: Attempt) -> None:
             difficulty=built.difficulty._asdict() if built.difficulty else None,
         )
         session.add(row)
+        session.get_one(Upload, attempt.job.upload_id).label_review = asdict(review) if review else None
         session.flush()
         for item in items:
             item.memory_id = row.id
