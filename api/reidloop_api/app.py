@@ -10,7 +10,8 @@ from reidloop_api.authentication import RequireKey
 from reidloop_api.caches import dropping_stale_indexes
 from reidloop_api.guard import guarded_event
 from reidloop_api.problems import Problem, add_problem_handlers
-from reidloop_api.routes import access, domains, galleries, health, jobs, models, privacy
+from reidloop_api.rate_limit import LimitRate
+from reidloop_api.routes import access, domains, galleries, health, jobs, models, privacy, transfers
 from reidloop_services.context import Context
 from reidloop_services.galleries.search import Searcher
 from reidloop_services.models.serving import ModelServer
@@ -30,10 +31,11 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
         dependencies=[Depends(HTTPBearer(auto_error=False)), Depends(guarded_event)],
         responses={"4XX": {"model": Problem, "description": "A problem document"}},
     )
-    for feature in (domains, jobs, models, galleries, privacy, access):
+    for feature in (domains, jobs, models, galleries, privacy, access, transfers):
         v1.include_router(feature.router)
     app.include_router(v1)
     app.include_router(health.router)
+    app.add_middleware(LimitRate, per_minute=context.settings.requests_per_minute)  # inside RequireKey
     app.add_middleware(RequireKey, admin_key=admin_key)
     add_problem_handlers(app)
     return app

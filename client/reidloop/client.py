@@ -8,11 +8,11 @@ from pathlib import Path
 from types import EllipsisType
 from typing import Self, TypedDict, Unpack, cast
 
-from reidloop import packing
 from reidloop.connection import Connection, given, route
 from reidloop.errors import JobFailedError
 from reidloop.packing import OnProgress
 from reidloop.recipe_file import as_assignments, read_recipe
+from reidloop.sending import Target, send_archive
 from reidloop.types import (
     AuditEntry,
     Candidates,
@@ -31,6 +31,7 @@ from reidloop.types import (
     Role,
     SearchResult,
     State,
+    Transfer,
 )
 
 Location = str | PathLike[str]
@@ -67,11 +68,12 @@ class Client:
         name: str,
         *,
         on_progress: OnProgress | None = None,
+        idempotency_key: str | None = None,
         **options: Unpack[UpdateOptions],
     ) -> Job:
         """Send a new site's folder or archive."""
-        body = packing.stream(Path(path), on_progress)
-        return self._start("POST", route("domains"), params={"name": name, **_query(options)}, content=body)
+        target = Target(route("domains"), {"domain": name}, {"name": name, **_query(options)})
+        return send_archive(self._api, target, path, on_progress, idempotency_key)
 
     def update(
         self,
@@ -79,11 +81,19 @@ class Client:
         path: Location | None = None,
         *,
         on_progress: OnProgress | None = None,
+        idempotency_key: str | None = None,
         **options: Unpack[UpdateOptions],
     ) -> Job:
         """Send new footage of a known site or, with no path, train on its retained upload."""
-        body = None if path is None else packing.stream(Path(path), on_progress)
-        return self._start("POST", route("domains", name, "updates"), params=_query(options), content=body)
+        target = Target(route("domains", name, "updates"), {"domain": name}, _query(options))
+        return send_archive(self._api, target, path, on_progress, idempotency_key)
+
+    def transfers(self) -> Iterator[Transfer]:
+        """Large archives that have arrived in part."""
+        return self._api.pages(route("transfers"))
+
+    def abandon_transfer(self, transfer_id: str) -> Transfer:
+        return cast(Transfer, self._api.call("DELETE", route("transfers", transfer_id)))
 
     def domains(self) -> Iterator[Domain]:
         return self._api.pages(route("domains"))
@@ -196,8 +206,8 @@ class Client:
 
     def import_gallery(self, gallery: str, path: Location, *, on_progress: OnProgress | None = None) -> Job:
         """Enrol every image of a folder or an archive."""
-        body = packing.stream(Path(path), on_progress)
-        return self._start("POST", route("galleries", gallery, "imports"), content=body)
+        target = Target(route("galleries", gallery, "imports"), {"gallery": gallery}, {})
+        return send_archive(self._api, target, path, on_progress)
 
     def search(
         self,

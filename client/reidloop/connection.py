@@ -83,6 +83,8 @@ def _refusal(response: httpx.Response) -> ApiError:
     response.read()
     if response.headers.get("content-type", "").startswith("application/problem+json"):
         problem = response.json()
-        return ApiError(response.status_code, problem["code"], problem["detail"])
+        wait = response.headers.get("retry-after", "")
+        retry_after = int(wait) if wait.isdecimal() else None
+        return ApiError(response.status_code, problem["code"], problem["detail"], retry_after)
     detail = f"{response.url} answered {response.status_code} {response.reason_phrase}."
     return ApiError(response.status_code, "http_error", detail)

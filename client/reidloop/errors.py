@@ -8,9 +8,10 @@ class ReidloopError(Exception):
 class ApiError(ReidloopError):
     """The service refused the request. `code` is stable."""
 
-    def __init__(self, status: int, code: str, detail: str) -> None:
+    def __init__(self, status: int, code: str, detail: str, retry_after: int | None = None) -> None:
         super().__init__(detail)
         self.status, self.code, self.detail = status, code, detail
+        self.retry_after = retry_after  # seconds, where the service names them
 
 
 class JobFailedError(ReidloopError):

@@ -52,12 +52,38 @@ class Report(TypedDict):
     errors: list[str]
 
 
+class Suspect(TypedDict):
+    path: str
+    person_id: str
+    similarity: float
+    nearest_person_id: str
+    nearest_similarity: float
+
+
+class LabelReview(TypedDict):
+    checked: int
+    images: int
+    suspects: list[Suspect]
+
+
+class Transfer(TypedDict):
+    id: str
+    domain: str | None
+    gallery: str | None
+    bytes: int
+    received_bytes: int
+    missing: list[int]
+    created_at: str
+    expires_at: str
+
+
 class Upload(TypedDict):
     id: str
     created_at: str
     retained_until: str | None
     purged_at: str | None
     report: Report | None
+    label_review: LabelReview | None
 
 
 class Domain(TypedDict):

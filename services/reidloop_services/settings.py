@@ -35,6 +35,12 @@ class Settings(BaseSettings):
     )
     audit_retention_days: float = Field(365, gt=0, le=36500, description="How long audit entries are kept")
     max_upload_bytes: int = Field(100 * 2**30, gt=0, description="The largest archive")
+    transfer_retention_hours: float = Field(
+        24, gt=0, le=8760, description="How long after its last part an unfinished transfer is kept"
+    )
+    requests_per_minute: int = Field(
+        30_000, ge=0, description="For each key, in each API process; 0 for no limit"
+    )
     lease_seconds: float = Field(60, ge=1, description="How long a silent worker keeps its stage")
     max_attempts: int = Field(3, ge=1, description="Crashes of one stage before its job fails")
     checkpoint_seconds: float = Field(300, ge=0, description="Time between saves of the training state")

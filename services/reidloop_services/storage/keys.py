@@ -1,7 +1,7 @@
 """Where objects lie. Whatever must be deleted together shares a prefix."""
 
 DOMAINS, MODELS = "domains/", "models/"
-TOP_LEVEL = (DOMAINS, "galleries/", MODELS)
+TOP_LEVEL = (DOMAINS, "galleries/", MODELS, "transfers/")
 
 
 def domain(domain_id: str) -> str:
@@ -27,3 +27,7 @@ def gallery(gallery_id: str) -> str:
 
 def imports(gallery_id: str) -> str:
     return f"{gallery(gallery_id)}imports/"
+
+
+def transfer(transfer_id: str) -> str:
+    return f"transfers/{transfer_id}/"
