@@ -14,7 +14,9 @@ from tests.support.traces import traces
 
 @pytest.mark.parametrize("_idle_environment", ["embedded"], indirect=True)
 def test_a_mislabelled_image_is_listed_by_path_until_its_person_is_erased(api, context):
-    files = footage("a")
+    # The tiny model can hardly tell people apart, so each person has one photo, four times.
+    drawn = footage("a")
+    files = {name: drawn[f"{name.split('/')[0]}/camera-0/0.jpg"] for name in drawn}
     path = "a-person-05/camera-0/Ann-Example.jpg"
     files[path] = files["a-person-03/camera-0/0.jpg"]
     go_live(context, start(context, "a", files))
