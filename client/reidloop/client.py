@@ -9,11 +9,11 @@ from pathlib import Path
 from types import EllipsisType
 from typing import Literal, Self, TypedDict, Unpack, cast
 
-from reidloop import packing
-from reidloop.connection import Connection, given, route
-from reidloop.errors import JobFailedError, ReidloopError
+from reidloop.connection import Connection, given, once, route
+from reidloop.errors import JobFailedError
 from reidloop.packing import OnProgress
 from reidloop.recipe_file import as_assignments, read_recipe
+from reidloop.sending import Target, send_archive
 from reidloop.types import (
     AuditEntry,
     Candidates,
@@ -35,6 +35,7 @@ from reidloop.types import (
     Role,
     SearchResult,
     State,
+    Transfer,
 )
 
 Location = str | PathLike[str]
@@ -71,11 +72,12 @@ class Client:
         name: str,
         *,
         on_progress: OnProgress | None = None,
+        idempotency_key: str | None = None,
         **options: Unpack[UpdateOptions],
     ) -> Job:
         """Send a new site's folder or archive."""
-        body = packing.stream(Path(path), on_progress)
-        return self._start("POST", route("domains"), params={"name": name, **_query(options)}, content=body)
+        target = Target(route("domains"), {"domain": name}, {"name": name, **_query(options)})
+        return send_archive(self._api, target, path, on_progress, idempotency_key)
 
     def update(
         self,
@@ -83,11 +85,19 @@ class Client:
         path: Location | None = None,
         *,
         on_progress: OnProgress | None = None,
+        idempotency_key: str | None = None,
         **options: Unpack[UpdateOptions],
     ) -> Job:
         """Send new footage of a known site or, with no path, train on its retained upload."""
-        body = None if path is None else packing.stream(Path(path), on_progress)
-        return self._start("POST", route("domains", name, "updates"), params=_query(options), content=body)
+        target = Target(route("domains", name, "updates"), {"domain": name}, _query(options))
+        return send_archive(self._api, target, path, on_progress, idempotency_key)
+
+    def transfers(self) -> Iterator[Transfer]:
+        """Large archives that have arrived in part."""
+        return self._api.pages(route("transfers"))
+
+    def abandon_transfer(self, transfer_id: str) -> Transfer:
+        return cast(Transfer, self._api.call("DELETE", route("transfers", transfer_id)))
 
     def domains(self) -> Iterator[Domain]:
         return self._api.pages(route("domains"))
@@ -205,7 +215,7 @@ class Client:
         fields = given(
             person_id=person_id, camera=camera, captured_at=captured_at and captured_at.isoformat()
         )
-        path, headers = route("galleries", gallery, "items"), _once(idempotency_key)
+        path, headers = route("galleries", gallery, "items"), once(idempotency_key)
         reply = self._api.call("POST", path, files=_files("images", images), data=fields, headers=headers)
         return cast(list[Item], reply["items"])
 
@@ -218,8 +228,8 @@ class Client:
         idempotency_key: str | None = None,
     ) -> Job:
         """Enrol every image of a folder or an archive."""
-        body, headers = packing.stream(Path(path), on_progress), _once(idempotency_key)
-        return self._start("POST", route("galleries", gallery, "imports"), content=body, headers=headers)
+        target = Target(route("galleries", gallery, "imports"), {"gallery": gallery}, {})
+        return send_archive(self._api, target, path, on_progress, idempotency_key)
 
     def items(
         self,
@@ -350,14 +360,6 @@ def _filters(
         captured_after=after and after.isoformat(),
         captured_before=before and before.isoformat(),
     )
-
-
-def _once(key: str | None) -> dict[str, str]:
-    if key is None:
-        return {}
-    if not (key and key.isascii() and key.isprintable() and key == key.strip()):  # no header can carry it
-        raise ReidloopError("An idempotency key is printable ASCII, with no space at either end. Use a UUID.")
-    return {"Idempotency-Key": key}
 
 
 def _files(field: str, images: Image | Sequence[Image]) -> list[tuple[str, tuple[str, bytes]]]:

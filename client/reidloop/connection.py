@@ -41,6 +41,15 @@ def given(**values: object) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def once(key: str | None) -> dict[str, str]:
+    """The header with which a repeated request has no second effect."""
+    if key is None:
+        return {}
+    if not (key and key.isascii() and key.isprintable() and key == key.strip()):  # no header can carry it
+        raise ReidloopError("An idempotency key is printable ASCII, with no space at either end. Use a UUID.")
+    return {"Idempotency-Key": key}
+
+
 class Connection:
     def __init__(self, url: str | None, api_key: str | None, timeout: float) -> None:
         self.url = url or os.environ.get("REIDLOOP_URL") or DEFAULT_URL
@@ -99,6 +108,8 @@ def _refusal(response: httpx.Response) -> ApiError:
     response.read()
     if response.headers.get("content-type", "").startswith("application/problem+json"):
         problem = response.json()
-        return ApiError(response.status_code, problem["code"], problem["detail"])
+        wait = response.headers.get("retry-after", "")
+        retry_after = int(wait) if wait.isdecimal() else None
+        return ApiError(response.status_code, problem["code"], problem["detail"], retry_after)
     detail = f"{response.url} answered {response.status_code} {response.reason_phrase}."
     return ApiError(response.status_code, "http_error", detail)

@@ -139,9 +139,10 @@ def import_items(
     archive: Archive,
     response: Response,
     idempotency_key: IdempotencyKey = None,
+    transfer: str | None = None,
 ) -> AcceptedJob:
     """Enrol every image of an archive, in any layout that ingest reads."""
-    return accepted(imports.start_import(context, name, archive, idempotency_key), response)
+    return accepted(imports.start_import(context, name, archive, idempotency_key, transfer), response)
 
 
 @router.post("/{name}/search")

@@ -4,7 +4,19 @@ import sys
 
 import typer
 
-from reidloop.cli import access, demo, galleries, jobs, models, privacy, pruning, servers, sites, upkeep
+from reidloop.cli import (
+    access,
+    demo,
+    galleries,
+    jobs,
+    models,
+    privacy,
+    pruning,
+    servers,
+    sites,
+    transfers,
+    upkeep,
+)
 from reidloop.cli.output import say
 from reidloop.errors import ApiError, ReidloopError
 
@@ -25,6 +37,7 @@ models.models.command()(pruning.prune)
 for use in (sites.check, sites.upload, sites.update, galleries.search, models.export):
     app.command(rich_help_panel="Use it")(use)
 app.add_typer(sites.domains, name="domains", rich_help_panel="Use it")
+app.add_typer(transfers.transfers, name="transfers", rich_help_panel="Use it")
 app.add_typer(jobs.jobs, name="jobs", rich_help_panel="Use it")
 app.add_typer(models.models, name="models", rich_help_panel="Use it")
 app.add_typer(galleries.gallery, name="gallery", rich_help_panel="Use it")

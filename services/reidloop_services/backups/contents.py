@@ -14,6 +14,9 @@ LEFT_OUT = {
     "index_segments": "Indexes are built again from the vectors",
     "gallery_removals": "Only running processes follow them",
     "api_processes": "They run on the old installation",
+    "transfers": "Their parts are left out",
+    "transfer_parts": "Raw footage",
+    "upload_requests": "An upload that a restore asks for again must not pass for a repeat",
     "trash": "Debts to a store that the restored installation does not use",
     "installation": "A restore gets an id of its own, so that it never takes the old store for its own",
 }

@@ -6,7 +6,8 @@ import reidloop_services.galleries.tables
 import reidloop_services.jobs.tables
 import reidloop_services.models.tables
 import reidloop_services.monitoring.tables
-import reidloop_services.privacy.tables  # noqa: F401
+import reidloop_services.privacy.tables
+import reidloop_services.transfers.tables  # noqa: F401
 from reidloop_services.db.base import Base
 
 metadata = Base.metadata

@@ -30,6 +30,8 @@ from reidloop_services.privacy.archives import Archive, strip_import
 from reidloop_services.privacy.ledger import erased_people
 from reidloop_services.privacy.trash import discard
 from reidloop_services.storage import keys
+from reidloop_services.storage.streams import stored
+from reidloop_services.transfers.joining import body_or_transfer, finish_transfer
 
 BATCH = 32
 CHUNK_BYTES = 2**20
@@ -37,25 +39,33 @@ SCREENING_SHARE = 0.1
 
 
 def start_import(
-    context: Context, name: str, body: Iterator[bytes], idempotency_key: str | None = None
+    context: Context,
+    name: str,
+    body: Iterator[bytes],
+    idempotency_key: str | None = None,
+    transfer: str | None = None,
 ) -> JobView:
     with context.db.read() as session:
         gallery = find_gallery(session, name)
         version_for(session, gallery)
         earlier = earlier_request(session, gallery, idempotency_key)
-    digest = hashlib.sha256(b"archive")
-    archive = require_archive(context, _passing(body, digest.update) if idempotency_key else body)
+    # A transfer's parts are gone once it is imported, so its id stands for them.
+    digest = hashlib.sha256(f"archive{transfer or ''}".encode())
+    chunks = _passing(body, digest.update) if idempotency_key else body
     if earlier:  # a replay is not stored, since it may show people who have been erased
-        while archive.read(CHUNK_BYTES):
-            pass
+        if not transfer:
+            archive = require_archive(context, chunks)
+            while archive.read(CHUNK_BYTES):
+                pass
         return _replayed(context, earlier, digest.hexdigest())
     key = f"{keys.imports(gallery.id)}{new_id()}"
-    context.store.put(key, archive)
-    with context.db.write() as session:
+    archive = require_archive(context, body_or_transfer(context, chunks, transfer, gallery=name))
+    with stored(context.store, key, archive), context.db.write() as session:
         gallery = find_gallery(session, name)
         if earlier := earlier_request(session, gallery, idempotency_key):
             discard(session, key)
         else:
+            finish_transfer(session, transfer)
             steps = [Step("import", "cpu"), Step("purge", "control")]
             job = create_job(session, "import", steps, {"gallery": name}, gallery_id=gallery.id)
             session.add(Artifact(job_id=job.id, name="archive", stage="import", key=key))
