@@ -5,8 +5,9 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
+from time import monotonic
 
 from sqlalchemy import delete, insert, select, update
 
@@ -40,6 +41,7 @@ class Event:
     target: str | None = None
     job_id: str | None = None
     _entry_id: int | None = None
+    _began: float = field(default_factory=monotonic)
 
     def begin(self) -> None:
         self.caller.require(self.action)
@@ -74,8 +76,8 @@ class Event:
             "job_id": self.job_id,
         }
         # A request may name anything; what cannot be a name names nothing here.
-        values = {field: text for field, text in subject.items() if text and is_valid_name(text)}
-        values["outcome"] = outcome
+        named = {column: text for column, text in subject.items() if text and is_valid_name(text)}
+        values = named | {"outcome": outcome, "seconds": monotonic() - self._began}
         with self.context.db.append() as session:
             if self._entry_id is None:
                 who = {"key_id": self.caller.key_id, "key_name": self.caller.name, "role": self.caller.role}

@@ -26,6 +26,10 @@ class Action(NamedTuple):
     effect: Effect
     for_limited_keys: bool = False  # whether a key that is limited to galleries may do it, for those
 
+    def previewed(self) -> "Action":
+        """Asking what the action would do takes the same rights, and changes nothing."""
+        return self._replace(effect=Effect.READS)
+
 
 READ_MODELS = Action("read_models", EVERYONE, Effect.READS, for_limited_keys=True)
 READ_GALLERIES = Action("read_galleries", EVERYONE, Effect.READS, for_limited_keys=True)
@@ -33,8 +37,10 @@ READ_JOBS = Action("read_jobs", READERS, Effect.READS, for_limited_keys=True)
 READ_ERASURES = Action("read_erasures", READERS, Effect.READS, for_limited_keys=True)
 READ_DOMAINS = Action("read_domains", READERS, Effect.READS)
 READ_INVENTORY = Action("read_inventory", READERS, Effect.READS)
+READ_STATUS = Action("read_status", READERS, Effect.READS)
 SEARCH = Action("search", SEARCHERS, Effect.DISCLOSES, for_limited_keys=True)
 EMBED = Action("embed", SEARCHERS, Effect.DISCLOSES, for_limited_keys=True)
+VIEW_CROP = Action("view_crop", SEARCHERS, Effect.DISCLOSES, for_limited_keys=True)
 UPLOAD = Action("upload", TRAINERS, Effect.CHANGES)
 PROMOTE = Action("promote", TRAINERS, Effect.CHANGES)
 EXPORT = Action("export", TRAINERS, Effect.DISCLOSES)
@@ -50,6 +56,9 @@ EXPORT_AUDIT = Action("export_audit", ADMIN, Effect.DISCLOSES)
 READ_KEYS = Action("read_keys", ADMIN, Effect.READS)
 CREATE_KEY = Action("create_key", ADMIN, Effect.CHANGES)
 REVOKE_KEY = Action("revoke_key", ADMIN, Effect.CHANGES)
+CREATE_LINK = Action("create_link", EVERYONE, Effect.CHANGES, for_limited_keys=True)
+SIGN_IN = Action("sign_in", EVERYONE, Effect.DISCLOSES, for_limited_keys=True)
+SIGN_OUT = Action("sign_out", EVERYONE, Effect.CHANGES, for_limited_keys=True)
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,9 @@ class Caller:
     name: str
     role: Role
     galleries: tuple[str, ...] | None = None  # None for no limit
+
+    def may(self, action: Action) -> bool:
+        return self.role in action.roles and (action.for_limited_keys or self.galleries is None)
 
     def require(self, action: Action) -> None:
         if self.role not in action.roles:

@@ -28,6 +28,10 @@ def authenticate(context: Context, secret: bytes) -> Caller:
         key = session.scalar(select(ApiKey).where(ApiKey.digest == _digest(secret)))
     if key is None:
         raise UnauthorizedError("unauthorized", WRONG_KEY)
+    return caller_of(key)
+
+
+def caller_of(key: ApiKey) -> Caller:
     if (state := _view(key).state) != "active":
         raise UnauthorizedError("unauthorized", f"The API key is {state}. Ask an admin for a new one.")
     return Caller(key.id, key.name, key.role, None if key.galleries is None else tuple(key.galleries))

@@ -36,6 +36,11 @@ class NewKey(KeyView):
     key: str = Field(description="Shown this once")
 
 
+class SignInLink(BaseModel):
+    path: str = Field(description="On this service. It works once")
+    expires_at: datetime
+
+
 class AuditFilters(BaseModel):
     action: str | None = Field(None, pattern=r"^[a-z_]{1,50}$")
     key_id: int | None = Field(None, ge=0, le=LARGEST_INTEGER)

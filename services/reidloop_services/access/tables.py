@@ -1,6 +1,6 @@
 from datetime import datetime
 
-from sqlalchemy import BigInteger, Integer, String
+from sqlalchemy import BigInteger, ForeignKey, Integer, String
 from sqlalchemy.orm import Mapped, mapped_column
 
 from reidloop_services.access.callers import Role
@@ -23,6 +23,18 @@ class ApiKey(Base):
     revoked_at: Mapped[datetime | None]
 
 
+class Ticket(Base):
+    """A browser's session, or a link that starts one. It has the rights of its key, while that is active."""
+
+    __tablename__ = "tickets"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    is_link: Mapped[bool]
+    # None for the admin key of the settings.
+    key_id: Mapped[int | None] = mapped_column(ForeignKey("api_keys.id", ondelete="CASCADE"))
+    expires_at: Mapped[datetime] = mapped_column(index=True)
+
+
 class AuditEntry(Base):
     """It holds no image, vector or person id, so no erasure has to change it."""
 
@@ -41,3 +53,4 @@ class AuditEntry(Base):
     gallery: Mapped[str | None]
     target: Mapped[str | None]
     job_id: Mapped[str | None]
+    seconds: Mapped[float | None]  # how long the call took

@@ -1,0 +1,1 @@
+"""What an operator watches: workers, queues, searches, losses, and what waits for a decision."""
