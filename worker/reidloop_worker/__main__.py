@@ -12,6 +12,7 @@ from reidloop_services.context import Context
 from reidloop_services.logs import configure_logging
 from reidloop_services.settings import load_settings
 from reidloop_worker.broker import TASK, Broker
+from reidloop_worker.heartbeat import send_heartbeats
 from reidloop_worker.supervisor import Supervisor
 from reidloop_worker.sweeper import Sweeper
 
@@ -29,6 +30,7 @@ def consume(queue: str) -> None:
 
     broker.app.task(name=TASK)(run_stage)
     worker_shutting_down.connect(lambda **_: supervisor.stopping.set(), weak=False)
+    threading.Thread(target=send_heartbeats, args=(context, queue, supervisor.stopping), daemon=True).start()
     if queue == "control":
         threading.Thread(target=Sweeper(context, broker).run, args=[supervisor.stopping], daemon=True).start()
     broker.app.Worker(

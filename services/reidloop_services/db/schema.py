@@ -5,7 +5,8 @@ import reidloop_services.domains.tables
 import reidloop_services.galleries.tables
 import reidloop_services.jobs.tables
 import reidloop_services.models.tables
-import reidloop_services.privacy.tables  # noqa: F401
+import reidloop_services.privacy.tables
+import reidloop_services.status.tables  # noqa: F401
 from reidloop_services.db.base import Base
 
 metadata = Base.metadata

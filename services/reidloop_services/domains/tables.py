@@ -57,7 +57,7 @@ class EvaluationSet(Base):
     single_camera: Mapped[bool]
     created_at: Mapped[datetime] = mapped_column(default=now)
 
-    domain: Mapped[Domain] = relationship(viewonly=True)
+    domain: Mapped[Domain] = relationship(viewonly=True, lazy="selectin")
 
 
 class Memory(Base):

@@ -55,4 +55,4 @@ class Score(Base):
     minp: Mapped[float]
     threshold: Mapped[float]
 
-    evaluation_set: Mapped[EvaluationSet] = relationship(viewonly=True)
+    evaluation_set: Mapped[EvaluationSet] = relationship(viewonly=True, lazy="selectin")

@@ -21,6 +21,7 @@ from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Artifact
 from reidloop_services.models.service import live_version
 from reidloop_services.models.serving import load_version
+from reidloop_services.status.losses import LossRecorder
 from reidloop_services.storage import keys
 from reidloop_services.updates.inputs import domain_id_of, load_memory, open_pack, recipe_of
 from reidloop_services.updates.plan import Plan, Replayed
@@ -108,7 +109,9 @@ def _train(attempt: Attempt, trainer: Trainer) -> None:
                 stage.details = stage.details | {"saved_step": trainer.step}
 
     saved_at = time.monotonic()
+    curve = LossRecorder(attempt, trainer.step, trainer.steps)
     for loss in trainer.run():
+        curve.add(trainer.step, loss)
         attempt.progress(trainer.step / trainer.steps, loss=round(loss, 4))
         if trainer.at_checkpoint:
             save(f"checkpoint-{trainer.step:08d}", trainer.model.to_bytes())
