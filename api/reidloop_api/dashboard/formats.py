@@ -1,0 +1,52 @@
+"""How values read on a page."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from reidloop_services.db.base import now
+
+NOTHING = "\N{EN DASH}"
+UNITS = (("days", 86400), ("h", 3600), ("min", 60), ("s", 1))
+
+
+def duration(seconds: float | None) -> str:
+    """In the largest unit that it fills twice, so 90 minutes stay minutes."""
+    if seconds is None:
+        return NOTHING
+    for unit, length in UNITS:
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds * 1000:.0f} ms"
+
+
+def relative(moment: datetime) -> str:
+    seconds = (now() - moment).total_seconds()
+    if abs(seconds) < 10:
+        return "just now"
+    return f"{duration(seconds)} ago" if seconds > 0 else f"in {duration(-seconds)}"
+
+
+def utc(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def figure(value: float | None, digits: int = 1) -> str:
+    return NOTHING if value is None else f"{value:,.{digits}f}"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def label(name: str) -> str:
+    return name.replace("_", " ").capitalize()
+
+
+def page_image(image_url: str) -> str:
+    """A memory image's path on the API, as the one that takes a session."""
+    return image_url.replace("/v1/domains/", "/ui/sites/", 1)
+
+
+FILTERS: dict[str, Callable[..., str]] = {
+    format.__name__: format for format in (duration, relative, utc, figure, counted, label, page_image)
+}

@@ -1,0 +1,56 @@
+"""Adding the dashboard, its assets and the API's reference to the application."""
+
+from pathlib import Path
+
+from fastapi import FastAPI, Response
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.staticfiles import StaticFiles
+from starlette.types import Scope
+
+from reidloop_api.dashboard.pages import (
+    access,
+    galleries,
+    jobs,
+    models,
+    overview,
+    privacy,
+    search,
+    sign_in,
+    sites,
+    uploads,
+)
+from reidloop_api.dashboard.rendering import make_templates
+from reidloop_services.access.sessions import Sessions
+from reidloop_services.domains.restyling import Restyler
+
+STATIC = "/ui/static"
+PAGES = (sign_in, overview, sites, uploads, jobs, models, search, galleries, privacy, access)
+
+
+class Assets(StaticFiles):
+    """Browsers ask whether each has changed, so that an upgrade never meets an old script."""
+
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        response.headers["Cache-Control"] = "no-cache"
+        return response
+
+
+def add_dashboard(app: FastAPI, admin_key: str) -> None:
+    app.state.sessions = Sessions(app.state.context, admin_key)
+    app.state.restyler = Restyler(app.state.context)
+    app.state.templates = make_templates()
+    app.mount(STATIC, Assets(directory=Path(__file__).with_name("static")))
+    app.add_api_route("/docs", _api_reference, include_in_schema=False)
+    for page in PAGES:
+        app.include_router(page.router, include_in_schema=False)
+
+
+async def _api_reference() -> Response:
+    return get_swagger_ui_html(
+        openapi_url="/openapi.json",
+        title="reidloop API",
+        swagger_js_url=f"{STATIC}/vendor/swagger-ui/swagger-ui-bundle.js",
+        swagger_css_url=f"{STATIC}/vendor/swagger-ui/swagger-ui.css",
+        swagger_favicon_url=f"{STATIC}/logo.svg",
+    )

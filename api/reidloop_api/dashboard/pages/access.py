@@ -1,0 +1,58 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Request, Response
+
+from reidloop_api.dashboard.cookies import SessionsDep, drop_session, session_secret
+from reidloop_api.dashboard.rendering import render
+from reidloop_api.dashboard.routing import PageRoute, RowsDep, go_to
+from reidloop_api.dependencies import ContextDep, Number
+from reidloop_api.guard import EventDep, needs
+from reidloop_api.routes.access import Filters, export_audit
+from reidloop_services.access import callers
+from reidloop_services.access.audit import list_audit
+from reidloop_services.access.keys import create_key, list_keys, revoke_key
+from reidloop_services.access.schemas import KeyOptions
+
+router = APIRouter(prefix="/ui", route_class=PageRoute)
+router.add_api_route("/audit/export", export_audit)
+
+
+@router.get("/audit")
+@needs(callers.READ_AUDIT)
+def audit(request: Request, context: ContextDep, rows: RowsDep, filters: Filters) -> Response:
+    names = sorted({action.name for action in vars(callers).values() if isinstance(action, callers.Action)})
+    return render(
+        request, "audit.html", page=list_audit(context, rows, filters), filters=filters, names=names
+    )
+
+
+@router.get("/keys")
+@needs(callers.READ_KEYS)
+def keys(request: Request, context: ContextDep, rows: RowsDep) -> Response:
+    return render(request, "keys.html", page=list_keys(context, rows))
+
+
+@router.post("/keys")
+@needs(callers.CREATE_KEY)
+def create(
+    request: Request, context: ContextDep, event: EventDep, options: Annotated[KeyOptions, Form()]
+) -> Response:
+    key = create_key(context, options)
+    event.target = str(key.id)
+    return render(request, "new_key.html", key=key)
+
+
+@router.post("/keys/{key_id}/revoke")
+@needs(callers.REVOKE_KEY)
+def revoke(context: ContextDep, key_id: Number) -> Response:
+    revoke_key(context, key_id)
+    return go_to("/ui/keys")
+
+
+@router.post("/sign-out")
+@needs(callers.SIGN_OUT)
+def sign_out(request: Request, sessions: SessionsDep) -> Response:
+    sessions.sign_out(session_secret(request))
+    response = go_to("/ui/sign-in")
+    drop_session(request, response)
+    return response

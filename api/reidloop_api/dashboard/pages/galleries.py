@@ -1,0 +1,86 @@
+from typing import Annotated
+from urllib.parse import quote
+
+from fastapi import APIRouter, Depends, Form, Request, Response
+
+from reidloop_api.dashboard.pages.sites import require_confirmation
+from reidloop_api.dashboard.rendering import render
+from reidloop_api.dashboard.routing import PageRoute, RowsDep, go_to, go_to_job
+from reidloop_api.dependencies import ContextDep
+from reidloop_api.guard import CallerDep, EventDep, needs
+from reidloop_api.routes.galleries import enrol_items
+from reidloop_services.access import callers
+from reidloop_services.errors import ConflictError
+from reidloop_services.galleries.schemas import Enrolled, GalleryOptions
+from reidloop_services.galleries.service import get_gallery, list_galleries, put_gallery
+from reidloop_services.privacy.deletion import delete_gallery
+from reidloop_services.privacy.previews import count_lost_to
+
+router = APIRouter(prefix="/ui/galleries", tags=["galleries"], route_class=PageRoute)
+Options = Annotated[GalleryOptions, Form()]
+
+
+class NewGallery(GalleryOptions):
+    name: str
+
+
+@router.get("")
+@needs(callers.READ_GALLERIES)
+def galleries(request: Request, context: ContextDep, caller: CallerDep, rows: RowsDep) -> Response:
+    return render(request, "galleries.html", page=list_galleries(context, rows, caller.galleries))
+
+
+@router.post("")
+@needs(callers.SET_GALLERY)
+def create(context: ContextDep, event: EventDep, new: Annotated[NewGallery, Form()]) -> Response:
+    event.concerns(None, new.name)
+    # With no options first, since those of the form could delete an existing gallery's images.
+    if not put_gallery(context, new.name, GalleryOptions.model_validate({}))[1]:
+        raise ConflictError("gallery_exists", f"The name {new.name!r} is taken. Choose another.")
+    put_gallery(context, new.name, _complete(new))
+    return go_to(_address(new.name))
+
+
+@router.get("/{name}")
+@needs(callers.READ_GALLERIES)
+def gallery(request: Request, context: ContextDep, name: str, enrolled: int = 0) -> Response:
+    return render(request, "gallery.html", gallery=get_gallery(context, name), enrolled=enrolled)
+
+
+@router.post("/{name}/options/ask")
+@needs(callers.SET_GALLERY.previewed())
+def ask_about_options(request: Request, context: ContextDep, name: str, options: Options) -> Response:
+    crops, expired = count_lost_to(context, name, options)
+    return render(request, "ask_options.html", name=name, options=options, crops=crops, expired=expired)
+
+
+@router.post("/{name}/options")
+@needs(callers.SET_GALLERY)
+def set_options(context: ContextDep, name: str, options: Options) -> Response:
+    get_gallery(context, name)  # an old page must not bring a deleted gallery back
+    put_gallery(context, name, _complete(options))
+    return go_to(_address(name))
+
+
+@router.post("/{name}/items")
+@needs(callers.ENROL)
+def enrol(name: str, enrolled: Annotated[Enrolled, Depends(enrol_items)]) -> Response:
+    return go_to(f"{_address(name)}?enrolled={len(enrolled.items)}")
+
+
+@router.post("/{name}/delete")
+@needs(callers.ERASE)
+def delete(
+    context: ContextDep, event: EventDep, name: str, confirmation: Annotated[str, Form()] = ""
+) -> Response:
+    require_confirmation(name, confirmation)
+    return go_to_job(event, delete_gallery(context, name))
+
+
+def _complete(form: GalleryOptions) -> GalleryOptions:
+    """A form leaves out what is unticked or empty, which here means "off" and not "as before"."""
+    return GalleryOptions(keep_images=form.keep_images, retention_days=form.retention_days)
+
+
+def _address(name: str) -> str:
+    return f"/ui/galleries/{quote(name, safe='')}"

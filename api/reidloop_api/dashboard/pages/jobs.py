@@ -1,0 +1,42 @@
+from fastapi import APIRouter, Request, Response
+
+from reidloop_api.dashboard.rendering import render
+from reidloop_api.dashboard.routing import PageRoute, RowsDep, go_to_job
+from reidloop_api.dependencies import ContextDep
+from reidloop_api.guard import CallerDep, EventDep, needs
+from reidloop_api.routes.jobs import WITHIN_REACH, get_job
+from reidloop_services.access import callers
+from reidloop_services.jobs import service
+from reidloop_services.jobs.tables import JobState
+from reidloop_services.status.losses import loss_curve
+
+router = APIRouter(prefix="/ui/jobs", route_class=PageRoute)
+router.add_api_route("/{job_id}/json", get_job, dependencies=WITHIN_REACH)
+
+
+@router.get("")
+@needs(callers.READ_JOBS)
+def jobs(
+    request: Request, context: ContextDep, caller: CallerDep, rows: RowsDep, state: JobState | None = None
+) -> Response:
+    return render(request, "jobs.html", page=service.list_jobs(context, rows, state, caller.galleries))
+
+
+@router.get("/{job_id}", dependencies=WITHIN_REACH)
+@needs(callers.READ_JOBS)
+def job(request: Request, context: ContextDep, job_id: str) -> Response:
+    return render(
+        request, "job.html", job=service.get_job(context, job_id), losses=loss_curve(context, job_id)
+    )
+
+
+@router.post("/{job_id}/cancel", dependencies=WITHIN_REACH)
+@needs(callers.CANCEL_JOB)
+def cancel(context: ContextDep, event: EventDep, job_id: str) -> Response:
+    return go_to_job(event, service.cancel_job(context, job_id))
+
+
+@router.post("/{job_id}/retry", dependencies=WITHIN_REACH)
+@needs(callers.RETRY_JOB)
+def retry(context: ContextDep, event: EventDep, job_id: str) -> Response:
+    return go_to_job(event, service.retry_job(context, job_id))

@@ -1,0 +1,58 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from reidloop_api.dashboard.rendering import render
+from reidloop_api.dashboard.routing import ROWS, PageRoute, go_to_job
+from reidloop_api.dashboard.scores import HeatMap, recipe_differences, recipe_fields, trends
+from reidloop_api.dependencies import ContextDep, Number
+from reidloop_api.guard import EventDep, needs
+from reidloop_api.routes.models import export_model
+from reidloop_services.access import callers
+from reidloop_services.db.base import LARGEST_INTEGER
+from reidloop_services.models import publishing
+from reidloop_services.models.lineage import live_lineage
+from reidloop_services.models.service import get_model, list_models
+from reidloop_services.paging import Paging
+
+router = APIRouter(prefix="/ui", route_class=PageRoute)
+router.add_api_route("/models/{version}/export", export_model)
+Count = Annotated[int, Query(ge=0, le=LARGEST_INTEGER)]
+VERSIONS = 10
+
+
+@router.get("/models")
+@needs(callers.READ_MODELS)
+def models(request: Request, context: ContextDep, cursor: str | None = None, row: Count = 0) -> Response:
+    page = list_models(context, Paging(VERSIONS, cursor))
+    learned = [trend for trend in trends(live_lineage(context)) if trend.learned and trend.points]
+    return render(request, "models.html", page=page, heat=HeatMap(page.items, row, ROWS), trends=learned)
+
+
+@router.get("/models/{version}")
+@needs(callers.READ_MODELS)
+def model(request: Request, context: ContextDep, version: Number) -> Response:
+    shown, lineage = get_model(context, version), live_lineage(context)
+    return render(
+        request,
+        "model.html",
+        model=shown,
+        parent=get_model(context, shown.parent) if shown.parent else None,
+        live=lineage[-1] if lineage else None,
+        recipe=recipe_fields(shown.recipe),
+    )
+
+
+@router.get("/compare")
+@needs(callers.READ_MODELS)
+def compare(request: Request, context: ContextDep, first: Count, second: Count) -> Response:
+    pair = get_model(context, first), get_model(context, second)
+    return render(
+        request, "compare.html", first=pair[0], second=pair[1], differences=recipe_differences(*pair)
+    )
+
+
+@router.post("/models/{version}/promote")
+@needs(callers.PROMOTE)
+def promote(context: ContextDep, event: EventDep, version: Number) -> Response:
+    return go_to_job(event, publishing.promote(context, version))

@@ -1,0 +1,41 @@
+from fastapi import APIRouter, Request, Response
+
+from reidloop_api.dashboard.rendering import render
+from reidloop_api.dashboard.routing import PageRoute
+from reidloop_api.dashboard.scores import trends
+from reidloop_api.dependencies import ContextDep
+from reidloop_api.guard import CallerDep, needs
+from reidloop_services.access import callers
+from reidloop_services.health import failing_servers
+from reidloop_services.jobs.service import list_jobs
+from reidloop_services.models.lineage import live_lineage
+from reidloop_services.paging import Paging
+from reidloop_services.status.decisions import pending_decisions
+from reidloop_services.status.searches import search_traffic
+from reidloop_services.status.workers import queue_statuses
+
+router = APIRouter(route_class=PageRoute)
+JOBS = 5
+
+
+@router.get("/")
+@needs(callers.READ_MODELS)
+def overview(request: Request, context: ContextDep, caller: CallerDep) -> Response:
+    """Each part is there only for a key that may read it."""
+    lineage = live_lineage(context)
+    parts: dict[str, object] = {"live": lineage[-1] if lineage else None, "trends": trends(lineage)}
+    if caller.may(callers.READ_JOBS):
+        parts["jobs"] = [
+            job
+            for state in ("running", "queued")
+            for job in list_jobs(context, Paging(JOBS), state, caller.galleries).items
+        ]
+        parts["latest_jobs"] = list_jobs(context, Paging(JOBS), None, caller.galleries).items
+    if caller.may(callers.READ_STATUS):
+        parts |= {
+            "failing": failing_servers(context, request.app.state.ping_broker),
+            "queues": queue_statuses(context),
+            "traffic": search_traffic(context),
+            "decisions": pending_decisions(context),
+        }
+    return render(request, "overview.html", **parts)

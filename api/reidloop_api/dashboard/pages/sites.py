@@ -1,0 +1,71 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Request, Response
+
+from reidloop_api.dashboard.rendering import render
+from reidloop_api.dashboard.routing import PageRoute, RowsDep, go_to_job
+from reidloop_api.dashboard.scores import trends
+from reidloop_api.dependencies import ContextDep, Number
+from reidloop_api.guard import EventDep, needs
+from reidloop_api.routes.domains import get_memory_image
+from reidloop_services.access import callers
+from reidloop_services.domains.activity import latest_jobs
+from reidloop_services.domains.memory import list_memory
+from reidloop_services.domains.restyling import style_samples
+from reidloop_services.domains.service import get_domain, list_domains
+from reidloop_services.errors import InvalidError
+from reidloop_services.models.lineage import live_lineage
+from reidloop_services.paging import Paging
+from reidloop_services.privacy.deletion import delete_domain
+from reidloop_services.privacy.previews import count_memory_images
+
+router = APIRouter(prefix="/ui/sites", tags=["domains"], route_class=PageRoute)
+router.add_api_route("/{name}/memory/{item}", get_memory_image)
+GRID, SAMPLES, JOBS = 36, 6, 5
+
+
+@router.get("")
+@needs(callers.READ_DOMAINS)
+def sites(request: Request, context: ContextDep, rows: RowsDep) -> Response:
+    by_site = {trend.site: trend for trend in trends(live_lineage(context))}
+    return render(request, "sites.html", page=list_domains(context, rows), trends=by_site)
+
+
+@router.get("/{name}")
+@needs(callers.READ_DOMAINS)
+def site(request: Request, context: ContextDep, name: str) -> Response:
+    return render(
+        request,
+        "site.html",
+        site=get_domain(context, name),
+        trend=next((trend for trend in trends(live_lineage(context)) if trend.site == name), None),
+        jobs=latest_jobs(context, name, JOBS),
+        memory_images=count_memory_images(context, name),
+    )
+
+
+@router.get("/{name}/memory")
+@needs(callers.READ_DOMAINS)
+def memory(request: Request, context: ContextDep, name: str, cursor: str | None = None) -> Response:
+    page = list_memory(context, name, Paging(GRID, cursor), None)
+    return render(request, "memory.html", name=name, page=page, samples=style_samples(context, name, SAMPLES))
+
+
+@router.get("/{name}/memory/{item}/restyled")
+@needs(callers.VIEW_IMAGE)
+def restyled_image(request: Request, name: str, item: Number, like: str) -> Response:
+    return Response(request.app.state.restyler.restyled_png(name, item, like), media_type="image/png")
+
+
+@router.post("/{name}/delete")
+@needs(callers.ERASE)
+def delete_site(
+    context: ContextDep, event: EventDep, name: str, confirmation: Annotated[str, Form()] = ""
+) -> Response:
+    require_confirmation(name, confirmation)
+    return go_to_job(event, delete_domain(context, name))
+
+
+def require_confirmation(name: str, typed: str) -> None:
+    if typed != name:
+        raise InvalidError("not_confirmed", f"Nothing was deleted. Type the name {name!r} to confirm.")

@@ -1,0 +1,78 @@
+"""Archives arrive as the raw body, and stream into the store.
+
+A browser shows no reply until it has sent the whole body. So it first asks each address with GET, which
+refuses whatever can be refused without the archive.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from reidloop_api.archives import Archive
+from reidloop_api.dashboard.routing import PageRoute, go_to_job
+from reidloop_api.dependencies import ContextDep
+from reidloop_api.guard import EventDep, needs
+from reidloop_services.access import callers
+from reidloop_services.domains.schemas import NewDomainOptions, UpdateOptions
+from reidloop_services.domains.uploads import create_domain, update_domain
+from reidloop_services.galleries.imports import start_import
+
+router = APIRouter(prefix="/ui", route_class=PageRoute)
+NewSite = Annotated[NewDomainOptions, Query()]
+Update = Annotated[UpdateOptions, Query()]
+
+
+@router.post("/uploads", tags=["domains"])
+@needs(callers.UPLOAD)
+def upload_site(context: ContextDep, event: EventDep, options: NewSite, archive: Archive) -> Response:
+    return go_to_job(event, create_domain(context, options, archive).job)
+
+
+@router.get("/uploads", tags=["domains"])
+@needs(callers.UPLOAD.previewed())
+def check_site(context: ContextDep, options: NewSite) -> Response:
+    return _rehearse(partial(create_domain, context, options))
+
+
+@router.post("/sites/{name}/updates", tags=["domains"])
+@needs(callers.UPLOAD)
+def upload_footage(
+    context: ContextDep, event: EventDep, name: str, options: Update, archive: Archive
+) -> Response:
+    return go_to_job(event, update_domain(context, name, options, archive))
+
+
+@router.get("/sites/{name}/updates", tags=["domains"])
+@needs(callers.UPLOAD.previewed())
+def check_footage(context: ContextDep, name: str, options: Update) -> Response:
+    return _rehearse(partial(update_domain, context, name, options))
+
+
+@router.post("/galleries/{name}/imports", tags=["galleries"])
+@needs(callers.ENROL)
+def upload_import(context: ContextDep, event: EventDep, name: str, archive: Archive) -> Response:
+    return go_to_job(event, start_import(context, name, archive))
+
+
+@router.get("/galleries/{name}/imports", tags=["galleries"])
+@needs(callers.ENROL.previewed())
+def check_import(context: ContextDep, name: str) -> Response:
+    return _rehearse(partial(start_import, context, name))
+
+
+class _BodyWantedError(Exception):
+    pass
+
+
+def _rehearse(accept: Callable[[Iterator[bytes]], object]) -> Response:
+    """Run the real checks, and stop at the first byte. Nothing is changed before that is read."""
+
+    def stop() -> bytes:
+        raise _BodyWantedError
+
+    with suppress(_BodyWantedError):
+        accept(iter(stop, None))
+    return Response(status_code=204)
