@@ -8,6 +8,7 @@ from fastapi.security import HTTPBearer
 
 from reidloop_api.authentication import RequireKey
 from reidloop_api.caches import dropping_stale_indexes
+from reidloop_api.dashboard.mounting import add_dashboard
 from reidloop_api.guard import guarded_event
 from reidloop_api.problems import Problem, add_problem_handlers
 from reidloop_api.routes import access, domains, galleries, health, jobs, models, privacy
@@ -18,7 +19,11 @@ from reidloop_services.models.serving import ModelServer
 
 def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]) -> FastAPI:
     app = FastAPI(
-        title="reidloop", version=version("reidloop"), redoc_url=None, lifespan=dropping_stale_indexes
+        title="reidloop",
+        version=version("reidloop"),
+        docs_url=None,  # the dashboard serves it, with assets of its own
+        redoc_url=None,
+        lifespan=dropping_stale_indexes,
     )
     app.state.context, app.state.ping_broker = context, ping_broker
     app.state.models = ModelServer(context)
@@ -34,6 +39,7 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
         v1.include_router(feature.router)
     app.include_router(v1)
     app.include_router(health.router)
+    add_dashboard(app, admin_key)
     app.add_middleware(RequireKey, admin_key=admin_key)
     add_problem_handlers(app)
     return app

@@ -14,6 +14,11 @@ from reidloop_services.errors import ServiceError, UnauthorizedError
 from reidloop_services.health import outages_as_errors
 
 PUBLIC_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
+DASHBOARD = "/ui/"  # its routes ask for a session
+
+
+def _needs_key(path: str) -> bool:
+    return path not in PUBLIC_PATHS and not path.startswith(DASHBOARD)
 
 
 class RequireKey:
@@ -23,7 +28,7 @@ class RequireKey:
         self.app, self.admin_key = app, admin_key.encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "lifespan" and get_route_path(scope) not in PUBLIC_PATHS:
+        if scope["type"] != "lifespan" and _needs_key(get_route_path(scope)):
             try:
                 with outages_as_errors():
                     scope.setdefault("state", {})["caller"] = await self._identify(scope)

@@ -270,6 +270,11 @@ class Client:
     def revoke_key(self, key_id: int) -> Key:
         return cast(Key, self._api.call("DELETE", route("keys", key_id)))
 
+    def sign_in_link(self, *, minutes: int | None = None) -> str:
+        """An address that signs one browser in to the dashboard, with this key's rights."""
+        link = self._api.call("POST", route("sign-in-links"), params=given(minutes=minutes))
+        return f"{self._api.url.rstrip('/')}{link['path']}"
+
     def audit(self, *, action: str | None = None, key_id: int | None = None) -> Iterator[AuditEntry]:
         """Newest first."""
         return self._api.pages(route("audit"), action=action, key_id=key_id)

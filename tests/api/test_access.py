@@ -51,6 +51,7 @@ ROUTES = {
     "POST /v1/keys": ({A}, "create_key"),
     "GET /v1/keys": ({A}, None),
     "DELETE /v1/keys/{key_id}": ({A}, "revoke_key"),
+    "POST /v1/sign-in-links": ({A, T, S, R, LIMITED}, "create_link"),
     "GET /v1/audit": ({A}, None),
     "GET /v1/audit/export": ({A}, "export_audit"),
 }

@@ -3,11 +3,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
+from reidloop_api.dashboard.cookies import SessionsDep
 from reidloop_api.dependencies import ContextDep, Number, PagingDep
-from reidloop_api.guard import EventDep, needs
+from reidloop_api.guard import CallerDep, EventDep, needs
 from reidloop_api.photos import BoundedRoute
 from reidloop_services.access import audit, callers, keys
-from reidloop_services.access.schemas import AuditFilters, AuditView, KeyOptions, KeyView, NewKey
+from reidloop_services.access.schemas import AuditFilters, AuditView, KeyOptions, KeyView, NewKey, SignInLink
 from reidloop_services.paging import Page
 
 router = APIRouter(tags=["access"], route_class=BoundedRoute)
@@ -33,6 +34,20 @@ def list_keys(context: ContextDep, paging: PagingDep) -> Page[KeyView]:
 @needs(callers.REVOKE_KEY)
 def revoke_key(context: ContextDep, key_id: Number) -> KeyView:
     return keys.revoke_key(context, key_id)
+
+
+@router.post("/sign-in-links", status_code=201)
+@needs(callers.CREATE_LINK)
+def create_sign_in_link(
+    sessions: SessionsDep,
+    caller: CallerDep,
+    response: Response,
+    minutes: Annotated[int, Query(ge=1, le=1440, description="How long it may wait")] = 15,
+) -> SignInLink:
+    """A link that signs one browser in to the dashboard, with the rights of this key."""
+    secret, expires_at = sessions.create_link(caller, minutes)
+    response.headers["Cache-Control"] = "no-store"
+    return SignInLink(path=f"/ui/sign-in/{secret}", expires_at=expires_at)
 
 
 @router.get("/audit")

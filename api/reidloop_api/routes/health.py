@@ -1,5 +1,4 @@
 from fastapi import APIRouter, Request
-from fastapi.responses import RedirectResponse
 
 from reidloop_api.dependencies import ContextDep
 from reidloop_services.errors import UnavailableError
@@ -20,8 +19,3 @@ def readyz(context: ContextDep, request: Request) -> dict[str, str]:
     if failing := failing_servers(context, request.app.state.ping_broker):
         raise UnavailableError("not_ready", f"Failing: {', '.join(failing)}. The log has the cause.")
     return {"status": "ready"}
-
-
-@router.get("/", include_in_schema=False)
-async def root() -> RedirectResponse:
-    return RedirectResponse("docs")

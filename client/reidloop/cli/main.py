@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from reidloop.cli import access, demo, galleries, jobs, models, privacy, servers, sites
+from reidloop.cli import access, dashboard, demo, galleries, jobs, models, privacy, servers, sites
 from reidloop.cli.output import say
 from reidloop.errors import ApiError, ReidloopError
 
@@ -21,6 +21,7 @@ for command in (servers.serve, servers.worker, servers.migrate, demo.demo):
     app.command(rich_help_panel="Run the service")(command)
 for use in (sites.check, sites.upload, sites.update, galleries.search, models.export):
     app.command(rich_help_panel="Use it")(use)
+app.command(rich_help_panel="Use it")(dashboard.dashboard)
 app.add_typer(sites.domains, name="domains", rich_help_panel="Use it")
 app.add_typer(jobs.jobs, name="jobs", rich_help_panel="Use it")
 app.add_typer(models.models, name="models", rich_help_panel="Use it")
