@@ -24,12 +24,11 @@ from reidloop.errors import ReidloopError
 
 VISITORS = 20
 SOUGHT = 7
+ERASED = 12
 
 
 def demo(exit: Annotated[bool, typer.Option("--exit", help="Stop when done.")] = False) -> None:
-    """Learn two generated sites and run a search, in a temporary service."""
-    from reidloop_engine.data.generated import GeneratedSite
-
+    """Learn two generated sites, search and erase, in a temporary service; then offer its dashboard."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     key = secrets.token_urlsafe(16)
     with (
@@ -37,35 +36,46 @@ def demo(exit: Annotated[bool, typer.Option("--exit", help="Stop when done.")] =
         _service(Path(scratch), key) as url,
         Client(url, key) as client,
     ):
-        for name, site in (
-            ("harbour", GeneratedSite(1, people=80)),
-            ("station", GeneratedSite(2, people=80)),
-        ):
-            say(f"Learning {name}: {site.people} generated people on {site.cameras} cameras", "bold")
-            conclude(
-                client, client.upload(site.write(Path(scratch, name)), name, recipe="quick"), True, False
-            )
-            show_models(list(client.models()))
-
-        say("What is left of the uploads", "bold")
-        show_domains(list(client.domains()))
-
-        say(
-            f"Enrolling {VISITORS} strangers from one camera, and seeking visitor-{SOUGHT} from another",
-            "bold",
-        )
-        strangers = GeneratedSite(3)
-        client.put_gallery("visitors", keep_images=True)
-        for person in range(VISITORS):
-            client.enrol("visitors", strangers.photo(person), person_id=f"visitor-{person}", camera="gate")
-        show_matches(client.search("visitors", strangers.photo(SOUGHT, camera=1), k=3))
+        _learn_sites(client, Path(scratch))
+        query = _search_visitors(client, Path(scratch))
+        say(f"Erasing visitor-{ERASED}, and making a key that may only search the visitors", "bold")
+        conclude(client, client.erase(f"visitor-{ERASED}", gallery="visitors"), True, False)
+        client.create_key("front-desk", "search", galleries=["visitors"], expires_in_days=90)
 
         if not exit:
-            say(f"The service stays up at {url}/docs until Ctrl-C. In another terminal:", "bold")
+            say("The service stays up until Ctrl-C. In another terminal:", "bold")
             say(f"  export REIDLOOP_URL={url} REIDLOOP_API_KEY={key}")
             say(f"  {Path(sys.executable).with_name('reidloop')} models show")
+            say(f"A photo to drop on the dashboard's search page: {query}")
+            say("This link signs in to the dashboard, once:", "bold")
+            say(f"  {client.sign_in_link(minutes=24 * 60)}")
             with suppress(KeyboardInterrupt):
                 signal.pause()
+
+
+def _learn_sites(client: Client, scratch: Path) -> None:
+    from reidloop_engine.data.generated import GeneratedSite
+
+    for name, site in (("harbour", GeneratedSite(1, people=80)), ("station", GeneratedSite(2, people=80))):
+        say(f"Learning {name}: {site.people} generated people on {site.cameras} cameras", "bold")
+        conclude(client, client.upload(site.write(scratch / name), name, recipe="quick"), True, False)
+        show_models(list(client.models()))
+    say("What is left of the uploads", "bold")
+    show_domains(list(client.domains()))
+
+
+def _search_visitors(client: Client, scratch: Path) -> Path:
+    """Gives the photo that it searched with."""
+    from reidloop_engine.data.generated import GeneratedSite
+
+    say(f"Enrolling {VISITORS} strangers from one camera, and seeking visitor-{SOUGHT} from another", "bold")
+    strangers, query = GeneratedSite(3), scratch / f"visitor-{SOUGHT}.jpg"
+    client.put_gallery("visitors", keep_images=True)
+    for person in range(VISITORS):
+        client.enrol("visitors", strangers.photo(person), person_id=f"visitor-{person}", camera="gate")
+    query.write_bytes(strangers.photo(SOUGHT, camera=1))
+    show_matches(client.search("visitors", query, k=3))
+    return query
 
 
 @contextmanager
