@@ -70,6 +70,7 @@ def run_stream(stream: Stream, unseen: Sequence[str], *, last_only: bool = False
         others: list[Stage[Any]] = [stream.sites.ingested(stream.order[number])]
         others += [stream.style(number)] if stream.recipe.replay.style_weight else []
         others += [stream.memory(number), stream.audit(number)] if stream.recipe.replay.weight else []
+        others += [stream.maps(number)] if number else []
         update = measure(
             stream, stream.model(number), stream.order[: number + 1], unseen, others if costs else ()
         )
@@ -92,6 +93,7 @@ def measure(
     scorings = {site: stream.scores(model, site) for site in [*learned, *unseen]}
     seconds: dict[str, float] = {}
     stages: list[Stage[Any]] = [model, *scorings.values(), *others]
+    stages += [stream.vectors(model, site) for site in scorings]
     for stage in stages:
         seconds[stage.name] = seconds.get(stage.name, 0) + stage.cost().seconds
     trained, images = model.value()

@@ -5,13 +5,16 @@ from importlib.metadata import version
 
 from fastapi import APIRouter, Depends, FastAPI
 from fastapi.security import HTTPBearer
+from prometheus_client import CollectorRegistry
 
+from reidloop_api.admission import Admission
 from reidloop_api.authentication import RequireKey
 from reidloop_api.caches import dropping_stale_indexes
 from reidloop_api.dashboard.mounting import add_dashboard
 from reidloop_api.guard import guarded_event
+from reidloop_api.observing import Observe
 from reidloop_api.problems import Problem, add_problem_handlers
-from reidloop_api.routes import access, domains, galleries, health, jobs, models, privacy
+from reidloop_api.routes import access, domains, galleries, health, jobs, metrics, models, privacy, pruning
 from reidloop_services.context import Context
 from reidloop_services.galleries.search import Searcher
 from reidloop_services.models.serving import ModelServer
@@ -28,6 +31,7 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
     app.state.context, app.state.ping_broker = context, ping_broker
     app.state.models = ModelServer(context)
     app.state.searcher = Searcher(app.state.models)
+    app.state.admission = Admission(context.settings.max_queued_requests)
 
     v1 = APIRouter(
         prefix="/v1",
@@ -35,11 +39,14 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
         dependencies=[Depends(HTTPBearer(auto_error=False)), Depends(guarded_event)],
         responses={"4XX": {"model": Problem, "description": "A problem document"}},
     )
-    for feature in (domains, jobs, models, galleries, privacy, access):
+    for feature in (domains, jobs, models, pruning, galleries, privacy, access):
         v1.include_router(feature.router)
     app.include_router(v1)
     app.include_router(health.router)
+    app.include_router(metrics.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
     add_dashboard(app, admin_key)
     app.add_middleware(RequireKey, admin_key=admin_key)
+    app.state.metrics = CollectorRegistry()
+    app.add_middleware(Observe, registry=app.state.metrics)  # last, so that it sees every reply
     add_problem_handlers(app)
     return app

@@ -10,10 +10,16 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from reidloop_api.observing import REQUEST_ID
 from reidloop_engine.errors import EngineError, WeightsError
-from reidloop_services.errors import ServiceError, UnauthorizedError, describe_faults
+from reidloop_services.errors import ServiceError, UnauthorizedError, UnavailableError, describe_faults
 
 MEDIA_TYPE = "application/problem+json"
+RETRY_AFTER_SECONDS = 1
+
+
+class BusyError(UnavailableError):
+    """Nothing was done, so the caller may send the same request again."""
 
 
 class Problem(BaseModel):
@@ -30,7 +36,9 @@ def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | No
 
 
 def problem_for(error: ServiceError) -> JSONResponse:
-    headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, UnauthorizedError) else None
+    headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, UnauthorizedError) else {}
+    if isinstance(error, BusyError):
+        headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
     return problem(error.status, error.code, str(error), headers)
 
 
@@ -71,6 +79,7 @@ def add_problem_handlers(app: FastAPI) -> None:
         return problem(400, code_of(error), "The connection closed before the body ended. Send it again.")
 
     @app.exception_handler(Exception)
-    async def unexpected(_: Request, error: Exception) -> JSONResponse:
+    async def unexpected(request: Request, error: Exception) -> JSONResponse:
         detail = "The server met a fault. /readyz shows whether a server is down, and the log has the cause."
-        return problem(500, code_of(error), detail)
+        # This reply is made outside all middleware.
+        return problem(500, code_of(error), detail, {REQUEST_ID: request.state.request_id})

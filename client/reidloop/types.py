@@ -100,6 +100,18 @@ class Gate(TypedDict):
     checks: list[GateCheck]
 
 
+class MapScores(TypedDict):
+    old: float
+    new: float
+    forward: float
+    backward: float
+
+
+class Threshold(TypedDict):
+    false_match_rate: float
+    threshold: float
+
+
 class Model(TypedDict):
     version: int
     parent: int | None
@@ -108,14 +120,58 @@ class Model(TypedDict):
     domains: list[str]
     metrics: dict[str, Metrics]
     threshold: float | None
+    thresholds: list[Threshold]
+    mapping: dict[str, MapScores] | None
     gate: Gate
     recipe: dict[str, Any]
     created_at: str
+    pruned_at: str | None
+
+
+class KeptVersion(TypedDict):
+    version: int
+    reason: str
+
+
+class Pruning(TypedDict):
+    pruned: list[int]
+    kept: list[KeptVersion]
+    memories: int
+    memory_images: int
+    dry_run: bool
+
+
+class Licence(TypedDict):
+    covers: str
+    licence: str | None
+    note: str | None
+
+
+class ModelCard(TypedDict):
+    format: int
+    version: int
+    parent: int | None
+    fresh: bool
+    domains: list[str]
+    metrics: dict[str, Metrics]
+    threshold: float | None
+    recipe: dict[str, Any]
+    created_at: str
+    usage: dict[str, str]
+    licences: list[Licence]
+    limits: list[str]
 
 
 class Embeddings(TypedDict):
     model_version: int
     embeddings: list[list[float]]
+
+
+class MadeBy(TypedDict):
+    version: int
+    items: int
+    mapped: bool
+    retained: dict[str, float]
 
 
 class Gallery(TypedDict):
@@ -124,6 +180,7 @@ class Gallery(TypedDict):
     retention_days: float | None
     item_count: int
     model_version: int | None
+    versions: list[MadeBy] | None
     created_at: str
 
 
@@ -134,6 +191,11 @@ class Item(TypedDict):
     captured_at: str | None
 
 
+class ItemDetails(Item):
+    created_at: str
+    image_url: str | None
+
+
 class Match(TypedDict):
     item_id: int
     person_id: str | None
@@ -141,11 +203,14 @@ class Match(TypedDict):
     captured_at: str | None
     score: float
     is_match: bool
+    rerank_score: float | None
 
 
 class SearchResult(TypedDict):
     model_version: int
     threshold: float | None
+    false_match_rate: float | None
+    calibrated: bool
     matches: list[Match]
 
 

@@ -1,12 +1,16 @@
 """The `REIDLOOP_*` variables."""
 
+import difflib
+import os
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from reidloop_services.errors import InvalidError
+
+ServingRuntime = Literal["auto", "torch", "onnx", "onnx-int8"]
 
 
 class Settings(BaseSettings):
@@ -21,11 +25,25 @@ class Settings(BaseSettings):
     s3_secret_key: SecretStr | None = Field(None, description="Needed with an endpoint")
     s3_bucket: str = Field("reidloop", description="Created if missing. Give each installation its own")
     s3_secure: bool = Field(True, description="Whether to reach the store over TLS")
+    s3_region: str | None = Field(None, description="Unset, the store is asked")
+    log_format: Literal["json", "text"] | None = Field(
+        None, description="`json` or `text`. Unset, text on a terminal and JSON elsewhere"
+    )
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        "info", description="`debug` adds the probes' requests, and `warning` drops all requests and stages"
+    )
     pretrained_dir: Path | None = Field(None, description="`NAME.safetensors` here wins over the model hub")
+
+    serving_runtime: ServingRuntime = Field("auto", description="`auto` is `torch` on a GPU, and else `onnx`")
+    max_queued_requests: int = Field(64, ge=1, description="Searches that an API process holds before a 503")
+    update_niceness: int = Field(15, ge=0, le=19, description="How far an update's stages yield the CPU")
 
     gate_min_gain: float = Field(0, description="The mAP that a candidate must gain on a new site")
     gate_max_forgetting: float = Field(5, description="The mAP that it may lose on any learned site")
     gate_max_unseen_drop: float = Field(10, description="The mean mAP that it may lose on the other sites")
+    gate_max_mapping_loss: float = Field(
+        5, description="The mAP that a gallery without images may lose by following it, on any of its sites"
+    )
 
     max_memory_similarity: float | None = Field(
         None, ge=0.1, le=1, description="Refuse recipes whose memory has a higher ceiling, or none"
@@ -35,6 +53,7 @@ class Settings(BaseSettings):
     )
     audit_retention_days: float = Field(365, gt=0, le=36500, description="How long audit entries are kept")
     max_upload_bytes: int = Field(100 * 2**30, gt=0, description="The largest archive")
+    exact_search_items: int = Field(10_000, ge=1, description="A gallery with more items gets an index")
     lease_seconds: float = Field(60, ge=1, description="How long a silent worker keeps its stage")
     max_attempts: int = Field(3, ge=1, description="Crashes of one stage before its job fails")
     checkpoint_seconds: float = Field(300, ge=0, description="Time between saves of the training state")
@@ -45,6 +64,20 @@ class Settings(BaseSettings):
     @classmethod
     def _absolute(cls, path: Path | None) -> Path | None:
         return path and path.expanduser().absolute()
+
+    @field_validator("database_url")
+    @classmethod
+    def _known_database(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not url.get_secret_value().startswith(("postgres", "sqlite")):
+            raise ValueError("it must start with postgresql://")
+        return url
+
+    @field_validator("broker_url")
+    @classmethod
+    def _whole_url(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and "://" not in url.get_secret_value():  # Celery would take it for an AMQP host
+            raise ValueError("it must start with redis:// or rediss://")
+        return url
 
     @model_validator(mode="after")
     def _complete_store(self) -> Self:
@@ -60,6 +93,7 @@ class Settings(BaseSettings):
 
 
 def load_settings() -> Settings:
+    _refuse_misspellings()
     try:
         return Settings()
     except ValidationError as error:
@@ -68,3 +102,14 @@ def load_settings() -> Settings:
             for fault in error.errors()
         )
         raise InvalidError("invalid_setting", f"A setting is wrong. {'; '.join(faults)}.") from None
+
+
+def _refuse_misspellings() -> None:
+    """A misspelt DATABASE_URL would start an empty service. Names unlike any setting are left alone."""
+    given = {name.upper() for name, value in os.environ.items() if value}
+    names = {name.removeprefix("REIDLOOP_") for name in given if name.startswith("REIDLOOP_")}
+    known = {name.upper() for name in Settings.model_fields}
+    for name in sorted(names - known):
+        for meant in difflib.get_close_matches(name, known - names, n=1, cutoff=0.85):
+            detail = f"There is no setting REIDLOOP_{name}. Rename it to REIDLOOP_{meant}, or unset it."
+            raise InvalidError("invalid_setting", detail)

@@ -127,6 +127,8 @@ def test_from_upload_to_search_and_back_to_the_version_before(page, service, sit
     assert serious_findings(page) == []
     page.get_by_text("Filters", exact=True).click()
     page.get_by_label("Camera").fill("north")
+    page.get_by_label("One result for each person").check()
+    page.get_by_label("Re-rank").check()
     press(page, "Search")
     expect(page.locator(".match strong")).to_have_text(["guest-0"])
 
@@ -189,6 +191,8 @@ def test_a_gallery_is_imported_changed_and_deleted_and_the_log_shows_it(page, se
     press(page, "Import")
     expect(page.get_by_text("1 image enrolled")).to_be_visible()
 
+    page.goto("/ui/galleries/crowd/items")
+    expect(page.locator(".match img")).to_have_js_property("naturalWidth", 48)
     page.goto("/ui/galleries/crowd")
     press(page, "Options…")
     page.get_by_label("Keep the images").uncheck()

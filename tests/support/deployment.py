@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from contextlib import contextmanager
 
 import httpx
 import psutil
@@ -23,10 +24,12 @@ SETTINGS = {
     "REIDLOOP_LEASE_SECONDS": "5",
     "REIDLOOP_SWEEP_SECONDS": "1",
     "REIDLOOP_CHECKPOINT_SECONDS": "1",
+    "REIDLOOP_UPDATE_NICENESS": "1",  # other tests share the cores, and would starve the stages
     # A few steps on a few people give noisy scores. Only a ruined model should be held.
     "REIDLOOP_GATE_MIN_GAIN": "-25",
     "REIDLOOP_GATE_MAX_FORGETTING": "25",
     "REIDLOOP_GATE_MAX_UNSEEN_DROP": "100",
+    "REIDLOOP_GATE_MAX_MAPPING_LOSS": "25",
 }
 TINY = {
     "network.transformer_blocks": 2,
@@ -89,6 +92,17 @@ class Deployment:
             return succeeds(lambda: self.http.get("/readyz").raise_for_status())
 
         wait_for(ready, "the API")
+
+    @contextmanager
+    def another_api(self):
+        port = free_port()
+        process, url = self._spawn("serve", f"--port={port}", "--no-worker"), f"http://127.0.0.1:{port}"
+        try:
+            wait_for(lambda: succeeds(lambda: httpx.get(f"{url}/readyz").raise_for_status()), "another API")
+            yield url
+        finally:
+            process.terminate()
+            process.wait(60)
 
     def stop(self):
         family = self.family()

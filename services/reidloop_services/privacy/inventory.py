@@ -10,7 +10,14 @@ from sqlalchemy.orm import Session
 from reidloop_services.access.tables import AuditEntry
 from reidloop_services.context import Context
 from reidloop_services.domains.tables import EvaluationSet, Memory, MemoryItem, Upload
-from reidloop_services.galleries.tables import Gallery, GalleryItem, GalleryVector
+from reidloop_services.galleries.idempotency import LIFETIME
+from reidloop_services.galleries.tables import (
+    Gallery,
+    GalleryItem,
+    GalleryVector,
+    KeyedRequest,
+    StoredSegment,
+)
 from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.models.tables import Version
 from reidloop_services.paging import Page
@@ -31,12 +38,20 @@ PURPOSES = {
     "evaluation_images": ("Real photographs with blurred heads, to score each version", ERASURE),
     "person_ids": ("Who was trained on or held out, to keep the two apart in later footage", ERASURE),
     "gallery_vectors": ("To search; each item has them, with its person id, camera and time", RETENTION),
+    "indexed_vectors": (
+        "Compressed copies, with times and digests of ids, to search large galleries",
+        RETENTION,
+    ),
+    "request_digests": (
+        "Digests of enrolments and imports that had an idempotency key, to recognise a repeat",
+        "A day has passed, or one of the request's items is removed",
+    ),
     "gallery_crops": (
         "To re-embed a gallery for a new version",
         f"{RETENTION}, or keep_images is turned off",
     ),
     "import_archives": ("Imports as they were sent", "The import succeeds, or its deadline passes"),
-    "trained_weights": ("Networks and style models that learned from people's images", "Never unlearned"),
+    "trained_weights": ("Networks, maps and style models that learned from images", "Never unlearned"),
     "erasure_records": (
         "Digests of erased ids, to repeat a receipt and keep the person out",
         "Never deleted",
@@ -129,7 +144,16 @@ def _of_galleries(session: Session, settings: Settings) -> Iterator[Held]:
         return max(ends) if ends and len(ends) == len(galleries) else None
 
     vectors = session.scalars(select(func.count(GalleryVector.item_id))).one()
-    yield Held("gallery_vectors", vectors, [], deadline([*session.execute(newest)]))
+    last_expiry = deadline([*session.execute(newest)])
+    yield Held("gallery_vectors", vectors, [], last_expiry)
+    segments = session.scalars(select(StoredSegment).where(StoredSegment.key.is_not(None))).all()
+    indexed = sum(one.item_count + len(one.to_wipe) for one in segments)
+    yield Held("indexed_vectors", indexed, [one.key for one in segments], last_expiry if segments else None)
+    requests = select(func.count(), func.max(KeyedRequest.created_at)).where(
+        KeyedRequest.body_digest.is_not(None)
+    )
+    digests, latest = session.execute(requests).one()
+    yield Held("request_digests", digests, [], latest and latest + LIFETIME)
     crops = session.scalars(select(GalleryItem.image_key).where(has_crop)).all()
     yield Held("gallery_crops", len(crops), [*crops], deadline([*session.execute(newest.where(has_crop))]))
     imports = session.execute(
@@ -140,9 +164,9 @@ def _of_galleries(session: Session, settings: Settings) -> Iterator[Held]:
 
 
 def _rest(session: Session, settings: Settings) -> Iterator[Held]:
-    candidates = select(Artifact.key).where(Artifact.name.in_(("weights", "style")))
-    queries = (select(Version.weights_key), select(Memory.style_key), candidates)
-    weights = {key for query in queries for key in session.scalars(query)}
+    candidates = select(Artifact.key).where(Artifact.name.in_(("weights", "maps", "style")))
+    queries = (*map(select, (Version.weights_key, Version.maps_key, Memory.style_key)), candidates)
+    weights = {key for query in queries for key in session.scalars(query) if key}
     yield Held("trained_weights", len(weights), [*weights])
     yield Held("erasure_records", session.scalars(select(func.count(Erasure.person_digest))).one(), [])
     entries, newest = session.execute(select(func.count(AuditEntry.id), func.max(AuditEntry.at))).one()

@@ -37,7 +37,12 @@ def pending_decisions(context: Context) -> Decisions:
         select(Version.version, Version.gate, Upload.retained_until)
         .join(Job, Job.id == Version.job_id)
         .join(Upload, Upload.id == Job.upload_id)
-        .where(~Version.live, ~Version.gate["passed"].as_boolean(), _is_last_on_a_retained_upload())
+        .where(
+            ~Version.live,
+            Version.pruned_at.is_(None),
+            ~Version.gate["passed"].as_boolean(),
+            _is_last_on_a_retained_upload(),
+        )
     )
     flagged = (
         select(VersionDomain.name)

@@ -31,7 +31,7 @@ def overview(request: Request, context: ContextDep, caller: CallerDep) -> Respon
             for job in list_jobs(context, Paging(JOBS), state, caller.galleries).items
         ]
         parts["latest_jobs"] = list_jobs(context, Paging(JOBS), None, caller.galleries).items
-    if caller.may(callers.READ_STATUS):
+    if caller.may(callers.READ_METRICS):
         parts |= {
             "failing": failing_servers(context, request.app.state.ping_broker),
             "queues": queue_statuses(context),

@@ -4,16 +4,17 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from reidloop_api.dashboard.rendering import render
 from reidloop_api.dashboard.routing import PageRoute
-from reidloop_api.dependencies import ContextDep, Number
+from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import CallerDep, EventDep, needs
-from reidloop_api.routes.galleries import search_gallery
+from reidloop_api.routes.galleries import get_item_image, search_gallery
 from reidloop_services.access import callers
-from reidloop_services.galleries.crops import crop_jpeg, with_crops
+from reidloop_services.galleries.crops import with_crops
 from reidloop_services.galleries.schemas import SearchResult
 from reidloop_services.galleries.service import get_gallery, list_galleries
 from reidloop_services.paging import Paging
 
 router = APIRouter(prefix="/ui", tags=["galleries"], route_class=PageRoute)
+router.add_api_route("/galleries/{name}/items/{item}/image", get_item_image)
 CHOICES = 100
 
 
@@ -37,9 +38,3 @@ def search(
 ) -> Response:
     pictured = with_crops(context, [match.item_id for match in found.matches])
     return render(request, "matches.html", gallery=name, found=found, pictured=pictured)
-
-
-@router.get("/galleries/{name}/items/{item}/image")
-@needs(callers.VIEW_CROP)
-def crop(context: ContextDep, name: str, item: Number) -> Response:
-    return Response(crop_jpeg(context, name, item), media_type="image/jpeg")
