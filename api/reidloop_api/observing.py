@@ -54,6 +54,8 @@ class Observe:
 
     def _record(self, scope: Scope, status: int, location: str, seconds: float) -> None:
         path, route = scope["path"], getattr(scope.get("route"), "name", "none")
+        if path.startswith("/ui/sign-in/"):  # the rest is a secret
+            path = "/ui/sign-in/"
         self.requests.labels(route, status).inc()
         if status == 200 and scope["method"] == "POST" and path.endswith("/search"):
             self.searches.observe(seconds)
