@@ -3,6 +3,7 @@
 import html
 import json
 import re
+import threading
 import tracemalloc
 from datetime import timedelta
 from urllib.parse import quote
@@ -42,7 +43,12 @@ def links(page):
 @pytest.mark.slow
 def test_pages_take_no_more_queries_with_50_sites_and_10000_jobs_than_with_two(context, sign_in):
     statements, counts = [], []
-    event.listen(context.db.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
+
+    @event.listens_for(context.db.engine, "before_cursor_execute")
+    def note(_connection, _cursor, statement, *_):
+        if threading.current_thread().name.startswith("AnyIO"):  # a request's, and no background chore's
+            statements.append(statement)
+
     for sites, jobs in ((2, 5), (50, 10_000)):  # five, for a job in each state
         wipe(context)
         write_history(context, sites, jobs)
@@ -50,6 +56,7 @@ def test_pages_take_no_more_queries_with_50_sites_and_10000_jobs_than_with_two(c
         for page in pages(sites):
             statements.clear()
             rows = visitor.get(page).raise_for_status().text.count("<tr")
+            assert statements
             taken.append(len(statements))
             assert rows < 60 or page.startswith(("/ui/models/", "/ui/compare")), page  # these have every site
         counts.append(taken)
