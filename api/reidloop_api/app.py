@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry
 from reidloop_api.admission import Admission
 from reidloop_api.authentication import RequireKey
 from reidloop_api.caches import dropping_stale_indexes
+from reidloop_api.dashboard.mounting import add_dashboard
 from reidloop_api.guard import guarded_event
 from reidloop_api.observing import Observe
 from reidloop_api.problems import Problem, add_problem_handlers
@@ -33,7 +34,11 @@ from reidloop_services.models.serving import ModelServer
 
 def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]) -> FastAPI:
     app = FastAPI(
-        title="reidloop", version=version("reidloop"), redoc_url=None, lifespan=dropping_stale_indexes
+        title="reidloop",
+        version=version("reidloop"),
+        docs_url=None,  # the dashboard serves it, with assets of its own
+        redoc_url=None,
+        lifespan=dropping_stale_indexes,
     )
     app.state.context, app.state.ping_broker = context, ping_broker
     app.state.models = ModelServer(context)
@@ -52,6 +57,7 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
     app.include_router(health.router)
     app.include_router(metrics.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
     app.add_middleware(LimitRate, per_minute=context.settings.requests_per_minute)  # inside RequireKey
+    add_dashboard(app, admin_key)
     app.add_middleware(RequireKey, admin_key=admin_key)
     app.state.metrics = CollectorRegistry()
     app.add_middleware(Observe, registry=app.state.metrics)  # last, so that it sees every reply

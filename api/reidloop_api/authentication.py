@@ -15,6 +15,11 @@ from reidloop_services.health import outages_as_errors
 
 PUBLIC_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
 LOOKUPS_AT_ONCE = 8
+DASHBOARD = "/ui/"  # its routes ask for a session
+
+
+def _needs_key(path: str) -> bool:
+    return path not in PUBLIC_PATHS and not path.startswith(DASHBOARD)
 
 
 class RequireKey:
@@ -25,7 +30,7 @@ class RequireKey:
         self._lookups = CapacityLimiter(LOOKUPS_AT_ONCE)  # so that no refusal waits for the routes' threads
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "lifespan" and get_route_path(scope) not in PUBLIC_PATHS:
+        if scope["type"] != "lifespan" and _needs_key(get_route_path(scope)):
             try:
                 with outages_as_errors():
                     scope.setdefault("state", {})["caller"] = await self._identify(scope)

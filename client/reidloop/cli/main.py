@@ -6,6 +6,7 @@ import typer
 
 from reidloop.cli import (
     access,
+    dashboard,
     demo,
     galleries,
     jobs,
@@ -36,6 +37,7 @@ for chore in (upkeep.doctor, upkeep.fetch, upkeep.backup, upkeep.restore):
 models.models.command()(pruning.prune)
 for use in (sites.check, sites.upload, sites.update, galleries.search, models.export):
     app.command(rich_help_panel="Use it")(use)
+app.command(rich_help_panel="Use it")(dashboard.dashboard)
 app.add_typer(sites.domains, name="domains", rich_help_panel="Use it")
 app.add_typer(transfers.transfers, name="transfers", rich_help_panel="Use it")
 app.add_typer(jobs.jobs, name="jobs", rich_help_panel="Use it")

@@ -26,6 +26,10 @@ class Action(NamedTuple):
     effect: Effect
     for_limited_keys: bool = False  # whether a key that is limited to galleries may do it, for those
 
+    def previewed(self) -> "Action":
+        """Asking what the action would do takes the same rights, and changes nothing."""
+        return self._replace(effect=Effect.READS)
+
 
 READ_MODELS = Action("read_models", EVERYONE, Effect.READS, for_limited_keys=True)
 READ_GALLERIES = Action("read_galleries", EVERYONE, Effect.READS, for_limited_keys=True)
@@ -59,6 +63,9 @@ EXPORT_AUDIT = Action("export_audit", ADMIN, Effect.DISCLOSES)
 READ_KEYS = Action("read_keys", ADMIN, Effect.READS)
 CREATE_KEY = Action("create_key", ADMIN, Effect.CHANGES)
 REVOKE_KEY = Action("revoke_key", ADMIN, Effect.CHANGES)
+CREATE_LINK = Action("create_link", EVERYONE, Effect.CHANGES, for_limited_keys=True)
+SIGN_IN = Action("sign_in", EVERYONE, Effect.DISCLOSES, for_limited_keys=True)
+SIGN_OUT = Action("sign_out", EVERYONE, Effect.CHANGES, for_limited_keys=True)
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,9 @@ class Caller:
     name: str
     role: Role
     galleries: tuple[str, ...] | None = None  # None for no limit
+
+    def may(self, action: Action) -> bool:
+        return self.role in action.roles and (action.for_limited_keys or self.galleries is None)
 
     def require(self, action: Action) -> None:
         if self.role not in action.roles:

@@ -7,6 +7,7 @@ import reidloop_services.jobs.tables
 import reidloop_services.models.tables
 import reidloop_services.monitoring.tables
 import reidloop_services.privacy.tables
+import reidloop_services.status.tables
 import reidloop_services.transfers.tables  # noqa: F401
 from reidloop_services.db.base import Base
 
