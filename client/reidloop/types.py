@@ -181,6 +181,8 @@ class ModelCard(TypedDict):
     domains: list[str]
     metrics: dict[str, Metrics]
     threshold: float | None
+    thresholds: list[Threshold]
+    mapping: dict[str, MapScores] | None
     recipe: dict[str, Any]
     created_at: str
     usage: dict[str, str]

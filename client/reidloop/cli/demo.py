@@ -88,13 +88,12 @@ def _service(scratch: Path, key: str) -> Iterator[str]:
     }
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
+    own = {"REIDLOOP_ADMIN_KEY": key, "REIDLOOP_UPDATE_NICENESS": "0"}  # nobody searches while it learns
     url, log = f"http://127.0.0.1:{port}", scratch / "service.log"
     command = [sys.executable, "-m", "reidloop", "serve", f"--home={scratch / 'home'}", f"--port={port}"]
     with (
         log.open("w") as output,
-        subprocess.Popen(
-            command, env=environment | {"REIDLOOP_ADMIN_KEY": key}, stdout=output, stderr=output
-        ) as server,
+        subprocess.Popen(command, env=environment | own, stdout=output, stderr=output) as server,
     ):
         try:
             while not _answers(url):

@@ -1,0 +1,109 @@
+"""The manual's examples, run as they are written, and its links."""
+
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from reidloop.recipe_file import read_recipe
+from reidloop_engine.data.generated import GeneratedSite
+from reidloop_engine.recipes import named
+from reidloop_services.updates.recipes import override
+from tests.support.commands import run
+from tests.support.deployment import KEY
+from tests.support.files import read_folder, zipped
+from tests.support.learning import RECIPE
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+on_a_service = pytest.mark.parametrize("learned", ["embedded"], indirect=True)
+
+
+def example(page, words):
+    (found,) = (
+        block for block in re.findall(r"```\w+\n(.*?)```", (ROOT / page).read_text(), re.S) if words in block
+    )
+    return found
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """What the examples take a user to have."""
+    for seed, name in enumerate(("harbour", "station"), 10):
+        GeneratedSite(seed, people=16, shots=2).write(tmp_path / name)
+    for shot, name in enumerate(("crop", "query", "frame-1", "frame-2", "frame-3")):
+        (tmp_path / f"{name}.jpg").write_bytes(GeneratedSite(7).photo(17, shot=shot))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def client(learned, folder, monkeypatch):
+    monkeypatch.setenv("REIDLOOP_URL", learned.url)
+    monkeypatch.setenv("REIDLOOP_API_KEY", KEY)
+    yield learned.client
+    if any(domain["name"] == "harbour" for domain in learned.client.domains()):
+        learned.succeed(learned.client.delete_domain("harbour"))
+
+
+def run_commands(page, words):
+    lines = (shlex.split(line, comments=True) for line in example(page, words).splitlines())
+    return "".join(run(*line[1:]).output for line in lines if line[0] == "reidloop")
+
+
+@pytest.mark.slow
+@on_a_service
+def test_the_commands_for_a_first_site_search_export_and_keys(client):
+    assert "17" in run_commands("README.md", "reidloop check").partition("score")[2]
+    assert "17" in run_commands("docs/search.md", "--by-person")
+    assert "Apache-2.0" in run_commands("docs/serving.md", "reidloop export")
+    run_commands("docs/privacy.md", "keys create")
+    assert "visitors" in Path("searches.csv").read_text()
+
+    shutil.move(next(Path().glob("*.onnx")), "reidloop-v1.onnx")
+    exec(example("docs/serving.md", "onnxruntime.InferenceSession"), names := {})
+    np.testing.assert_allclose(names["vectors"], client.embed("crop.jpg")["embeddings"], atol=1e-4)
+
+
+@pytest.mark.slow
+@on_a_service
+def test_the_client_and_curl(client, learned, folder, capsys):
+    exec(example("docs/api.md", "from reidloop import Client"), {})
+    assert "'person_id': '17'" in capsys.readouterr().out
+    learned.succeed(client.delete_domain("harbour"))
+
+    (folder / "harbour.zip").write_bytes(zipped(read_folder(folder / "harbour")))
+    (folder / "key").write_text(KEY)
+    script = example("docs/api.md", "curl").replace("http://127.0.0.1:8000", learned.url)
+    script = script.replace("~/.reidloop/admin.key", "key")
+    printed = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=True).stdout
+    assert '"kind":"update"' in printed
+    assert '"matches":[' in printed
+
+
+def test_the_engine_alone_and_the_recipe_file(folder, monkeypatch, capsys):
+    monkeypatch.setattr(named, "QUICK", RECIPE)
+    exec(example("docs/method.md", "learn_site"), {})
+    assert capsys.readouterr().out.count("Scores(map=") == 2
+
+    (folder / "ours.toml").write_text(example("docs/method.md", 'base = "default"'))
+    base, changes = read_recipe("ours.toml")
+    recipe = override(named.named_recipe(base), changes)
+    assert (recipe.train.max_cpu_steps, recipe.dex.covariance) == (None, "domain")
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in PAGES:
+        for target, _, anchor in (
+            link.partition("#") for link in re.findall(r"\]\(([^):]+)\)", page.read_text())
+        ):
+            file = page.parent / target if target else page
+            assert file.exists(), f"{page.name} links to {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.+)$", file.read_text(), re.M)
+                slugs = {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+                assert anchor in slugs, f"{page.name} links to {target}#{anchor}"
