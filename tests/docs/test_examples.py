@@ -52,7 +52,7 @@ def client(learned, folder, monkeypatch):
 
 def run_commands(page, words):
     lines = (shlex.split(line, comments=True) for line in example(page, words).splitlines())
-    return "".join(run(*line[1:]).output for line in lines if line[0] == "reidloop")
+    return "".join(run(*line[1:], environment={}) for line in lines if line[0] == "reidloop")
 
 
 @pytest.mark.slow
