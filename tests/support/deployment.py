@@ -49,6 +49,12 @@ def clean_environment():
     return {name: value for name, value in os.environ.items() if not name.startswith("REIDLOOP_")}
 
 
+def forget_outside_settings():
+    """For a command that wipes what it is pointed at."""
+    for name in [name for name in os.environ if name.upper().startswith("REIDLOOP_")]:
+        del os.environ[name]
+
+
 def open_context(environment, send=lambda queue, stage_id: None):
     values = {name.removeprefix("REIDLOOP_").lower(): value for name, value in environment.items()}
     return Context.open(Settings(**values), send)

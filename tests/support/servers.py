@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -51,6 +52,30 @@ def install(prefix, packages):
     asyncio.run(solve_and_install())
 
 
+class Server:
+    """It can be stopped, and started again on the same port and data."""
+
+    def __init__(self, name, spawn, check):
+        self.name, self._spawn, self._check = name, spawn, check
+        self._process = spawn()
+
+    def wait(self):
+        wait_for(lambda: succeeds(self._check), self.name)
+
+    def stop(self, how=signal.SIGINT):  # for PostgreSQL, SIGTERM would wait for its clients
+        self._process.send_signal(how)
+        self._process.wait()
+
+    @contextmanager
+    def stopped(self, how):
+        self.stop(how)
+        try:
+            yield
+        finally:
+            self._process = self._spawn()
+            self.wait()
+
+
 @dataclass(frozen=True)
 class Servers:
     postgres_url: str
@@ -58,6 +83,8 @@ class Servers:
     s3_endpoint: str
     secret: str
     programs: Path | None = None
+    postgres: Server | None = None
+    broker: Server | None = None
 
     def environment(self, name, redis_database):
         """The settings of an installation with a database, a broker and a bucket of its own."""
@@ -81,13 +108,14 @@ def running_servers():
         install(root / "prefix", PACKAGES)
         programs, log = root / "prefix" / "bin", stack.enter_context((root / "log").open("w"))
 
-        def start(program, *arguments, **options):
-            process = subprocess.Popen(
-                [programs / program, *arguments], stdout=log, stderr=log, cwd=root, **options
-            )
-            stack.callback(process.wait)
-            stack.callback(process.send_signal, 2)  # for PostgreSQL, SIGTERM would wait for its clients
-            return process
+        def spawn(program, *arguments, **options):
+            command = [programs / program, *arguments]
+            return subprocess.Popen(command, stdout=log, stderr=log, cwd=root, **options)
+
+        def start(program, check, *arguments, **options):
+            server = Server(program, lambda: spawn(program, *arguments, **options), check)
+            stack.callback(server.stop)
+            return server
 
         data = root / "postgres"
         data.mkdir()
@@ -95,30 +123,32 @@ def running_servers():
         if owner:
             root.chmod(0o755)
             shutil.chown(data, owner["user"])
-        initdb = start(
+        initdb = spawn(
             "initdb", "-D", data, "-U", "reidloop", "-A", "trust", "-E", "UTF8", "--no-sync", **owner
         )
         assert initdb.wait() == 0, (root / "log").read_text()
 
         postgres_port, redis_port, s3_endpoint = free_port(), free_port(), f"127.0.0.1:{free_port()}"
-        start("postgres", "-D", data, "-h", "127.0.0.1", "-p", str(postgres_port), "-k", "", "-F", **owner)
-        start("redis-server", "--bind", "127.0.0.1", "--port", str(redis_port), "--save", "")
-        minio = {"ROOT_USER": "reidloop", "ROOT_PASSWORD": secret, "UPDATE": "off", "BROWSER": "off"}
-        environment = os.environ | {f"MINIO_{name}": value for name, value in minio.items()}
-        start("minio", "server", root / "s3", "--address", s3_endpoint, "-S", root / "certs", env=environment)
-
-        servers = Servers(
-            f"postgresql://reidloop@127.0.0.1:{postgres_port}",
-            f"redis://127.0.0.1:{redis_port}",
-            s3_endpoint,
-            secret,
-            programs,
+        postgres_url = f"postgresql://reidloop@127.0.0.1:{postgres_port}"
+        postgres = start(
+            "postgres",
+            lambda: psycopg.connect(f"{postgres_url}/postgres").close(),
+            *("-D", data, "-h", "127.0.0.1", "-p", str(postgres_port), "-k", "", "-F"),
+            **owner,
         )
-        checks = {
-            "PostgreSQL": lambda: psycopg.connect(f"{servers.postgres_url}/postgres").close(),
-            "Redis": redis.Redis.from_url(servers.redis_url).ping,
-            "S3": lambda: httpx.get(f"http://{s3_endpoint}/minio/health/cluster").raise_for_status(),
-        }
-        for name, check in checks.items():
-            wait_for(lambda check=check: succeeds(check), name)
-        yield servers
+        redis_url = f"redis://127.0.0.1:{redis_port}"
+        broker = start(
+            "redis-server",
+            redis.Redis.from_url(redis_url).ping,
+            *("--bind", "127.0.0.1", "--port", str(redis_port), "--save", ""),
+        )
+        minio = {"ROOT_USER": "reidloop", "ROOT_PASSWORD": secret, "UPDATE": "off", "BROWSER": "off"}
+        store = start(
+            "minio",
+            lambda: httpx.get(f"http://{s3_endpoint}/minio/health/cluster").raise_for_status(),
+            *("server", root / "s3", "--address", s3_endpoint, "-S", root / "certs"),
+            env=os.environ | {f"MINIO_{name}": value for name, value in minio.items()},
+        )
+        for server in (postgres, broker, store):
+            server.wait()
+        yield Servers(postgres_url, redis_url, s3_endpoint, secret, programs, postgres, broker)

@@ -1,0 +1,1 @@
+"""The fault runner and the soak. docs/reliability.md describes them."""

@@ -1,0 +1,72 @@
+"""`python -m tests.faults --faults 200 --seed 1`. It exits 1 on a violation, or if it falls short."""
+
+import traceback
+from contextlib import nullcontext
+from pathlib import Path
+from random import Random
+from typing import Annotated, Literal
+
+import typer
+
+from reidloop_worker.stages import STAGES
+from tests.faults.deck import Deck, deal
+from tests.faults.faults import KINDS
+from tests.faults.installation import running_installation
+from tests.faults.run import Run
+from tests.faults.story import play
+from tests.support.deployment import forget_outside_settings
+from tests.support.servers import running_servers
+
+
+def main(
+    faults: int = 200,
+    seed: int = 1,
+    mode: Literal["cluster", "embedded"] = "cluster",
+    fencing: Annotated[bool, typer.Option(help="Without it, the run ends at its first violation.")] = True,
+    kind: Annotated[list[str] | None, typer.Option(help="Only this kind of fault. Repeat it.")] = None,
+    log: Annotated[Path | None, typer.Option(help="Keep the service's log in this file.")] = None,
+):
+    kinds = [one for one in KINDS.values() if mode in one.modes]
+    if unknown := set(kind or ()) - {one.name for one in kinds}:
+        raise typer.BadParameter(f"{min(unknown)!r} is none of: {', '.join(one.name for one in kinds)}.")
+    forget_outside_settings()
+    random = Random(seed)
+    deck = Deck(deal(faults, [one for one in kinds if not kind or one.name in kind], random))
+    with (
+        running_servers() if mode == "cluster" else nullcontext() as servers,
+        running_installation(servers, log=log) as installation,
+    ):
+        installation.pauses.fencing = fencing
+        run = Run(installation, deck, random)
+        try:
+            play_out(run)
+        except AssertionError as stuck:
+            traceback.print_exc()
+            run.complain(str(stuck))
+        finally:
+            report(run)
+    raise typer.Exit(bool(run.violations or deck.cards))
+
+
+def play_out(run):
+    idle_rounds = 0
+    while run.deck.cards and idle_rounds < 3:
+        left = len(run.deck.cards)
+        play(run)
+        idle_rounds = idle_rounds + 1 if len(run.deck.cards) == left else 0
+        run.say(f"{len(run.deck.cards)} faults to go")
+
+
+def report(run):
+    print(f"\n| Fault | {' | '.join(STAGES)} | All |\n|---{'|--:' * (len(STAGES) + 1)}|")
+    for kind in KINDS:
+        if any(counts := [run.hits[kind, stage] for stage in STAGES]):
+            print(f"| {kind} | {' | '.join(str(count or '') for count in counts)} | {sum(counts)} |")
+    print(f"\nReplies by status: {dict(run.user.replies)}")
+    run.say(f"{run.hits.total()} faults hit, {run.misses.total()} missed, {len(run.violations)} violations")
+    for violation in run.violations:
+        print(f"- {violation}")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,39 @@
+"""Stopping processes with SIGSTOP."""
+
+import time
+from contextlib import suppress
+
+import psutil
+from sqlalchemy import func, select
+from sqlalchemy.exc import OperationalError
+
+from reidloop_services.db.database import WRITE_LOCK
+from tests.support.servers import wait_for
+
+
+def freeze(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.suspend()
+
+
+def thaw(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.resume()
+
+
+def freeze_between_writes(processes, db):
+    """One that froze with PostgreSQL's write lock would stop every writer for a minute."""
+
+    def frozen_without_it():
+        freeze(processes)
+        time.sleep(0.1)  # for a request that is on its way to the server
+        with suppress(OperationalError), db.append() as session:
+            session.execute(select(func.set_config("lock_timeout", "500ms", True)))
+            session.execute(select(func.pg_advisory_xact_lock(WRITE_LOCK)))
+            return True
+        thaw(processes)
+        return False
+
+    wait_for(frozen_without_it, "a moment between writes")
