@@ -10,6 +10,7 @@ from reidloop_engine.index.blocks import ExactBlock, Segment
 from reidloop_engine.index.gallery import OPEN_ROWS, GalleryIndex
 from reidloop_engine.index.labels import Filter, encode_labels
 from reidloop_engine.index.reranking import k_reciprocal
+from reidloop_engine.index.sketch import Sketch
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 COUNT, WIDTH = 6000, 62  # no multiple of the sketch's pieces
@@ -94,6 +95,16 @@ def test_removed_items_take_no_place_and_leave_no_byte(index, vectors):
     left = index.search(query, 1000, Filter()).ids
     assert len(set(left) - set(gone) - set(IDS[39:42])) == 1000
     assert len(Segment.from_bytes(segment.to_bytes())) == len(segment) < 5000
+
+
+def test_the_last_row_of_a_long_sketch_can_be_wiped(vectors):
+    """faiss refuses rows past 512 times its number of pieces, which a full segment of DINOv2's has."""
+    sketch = Sketch.of(vectors[:, :8].copy())
+    last, kept = COUNT - 1, sketch.index.reconstruct(COUNT - 2)
+    assert not np.array_equal(sketch.index.reconstruct(0), sketch.index.reconstruct(last))
+    sketch.wipe(np.array([0, last]))
+    np.testing.assert_array_equal(sketch.index.reconstruct(0), sketch.index.reconstruct(last))
+    np.testing.assert_array_equal(sketch.index.reconstruct(COUNT - 2), kept)
 
 
 def test_a_search_for_people_goes_past_one_who_fills_the_top(vectors):

@@ -55,7 +55,9 @@ class Sketch:
         blocks = faiss.rev_swig_ptr(codes.get(), codes.size()).reshape(-1, packer.block_size)
         blank = np.zeros(packer.code_size, np.uint8)
         for row in rows.tolist():
-            packer.pack_1(blank, row, blocks)
+            # Given all blocks, faiss's wrapper refuses rows past `block_size * nvec`, however many there are.
+            block, place = divmod(row, packer.nvec)
+            packer.pack_1(blank, place, blocks[block : block + 1])
 
 
 def _padded(vectors: Vectors, width: int) -> Vectors:
