@@ -75,14 +75,15 @@ def freeze_worker(run, pause, *, until_done):
             return True
         return found.attempt > lease.attempt and (found.state in DONE or not until_done)
 
+    def is_in_the_way(other):
+        return other.queue == pause.queue and (until_done or other.lease.stage_id != lease.stage_id)
+
     try:
         if pause.moment == "committing":
             freeze(frozen)
         else:
             freeze_between_writes(frozen, run.context.db)
-        run.pauses.pass_until(
-            is_taken, "another worker", lambda one: until_done or one.lease.stage_id != lease.stage_id
-        )
+        run.pauses.pass_until(is_taken, "another worker", is_in_the_way)
         before, hit = stage(), is_alive(pause.child)
         thaw([pause.child])
         run.pauses.run_out(pause)
@@ -129,15 +130,13 @@ def fail_store(run, pause, *, fault):
     with run.installation.store_proxy.failing(fault) as harmed:
         run.pauses.run_out(pause, SLOW_SECONDS if fault == "slow" else float("inf"))
         if fault != "slow":
-            run.expect_503("POST", "/v1/domains?name=refused&recipe=quick", content=b"an archive")
+            run.expect_503("POST", "/v1/domains?name=refused&train=false", content=b"an archive")
     return any(one.stage_pid == pause.child.pid for one in harmed)
 
 
 def deliver_twice(run, pause):
     """The runner later waits for the broker to be empty, so the message does arrive."""
-    with run.context.db.read() as session:
-        queue = session.get_one(Stage, pause.lease.stage_id).queue
-    run.installation.broker.send(queue, pause.lease.stage_id)
+    run.installation.broker.send(pause.queue, pause.lease.stage_id)
     return True
 
 

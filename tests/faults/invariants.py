@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
+from typing import NamedTuple
 
 from sqlalchemy import select
 
@@ -86,9 +87,9 @@ def rows_name_stored_objects(context, record):
 
 
 def uploads_are_not_purged_early(context, record):
-    for name, upload, is_due in _uploads(context):
-        if upload.archive_key is None and not is_due:
-            yield f"the upload of {name} is gone before its version went live, and before its deadline"
+    for upload in _uploads(context):
+        if not (upload.has_archive or upload.is_used or upload.is_overdue):
+            yield f"the upload of {upload.site} is gone before its version is live, and before its deadline"
 
 
 def jobs_have_ended(context, record):
@@ -99,23 +100,16 @@ def jobs_have_ended(context, record):
                 yield f"the {job.kind} job {job.id} is {job.state}"
 
 
-def purged_uploads_are_gone(context, record):
-    objects = _unpacked_objects(context)
-    for name, upload, is_due in _uploads(context):
-        photos = [photo for person_id in record.sites[name] for photo in record.photos[person_id]]
-        if is_due and upload.purged_at:
-            for key, content in objects.items():
-                if upload.id in key or any(photo in content for photo in photos):
-                    yield f"{key} outlived the purge of {name}"
-        elif is_due and upload.retained_until > datetime.now(UTC):
-            yield f"the upload of {name} outlived its update"
+def used_uploads_are_gone(context, record):
+    return _raw_data_left(context, record, [one for one in _uploads(context) if one.is_used])
 
 
-def deadlines_are_applied(context, record):
+def overdue_uploads_are_gone(context, record):
+    return _raw_data_left(context, record, [one for one in _uploads(context) if one.is_overdue])
+
+
+def expired_items_are_gone(context, record):
     moment = datetime.now(UTC)
-    for name, upload, _ in _uploads(context):
-        if upload.retained_until < moment and not upload.purged_at:
-            yield f"the upload of {name} outlived its deadline"
     with context.db.read() as session:
         for item in session.scalars(select(GalleryItem).join(Gallery).where(Gallery.name == BRIEF)):
             if (moment - item.created_at).total_seconds() > BRIEF_SECONDS:
@@ -149,9 +143,9 @@ ALWAYS = (
     rows_name_stored_objects,
     uploads_are_not_purged_early,
 )
-ONCE_JOBS_END = (jobs_have_ended, purged_uploads_are_gone)
-SWEEPERS_WORK = (deadlines_are_applied, no_orphan_is_left)
-ONCE_SWEPT = (purged_uploads_are_gone, erased_people_are_gone)
+ONCE_JOBS_END = (jobs_have_ended, used_uploads_are_gone)
+SWEEPERS_WORK = (overdue_uploads_are_gone, expired_items_are_gone, no_orphan_is_left)
+ONCE_SWEPT = (erased_people_are_gone,)
 
 
 def _named_keys(context):
@@ -159,13 +153,31 @@ def _named_keys(context):
         return {key for column in OBJECT_COLUMNS for key in session.scalars(select(column)) if key}
 
 
+class _Upload(NamedTuple):
+    id: str
+    site: str
+    has_archive: bool
+    is_used: bool  # its version has gone live
+    is_overdue: bool
+
+
 def _uploads(context):
-    """Each with its site's name, and whether the rules have its raw data deleted."""
     with context.db.read() as session:
-        jobs = session.scalars(select(Job).where(Job.result.is_not(None))).all()
+        used = {job.upload_id for job in session.scalars(select(Job)) if (job.result or {}).get("promoted")}
         uploads = session.execute(select(Domain.name, Upload).join_from(Domain, Upload)).all()
-    used = {job.upload_id for job in jobs if job.result.get("promoted") or job.request.get("train") is False}
-    return [(name, one, one.id in used or one.retained_until < datetime.now(UTC)) for name, one in uploads]
+    return [
+        _Upload(one.id, site, bool(one.archive_key), one.id in used, one.retained_until < datetime.now(UTC))
+        for site, one in uploads
+    ]
+
+
+def _raw_data_left(context, record, uploads):
+    objects = _unpacked_objects(context)
+    for upload in uploads:
+        photos = [photo for person_id in record.sites[upload.site] for photo in record.photos[person_id]]
+        for key, content in objects.items():
+            if upload.id in key or any(photo in content for photo in photos):
+                yield f"{key} still holds raw data of {upload.site}"
 
 
 def _unpacked_objects(context):

@@ -16,7 +16,7 @@ class Pause:
     def __init__(self, moment, lease, pid, answer):
         self.moment, self.lease, self.child = moment, lease, psutil.Process(pid)
         self.consumer = self.child.parent().parent()  # past the fork server
-        self._answer = answer
+        self.queue, self._answer = self.consumer.cmdline()[-1], answer
 
     def release(self):
         answer, self._answer = self._answer, None
@@ -73,7 +73,7 @@ class Pauses:
             connection.send("go on" if self.fencing else "without fencing")
 
         # A killed stage closes its end, and one whose worker was killed has no grandparent.
-        with connection, suppress(EOFError, OSError, psutil.Error, AttributeError):
+        with connection, suppress(EOFError, OSError, psutil.Error, AttributeError, IndexError):
             while True:
                 pause = Pause(*connection.recv(), answer)
                 with self._changed:

@@ -23,7 +23,8 @@ class Run:
         self.context, self.pauses = installation.context, installation.pauses
         self.user = User([api.url for api in installation.apis], self.complain)
         self.hits, self.misses, self.violations = Counter(), Counter(), []
-        self._began, self._retried_after = time.monotonic(), {}
+        self._began = self._last_fault_at = time.monotonic()
+        self._retried_at = {}
 
     def say(self, line):
         print(f"{time.monotonic() - self._began:6.0f} s  {line}", flush=True)
@@ -65,12 +66,12 @@ class Run:
         """The traffic must have stopped."""
         self.settle()
         self._check(*invariants.ALWAYS, *invariants.ONCE_JOBS_END)
-        deadline = time.monotonic() + SWEEPER_SECONDS
-        while (due := self._sweepers_work()) and time.monotonic() < deadline:
-            self.settle()
+        calm_since = time.monotonic()
+        while (due := self._sweepers_work()) and time.monotonic() - calm_since < SWEEPER_SECONDS:
+            self.settle()  # the sweeper starts jobs of its own
+            calm_since = max(calm_since, self._last_fault_at)
         for violation in due:
             self.complain(violation)
-        self.settle()
         self._check(*invariants.ALWAYS, *invariants.ONCE_SWEPT)
         for api in self.installation.apis:
             api.wait_until_ready()
@@ -95,6 +96,7 @@ class Run:
             return
         hit = KINDS[card.kind].inflict(self, pause)
         pause.release()
+        self._last_fault_at = time.monotonic()
         self.installation.revive()
         (self.hits if hit else self.misses)[card.kind, card.stage] += 1
         self.say(f"{self.hits.total() if hit else 'missed'}: {card.kind} at {card.stage}, {card.moment}")
@@ -115,13 +117,12 @@ class Run:
         with self.context.db.read() as session:
             unfinished = select(Job).where(Job.state != "succeeded", Job.id.not_in(record.abandoned))
             jobs = session.scalars(unfinished).all()
-        faults = self.hits.total() + self.misses.total()
         for job in (job for job in jobs if job.state not in ACTIVE):
             stopped_by_faults = job.state == "cancelled" or job.error["code"] == "attempts_exhausted"
-            if not stopped_by_faults or self._retried_after.get(job.id) == faults:
+            if not stopped_by_faults or self._retried_at.get(job.id, 0) > self._last_fault_at:
                 self.complain(f"the {job.kind} job {job.id} failed: {job.error}")
                 record.abandoned.add(job.id)
             else:
-                self._retried_after[job.id] = faults
+                self._retried_at[job.id] = time.monotonic()
                 self.user.retry(job.id)
         return [job.id for job in jobs]
