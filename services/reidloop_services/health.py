@@ -12,13 +12,16 @@ from sqlalchemy import exc
 from reidloop_services.context import Context
 from reidloop_services.db.migrations import require_current_schema
 from reidloop_services.errors import UnavailableError
+from reidloop_services.storage.recording import StalledError
 
 OUTAGES: dict[type[Exception], str] = {
     exc.OperationalError: "database",
     exc.InterfaceError: "database",
+    exc.InternalError: "database",  # it is a read-only standby, or has ended a transaction that stalled
     exc.TimeoutError: "database",
     urllib3.exceptions.HTTPError: "object store",
     MinioException: "object store",  # it is full, say, or refuses our key
+    StalledError: "object store",
 }
 SERVERS = ("database", "object store", "broker")
 

@@ -23,7 +23,8 @@ from reidloop_services.names import require_name
 from reidloop_services.privacy.deletion import remove_domain
 from reidloop_services.privacy.ledger import erased_people
 from reidloop_services.storage import keys
-from reidloop_services.storage.streams import open_chunks, stored
+from reidloop_services.storage.recording import stored
+from reidloop_services.storage.streams import open_chunks
 from reidloop_services.transfers.joining import body_or_transfer, finish_transfer
 from reidloop_services.updates.recipes import dump_recipe, require_private_memory, resolve_recipe
 
@@ -57,7 +58,7 @@ def _create(context: Context, options: NewDomainOptions, submission: Submission)
         _replaceable_domain(session, options.name)
         request = _request(context, session, options.name, options)
     body = body_or_transfer(context, submission.body, options.transfer, domain=options.name)
-    with _stored(context, new_id(), require_archive(context, body)) as upload, context.db.write() as session:
+    with _stored(context, new_id(), require_archive(context, body)) as (session, upload):
         submission.require_first(session)
         finish_transfer(session, options.transfer)
         if failed := _replaceable_domain(session, options.name):
@@ -75,7 +76,7 @@ def _update(context: Context, name: str, options: UpdateOptions, submission: Sub
         request = _request(context, session, name, options)
     body = body_or_transfer(context, submission.body, options.transfer, domain=name)
     if archive := open_chunks(body, context.settings.max_upload_bytes):
-        with _stored(context, domain_id, archive) as upload, context.db.write() as session:
+        with _stored(context, domain_id, archive) as (session, upload):
             if session.get(Domain, domain_id) is None:
                 raise NotFoundError("domain_not_found", f"The domain {name!r} was deleted during the upload.")
             submission.require_first(session)
@@ -140,12 +141,12 @@ def _request(context: Context, session: Session, name: str, options: UpdateOptio
 
 
 @contextmanager
-def _stored(context: Context, domain_id: str, archive: IO[bytes]) -> Iterator[Upload]:
+def _stored(context: Context, domain_id: str, archive: IO[bytes]) -> Iterator[tuple[Session, Upload]]:
     upload_id = new_id()
     key = f"{keys.upload(domain_id, upload_id)}archive"
-    with stored(context.store, key, archive):
+    with stored(context, key, archive) as session:
         deadline = now() + timedelta(days=context.settings.upload_retention_days)
-        yield Upload(id=upload_id, domain_id=domain_id, archive_key=key, retained_until=deadline)
+        yield session, Upload(id=upload_id, domain_id=domain_id, archive_key=key, retained_until=deadline)
 
 
 def _start(session: Session, upload: Upload, request: Json, submission: Submission) -> JobView:

@@ -10,7 +10,7 @@ from sqlalchemy import insert
 from sqlalchemy.orm import Session
 
 from reidloop_engine.index import Vectors
-from reidloop_services.db.base import Json, as_utc, new_id
+from reidloop_services.db.base import Json, as_utc, new_id, now
 from reidloop_services.galleries.idempotency import earlier_request, record_request, require_same_body
 from reidloop_services.galleries.schemas import Enrolled, ItemView
 from reidloop_services.galleries.service import find_gallery, version_for
@@ -23,6 +23,7 @@ from reidloop_services.models.tables import Version
 from reidloop_services.names import require_ids
 from reidloop_services.privacy.trash import discard
 from reidloop_services.storage import keys
+from reidloop_services.storage.recording import StalledError, require_recent
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ def enrol(
             versions = _versions_to_embed(session, before)
         photos = [entry.photo for entry in entries]
         vectors = {version.version: models.embed(version, photos) for version in versions}
+        stored_since = now()
         image_keys = [
             context.store.put_bytes(f"{keys.gallery(before.id)}images/{new_id()}", photo.content)
             if before.keep_images
@@ -74,6 +76,8 @@ def enrol(
                     overtaken = earlier_request(session, gallery, idempotency_key)
                     if vectors.keys() >= set(needed) and not overtaken:
                         on_insert(session)
+                        if gallery.keep_images:
+                            require_recent(context.settings, stored_since)
                         request = idempotency_key and record_request(
                             session, gallery, idempotency_key, body_digest
                         )
@@ -85,7 +89,7 @@ def enrol(
                             request.version, request.item_ids = needed[0], ids
                         return _reply(needed[0], ids, entries)
                 discard(session, *image_keys)  # the gallery changed while we embedded, so start again
-        except LeaseLostError:
+        except (LeaseLostError, StalledError):
             context.store.delete(filter(None, image_keys))
             raise
 

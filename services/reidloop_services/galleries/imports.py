@@ -30,7 +30,7 @@ from reidloop_services.privacy.archives import Archive, strip_import
 from reidloop_services.privacy.ledger import erased_people
 from reidloop_services.privacy.trash import discard
 from reidloop_services.storage import keys
-from reidloop_services.storage.streams import stored
+from reidloop_services.storage.recording import stored
 from reidloop_services.transfers.joining import body_or_transfer, finish_transfer
 
 BATCH = 32
@@ -60,7 +60,7 @@ def start_import(
         return _replayed(context, earlier, digest.hexdigest())
     key = f"{keys.imports(gallery.id)}{new_id()}"
     archive = require_archive(context, body_or_transfer(context, chunks, transfer, gallery=name))
-    with stored(context.store, key, archive), context.db.write() as session:
+    with stored(context, key, archive) as session:
         gallery = find_gallery(session, name)
         if earlier := earlier_request(session, gallery, idempotency_key):
             discard(session, key)

@@ -30,6 +30,8 @@ class FolderStore(Store):
                 file.flush()
                 os.fsync(file.fileno())
             _rename_durably(Path(partial), path)
+        except FileNotFoundError:  # its prefix was deleted, or it stalled and was taken for an orphan
+            raise MissingObjectError(key) from None
         except BaseException:
             self._remove(Path(partial))
             raise

@@ -2,11 +2,9 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import IO, Any
 
-from reidloop_services.errors import ServiceError, TooLargeError
-from reidloop_services.storage.store import Store
+from reidloop_services.errors import TooLargeError
 
 
 def upload_too_large(limit: int) -> TooLargeError:
@@ -40,14 +38,3 @@ def open_chunks(chunks: Iterator[bytes], limit: int) -> IO[bytes] | None:
     """None if there is no content."""
     reader = io.BufferedReader(_ChunkReader(chunks, limit))
     return reader if reader.peek(1) else None
-
-
-@contextmanager
-def stored(store: Store, key: str, content: IO[bytes]) -> Iterator[None]:
-    """For the transaction that records the object. If that refuses it, the object goes at once."""
-    store.put(key, content)
-    try:
-        yield
-    except ServiceError:  # after any other fault the row may exist; the search for orphans decides
-        store.delete([key])
-        raise

@@ -15,7 +15,8 @@ from reidloop_services.names import require_name
 from reidloop_services.paging import Page, Paging
 from reidloop_services.privacy.trash import discard, empty_trash
 from reidloop_services.storage import keys
-from reidloop_services.storage.streams import open_chunks, stored, upload_too_large
+from reidloop_services.storage.recording import stored
+from reidloop_services.storage.streams import open_chunks, upload_too_large
 from reidloop_services.transfers.removal import remove_transfers
 from reidloop_services.transfers.schemas import NewTransfer, TransferView
 from reidloop_services.transfers.tables import Transfer, TransferPart
@@ -98,7 +99,7 @@ def receive_part(context: Context, transfer_id: str, number: int, body: Iterator
     content = open_chunks(_verified(body, declared), declared.size)
     assert content, "a part has at least one byte"
     key = f"{keys.transfer(transfer_id)}{number}-{new_id()}"  # two senders never share one
-    with stored(context.store, key, content), context.db.write() as session:
+    with stored(context, key, content) as session:
         part = _find_part(session, transfer_id, number)
         if part.key:  # someone may be reading the first copy
             discard(session, key)

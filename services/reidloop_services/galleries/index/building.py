@@ -88,7 +88,8 @@ def _fill_a_gap(attempt: Attempt, reader: ItemReader, gallery_id: str, version: 
         block = reader.block(session, gallery_id, version, gap.after_id, gap.last_id, SEGMENT_ITEMS)
     segment = Segment.compress(block)
     attempt.progress(share)
-    with writing(attempt.context, gallery_id, segment) as written, attempt.write() as (session, _):
+    with writing(attempt.context, gallery_id, segment) as (session, written):
+        attempt.fence(session)
         gallery = session.get(Gallery, gallery_id)
         if gallery is None or _next_gap(session, attempt.settings, gallery, version) != gap:
             return True

@@ -17,6 +17,7 @@ from reidloop_services.db.base import new_id, now
 from reidloop_services.galleries.tables import StoredSegment
 from reidloop_services.privacy.trash import discard
 from reidloop_services.storage import keys
+from reidloop_services.storage.recording import require_recent
 from reidloop_services.storage.store import MissingObjectError
 
 
@@ -32,12 +33,15 @@ def stored_segments(session: Session, gallery_id: str, version: int) -> Sequence
 
 
 @contextmanager
-def writing(context: Context, gallery_id: str, segment: Segment) -> Iterator[Written]:
-    """The object is deleted again unless the block gives it a row."""
-    content = segment.to_bytes()
+def writing(context: Context, gallery_id: str, segment: Segment) -> Iterator[tuple[Session, Written]]:
+    """Gives a transaction. The object is deleted again unless that gives it a row."""
+    content, stored_since = segment.to_bytes(), now()
     key = context.store.put_bytes(f"{keys.index(gallery_id)}{new_id()}", content)
     try:
-        yield Written(key, len(content), zlib.crc32(content))
+        written = Written(key, len(content), zlib.crc32(content))
+        with context.db.write() as session:
+            yield session, written
+            require_recent(context.settings, stored_since)
     finally:
         with context.db.read() as session:
             recorded = session.scalar(select(StoredSegment.id).filter_by(key=key))
@@ -87,7 +91,7 @@ def _rewrite(context: Context, stored: StoredSegment) -> bool:
     segment = load_segment(context, stored)
     if segment is None:
         return False
-    with writing(context, stored.gallery_id, segment) as written, context.db.write() as session:
+    with writing(context, stored.gallery_id, segment) as (session, written):
         current = session.scalar(select(StoredSegment).filter_by(key=stored.key))
         if current:
             discard(session, current.key)
