@@ -67,6 +67,17 @@ def test_a_stage_that_keeps_crashing_fails_with_the_cause_and_can_be_retried(con
     assert claim(context, job, "ingest").attempt == 7
 
 
+def test_an_update_that_keeps_crashing_gives_up_its_turn(context):
+    doomed, waiting = (accept(context, name) for name in "ab")
+    for job in (doomed, waiting):
+        pass_through(context, job, "ingest", "style")
+    for _ in range(context.settings.max_attempts):
+        assert claim(context, waiting, "train") is None
+        leases.report_crash(context, claim(context, doomed, "train"), "it ran out of memory")
+        backdate(context, Stage.not_before)
+    assert claim(context, waiting, "train")
+
+
 def test_training_takes_turns_while_ingest_and_style_overlap(context):
     first, second, third = (accept(context, name) for name in "abc")
     for job in (third, second, first):
