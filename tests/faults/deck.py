@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass
 
-from tests.faults.faults import STORING_STAGES
+from tests.faults.faults import KINDS, STORING_STAGES
 
 FAULTS_PER_STAGE = 4  # of one job, so that the faults spread over first updates, later ones and rollbacks
 MOST_MISSES = 3
@@ -50,9 +50,10 @@ class Deck:
         self._played[pause.lease.job_id, pause.lease.stage] += 1
 
     def miss(self, card):
-        """It goes to the back, and to the stage's start: a job that has taken effect cannot be cancelled."""
+        """It goes to the back, and to its earliest moment, when the stage has the most left to do."""
         self.cards.remove(card)
-        card.misses, card.moment = card.misses + 1, "begun"
+        card.misses += 1
         if card.misses >= MOST_MISSES:
             card.kind = "kill child"  # it always hits
+        card.moment = KINDS[card.kind].moments[0]
         self.cards.append(card)
