@@ -1,5 +1,6 @@
 import logging
 import os
+import sys
 
 import pytest
 import structlog
@@ -36,7 +37,8 @@ def _no_outside_settings():
 
 @pytest.fixture(autouse=True)
 def _default_logging():
-    """A command that runs in a test's process points the log at that test's output."""
+    """An API and a command may share a test's process, and the one must not log into the other's output."""
+    structlog.configure(logger_factory=structlog.WriteLoggerFactory(sys.__stderr__))
     handlers = logging.root.handlers[:]
     yield
     structlog.reset_defaults()

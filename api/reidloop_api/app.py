@@ -14,7 +14,7 @@ from reidloop_api.dashboard.mounting import add_dashboard
 from reidloop_api.guard import guarded_event
 from reidloop_api.observing import Observe
 from reidloop_api.problems import Problem, add_problem_handlers
-from reidloop_api.rate_limit import LimitRate
+from reidloop_api.rate_limit import RateLimit
 from reidloop_api.routes import (
     access,
     domains,
@@ -44,6 +44,7 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
     app.state.models = ModelServer(context)
     app.state.searcher = Searcher(app.state.models)
     app.state.admission = Admission(context.settings.max_queued_requests)
+    app.state.rate_limit = RateLimit(context.settings.requests_per_minute)
 
     v1 = APIRouter(
         prefix="/v1",
@@ -56,7 +57,6 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
     app.include_router(v1)
     app.include_router(health.router)
     app.include_router(metrics.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
-    app.add_middleware(LimitRate, per_minute=context.settings.requests_per_minute)  # inside RequireKey
     add_dashboard(app, admin_key)
     app.add_middleware(RequireKey, admin_key=admin_key)
     app.state.metrics = CollectorRegistry()

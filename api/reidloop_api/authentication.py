@@ -33,7 +33,8 @@ class RequireKey:
         if scope["type"] != "lifespan" and _needs_key(get_route_path(scope)):
             try:
                 with outages_as_errors():
-                    scope.setdefault("state", {})["caller"] = await self._identify(scope)
+                    caller = await self._identify(scope)
+                scope.setdefault("state", {})["caller"] = scope["app"].state.rate_limit.admit(caller)
             except ServiceError as error:
                 await problem_for(error)(scope, receive, send)
                 return

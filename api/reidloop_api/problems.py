@@ -22,6 +22,14 @@ class BusyError(UnavailableError):
     """Nothing was done, so the caller may send the same request again."""
 
 
+class RateLimitedError(ServiceError):
+    status = 429
+
+    def __init__(self, detail: str, wait_seconds: int) -> None:
+        super().__init__("rate_limited", detail)
+        self.wait_seconds = wait_seconds
+
+
 class Problem(BaseModel):
     type: str = "about:blank"
     title: str
@@ -39,6 +47,8 @@ def problem_for(error: ServiceError) -> JSONResponse:
     headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, UnauthorizedError) else {}
     if isinstance(error, BusyError):
         headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
+    elif isinstance(error, RateLimitedError):
+        headers["Retry-After"] = str(error.wait_seconds)
     return problem(error.status, error.code, str(error), headers)
 
 

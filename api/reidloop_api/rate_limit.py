@@ -6,27 +6,25 @@ import time
 from limits import RateLimitItemPerMinute
 from limits.storage import MemoryStorage
 from limits.strategies import FixedWindowRateLimiter
-from starlette.types import ASGIApp, Receive, Scope, Send
 
-from reidloop_api.problems import problem
+from reidloop_api.problems import RateLimitedError
+from reidloop_services.access.callers import Caller
 
 
-class LimitRate:
-    """Middleware, so that a refusal costs no body and no audit entry."""
+class RateLimit:
+    """Asked as soon as the caller is known, so that a refusal costs no body and no audit entry."""
 
-    def __init__(self, app: ASGIApp, per_minute: int) -> None:
-        self.app, self.limit = app, RateLimitItemPerMinute(per_minute)
-        self.limiter = FixedWindowRateLimiter(MemoryStorage())
+    def __init__(self, per_minute: int) -> None:
+        self._limit = RateLimitItemPerMinute(per_minute)
+        self._limiter = FixedWindowRateLimiter(MemoryStorage())
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        caller = scope.get("state", {}).get("caller")
-        if not (caller and self.limit.amount) or self.limiter.hit(self.limit, str(caller.key_id)):
-            await self.app(scope, receive, send)
-            return
-        window = self.limiter.get_window_stats(self.limit, str(caller.key_id))
+    def admit(self, caller: Caller) -> Caller:
+        if not self._limit.amount or self._limiter.hit(self._limit, str(caller.key_id)):
+            return caller
+        window = self._limiter.get_window_stats(self._limit, str(caller.key_id))
         wait = max(1, math.ceil(window.reset_time - time.time()))
-        detail = (
-            f"This key has passed its limit of {self.limit.amount:,} requests a minute. "
-            f"Wait {wait} seconds, or raise REIDLOOP_REQUESTS_PER_MINUTE."
+        raise RateLimitedError(
+            f"This key has passed its limit of {self._limit.amount:,} requests a minute. "
+            f"Wait {wait} seconds, or raise REIDLOOP_REQUESTS_PER_MINUTE.",
+            wait,
         )
-        await problem(429, "rate_limited", detail, {"Retry-After": str(wait)})(scope, receive, send)

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -55,12 +56,15 @@ def send_archive(
         return start({**target.query, "transfer": transfer_id}, timeout=patient)
 
     try:
-        return finish()  # first, so that a wrong name or recipe is refused before any part is sent
+        job = finish()  # first, so that a wrong name or recipe is refused before any part is sent
     except ApiError as error:
         if error.code != "parts_missing":
             raise
-    _send_missing(api, transfer_id, source, on_progress or (lambda sent, total: None))
-    return finish()
+        _send_missing(api, transfer_id, source, on_progress or (lambda sent, total: None))
+        return finish()
+    with suppress(ApiError):  # a repeat gets the first request's job, and leaves its transfer unused
+        api.call("DELETE", route("transfers", transfer_id))
+    return job
 
 
 def _parts(source: Path) -> Iterator[bytes]:

@@ -21,6 +21,7 @@ from tests.support.deployment import KEY, stored_keys
 from tests.support.files import picture, write_folder
 from tests.support.jobs import work
 from tests.support.learning import add_version
+from tests.support.modes import embedded_only
 from tests.support.traces import traces
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -157,7 +158,7 @@ def test_an_import_with_a_key_happens_once_and_keeps_its_times(
     assert stored_keys(context) == referenced_keys(context)
 
 
-@pytest.mark.parametrize("_idle_environment", ["embedded"], indirect=True)
+@embedded_only
 def test_the_command_handles_items_and_an_import_names_a_bad_time(api, client, context, tmp_path):
     def run(*arguments):
         environment = {"REIDLOOP_URL": str(api.base_url), "REIDLOOP_API_KEY": KEY}

@@ -1,6 +1,5 @@
 """The images that look mislabelled, from training to erasure."""
 
-import pytest
 from typer.testing import CliRunner
 
 from reidloop.cli.main import app
@@ -9,10 +8,11 @@ from reidloop_services.privacy.mentions import Mentions
 from tests.support.deployment import KEY
 from tests.support.jobs import work
 from tests.support.learning import footage, go_live, start
+from tests.support.modes import embedded_only
 from tests.support.traces import traces
 
 
-@pytest.mark.parametrize("_idle_environment", ["embedded"], indirect=True)
+@embedded_only
 def test_a_mislabelled_image_is_listed_by_path_until_its_person_is_erased(api, context):
     # The tiny model can hardly tell people apart, so each person has one photo, four times.
     drawn = footage("a")

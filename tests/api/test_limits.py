@@ -5,14 +5,13 @@ import tracemalloc
 from contextlib import contextmanager
 from dataclasses import replace
 
-import pytest
-
 from tests.support.deployment import stored_keys
 from tests.support.files import picture
 from tests.support.learning import add_version
+from tests.support.modes import embedded_only
 
 MIB = 2**20
-pytestmark = pytest.mark.parametrize("_idle_environment", ["embedded"], indirect=True)
+pytestmark = embedded_only
 
 
 def configured(context, **settings):
@@ -33,7 +32,7 @@ def capped(mebibytes=32, cpu_seconds=5):
 
 
 def test_each_limit_refuses_within_a_cap_on_memory_and_time(context, serve):
-    add_version(context)
+    weights = add_version(context)
     api = serve(configured(context, max_upload_bytes=64 * MIB))
     api.put("/v1/galleries/g")
     part, image = {"size": 64 * MIB, "sha256": "0" * 64}, picture()
@@ -49,7 +48,7 @@ def test_each_limit_refuses_within_a_cap_on_memory_and_time(context, serve):
         with capped():
             response = api.post(path, **request)
         assert (response.status_code, named in response.json()["detail"]) == (status, True), response.text
-    assert stored_keys(context) == {"models/1.safetensors"}
+    assert stored_keys(context) == {weights}
 
 
 def test_a_key_past_its_rate_waits_and_holds_up_no_other(context, serve, monkeypatch):
@@ -59,7 +58,9 @@ def test_a_key_past_its_rate_waits_and_holds_up_no_other(context, serve, monkeyp
     def ask():
         return api.get("/v1/models", headers={"Authorization": f"Bearer {key}"})
 
-    assert [ask().status_code for _ in range(3)] == [200] * 3
+    link = api.post("/v1/sign-in-links", headers={"Authorization": f"Bearer {key}"}).json()["path"]
+    assert api.get(link, follow_redirects=True).status_code == ask().status_code == 200
+    assert api.get("/ui/models").status_code == 429, "its pages count too"
     with capped():
         refused = ask()
     assert (refused.status_code, refused.json()["code"]) == (429, "rate_limited")

@@ -13,8 +13,9 @@ from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.updates.plan import Plan
 from tests.support.commands import run
 from tests.support.deployment import KEY, stored_keys
-from tests.support.jobs import accept, work
+from tests.support.jobs import accept
 from tests.support.lineage import add_items, add_learned_version, marked
+from tests.support.modes import embedded_only
 from tests.support.traces import traces
 
 
@@ -55,7 +56,7 @@ def test_weights_and_unreplayed_memories_go_and_the_rows_stay(client, context):
             refused()
         assert (refusal.value.status, refusal.value.code) == (409, "model_pruned")
     with pytest.raises(ConflictError, match="was pruned"):
-        work(context, retry_job(context, stale.id))
+        retry_job(context, stale.id)
     assert client.model()["version"] == 5
 
 
@@ -87,7 +88,7 @@ def test_what_a_gallery_a_job_or_a_held_candidate_needs_stays(client, context):
     assert len([*client.memory("extra", version=rolled_back.version)]) == 2
 
 
-@pytest.mark.parametrize("_idle_environment", ["embedded"], indirect=True)
+@embedded_only
 def test_the_command_asks_first(api, client, context):
     for site in "abc":
         add_learned_version(context, site)

@@ -29,9 +29,10 @@ from tests.support.deployment import KEY
 from tests.support.files import picture, write_folder
 from tests.support.jobs import work
 from tests.support.learning import add_version
+from tests.support.modes import embedded_only
 from tests.support.servers import wait_for
 
-pytestmark = pytest.mark.parametrize("_idle_environment", ["embedded"], indirect=True)
+pytestmark = embedded_only
 
 WITH_ONNX_RUNTIME_ALONE = """
 import json, sys

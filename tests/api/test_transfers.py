@@ -181,6 +181,7 @@ def test_the_client_retries_a_part_and_sends_none_in_vain(in_parts, tmp_path, mo
         assert in_parts == []
         first, second = (client.upload(site, "a", idempotency_key="once") for _ in range(2))
         assert (first["id"], in_parts) == (second["id"], [0, 1, 2, 3, 3, 4])
+        assert list(client.transfers()) == []
         (site / "p0" / "up").symlink_to(site)
         with pytest.raises(ReidloopError, match="leads back"):
             client.upload(site, "b")

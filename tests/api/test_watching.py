@@ -5,7 +5,6 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-import pytest
 import structlog
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -16,6 +15,7 @@ from tests.support.files import person_folders, picture, zipped
 from tests.support.jobs import accept, claim, pass_through
 from tests.support.learning import add_version
 from tests.support.lineage import add_learned_version
+from tests.support.modes import embedded_only
 from tests.support.servers import free_port, wait_for
 
 ALERTS = Path(__file__).parents[2] / "deploy" / "helm" / "reidloop" / "alerts.yml"
@@ -81,7 +81,7 @@ def test_the_metrics_name_a_dead_database(serve, tmp_path):
     assert (samples["server_up", "database"], samples["server_up", "object store"]) == (0, 1)
 
 
-@pytest.mark.parametrize("_idle_environment", ["embedded"], indirect=True)
+@embedded_only
 def test_each_line_is_json_with_its_request_and_its_job(api, capfd, monkeypatch):
     configure_logging()
     started = api.post(

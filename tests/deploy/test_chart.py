@@ -13,6 +13,7 @@ import yaml
 from reidloop_services.jobs.scheduling import QUEUES
 from tests.support.commands import queues_of, settings_of
 from tests.support.jobs import accept
+from tests.support.modes import embedded_only
 from tests.support.servers import free_port, install, succeeds, wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -141,7 +142,7 @@ def test_a_missing_or_misplaced_value_is_named(helm, change, named):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("_idle_environment", ["embedded"], indirect=True)
+@embedded_only
 def test_prometheus_scrapes_two_processes_and_answers_the_rules_and_the_scaler(
     helm, serve, context, tmp_path
 ):

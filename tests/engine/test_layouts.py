@@ -169,7 +169,9 @@ def test_a_data_sets_second_copy_is_passed_over(layout, extra):
 
 def test_prid_keeps_half_of_the_people_whom_both_cameras_saw_for_training():
     paths = [
-        f"cam_{c}/person_{n:04d}.png" for c, count in (("a", 385), ("b", 749)) for n in range(1, count + 1)
+        f"single_shot/cam_{c}/person_{n:04d}.png"
+        for c, count in (("a", 385), ("b", 749))
+        for n in range(1, count + 1)
     ]
     rows = hold_out(list_images(files_of(paths)).rows, everyone=False)
     assert (len({row.person_id for row in rows}), sum(row.split == "query" for row in rows)) == (934, 100)
@@ -198,6 +200,8 @@ def test_cuhk02_says_that_its_pairs_could_be_people():
         [f"{side}/{path}" for side in ("detected", "labeled") for path in published("market")[0]],
         [f"test_{side}/shot{p}.jpg" for side in ("probe", "gallery") for p in PEOPLE],
         [f"multi_shot/cam_{c}/person_{p:04d}/0001.png" for c in "ab" for p in PEOPLE],
+        [f"cam_{c}/person_{p:04d}.png" for c in "ab" for p in PEOPLE],
+        ["list_train.txt", *(f"{s}/{p}/{p}_monday_gate.jpg" for s in ("train", "test") for p in PEOPLE)],
     ],
     ids=[
         "ilids out of its folder",
@@ -205,6 +209,8 @@ def test_cuhk02_says_that_its_pairs_could_be_people():
         "two markets",
         "renamed sensereid",
         "prid's tracks",
+        "prid's names on another site",
+        "msmt17's lists on another site",
     ],
 )
 def test_what_could_be_misread_is_refused(paths):

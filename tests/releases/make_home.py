@@ -126,6 +126,19 @@ def fill(client, scratch, stop_workers):
     upload("waiting", **{"style.pretrained": False})
 
 
+def digest_of(http, path):
+    """An export counts without its card, which is written as it is sent and may gain fields."""
+    content = http.get(path).raise_for_status().content
+    if path.endswith("/export"):
+        end = 8 + int.from_bytes(content[:8], "little")
+        header = json.loads(content[8:end])
+        header["__metadata__"].pop("model_card", None)
+        stored = json.dumps(header, separators=(",", ":")).encode()
+        stored += b" " * (-len(stored) % 8)
+        content = len(stored).to_bytes(8, "little") + stored + content[end:]
+    return hashlib.sha256(content).hexdigest()
+
+
 def record(http, query):
     """What the release says of its home. Later ones must say at least that."""
     lists = [f"/v1/{name}" for name in ("domains", "jobs", "models", "galleries", "erasures", "keys")]
@@ -136,9 +149,7 @@ def record(http, query):
     searches = [f"/v1/galleries/{name}/search" for name in ("visitors", "staff")]
     return {
         "replies": replies,
-        "files": {
-            path: hashlib.sha256(http.get(path).raise_for_status().content).hexdigest() for path in files
-        },
+        "files": {path: digest_of(http, path) for path in files},
         "searches": {
             path: http.post(path, files={"image": query}).raise_for_status().json() for path in searches
         },

@@ -1,6 +1,5 @@
 """What each earlier release stored opens whole. Never make one of these homes again: add the next."""
 
-import hashlib
 import io
 import json
 import tarfile
@@ -14,6 +13,7 @@ from reidloop_services.db.migrations import migrate
 from reidloop_services.jobs.service import get_job
 from reidloop_services.models.publishing import promote
 from reidloop_services.privacy.orphans import referenced_keys, store_is_ours
+from tests.releases.make_home import digest_of
 from tests.support.deployment import open_context, stored_keys
 from tests.support.jobs import work
 
@@ -47,7 +47,7 @@ def check_answers(api, expected, folder, paths):
     for path in paths:
         assert as_much_as(expected["replies"][path], api.get(path).json()) == expected["replies"][path], path
     for path, digest in expected["files"].items():
-        assert hashlib.sha256(api.get(path).content).hexdigest() == digest, path
+        assert digest_of(api, path) == digest, path
     for path, reply in expected["searches"].items():
         found = api.post(path, files={"image": (folder / "query.jpg").read_bytes()}).json()
         assert as_much_as(reply, found) == reply, path

@@ -18,10 +18,12 @@ from reidloop_services.backups.marker import require_finished_restore
 from reidloop_services.backups.restore import restore
 from reidloop_services.db.migrations import migrate
 from reidloop_services.db.schema import metadata
+from reidloop_services.domains.repeats import IdempotencyKey
 from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.domains.tables import EvaluationSet
 from reidloop_services.domains.uploads import update_domain
 from reidloop_services.errors import ConflictError, InvalidError, UnavailableError
+from reidloop_services.jobs import leases
 from reidloop_services.jobs.service import get_job, retry_job
 from reidloop_services.models.publishing import promote
 from reidloop_services.paging import Paging
@@ -36,17 +38,18 @@ from tests.support.deployment import open_context, stored_keys
 from tests.support.files import person_folders, zipped
 from tests.support.jobs import accept, claim, work
 from tests.support.lineage import add_items, add_learned_version, marked
+from tests.support.modes import embedded_only
 from tests.support.traces import traces
 
 # A new table or key column goes here, or into LEFT_OUT if it is raw footage or can be made again.
 BACKED_UP = {
-    *("api_keys", "audit_entries", "erasures", "jobs", "stages", "stage_times"),
+    *("api_keys", "audit_entries", "erasures", "jobs", "stages", "stage_times", "loss_curves"),
+    "upload_requests",
     *("domains", "uploads", "evaluation_sets", "memories", "memory_items"),
     *("versions", "version_domains", "scores", "galleries", "gallery_items", "gallery_vectors"),
     *("evaluation_sets.key", "memories.style_key", "memory_items.key"),
     *("versions.weights_key", "versions.maps_key", "gallery_items.image_key", "keyed_requests"),
 }
-embedded_only = pytest.mark.parametrize("_idle_environment", ["embedded"], indirect=True)
 
 
 @pytest.fixture
@@ -194,6 +197,31 @@ def test_erasures_since_the_backup_are_applied_again(context, target, tmp_path):
     work(second, again, until="style")
     empty_trash(second)
     assert not traces(second, person_folders()["p3/c1/0.jpg"])
+
+
+@embedded_only
+def test_erasures_and_keyed_uploads_that_the_backup_caught_unfinished_are_seen_through(context, target):
+    def send(installation):
+        body = iter([zipped(person_folders())])
+        return update_domain(installation, "a", UpdateOptions(), body, IdempotencyKey(None, "once"))
+
+    add_learned_version(context, "a")
+    failed = erase(context, ErasureRequest(domain="a", person_id="a-cy"))
+    leases.report_failure(
+        context, claim(context, failed, "erase"), "attempts_exhausted", "The store is down."
+    )
+    first = send(context)
+    waiting = erase(context, ErasureRequest(domain="a", person_id="p3"))  # only the archive shows them
+    content = backed_up(context)
+    work(context, waiting)
+
+    restore(target, io.BytesIO(content), exported(context))
+    assert not traces(target, marked("photograph", "a-cy"))
+    again = send(target)
+    assert again.id != first.id
+    work(target, again, until="style")
+    empty_trash(target)
+    assert not traces(target, person_folders()["p3/c1/0.jpg"])
 
 
 @embedded_only

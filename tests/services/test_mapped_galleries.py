@@ -10,10 +10,13 @@ from reidloop_services.domains.schemas import NewDomainOptions
 from reidloop_services.domains.uploads import create_domain
 from reidloop_services.errors import InvalidError
 from reidloop_services.galleries.enrolment import Entry, enrol
+from reidloop_services.galleries.index import building
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.search import Filters, Searcher
 from reidloop_services.galleries.service import get_gallery, put_gallery
 from reidloop_services.galleries.tables import GalleryVector, StoredSegment
+from reidloop_services.jobs.artifacts import discard_artifacts
+from reidloop_services.jobs.tables import Artifact
 from reidloop_services.models.publishing import promote
 from reidloop_services.models.service import get_model
 from reidloop_services.models.serving import ModelServer, Photo
@@ -22,8 +25,9 @@ from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.privacy.trash import empty_trash
 from tests.support.deployment import stored_keys
 from tests.support.files import zipped
-from tests.support.jobs import work
+from tests.support.jobs import run, work
 from tests.support.learning import TINY_OPTIONS, add_mirrored_child, add_version, footage
+from tests.support.modes import embedded_only
 
 VISITORS = GeneratedSite(7)
 
@@ -89,26 +93,44 @@ def test_a_gallery_stays_behind_where_no_map_leads_and_kept_images_need_none(con
     assert makers(context) == {1: (1, {"a": 90}), 3: (1, {})}
 
 
-def test_a_large_gallery_has_its_mapped_index_at_the_switch(context, searcher):
-    add(searcher, *range(6))
+def test_of_two_vectors_the_one_with_fewer_maps_to_go_is_used(context, searcher):
+    put_gallery(context, "g", GalleryOptions(keep_images=True))
+    add(searcher, 1)
+    for version, parent in ((2, 1), (3, 1)):
+        add_mirrored_child(context, version, parent)
+    work(context, promote(context, 2))
+    put_gallery(context, "g", GalleryOptions(keep_images=False))
+    work(context, promote(context, 3))
+    assert makers(context) == {1: (1, {"a": 90})}
+    assert finds_exactly(searcher, 3, 1)
+
+
+def test_a_large_gallery_has_its_mapped_index_at_the_switch(context, searcher, monkeypatch):
+    monkeypatch.setattr(building, "TURN_SECONDS", 0)
+    monkeypatch.setattr(building, "SEGMENT_ITEMS", 6)
+    add(searcher, *range(12))
     add_mirrored_child(context, 2)
     context = replace(context, settings=context.settings.model_copy(update={"exact_search_items": 4}))
-    work(context, promote(context, 2))
+    assert work(context, promote(context, 2)).stages[0].attempt == 2, "it lets erasures pass"
     with context.db.read() as session:
-        assert session.execute(select(StoredSegment.version, StoredSegment.item_count)).all() == [(2, 6)]
-    assert finds_exactly(searcher, 2, 0, 5)
+        assert session.execute(select(StoredSegment.version, StoredSegment.item_count)).all() == [(2, 6)] * 2
+    assert finds_exactly(searcher, 2, 0, 11)
 
 
-@pytest.mark.parametrize("_idle_environment", ["embedded"], indirect=True)
+@embedded_only
 def test_an_update_to_another_vector_size_is_mapped_gated_and_calibrated(context, searcher):
     add(searcher, *range(4))
     limits = {"gate_min_gain": -100, "gate_max_mapping_loss": -100}  # no map can gain so much
     context = replace(context, settings=context.settings.model_copy(update=limits))
     resnet = ["network.backbone=timm/resnet18.a1_in1k", "network.transformer_blocks=12"]
     options = NewDomainOptions(name="a", fresh=True, recipe="quick", set=[*TINY_OPTIONS["set"], *resnet])
-    result = work(
-        context, create_domain(context, options, iter([zipped(footage("a", range(40)))])).job
-    ).result
+    job = create_domain(context, options, iter([zipped(footage("a", range(40)))])).job
+    publish = work(context, job, until="publish")
+    with publish.write() as (session, stage):  # as the first release left it
+        discard_artifacts(session, Artifact.name == "maps")
+        stage.job.stage("evaluate").details = {"candidate": stage.job.stage("evaluate").details["candidate"]}
+    run(publish)
+    result = work(context, job).result
     (reason,) = [check["reason"] for check in result["gate"]["checks"] if not check["passed"]]
     model = get_model(context, 2)
     scores = model.mapping["a"]

@@ -8,8 +8,9 @@ from reidloop_services.domains.service import list_domains
 from reidloop_services.paging import Paging
 from tests.support.jobs import accept, work
 from tests.support.learning import TINY_OPTIONS, footage, go_live, start
+from tests.support.modes import embedded_only
 
-pytestmark = pytest.mark.parametrize("_idle_environment", ["embedded"], indirect=True)
+pytestmark = embedded_only
 
 
 def upload(context, name, *changes, people=12):

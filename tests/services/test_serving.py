@@ -87,23 +87,22 @@ def test_a_load_holds_up_only_its_own_version_and_happens_once():
 def test_whatever_may_go_live_is_needed_next(context):
     def needed():
         with context.db.read() as session:
-            return [key.removeprefix("models/").partition(".")[0] for key in weights_needed_next(session)]
+            return {numbers.get(key, key) for key in weights_needed_next(session)}
 
-    assert needed() == []
-    for number in range(1, 6):
-        add_version(context, number)
-    assert needed() == ["1", "5"]
+    assert needed() == set()
+    numbers = {add_version(context, number): number for number in range(1, 6)}
+    assert needed() == {1, 5}
     with context.db.write() as session:
         session.get_one(Version, 3).parent = 2
     promotion = promote(context, 3)
-    assert needed() == ["1", "3", "5"]
+    assert needed() == {1, 3, 5}
     work(context, promotion)
-    assert sorted(needed()) == ["2", "3", "5"]
+    assert needed() == {2, 3, 5}
 
     attempt = Attempt(context, claim(context, accept(context, "site"), "ingest"))
     with attempt.write() as (session, _):
         session.add(Artifact(job_id=attempt.job.id, name="weights", stage="train", key="models/candidate"))
-    assert "candidate" in needed()
+    assert "models/candidate" in needed()
 
 
 def test_concurrent_requests_get_their_own_vectors_and_their_own_errors(context):

@@ -87,13 +87,14 @@ def test_a_person_leaves_every_memory_and_held_upload_and_no_rollback_brings_the
     )
     assert traces(context, *theirs) == set(theirs)
 
+    reviews = [str(upload.label_review) for upload in get_domain(context, "a").uploads]
     receipt = erase(context, person)
     assert removed(receipt) == {
         "memory_images": len(remembered),
         "upload_images": 4,
         "training_packs": 1,
         "checkpoints": 1,
-        "id_records": 2,
+        "id_records": 2 + sum(person in review for review in reviews),
     }
     notes = " ".join(receipt["not_removed"])
     assert ("not unlearned" in notes, "Backups" in notes) == (True, True)
@@ -308,6 +309,7 @@ def test_the_inventory_agrees_with_the_store(context):
     sizes = [found.size for prefix in TOP_LEVEL for found in context.store.list(prefix)]
     assert sum(one.objects for one in held.values()) == len(sizes)
     assert sum(one.bytes for one in held.values()) == sum(sizes)
+    assert held.pop("suspect_labels").count == len(get_domain(context, "a").uploads[0].label_review.suspects)
     assert {kind: one.count for kind, one in held.items() if one.count} == {
         "archives": 1,
         "training_images": 40,

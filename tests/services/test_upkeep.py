@@ -19,13 +19,13 @@ def test_the_doctor_passes_a_sound_installation_and_names_each_fault(context, en
         machine = ("disk", "pretrained files")
         return {one["check"]: one for one in findings if one["state"] != "ok" and one["check"] not in machine}
 
-    add_version(context)
+    weights = add_version(context)
     assert unsound(0) == {}
     accept(context, "a")
-    context.store.delete(["models/1.safetensors"])
+    context.store.delete([weights])
     found = unsound(1, REIDLOOP_BROKER_URL=f"redis://:hidden@127.0.0.1:{free_port()}")
     assert [found[check]["state"] for check in ("broker", "objects", "live model")] == ["failed"] * 3
-    assert "models/1.safetensors" in found["objects"]["detail"]
+    assert weights in found["objects"]["detail"]
     assert "--queues cpu" in found["queues"]["detail"]
     assert "hidden" not in str(found)
     found = unsound(1, REIDLOOP_DATABASE_URL=f"postgresql://127.0.0.1:{free_port()}/a")

@@ -90,7 +90,7 @@ def add_mirrored_child(context, number, parent=1):
 
 
 def add_version(context, number=1, weights=None, **more):
-    """A version that learned nothing, for tests that only need vectors. The first is live."""
+    """A version that learned nothing, for tests that only need vectors. The first is live. Gives its key."""
     key = context.store.put_bytes(f"models/{new_id()}.safetensors", weights or _untrained_weights())
     with context.db.write() as session:
         job = create_job(session, "promotion", [], {})
@@ -104,3 +104,4 @@ def add_version(context, number=1, weights=None, **more):
             "gate": gate,
         }
         session.add(Version(version=number, job_id=job.id, live=number == 1, **fields, **more))
+    return key

@@ -46,14 +46,14 @@ def modules_for(queue: str) -> list[str]:
 
 def run_attempt(settings: Settings, lease: Lease) -> None:
     if supervisor := multiprocessing.parent_process():
-        if lease.stage not in USUAL_STAGES["control"]:
-            os.nice(settings.update_niceness)  # search goes first; the supervisor renews at full priority
         threading.Thread(target=_exit_with, args=[supervisor], daemon=True).start()
     configure_logging(settings)
     structlog.contextvars.bind_contextvars(job_id=lease.job_id, stage=lease.stage, attempt=lease.attempt)
     context = Context.open(settings, send=lambda queue, stage_id: None)  # the supervisor dispatches
     try:
         attempt = Attempt(context, lease)
+        if supervisor and attempt.job.stage(lease.stage).queue != "control":
+            os.nice(settings.update_niceness)  # search goes first; the supervisor renews at full priority
         signal.signal(signal.SIGTERM, partial(_stop, attempt))
         pkgutil.resolve_name(STAGES[lease.stage])(attempt)
     except StoppedError:

@@ -49,7 +49,8 @@ class PageRoute(BoundedRoute):
 
         async def signed_in(request: Request) -> Response:
             sessions = await sessions_of(request)
-            request.state.caller = await run_in_threadpool(sessions.caller, session_secret(request))
+            caller = await run_in_threadpool(sessions.caller, session_secret(request))
+            request.state.caller = request.app.state.rate_limit.admit(caller)
             if request.method != "GET":
                 require_csrf_token(request)
             return await guarded(request)

@@ -41,8 +41,8 @@ def create_domain(
     context: ContextDep,
     options: Annotated[NewDomainOptions, Query()],
     archive: Archive,
-    key: RepeatKey,
     response: Response,
+    key: RepeatKey = None,
 ) -> AcceptedDomain:
     """Upload a new site, and start the job that learns it."""
     created = uploads.create_domain(context, options, archive, key)
@@ -76,8 +76,8 @@ def update_domain(
     name: str,
     options: Annotated[UpdateOptions, Query()],
     archive: Archive,
-    key: RepeatKey,
     response: Response,
+    key: RepeatKey = None,
 ) -> AcceptedJob:
     """Learn new footage of a known site or, with no body, its retained upload."""
     return accepted(uploads.update_domain(context, name, options, archive, key), response)

@@ -52,7 +52,7 @@ def show(name: str, as_json: AsJson = False) -> None:
 def create(
     name: str,
     keep_images: Annotated[
-        bool | None, typer.Option(help="Keep crops, so that it follows new versions.")
+        bool | None, typer.Option(help="Keep crops, to embed again with each new version.")
     ] = None,
     retention_days: Annotated[
         float | None, typer.Option(help="Delete items after this long; 0 never.")
@@ -73,8 +73,8 @@ def enrol(
     person_id: str | None = None,
     camera: str | None = None,
     captured_at: Moment = None,
-    idempotency_key: IdempotencyKey = None,
     as_json: AsJson = False,
+    idempotency_key: IdempotencyKey = None,
 ) -> None:
     """Add images of one person."""
     with Client() as client:
@@ -94,8 +94,8 @@ def import_images(
     name: str,
     path: Source,
     wait: Wait = False,
-    idempotency_key: IdempotencyKey = None,
     as_json: AsJson = False,
+    idempotency_key: IdempotencyKey = None,
 ) -> None:
     """Add every image of a folder or an archive."""
     with Client() as client:
@@ -176,6 +176,7 @@ def search(
     camera: str | None = None,
     captured_after: Moment = None,
     captured_before: Moment = None,
+    as_json: AsJson = False,
     by_person: Annotated[
         bool, typer.Option("--by-person", help="K people, each by their best item.")
     ] = False,
@@ -183,7 +184,6 @@ def search(
     false_match_rate: Annotated[
         float | None, typer.Option(help="Of pairs of two people. Default: 0.001.")
     ] = None,
-    as_json: AsJson = False,
 ) -> None:
     """Find a person in a gallery."""
     with Client() as client:

@@ -76,7 +76,7 @@ PATTERNS = (
     Pattern(
         "msmt17",
         "0000_000_01_0303morning_0015_0.jpg, whose third field is the camera",
-        r"(?P<person>[^_]+)_[^_]+_(?P<camera>[^_]+)(_.*)?",
+        r"(?P<person>[^_]+)_[^_]+_(?P<camera>\d{1,2})(_.*)?",
         _named_camera,
         {"train": "train", "mask_train_v2": "train", "test": "gallery", "mask_test_v2": "gallery"},
         person=lambda match, marker: listed_person(match["person"], marker),
@@ -128,6 +128,7 @@ PATTERNS = (
         {"cam_a": None, "cam_b": None},
         passed_over=("multi_shot/cam_[ab]/",),
         person=_prid_person,
+        foreign=r"^(?!(.*/)?single_shot/).*cam_[ab]/",  # a site's own cameras may share more than 200 people
     ),
     Pattern(
         "grid",

@@ -27,7 +27,9 @@ def detect(files: Files, folders: Folders) -> Pattern | None:
     """Lists say more than marker folders, and those more than names alone."""
     for pattern in PATTERNS:
         if pattern.lists and _find_lists(pattern, files) and any(map(pattern.marker, folders)):
-            return pattern
+            paths = [path for own in folders.values() for path in own]
+            if 2 * sum(1 for path in paths if pattern.match(path)) > len(paths):
+                return pattern
     fitting = [pattern for pattern in PATTERNS if not pattern.lists and _fits(pattern, folders)]
     return max(fitting, key=lambda pattern: any(map(pattern.marker, folders)), default=None)
 

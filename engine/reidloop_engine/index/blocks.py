@@ -80,9 +80,11 @@ class Segment(Block):
     @classmethod
     def compress(cls, block: ExactBlock) -> Self:
         vectors = block.vectors
-        scales = np.maximum(vectors.max(axis=1), -vectors.min(axis=1)).clip(min=1e-30) / np.float32(127)
-        scaled = vectors / scales[:, None]
+        steps = np.maximum(vectors.max(axis=1), -vectors.min(axis=1)).clip(min=1e-30) / np.float32(127)
+        scaled = vectors / steps[:, None]
         codes = np.rint(scaled, out=scaled).astype(np.int8)
+        # Rounding must not change a vector's length, which would reorder near duplicates.
+        scales = np.sqrt(np.vecdot(vectors, vectors) / np.vecdot(scaled, scaled).clip(min=1))
         # Centroids of only a few items would describe those people.
         sketch = Sketch.of(vectors) if len(vectors) >= TRAINING_ROWS else None
         return cls(block.ids, np.ascontiguousarray(block.labels), codes, scales, sketch)

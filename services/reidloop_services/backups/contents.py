@@ -16,7 +16,8 @@ LEFT_OUT = {
     "api_processes": "They run on the old installation",
     "transfers": "Their parts are left out",
     "transfer_parts": "Raw footage",
-    "upload_requests": "An upload that a restore asks for again must not pass for a repeat",
+    "heartbeats": "Those workers run on the old installation",
+    "tickets": "Sign-in links and sessions; everyone signs in again",
     "trash": "Debts to a store that the restored installation does not use",
     "installation": "A restore gets an id of its own, so that it never takes the old store for its own",
 }

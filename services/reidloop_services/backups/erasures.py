@@ -25,6 +25,7 @@ from reidloop_services.privacy.erase_stage import run_erasure
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.ledger import person_digest, record_erasure
 from reidloop_services.privacy.schemas import ErasureRequest, ErasureView
+from reidloop_services.privacy.tables import Erasure
 
 FORMAT = 1
 REPEATS = "repeats"  # in a job's request and receipt: the job whose erasure it applies again
@@ -54,8 +55,9 @@ def parse_erasures(content: bytes) -> list[ErasureView]:
 def apply_erasures(context: Context, listed: Sequence[ErasureView]) -> Applied:
     """They join the installation's own list, which keeps an erased person out of a site's next upload."""
     applied = Applied()
+    _run_erase_stages(context)  # one that finds nothing, now that the archives are gone, leaves the list
     with context.db.read() as session:
-        jobs = session.execute(select(Job.id, Job.request).where(Job.kind == "erasure")).all()
+        jobs = session.execute(select(Job.id, Job.request).join(Erasure)).all()
     known = {job.id for job in jobs} | {job.request.get(REPEATS, job.id) for job in jobs}
     for entry in sorted(listed, key=lambda entry: entry.job.created_at):
         if entry.job.id in known or (entry.job.result or {}).get(REPEATS) in known:

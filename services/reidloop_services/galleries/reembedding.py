@@ -2,7 +2,7 @@
 
 from sqlalchemy import select
 
-from reidloop_services.galleries.switching import backlog
+from reidloop_services.galleries.switching import backlog, moving_galleries
 from reidloop_services.galleries.tables import VECTOR_TYPE, GalleryItem, GalleryVector
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.models.service import find_version
@@ -16,7 +16,8 @@ def reembed(attempt: Attempt, number: int) -> None:
     models = ModelServer(attempt.context)
     with attempt.db.read() as session:
         version = find_version(session, number)
-        ids = session.scalars(backlog(session, number).order_by(GalleryItem.id)).all()
+        due = backlog(number, moving_galleries(session, number))
+        ids = session.scalars(due.with_only_columns(GalleryItem.id).order_by(GalleryItem.id)).all()
     for start in range(0, len(ids), BATCH):
         attempt.progress(start / len(ids))
         photos = _read_photos(attempt, list(ids[start : start + BATCH]))

@@ -81,7 +81,7 @@ def _makers(session: Session, gallery: Gallery) -> list[MadeBy]:
             mapped=bool(routes[maker]),
             retained=retained_by(session, routes[maker]),
         )
-        for maker, items in sorted(count_by_maker(session, gallery.id, gallery.version, routes).items())
+        for maker, items in sorted(count_by_maker(session, gallery.id, routes).items())
     ]
 
 

@@ -39,16 +39,17 @@ def moving_galleries(session: Session, version: int) -> list[Gallery]:
     return [gallery for gallery in elsewhere if gallery.version in reachable or not is_stuck(gallery)]
 
 
-def backlog(session: Session, version: int) -> Select[int]:
-    """The ids of the items to embed before the switch."""
-    with_images = [gallery.id for gallery in moving_galleries(session, version) if gallery.keep_images]
-    return select(GalleryItem.id).where(
-        GalleryItem.gallery_id.in_(with_images), GalleryItem.image_key.is_not(None), _lacks_vector([version])
-    )
+def backlog(version: int, galleries: Collection[Gallery] | None = None) -> Select[GalleryItem]:
+    """The kept images that the version has yet to embed: in these galleries, or else in all."""
+    items = select(GalleryItem).where(GalleryItem.image_key.is_not(None), _lacks_vector([version]))
+    if galleries is None:
+        return items
+    return items.where(GalleryItem.gallery_id.in_([one.id for one in galleries if one.keep_images]))
 
 
 def count_backlog(session: Session, version: int) -> int:
-    return session.scalars(backlog(session, version).with_only_columns(func.count(GalleryItem.id))).one()
+    due = backlog(version, moving_galleries(session, version))
+    return session.scalars(due.with_only_columns(func.count(GalleryItem.id))).one()
 
 
 def move_galleries(session: Session, version: int) -> None:

@@ -1,7 +1,7 @@
 """A gallery's vectors, as a version compares them with a query. The originals stay as they are."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from sqlalchemy import ColumnElement, case, func, select
@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from reidloop_engine.index import FlatIndex
 from reidloop_services.galleries.tables import VECTOR_TYPE, GalleryItem, GalleryVector
-from reidloop_services.models.maps import Maps, routes_to
+from reidloop_services.models.maps import Maps, Route, routes_to
 
 
 def read_vectors(
@@ -28,8 +28,9 @@ def read_vectors(
         .where(GalleryVector.version.in_(routes))
     )
     chosen: dict[int, tuple[int, bytes]] = {}
-    for item_id, made_by, vector in sorted(rows, key=lambda row: (row[0], row[1] == version, row[1])):
-        chosen[item_id] = made_by, vector  # the last wins: the version's own, or else the newest
+    ranks = _ranks(routes)
+    for item_id, made_by, vector in sorted(rows, key=lambda row: (row[0], ranks[row[1]])):
+        chosen.setdefault(item_id, (made_by, vector))
     places = defaultdict(list)
     for place, (made_by, _) in enumerate(stored := list(chosen.values())):
         places[made_by].append(place)
@@ -43,16 +44,21 @@ def read_vectors(
     return FlatIndex(np.fromiter(chosen, np.int64), vectors)
 
 
-def count_by_maker(
-    session: Session, gallery_id: str, version: int, usable: Collection[int]
-) -> dict[int, int]:
+def count_by_maker(session: Session, gallery_id: str, routes: Mapping[int, Route]) -> dict[int, int]:
     """How many of the vectors that `read_vectors` starts from each version made."""
-    has_own = func.max(case((GalleryVector.version == version, 1), else_=0)) == 1
-    makers = (
-        select(case((has_own, version), else_=func.max(GalleryVector.version)).label("version"))
+    ranks = _ranks(routes)
+    best = (
+        select(func.min(case(ranks, value=GalleryVector.version)).label("rank"))
         .join_from(GalleryItem, GalleryVector)
-        .where(GalleryItem.gallery_id == gallery_id, GalleryVector.version.in_(usable))
+        .where(GalleryItem.gallery_id == gallery_id, GalleryVector.version.in_(routes))
         .group_by(GalleryItem.id)
         .subquery()
     )
-    return dict(session.execute(select(makers.c.version, func.count()).group_by(makers.c.version)).all())
+    counts = dict(session.execute(select(best.c.rank, func.count()).group_by(best.c.rank)).all())
+    return {maker: counts[rank] for maker, rank in ranks.items() if rank in counts}
+
+
+def _ranks(routes: Mapping[int, Route]) -> dict[int, int]:
+    """Each map loses a little, so the vector that needs the fewest is the best, and then the newest."""
+    best_first = sorted(routes, key=lambda maker: (len(routes[maker]), -maker))
+    return {maker: rank for rank, maker in enumerate(best_first)}

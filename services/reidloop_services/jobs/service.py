@@ -13,6 +13,7 @@ from reidloop_services.jobs import transitions
 from reidloop_services.jobs.scheduling import dispatch
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.tables import ACTIVE, DONE, Artifact, Job, JobState
+from reidloop_services.models.service import find_version
 from reidloop_services.paging import Page, Paging
 from reidloop_services.updates.retry import prepare_retry
 
@@ -71,6 +72,8 @@ def retry_job(context: Context, job_id: str) -> JobView:
         if not _only_deletion_is_left(job):
             if job.kind == "update":
                 prepare_retry(session, job)
+            elif job.kind == "promotion":
+                find_version(session, job.request["version"]).require_weights()
             elif job.kind == "import" and not session.get(Artifact, (job.id, "archive")):
                 raise ConflictError(
                     "upload_purged", "The import's archive has been deleted. Upload it again."

@@ -14,12 +14,14 @@ from reidloop_services.jobs import transitions
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.scheduling import Step, create_job, dispatch
 from reidloop_services.jobs.schemas import JobView
-from reidloop_services.jobs.tables import Job, Stage
+from reidloop_services.jobs.tables import Artifact, Job, Stage
 from reidloop_services.models import gate
 from reidloop_services.models.registration import register
 from reidloop_services.models.schemas import GateDecision
 from reidloop_services.models.service import find_version, live_number
 from reidloop_services.models.tables import Version
+from reidloop_services.updates.plan import Plan
+from reidloop_services.updates.rewinding import has_version
 
 # Up to this many images are embedded on the control queue, so that a rollback need not wait for training.
 SMALL_BACKLOG = 256
@@ -58,7 +60,8 @@ def run_publish(attempt: Attempt) -> None:
 
             reembed(attempt, due.version)
         for gallery_id in due.unindexed:
-            prepare_index(attempt, gallery_id, due.version)
+            if not prepare_index(attempt, gallery_id, due.version):
+                return
             indexed.add(gallery_id)
 
 
@@ -68,7 +71,10 @@ def _try_to_finish(attempt: Attempt, indexed: set[str]) -> Preparation | None:
         job = stage.job
         if job.kind == "promotion":
             version = find_version(session, job.request["version"])
-            version.require_weights()  # it may have been pruned before a retry
+        elif _lacks_maps(session, job):
+            transitions.requeue(job.stage("evaluate"))
+            transitions.requeue(stage)
+            return None
         else:
             version = register(session, job, attempt.settings)
             if not _may_go_live(session, version):
@@ -91,6 +97,13 @@ def _try_to_finish(attempt: Attempt, indexed: set[str]) -> Preparation | None:
             transitions.requeue(stage)
             return None
         return Preparation(version.version, backlog, [] if backlog else unindexed)
+
+
+def _lacks_maps(session: Session, job: Job) -> bool:
+    """An earlier release evaluated it. Galleries without images could not follow it, now or later."""
+    if has_version(session, job) or Plan.of(job).parent is None:
+        return False
+    return session.get(Artifact, (job.id, "maps")) is None
 
 
 def _may_go_live(session: Session, version: Version) -> bool:

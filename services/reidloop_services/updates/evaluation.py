@@ -57,7 +57,7 @@ def run_evaluate(attempt: Attempt) -> None:
                 if images is not None:
                     evaluator.measure(one, images, parent_is_due, trained_on[one.id], report)
         done += per_image * one.images
-    with attempt.finish("succeeded" if sets else "skipped"):
+    with attempt.finish("succeeded" if sets or evaluator.maps else "skipped"):
         pass
 
 

@@ -32,26 +32,40 @@ def needs_index(session: Session, settings: Settings, gallery: Gallery, version:
     return _next_gap(session, settings, gallery, version) is not None
 
 
-def prepare_index(attempt: Attempt, gallery_id: str, version: int) -> None:
-    """Before a switch, once `read_vectors` has every item for the version. API processes then hold it."""
+def prepare_index(attempt: Attempt, gallery_id: str, version: int) -> bool:
+    """Before a switch, once `read_vectors` has every item for the version. API processes then hold it.
+
+    False if the stage has gone back to its queue, to go on later.
+    """
     with attempt.write() as (_, stage):
         stage.details = stage.details | {"incoming": version}  # or the index would count as unused
-    reader = ItemReader(attempt.context)
-    while _fill_a_gap(attempt, reader, gallery_id, version):
-        pass
-    call_roll(attempt.context)
+    if whole := _take_a_turn(attempt, gallery_id, version):
+        call_roll(attempt.context)
+    return whole
 
 
 def run_index(attempt: Attempt) -> None:
-    reader, gallery_id, began = ItemReader(attempt.context), attempt.job.gallery_id or "", monotonic()
-    while _fill_a_gap(attempt, reader, gallery_id):
-        if monotonic() - began > TURN_SECONDS:
-            with attempt.write() as (_, stage):
-                transitions.requeue(stage)
-            return
+    gallery_id = attempt.job.gallery_id or ""
+    if not _take_a_turn(attempt, gallery_id):
+        return
     with attempt.finish() as (session, stage):
         gallery = session.get_one(Gallery, gallery_id)
         stage.job.result = {"indexed": _indexed(session, gallery, gallery.version or 0)}
+
+
+def _take_a_turn(attempt: Attempt, gallery_id: str, version: int | None = None) -> bool:
+    """Whether the index is whole. If not, the stage is queued again."""
+    reader, began = ItemReader(attempt.context), monotonic()
+    while _fill_a_gap(attempt, reader, gallery_id, version):
+        if monotonic() - began > TURN_SECONDS:
+            with attempt.write() as (session, stage):
+                gallery = session.get(Gallery, gallery_id)
+                if gallery and needs_index(
+                    session, attempt.settings, gallery, version or gallery.version or 0
+                ):
+                    transitions.requeue(stage)
+                    return False
+    return True
 
 
 def _indexed(session: Session, gallery: Gallery, version: int) -> int:
