@@ -44,12 +44,18 @@ def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | No
 
 
 def problem_for(error: ServiceError) -> JSONResponse:
-    headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, UnauthorizedError) else {}
-    if isinstance(error, BusyError):
-        headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
-    elif isinstance(error, RateLimitedError):
-        headers["Retry-After"] = str(error.wait_seconds)
-    return problem(error.status, error.code, str(error), headers)
+    return problem(error.status, error.code, str(error), headers_for(error))
+
+
+def headers_for(error: ServiceError) -> dict[str, str]:
+    match error:
+        case UnauthorizedError():
+            return {"WWW-Authenticate": "Bearer"}
+        case BusyError():
+            return {"Retry-After": str(RETRY_AFTER_SECONDS)}
+        case RateLimitedError():
+            return {"Retry-After": str(error.wait_seconds)}
+    return {}
 
 
 def code_of(error: Exception) -> str:

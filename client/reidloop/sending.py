@@ -62,7 +62,7 @@ def send_archive(
             raise
         _send_missing(api, transfer_id, source, on_progress or (lambda sent, total: None))
         return finish()
-    with suppress(ApiError):  # a repeat gets the first request's job, and leaves its transfer unused
+    with suppress(ReidloopError):  # a repeat gets the first request's job, and leaves its transfer unused
         api.call("DELETE", route("transfers", transfer_id))
     return job
 

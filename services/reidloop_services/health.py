@@ -3,7 +3,6 @@
 import errno
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import structlog
 import urllib3
@@ -41,7 +40,11 @@ def outages_as_errors() -> Iterator[None]:
 
 
 def failing_servers(context: Context, ping_broker: Callable[[], None]) -> list[str]:
-    checks = (partial(require_current_schema, context.db), context.store.ping, ping_broker)
+    checks: list[Callable[[], object]] = [
+        lambda: require_current_schema(context.db),
+        context.store.ping,
+        ping_broker,
+    ]
     failing = []
     for server, check in zip(SERVERS, checks, strict=True):
         try:

@@ -3,19 +3,14 @@
 import time
 import tracemalloc
 from contextlib import contextmanager
-from dataclasses import replace
 
-from tests.support.deployment import stored_keys
+from tests.support.deployment import configured, stored_keys
 from tests.support.files import picture
 from tests.support.learning import add_version
 from tests.support.modes import embedded_only
 
 MIB = 2**20
 pytestmark = embedded_only
-
-
-def configured(context, **settings):
-    return replace(context, settings=context.settings.model_copy(update=settings))
 
 
 @contextmanager
@@ -60,7 +55,8 @@ def test_a_key_past_its_rate_waits_and_holds_up_no_other(context, serve, monkeyp
 
     link = api.post("/v1/sign-in-links", headers={"Authorization": f"Bearer {key}"}).json()["path"]
     assert api.get(link, follow_redirects=True).status_code == ask().status_code == 200
-    assert api.get("/ui/models").status_code == 429, "its pages count too"
+    page = api.get("/ui/models")
+    assert (page.status_code, "retry-after" in page.headers) == (429, True)
     with capped():
         refused = ask()
     assert (refused.status_code, refused.json()["code"]) == (429, "rate_limited")

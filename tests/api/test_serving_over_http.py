@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -25,7 +24,7 @@ from reidloop_engine.runtime import Runtime
 from reidloop_services.models.card import backbone_licence
 from reidloop_services.models.publishing import promote
 from reidloop_services.models.serving import ModelServer
-from tests.support.deployment import KEY
+from tests.support.deployment import KEY, configured
 from tests.support.files import picture, write_folder
 from tests.support.jobs import work
 from tests.support.learning import add_version
@@ -47,10 +46,6 @@ card = session.get_modelmeta().custom_metadata_map["model_card"]
 print(json.dumps([np.concatenate(vectors).tolist(), json.loads(card)]))
 """
 PHOTOS = [GeneratedSite(0).photo(0), GeneratedSite(0).photo(1), picture(size=(90, 250))]
-
-
-def configured(context, **settings):
-    return replace(context, settings=context.settings.model_copy(update=settings))
 
 
 def client_of(api):

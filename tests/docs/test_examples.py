@@ -50,19 +50,27 @@ def client(learned, folder, monkeypatch):
         learned.succeed(learned.client.delete_domain("harbour"))
 
 
-def run_commands(page, words):
+def commands(page, words):
     lines = (shlex.split(line, comments=True) for line in example(page, words).splitlines())
-    return "".join(run(*line[1:], environment={}) for line in lines if line[0] == "reidloop")
+    return [line[1:] for line in lines if line[0] == "reidloop"]
+
+
+def run_commands(page, words):
+    return "".join(run(*command, environment={}) for command in commands(page, words))
 
 
 @pytest.mark.slow
 @on_a_service
-def test_the_commands_for_a_first_site_search_export_and_keys(client):
+def test_the_commands_for_a_first_site_search_export_keys_and_backup(client, learned):
     assert "17" in run_commands("README.md", "reidloop check").partition("score")[2]
     assert "17" in run_commands("docs/search.md", "--by-person")
     assert "Apache-2.0" in run_commands("docs/serving.md", "reidloop export")
     run_commands("docs/privacy.md", "keys create")
     assert "visitors" in Path("searches.csv").read_text()
+    *saving, restoring = commands("docs/operating.md", "reidloop backup")
+    for command in saving:
+        run(*command, environment=learned.environment)
+    assert "Restored" in run(*restoring, environment={"REIDLOOP_HOME": "restored"})
 
     shutil.move(next(Path().glob("*.onnx")), "reidloop-v1.onnx")
     exec(example("docs/serving.md", "onnxruntime.InferenceSession"), names := {})

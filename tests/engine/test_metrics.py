@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
@@ -61,6 +63,19 @@ def test_the_threshold_is_the_lowest_that_keeps_the_false_match_rate(monkeypatch
     assert (
         np.mean(impostors >= threshold) <= metrics.FALSE_MATCH_RATE < np.mean(impostors >= threshold - 0.002)
     )
+
+
+def test_scoring_never_holds_all_similarities_at_once(monkeypatch):
+    monkeypatch.setattr(metrics, "CHUNK_CELLS", 2**16)
+    vectors = np.random.default_rng(0).standard_normal((4000, 8), np.float32)
+    labels = [Label(str(row % 1000), str(row // 1000)) for row in range(4000)]
+    tracemalloc.start()
+    try:
+        metrics.score(vectors[:1000], labels[:1000], vectors, labels)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1000 * 4000 * vectors.itemsize / 4
 
 
 def test_nothing_to_score_is_an_error():

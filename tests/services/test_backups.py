@@ -211,11 +211,9 @@ def test_erasures_and_keyed_uploads_that_the_backup_caught_unfinished_are_seen_t
         context, claim(context, failed, "erase"), "attempts_exhausted", "The store is down."
     )
     first = send(context)
-    waiting = erase(context, ErasureRequest(domain="a", person_id="p3"))  # only the archive shows them
-    content = backed_up(context)
-    work(context, waiting)
+    erase(context, ErasureRequest(domain="a", person_id="p3"))  # only the archive shows them
 
-    restore(target, io.BytesIO(content), exported(context))
+    restore(target, io.BytesIO(backed_up(context)))
     assert not traces(target, marked("photograph", "a-cy"))
     again = send(target)
     assert again.id != first.id

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import zipfile
 from contextlib import contextmanager
+from dataclasses import replace
 
 import httpx
 import psutil
@@ -52,6 +53,10 @@ def clean_environment():
 def open_context(environment, send=lambda queue, stage_id: None):
     values = {name.removeprefix("REIDLOOP_").lower(): value for name, value in environment.items()}
     return Context.open(Settings(**values), send)
+
+
+def configured(context, **settings):
+    return replace(context, settings=context.settings.model_copy(update=settings))
 
 
 def stored_keys(context):

@@ -14,7 +14,7 @@ from starlette.concurrency import run_in_threadpool
 from reidloop_api.dashboard.cookies import require_csrf_token, session_secret, sessions_of
 from reidloop_api.dashboard.rendering import own_address, render
 from reidloop_api.photos import BoundedRoute
-from reidloop_api.problems import problem_for
+from reidloop_api.problems import headers_for, problem_for
 from reidloop_services.access.audit import Event
 from reidloop_services.errors import InvalidError, ServiceError, UnauthorizedError
 from reidloop_services.health import outages_as_errors
@@ -85,9 +85,11 @@ def _refusal(request: Request, error: ServiceError) -> Response:
         return problem_for(error)
     if isinstance(error, UnauthorizedError):
         return RedirectResponse(f"/ui/sign-in?next={quote(own_address(request), safe='')}", 303)
-    return render(
+    page = render(
         request, "error.html", error.status, title=HTTPStatus(error.status).phrase, detail=str(error)
     )
+    page.headers.update(headers_for(error))
+    return page
 
 
 def go_to(path: str) -> Response:

@@ -1,7 +1,6 @@
-"""`gallery` and `search`."""
+"""`gallery`."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -10,16 +9,13 @@ import typer
 
 from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.progress import Wait, conclude, upload_bar
+from reidloop.cli.search import Images, Moment
+from reidloop.cli.search import search as search  # a released name
 from reidloop.cli.sites import Source
-from reidloop.cli.views import short_time, show_galleries, show_gallery, show_matches
+from reidloop.cli.views import short_time, show_galleries, show_gallery
 from reidloop.client import Client
 from reidloop.types import ItemDetails
 
-Images = Annotated[list[Path], typer.Argument(exists=True, dir_okay=False, help="Crops of one person.")]
-Moment = Annotated[
-    datetime | None,
-    typer.Option(parser=datetime.fromisoformat, metavar="TIME", help="ISO 8601; UTC by default."),
-]
 IdempotencyKey = Annotated[
     str | None, typer.Option(help="Any unique text. A repeat with it adds nothing, for 24 hours.")
 ]
@@ -166,37 +162,3 @@ def delete(name: str, yes: Yes = False, as_json: AsJson = False) -> None:
         if not yes:
             typer.confirm(f"Delete the gallery and its {count} items?", abort=True, err=True)
         conclude(client, client.delete_gallery(name), True, as_json)
-
-
-def search(
-    name: Annotated[str, typer.Argument(metavar="GALLERY")],
-    images: Images,
-    k: Annotated[int, typer.Option("-k", "--k", help="How many matches.")] = 10,
-    person_id: str | None = None,
-    camera: str | None = None,
-    captured_after: Moment = None,
-    captured_before: Moment = None,
-    as_json: AsJson = False,
-    by_person: Annotated[
-        bool, typer.Option("--by-person", help="K people, each by their best item.")
-    ] = False,
-    rerank: Annotated[bool, typer.Option("--rerank", help="Order by k-reciprocal neighbours.")] = False,
-    false_match_rate: Annotated[
-        float | None, typer.Option(help="Of pairs of two people. Default: 0.001.")
-    ] = None,
-) -> None:
-    """Find a person in a gallery."""
-    with Client() as client:
-        result = client.search(
-            name,
-            images,
-            k=k,
-            person_id=person_id,
-            camera=camera,
-            captured_after=captured_after,
-            captured_before=captured_before,
-            group_by="person" if by_person else None,
-            rerank=rerank,
-            false_match_rate=false_match_rate,
-        )
-    emit(result, as_json, show_matches)

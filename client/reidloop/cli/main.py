@@ -13,6 +13,7 @@ from reidloop.cli import (
     models,
     privacy,
     pruning,
+    search,
     servers,
     sites,
     transfers,
@@ -35,7 +36,7 @@ for command in (servers.serve, servers.worker, servers.migrate, demo.demo):
 for chore in (upkeep.doctor, upkeep.fetch, upkeep.backup, upkeep.restore):
     app.command(rich_help_panel="Run the service")(chore)
 models.models.command()(pruning.prune)
-for use in (sites.check, sites.upload, sites.update, galleries.search, models.export):
+for use in (sites.check, sites.upload, sites.update, search.search, models.export):
     app.command(rich_help_panel="Use it")(use)
 app.command(rich_help_panel="Use it")(dashboard.dashboard)
 app.add_typer(sites.domains, name="domains", rich_help_panel="Use it")

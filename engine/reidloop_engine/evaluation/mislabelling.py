@@ -9,7 +9,7 @@ from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.data.images import decode
 from reidloop_engine.data.report import LabelReview, Suspect
 from reidloop_engine.data.splitting import draw_order
-from reidloop_engine.index import Vectors
+from reidloop_engine.index import Vectors, unit_rows
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import embed
 from reidloop_engine.recipes.schema import TrainRecipe
@@ -51,10 +51,10 @@ def find_suspects(vectors: Vectors, people: Sequence[str], paths: Sequence[str])
     labels = np.array([number_of[person] for person in people])
     sums = np.zeros((len(names), vectors.shape[1]), np.float32)
     np.add.at(sums, labels, vectors)
-    own = np.einsum("nd,nd->n", vectors, _unit(sums[labels] - vectors))
+    own = np.einsum("nd,nd->n", vectors, unit_rows(sums[labels] - vectors))
     usual = np.median(own)
     floor = usual - OUTLIER_DEVIATIONS * MAD_TO_DEVIATION * np.median(np.abs(own - usual))
-    centres, suspects = _unit(sums), []
+    centres, suspects = unit_rows(sums), []
     for index in np.flatnonzero(own < floor).tolist():
         others = centres @ vectors[index]
         others[labels[index]] = -np.inf
@@ -62,8 +62,3 @@ def find_suspects(vectors: Vectors, people: Sequence[str], paths: Sequence[str])
             similarity, rival = round(float(own[index]), 3), round(float(others[nearest]), 3)
             suspects.append(Suspect(paths[index], people[index], similarity, names[nearest], rival))
     return sorted(suspects, key=lambda one: one.similarity - one.nearest_similarity)[:MAX_SUSPECTS]
-
-
-def _unit(vectors: Vectors) -> Vectors:
-    unit: Vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
-    return unit

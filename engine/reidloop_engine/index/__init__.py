@@ -1,5 +1,5 @@
 """Searching vectors by inner product. Only the modules that need faiss load it."""
 
-from reidloop_engine.index.flat import FlatIndex, Ids, Vectors, track_vector
+from reidloop_engine.index.flat import FlatIndex, Ids, Vectors, track_vector, unit_rows
 
-__all__ = ["FlatIndex", "Ids", "Vectors", "track_vector"]
+__all__ = ["FlatIndex", "Ids", "Vectors", "track_vector", "unit_rows"]

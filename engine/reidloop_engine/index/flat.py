@@ -36,7 +36,11 @@ def best_rows(ids: Ids, scores: Vectors, k: int) -> Ids:
     return rows[np.lexsort((ids[rows], -scores[rows]))[:k]]
 
 
+def unit_rows(vectors: Vectors) -> Vectors:
+    unit: Vectors = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
+    return unit
+
+
 def track_vector(vectors: Vectors) -> Vectors:
     """One query from several images of a person."""
-    mean: Vectors = vectors.mean(axis=0)
-    return mean / np.float32(max(float(np.linalg.norm(mean)), 1e-12))
+    return unit_rows(vectors.mean(axis=0))

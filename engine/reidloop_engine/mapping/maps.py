@@ -6,7 +6,7 @@ import numpy as np
 import safetensors.numpy
 
 from reidloop_engine.errors import WeightsError
-from reidloop_engine.index import Vectors
+from reidloop_engine.index import Vectors, unit_rows
 
 FORMAT = 1
 
@@ -18,9 +18,7 @@ class VectorMap:
 
     def __call__(self, vectors: Vectors) -> Vectors:
         """Of unit length, like the target's own vectors, so that both kinds rank in one list."""
-        mapped = vectors @ self.weights + self.offset
-        unit: Vectors = mapped / np.linalg.norm(mapped, axis=1, keepdims=True).clip(1e-12)
-        return unit
+        return unit_rows(vectors @ self.weights + self.offset)
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,6 @@ def parse_erasures(content: bytes) -> list[ErasureView]:
 def apply_erasures(context: Context, listed: Sequence[ErasureView]) -> Applied:
     """They join the installation's own list, which keeps an erased person out of a site's next upload."""
     applied = Applied()
-    _run_erase_stages(context)  # one that finds nothing, now that the archives are gone, leaves the list
     with context.db.read() as session:
         jobs = session.execute(select(Job.id, Job.request).join(Erasure)).all()
     known = {job.id for job in jobs} | {job.request.get(REPEATS, job.id) for job in jobs}

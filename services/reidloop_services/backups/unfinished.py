@@ -9,6 +9,7 @@ from reidloop_services.galleries.tables import KeyedRequest
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.service import restart
 from reidloop_services.jobs.tables import ACTIVE, DONE, Job, Stage
+from reidloop_services.privacy.ledger import credit
 from reidloop_services.privacy.purge import purge_upload
 from reidloop_services.privacy.tables import Erasure
 from reidloop_services.updates.rewinding import has_version
@@ -23,8 +24,11 @@ def settle_jobs(context: Context) -> list[str]:
     """Those that need their upload fail, and are given. The others go on when a worker starts."""
     failed = []
     with context.db.write() as session:
-        for job in session.scalars(select(Job).join(Erasure).where(Job.state == "failed")).all():
-            restart(session, job)  # its person may still be in the objects that were backed up
+        for erasure in session.scalars(select(Erasure).join(Job).where(Job.state != "succeeded")).all():
+            restart(session, erasure.job)  # its person may still be in the objects that were backed up
+            if erasure.person_digest and not any(erasure.removed.values()):
+                # With nothing to its name it would leave the list, and the next upload would bring them back.
+                credit(session, "archives_left_out_of_backup", {erasure.id: 1})
         for job in session.scalars(select(Job).where(Job.state.in_(ACTIVE)).order_by(Job.number)).all():
             stage = next(stage for stage in job.stages if stage.state not in DONE)
             if job.kind in REMEDIES and stage.name != "purge" and not has_version(session, job):

@@ -11,6 +11,7 @@ from reidloop_engine.index import Vectors, track_vector
 from reidloop_engine.index.gallery import Hits
 from reidloop_engine.index.labels import Filter
 from reidloop_engine.index.reranking import DEPTH, k_reciprocal
+from reidloop_services.galleries.index.cache import CACHED_GALLERIES as CACHED_GALLERIES  # a released name
 from reidloop_services.galleries.index.cache import IndexCache
 from reidloop_services.galleries.index.reading import LABELS, ItemReader, OutdatedError
 from reidloop_services.galleries.schemas import Match, SearchResult

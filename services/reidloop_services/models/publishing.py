@@ -52,8 +52,7 @@ def promote(context: Context, number: int) -> JobView:
 
 def run_publish(attempt: Attempt) -> None:
     """Bring the galleries to the version, and then switch."""
-    indexed: set[str] = set()  # once each, or steady enrolment could put the switch off for ever
-    while due := _try_to_finish(attempt, indexed):
+    while due := _try_to_finish(attempt):
         if due.backlog:
             # Imported late: the control queue loads torch only when it has something to embed.
             from reidloop_services.galleries.reembedding import reembed
@@ -62,10 +61,11 @@ def run_publish(attempt: Attempt) -> None:
         for gallery_id in due.unindexed:
             if not prepare_index(attempt, gallery_id, due.version):
                 return
-            indexed.add(gallery_id)
+            with attempt.write() as (_, stage):  # once each, or steady enrolment could put the switch off
+                stage.details = stage.details | {"indexed": [*stage.details.get("indexed", ()), gallery_id]}
 
 
-def _try_to_finish(attempt: Attempt, indexed: set[str]) -> Preparation | None:
+def _try_to_finish(attempt: Attempt) -> Preparation | None:
     """None when this attempt is over."""
     with attempt.write() as (session, stage):
         job = stage.job
@@ -82,6 +82,7 @@ def _try_to_finish(attempt: Attempt, indexed: set[str]) -> Preparation | None:
                 transitions.skip(job, "purge")
                 return None
         backlog = switching.count_backlog(session, version.version)
+        indexed = stage.details.get("indexed", ())
         unindexed = [
             gallery.id
             for gallery in switching.moving_galleries(session, version.version)
@@ -91,7 +92,7 @@ def _try_to_finish(attempt: Attempt, indexed: set[str]) -> Preparation | None:
             _switch(session, version)
             _finish(stage, version, promoted=True)
             return None
-        stage.details = {"incoming": version.version}
+        stage.details = stage.details | {"incoming": version.version}
         if backlog > SMALL_BACKLOG and stage.queue != "gpu":
             stage.queue = "gpu"
             transitions.requeue(stage)

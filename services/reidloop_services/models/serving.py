@@ -18,7 +18,7 @@ from reidloop_services.errors import InvalidError
 from reidloop_services.models.batching import Batcher
 from reidloop_services.models.loading import LoadedNetworks, weights_needed_next
 from reidloop_services.models.schemas import Embeddings
-from reidloop_services.models.service import find_version, require_live
+from reidloop_services.models.service import open_weights, require_live
 from reidloop_services.models.tables import Version
 from reidloop_services.settings import ServingRuntime
 
@@ -34,9 +34,8 @@ class Photo(NamedTuple):
 
 
 def load_version(context: Context, number: int) -> Embedder:
-    with context.db.read() as session:
-        key = find_version(session, number).require_weights()
-    return Embedder.from_bytes(context.store.get(key))
+    with open_weights(context, number) as file:
+        return Embedder.from_bytes(file.read())
 
 
 def prepare(embedder: Embedder, runtime: ServingRuntime) -> Network:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container
 from dataclasses import asdict
 from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -20,7 +21,7 @@ from reidloop_services.db.base import Json
 from reidloop_services.domains.evaluation_sets import open_evaluation_set
 from reidloop_services.domains.tables import EvaluationSet
 from reidloop_services.jobs.attempt import Attempt
-from reidloop_services.jobs.tables import Job
+from reidloop_services.jobs.tables import Job, Stage
 from reidloop_services.models.service import live_number
 from reidloop_services.models.serving import load_version
 from reidloop_services.models.tables import Score
@@ -30,6 +31,11 @@ from reidloop_services.updates.plan import Plan
 
 MAPS_SHARE = 0.3  # of the progress bar
 Progress = Callable[[float], None]
+
+
+class Measurement(NamedTuple):
+    subject: int | str  # a version, or a key of the stage's details
+    evaluation_set: EvaluationSet
 
 
 def run_evaluate(attempt: Attempt) -> None:
@@ -106,11 +112,11 @@ class Evaluator:
         progress: Progress,
     ) -> None:
         job, runtime, rows = self.attempt.job, Runtime.detect(), rows_to_measure(images)
-        figures: Json = {}
+        figures: dict[int | str, Any] = {}
         old = None
         if parent_is_due or (self.parent is None and found.domain_id == job.domain_id):
             whole = embed_set(self.before, images, runtime, lambda share: progress(share / 2))
-            figures["parent" if self.parent else "untrained"] = score_set(images.labels, whole)
+            figures[self.parent or "untrained"] = score_set(images.labels, whole)
             old = whole[rows]
         elif self.maps:
             old = embed_set(self.before, images.at(rows), runtime, lambda share: progress(share / 2))
@@ -120,15 +126,17 @@ class Evaluator:
             figures["calibration"] = _calibrate(images, new, trained_on)
             if self.maps and old is not None:
                 figures["maps"] = measure_maps(self.maps, images.at(rows).labels, old, new[rows])
-        self._record(found.id, {subject: one and asdict(one) for subject, one in figures.items()})
-
-    def _record(self, set_id: str, figures: Json) -> None:
         with self.attempt.write() as (session, stage):
-            parents = figures.pop("parent", None)
-            if parents and session.get(EvaluationSet, set_id):  # its domain may have been deleted meanwhile
-                session.merge(Score(version=self.parent, evaluation_set_id=set_id, **parents))
             for subject, one in figures.items():
-                stage.details = stage.details | {subject: stage.details.get(subject, {}) | {set_id: one}}
+                _record(session, stage, Measurement(subject, found), one and asdict(one))
+
+
+def _record(session: Session, stage: Stage, measurement: Measurement, figures: Json | None) -> None:
+    subject, set_id = measurement.subject, measurement.evaluation_set.id
+    if isinstance(subject, str):
+        stage.details = stage.details | {subject: stage.details.get(subject, {}) | {set_id: figures}}
+    elif figures and session.get(EvaluationSet, set_id):  # its domain may have been deleted meanwhile
+        session.merge(Score(version=subject, evaluation_set_id=set_id, **figures))
 
 
 def _calibrate(images: ImageSet, vectors: Vectors, trained_on: Container[str]) -> Calibration | None:

@@ -56,8 +56,9 @@ def run_index(attempt: Attempt) -> None:
 def _take_a_turn(attempt: Attempt, gallery_id: str, version: int | None = None) -> bool:
     """Whether the index is whole. If not, the stage is queued again."""
     reader, began = ItemReader(attempt.context), monotonic()
+    on_control = attempt.job.stage(attempt.lease.stage).queue == "control"  # on `gpu`, training would step in
     while _fill_a_gap(attempt, reader, gallery_id, version):
-        if monotonic() - began > TURN_SECONDS:
+        if on_control and monotonic() - began > TURN_SECONDS:
             with attempt.write() as (session, stage):
                 gallery = session.get(Gallery, gallery_id)
                 if gallery and needs_index(

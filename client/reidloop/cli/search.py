@@ -1,0 +1,51 @@
+"""`search`."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reidloop.cli.output import AsJson, emit
+from reidloop.cli.views import show_matches
+from reidloop.client import Client
+
+Images = Annotated[list[Path], typer.Argument(exists=True, dir_okay=False, help="Crops of one person.")]
+Moment = Annotated[
+    datetime | None,
+    typer.Option(parser=datetime.fromisoformat, metavar="TIME", help="ISO 8601; UTC by default."),
+]
+
+
+def search(
+    name: Annotated[str, typer.Argument(metavar="GALLERY")],
+    images: Images,
+    k: Annotated[int, typer.Option("-k", "--k", help="How many matches.")] = 10,
+    person_id: str | None = None,
+    camera: str | None = None,
+    captured_after: Moment = None,
+    captured_before: Moment = None,
+    as_json: AsJson = False,
+    by_person: Annotated[
+        bool, typer.Option("--by-person", help="K people, each by their best item.")
+    ] = False,
+    rerank: Annotated[bool, typer.Option("--rerank", help="Order by k-reciprocal neighbours.")] = False,
+    false_match_rate: Annotated[
+        float | None, typer.Option(help="Of pairs of two people. Default: 0.001.")
+    ] = None,
+) -> None:
+    """Find a person in a gallery."""
+    with Client() as client:
+        result = client.search(
+            name,
+            images,
+            k=k,
+            person_id=person_id,
+            camera=camera,
+            captured_after=captured_after,
+            captured_before=captured_before,
+            group_by="person" if by_person else None,
+            rerank=rerank,
+            false_match_rate=false_match_rate,
+        )
+    emit(result, as_json, show_matches)
