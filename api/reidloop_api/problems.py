@@ -22,6 +22,14 @@ class BusyError(UnavailableError):
     """Nothing was done, so the caller may send the same request again."""
 
 
+class RateLimitedError(ServiceError):
+    status = 429
+
+    def __init__(self, detail: str, wait_seconds: int) -> None:
+        super().__init__("rate_limited", detail)
+        self.wait_seconds = wait_seconds
+
+
 class Problem(BaseModel):
     type: str = "about:blank"
     title: str
@@ -36,10 +44,18 @@ def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | No
 
 
 def problem_for(error: ServiceError) -> JSONResponse:
-    headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, UnauthorizedError) else {}
-    if isinstance(error, BusyError):
-        headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
-    return problem(error.status, error.code, str(error), headers)
+    return problem(error.status, error.code, str(error), headers_for(error))
+
+
+def headers_for(error: ServiceError) -> dict[str, str]:
+    match error:
+        case UnauthorizedError():
+            return {"WWW-Authenticate": "Bearer"}
+        case BusyError():
+            return {"Retry-After": str(RETRY_AFTER_SECONDS)}
+        case RateLimitedError():
+            return {"Retry-After": str(error.wait_seconds)}
+    return {}
 
 
 def code_of(error: Exception) -> str:

@@ -14,12 +14,14 @@ from reidloop_services.jobs import transitions
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.scheduling import Step, create_job, dispatch
 from reidloop_services.jobs.schemas import JobView
-from reidloop_services.jobs.tables import Job, Stage
+from reidloop_services.jobs.tables import Artifact, Job, Stage
 from reidloop_services.models import gate
 from reidloop_services.models.registration import register
 from reidloop_services.models.schemas import GateDecision
 from reidloop_services.models.service import find_version, live_number
 from reidloop_services.models.tables import Version
+from reidloop_services.updates.plan import Plan
+from reidloop_services.updates.rewinding import has_version
 
 # Up to this many images are embedded on the control queue, so that a rollback need not wait for training.
 SMALL_BACKLOG = 256
@@ -50,25 +52,29 @@ def promote(context: Context, number: int) -> JobView:
 
 def run_publish(attempt: Attempt) -> None:
     """Bring the galleries to the version, and then switch."""
-    indexed: set[str] = set()  # once each, or steady enrolment could put the switch off for ever
-    while due := _try_to_finish(attempt, indexed):
+    while due := _try_to_finish(attempt):
         if due.backlog:
             # Imported late: the control queue loads torch only when it has something to embed.
             from reidloop_services.galleries.reembedding import reembed
 
             reembed(attempt, due.version)
         for gallery_id in due.unindexed:
-            prepare_index(attempt, gallery_id, due.version)
-            indexed.add(gallery_id)
+            if not prepare_index(attempt, gallery_id, due.version):
+                return
+            with attempt.write() as (_, stage):  # once each, or steady enrolment could put the switch off
+                stage.details = stage.details | {"indexed": [*stage.details.get("indexed", ()), gallery_id]}
 
 
-def _try_to_finish(attempt: Attempt, indexed: set[str]) -> Preparation | None:
+def _try_to_finish(attempt: Attempt) -> Preparation | None:
     """None when this attempt is over."""
     with attempt.write() as (session, stage):
         job = stage.job
         if job.kind == "promotion":
             version = find_version(session, job.request["version"])
-            version.require_weights()  # it may have been pruned before a retry
+        elif _lacks_maps(session, job):
+            transitions.requeue(job.stage("evaluate"))
+            transitions.requeue(stage)
+            return None
         else:
             version = register(session, job, attempt.settings)
             if not _may_go_live(session, version):
@@ -76,6 +82,7 @@ def _try_to_finish(attempt: Attempt, indexed: set[str]) -> Preparation | None:
                 transitions.skip(job, "purge")
                 return None
         backlog = switching.count_backlog(session, version.version)
+        indexed = stage.details.get("indexed", ())
         unindexed = [
             gallery.id
             for gallery in switching.moving_galleries(session, version.version)
@@ -85,12 +92,19 @@ def _try_to_finish(attempt: Attempt, indexed: set[str]) -> Preparation | None:
             _switch(session, version)
             _finish(stage, version, promoted=True)
             return None
-        stage.details = {"incoming": version.version}
+        stage.details = stage.details | {"incoming": version.version}
         if backlog > SMALL_BACKLOG and stage.queue != "gpu":
             stage.queue = "gpu"
             transitions.requeue(stage)
             return None
         return Preparation(version.version, backlog, [] if backlog else unindexed)
+
+
+def _lacks_maps(session: Session, job: Job) -> bool:
+    """An earlier release evaluated it. Galleries without images could not follow it, now or later."""
+    if has_version(session, job) or Plan.of(job).parent is None:
+        return False
+    return session.get(Artifact, (job.id, "maps")) is None
 
 
 def _may_go_live(session: Session, version: Version) -> bool:
