@@ -9,6 +9,7 @@ from tests.faults.deck import Card, Deck
 from tests.faults.installation import kill, running_installation
 from tests.faults.run import Run
 from tests.faults.story import learn
+from tests.faults.user import BRIEF, KEPT
 from tests.support.servers import wait_for
 
 # One process takes all these tests, so that the installation starts once.
@@ -38,18 +39,18 @@ def test_an_update_comes_through_a_fault_at_every_stage(installation):
         ("restart PostgreSQL", "evaluate", "begun"),
         ("message twice", "condense", "begun"),
         ("cancel", "publish", "writing"),
-        ("kill worker", "purge", "begun"),
+        ("kill child", "purge", "begun"),
         ("freeze until done elsewhere", "erase", "begun"),
     )
-    with run.user.steady_traffic():
-        learn(run, run.user.upload("site"))
+    learn(run, run.user.upload("site"))
+    run.user.enrol(installation.apis[0].url, KEPT)
     run.check_at_rest()
     assert (run.violations, run.deck.cards) == ([], [])
 
 
 def test_without_fencing_the_runner_sees_a_job_end_twice(installation):
     run = run_with(installation, ("freeze until done elsewhere", "erase", "begun"), fencing=False)
-    job_id = run.user.start_job("DELETE", "/v1/galleries/kept")
+    job_id = run.user.start_job("DELETE", f"/v1/galleries/{KEPT}")
     with pytest.raises(AssertionError, match="after it had lost its lease"):
         run.settle()
     assert f"job {job_id} ended 2 times" in run.violations
@@ -57,7 +58,7 @@ def test_without_fencing_the_runner_sees_a_job_end_twice(installation):
 
 def test_a_job_that_always_crashes_fails_with_the_cause_and_lets_the_next_one_pass(installation):
     run = run_with(installation)
-    doomed, sound = (run.user.start_job("DELETE", f"/v1/galleries/{name}") for name in ("kept", "brief"))
+    doomed, sound = (run.user.start_job("DELETE", f"/v1/galleries/{name}") for name in (KEPT, BRIEF))
 
     def job(job_id):
         return get_job(run.context, job_id)
