@@ -119,7 +119,8 @@ def soak(service, updates):
             measured.append(measure(service))
             print(f"| {number} | {' | '.join(map(str, measured[-1]))} |", flush=True)
     grown = measured[-1].grown_since(measured[1])
-    print(f"\nSearches by status: {dict(statuses)}. Grown since update {WARM_UPDATES}: {grown or 'nothing'}.")
+    print(f"\nSearches by status: {dict(statuses)}")
+    print(f"Grown past its allowance since update {WARM_UPDATES}: {', '.join(grown) or 'nothing'}")
     return not grown and statuses.keys() == {200}
 
 
@@ -132,7 +133,8 @@ def main(
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="reidloop-soak-")))
         settings = stack.enter_context(running_servers()).environment("soak", 0) if mode == "cluster" else {}
         (folder / "tmp").mkdir()
-        service = Deployment(folder, settings | {"TMPDIR": str(folder / "tmp")})
+        service = Deployment(folder, settings)
+        service.environment["TMPDIR"] = str(folder / "tmp")
         stack.callback(service.stop)
         service.start()
         passed = soak(service, updates)
