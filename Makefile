@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/reidloop demo
 
 test: lint
-	$(PYTEST) -m "not slow"
+	$(PYTEST) $(if $(SLOW),,-m "not slow")
 
 test-slow: install
 	$(PYTEST) -m slow

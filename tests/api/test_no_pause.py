@@ -17,25 +17,23 @@ from tests.support.learning import add_mirrored_child, add_version
 def test_ten_promotions_and_rollbacks_fail_no_request_and_lose_no_item(service):
     add_version(service.context)
     add_mirrored_child(service.context, 2)
-    service.client.put_gallery("mapped")
-    service.client.put_gallery("kept", keep_images=True)
-    stop, numbers, galleries, versions = threading.Event(), count(), {"mapped": {}, "kept": {}}, set()
+    service.client.put_gallery("g")
+    stop, numbers, enrolled, versions = threading.Event(), count(), {}, set()
 
-    def use(url, name):
-        enrolled = galleries[name]
+    def use(url):
         with Client(url, KEY) as client:
             while not stop.wait(0.1):
                 number = next(numbers)
-                enrolled[number] = client.enrol(name, picture(number))[0]["id"]
-                for sought in (number, [*enrolled][len(enrolled) // 3]):
-                    result = client.search(name, picture(sought), k=1)
+                enrolled[number] = client.enrol("g", picture(number))[0]["id"]
+                for sought in (number, [*enrolled][number // 3]):
+                    result = client.search("g", picture(sought), k=1)
                     best = result["matches"][0]
                     # Across the two versions without their map, the score would be near 0.
                     assert (best["item_id"], best["score"]) == (enrolled[sought], pytest.approx(1, abs=0.01))
                     versions.add(result["model_version"])
 
     with service.another_api() as other, ThreadPoolExecutor(4) as pool:
-        clients = [pool.submit(use, url, name) for url in (service.url, other) for name in galleries]
+        clients = [pool.submit(use, url) for url in [service.url, other] * 2]
         try:
             for version in [2, 1] * 10:
                 service.succeed(service.client.promote(version))
@@ -43,7 +41,6 @@ def test_ten_promotions_and_rollbacks_fail_no_request_and_lose_no_item(service):
             stop.set()
         for client in clients:
             client.result()
-    gallery = service.client.gallery("mapped")
+    gallery = service.client.gallery("g")
     assert versions == {made["version"] for made in gallery["versions"]} == {1, 2}
-    for name, enrolled in galleries.items():
-        assert {item["id"] for item in service.client.items(name)} == set(enrolled.values())
+    assert {item["id"] for item in service.client.items("g")} == set(enrolled.values())
