@@ -3,7 +3,6 @@
 import inspect
 import json
 import tempfile
-import types
 import typing
 from pathlib import Path
 
@@ -14,7 +13,9 @@ from reidloop import types as replies
 from reidloop.cli.main import app
 from reidloop_api.app import create_app
 from reidloop_services.settings import Settings
+from tests.releases.engine_names import engine_slots
 from tests.releases.promises import RULES
+from tests.releases.signatures import signature_slots, typed
 from tests.support.deployment import KEY, open_context
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
@@ -29,6 +30,7 @@ def current():
         "openapi": document,
         "client": dict(client_slots(reidloop)) | dict(_reply_slots()),
         "command": dict(command_slots(get_command(app), "reidloop")),
+        "engine": dict(engine_slots()),
         "settings": dict(_schema_slots("settings", settings, settings, {})),
     }
     return json.loads(json.dumps(found, default=str))
@@ -106,23 +108,7 @@ def client_slots(package):
                 yield f"{exported.__name__} > is a {base.__name__}", {}
         for name, method in inspect.getmembers(exported, inspect.isfunction):
             if not name.startswith("_") or name in ("__init__", "__enter__"):
-                yield from _signature_slots(f"{exported.__name__} > {name}", method)
-
-
-def _signature_slots(name, function):
-    hints = typing.get_type_hints(function)
-    yield name, {"output": True} | _typed(hints.get("return"))
-    for position, one in enumerate([*inspect.signature(function).parameters.values()][1:]):
-        if one.kind is one.VAR_KEYWORD:
-            (options,) = typing.get_args(hints[one.name])
-            for option, hint in typing.get_type_hints(options).items():
-                required = option in options.__required_keys__
-                yield f"{name} > {option}", {"named": True, "required": required} | _typed(hint)
-            continue
-        slot = {"required": True} if one.default is one.empty else {"default": repr(one.default)}
-        slot |= {} if one.kind is one.KEYWORD_ONLY else {"position": position}
-        slot |= {} if one.kind is one.POSITIONAL_ONLY else {"named": True}
-        yield f"{name} > {one.name}", slot | _typed(hints.get(one.name))
+                yield from signature_slots(f"{exported.__name__} > {name}", method)
 
 
 def _reply_slots():
@@ -132,22 +118,11 @@ def _reply_slots():
             yield f"types.{name} > {field}", {"output": True}
 
 
-def _typed(hint):
-    def members(one):
-        if typing.get_origin(one) in (typing.Union, types.UnionType):
-            return [member for inner in typing.get_args(one) for member in members(inner)]
-        if typing.get_origin(one) is typing.Literal:
-            return [*map(repr, typing.get_args(one))]
-        return [one.__name__ if type(one) is type or typing.is_typeddict(one) else str(one)]
-
-    return {} if hint is None else {"types": sorted(members(hint))}
-
-
 def command_slots(command, name):
     yield name, {}
     arguments = [one for one in command.params if one.param_type_name == "argument"]
     for one in command.params:
-        slot = {"required": one.required} | _typed(one.type_descriptor.annotation)
+        slot = {"required": one.required} | typed(one.type_descriptor.annotation)
         facets = {
             "default": one.default,
             "minimum": one.min,

@@ -54,4 +54,8 @@ def _output_faults(old, new):
 
 
 def _within(some, others):
-    return all(one in others or (one == "integer" and "number" in others) for one in some)
+    return all(one in others or _widened(one) in others for one in some)
+
+
+def _widened(kind):
+    return "number" if kind == "integer" else "str" if str(kind).startswith("'") else kind
