@@ -6,16 +6,18 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple, TypeVar
 
+from reidloop_engine.data.tracks import Track
 from reidloop_engine.errors import DataError
 
 Split = Literal["train", "query", "gallery"]
-PACK_FORMAT = 1
+T = TypeVar("T")
+PACK_FORMAT = 2  # a pack without tracks is still written in format 1
 
 
 class Label(NamedTuple):
-    person_id: str  # empty for a distractor
+    person_id: str  # empty for a distractor, and in a track that nobody named
     camera: str = ""
     split: Split = "train"
 
@@ -25,6 +27,8 @@ class ImageSet:
     labels: Sequence[Label]
     read: Callable[[int], bytes]
     paths: Sequence[str] = ()  # in the upload; only ingest's training sets have them
+    tracks: Sequence[Track | None] = ()  # each image's; empty where no image has one
+    frames: Sequence[int | None] = ()  # each image's frame in its recording; empty where `tracks` is
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -37,19 +41,58 @@ class ImageSet:
                 indices[label.person_id].append(index)
         return dict(sorted(indices.items()))
 
+    @cached_property
+    def by_track(self) -> dict[Track, list[int]]:
+        """Each track's images, in the order of their frames."""
+        indices = defaultdict(list)
+        for index, track in enumerate(self.tracks):
+            if track:
+                indices[track].append(index)
+        return {
+            track: sorted(indices[track], key=lambda index: self.frame(index) or 0)
+            for track in sorted(indices, key=lambda track: track.key)
+        }
+
+    def frame(self, index: int) -> int | None:
+        return self.frames[index] if self.frames else None
+
+    @property
+    def is_held_out_tracks(self) -> bool:
+        """Of an evaluation set: it has tracks in place of person ids, so it gives a label-free score."""
+        return bool(self.by_track) and not self.by_person
+
     def only(self, people: Container[str]) -> "ImageSet":
         return self.at([index for index, label in enumerate(self.labels) if label.person_id in people])
 
     def at(self, indices: Sequence[int]) -> "ImageSet":
-        return ImageSet([self.labels[index] for index in indices], lambda index: self.read(indices[index]))
+        def picked(values: Sequence[T]) -> Sequence[T]:
+            return [values[index] for index in indices] if values else ()
+
+        return ImageSet(
+            [self.labels[index] for index in indices],
+            lambda index: self.read(indices[index]),
+            picked(self.paths),
+            picked(self.tracks),
+            picked(self.frames),
+        )
 
 
 def write_pack(images: ImageSet, file: IO[bytes]) -> None:
+    index: dict[str, Any] = {"format": 1, "labels": images.labels}
+    if images.paths:
+        index["paths"] = images.paths
+    if images.by_track:
+        numbers = {track: number for number, track in enumerate(images.by_track)}
+        index |= {
+            "format": PACK_FORMAT,
+            "tracks": list(numbers),
+            "track_numbers": [track and numbers[track] for track in images.tracks],
+            "frames": images.frames,
+        }
     with zipfile.ZipFile(file, "w") as pack:
-        paths = {"paths": images.paths} if images.paths else {}
-        pack.writestr("index.json", json.dumps({"format": PACK_FORMAT, "labels": images.labels} | paths))
-        for index in range(len(images)):
-            pack.writestr(str(index), images.read(index))
+        pack.writestr("index.json", json.dumps(index))
+        for number in range(len(images)):
+            pack.writestr(str(number), images.read(number))
 
 
 def read_pack(file: IO[bytes]) -> ImageSet:
@@ -58,5 +101,11 @@ def read_pack(file: IO[bytes]) -> ImageSet:
     index = json.loads(pack.read("index.json"))
     if index["format"] > PACK_FORMAT:
         raise DataError(f"This image pack has format {index['format']}. Upgrade reidloop to read it.")
-    labels = [Label(*label) for label in index["labels"]]
-    return ImageSet(labels, lambda number: pack.read(str(number)), index.get("paths", ()))
+    tracks = [Track(*track) for track in index.get("tracks", ())]
+    return ImageSet(
+        [Label(*label) for label in index["labels"]],
+        lambda number: pack.read(str(number)),
+        index.get("paths", ()),
+        tuple(None if number is None else tracks[number] for number in index.get("track_numbers", ())),
+        index.get("frames", ()),
+    )
