@@ -1,1 +1,1 @@
-"""The `reidloop` command. The server and the engine are imported only by the commands that run them."""
+"""The `reidloop` command. Its parts that need the engine or the services are in `reidloop_host`."""

@@ -7,18 +7,17 @@ import typer
 from reidloop.cli import (
     access,
     dashboard,
-    demo,
+    domains,
     galleries,
     jobs,
     models,
     privacy,
     pruning,
     search,
-    servers,
     sites,
     transfers,
-    upkeep,
 )
+from reidloop.cli.host_commands import add_host_commands
 from reidloop.cli.output import say
 from reidloop.errors import ApiError, ReidloopError
 
@@ -31,15 +30,12 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (servers.serve, servers.worker, servers.migrate, demo.demo):
-    app.command(rich_help_panel="Run the service")(command)
-for chore in (upkeep.doctor, upkeep.fetch, upkeep.backup, upkeep.restore):
-    app.command(rich_help_panel="Run the service")(chore)
+add_host_commands(app)
 models.models.command()(pruning.prune)
-for use in (sites.check, sites.upload, sites.update, search.search, models.export):
+for use in (sites.upload, sites.update, search.search, models.export):
     app.command(rich_help_panel="Use it")(use)
 app.command(rich_help_panel="Use it")(dashboard.dashboard)
-app.add_typer(sites.domains, name="domains", rich_help_panel="Use it")
+app.add_typer(domains.domains, name="domains", rich_help_panel="Use it")
 app.add_typer(transfers.transfers, name="transfers", rich_help_panel="Use it")
 app.add_typer(jobs.jobs, name="jobs", rich_help_panel="Use it")
 app.add_typer(models.models, name="models", rich_help_panel="Use it")

@@ -1,18 +1,17 @@
-"""`check`, `upload`, `update` and `domains`."""
+"""`upload` and `update`."""
 
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 
-from reidloop.cli.label_view import latest_review, show_review, show_suspect_count
-from reidloop.cli.memory_view import show_privacy, show_privacy_note
-from reidloop.cli.output import AsJson, emit, say
+from reidloop.cli.label_view import latest_review, show_suspect_count
+from reidloop.cli.memory_view import show_privacy_note
+from reidloop.cli.output import AsJson
 from reidloop.cli.progress import Wait, conclude, follow, upload_bar
-from reidloop.cli.views import show_domain, show_domains, show_report
+from reidloop.cli.views import show_report
 from reidloop.client import Client, UpdateOptions
-from reidloop.types import Job, Report
+from reidloop.types import Job
 
 Source = Annotated[Path, typer.Argument(exists=True, help="A folder, or a zip, tar or tar.gz.")]
 Layout = Annotated[
@@ -37,18 +36,6 @@ KeepEvaluationSet = Annotated[
 IdempotencyKey = Annotated[
     str | None, typer.Option(metavar="TEXT", help="A rerun with the same text gives the first run's job.")
 ]
-
-domains = typer.Typer(help="List, show and delete sites.")
-
-
-def check(path: Source, layout: Layout = None, train: Train = True, as_json: AsJson = False) -> None:
-    """Show what ingest would make of a site, with no server. Exit 1 if it is unusable."""
-    from reidloop_engine.data.ingest import ingest
-
-    with ingest(path, layout=layout, train=train) as site:
-        emit(cast(Report, asdict(site.report)), as_json, show_report)
-    if site.report.errors:
-        raise typer.Exit(1)
 
 
 def upload(
@@ -128,56 +115,3 @@ def _conclude_update(client: Client, job: Job, name: str, wait: bool, as_json: b
                 show_privacy_note(client.privacy(name, version=version))
                 show_suspect_count(latest_review(domain))
     conclude(client, job, False, as_json)
-
-
-@domains.callback(invoke_without_command=True)
-def default(context: typer.Context, as_json: AsJson = False) -> None:
-    if context.invoked_subcommand is None:
-        list_domains(as_json)
-
-
-@domains.command("list")
-def list_domains(as_json: AsJson = False) -> None:
-    """List the sites, and whether their raw uploads are still kept."""
-    with Client() as client:
-        emit(list(client.domains()), as_json, show_domains)
-
-
-@domains.command()
-def show(name: str, as_json: AsJson = False) -> None:
-    """Show a site with ingest's report."""
-    with Client() as client:
-        emit(client.domain(name), as_json, show_domain)
-
-
-@domains.command()
-def mislabelled(name: str, as_json: AsJson = False) -> None:
-    """List the images of the site's latest training that look mislabelled."""
-    with Client() as client:
-        emit(latest_review(client.domain(name)), as_json, show_review)
-
-
-@domains.command()
-def privacy(
-    name: str,
-    version: Annotated[int | None, typer.Option(help="Whose memory. Default: the live version's.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Show how much the site's memory reveals."""
-    with Client() as client:
-        emit(client.privacy(name, version=version), as_json, show_privacy)
-
-
-@domains.command()
-def delete(
-    name: str,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Delete a site's uploads, evaluation set and memories."""
-    with Client() as client:
-        client.domain(name)
-        if not yes:
-            say(f"This deletes the uploads, evaluation set and memories of {name}.", aside=True)
-            typer.confirm("Later versions can then forget the site. Go on?", abort=True, err=True)
-        conclude(client, client.delete_domain(name), True, as_json)

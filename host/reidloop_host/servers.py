@@ -23,7 +23,7 @@ def serve(
     worker: Annotated[bool, typer.Option(help="Run the three queues' consumers too.")] = True,
 ) -> None:
     """Run the service. With no servers configured, this is all it takes."""
-    from reidloop import hosting
+    from reidloop_host import hosting
 
     use_home(home)
     hosting.serve(host, port, with_workers=worker)
@@ -34,7 +34,7 @@ def worker(
     home: Home = None,
 ) -> None:
     """Run stages. Each queue gets a process of its own, and the sweeper runs beside control."""
-    from reidloop import hosting
+    from reidloop_host import hosting
 
     use_home(home)
     hosting.work([queue.strip() for queue in queues.split(",")])
@@ -42,7 +42,7 @@ def worker(
 
 def migrate(home: Home = None) -> None:
     """Create or upgrade the database schema."""
-    from reidloop import hosting
+    from reidloop_host import hosting
 
     use_home(home)
     hosting.migrate()

@@ -12,13 +12,13 @@ from typing import IO, Annotated
 import typer
 
 from reidloop.cli.output import AsJson, emit, say, table
-from reidloop.cli.servers import Home, use_home
 from reidloop.errors import ReidloopError
+from reidloop_host.servers import Home, use_home
 
 
 def doctor(home: Home = None, as_json: AsJson = False) -> None:
     """Check the settings, the servers, the stored data and this machine. Exit 1 if something fails."""
-    from reidloop import hosting
+    from reidloop_host import hosting
 
     use_home(home)
     context, broker = hosting.connect()
@@ -40,7 +40,7 @@ def fetch(
     as_json: AsJson = False,
 ) -> None:
     """Download the pretrained files now, for a machine that has no internet access when it trains."""
-    from reidloop import hosting
+    from reidloop_host import hosting
     from reidloop_services.pretrained_files import fetch_pretrained
     from reidloop_services.settings import load_settings
 
@@ -56,7 +56,7 @@ def backup(
     as_json: AsJson = False,
 ) -> None:
     """Save the models, memories, galleries, keys and logs, while the service runs. Raw uploads stay out."""
-    from reidloop import hosting
+    from reidloop_host import hosting
     from reidloop_services.backups.backup import back_up
 
     piped = str(file) == "-"
@@ -86,7 +86,7 @@ def restore(
     as_json: AsJson = False,
 ) -> None:
     """Fill an empty installation, embedded or cluster, from a backup of either. Start the service after."""
-    from reidloop import hosting
+    from reidloop_host import hosting
     from reidloop_services.backups.erasures import parse_erasures
     from reidloop_services.backups.restore import restore
 

@@ -1,0 +1,67 @@
+"""`domains`."""
+
+from typing import Annotated
+
+import typer
+
+from reidloop.cli.label_view import latest_review, show_review
+from reidloop.cli.memory_view import show_privacy
+from reidloop.cli.output import AsJson, emit, say
+from reidloop.cli.progress import conclude
+from reidloop.cli.views import show_domain, show_domains
+from reidloop.client import Client
+
+domains = typer.Typer(help="List, show and delete sites.")
+
+
+@domains.callback(invoke_without_command=True)
+def default(context: typer.Context, as_json: AsJson = False) -> None:
+    if context.invoked_subcommand is None:
+        list_domains(as_json)
+
+
+@domains.command("list")
+def list_domains(as_json: AsJson = False) -> None:
+    """List the sites, and whether their raw uploads are still kept."""
+    with Client() as client:
+        emit(list(client.domains()), as_json, show_domains)
+
+
+@domains.command()
+def show(name: str, as_json: AsJson = False) -> None:
+    """Show a site with ingest's report."""
+    with Client() as client:
+        emit(client.domain(name), as_json, show_domain)
+
+
+@domains.command()
+def mislabelled(name: str, as_json: AsJson = False) -> None:
+    """List the images of the site's latest training that look mislabelled."""
+    with Client() as client:
+        emit(latest_review(client.domain(name)), as_json, show_review)
+
+
+@domains.command()
+def privacy(
+    name: str,
+    version: Annotated[int | None, typer.Option(help="Whose memory. Default: the live version's.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show how much the site's memory reveals."""
+    with Client() as client:
+        emit(client.privacy(name, version=version), as_json, show_privacy)
+
+
+@domains.command()
+def delete(
+    name: str,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete a site's uploads, evaluation set and memories."""
+    with Client() as client:
+        client.domain(name)
+        if not yes:
+            say(f"This deletes the uploads, evaluation set and memories of {name}.", aside=True)
+            typer.confirm("Later versions can then forget the site. Go on?", abort=True, err=True)
+        conclude(client, client.delete_domain(name), True, as_json)

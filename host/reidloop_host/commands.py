@@ -1,0 +1,15 @@
+"""What the full install adds to the `reidloop` command."""
+
+from reidloop_host import check, demo, servers, upkeep
+
+COMMANDS = (
+    servers.serve,
+    servers.worker,
+    servers.migrate,
+    demo.demo,
+    upkeep.doctor,
+    upkeep.fetch,
+    upkeep.backup,
+    upkeep.restore,
+    check.check,
+)
