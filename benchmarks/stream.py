@@ -1,4 +1,4 @@
-"""A recipe's way through a stream of sites, as cached stages. They are the parts of `learn_site`."""
+"""A recipe's way through a stream of sites, as cached stages. The engine decides what each does."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,26 +9,23 @@ import torch
 
 from benchmarks.cache import Stage
 from benchmarks.sites import Sites
-from reidloop_engine.audit.auditor import audit_memory
 from reidloop_engine.audit.report import Audit
 from reidloop_engine.data.image_set import Label
 from reidloop_engine.evaluation.evaluate import embed_set, score_set
 from reidloop_engine.evaluation.metrics import Scores
 from reidloop_engine.index import Vectors
-from reidloop_engine.mapping.fitting import fit_maps, fitting_images
 from reidloop_engine.mapping.maps import MapPair
-from reidloop_engine.memory.building import BuiltMemory, build_memory
-from reidloop_engine.memory.dynamic import set_probe_aside
-from reidloop_engine.memory.memory import as_image_set
+from reidloop_engine.memory.building import BuiltMemory
+from reidloop_engine.memory.dynamic import Difficulty
+from reidloop_engine.memory.memory import MemoryImage, as_image_set
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.runtime import Runtime
+from reidloop_engine.steps import Update, training_needs
 from reidloop_engine.style.network import StyleModel
-from reidloop_engine.style.training import train_style
 from reidloop_engine.training.batches import draw_batches
-from reidloop_engine.training.schedule import style_steps
 from reidloop_engine.training.task import Task, multi_source_task
-from reidloop_engine.update import Trained, train
+from reidloop_engine.update import Trained, run_to_the_end, train
 
 Value = TypeVar("Value")
 
@@ -51,33 +48,30 @@ class Stream:
     def runtime(self) -> Runtime:
         return Runtime.detect(self.recipe.train.precision)
 
+    def update(self, number: int) -> Update:
+        past = {site: Cached(self, last) for site, last in self._last_updates(number).items()}
+        images = self.sites.open(self._pack(number))
+        return Update(self.order[number], images, self.recipe, past, self.pretrained)
+
     def style(self, update: int) -> Stage[StyleModel]:
-        recipe, pack = self.recipe, self._pack(update)
-        steps = style_steps(recipe.style, self.runtime.device.type)
-        return self._stage(
-            "style",
-            (pack, recipe.style),
-            lambda: train_style(self.sites.open(pack), recipe, steps, self.pretrained, self.runtime),
-        )
+        settings = (self._pack(update), self.recipe.style)
+        return self._stage("style", settings, lambda: self.update(update).learn_style())
 
     def model(self, update: int) -> Stage[Model]:
-        recipe = self.recipe
-        replays, restyles = (bool(update and w) for w in (recipe.replay.weight, recipe.replay.style_weight))
-        previous = [self.model(update - 1)] if update else []
-        memories = [self.memory(earlier) for earlier in range(update) if replays]
-        styles = [self.style(update), self.style(update - 1)] if restyles else []
+        last = self._last_updates(update)
+        needs = training_needs(self.recipe, self.order[update], list(last))
+        inputs: list[Stage[Any]] = [self.model(update - 1)] if update else []
+        inputs += (self.memory(last[site]) for site in needs.memories)
+        inputs += [self.style(last[needs.style]), self.style(update)] if needs.style else []
 
-        def compute(*inputs: Any) -> Model:
-            parent = inputs[0].trained.embedder if update else None
-            built = inputs[1 : 1 + len(memories)]
-            replayed = {site: as_image_set(one.images) for site, one in zip(self.order, built, strict=False)}
-            style, previous_style = inputs[-2:] if restyles else (None, None)
-            images = set_probe_aside(self.sites.open(self._pack(update)), recipe)[0]
-            task = Task(recipe, self.order[update], images, style, replayed, previous_style)
-            return self._model(task, train(task, parent, self.pretrained))
+        def compute(*values: Any) -> Model:
+            parent = values[0].trained.embedder if update else None
+            trainer = self.update(update).trainer(parent, values[-1] if needs.style else None)
+            trained = run_to_the_end(trainer)
+            return self._model(trainer.task, trained)
 
-        settings = (self._pack(update), self._training, recipe.replay if update else None)
-        return self._stage("train", settings, compute, *previous, *memories, *styles)
+        settings = (self._pack(update), self._training, self.recipe.replay if update else None)
+        return self._stage("train", settings, compute, *inputs)
 
     def joint_model(self) -> Stage[Model]:
         packs = [self._pack(update) for update in range(len(self.order))]
@@ -104,38 +98,27 @@ class Stream:
         return self._stage("train", "from the memory", compute, self.memory(0))
 
     def memory(self, update: int) -> Stage[BuiltMemory]:
-        def compute(model: Model, *earlier: BuiltMemory) -> BuiltMemory:
-            images, others = (
-                self.sites.open(self._pack(update)),
-                [one.difficulty for one in earlier if one.difficulty],
-            )
-            return build_memory(
-                images, model.trained.checkpoints, self.recipe, self.runtime, other_sites=others
-            )
+        def compute(model: Model, *_: BuiltMemory) -> BuiltMemory:
+            return self.update(update).condense(model.trained.checkpoints)
 
-        earlier = [self.memory(number) for number in range(update) if self.recipe.memory.dynamic]
-        return self._stage("condense", self.recipe.memory, compute, self.model(update), *earlier)
+        return self._stage(
+            "condense", self.recipe.memory, compute, self.model(update), *self._memories(update)
+        )
 
     def audit(self, update: int) -> Stage[Audit]:
         def compute(model: Model, built: BuiltMemory) -> Audit:
-            images = self.sites.open(self._pack(update))
-            return audit_memory(
-                images, built, model.trained.embedder, self.recipe, self.pretrained, self.runtime
-            )
+            return self.update(update).audit(built, model.trained.embedder)
 
         return self._stage("audit", self.recipe.style, compute, self.model(update), self.memory(update))
 
     def maps(self, update: int) -> Stage[MapPair]:
         """From the model before this update, and back."""
 
-        def compute(old: Model, new: Model, *memories: BuiltMemory) -> MapPair:
-            site = self.sites.open(self._pack(update))
-            images = fitting_images(site, [as_image_set(one.images) for one in memories])
-            return fit_maps(old.trained.embedder, new.trained.embedder, images, self.runtime)
+        def compute(old: Model, new: Model, *_: BuiltMemory) -> MapPair:
+            return self.update(update).fit_maps(old.trained.embedder, new.trained.embedder)
 
-        inputs: list[Stage[Any]] = [self.model(update - 1), self.model(update)]
-        inputs += map(self.memory, range(update))
-        return self._stage("maps", None, compute, *inputs)
+        models = self.model(update - 1), self.model(update)
+        return self._stage("maps", None, compute, *models, *self._memories(update))
 
     def vectors(self, model: Stage[Model], site: str) -> Stage[Vectors]:
         """Of the site's evaluation set."""
@@ -159,6 +142,13 @@ class Stream:
     def _training(self) -> object:
         return self.recipe.train, self.recipe.dex, self.recipe.memory.checkpoints, self.recipe.memory.dynamic
 
+    def _last_updates(self, before: int) -> dict[str, int]:
+        last = {site: number for number, site in enumerate(self.order[:before])}
+        return dict(sorted(last.items(), key=lambda item: item[1]))
+
+    def _memories(self, before: int) -> list[Stage[BuiltMemory]]:
+        return [self.memory(number) for number in self._last_updates(before).values()]
+
     def _pack(self, update: int) -> str:
         return self.sites.pack(self.order[update], "train")
 
@@ -174,3 +164,27 @@ class Stream:
         with torch.no_grad():
             batches = draw_batches(task, 0, self.runtime)
         return Model(trained, trained.steps * sum(len(batch.labels) for batch in batches))
+
+
+@dataclass(frozen=True)
+class Cached:
+    """What one update left of its site."""
+
+    stream: Stream
+    update: int
+
+    @property
+    def memory(self) -> Sequence[MemoryImage]:
+        return self.stream.memory(self.update).value().images
+
+    @property
+    def style(self) -> StyleModel:
+        return self.stream.style(self.update).value()
+
+    @property
+    def ceiling(self) -> float | None:
+        return self.stream.recipe.memory.max_similarity
+
+    @property
+    def difficulty(self) -> Difficulty | None:
+        return self.stream.memory(self.update).value().difficulty

@@ -1,38 +1,36 @@
-"""A whole update in one process, for notebooks and experiments. The service runs the same parts as stages."""
+"""A whole update in one process, for notebooks and experiments. The service runs the same steps as stages."""
 
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from reidloop_engine.audit.auditor import audit_memory
 from reidloop_engine.audit.report import Audit
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.errors import RecipeError
-from reidloop_engine.memory.building import build_memory
-from reidloop_engine.memory.dynamic import Difficulty, set_probe_aside
-from reidloop_engine.memory.memory import MemoryImage, as_image_set
+from reidloop_engine.memory.dynamic import Difficulty
+from reidloop_engine.memory.memory import MemoryImage
 from reidloop_engine.networks.classifier import Identifier
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.schema import Recipe
-from reidloop_engine.runtime import Runtime
+from reidloop_engine.steps import Update
 from reidloop_engine.style.network import StyleModel
-from reidloop_engine.style.training import train_style
-from reidloop_engine.training.schedule import style_steps, training_steps
+from reidloop_engine.training.start import start_training
 from reidloop_engine.training.task import Task
 from reidloop_engine.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
 class Learned:
-    """All that is carried from one update to the next."""
+    """All that is carried from one update to the next. Sites are in the order they were last learned."""
 
     embedder: Embedder
     memories: Mapping[str, list[MemoryImage]]
-    style: StyleModel
+    style: StyleModel  # the last site's, which stands in for any that `styles` lacks
     difficulties: Mapping[str, Difficulty] = field(default_factory=dict)
     audits: Mapping[str, Audit] = field(default_factory=dict)
+    styles: Mapping[str, StyleModel] = field(default_factory=dict)
 
 
 class Trained(NamedTuple):
@@ -41,17 +39,21 @@ class Trained(NamedTuple):
     steps: int
 
 
+class _Site(NamedTuple):
+    memory: list[MemoryImage]
+    style: StyleModel
+    ceiling: float | None
+    difficulty: Difficulty | None
+
+
 def train(task: Task, previous: Embedder | None = None, pretrained: Pretrained | None = None) -> Trained:
     """From the `previous` model, or else from the pretrained backbone."""
-    recipe, first = task.recipe, previous is None
-    if previous and previous.network != recipe.network:
-        raise RecipeError(f"The recipe has {recipe.network}, but the model is {previous.network}.")
-    runtime = Runtime.detect(recipe.train.precision)
-    start = previous or Embedder.from_pretrained(recipe.network, pretrained or Pretrained())
-    steps = training_steps(recipe.train, len(task.images), first=first, device=runtime.device.type)
-    trainer = Trainer(task, start, steps, runtime, first=first)
+    return run_to_the_end(start_training(task, previous, pretrained or Pretrained()))
+
+
+def run_to_the_end(trainer: Trainer) -> Trained:
     checkpoints = [copy.deepcopy(trainer.model) for _ in trainer.run() if trainer.at_checkpoint]
-    return Trained(trainer.result(), checkpoints, steps)
+    return Trained(trainer.result(), checkpoints, trainer.steps)
 
 
 def learn_site(
@@ -63,26 +65,32 @@ def learn_site(
 ) -> Learned:
     if recipe.train.multi_source:
         raise RecipeError("train.multi_source takes all sites at once: call train(multi_source_task(...)).")
-    pretrained = pretrained or Pretrained()
-    runtime = Runtime.detect(recipe.train.precision)
-    memories, difficulties, audits = (
-        (before.memories, before.difficulties, before.audits) if before else ({}, {}, {})
-    )
+    past = _sites(before) if before else {}
+    update = Update(domain, images, recipe, past, pretrained or Pretrained())
+    style = update.learn_style()
+    embedder, checkpoints, _ = run_to_the_end(update.trainer(before.embedder if before else None, style))
+    built = update.condense(checkpoints)
+    audit = update.audit(built, embedder)
 
-    style = train_style(images, recipe, style_steps(recipe.style, runtime.device.type), pretrained, runtime)
-    replayed = {name: as_image_set(memory) for name, memory in memories.items()}
-    task = Task(
-        recipe, domain, set_probe_aside(images, recipe)[0], style, replayed, before.style if before else None
-    )
-    embedder, checkpoints, _ = train(task, before.embedder if before else None, pretrained)
-
-    others = {name: difficulty for name, difficulty in difficulties.items() if name != domain}
-    earlier, ceiling = memories.get(domain, []), audits[domain].ceiling if domain in audits else None
-    built = build_memory(images, checkpoints, recipe, runtime, earlier, ceiling, others.values())
+    sites = {name: site for name, site in past.items() if name != domain}
+    sites[domain] = _Site(built.images, style, audit.ceiling, built.difficulty)
     return Learned(
         embedder,
-        {**memories, domain: built.images},
+        {name: site.memory for name, site in sites.items()},
         style,
-        others | ({domain: built.difficulty} if built.difficulty else {}),
-        {**audits, domain: audit_memory(images, built, embedder, recipe, pretrained, runtime)},
+        {name: site.difficulty for name, site in sites.items() if site.difficulty},
+        {**(before.audits if before else {}), domain: audit},
+        {name: site.style for name, site in sites.items()},
     )
+
+
+def _sites(learned: Learned) -> dict[str, _Site]:
+    return {
+        name: _Site(
+            memory,
+            learned.styles.get(name, learned.style),
+            learned.audits[name].ceiling if name in learned.audits else None,
+            learned.difficulties.get(name),
+        )
+        for name, memory in learned.memories.items()
+    }

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -39,12 +40,12 @@ def test_a_stage_runs_once_for_its_settings_and_inputs(tmp_path):
 
 
 def test_the_cached_stages_give_the_model_that_the_engine_learns(stream):
-    learned = None
+    learned, stream = None, replace(stream, order=["a", "b", "b"])
     for site in stream.order:
         learned = learn_site(
             site, stream.sites.open(stream.sites.pack(site, "train")), stream.recipe, learned
         )
-    assert stream.model(1).value().trained.embedder.to_bytes() == learned.embedder.to_bytes()
+    assert stream.model(2).value().trained.embedder.to_bytes() == learned.embedder.to_bytes()
 
 
 def test_the_command_writes_figures_a_table_and_a_plot(stream, tmp_path):

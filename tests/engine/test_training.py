@@ -15,6 +15,7 @@ from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import DEFAULT, PAPER, PAPER_LITE, QUICK
 from reidloop_engine.recipes.schema import DexRecipe, NetworkRecipe, ReplayRecipe
 from reidloop_engine.runtime import Runtime
+from reidloop_engine.steps import training_needs
 from reidloop_engine.style.network import StyleModel
 from reidloop_engine.training.augment import augment
 from reidloop_engine.training.batches import draw_batches
@@ -52,6 +53,13 @@ def test_a_step_has_the_new_and_the_remembered_images_each_in_the_others_style()
     assert (new_in_old_style.pixels.amin((0, 2, 3)) == 1).tolist() == [False, False, True]
     assert (memory_in_new_style.pixels.amin((0, 2, 3)) == 1).tolist() == [True, False, False]
     assert (memory.replayed, memory.restyled, memory_in_new_style.restyled) == (True, False, True)
+
+
+@pytest.mark.parametrize(
+    ("learned", "domain", "rehearsed"), [("", "a", None), ("a", "a", "a"), ("ab", "b", "a"), ("ab", "c", "b")]
+)
+def test_the_latest_other_sites_style_is_rehearsed(learned, domain, rehearsed):
+    assert training_needs(DEFAULT, domain, list(learned)).style == rehearsed
 
 
 def test_augmentation_flips_shifts_and_erases():

@@ -1,0 +1,119 @@
+"""The steps of an update, and every decision in them. Whoever calls them only stores and schedules."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from reidloop_engine.audit.auditor import audit_memory
+from reidloop_engine.audit.report import Audit
+from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.data.report import LabelReview
+from reidloop_engine.evaluation.mislabelling import review_budget, review_labels
+from reidloop_engine.mapping.fitting import fit_maps, fitting_images
+from reidloop_engine.mapping.maps import MapPair
+from reidloop_engine.memory.building import BuiltMemory, build_memory
+from reidloop_engine.memory.dynamic import Difficulty, set_probe_aside
+from reidloop_engine.memory.memory import MemoryImage, as_image_set
+from reidloop_engine.networks.classifier import Identifier
+from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.recipes.schema import Recipe
+from reidloop_engine.runtime import Runtime
+from reidloop_engine.style.network import StyleModel
+from reidloop_engine.style.training import train_style
+from reidloop_engine.training.schedule import style_steps
+from reidloop_engine.training.start import Schedule, plan_training, start_training
+from reidloop_engine.training.task import Task
+from reidloop_engine.training.trainer import Trainer
+
+Progress = Callable[[float], None]
+
+
+class Remembered(Protocol):
+    """A site that was learned before. A step reads only what it needs, so each part can be fetched late."""
+
+    @property
+    def memory(self) -> Sequence[MemoryImage]: ...
+    @property
+    def style(self) -> StyleModel: ...
+    @property
+    def ceiling(self) -> float | None: ...  # on similarity, under which the memory was made
+    @property
+    def difficulty(self) -> Difficulty | None: ...
+
+
+class Needs(NamedTuple):
+    """The earlier sites whose memory and whose style training reads."""
+
+    memories: list[str]
+    style: str | None
+
+
+def training_needs(recipe: Recipe, domain: str, learned: Sequence[str]) -> Needs:
+    """New images are restyled to look like the latest other site, since they have their own style already."""
+    others = [site for site in learned if site != domain]
+    style = (others or learned)[-1] if learned and recipe.replay.style_weight else None
+    return Needs(list(learned) if recipe.replay.weight else [], style)
+
+
+@dataclass(frozen=True)
+class Update:
+    domain: str
+    images: ImageSet  # the site's whole training split
+    recipe: Recipe
+    past: Mapping[str, Remembered] = field(default_factory=dict)  # in the order they were last learned
+    pretrained: Pretrained = field(default_factory=Pretrained)
+
+    @property
+    def runtime(self) -> Runtime:
+        return Runtime.detect(self.recipe.train.precision)
+
+    @property
+    def style_steps(self) -> int:
+        return style_steps(self.recipe.style, self.runtime.device.type)
+
+    def learn_style(self, progress: Progress = lambda _: None) -> StyleModel:
+        for name in self.recipe.pretrained_names:  # find a missing backbone now, and not after this work
+            self.pretrained.find(name)
+        steps = self.style_steps
+        return train_style(self.images, self.recipe, steps, self.pretrained, self.runtime, progress)
+
+    def plan(self, *, first: bool) -> Schedule:
+        """Keep it with a run that may resume on another kind of machine."""
+        return plan_training(self.recipe, len(self._trained_on), first=first)
+
+    def trainer(
+        self, parent: Embedder | None, style: StyleModel | None, schedule: Schedule | None = None
+    ) -> Trainer:
+        """Without a `parent`, it starts from the pretrained backbone, and still replays."""
+        needs = training_needs(self.recipe, self.domain, list(self.past))
+        memories = {site: as_image_set(self.past[site].memory) for site in needs.memories}
+        rehearsed = None if needs.style is None else self.past[needs.style].style
+        task = Task(self.recipe, self.domain, self._trained_on, style, memories, rehearsed)
+        return start_training(task, parent, self.pretrained, schedule)
+
+    def fit_maps(self, parent: Embedder, model: Embedder, progress: Progress = lambda _: None) -> MapPair:
+        images = fitting_images(self.images, [as_image_set(site.memory) for site in self.past.values()])
+        return fit_maps(parent, model, images, Runtime.detect(), progress)
+
+    def review_labels(self, checkpoints: Sequence[Identifier], steps: int) -> LabelReview | None:
+        if not self.images.paths:
+            return None
+        # Late in training, a network has learned wrong labels by heart.
+        halfway = checkpoints[(len(checkpoints) - 1) // 2].embedder
+        return review_labels(halfway, self.images, review_budget(self.recipe.train, steps), self.runtime)
+
+    def condense(self, checkpoints: Sequence[Identifier], progress: Progress = lambda _: None) -> BuiltMemory:
+        own = self.past.get(self.domain)
+        earlier, ceiling = (own.memory, own.ceiling) if own else ((), None)
+        rated = (site.difficulty for site in self.past.values() if site is not own)
+        others = list(filter(None, rated)) if self.recipe.memory.dynamic else []
+        recipe, runtime = self.recipe, self.runtime
+        return build_memory(self.images, checkpoints, recipe, runtime, earlier, ceiling, others, progress)
+
+    def audit(self, built: BuiltMemory, model: Embedder) -> Audit:
+        return audit_memory(self.images, built, model, self.recipe, self.pretrained, self.runtime)
+
+    @property
+    def _trained_on(self) -> ImageSet:
+        return set_probe_aside(self.images, self.recipe)[0]
