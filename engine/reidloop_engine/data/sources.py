@@ -1,5 +1,6 @@
 """The files of a folder, a zip or a tar, by path. Nothing is ever unpacked under its own name."""
 
+import gzip
 import os
 import re
 import tempfile
@@ -8,10 +9,11 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, cast
 
-from reidloop_engine.data import entries
-from reidloop_engine.data.entries import ARCHIVE_FAULTS, Entry
+from reidloop_engine.data.entries import ARCHIVE_FAULTS, Entry, folder_entries
+from reidloop_engine.data.tars import tar_entries
+from reidloop_engine.data.zips import zip_entries
 from reidloop_engine.errors import DataError
 
 MAX_ENTRIES = 2_000_000
@@ -48,18 +50,21 @@ def normal_path(path: str) -> str:
 def open_source(source: Path | IO[bytes]) -> Iterator[Files]:
     with ExitStack() as stack:
         if isinstance(source, Path) and source.is_dir():
-            yield _collect(entries.folder_entries(source), packed=MAX_UNPACKED_BYTES)
+            yield _collect(folder_entries(source), packed=MAX_UNPACKED_BYTES)
             return
         archive = stack.enter_context(source.open("rb")) if isinstance(source, Path) else source
         signature, packed = archive.read(2), archive.seek(0, os.SEEK_END)
         try:
             if signature == b"PK" and zipfile.is_zipfile(archive):
-                _require_within_limits(entries.count_zip_entries(archive), 0, packed)
-                found = entries.zip_entries(zipfile.ZipFile(archive))
+                found = zip_entries(archive, lambda count: _require_within_limits(count, 0, packed))
             else:
                 archive.seek(0)
-                spool = stack.enter_context(tempfile.TemporaryFile())
-                found = entries.tar_entries(archive, spool, gzipped=signature == b"\x1f\x8b")
+                tar = (
+                    cast(IO[bytes], gzip.GzipFile(fileobj=archive, mode="rb"))
+                    if signature == b"\x1f\x8b"
+                    else archive
+                )
+                found = tar_entries(tar, stack.enter_context(tempfile.TemporaryFile()))
             files = _collect(found, packed)
         except ARCHIVE_FAULTS as error:
             raise DataError(
