@@ -67,6 +67,16 @@ def test_a_damaged_archive_is_refused_and_never_crashes(container, place, noise,
             assert set(found.values()) <= {*SAMPLE.values(), b""}
 
 
+@pytest.mark.parametrize("container", PACKERS)
+def test_a_file_can_be_read_in_pieces_and_ends_where_it_should(container):
+    with open_source(io.BytesIO(PACKERS[container](SAMPLE))) as files:
+        for path, content in SAMPLE.items():
+            with files[path].open() as file:
+                assert (file.read(7), file.read(MIB), file.read(1)) == (content[:7], content[7:], b"")
+                file.seek(-5, io.SEEK_END)
+                assert file.read() == content[-5:]
+
+
 def tar_header(name, size=0, type=tarfile.REGTYPE):
     member = tarfile.TarInfo(name)
     member.size, member.type = size, type
@@ -134,6 +144,7 @@ def test_each_limit_refuses_within_a_cap_on_memory_and_time(tmp_path):
         (gzip.compress(tar_header("a.jpg", 201 * 2**30)), "200 GiB unpacked"),
         (gzip.compress(tar_header("a.jpg", 2**30)), "200 times its size"),
         (gzip.compress(tar_header("name", 2**32, tarfile.GNUTYPE_LONGNAME)), "limit of 65,536 bytes"),
+        (tar_header("a.jpg") + b"?" * 512 + tar_header("b.jpg") + bytes(1024), "broken"),
         (tar_header("pax", 0, tarfile.XHDTYPE) * 2000, "broken"),
         (tar_header("a.jpg") + tar_header("b.jpg", -512), "broken"),
         (tar_header("a.jpg", 0, tarfile.SYMTYPE), "is a link"),

@@ -1,6 +1,8 @@
 """The published layouts, and what must not be taken for them."""
 
+import io
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -73,8 +75,7 @@ def published(layout, people=PEOPLE):
 def files_of(paths, others=None):
     contents = dict.fromkeys(paths, b"") | (others or {})
     return {
-        path: File(len(content), lambda content=content: content)
-        for path, content in sorted(contents.items())
+        path: File(len(content), partial(io.BytesIO, content)) for path, content in sorted(contents.items())
     }
 
 

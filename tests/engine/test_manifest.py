@@ -96,7 +96,9 @@ def test_without_train_rows_a_site_is_for_evaluation_only():
 
 
 def listing_of(content, paths=()):
-    return read_manifest({path: File(len(content), lambda: content) for path in ("manifest.csv", *paths)})
+    return read_manifest(
+        {path: File(len(content), lambda: io.BytesIO(content)) for path in ("manifest.csv", *paths)}
+    )
 
 
 IDS = st.text(st.characters(exclude_categories=["Cc", "Cs"]), max_size=12).map(str.strip)

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from reidloop_engine.errors import DataError
 
@@ -28,7 +28,7 @@ ARCHIVE_FAULTS = (
 class Entry(NamedTuple):
     name: bytes
     size: int = 0
-    load: Callable[[], bytes] | None = None  # None for a folder
+    open: Callable[[], IO[bytes]] | None = None  # None for a folder
 
 
 def link_refused(name: str) -> DataError:
@@ -43,9 +43,9 @@ def folder_entries(root: Path) -> Iterator[Entry]:
         yield Entry(os.fsencode(inside.as_posix()))
         for name in names:
             if (path := Path(folder, name)).is_file():
-                load = partial(_read_file, folder, name)
-                yield Entry(os.fsencode((inside / name).as_posix()), path.stat().st_size, load)
+                opener = partial(_open_file, folder, name)
+                yield Entry(os.fsencode((inside / name).as_posix()), path.stat().st_size, opener)
 
 
-def _read_file(folder: str, name: str) -> bytes:
-    return Path(folder, name).read_bytes()
+def _open_file(folder: str, name: str) -> IO[bytes]:
+    return Path(folder, name).open("rb")

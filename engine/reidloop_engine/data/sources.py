@@ -26,8 +26,12 @@ MAX_PATH_BYTES = 1024
 
 class File(NamedTuple):
     size: int
-    load: Callable[[], bytes]
+    open: Callable[[], IO[bytes]]  # reading may raise one of ARCHIVE_FAULTS
     legacy_name: bool = False  # its name was not UTF-8
+
+    def load(self) -> bytes:
+        with self.open() as content:
+            return content.read(self.size)  # asked for all, zipfile would inflate far past the stated size
 
     def read(self, limit: int) -> bytes:
         if self.size > limit:
@@ -86,14 +90,14 @@ def _collect(found: Iterable[Entry], packed: int) -> Files:
                 f"The path that begins {name[:100]!r} passes the limit of {MAX_DEPTH} folders or "
                 f"{MAX_PATH_BYTES:,} bytes. Move the images up, and remove any link that loops."
             )
-        if entry.load is None:
+        if entry.open is None:
             continue
         if re.match(r"(.:)?[/\\]", name) or ".." in path.split("/"):
             raise DataError(f"The path {name!r} leaves the archive. Pack it again with relative paths.")
         if path in files:
             raise DataError(f"The archive holds {path!r} twice. Pack it again with one copy.")
         if not _is_clutter(path):
-            files[path] = File(entry.size, entry.load, legacy)
+            files[path] = File(entry.size, entry.open, legacy)
     return {path: files[path] for path in sorted(files)}
 
 

@@ -69,5 +69,27 @@ class _Spooled:
     size: int
     offset: int
 
-    def __call__(self) -> bytes:
-        return os.pread(self.spool.fileno(), self.size, self.offset)
+    def __call__(self) -> IO[bytes]:
+        return cast(IO[bytes], _SpooledReader(self))
+
+
+class _SpooledReader(io.BufferedIOBase):
+    def __init__(self, member: _Spooled) -> None:
+        self.member, self.position = member, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self.position = max(0, offset + (0, self.position, self.member.size)[whence])
+        return self.position
+
+    def read(self, size: int | None = -1) -> bytes:
+        left = max(0, self.member.size - self.position)
+        wanted = left if size is None or size < 0 else min(size, left)
+        content = os.pread(self.member.spool.fileno(), wanted, self.member.offset + self.position)
+        self.position += len(content)
+        return content

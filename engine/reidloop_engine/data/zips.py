@@ -2,10 +2,13 @@
 
 import io
 import os
+import shutil
 import stat
+import tempfile
 import threading
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import IO
 
@@ -79,14 +82,19 @@ class _ZipMember:
     file: _RationedZip
     info: zipfile.ZipInfo
 
-    def __call__(self) -> bytes:
-        """Asked for all of it, zipfile would inflate far past the size that the index states."""
-        with self.archive.open(self.info) as member:
-            # bzip2 and LZMA inflate whatever they are fed, so they are fed little at a time.
-            self.file.thread.sips = self.info.compress_type in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+    def __call__(self) -> IO[bytes]:
+        if self.info.compress_type not in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
+            return self.archive.open(self.info)
+        # These two inflate whatever they are fed, so they are fed little at a time.
+        with ExitStack() as on_failure, self.archive.open(self.info) as member:
+            content = on_failure.enter_context(tempfile.TemporaryFile())
+            self.file.thread.sips = True
             try:
-                return member.read(self.info.file_size)
+                shutil.copyfileobj(member, content)
             except OSError as error:
                 raise error if error.errno else zipfile.BadZipFile(error) from None  # as bzip2 says it
             finally:
                 self.file.thread.sips = False
+            on_failure.pop_all()
+        content.seek(0)
+        return content
