@@ -1,9 +1,8 @@
 """Finding the service and its key, and turning its replies into values or errors."""
 
 import os
-import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from time import sleep
 from typing import Any
@@ -11,11 +10,11 @@ from urllib.parse import quote
 
 import httpx
 
-from reidloop.errors import ApiError, ReidloopError
+from reidloop.errors import ApiError, ReidloopError, UnreachableError
+from reidloop.retries import WHEN_ASKED, Retries
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 LOCAL_HOSTS = ("127.0.0.1", "localhost", "::1")
-RETRIES, LONGEST_WAIT_SECONDS = 3, 30
 
 
 def find_key(url: str) -> str | None:
@@ -60,20 +59,34 @@ class Connection:
         )
 
     @contextmanager
-    def open(self, method: str, path: str, **request: Any) -> Iterator[httpx.Response]:
-        retries = 0 if isinstance(request.get("content"), Iterator) else RETRIES  # a stream is sent once
-        try:
-            for attempt in range(retries + 1):
-                with self.http.stream(method, path, **request) as response:
+    def open(
+        self, method: str, path: str, retries: Retries = WHEN_ASKED, **request: Any
+    ) -> Iterator[httpx.Response]:
+        with closing(self._accepted(method, path, retries, request)) as response, self._reaching():
+            yield response
+
+    def _accepted(self, method: str, path: str, retries: Retries, request: dict[str, Any]) -> httpx.Response:
+        tries = 0
+        while True:
+            tries += 1
+            try:
+                with self._reaching():
+                    response = self.http.send(self.http.build_request(method, path, **request), stream=True)
                     if response.is_success:
-                        yield response
-                        return
-                    refusal, wait = _refusal(response), _asked_wait(response)
-                if wait is None or attempt == retries:
-                    raise refusal
-                sleep(wait * random.uniform(1, 2))  # those refused together must not return together
+                        return response
+                    with closing(response):
+                        raise _refusal(response)
+            except ReidloopError as error:
+                if (pause := retries.pause(error, tries)) is None:
+                    raise
+                sleep(pause)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
         except httpx.TransportError as error:
-            raise ReidloopError(
+            raise UnreachableError(
                 f"The service at {self.url} does not answer ({error}). "
                 "Start `reidloop serve`, or set REIDLOOP_URL."
             ) from error
@@ -95,13 +108,6 @@ class Connection:
             yield from page["items"]
             if not (cursor := page["next"]):
                 return
-
-
-def _asked_wait(response: httpx.Response) -> int | None:
-    seconds = response.headers.get("retry-after", "")
-    if response.status_code in (429, 503) and seconds.isdecimal() and int(seconds) <= LONGEST_WAIT_SECONDS:
-        return int(seconds)
-    return None
 
 
 def _refusal(response: httpx.Response) -> ApiError:

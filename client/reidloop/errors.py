@@ -5,6 +5,10 @@ class ReidloopError(Exception):
     """The base of the client's errors. By itself: the request could not be made."""
 
 
+class UnreachableError(ReidloopError):
+    """No reply came, so the request may or may not have had its effect."""
+
+
 class ApiError(ReidloopError):
     """The service refused the request. `code` is stable."""
 

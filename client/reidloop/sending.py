@@ -1,7 +1,6 @@
 """Sending an archive: a small one as the body, a large one in parts that survive an interruption."""
 
 import hashlib
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from os import PathLike
@@ -12,14 +11,13 @@ import httpx
 
 from reidloop import packing
 from reidloop.connection import Connection, once, route
-from reidloop.errors import ApiError, ReidloopError
+from reidloop.errors import ApiError, ReidloopError, UnreachableError
 from reidloop.packing import OnProgress
+from reidloop.retries import FOR_A_PART, NEVER
 from reidloop.types import Job
 
 LARGE_BYTES = 64 * 2**20
 PART_BYTES = 16 * 2**20
-RETRY_SECONDS = (1, 2, 4, 8, 16)
-PASSING_REFUSALS = (429, 502, 503, 504)
 
 
 class Target(NamedTuple):
@@ -45,7 +43,7 @@ def send_archive(
     source = Path(path)
     body = packing.stream(source, on_progress)
     if packing.size_of(source) < LARGE_BYTES:
-        return start(target.query, content=body)
+        return start(target.query, content=body, retries=NEVER)  # a stream can be read only once
 
     parts = [{"size": len(part), "sha256": hashlib.sha256(part).hexdigest()} for part in _parts(source)]
     transfer_id = api.call("POST", route("transfers"), json={**target.destination, "parts": parts})["id"]
@@ -90,16 +88,8 @@ def _send_missing(api: Connection, transfer_id: str, source: Path, on_progress: 
 
 
 def _send_part(api: Connection, path: str, part: bytes) -> None:
-    for pause in (*RETRY_SECONDS, None):
-        try:
-            with api.open("PUT", path, content=part) as response:
-                response.read()  # or the connection could not be used again
-            return
-        except ApiError as error:
-            if pause is None or error.status not in PASSING_REFUSALS:
-                raise
-            time.sleep(error.retry_after or pause)
-        except ReidloopError as error:
-            if pause is None:
-                raise ReidloopError(f"{error} The same upload will then go on where it stopped.") from error
-            time.sleep(pause)
+    try:
+        with api.open("PUT", path, FOR_A_PART, content=part) as response:
+            response.read()  # or the connection could not be used again
+    except UnreachableError as error:
+        raise UnreachableError(f"{error} The same upload will then go on where it stopped.") from error

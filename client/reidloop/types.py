@@ -64,6 +64,7 @@ class LabelReview(TypedDict):
     checked: int
     images: int
     suspects: list[Suspect]
+    format: int
 
 
 class Transfer(TypedDict):
@@ -185,6 +186,7 @@ class ModelCard(TypedDict):
     mapping: dict[str, MapScores] | None
     recipe: dict[str, Any]
     created_at: str
+    pruned_at: str | None
     usage: dict[str, str]
     licences: list[Licence]
     limits: list[str]

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from reidloop import ApiError, Client, ReidloopError, sending
 from reidloop.cli.main import app
+from reidloop.retries import FOR_A_PART, NEVER
 from reidloop_services.db.base import now
 from reidloop_services.domains.repeats import IdempotencyKey
 from reidloop_services.domains.schemas import NewDomainOptions, UpdateOptions
@@ -137,7 +138,7 @@ def test_a_limited_key_reaches_its_own_galleries_transfers_alone(api):
 @pytest.fixture
 def in_parts(api, monkeypatch):
     """Any upload counts as large. Gives the numbers of the parts sent; the line breaks at part 3, once."""
-    for name, value in {"LARGE_BYTES": 1, "PART_BYTES": 16_000, "RETRY_SECONDS": ()}.items():
+    for name, value in {"LARGE_BYTES": 1, "PART_BYTES": 16_000, "FOR_A_PART": NEVER}.items():
         monkeypatch.setattr(sending, name, value)
     monkeypatch.setenv("REIDLOOP_URL", str(api.base_url))
     monkeypatch.setenv("REIDLOOP_API_KEY", KEY)
@@ -173,7 +174,8 @@ def test_a_rerun_of_the_command_sends_only_what_is_missing(api, context, in_part
 
 
 def test_the_client_retries_a_part_and_sends_none_in_vain(in_parts, tmp_path, monkeypatch):
-    monkeypatch.setattr(sending, "RETRY_SECONDS", (0,))
+    monkeypatch.setattr(sending, "FOR_A_PART", FOR_A_PART)
+    monkeypatch.setattr("reidloop.connection.sleep", lambda _: None)
     site = write_folder(person_folders(), tmp_path)
     with Client() as client:
         with pytest.raises(ApiError, match="no layout"):
