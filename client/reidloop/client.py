@@ -1,7 +1,6 @@
 """One method for each route."""
 
 import json
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from os import PathLike
@@ -10,7 +9,7 @@ from types import EllipsisType
 from typing import Literal, Self, TypedDict, Unpack, cast
 
 from reidloop.connection import Connection, given, once, route
-from reidloop.errors import JobFailedError
+from reidloop.errors import ReidloopError
 from reidloop.packing import OnProgress
 from reidloop.recipe_file import as_assignments, read_recipe
 from reidloop.sending import Target, send_archive
@@ -37,6 +36,7 @@ from reidloop.types import (
     State,
     Transfer,
 )
+from reidloop.waiting import wait_for_job
 
 Location = str | PathLike[str]
 Image = Location | bytes
@@ -140,20 +140,13 @@ class Client:
         timeout: float | None = None,
         interval: float = 0.5,
         on_progress: Callable[[Job], None] | None = None,
+        on_outage: Callable[[ReidloopError], None] | None = None,
     ) -> Job:
-        """Poll until the job succeeds. Raises JobFailedError, or TimeoutError while the job goes on."""
-        job_id, began = job if isinstance(job, str) else job["id"], time.monotonic()
-        while True:
-            current = self.job(job_id)
-            if on_progress:
-                on_progress(current)
-            if current["state"] == "succeeded":
-                return current
-            if current["state"] in ("failed", "cancelled"):
-                raise JobFailedError(current)
-            if timeout is not None and time.monotonic() - began > timeout:
-                raise TimeoutError(f"Job {job_id} is still {current['state']} after {timeout:g} seconds.")
-            time.sleep(interval)
+        """Poll until the job succeeds. Raises JobFailedError, or TimeoutError while the job goes on.
+
+        If the service goes away, it asks again until `timeout`, or else for ten minutes.
+        """
+        return wait_for_job(self._api, job, timeout, interval, on_progress, on_outage)
 
     def models(self) -> Iterator[Model]:
         """Newest first."""

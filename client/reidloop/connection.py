@@ -94,7 +94,11 @@ class Connection:
     def call(self, method: str, path: str, **request: Any) -> Any:
         with self.open(method, path, **request) as response:
             response.read()
+        try:
             return response.json()
+        except ValueError:
+            detail = f"{response.url} answered with something other than JSON. Check REIDLOOP_URL."
+            raise ApiError(response.status_code, "http_error", detail) from None
 
     def download(self, path: str, target: Path, **params: object) -> Path:
         with self.open("GET", path, params=given(**params)) as response, target.open("wb") as file:

@@ -297,7 +297,7 @@ class AuditEntry(TypedDict):
     at: str
     key_id: int | None
     key_name: str
-    role: Role
+    role: str
     action: str
     outcome: str
     domain: str | None

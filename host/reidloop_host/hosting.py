@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 import structlog
 import uvicorn
 
+from reidloop.cli.failures import CommandError
 from reidloop.errors import ReidloopError
 from reidloop_engine.errors import EngineError
 from reidloop_services.access.admin_key import admin_key
@@ -94,9 +95,9 @@ def explained(failure: str) -> Iterator[None]:
     try:
         yield
     except (ServiceError, EngineError) as error:
-        raise ReidloopError(str(error)) from error
+        raise CommandError(error.code, str(error)) from error
     except Exception as error:
-        raise ReidloopError(f"{failure} {' '.join(str(error).split())}") from error
+        raise CommandError("failed", f"{failure} {' '.join(str(error).split())}") from error
 
 
 def _starting(part: str) -> AbstractContextManager[None]:

@@ -11,6 +11,7 @@ from typing import IO, Annotated
 
 import typer
 
+from reidloop.cli.failures import report
 from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.errors import ReidloopError
 from reidloop_host.servers import Home, use_home
@@ -71,10 +72,14 @@ def backup(
     summary = f"Saved {done.rows:,} rows and {done.objects:,} objects. It holds personal data: encrypt it."
     emit(asdict(done), as_json, lambda _: say(summary, aside=piped))
     if done.missing:
-        raise ReidloopError(
+        lost = ReidloopError(
             f"The store has lost {len(done.missing)} objects, such as {done.missing[0]}, so the backup lacks "
             "them too. Keep your earlier backups."
         )
+        if not as_json:
+            raise lost
+        report(lost, as_json=False)  # the result, which lists them, stays the only JSON
+        raise typer.Exit(1)
 
 
 def restore(

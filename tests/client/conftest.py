@@ -1,5 +1,25 @@
+import sys
+
 import httpx
 import pytest
+
+from reidloop.cli.main import main
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs the command's `main` in this process, and gives what it printed."""
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr("sys.argv", ["reidloop", *map(str, arguments)])
+        monkeypatch.setattr("sys.excepthook", sys.excepthook)  # typer sets its own
+        with pytest.raises(SystemExit) as exit:
+            main()
+        printed = capsys.readouterr()
+        assert (exit.value.code or 0) == status, printed
+        return printed
+
+    return run
 
 
 @pytest.fixture
@@ -26,4 +46,7 @@ def scripted(monkeypatch):
         now[0] += seconds
 
     monkeypatch.setattr("reidloop.connection.sleep", sleep)
+    monkeypatch.setattr("reidloop.waiting.sleep", sleep)
+    monkeypatch.setattr("reidloop.waiting.monotonic", lambda: now[0])
+    monkeypatch.setenv("REIDLOOP_API_KEY", "key")
     return script

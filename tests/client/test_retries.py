@@ -4,13 +4,7 @@ import httpx
 import pytest
 
 from reidloop import Client, ReidloopError, sending
-
-BROKEN = httpx.ConnectError("the line broke")
-
-
-def refusal(status, wait=None):
-    headers = {"content-type": "application/problem+json"} | ({"retry-after": str(wait)} if wait else {})
-    return httpx.Response(status, headers=headers, json={"code": "busy", "detail": "Not now."})
+from tests.client.replies import BROKEN, refusal
 
 
 @pytest.mark.parametrize(
@@ -20,7 +14,7 @@ def refusal(status, wait=None):
 def test_a_request_is_repeated_three_times_and_only_when_the_service_asks(scripted, failure, tries):
     requests = scripted(failure)
     with pytest.raises(ReidloopError):
-        Client(api_key="key").enrol("g", b"photo")
+        Client().enrol("g", b"photo")
     assert len(requests) == tries
     assert all(b"photo" in request.content for request in requests)
 
@@ -36,7 +30,7 @@ def test_a_part_is_tried_five_more_times(scripted, failure, tries, tmp_path, mon
     missing = httpx.Response(409, headers=refusal(409).headers, json={"code": "parts_missing", "detail": ""})
     requests = scripted(transfer, missing, transfer, failure)
     with pytest.raises(ReidloopError):
-        Client(api_key="key").upload(tmp_path / "site.zip", "a")
+        Client().upload(tmp_path / "site.zip", "a")
     assert [request.content for request in requests if request.method == "PUT"] == [b"zip"] * tries
 
 
@@ -44,5 +38,5 @@ def test_a_streamed_archive_is_sent_once(scripted, tmp_path):
     (tmp_path / "site.zip").write_bytes(b"zip")
     requests = scripted(refusal(503, 1))
     with pytest.raises(ReidloopError, match="Not now"):
-        Client(api_key="key").upload(tmp_path / "site.zip", "a")
+        Client().upload(tmp_path / "site.zip", "a")
     assert len(requests) == 1

@@ -7,7 +7,7 @@ import typer
 from reidloop.cli.label_view import latest_review, show_review
 from reidloop.cli.memory_view import show_privacy
 from reidloop.cli.output import AsJson, emit, say
-from reidloop.cli.progress import conclude
+from reidloop.cli.progress import Timeout, conclude
 from reidloop.cli.views import show_domain, show_domains
 from reidloop.client import Client
 
@@ -56,6 +56,7 @@ def privacy(
 def delete(
     name: str,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    timeout: Timeout = None,
     as_json: AsJson = False,
 ) -> None:
     """Delete a site's uploads, evaluation set and memories."""
@@ -64,4 +65,4 @@ def delete(
         if not yes:
             say(f"This deletes the uploads, evaluation set and memories of {name}.", aside=True)
             typer.confirm("Later versions can then forget the site. Go on?", abort=True, err=True)
-        conclude(client, client.delete_domain(name), True, as_json)
+        conclude(client, client.delete_domain(name), True, as_json, timeout)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from reidloop.cli.output import AsJson, emit, say, table
-from reidloop.cli.progress import Wait, conclude, upload_bar
+from reidloop.cli.progress import Timeout, Wait, conclude, upload_bar
 from reidloop.cli.search import Images, Moment
 from reidloop.cli.search import search as search  # a released name
 from reidloop.cli.sites import Source
@@ -90,6 +90,7 @@ def import_images(
     name: str,
     path: Source,
     wait: Wait = False,
+    timeout: Timeout = None,
     as_json: AsJson = False,
     idempotency_key: IdempotencyKey = None,
 ) -> None:
@@ -97,7 +98,7 @@ def import_images(
     with Client() as client:
         with upload_bar() as on_progress:
             job = client.import_gallery(name, path, on_progress=on_progress, idempotency_key=idempotency_key)
-        conclude(client, job, wait, as_json)
+        conclude(client, job, wait, as_json, timeout)
 
 
 @gallery.command("items")
@@ -146,19 +147,21 @@ def _show_items(items: Sequence[ItemDetails]) -> None:
 
 
 @gallery.command()
-def delete_items(name: str, item_ids: list[int], yes: Yes = False, as_json: AsJson = False) -> None:
+def delete_items(
+    name: str, item_ids: list[int], yes: Yes = False, as_json: AsJson = False, timeout: Timeout = None
+) -> None:
     """Erase items with their vectors and crops, and print the receipt."""
     if not yes:
         typer.confirm(f"Erase {len(item_ids)} items for good?", abort=True, err=True)
     with Client() as client:
-        conclude(client, client.erase(gallery=name, item_ids=item_ids), True, as_json)
+        conclude(client, client.erase(gallery=name, item_ids=item_ids), True, as_json, timeout)
 
 
 @gallery.command()
-def delete(name: str, yes: Yes = False, as_json: AsJson = False) -> None:
+def delete(name: str, yes: Yes = False, as_json: AsJson = False, timeout: Timeout = None) -> None:
     """Delete a gallery with its vectors and crops."""
     with Client() as client:
         count = client.gallery(name)["item_count"]
         if not yes:
             typer.confirm(f"Delete the gallery and its {count} items?", abort=True, err=True)
-        conclude(client, client.delete_gallery(name), True, as_json)
+        conclude(client, client.delete_gallery(name), True, as_json, timeout)

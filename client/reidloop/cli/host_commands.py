@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import typer
 
-from reidloop.errors import ReidloopError
+from reidloop.cli.failures import CommandError
 
 HOST_COMMANDS = {
     "Run the service": ("serve", "worker", "migrate", "demo", "doctor", "fetch", "backup", "restore"),
@@ -29,7 +29,8 @@ def add_host_commands(app: typer.Typer) -> None:
 
 def _not_installed(context: typer.Context) -> None:
     """Needs the full install: pip install reidloop."""
-    raise ReidloopError(
+    raise CommandError(
+        "not_installed",
         f"`reidloop {context.info_name}` needs the full install, and only reidloop-client is installed here. "
-        "Run: pip install reidloop"
+        "Run: pip install reidloop",
     )

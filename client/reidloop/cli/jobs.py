@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from reidloop.cli.output import AsJson, emit
-from reidloop.cli.progress import Wait, conclude
+from reidloop.cli.progress import RequirePromoted, Timeout, Wait, conclude
 from reidloop.cli.views import show_job, show_jobs, show_outcome
 from reidloop.client import Client
 
@@ -34,10 +34,12 @@ def show(job_id: str, as_json: AsJson = False) -> None:
 
 
 @jobs.command()
-def wait(job_id: str, as_json: AsJson = False) -> None:
+def wait(
+    job_id: str, as_json: AsJson = False, timeout: Timeout = None, require_promoted: RequirePromoted = False
+) -> None:
     """Follow a job to its end; exit 1 if it fails."""
     with Client() as client:
-        conclude(client, client.job(job_id), True, as_json)
+        conclude(client, client.job(job_id), True, as_json, timeout, require_promoted)
 
 
 @jobs.command()
@@ -48,7 +50,13 @@ def cancel(job_id: str, as_json: AsJson = False) -> None:
 
 
 @jobs.command()
-def retry(job_id: str, wait: Wait = False, as_json: AsJson = False) -> None:
+def retry(
+    job_id: str,
+    wait: Wait = False,
+    as_json: AsJson = False,
+    timeout: Timeout = None,
+    require_promoted: RequirePromoted = False,
+) -> None:
     """Go on with a failed or cancelled job."""
     with Client() as client:
-        conclude(client, client.retry(job_id), wait, as_json)
+        conclude(client, client.retry(job_id), wait, as_json, timeout, require_promoted)

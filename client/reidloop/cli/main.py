@@ -1,9 +1,12 @@
 """The command's tree."""
 
 import sys
+from itertools import takewhile
+from typing import Annotated
 
 import typer
 
+from reidloop import __version__
 from reidloop.cli import (
     access,
     dashboard,
@@ -17,11 +20,10 @@ from reidloop.cli import (
     sites,
     transfers,
 )
+from reidloop.cli.failures import report
 from reidloop.cli.host_commands import add_host_commands
 from reidloop.cli.output import say
-from reidloop.errors import ApiError, ReidloopError
-
-KEY_HINT = "Set REIDLOOP_API_KEY or, for a service on this machine, REIDLOOP_HOME to its home folder."
+from reidloop.errors import ReidloopError
 
 app = typer.Typer(
     help="Keep one person re-identification model current as new sites arrive. "
@@ -45,11 +47,25 @@ for care in (privacy.erase, privacy.erasures, privacy.inventory, access.audit):
 app.add_typer(access.keys, name="keys", rich_help_panel="Privacy and access")
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        say(f"reidloop {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the release.")
+    ] = False,
+) -> None: ...
+
+
 def main() -> None:
+    as_json = "--json" in takewhile(lambda argument: argument != "--", sys.argv)
     try:
-        app(prog_name="reidloop")
-    except (ReidloopError, OSError) as error:
-        say(f"Error: {error}", "red", aside=True)
-        if isinstance(error, ApiError) and error.status == 401:
-            say(KEY_HINT, aside=True)
-        sys.exit(1)
+        # In its standalone mode, typer prints wrong usage itself.
+        sys.exit(app(prog_name="reidloop", standalone_mode=not as_json))
+    except (ReidloopError, OSError, typer.TyperException, typer.Abort) as error:
+        report(error, as_json)
+        sys.exit(error.exit_code if isinstance(error, typer.TyperException) else 1)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from reidloop.cli.output import AsJson, emit, say, table
-from reidloop.cli.progress import Wait, conclude
+from reidloop.cli.progress import Timeout, Wait, conclude
 from reidloop.cli.views import show_model, show_models
 from reidloop.client import Client
 from reidloop.types import ModelCard
@@ -59,10 +59,10 @@ def _show_card(card: ModelCard) -> None:
 
 
 @models.command()
-def promote(version: int, wait: Wait = False, as_json: AsJson = False) -> None:
+def promote(version: int, wait: Wait = False, as_json: AsJson = False, timeout: Timeout = None) -> None:
     """Make a version live. To roll back, promote an earlier one."""
     with Client() as client:
-        conclude(client, client.promote(version), wait, as_json)
+        conclude(client, client.promote(version), wait, as_json, timeout)
 
 
 def export(

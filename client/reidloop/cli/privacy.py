@@ -9,7 +9,7 @@ import typer
 from rich.filesize import decimal
 
 from reidloop.cli.output import AsJson, emit, say, table
-from reidloop.cli.progress import conclude, follow
+from reidloop.cli.progress import Timeout, conclude, follow
 from reidloop.cli.views import short_time, show_outcome
 from reidloop.client import Client
 from reidloop.types import Candidate, Erasure, Holding, Job
@@ -30,6 +30,7 @@ def erase(
     yes: Annotated[
         bool, typer.Option("--yes", help="Do not ask. Candidates are always asked about.")
     ] = False,
+    timeout: Timeout = None,
     as_json: AsJson = False,
 ) -> None:
     """Erase a person from a site or a gallery, and print the receipt."""
@@ -40,13 +41,17 @@ def erase(
     with Client() as client:
         if photo:
             found = client.erasure_candidates(photo, domain=domain, gallery=gallery, k=k)
-            _erase_chosen(client, _choose(found["candidates"]), domain, gallery, as_json)
+            _erase_chosen(client, _choose(found["candidates"]), domain, gallery, as_json, timeout)
             return
         if not yes:
             say(f"This erases {person_id or 'these items'} from {domain or gallery}, for good.", aside=True)
             typer.confirm("Go on?", abort=True, err=True)
         conclude(
-            client, client.erase(person_id, domain=domain, gallery=gallery, item_ids=item), True, as_json
+            client,
+            client.erase(person_id, domain=domain, gallery=gallery, item_ids=item),
+            True,
+            as_json,
+            timeout,
         )
 
 
@@ -77,13 +82,18 @@ def _choose(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 
 def _erase_chosen(
-    client: Client, chosen: Sequence[Candidate], domain: str | None, gallery: str | None, as_json: bool
+    client: Client,
+    chosen: Sequence[Candidate],
+    domain: str | None,
+    gallery: str | None,
+    as_json: bool,
+    timeout: float | None,
 ) -> None:
     people = dict.fromkeys(one["person_id"] for one in chosen if one["person_id"])
     jobs = [client.erase(person_id, domain=domain, gallery=gallery) for person_id in people]
     if items := [one["item_id"] for one in chosen if one["item_id"] and not one["person_id"]]:
         jobs.append(client.erase(gallery=gallery, item_ids=items))
-    jobs = [follow(client, job) for job in jobs]
+    jobs = [follow(client, job, timeout) for job in jobs]
     emit(jobs, as_json, _show_receipts)
     if any(job["state"] != "succeeded" for job in jobs):
         raise typer.Exit(1)

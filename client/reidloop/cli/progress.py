@@ -9,14 +9,22 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TaskProgressColumn, TransferSpeedColumn
 
-from reidloop.cli.output import emit
+from reidloop.cli.failures import CommandError, code_of
+from reidloop.cli.output import emit, plain, say
 from reidloop.cli.views import show_outcome
 from reidloop.client import Client
-from reidloop.errors import JobFailedError
+from reidloop.errors import JobFailedError, ReidloopError
 from reidloop.packing import OnProgress
 from reidloop.types import Job
 
 Wait = Annotated[bool, typer.Option("--wait", help="Follow the job to its end; exit 1 if it fails.")]
+Timeout = Annotated[
+    float | None,
+    typer.Option(min=0, metavar="SECONDS", help="Wait for the job this long, then exit 1. The job goes on."),
+]
+RequirePromoted = Annotated[
+    bool, typer.Option("--require-promoted", help="Wait for the job; exit 1 unless its version went live.")
+]
 
 
 @contextmanager
@@ -28,28 +36,61 @@ def upload_bar() -> Iterator[OnProgress]:
         yield lambda sent, total: bars.update(task, completed=sent, total=total)
 
 
-def follow(client: Client, job: Job) -> Job:
+class _StageBars:
+    def __init__(self, bars: Progress) -> None:
+        self._bars, self._in_outage = bars, False
+        self._tasks: dict[str, TaskID] = {}
+
+    def draw(self, job: Job) -> None:
+        self._in_outage = False
+        names = [stage["name"] for stage in job["stages"]]
+        if names != [*self._tasks]:  # a job can gain stages, also before those that it has
+            for task in self._tasks.values():
+                self._bars.remove_task(task)
+            self._tasks = {name: self._bars.add_task(name, total=1, note="") for name in names}
+        for stage in job["stages"]:
+            eta = stage["eta_seconds"]
+            note = stage["state"] if eta is None else f"{timedelta(seconds=round(eta))} left"
+            self._bars.update(self._tasks[stage["name"]], completed=stage["progress"], note=note)
+
+    def tell_of_outage(self, _: ReidloopError) -> None:
+        if not self._in_outage:
+            self._bars.console.print(plain("The service is away or busy. Trying again."), style="yellow")
+        self._in_outage = True
+
+
+def follow(client: Client, job: Job, timeout: float | None = None) -> Job:
     """The job as it ended, whether it succeeded or not."""
+    say(f"Waiting for job {job['id']}.", aside=True)
     columns = ("{task.description:8}", BarColumn(), TaskProgressColumn(), "{task.fields[note]}")
     with Progress(*columns, console=Console(stderr=True)) as bars:
-        tasks: dict[str, TaskID] = {
-            stage["name"]: bars.add_task(stage["name"], total=1, note="") for stage in job["stages"]
-        }
-
-        def draw(current: Job) -> None:
-            for stage in current["stages"]:
-                eta = stage["eta_seconds"]
-                note = stage["state"] if eta is None else f"{timedelta(seconds=round(eta))} left"
-                bars.update(tasks[stage["name"]], completed=stage["progress"], note=note)
-
+        stages = _StageBars(bars)
         try:
-            return client.wait(job, on_progress=draw)
+            return client.wait(job, timeout=timeout, on_progress=stages.draw, on_outage=stages.tell_of_outage)
         except JobFailedError as failure:
             return failure.job
+        except (ReidloopError, TimeoutError) as error:
+            detail = f"{error} To go on following the job, run: reidloop jobs wait {job['id']}"
+            raise CommandError(code_of(error), detail, job["id"]) from error
 
 
-def conclude(client: Client, job: Job, wait: bool, as_json: bool) -> None:
-    job = follow(client, job) if wait else job
+def conclude(
+    client: Client,
+    job: Job,
+    wait: bool,
+    as_json: bool,
+    timeout: float | None = None,
+    require_promoted: bool = False,
+) -> None:
+    """A timeout or a requirement asks for waiting too."""
+    job = follow(client, job, timeout) if wait or require_promoted or timeout is not None else job
+    show_and_exit(job, as_json, require_promoted)
+
+
+def show_and_exit(job: Job, as_json: bool, require_promoted: bool) -> None:
     emit(job, as_json, show_outcome)
     if job["state"] in ("failed", "cancelled"):
+        raise typer.Exit(1)
+    if require_promoted and not (job["result"] or {}).get("promoted"):
+        say(f"Error: Job {job['id']} made no version live, which --require-promoted asks.", "red", aside=True)
         raise typer.Exit(1)

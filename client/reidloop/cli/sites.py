@@ -7,10 +7,11 @@ import typer
 
 from reidloop.cli.label_view import latest_review, show_suspect_count
 from reidloop.cli.memory_view import show_privacy_note
-from reidloop.cli.output import AsJson
-from reidloop.cli.progress import Wait, conclude, follow, upload_bar
+from reidloop.cli.output import AsJson, say
+from reidloop.cli.progress import RequirePromoted, Timeout, Wait, follow, show_and_exit, upload_bar
 from reidloop.cli.views import show_report
 from reidloop.client import Client, UpdateOptions
+from reidloop.errors import ReidloopError
 from reidloop.types import Job
 
 Source = Annotated[Path, typer.Argument(exists=True, help="A folder, or a zip, tar or tar.gz.")]
@@ -48,17 +49,20 @@ def upload(
     fresh: Fresh = False,
     keep_evaluation_set: KeepEvaluationSet = None,
     wait: Wait = False,
+    timeout: Timeout = None,
+    require_promoted: RequirePromoted = False,
     as_json: AsJson = False,
     idempotency_key: IdempotencyKey = None,
 ) -> None:
     """Upload a new site and learn it. Run it again to resume a large upload."""
     options = _options(recipe, overrides, layout, train, fresh, keep_evaluation_set)
+    _refuse_contradiction(options, require_promoted)
     with Client() as client:
         with upload_bar() as on_progress:
             job = client.upload(
                 path, name, on_progress=on_progress, idempotency_key=idempotency_key, **options
             )
-        _conclude_update(client, job, name, wait, as_json)
+        _conclude_update(client, job, name, wait, timeout, require_promoted, as_json)
 
 
 def update(
@@ -71,17 +75,20 @@ def update(
     fresh: Fresh = False,
     keep_evaluation_set: KeepEvaluationSet = None,
     wait: Wait = False,
+    timeout: Timeout = None,
+    require_promoted: RequirePromoted = False,
     as_json: AsJson = False,
     idempotency_key: IdempotencyKey = None,
 ) -> None:
     """Learn new footage of a known site."""
     options = _options(recipe, overrides, layout, train, fresh, keep_evaluation_set)
+    _refuse_contradiction(options, require_promoted)
     with Client() as client:
         with upload_bar() as on_progress:
             job = client.update(
                 name, path, on_progress=on_progress, idempotency_key=idempotency_key, **options
             )
-        _conclude_update(client, job, name, wait, as_json)
+        _conclude_update(client, job, name, wait, timeout, require_promoted, as_json)
 
 
 def parse_overrides(assignments: list[str] | None) -> dict[str, str]:
@@ -102,16 +109,36 @@ def _options(
     )
 
 
-def _conclude_update(client: Client, job: Job, name: str, wait: bool, as_json: bool) -> None:
-    if wait:
-        job = follow(client, job)
+def _refuse_contradiction(options: UpdateOptions, require_promoted: bool) -> None:
+    if require_promoted and not options["train"]:
+        raise typer.BadParameter("No version goes live with --no-train, so leave out --require-promoted.")
+
+
+def _conclude_update(
+    client: Client,
+    job: Job,
+    name: str,
+    wait: bool,
+    timeout: float | None,
+    require_promoted: bool,
+    as_json: bool,
+) -> None:
+    if wait or require_promoted or timeout is not None:
+        job = follow(client, job, timeout)
         if not as_json and job["state"] != "cancelled":
-            domain = client.domain(name)
-            ingested = job["stages"][0]["state"] == "succeeded"
-            report = domain["report"] if ingested else domain["uploads"][-1]["report"]
-            if report:
-                show_report({**report, "errors": []})  # the job's own error repeats them
-            if job["result"] and (version := job["result"]["model_version"]):
-                show_privacy_note(client.privacy(name, version=version))
-                show_suspect_count(latest_review(domain))
-    conclude(client, job, False, as_json)
+            try:
+                _show_findings(client, job, name)
+            except ReidloopError as error:  # the job's outcome matters more
+                say(f"The site's report cannot be shown. {error}", "yellow", aside=True)
+    show_and_exit(job, as_json, require_promoted)
+
+
+def _show_findings(client: Client, job: Job, name: str) -> None:
+    domain = client.domain(name)
+    ingested = any((stage["name"], stage["state"]) == ("ingest", "succeeded") for stage in job["stages"])
+    report = domain["report"] if ingested else domain["uploads"][-1]["report"]
+    if report:
+        show_report({**report, "errors": []})  # the job's own error repeats them
+    if job["result"] and (version := job["result"]["model_version"]):
+        show_privacy_note(client.privacy(name, version=version))
+        show_suspect_count(latest_review(domain))
