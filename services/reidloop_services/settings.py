@@ -36,6 +36,13 @@ class Settings(BaseSettings):
 
     serving_runtime: ServingRuntime = Field("auto", description="`auto` is `torch` on a GPU, and else `onnx`")
     max_queued_requests: int = Field(64, ge=1, description="Searches that an API process holds before a 503")
+    search_seconds: float = Field(4.5, gt=0, description="How long a search may stand still before a 503")
+    wait_seconds: float = Field(
+        15, gt=0, le=3600, description="How long a request waits for a server or for its turn before a 503"
+    )
+    silent_client_seconds: float = Field(
+        60, gt=0, description="How long a client may send or read nothing in the middle of a request"
+    )
     update_niceness: int = Field(15, ge=0, le=19, description="How far an update's stages yield the CPU")
 
     gate_min_gain: float = Field(0, description="The mAP that a candidate must gain on a new site")

@@ -7,7 +7,7 @@ import psutil
 from sqlalchemy import func, select
 from sqlalchemy.exc import OperationalError
 
-from reidloop_services.db.database import WRITE_LOCK
+from reidloop_services.db.postgresql import WRITE_LOCK
 from tests.support.servers import wait_for
 
 

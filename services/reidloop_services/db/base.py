@@ -9,6 +9,7 @@ from sqlalchemy.orm import DeclarativeBase, InstrumentedAttribute, Session
 
 Json = dict[str, Any]
 LARGEST_INTEGER = 2**31 - 1
+TURN = "its turn to write to the database"  # as messages say what was waited for
 
 
 def new_id() -> str:

@@ -1,64 +1,61 @@
 """Transactions that behave alike on SQLite and PostgreSQL: readers see a snapshot, writers take turns."""
 
 import sqlite3
+import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from datetime import datetime
+from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, event, func, make_url, select
+from sqlalchemy import URL, Connection, func, make_url, select
 from sqlalchemy.orm import Session
 
+from reidloop_services.budgets import Budget, current_budget, holding, within
 from reidloop_services.db import schema  # noqa: F401
-from reidloop_services.db.base import as_utc, now
+from reidloop_services.db.base import TURN, as_utc, now
+from reidloop_services.db.postgresql import WRITE_LOCK, open_postgresql, take_turn
+from reidloop_services.db.sqlite import Turn, open_sqlite
 from reidloop_services.settings import Settings
 
-WRITE_LOCK = 0x7265_6964
-WAIT_SECONDS = 60
-# Unless the URL says otherwise. By libpq's own defaults, a host that vanished is noticed after two hours.
-POSTGRESQL_OPTIONS = (
-    ("connect_timeout", "5"),
-    ("keepalives_idle", "15"),
-    ("keepalives_interval", "5"),
-    ("tcp_user_timeout", "30000"),
-)
+WAIT_SECONDS = 60  # for a reader to let go of SQLite's log
+SEARCH_CONNECTIONS, OTHER_CONNECTIONS, WRITING_CONNECTIONS = 5, 8, 2
 
 
 class Database:
+    """Search, writers and all others each have connections of their own, so none can take another's last."""
+
     def __init__(self, settings: Settings) -> None:
         if settings.database_url:
             url = make_url(settings.database_url.get_secret_value())
         else:
             url = URL.create("sqlite", database=str(settings.make_home() / "reidloop.db"))
         self.is_sqlite = url.get_backend_name() == "sqlite"
+        # The shares below bound the pool. Unlike its own wait, theirs follow the caller's budget.
+        options = {"max_overflow": -1, "hide_parameters": True}
         if self.is_sqlite:
-            self.engine = create_engine(url, connect_args={"timeout": WAIT_SECONDS}, hide_parameters=True)
-            event.listen(self.engine, "connect", _configure_sqlite)
-            event.listen(self.engine, "begin", _begin_sqlite)
-            self._reader = self.engine
+            self.engine = self._reader = open_sqlite(url, **options)
+            self._turn = Turn(Path(url.database or ""))
         else:
-            url = url.set(drivername="postgresql+psycopg", query={**dict(POSTGRESQL_OPTIONS), **url.query})
-            # Under a stricter default of the server's, a writer's snapshot would date from before its turn.
-            self.engine = create_engine(
-                url, isolation_level="READ COMMITTED", pool_pre_ping=True, hide_parameters=True
-            )
+            self.engine = open_postgresql(url, **options)
             self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
         self._writer = self.engine.execution_options(writes=True)
+        self._search_share = threading.Semaphore(SEARCH_CONNECTIONS)
+        self._other_share = threading.Semaphore(OTHER_CONNECTIONS)
+        self._writing_share = threading.Semaphore(WRITING_CONNECTIONS)
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        with Session(self._reader) as session:
+        with self._connection(), Session(self._reader) as session:
             yield session
 
     @contextmanager
     def write(self) -> Iterator[Session]:
         """Every other writer waits, so the block must be short and must not touch the store."""
-        with Session(self._writer, expire_on_commit=False) as session, session.begin():
+        with self._writing(), Session(self._writer, expire_on_commit=False) as session, session.begin():
             if not self.is_sqlite:
-                # The timeout frees the lock of a frozen process.
-                timeout = func.set_config("idle_in_transaction_session_timeout", f"{WAIT_SECONDS}s", True)
-                session.execute(select(timeout, func.pg_advisory_xact_lock(WRITE_LOCK)))
+                take_turn(session)
             yield session
 
     @contextmanager
@@ -68,7 +65,7 @@ class Database:
         SQLite alters a table by dropping it, which would delete the rows that refer to it. So its foreign
         keys are off here, and are checked before the commit.
         """
-        with self._writer.connect() as connection:
+        with within(Budget(statement_seconds=None)), self._writing(), self._writer.connect() as connection:
             if self.is_sqlite:
                 connection.detach()  # it never goes back to the pool
                 connection.connection.cursor().execute("PRAGMA foreign_keys=OFF")
@@ -84,8 +81,16 @@ class Database:
     @contextmanager
     def append(self) -> Iterator[Session]:
         """For rows that no rule depends on. On PostgreSQL it takes no turn, and waits for no writer."""
-        with Session(self._writer) as session, session.begin():
+        place = self._writing() if self.is_sqlite else self._connection()
+        with place, Session(self._writer) as session, session.begin():
             yield session
+
+    def _connection(self) -> AbstractContextManager[None]:
+        share = self._search_share if current_budget().for_search else self._other_share
+        return holding(share, "a connection to the database")
+
+    def _writing(self) -> AbstractContextManager[None]:
+        return self._turn.taken() if self.is_sqlite else holding(self._writing_share, TURN)
 
     def clock(self, session: Session) -> datetime:
         """One clock for all hosts, so that a skewed worker cannot lose or keep a lease."""
@@ -99,7 +104,7 @@ class Database:
     def rewrite_file(self) -> None:
         """When SQLite moves a row between pages it can leave a copy, which `secure_delete` never sees."""
         if self.is_sqlite:
-            with self._outside_a_transaction() as cursor:
+            with self._turn.taken(), self._outside_a_transaction() as cursor:
                 cursor.execute("VACUUM")
             if not self._empty_log():
                 raise TimeoutError("a reader keeps SQLite's log from being emptied")
@@ -109,41 +114,15 @@ class Database:
         deadline = monotonic() + WAIT_SECONDS
         with self._outside_a_transaction() as cursor:
             cursor.execute("PRAGMA busy_timeout=250")
-            while (busy := cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]) and (
-                monotonic() < deadline
-            ):
+            while True:
+                with self._turn.taken():
+                    busy = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+                if not busy or monotonic() > deadline:
+                    return not busy
                 sleep(0.25)
-        return not busy
 
     @contextmanager
     def _outside_a_transaction(self) -> Iterator[Any]:
         with self.engine.connect() as connection, closing(connection.connection.cursor()) as cursor:
             connection.detach()
             yield cursor
-
-
-def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
-    connection.isolation_level = None  # we issue BEGIN ourselves
-    _use_log(connection)
-    # FULL is the usual default, but a build may choose one that loses commits in a power cut.
-    for pragma in ("synchronous=FULL", "secure_delete=ON", "foreign_keys=ON"):
-        connection.execute(f"PRAGMA {pragma}")
-
-
-def _use_log(connection: sqlite3.Connection) -> None:
-    """Where two processes switch a new file at once, SQLite refuses one without waiting for the timeout."""
-    deadline = monotonic() + WAIT_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode=WAL")
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or monotonic() > deadline:
-                raise
-            sleep(0.05)
-
-
-def _begin_sqlite(connection: Connection) -> None:
-    connection.exec_driver_sql(
-        "BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN"
-    )
