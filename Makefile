@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test test-slow lint install snapshots alerts
+.PHONY: demo test test-slow lint install docs snapshots alerts
 
 demo: install
 	$(BIN)/reidloop demo
@@ -19,7 +19,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# Writes docs/settings.md, and the snapshots of the public interface in tests/releases.
+# Writes the pages of docs/reference that come from the code.
+docs: install
+	$(BIN)/python -m tests.docs.generated.pages
+
+# Writes those pages, and the snapshots of the public interface in tests/releases.
 snapshots: install
 	$(BIN)/python -m tests.releases.refresh
 

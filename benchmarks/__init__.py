@@ -1,1 +1,1 @@
-"""Measurements of accuracy, time and memory. docs/benchmarks.md has the results."""
+"""Measurements of accuracy, time and memory. docs/measurements.md has the results."""

@@ -105,7 +105,7 @@ class MemoryItem(TypedDict):
 class Privacy(TypedDict):
     audited: bool
     note: str
-    audit: dict[str, Any] | None  # docs/privacy.md explains its figures
+    audit: dict[str, Any] | None  # docs/how-to/check-a-memory.md explains its figures
 
 
 class Metrics(TypedDict):

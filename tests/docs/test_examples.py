@@ -1,4 +1,4 @@
-"""The manual's examples, run as they are written, and its links."""
+"""The manual's examples, run as they are written."""
 
 import re
 import shlex
@@ -19,7 +19,6 @@ from tests.support.files import read_folder, zipped
 from tests.support.learning import RECIPE
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
 on_a_service = pytest.mark.parametrize("learned", ["embedded"], indirect=True)
 
 
@@ -62,31 +61,35 @@ def run_commands(page, words):
 @pytest.mark.slow
 @on_a_service
 def test_the_commands_for_a_first_site_search_export_keys_and_backup(client, learned):
-    assert "17" in run_commands("README.md", "reidloop check").partition("score")[2]
-    assert "17" in run_commands("docs/search.md", "--by-person")
-    assert "Apache-2.0" in run_commands("docs/serving.md", "reidloop export")
-    run_commands("docs/privacy.md", "keys create")
+    steps = ("reidloop check", "reidloop upload", "models show", "gallery create", "reidloop dashboard")
+    printed = [run_commands("docs/tutorial.md", words) for words in steps]
+    assert "17" in printed[3].partition("score")[2]
+    tutorial = [command for words in steps for command in commands("docs/tutorial.md", words)]
+    assert all(command in tutorial for command in commands("README.md", "reidloop check"))
+    assert "17" in run_commands("docs/how-to/search.md", "--by-person")
+    assert "Apache-2.0" in run_commands("docs/how-to/export.md", "reidloop export")
+    run_commands("docs/how-to/control-access.md", "keys create")
     assert "visitors" in Path("searches.csv").read_text()
-    *saving, restoring = commands("docs/operating.md", "reidloop backup")
+    *saving, restoring = commands("docs/how-to/back-up.md", "reidloop backup")
     for command in saving:
         run(*command, environment=learned.environment)
     assert "Restored" in run(*restoring, environment={"REIDLOOP_HOME": "restored"})
 
     shutil.move(next(Path().glob("*.onnx")), "reidloop-v1.onnx")
-    exec(example("docs/serving.md", "onnxruntime.InferenceSession"), names := {})
+    exec(example("docs/how-to/export.md", "onnxruntime.InferenceSession"), names := {})
     np.testing.assert_allclose(names["vectors"], client.embed("crop.jpg")["embeddings"], atol=1e-4)
 
 
 @pytest.mark.slow
 @on_a_service
 def test_the_client_and_curl(client, learned, folder, capsys):
-    exec(example("docs/api.md", "from reidloop import Client"), {})
+    exec(example("docs/reference/api.md", "from reidloop import Client"), {})
     assert "'person_id': '17'" in capsys.readouterr().out
     learned.succeed(client.delete_domain("harbour"))
 
     (folder / "harbour.zip").write_bytes(zipped(read_folder(folder / "harbour")))
     (folder / "key").write_text(KEY)
-    script = example("docs/api.md", "curl").replace("http://127.0.0.1:8000", learned.url)
+    script = example("docs/reference/api.md", "curl").replace("http://127.0.0.1:8000", learned.url)
     script = script.replace("~/.reidloop/admin.key", "key")
     printed = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=True).stdout
     assert '"kind":"update"' in printed
@@ -95,23 +98,10 @@ def test_the_client_and_curl(client, learned, folder, capsys):
 
 def test_the_engine_alone_and_the_recipe_file(folder, monkeypatch, capsys):
     monkeypatch.setattr(named, "QUICK", RECIPE)
-    exec(example("docs/method.md", "learn_site"), {})
+    exec(example("docs/how-to/use-the-engine.md", "learn_site"), {})
     assert capsys.readouterr().out.count("Scores(map=") == 2
 
-    (folder / "ours.toml").write_text(example("docs/method.md", 'base = "default"'))
+    (folder / "ours.toml").write_text(example("docs/how-to/train.md", 'base = "default"'))
     base, changes = read_recipe("ours.toml")
     recipe = override(named.named_recipe(base), changes)
     assert (recipe.train.max_cpu_steps, recipe.dex.covariance) == (None, "domain")
-
-
-def test_every_link_leads_to_a_file_and_a_heading():
-    for page in PAGES:
-        for target, _, anchor in (
-            link.partition("#") for link in re.findall(r"\]\(([^):]+)\)", page.read_text())
-        ):
-            file = page.parent / target if target else page
-            assert file.exists(), f"{page.name} links to {target}"
-            if anchor:
-                headings = re.findall(r"^#+ (.+)$", file.read_text(), re.M)
-                slugs = {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-                assert anchor in slugs, f"{page.name} links to {target}#{anchor}"

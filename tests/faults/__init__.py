@@ -1,1 +1,1 @@
-"""The fault runner and the soak. docs/reliability.md describes them."""
+"""The fault runner and the soak. docs/how-to/test-faults.md describes them."""

@@ -3,13 +3,13 @@
 import json
 import sys
 
+from tests.docs.generated.pages import write_pages
 from tests.releases import interfaces
 from tests.releases.promises import breaks
-from tests.releases.settings_page import PAGE, settings_page
 
 
 def main():
-    PAGE.write_text(settings_page())
+    write_pages()
     current = interfaces.current()
     if broken := breaks(interfaces.slots(interfaces.stored()), interfaces.slots(current)):
         sys.exit(

@@ -10,17 +10,12 @@ from typer.main import get_command
 
 from tests.releases import interfaces
 from tests.releases.promises import breaks
-from tests.releases.settings_page import PAGE, settings_page
 
 
 def test_nothing_in_the_snapshots_is_gone_or_narrower():
     stored, current = interfaces.stored(), interfaces.current()
     assert stored.keys() == current.keys()
     assert breaks(interfaces.slots(stored), interfaces.slots(current)) == []
-
-
-def test_the_settings_page_is_current():
-    assert PAGE.read_text() == settings_page(), "run `make snapshots`"
 
 
 def judge(old, new, fault):

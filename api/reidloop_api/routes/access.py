@@ -18,7 +18,7 @@ Filters = Annotated[AuditFilters, Query()]
 @router.post("/keys", status_code=201)
 @needs(callers.CREATE_KEY)
 def create_key(context: ContextDep, event: EventDep, options: KeyOptions, response: Response) -> NewKey:
-    """The reply is the only place where the key is ever shown."""
+    """Create an API key. The reply is the only place where the key is ever shown."""
     key = keys.create_key(context, options)
     event.target, response.headers["Cache-Control"] = str(key.id), "no-store"
     return key
@@ -27,12 +27,14 @@ def create_key(context: ContextDep, event: EventDep, options: KeyOptions, respon
 @router.get("/keys")
 @needs(callers.READ_KEYS)
 def list_keys(context: ContextDep, paging: PagingDep) -> Page[KeyView]:
+    """The API keys, without their secrets."""
     return keys.list_keys(context, paging)
 
 
 @router.delete("/keys/{key_id}")
 @needs(callers.REVOKE_KEY)
 def revoke_key(context: ContextDep, key_id: Number) -> KeyView:
+    """End the key, from the next request on."""
     return keys.revoke_key(context, key_id)
 
 

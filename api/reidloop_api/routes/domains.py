@@ -53,12 +53,14 @@ def create_domain(
 @router.get("")
 @needs(callers.READ_DOMAINS)
 def list_domains(context: ContextDep, paging: PagingDep) -> Page[DomainView]:
+    """The sites, each with ingest's report on its uploads."""
     return service.list_domains(context, paging)
 
 
 @router.get("/{name}")
 @needs(callers.READ_DOMAINS)
 def get_domain(context: ContextDep, name: str) -> DomainView:
+    """One site, with ingest's report on each upload and the images that look mislabelled."""
     return service.get_domain(context, name)
 
 
@@ -98,5 +100,6 @@ def list_memory(
 @router.get("/{name}/memory/{item}", response_class=Response, responses={200: {"content": {"image/png": {}}}})
 @needs(callers.VIEW_IMAGE)
 def get_memory_image(context: ContextDep, name: str, item: Number) -> Response:
+    """One image of the site's memory."""
     png = memory.memory_png(context, name, item)
     return Response(png, media_type="image/png", headers={"Cache-Control": "no-store"})

@@ -40,6 +40,7 @@ IdempotencyKey = Annotated[
 @router.get("")
 @needs(callers.READ_GALLERIES)
 def list_galleries(context: ContextDep, caller: CallerDep, paging: PagingDep) -> Page[GalleryView]:
+    """The galleries that this key may see."""
     return service.list_galleries(context, paging, caller.galleries)
 
 
@@ -57,12 +58,14 @@ def put_gallery(
 @router.get("/{name}")
 @needs(callers.READ_GALLERIES)
 def get_gallery(context: ContextDep, name: str) -> GalleryView:
+    """One gallery, with its options and the versions that made its vectors."""
     return service.get_gallery(context, name)
 
 
 @router.delete("/{name}", status_code=202)
 @needs(callers.ERASE)
 def delete_gallery(context: ContextDep, name: str, response: Response) -> AcceptedJob:
+    """Delete the gallery and all its items. The job's result is the receipt."""
     return accepted(deletion.delete_gallery(context, name), response)
 
 
@@ -77,7 +80,7 @@ def enrol_items(
     captured_at: Annotated[list[Moment] | None, Form()] = None,
     idempotency_key: IdempotencyKey = None,
 ) -> Enrolled:
-    """Give each field once for all images, or once for each. A time without a zone is UTC."""
+    """Enrol images. Give each field once for all, or once for each. A time without a zone is UTC."""
     count = len(images)
     fields = zip(
         read_photos(images),
@@ -100,7 +103,7 @@ def list_items(
     captured_after: Annotated[Moment | None, Query()] = None,
     captured_before: Annotated[Moment | None, Query()] = None,
 ) -> Page[ItemDetails]:
-    """In the order of enrolment."""
+    """The gallery's items, in the order of enrolment."""
     return items.list_items(
         context, name, Filters(person_id, camera, captured_after, captured_before), paging
     )
@@ -109,6 +112,7 @@ def list_items(
 @router.get("/{name}/items/{item}")
 @needs(callers.READ_ITEMS)
 def get_item(context: ContextDep, name: str, item: Number) -> ItemDetails:
+    """One item's ids and times, and the address of its kept crop."""
     return items.get_item(context, name, item)
 
 
@@ -164,7 +168,7 @@ def search_gallery(
         float | None, Form(gt=0, le=1, description="Of pairs, for `is_match`; 0.001 by default")
     ] = None,
 ) -> SearchResult:
-    """Repeat `image` for one person's track. The images are not kept."""
+    """Find the items most like an image. Repeat `image` for a track. The images are not kept."""
     filters = Filters(person_id, camera, captured_after, captured_before)
     ranking = Ranking(group_by == "person", rerank)
     return searcher.search(name, read_photos(image), k, filters, ranking, false_match_rate)

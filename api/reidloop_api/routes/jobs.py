@@ -24,19 +24,21 @@ WITHIN_REACH = [Depends(_within_reach)]
 def list_jobs(
     context: ContextDep, caller: CallerDep, paging: PagingDep, state: JobState | None = None
 ) -> Page[JobView]:
-    """Newest first."""
+    """The jobs, newest first."""
     return service.list_jobs(context, paging, state, caller.galleries)
 
 
 @router.get("/{job_id}", dependencies=WITHIN_REACH)
 @needs(callers.READ_JOBS)
 def get_job(context: ContextDep, job_id: str) -> JobView:
+    """One job, with the progress of each stage and an estimate of the time left."""
     return service.get_job(context, job_id)
 
 
 @router.post("/{job_id}/cancel", dependencies=WITHIN_REACH)
 @needs(callers.CANCEL_JOB)
 def cancel_job(context: ContextDep, job_id: str) -> JobView:
+    """Stop the job. It can be retried later."""
     return service.cancel_job(context, job_id)
 
 

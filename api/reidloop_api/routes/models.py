@@ -21,26 +21,28 @@ router = APIRouter(tags=["models"], route_class=BoundedRoute, lifespan=loading_a
 @router.get("/models")
 @needs(callers.READ_MODELS)
 def list_models(context: ContextDep, paging: PagingDep) -> Page[ModelView]:
-    """Newest first."""
+    """The versions, newest first."""
     return service.list_models(context, paging)
 
 
 @router.get("/models/current")
 @needs(callers.READ_MODELS)
 def get_current_model(context: ContextDep) -> ModelView:
+    """The live version."""
     return service.get_live_model(context)
 
 
 @router.get("/models/{version}")
 @needs(callers.READ_MODELS)
 def get_model(context: ContextDep, version: Number) -> ModelView:
+    """One version, with its scores in percent, its recipe and the gate's reasons."""
     return service.get_model(context, version)
 
 
 @router.get("/models/{version}/card")
 @needs(callers.READ_MODELS)
 def get_model_card(context: ContextDep, version: Number) -> ModelCard:
-    """What each export holds as `model_card`."""
+    """The model card, which each export holds as `model_card`."""
     return get_card(context, version)
 
 

@@ -27,7 +27,7 @@ def erase(context: ContextDep, event: EventDep, request: ErasureRequest, respons
 @router.get("/erasures")
 @needs(callers.READ_ERASURES)
 def list_erasures(context: ContextDep, caller: CallerDep, paging: PagingDep) -> Page[ErasureView]:
-    """Newest first, with the deletions of whole domains and galleries."""
+    """The erasures, newest first, with the deletions of whole sites and galleries."""
     return ledger.list_erasures(context, paging, caller.galleries)
 
 

@@ -30,12 +30,14 @@ def begin_transfer(
 @router.get("")
 @needs(callers.READ_TRANSFERS)
 def list_transfers(context: ContextDep, caller: CallerDep, paging: PagingDep) -> Page[TransferView]:
+    """The unfinished transfers."""
     return service.list_transfers(context, paging, caller.galleries)
 
 
 @router.get("/{transfer_id}")
 @needs(callers.READ_TRANSFERS)
 def get_transfer(context: ContextDep, event: EventDep, transfer_id: str) -> TransferView:
+    """One transfer, with the parts that it still lacks."""
     event.concerns(*service.destination_of(context, transfer_id))
     return service.get_transfer(context, transfer_id)
 
@@ -51,5 +53,6 @@ def send_part(context: ContextDep, event: EventDep, transfer_id: str, number: Nu
 @router.delete("/{transfer_id}")
 @needs(callers.ABANDON_TRANSFER)
 def abandon_transfer(context: ContextDep, event: EventDep, transfer_id: str) -> TransferView:
+    """Give the transfer up, and delete its parts."""
     event.concerns(*service.destination_of(context, transfer_id))
     return service.abandon_transfer(context, transfer_id)

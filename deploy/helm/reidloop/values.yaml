@@ -8,7 +8,7 @@ image:
 # REIDLOOP_S3_SECRET_KEY and REIDLOOP_ADMIN_KEY. Only the API is given the last.
 existingSecret: ""
 
-# Any other setting of docs/settings.md, without its prefix.
+# Any other setting of docs/reference/settings.md, without its prefix.
 settings:
   S3_ENDPOINT: ""  # required: host:port
 

@@ -1,1 +1,1 @@
-"""Measuring how much a memory reveals. docs/privacy.md says what the figures mean."""
+"""Measuring how much a memory reveals. docs/how-to/check-a-memory.md says what the figures mean."""
