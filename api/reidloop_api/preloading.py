@@ -8,6 +8,7 @@ import structlog
 from fastapi import FastAPI
 
 from reidloop_services.models.serving import ModelServer
+from reidloop_services.updates.upcoming import weights_needed_next
 
 CHECK_SECONDS = 0.5
 
@@ -27,7 +28,9 @@ def _watch(models: ModelServer, stopping: threading.Event) -> None:
     failing = False
     while not stopping.is_set() and threading.main_thread().is_alive():
         try:
-            models.load_ahead()
+            with models.context.db.read() as session:
+                keys = weights_needed_next(session)
+            models.load_ahead(keys)
             failing = False
         except Exception as error:
             if not failing:

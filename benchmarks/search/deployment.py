@@ -22,9 +22,9 @@ from reidloop_services.access.keys import new_secret
 from reidloop_services.context import Context
 from reidloop_services.db.migrations import migrate
 from reidloop_services.galleries.tables import VECTOR_TYPE, Gallery, GalleryItem, GalleryVector
-from reidloop_services.jobs.scheduling import create_job
 from reidloop_services.models.tables import Version
 from reidloop_services.settings import Settings
+from reidloop_services.updates.promotion import PROMOTION, PromotionRequest
 from reidloop_services.updates.recipes import dump_recipe
 
 HOST, GALLERY = "127.0.0.1", "crowd"
@@ -81,7 +81,7 @@ def fill(home: Path, embedder: Embedder, items: int) -> None:
     weights_key = context.store.put_bytes("models/1.safetensors", embedder.to_bytes())
     vectors, labels = clustered(items, seed=0)
     with context.db.write() as session:
-        job = create_job(session, "promotion", [], {})
+        job = PROMOTION.create(session, PromotionRequest(version=1))
         job.state = "succeeded"
         made = {"job_id": job.id, "fresh": True, "recipe": dump_recipe(DEFAULT), "weights_key": weights_key}
         session.add(Version(version=1, live=True, threshold=0.5, gate={"passed": True, "checks": []}, **made))

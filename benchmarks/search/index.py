@@ -23,9 +23,10 @@ from reidloop_engine.index import FlatIndex, Ids, Vectors
 from reidloop_engine.index.blocks import ExactBlock, Segment
 from reidloop_engine.index.gallery import GalleryIndex
 from reidloop_engine.index.labels import Filter, Mask, encode_labels
+from reidloop_engine.index.ranking import Ranking
 from reidloop_services.galleries.enrolment import Entry, enrol
 from reidloop_services.galleries.index.upkeep import maintain_indexes
-from reidloop_services.galleries.search import Filters, Ranking
+from reidloop_services.galleries.search import Filters
 from reidloop_services.galleries.service import get_gallery
 from reidloop_services.privacy.retention import expire_gallery_items
 from reidloop_services.settings import Settings

@@ -9,21 +9,22 @@ from sqlalchemy import select
 
 from reidloop_engine.index import Vectors
 from reidloop_engine.index.gallery import GalleryIndex
+from reidloop_engine.index.ranking import Ranking
 from reidloop_services.context import Context
 from reidloop_services.db.migrations import migrate
 from reidloop_services.galleries.enrolment import Entry, insert_items
 from reidloop_services.galleries.index.building import run_index
 from reidloop_services.galleries.index.upkeep import maintain_indexes
 from reidloop_services.galleries.schemas import GalleryOptions, Match
-from reidloop_services.galleries.search import Filters, Ranking, Searcher
+from reidloop_services.galleries.search import Filters, Searcher
 from reidloop_services.galleries.service import find_gallery, put_gallery
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.leases import claim
-from reidloop_services.jobs.scheduling import create_job
 from reidloop_services.jobs.tables import Stage
 from reidloop_services.models.serving import ModelServer, Photo
 from reidloop_services.models.tables import Version
 from reidloop_services.settings import Settings
+from reidloop_services.updates.promotion import PROMOTION, PromotionRequest
 
 GALLERY = "crowd"
 
@@ -47,7 +48,7 @@ class VectorService:
         migrate(self.context.db)
         self.context.store.prepare()
         with self.context.db.write() as session:
-            job = create_job(session, "promotion", [], {})
+            job = PROMOTION.create(session, PromotionRequest(version=1))
             session.add(
                 Version(version=1, job_id=job.id, live=True, fresh=True, recipe={}, weights_key="", gate={})
             )

@@ -18,7 +18,7 @@ from reidloop_services.context import Context
 from reidloop_services.db import migrations
 from reidloop_services.db.database import Database
 from reidloop_services.errors import ServiceError
-from reidloop_services.jobs.scheduling import QUEUES
+from reidloop_services.jobs.kinds import QUEUES
 from reidloop_services.logs import configure_logging
 from reidloop_services.settings import load_settings
 from reidloop_worker.broker import Broker

@@ -12,7 +12,7 @@ from sqlalchemy import exc
 from reidloop_services.context import Context
 from reidloop_services.db.migrations import require_current_schema
 from reidloop_services.errors import UnavailableError
-from reidloop_services.storage.recording import StalledError
+from reidloop_services.objects.recording import StalledError
 
 OUTAGES: dict[type[Exception], str] = {
     exc.OperationalError: "database",

@@ -16,10 +16,10 @@ from reidloop_engine.runtime import Runtime
 from reidloop_services.galleries.enrolment import Entry, insert_items
 from reidloop_services.galleries.service import find_gallery
 from reidloop_services.jobs.tables import Stage
-from reidloop_services.models.publishing import SMALL_BACKLOG
 from reidloop_services.models.serving import Photo
 from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.privacy.receipts import SILENT_PROCESS
+from reidloop_services.updates.publishing import SMALL_BACKLOG
 from tests.support.deployment import TINY
 from tests.support.files import picture, saved, write_folder
 from tests.support.servers import wait_for

@@ -11,12 +11,12 @@ from reidloop import ApiError, Client, ReidloopError
 from reidloop.cli.main import app
 from reidloop_engine.errors import DataError
 from reidloop_services.db.base import now
-from reidloop_services.galleries import idempotency
-from reidloop_services.galleries.tables import KeyedRequest
+from reidloop_services.idempotency.forgetting import expire_keyed_requests
+from reidloop_services.idempotency.tables import KeyedRequest
 from reidloop_services.jobs.service import get_job
 from reidloop_services.models.serving import ModelServer
+from reidloop_services.objects.trash import empty_trash
 from reidloop_services.privacy.orphans import referenced_keys
-from reidloop_services.privacy.trash import empty_trash
 from tests.support.deployment import KEY, stored_keys
 from tests.support.files import picture, write_folder
 from tests.support.jobs import work
@@ -124,7 +124,7 @@ def test_an_enrolment_with_a_key_happens_once_and_stays_erased(api, client, cont
     with context.db.write() as session:
         session.execute(update(KeyedRequest).values(created_at=now() - timedelta(hours=24)))
     assert enrol("another") == enrol("another")
-    idempotency.expire_keyed_requests(context)
+    expire_keyed_requests(context)
     with context.db.read() as session:
         assert len(session.scalars(select(KeyedRequest)).all()) == client.gallery(NAME)["item_count"] == 1
 

@@ -3,8 +3,8 @@
 from typer.testing import CliRunner
 
 from reidloop.cli.main import app
+from reidloop_services.erased.mentions import Mentions
 from reidloop_services.jobs.service import get_job
-from reidloop_services.privacy.mentions import Mentions
 from tests.support.deployment import KEY
 from tests.support.jobs import work
 from tests.support.learning import footage, go_live, start

@@ -22,8 +22,8 @@ from reidloop_engine.networks.inference import embed
 from reidloop_engine.recipes.schema import Backbone
 from reidloop_engine.runtime import Runtime
 from reidloop_services.models.card import backbone_licence
-from reidloop_services.models.publishing import promote
 from reidloop_services.models.serving import ModelServer
+from reidloop_services.updates.promotion import promote
 from tests.support.deployment import KEY, configured
 from tests.support.files import picture, write_folder
 from tests.support.jobs import work

@@ -12,15 +12,15 @@ from reidloop import ApiError, Client, ReidloopError, sending
 from reidloop.cli.main import app
 from reidloop.retries import FOR_A_PART, NEVER
 from reidloop_services.db.base import now
-from reidloop_services.domains.repeats import IdempotencyKey
 from reidloop_services.domains.schemas import NewDomainOptions, UpdateOptions
 from reidloop_services.domains.tables import Upload
-from reidloop_services.domains.uploads import create_domain, update_domain
+from reidloop_services.idempotency.submissions import caller_key
 from reidloop_services.jobs.service import get_job
+from reidloop_services.objects.trash import empty_trash
 from reidloop_services.privacy.orphans import remove_orphans
-from reidloop_services.privacy.trash import empty_trash
 from reidloop_services.transfers.removal import expire_transfers
 from reidloop_services.transfers.tables import Transfer
+from reidloop_services.updates.uploads import create_domain, update_domain
 from tests.support.deployment import KEY, stored_keys
 from tests.support.files import person_folders, write_folder, zipped
 from tests.support.jobs import work
@@ -215,10 +215,8 @@ def test_a_repeat_that_overlaps_the_first_request_starts_no_job(context):
 
         assert start(body()).id == inner[0].id
 
-    overlapping(
-        lambda body: create_domain(context, NewDomainOptions(name="a"), body, IdempotencyKey(1, "x")).job
-    )
-    overlapping(lambda body: update_domain(context, "a", UpdateOptions(), body, IdempotencyKey(1, "y")))
+    overlapping(lambda body: create_domain(context, NewDomainOptions(name="a"), body, caller_key(1, "x")).job)
+    overlapping(lambda body: update_domain(context, "a", UpdateOptions(), body, caller_key(1, "y")))
     with context.db.read() as session:
         assert set(session.scalars(select(Upload.archive_key))) == stored_keys(context)
     assert len(stored_keys(context)) == 2

@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_services.db.base import now
-from reidloop_services.jobs.scheduling import Step, create_job
-from reidloop_services.status.workers import queue_statuses
+from reidloop_services.monitoring.workers import queue_statuses
+from reidloop_services.updates.promotion import PROMOTION, PromotionRequest
 from tests.support.browser import chromium, drop, overflows, serious_findings, watch
 from tests.support.deployment import FIRST, KEY, TINY
 from tests.support.files import read_folder, zipped
@@ -173,7 +173,7 @@ def test_a_failed_job_names_its_cause_and_can_be_retried(page, service, tmp_path
 
 def test_a_waiting_job_is_cancelled_after_a_question(page, service):
     with service.context.db.write() as session:
-        job = create_job(session, "promotion", [Step("publish", "control")], {"version": 1})
+        job = PROMOTION.create(session, PromotionRequest(version=1))
         job.stages[0].not_before = now() + timedelta(hours=1)
     page.goto(f"/ui/jobs/{job.id}")
     press(page, "Cancel…")

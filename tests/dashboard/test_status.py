@@ -13,19 +13,20 @@ from reidloop_engine.data.images import encode_png
 from reidloop_engine.style.network import KERNEL_VALUES, StyleModel
 from reidloop_services.access.tables import AuditEntry
 from reidloop_services.db.base import now
-from reidloop_services.domains.restyling import Restyler, style_samples
 from reidloop_services.domains.tables import Memory, MemoryItem, Upload
+from reidloop_services.job_control import retry_job
 from reidloop_services.jobs import leases
 from reidloop_services.jobs.attempt import Attempt
-from reidloop_services.jobs.service import retry_job
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.lineage import live_lineage
-from reidloop_services.models.publishing import promote
 from reidloop_services.models.tables import Version
-from reidloop_services.status import losses, workers
-from reidloop_services.status.decisions import pending_decisions
-from reidloop_services.status.searches import search_traffic
-from reidloop_services.status.tables import Heartbeat
+from reidloop_services.monitoring import workers
+from reidloop_services.monitoring.decisions import pending_decisions
+from reidloop_services.monitoring.searches import search_traffic
+from reidloop_services.monitoring.tables import Heartbeat
+from reidloop_services.site_views.restyling import Restyler, style_samples
+from reidloop_services.updates import losses
+from reidloop_services.updates.promotion import promote
 from tests.support.history import write_history
 from tests.support.jobs import accept, claim
 

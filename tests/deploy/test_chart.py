@@ -10,7 +10,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from reidloop_services.jobs.scheduling import QUEUES
+from reidloop_services.jobs.kinds import QUEUES
 from tests.support.commands import queues_of, settings_of
 from tests.support.jobs import accept
 from tests.support.modes import embedded_only

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from reidloop import Client
-from reidloop_services.jobs.scheduling import QUEUES
+from reidloop_services.jobs.kinds import QUEUES
 from tests.support.commands import queues_of, settings_of
 from tests.support.deployment import FIRST, clean_environment
 from tests.support.servers import free_port, succeeds, wait_for

@@ -8,9 +8,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from reidloop_worker.stages import STAGES
 from tests.faults.deck import Deck, deal
-from tests.faults.faults import KINDS
+from tests.faults.faults import KINDS, STAGES
 from tests.faults.installation import running_installation
 from tests.faults.run import Run
 from tests.faults.story import play

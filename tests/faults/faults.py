@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import redis
 
+from reidloop_services import job_control
 from reidloop_services.jobs.tables import ACTIVE, DONE, Job, Stage
-from reidloop_worker.stages import STAGES
 from tests.faults.freezing import freeze, freeze_between_writes, thaw
 from tests.faults.installation import kill
 from tests.faults.user import KEPT
@@ -17,6 +17,7 @@ from tests.support.deployment import is_alive
 from tests.support.servers import wait_for
 
 RUNNING = ("begun", "stored", "writing")
+STAGES = [*{step.name: 0 for kind in job_control.KINDS for step in kind.steps if not step.on_demand}]
 STORING_STAGES = ("ingest", "style", "train", "evaluate", "condense", "import", "index")
 SLOW_SECONDS = 20
 FEWEST_PEOPLE = 8  # erasures leave a site enough to learn from

@@ -11,7 +11,7 @@ import httpx
 import psutil
 
 from reidloop_services.db.migrations import migrate
-from reidloop_services.jobs.scheduling import QUEUES
+from reidloop_services.jobs.kinds import QUEUES
 from reidloop_worker.broker import Broker
 from tests.faults import journal
 from tests.faults.pauses import Pauses

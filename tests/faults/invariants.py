@@ -13,11 +13,11 @@ from sqlalchemy import select
 
 from reidloop_engine.errors import EngineError
 from reidloop_engine.networks.embedder import Embedder
-from reidloop_services.db.schema import metadata
 from reidloop_services.domains.tables import Domain, Upload
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.tables import Version
+from reidloop_services.schema import metadata
 from reidloop_services.storage.store import MissingObjectError
 from tests.faults import journal
 from tests.faults.user import BRIEF, BRIEF_SECONDS, KEPT

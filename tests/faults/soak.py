@@ -15,7 +15,7 @@ import redis
 import typer
 
 from reidloop_engine.data.generated import GeneratedSite
-from reidloop_services.jobs.scheduling import QUEUES
+from reidloop_services.jobs.kinds import QUEUES
 from tests.faults.user import RECIPE
 from tests.support.deployment import Deployment, forget_outside_settings
 from tests.support.servers import running_servers

@@ -17,22 +17,23 @@ from reidloop_services.backups.erasures import Applied, parse_erasures
 from reidloop_services.backups.marker import require_finished_restore
 from reidloop_services.backups.restore import restore
 from reidloop_services.db.migrations import migrate
-from reidloop_services.db.schema import metadata
-from reidloop_services.domains.repeats import IdempotencyKey
 from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.domains.tables import EvaluationSet
-from reidloop_services.domains.uploads import update_domain
 from reidloop_services.errors import ConflictError, InvalidError, UnavailableError
+from reidloop_services.idempotency.submissions import caller_key
+from reidloop_services.job_control import retry_job
 from reidloop_services.jobs import leases
-from reidloop_services.jobs.service import get_job, retry_job
-from reidloop_services.models.publishing import promote
+from reidloop_services.jobs.service import get_job
+from reidloop_services.objects.trash import empty_trash
 from reidloop_services.paging import Paging
 from reidloop_services.privacy.deletion import delete_domain, delete_gallery
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.ledger import list_erasures
 from reidloop_services.privacy.orphans import KEY_COLUMNS, referenced_keys, store_is_ours
 from reidloop_services.privacy.schemas import ErasureRequest
-from reidloop_services.privacy.trash import empty_trash
+from reidloop_services.schema import metadata
+from reidloop_services.updates.promotion import promote
+from reidloop_services.updates.uploads import update_domain
 from tests.support.commands import run
 from tests.support.deployment import open_context, stored_keys
 from tests.support.files import person_folders, zipped
@@ -44,7 +45,6 @@ from tests.support.traces import traces
 # A new table or key column goes here, or into LEFT_OUT if it is raw footage or can be made again.
 BACKED_UP = {
     *("api_keys", "audit_entries", "erasures", "jobs", "stages", "stage_times", "loss_curves"),
-    "upload_requests",
     *("domains", "uploads", "evaluation_sets", "memories", "memory_items"),
     *("versions", "version_domains", "scores", "galleries", "gallery_items", "gallery_vectors"),
     *("evaluation_sets.key", "memories.style_key", "memory_items.key"),
@@ -203,7 +203,7 @@ def test_erasures_since_the_backup_are_applied_again(context, target, tmp_path):
 def test_erasures_and_keyed_uploads_that_the_backup_caught_unfinished_are_seen_through(context, target):
     def send(installation):
         body = iter([zipped(person_folders())])
-        return update_domain(installation, "a", UpdateOptions(), body, IdempotencyKey(None, "once"))
+        return update_domain(installation, "a", UpdateOptions(), body, caller_key(None, "once"))
 
     add_learned_version(context, "a")
     failed = erase(context, ErasureRequest(domain="a", person_id="a-cy"))

@@ -4,20 +4,21 @@ import pytest
 from sqlalchemy import select
 
 from reidloop_services.errors import NotFoundError
-from reidloop_services.galleries import imports
 from reidloop_services.galleries.enrolment import Entry, enrol
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.search import Filters, Searcher
 from reidloop_services.galleries.service import get_gallery, put_gallery
 from reidloop_services.galleries.tables import GalleryItem, GalleryVector
+from reidloop_services.imports import stage as importing
+from reidloop_services.imports.starting import start_import
+from reidloop_services.job_control import cancel_job, retry_job
 from reidloop_services.jobs import leases
-from reidloop_services.jobs.service import cancel_job, retry_job
-from reidloop_services.models.publishing import promote
 from reidloop_services.models.serving import ModelServer, Photo
 from reidloop_services.privacy import erasure
 from reidloop_services.privacy.inventory import take_inventory
 from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.privacy.schemas import ErasureRequest
+from reidloop_services.updates.promotion import promote
 from tests.support.deployment import stored_keys
 from tests.support.files import picture, pictures, zipped
 from tests.support.jobs import work
@@ -123,8 +124,8 @@ def test_an_erasure_wins_against_re_embedding_and_the_rollback_after_it(context,
 def test_an_erasure_wins_against_an_import_that_is_before_at_or_past_the_person(
     context, models, monkeypatch, person
 ):
-    monkeypatch.setattr(imports, "BATCH", 3)
-    job, erasures = imports.start_import(context, "g", iter([zipped(CROWD)])), []
+    monkeypatch.setattr(importing, "BATCH", 3)
+    job, erasures = start_import(context, "g", iter([zipped(CROWD)])), []
     after_embedding(monkeypatch, 2, lambda: erasures.append(request(context, person_id=person)))
 
     assert work(context, job).result["enrolled"] == 6
@@ -135,28 +136,28 @@ def test_an_erasure_wins_against_an_import_that_is_before_at_or_past_the_person(
 
 
 def test_a_stopped_import_is_retried_without_the_person_and_a_later_one_is_free(context, models):
-    stopped = imports.start_import(context, "g", iter([zipped(CROWD)]))
+    stopped = start_import(context, "g", iter([zipped(CROWD)]))
     cancel_job(context, stopped.id)
     work(context, request(context, person_id="Ann-Example"))
     assert not traces(context, "Ann-Example", *photos_of(CROWD, "Ann-Example"))
     assert work(context, retry_job(context, stopped.id)).result["enrolled"] == 6
-    assert work(context, imports.start_import(context, "g", iter([zipped(CROWD)]))).result["enrolled"] == 8
+    assert work(context, start_import(context, "g", iter([zipped(CROWD)]))).result["enrolled"] == 8
 
 
 def test_an_import_outlives_the_erasure_of_its_only_person_and_forgets_rejected_names(context, models):
     files = {"manifest.csv": b"path,person_id\nx.jpg,Ann-Example", "x.jpg": picture()}
-    emptied = imports.start_import(context, "g", iter([zipped(files)]))
+    emptied = start_import(context, "g", iter([zipped(files)]))
     work(context, request(context, person_id="Ann-Example"))
     assert work(context, emptied).result["enrolled"] == 0
 
-    job = imports.start_import(context, "g", iter([zipped(CROWD | {"Eve-Example/0.jpg": b""})]))
+    job = start_import(context, "g", iter([zipped(CROWD | {"Eve-Example/0.jpg": b""})]))
     assert work(context, job).result["rejected"][0]["path"] == "Eve-Example/0.jpg"
     work(context, request(context, person_id="Eve-Example"))
     assert not traces(context, "Eve-Example")
 
 
 def test_an_import_whose_purge_failed_can_be_retried(context, models):
-    job = imports.start_import(context, "g", iter([zipped(CROWD)]))
+    job = start_import(context, "g", iter([zipped(CROWD)]))
     leases.report_failure(
         context, work(context, job, until="purge").lease, "store_down", "The store is down."
     )

@@ -1,7 +1,7 @@
 import pytest
 
-from reidloop_services.models.gate import Change, decide
 from reidloop_services.settings import Settings
+from reidloop_services.updates.gate import Change, decide
 
 GOOD = {"new": Change(20, 40), "old": Change(70, 65), "unseen-1": Change(50, 35), "unseen-2": Change(50, 45)}
 

@@ -10,19 +10,21 @@ import pytest
 from sqlalchemy import delete, event, select, update
 
 from reidloop_engine.index.blocks import Segment
+from reidloop_engine.index.ranking import Ranking
 from reidloop_services.db.base import now
 from reidloop_services.galleries.enrolment import Entry, enrol
 from reidloop_services.galleries.index import building, upkeep
 from reidloop_services.galleries.index.reading import ItemReader
 from reidloop_services.galleries.reembedding import reembed
 from reidloop_services.galleries.schemas import GalleryOptions
-from reidloop_services.galleries.search import Filters, Ranking, Searcher
+from reidloop_services.galleries.search import Filters, Searcher
 from reidloop_services.galleries.service import find_gallery, get_gallery, put_gallery
 from reidloop_services.galleries.tables import GalleryItem, Removal, StoredSegment
+from reidloop_services.job_control import cancel_job
 from reidloop_services.jobs.attempt import LeaseLostError
-from reidloop_services.jobs.service import cancel_job, list_jobs
-from reidloop_services.models.publishing import promote
+from reidloop_services.jobs.service import list_jobs
 from reidloop_services.models.serving import ModelServer, Photo
+from reidloop_services.objects.trash import empty_trash
 from reidloop_services.paging import Paging
 from reidloop_services.privacy.deletion import delete_gallery
 from reidloop_services.privacy.erasure import erase
@@ -30,7 +32,7 @@ from reidloop_services.privacy.inventory import take_inventory
 from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.privacy.retention import expire_gallery_items
 from reidloop_services.privacy.schemas import ErasureRequest
-from reidloop_services.privacy.trash import empty_trash
+from reidloop_services.updates.promotion import promote
 from tests.support.deployment import stored_keys
 from tests.support.jobs import run, work
 from tests.support.learning import add_version

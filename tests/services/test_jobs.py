@@ -7,11 +7,12 @@ from sqlalchemy import update
 
 from reidloop_services.db.base import now
 from reidloop_services.errors import ConflictError
+from reidloop_services.job_control import cancel_job, retry_job
 from reidloop_services.jobs import attempt as attempts
 from reidloop_services.jobs import leases
 from reidloop_services.jobs.attempt import Attempt, LeaseLostError
 from reidloop_services.jobs.scheduling import dispatch
-from reidloop_services.jobs.service import cancel_job, get_job, retry_job
+from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Stage
 from tests.support.jobs import accept, claim, pass_through
 

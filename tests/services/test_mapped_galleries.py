@@ -7,7 +7,6 @@ from sqlalchemy import select, update
 
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_services.domains.schemas import NewDomainOptions
-from reidloop_services.domains.uploads import create_domain
 from reidloop_services.errors import InvalidError
 from reidloop_services.galleries.enrolment import Entry, enrol
 from reidloop_services.galleries.index import building
@@ -17,12 +16,13 @@ from reidloop_services.galleries.service import get_gallery, put_gallery
 from reidloop_services.galleries.tables import GalleryVector, StoredSegment
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.tables import Artifact
-from reidloop_services.models.publishing import promote
 from reidloop_services.models.service import get_model
 from reidloop_services.models.serving import ModelServer, Photo
 from reidloop_services.models.tables import Version
+from reidloop_services.objects.trash import empty_trash
 from reidloop_services.privacy.orphans import referenced_keys
-from reidloop_services.privacy.trash import empty_trash
+from reidloop_services.updates.promotion import promote
+from reidloop_services.updates.uploads import create_domain
 from tests.support.deployment import stored_keys
 from tests.support.files import zipped
 from tests.support.jobs import run, work
@@ -128,7 +128,7 @@ def test_an_update_to_another_vector_size_is_mapped_gated_and_calibrated(context
     publish = work(context, job, until="publish")
     with publish.write() as (session, stage):  # as the first release left it
         discard_artifacts(session, Artifact.name == "maps")
-        stage.job.stage("evaluate").details = {"candidate": stage.job.stage("evaluate").details["candidate"]}
+        stage.job.stage("evaluate").output = {"candidate": stage.job.stage("evaluate").output["candidate"]}
     run(publish)
     result = work(context, job).result
     (reason,) = [check["reason"] for check in result["gate"]["checks"] if not check["passed"]]

@@ -12,8 +12,8 @@ from sqlalchemy import select, text
 from reidloop_services.db.migrations import migrate
 from reidloop_services.errors import UnavailableError
 from reidloop_services.health import outages_as_errors
-from reidloop_services.privacy.tables import Trash
-from reidloop_services.privacy.trash import discard
+from reidloop_services.objects.tables import Trash
+from reidloop_services.objects.trash import discard
 from reidloop_services.settings import Settings
 from reidloop_services.storage.s3 import MOST_PARTS, PART_BYTES
 from reidloop_worker.broker import Broker

@@ -7,25 +7,27 @@ from sqlalchemy import select
 
 from reidloop_engine.data.image_set import read_pack
 from reidloop_services.domains.evaluation_sets import open_evaluation_set
-from reidloop_services.domains.ingestion import run_ingest
-from reidloop_services.domains.service import get_domain
 from reidloop_services.domains.tables import EvaluationSet, Upload
+from reidloop_services.erased import archives
 from reidloop_services.errors import NotFoundError
+from reidloop_services.job_control import cancel_job, retry_job
 from reidloop_services.jobs import leases
 from reidloop_services.jobs.attempt import Attempt, LeaseLostError
-from reidloop_services.jobs.service import cancel_job, get_job, retry_job
+from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Artifact
-from reidloop_services.models.publishing import promote
 from reidloop_services.models.tables import Score
+from reidloop_services.objects.trash import empty_trash
 from reidloop_services.paging import Paging
-from reidloop_services.privacy import archives, erasure
+from reidloop_services.privacy import erasure
 from reidloop_services.privacy.deletion import delete_domain
 from reidloop_services.privacy.inventory import take_inventory
 from reidloop_services.privacy.ledger import list_erasures
 from reidloop_services.privacy.orphans import referenced_keys, remove_leftovers
 from reidloop_services.privacy.schemas import ErasureRequest
-from reidloop_services.privacy.trash import empty_trash
+from reidloop_services.site_views.domains import get_domain
 from reidloop_services.storage.keys import TOP_LEVEL
+from reidloop_services.updates.ingestion import run_ingest
+from reidloop_services.updates.promotion import promote
 from tests.support.deployment import stored_keys
 from tests.support.files import picture, pictures
 from tests.support.jobs import accept, claim, run, work

@@ -13,14 +13,14 @@ from reidloop_engine.index.labels import encode_labels
 from reidloop_services.db.base import now
 from reidloop_services.errors import UnavailableError
 from reidloop_services.galleries.enrolment import Entry, enrol
-from reidloop_services.galleries.imports import start_import
 from reidloop_services.galleries.index.segments import writing
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import put_gallery
 from reidloop_services.health import outages_as_errors
+from reidloop_services.imports.starting import start_import
 from reidloop_services.models.serving import ModelServer, Photo
+from reidloop_services.objects import recording
 from reidloop_services.privacy.orphans import referenced_keys, remove_orphans, store_is_ours
-from reidloop_services.storage import recording
 from reidloop_services.storage.store import MissingObjectError
 from reidloop_services.transfers.schemas import NewTransfer
 from reidloop_services.transfers.service import begin_transfer, receive_part

@@ -9,10 +9,10 @@ from minio.versioningconfig import VersioningConfig
 from sqlalchemy import delete
 
 from reidloop_services.db.migrations import migrate, require_current_schema
-from reidloop_services.db.schema import metadata
 from reidloop_services.errors import TooLargeError, UnavailableError
-from reidloop_services.privacy.tables import Trash
-from reidloop_services.privacy.trash import discard
+from reidloop_services.objects.tables import Trash
+from reidloop_services.objects.trash import discard
+from reidloop_services.schema import metadata
 from reidloop_services.storage.store import MissingObjectError
 from reidloop_services.storage.streams import open_chunks
 from tests.support.deployment import open_context, stored_keys

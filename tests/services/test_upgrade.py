@@ -9,15 +9,15 @@ from alembic import command
 from sqlalchemy import MetaData, insert, select, text
 
 from reidloop_services.db.migrations import alembic_config, migrate, require_current_schema
-from reidloop_services.domains.service import get_domain
 from reidloop_services.domains.tables import Memory
 from reidloop_services.errors import UnavailableError
 from reidloop_services.galleries.service import get_gallery
 from reidloop_services.jobs.service import get_job
 from reidloop_services.models.service import get_model
+from reidloop_services.objects.tables import Installation
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.schemas import ErasureRequest
-from reidloop_services.privacy.tables import Installation
+from reidloop_services.site_views.domains import get_domain
 from tests.support.deployment import clean_environment, open_context
 from tests.support.jobs import work
 

@@ -14,7 +14,7 @@ from sqlalchemy import delete, update
 
 from reidloop import Client, JobFailedError
 from reidloop_services.context import Context
-from reidloop_services.db.schema import metadata
+from reidloop_services.schema import metadata
 from reidloop_services.settings import Settings
 from reidloop_services.storage import keys
 from tests.support.servers import free_port, succeeds, wait_for

@@ -5,7 +5,7 @@ from datetime import timedelta
 from sqlalchemy import insert
 
 from reidloop_services.db.base import now
-from reidloop_services.db.schema import metadata
+from reidloop_services.schema import metadata
 from reidloop_services.updates.recipes import dump_recipe
 from tests.support.learning import RECIPE
 

@@ -1,18 +1,17 @@
 """Playing a worker's part in the test's own process."""
 
-import pkgutil
-
 from sqlalchemy import select
 
 from reidloop_services.db.base import now
 from reidloop_services.domains.schemas import NewDomainOptions
-from reidloop_services.domains.uploads import create_domain
-from reidloop_services.jobs import leases
+from reidloop_services.job_control import kind_of
+from reidloop_services.jobs import leases, transitions
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.scheduling import is_ready
 from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Stage
-from reidloop_worker.stages import STAGES
+from reidloop_services.updates.promotion import PROMOTION, PromotionRequest
+from reidloop_services.updates.uploads import create_domain
 from tests.support.files import person_folders, zipped
 
 
@@ -21,9 +20,18 @@ def accept(context, name, files=None, **options):
     return create_domain(context, NewDomainOptions(name=name, **options), body).job
 
 
+def add_finished_job(session, **owners):
+    """For a row that must name a job."""
+    job = PROMOTION.create(session, PromotionRequest(version=1), **owners)
+    transitions.skip(job, *(stage.name for stage in job.stages))
+    return job
+
+
 def claim(context, job, name):
+    """Of a stage in several parts, the first that waits."""
+    named = select(Stage.id).where(Stage.job_id == job.id, Stage.name == name)
     with context.db.read() as session:
-        stage_id = session.scalars(select(Stage.id).where(Stage.job_id == job.id, Stage.name == name)).one()
+        stage_id = session.scalars(named.order_by(Stage.state != "queued", Stage.part)).first()
     return leases.claim(context, stage_id)
 
 
@@ -35,7 +43,7 @@ def pass_through(context, job, *names):
 
 
 def run(attempt):
-    pkgutil.resolve_name(STAGES[attempt.lease.stage])(attempt)
+    kind_of(attempt.job).step(attempt.lease.stage).run(attempt)
 
 
 def work(context, job, until=None):

@@ -14,15 +14,14 @@ from reidloop_engine.recipes.named import named_recipe
 from reidloop_services.db.base import new_id
 from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.domains.tables import MemoryItem
-from reidloop_services.domains.uploads import update_domain
-from reidloop_services.jobs.scheduling import create_job
-from reidloop_services.models.publishing import promote
 from reidloop_services.models.serving import load_version
 from reidloop_services.models.tables import Version
+from reidloop_services.updates.promotion import promote
 from reidloop_services.updates.recipes import dump_recipe, override
+from reidloop_services.updates.uploads import update_domain
 from tests.support.deployment import TINY
 from tests.support.files import zipped
-from tests.support.jobs import accept, work
+from tests.support.jobs import accept, add_finished_job, work
 
 TINY_OPTIONS = {"recipe": "quick", "set": [f"{field}={value}" for field, value in TINY.items()]}
 RECIPE = override(named_recipe("quick"), TINY_OPTIONS["set"])
@@ -93,8 +92,7 @@ def add_version(context, number=1, weights=None, **more):
     """A version that learned nothing, for tests that only need vectors. The first is live. Gives its key."""
     key = context.store.put_bytes(f"models/{new_id()}.safetensors", weights or _untrained_weights())
     with context.db.write() as session:
-        job = create_job(session, "promotion", [], {})
-        job.state = "succeeded"
+        job = add_finished_job(session)
         gate = {"passed": True, "checks": []}
         fields = {
             "fresh": True,

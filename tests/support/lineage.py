@@ -11,11 +11,11 @@ from reidloop_services.domains.tables import Domain, EvaluationSet, Memory, Memo
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import find_gallery, put_gallery
 from reidloop_services.galleries.tables import GalleryItem, GalleryVector
-from reidloop_services.jobs.scheduling import create_job
 from reidloop_services.models.service import live_number, live_version
 from reidloop_services.models.tables import Score, Version, VersionDomain
 from reidloop_services.storage import keys
 from reidloop_services.updates.recipes import dump_recipe
+from tests.support.jobs import add_finished_job
 
 
 def marked(kind, person_id):
@@ -63,8 +63,7 @@ def add_learned_version(context, site, *, live=True, map=50.0):
                 id=new_id(), domain_id=domain_id, train_people=trained, retained_until=now(), purged_at=now()
             )
         )
-        job = create_job(session, "promotion", [], {}, upload_id=upload.id)
-        job.state = "succeeded"
+        job = add_finished_job(session, upload_id=upload.id)
         memory = add(Memory(domain_id=domain_id, job_id=job.id, style_key=style_key))
         session.add_all(
             MemoryItem(memory_id=memory.id, person_id=one, key=key) for one, key in images.items()

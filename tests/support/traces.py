@@ -1,6 +1,6 @@
 """Searching everything that an installation has stored for given bytes."""
 
-from reidloop_services.db.schema import metadata
+from reidloop_services.schema import metadata
 
 
 def stored_bytes(context):

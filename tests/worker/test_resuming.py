@@ -4,7 +4,8 @@ from reidloop_services.jobs import leases
 from reidloop_services.jobs.attempt import StoppedError
 from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Job
-from reidloop_services.updates.rewinding import FROM_TRAIN, rewind
+from reidloop_services.updates.job import MEMORIES, UPDATE
+from reidloop_services.updates.rewinding import rewind
 from tests.support.jobs import accept, run, work
 from tests.support.learning import TINY_OPTIONS, footage
 from tests.support.modes import embedded_only
@@ -19,7 +20,7 @@ def test_a_stage_that_resumes_from_the_store_gives_the_weights_of_an_uninterrupt
 
     uninterrupted = weights()
     with context.db.write() as session:
-        rewind(session, session.get_one(Job, job.id), FROM_TRAIN)
+        rewind(session, session.get_one(Job, job.id), UPDATE.outdated_by(MEMORIES))
     stopped = work(context, job, until="train")
     stopped.asked_to_stop = True
     with pytest.raises(StoppedError):

@@ -7,7 +7,7 @@ from kombu import Queue
 from sqlalchemy import text
 
 from reidloop_services.db.database import WAIT_SECONDS
-from reidloop_services.jobs.scheduling import QUEUES
+from reidloop_services.jobs.kinds import QUEUES
 from reidloop_services.settings import Settings
 
 TASK = "reidloop.run_stage"

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 import structlog
 
 from reidloop_services.context import Context
-from reidloop_services.status.workers import BEAT_SECONDS, Consumer, beat, sign_off
+from reidloop_services.monitoring.workers import BEAT_SECONDS, Consumer, beat, sign_off
 
 
 def send_heartbeats(context: Context, queue: str, stopping: threading.Event) -> None:

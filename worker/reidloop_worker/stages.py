@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import pkgutil
 import signal
 import threading
 from functools import partial
@@ -13,6 +12,7 @@ import structlog
 from reidloop_engine.errors import EngineError
 from reidloop_services.context import Context
 from reidloop_services.errors import ServiceError
+from reidloop_services.job_control import KINDS, kind_of
 from reidloop_services.jobs import leases
 from reidloop_services.jobs.attempt import Attempt, LeaseLostError, StoppedError
 from reidloop_services.jobs.leases import Lease
@@ -20,28 +20,10 @@ from reidloop_services.logs import configure_logging
 from reidloop_services.settings import Settings
 from reidloop_services.storage.store import MissingObjectError
 
-# By name, so that a queue whose stages need no torch never imports it.
-STAGES = {
-    "ingest": "reidloop_services.domains.ingestion:run_ingest",
-    "style": "reidloop_services.updates.style:run_style",
-    "train": "reidloop_services.updates.training:run_train",
-    "evaluate": "reidloop_services.updates.evaluation:run_evaluate",
-    "condense": "reidloop_services.updates.condensation:run_condense",
-    "publish": "reidloop_services.models.publishing:run_publish",
-    "purge": "reidloop_services.privacy.purge:run_purge",
-    "erase": "reidloop_services.privacy.erase_stage:run_erasure",
-    "import": "reidloop_services.galleries.imports:run_import",
-    "index": "reidloop_services.galleries.index.building:run_index",
-}
-USUAL_STAGES = {
-    "gpu": ("style", "train", "evaluate", "condense"),
-    "cpu": ("ingest",),
-    "control": ("publish", "purge", "erase", "index"),
-}
-
 
 def modules_for(queue: str) -> list[str]:
-    return [__name__, *(STAGES[stage].partition(":")[0] for stage in USUAL_STAGES[queue])]
+    steps = (step for kind in KINDS for step in kind.steps if step.queue == queue and step.preloaded)
+    return [__name__, *(step.code.partition(":")[0] for step in steps)]
 
 
 def run_attempt(settings: Settings, lease: Lease) -> None:
@@ -52,10 +34,10 @@ def run_attempt(settings: Settings, lease: Lease) -> None:
     context = Context.open(settings, send=lambda queue, stage_id: None)  # the supervisor dispatches
     try:
         attempt = Attempt(context, lease)
-        if supervisor and attempt.job.stage(lease.stage).queue != "control":
+        if supervisor and attempt.stage.queue != "control":
             os.nice(settings.update_niceness)  # search goes first; the supervisor renews at full priority
         signal.signal(signal.SIGTERM, partial(_stop, attempt))
-        pkgutil.resolve_name(STAGES[lease.stage])(attempt)
+        kind_of(attempt.job).step(lease.stage).run(attempt)
     except StoppedError:
         leases.hand_back(context, lease)
     except LeaseLostError:

@@ -7,13 +7,13 @@ import structlog
 
 from reidloop_services.access.audit import expire_audit_entries
 from reidloop_services.context import Context
-from reidloop_services.galleries.idempotency import expire_keyed_requests
 from reidloop_services.galleries.index.upkeep import maintain_indexes
+from reidloop_services.idempotency.forgetting import expire_keyed_requests
 from reidloop_services.jobs.leases import reclaim_expired
 from reidloop_services.jobs.scheduling import dispatch
+from reidloop_services.objects.trash import empty_trash
 from reidloop_services.privacy.orphans import remove_orphans
 from reidloop_services.privacy.retention import expire_gallery_items, expire_uploads
-from reidloop_services.privacy.trash import empty_trash
 from reidloop_services.storage.store import StoredObject
 from reidloop_services.transfers.removal import expire_transfers
 from reidloop_worker.broker import Broker

@@ -21,7 +21,7 @@ from reidloop_api.dashboard.pages import (
 )
 from reidloop_api.dashboard.rendering import make_templates
 from reidloop_services.access.sessions import Sessions
-from reidloop_services.domains.restyling import Restyler
+from reidloop_services.site_views.restyling import Restyler
 
 STATIC = "/ui/static"
 PAGES = (sign_in, overview, sites, uploads, jobs, models, search, galleries, privacy, access)

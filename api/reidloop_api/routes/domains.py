@@ -7,8 +7,6 @@ from reidloop_api.dependencies import ContextDep, Number, PagingDep, accepted
 from reidloop_api.guard import CallerDep, GuardedRoute, needs
 from reidloop_services.access import callers
 from reidloop_services.db.base import LARGEST_INTEGER
-from reidloop_services.domains import memory, service, uploads
-from reidloop_services.domains.repeats import IdempotencyKey
 from reidloop_services.domains.schemas import (
     AcceptedDomain,
     DomainView,
@@ -16,9 +14,12 @@ from reidloop_services.domains.schemas import (
     NewDomainOptions,
     UpdateOptions,
 )
+from reidloop_services.idempotency.submissions import caller_key
 from reidloop_services.jobs.schemas import AcceptedJob
 from reidloop_services.paging import Page
 from reidloop_services.privacy import deletion
+from reidloop_services.site_views import domains, memory
+from reidloop_services.updates import uploads
 
 router = APIRouter(prefix="/domains", tags=["domains"], route_class=GuardedRoute)
 
@@ -28,11 +29,11 @@ async def _idempotency_key(
     idempotency_key: Annotated[
         str | None, Header(min_length=1, max_length=255, description="A repeat gives the first request's job")
     ] = None,
-) -> IdempotencyKey | None:
-    return IdempotencyKey(caller.key_id, idempotency_key) if idempotency_key else None
+) -> str | None:
+    return caller_key(caller.key_id, idempotency_key)
 
 
-RepeatKey = Annotated[IdempotencyKey | None, Depends(_idempotency_key)]
+RepeatKey = Annotated[str | None, Depends(_idempotency_key)]
 
 
 @router.post("", status_code=202, openapi_extra=ARCHIVE_BODY)
@@ -54,14 +55,14 @@ def create_domain(
 @needs(callers.READ_DOMAINS)
 def list_domains(context: ContextDep, paging: PagingDep) -> Page[DomainView]:
     """The sites, each with ingest's report on its uploads."""
-    return service.list_domains(context, paging)
+    return domains.list_domains(context, paging)
 
 
 @router.get("/{name}")
 @needs(callers.READ_DOMAINS)
 def get_domain(context: ContextDep, name: str) -> DomainView:
     """One site, with ingest's report on each upload and the images that look mislabelled."""
-    return service.get_domain(context, name)
+    return domains.get_domain(context, name)
 
 
 @router.delete("/{name}", status_code=202)

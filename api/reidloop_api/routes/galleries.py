@@ -9,9 +9,10 @@ from reidloop_api.dependencies import ContextDep, ModelsDep, Number, PagingDep, 
 from reidloop_api.guard import CallerDep, needs
 from reidloop_api.photos import BoundedRoute, read_photos
 from reidloop_engine.data.listing import parse_time
+from reidloop_engine.index.ranking import Ranking
 from reidloop_services.access import callers
 from reidloop_services.errors import InvalidError
-from reidloop_services.galleries import imports, items, service
+from reidloop_services.galleries import items, service
 from reidloop_services.galleries.enrolment import Entry, enrol
 from reidloop_services.galleries.schemas import (
     Enrolled,
@@ -20,7 +21,8 @@ from reidloop_services.galleries.schemas import (
     ItemDetails,
     SearchResult,
 )
-from reidloop_services.galleries.search import MAX_K, Filters, Ranking
+from reidloop_services.galleries.search import MAX_K, Filters
+from reidloop_services.imports import starting
 from reidloop_services.jobs.schemas import AcceptedJob
 from reidloop_services.paging import Page
 from reidloop_services.privacy import deletion, erasure
@@ -146,7 +148,7 @@ def import_items(
     transfer: str | None = None,
 ) -> AcceptedJob:
     """Enrol every image of an archive, in any layout that ingest reads."""
-    return accepted(imports.start_import(context, name, archive, idempotency_key, transfer), response)
+    return accepted(starting.start_import(context, name, archive, idempotency_key, transfer), response)
 
 
 @router.post("/{name}/search")

@@ -2,6 +2,7 @@ from fastapi import APIRouter, Depends
 
 from reidloop_api.dependencies import ContextDep, PagingDep
 from reidloop_api.guard import CallerDep, EventDep, GuardedRoute, needs
+from reidloop_services import job_control
 from reidloop_services.access import callers
 from reidloop_services.jobs import service
 from reidloop_services.jobs.schemas import JobView
@@ -39,11 +40,11 @@ def get_job(context: ContextDep, job_id: str) -> JobView:
 @needs(callers.CANCEL_JOB)
 def cancel_job(context: ContextDep, job_id: str) -> JobView:
     """Stop the job. It can be retried later."""
-    return service.cancel_job(context, job_id)
+    return job_control.cancel_job(context, job_id)
 
 
 @router.post("/{job_id}/retry", dependencies=WITHIN_REACH)
 @needs(callers.RETRY_JOB)
 def retry_job(context: ContextDep, job_id: str) -> JobView:
     """Go on with a failed or cancelled job, from the stage that stopped."""
-    return service.retry_job(context, job_id)
+    return job_control.retry_job(context, job_id)

@@ -7,11 +7,12 @@ from reidloop_api.photos import BoundedRoute, read_photos
 from reidloop_api.preloading import loading_ahead
 from reidloop_services.access import callers
 from reidloop_services.jobs.schemas import AcceptedJob
-from reidloop_services.models import publishing, service
+from reidloop_services.models import service
 from reidloop_services.models.card import ModelCard, get_card
 from reidloop_services.models.export import ExportFormat, export
 from reidloop_services.models.schemas import Embeddings, ModelView
 from reidloop_services.paging import Page
+from reidloop_services.updates import promotion
 
 FILE = "application/octet-stream"
 
@@ -50,7 +51,7 @@ def get_model_card(context: ContextDep, version: Number) -> ModelCard:
 @needs(callers.PROMOTE)
 def promote_model(context: ContextDep, version: Number, response: Response) -> AcceptedJob:
     """Make this version live, whatever the gate said. Rolling back is promoting an earlier version."""
-    return accepted(publishing.promote(context, version), response)
+    return accepted(promotion.promote(context, version), response)
 
 
 @router.get(

@@ -4,8 +4,8 @@ from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import EventDep, needs
 from reidloop_api.photos import BoundedRoute
 from reidloop_services.access import callers
-from reidloop_services.models import pruning
-from reidloop_services.models.pruning import PruneRequest, Pruning
+from reidloop_services.updates import pruning
+from reidloop_services.updates.pruning import PruneRequest, Pruning
 
 router = APIRouter(tags=["models"], route_class=BoundedRoute)
 

@@ -13,6 +13,8 @@ from sqlalchemy.orm import Session
 from reidloop_engine.data.layouts import ids_in_path
 from reidloop_services.context import Context
 from reidloop_services.domains.tables import Domain, Memory, MemoryItem
+from reidloop_services.erased.people import person_digest
+from reidloop_services.erased.tables import Erasure
 from reidloop_services.errors import InvalidError, NotFoundError
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.jobs import leases, transitions
@@ -23,9 +25,8 @@ from reidloop_services.privacy import receipts
 from reidloop_services.privacy.deletion import delete_domain, delete_gallery
 from reidloop_services.privacy.erase_stage import run_erasure
 from reidloop_services.privacy.erasure import erase
-from reidloop_services.privacy.ledger import person_digest, record_erasure
+from reidloop_services.privacy.ledger import record_erasure
 from reidloop_services.privacy.schemas import ErasureRequest, ErasureView
-from reidloop_services.privacy.tables import Erasure
 
 FORMAT = 1
 REPEATS = "repeats"  # in a job's request and receipt: the job whose erasure it applies again

@@ -23,10 +23,10 @@ from reidloop_services.db.base import new_id
 from reidloop_services.db.migrations import known_revisions, stored_schema, upgrade
 from reidloop_services.errors import ConflictError, InvalidError
 from reidloop_services.jobs.tables import Stage
+from reidloop_services.objects.tables import Installation
+from reidloop_services.objects.trash import empty_trash
 from reidloop_services.privacy.orphans import MARKER, referenced_keys
 from reidloop_services.privacy.schemas import ErasureView
-from reidloop_services.privacy.tables import Installation
-from reidloop_services.privacy.trash import empty_trash
 from reidloop_services.storage import keys
 
 SAFE_KEY = re.compile(r"[\w-][\w.-]*(/[\w-][\w.-]*)+", re.ASCII)

@@ -10,8 +10,7 @@ from typing import IO, Any
 from sqlalchemy import JSON, Connection, DateTime, LargeBinary, MetaData, Table, event, insert, select, text
 
 from reidloop_services.backups.contents import Row
-from reidloop_services.db.base import UtcDateTime
-from reidloop_services.db.schema import metadata
+from reidloop_services.db.base import Base, UtcDateTime
 
 BATCH = 1000
 
@@ -27,7 +26,7 @@ def stored_tables(connection: Connection) -> list[Table]:
         elif isinstance(column["type"], JSON):
             column["type"] = JSON(none_as_null=True)
 
-    stored.reflect(connection, only=lambda name, _: name in metadata.tables)
+    stored.reflect(connection, only=lambda name, _: name in Base.metadata.tables)
     return stored.sorted_tables
 
 

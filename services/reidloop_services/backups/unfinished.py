@@ -4,20 +4,17 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from reidloop_services.context import Context
-from reidloop_services.domains.tables import Upload, UploadRequest
-from reidloop_services.galleries.tables import KeyedRequest
+from reidloop_services.domains.tables import Upload
+from reidloop_services.erased.people import credit
+from reidloop_services.erased.tables import Erasure
+from reidloop_services.idempotency.tables import KeyedRequest
+from reidloop_services.imports.job import ENROL, IMPORT
+from reidloop_services.job_control import kind_of
 from reidloop_services.jobs import transitions
-from reidloop_services.jobs.service import restart
-from reidloop_services.jobs.tables import ACTIVE, DONE, Job, Stage
-from reidloop_services.privacy.ledger import credit
-from reidloop_services.privacy.purge import purge_upload
-from reidloop_services.privacy.tables import Erasure
+from reidloop_services.jobs.tables import ACTIVE, Job
+from reidloop_services.jobs.transitions import restart
+from reidloop_services.updates.purge import purge_upload
 from reidloop_services.updates.rewinding import has_version
-
-REMEDIES = {
-    "update": "Backups leave out raw footage. Upload it again: `reidloop update NAME PATH`.",
-    "import": "Backups leave out the archives of imports. Import again what it had not yet enrolled.",
-}
 
 
 def settle_jobs(context: Context) -> list[str]:
@@ -30,10 +27,10 @@ def settle_jobs(context: Context) -> list[str]:
                 # With nothing to its name it would leave the list, and the next upload would bring them back.
                 credit(session, "archives_left_out_of_backup", {erasure.id: 1})
         for job in session.scalars(select(Job).where(Job.state.in_(ACTIVE)).order_by(Job.number)).all():
-            stage = next(stage for stage in job.stages if stage.state not in DONE)
-            if job.kind in REMEDIES and stage.name != "purge" and not has_version(session, job):
-                transitions.fail(stage, "upload_purged", REMEDIES[job.kind])
-                _free_idempotency_key(session, stage)
+            kind, stage = kind_of(job), job.current_stage
+            if kind.lost_upload and not (kind.only_deletion_is_left(job) or has_version(session, job)):
+                transitions.fail(stage, "upload_purged", kind.lost_upload)
+                _free_idempotency_key(session, job)
                 failed.append(job.id)
             else:
                 transitions.requeue(stage)
@@ -42,9 +39,8 @@ def settle_jobs(context: Context) -> list[str]:
     return failed
 
 
-def _free_idempotency_key(session: Session, stage: Stage) -> None:
+def _free_idempotency_key(session: Session, job: Job) -> None:
     """The upload that is asked for must not pass for a repeat, unless it would enrol something twice."""
-    session.execute(delete(UploadRequest).where(UploadRequest.job_id == stage.job_id))
-    if not stage.details.get("enrolled"):
+    if not (IMPORT.includes(job) and ENROL.output_of(job).enrolled):
         unspent = KeyedRequest.body_digest.is_not(None)
-        session.execute(delete(KeyedRequest).where(KeyedRequest.job_id == stage.job_id, unspent))
+        session.execute(delete(KeyedRequest).where(KeyedRequest.job_id == job.id, unspent))

@@ -13,7 +13,6 @@ from sqlalchemy import URL, Connection, func, make_url, select
 from sqlalchemy.orm import Session
 
 from reidloop_services.budgets import Budget, current_budget, holding, within
-from reidloop_services.db import schema  # noqa: F401
 from reidloop_services.db.base import TURN, as_utc, now
 from reidloop_services.db.postgresql import WRITE_LOCK, open_postgresql, take_turn
 from reidloop_services.db.sqlite import Turn, open_sqlite

@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from sqlalchemy.orm import Session
+
 from reidloop_engine.data.image_set import ImageSet, read_pack
 from reidloop_engine.data.listing import Row
 from reidloop_engine.data.splitting import answerable_queries
 from reidloop_services.context import Context
 from reidloop_services.domains.tables import EvaluationSet
+from reidloop_services.objects.trash import discard
 from reidloop_services.storage.store import MissingObjectError
 
 
@@ -32,3 +35,8 @@ def only_of(images: ImageSet, people: list[str]) -> ImageSet:
 
 def can_be_scored(images: ImageSet) -> bool:
     return bool(answerable_queries([Row("", *label) for label in images.labels]))
+
+
+def discard_evaluation_set(session: Session, evaluation_set: EvaluationSet) -> None:
+    discard(session, evaluation_set.key)
+    evaluation_set.key, evaluation_set.people = None, []

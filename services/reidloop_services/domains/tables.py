@@ -43,18 +43,6 @@ class Upload(Base):
         return bool(self.report and self.report["errors"])
 
 
-class UploadRequest(Base):
-    """What came with an idempotency key. It lasts as long as its domain."""
-
-    __tablename__ = "upload_requests"
-
-    key_digest: Mapped[str] = mapped_column(primary_key=True)
-    options_digest: Mapped[str]
-    content_digest: Mapped[str]
-    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"))
-    domain_id: Mapped[str] = mapped_column(ForeignKey("domains.id", ondelete="CASCADE"), index=True)
-
-
 class EvaluationSet(Base):
     """A deleted set keeps its row, for the scores that were measured on it."""
 

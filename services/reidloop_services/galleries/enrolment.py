@@ -11,19 +11,19 @@ from sqlalchemy.orm import Session
 
 from reidloop_engine.index import Vectors
 from reidloop_services.db.base import Json, as_utc, new_id, now
-from reidloop_services.galleries.idempotency import earlier_request, record_request, require_same_body
 from reidloop_services.galleries.schemas import Enrolled, ItemView
-from reidloop_services.galleries.service import find_gallery, version_for
+from reidloop_services.galleries.service import MAX_TRIES, find_gallery, keeps_changing, version_for
 from reidloop_services.galleries.switching import incoming_versions
 from reidloop_services.galleries.tables import VECTOR_TYPE, Gallery, GalleryItem, GalleryVector
+from reidloop_services.idempotency.submissions import Submission, gallery_key
 from reidloop_services.jobs.attempt import LeaseLostError
 from reidloop_services.models.service import find_version
 from reidloop_services.models.serving import ModelServer, Photo
 from reidloop_services.models.tables import Version
 from reidloop_services.names import require_ids
-from reidloop_services.privacy.trash import discard
+from reidloop_services.objects.recording import StalledError, require_recent
+from reidloop_services.objects.trash import discard
 from reidloop_services.storage import keys
-from reidloop_services.storage.recording import StalledError, require_recent
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,13 @@ def enrol(
     """
     context = models.context
     require_ids(*(text for entry in entries for text in (entry.person_id, entry.camera)))
-    body_digest = _digest(entries) if idempotency_key else ""
-    while True:
+    key = gallery_key(name, idempotency_key)
+    submission = Submission(key, preamble=_content(entries) if key else "")
+    for _ in range(MAX_TRIES):
         with context.db.read() as session:
             before = find_gallery(session, name)
-            if earlier := earlier_request(session, before, idempotency_key):
-                require_same_body(earlier, body_digest)
+            if earlier := submission.earlier(session):
+                submission.require_same_body(earlier)
                 assert earlier.version
                 assert earlier.item_ids
                 return _reply(earlier.version, earlier.item_ids, entries)
@@ -73,14 +74,12 @@ def enrol(
                 gallery = session.get(Gallery, before.id)
                 if gallery and gallery.keep_images == before.keep_images:
                     needed = [version.version for version in _versions_to_embed(session, gallery)]
-                    overtaken = earlier_request(session, gallery, idempotency_key)
+                    overtaken = submission.earlier(session)
                     if vectors.keys() >= set(needed) and not overtaken:
                         on_insert(session)
                         if gallery.keep_images:
                             require_recent(context.settings, stored_since)
-                        request = idempotency_key and record_request(
-                            session, gallery, idempotency_key, body_digest
-                        )
+                        request = submission.record(session, gallery_id=gallery.id)
                         brought_by = request.id if request else request_id
                         ids = insert_items(
                             session, gallery, needed[0], entries, vectors, image_keys, brought_by
@@ -92,6 +91,7 @@ def enrol(
         except (LeaseLostError, StalledError):
             context.store.delete(filter(None, image_keys))
             raise
+    raise keeps_changing(name)
 
 
 def _versions_to_embed(session: Session, gallery: Gallery) -> list[Version]:
@@ -141,7 +141,7 @@ def _reply(version: int, ids: Sequence[int], entries: Sequence[Entry]) -> Enroll
     return Enrolled(model_version=version, items=items)
 
 
-def _digest(entries: Sequence[Entry]) -> str:
-    """Of what is enrolled. File names and a form's boundary may differ between two tries."""
+def _content(entries: Sequence[Entry]) -> str:
+    """What is enrolled. File names and a form's boundary may differ between two tries."""
     parts = [[hashlib.sha256(entry.photo.content).hexdigest(), _labels(entry)] for entry in entries]
-    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
+    return json.dumps(parts, default=str)

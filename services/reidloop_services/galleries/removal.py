@@ -6,16 +6,10 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnElement, delete, func, select
 from sqlalchemy.orm import Session
 
-from reidloop_services.galleries.idempotency import forget_bodies
-from reidloop_services.galleries.tables import (
-    Gallery,
-    GalleryItem,
-    GalleryVector,
-    KeyedRequest,
-    Removal,
-    StoredSegment,
-)
-from reidloop_services.privacy.trash import discard
+from reidloop_services.galleries.tables import Gallery, GalleryItem, GalleryVector, Removal, StoredSegment
+from reidloop_services.idempotency.forgetting import forget_bodies
+from reidloop_services.idempotency.tables import KeyedRequest
+from reidloop_services.objects.trash import discard
 
 
 def remove_items(session: Session, gallery: Gallery, chosen: ColumnElement[bool]) -> dict[str, int]:

@@ -2,20 +2,18 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from sqlalchemy import ColumnElement
 
-from reidloop_engine.index import Vectors, track_vector
-from reidloop_engine.index.gallery import Hits
+from reidloop_engine.index import Ids, Vectors, track_vector
 from reidloop_engine.index.labels import Filter
-from reidloop_engine.index.reranking import DEPTH, k_reciprocal
-from reidloop_services.galleries.index.cache import CACHED_GALLERIES as CACHED_GALLERIES  # a released name
+from reidloop_engine.index.ranking import Ranking
 from reidloop_services.galleries.index.cache import IndexCache
 from reidloop_services.galleries.index.reading import LABELS, ItemReader, OutdatedError
 from reidloop_services.galleries.schemas import Match, SearchResult
-from reidloop_services.galleries.service import find_gallery, version_for
+from reidloop_services.galleries.service import MAX_TRIES, find_gallery, keeps_changing, version_for
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.models.serving import ModelServer, Photo
 from reidloop_services.models.thresholds import threshold_for
@@ -39,12 +37,6 @@ class Filters(Filter):
         return conditions
 
 
-@dataclass(frozen=True)
-class Ranking:
-    group_by_person: bool = False
-    rerank: bool = False
-
-
 class Searcher:
     def __init__(self, models: ModelServer) -> None:
         self.models, self.db = models, models.context.db
@@ -63,7 +55,7 @@ class Searcher:
         """Several photos are one person's track."""
         require_ids(filters.person_id, filters.camera)
         queries: dict[int, Vectors] = {}  # by version
-        while True:
+        for _ in range(MAX_TRIES):
             with self.db.read() as session:
                 gallery = find_gallery(session, name)
                 version = version_for(session, gallery)
@@ -81,6 +73,7 @@ class Searcher:
                     calibrated=calibrated is not None,
                     matches=matches,
                 )
+        raise keeps_changing(name)
 
     def nearest(
         self,
@@ -94,48 +87,34 @@ class Searcher:
         """Among all that the gallery held when its row was read, less what has gone since."""
         if gallery.version is None:
             return []
-        ranking = ranking or Ranking()
-        depth = max(k, DEPTH) if ranking.rerank else k
-        with self.indexes.current(gallery, gallery.version) as index:
-            hits = index.search(query, depth, filters, people=k if ranking.group_by_person else 0)
-        if ranking.group_by_person:
-            hits = hits.at(np.union1d(np.arange(len(hits.ids))[:depth], hits.first_of_each_person()[:k]))
-        reranked: dict[int, float] = {}
-        if ranking.rerank and len(hits.ids):
-            hits, reranked = self._reranked(gallery, gallery.version, query, hits)
-        if ranking.group_by_person:
-            hits = hits.at(hits.first_of_each_person())
-        scores = dict(zip(hits.ids[:k].tolist(), hits.scores[:k].clip(-1, 1).tolist(), strict=True))
-
+        version, ranking = gallery.version, ranking or Ranking()
+        with self.indexes.current(gallery, version) as index:
+            hits = ranking.shortlist(index, query, k, filters)
+        ranked = ranking.order(hits, query, k, partial(self._vectors, gallery, version))
+        ids = [one.item_id for one in ranked]
         with self.db.read() as session:
-            items = {item.id: item for item in session.execute(LABELS.where(GalleryItem.id.in_(scores)))}
-        self._require_held(gallery, gallery.version, scores.keys() - items.keys())
+            items = {item.id: item for item in session.execute(LABELS.where(GalleryItem.id.in_(ids)))}
+        self._require_held(gallery, version, set(ids) - items.keys())
         return [
             Match(
-                item_id=item_id,
-                person_id=items[item_id].person_id,
-                camera=items[item_id].camera,
-                captured_at=items[item_id].captured_at,
-                score=score,
-                is_match=threshold is not None and score >= threshold,
-                rerank_score=reranked.get(item_id),
+                **one._asdict(),
+                person_id=items[one.item_id].person_id,
+                camera=items[one.item_id].camera,
+                captured_at=items[one.item_id].captured_at,
+                is_match=threshold is not None and one.score >= threshold,
             )
-            for item_id, score in scores.items()
+            for one in ranked
         ]
 
     def drop_stale_indexes(self) -> None:
         """Let go of removed vectors, which no search would find but an idle process would go on holding."""
         self.indexes.refresh()
 
-    def _reranked(
-        self, gallery: Gallery, version: int, query: Vectors, hits: Hits
-    ) -> tuple[Hits, dict[int, float]]:
+    def _vectors(self, gallery: Gallery, version: int, ids: Ids) -> Vectors:
         with self.db.read() as session:
-            found = self._reader.vectors(session, version, [GalleryItem.id.in_(hits.ids.tolist())])
-        self._require_held(gallery, version, np.setdiff1d(hits.ids, found.ids).tolist())
-        scores = k_reciprocal(query, found.vectors[np.searchsorted(found.ids, hits.ids)])
-        by_id = dict(zip(hits.ids.tolist(), scores.tolist(), strict=True))
-        return hits.at(np.argsort(-scores, kind="stable")), by_id
+            found = self._reader.vectors(session, version, [GalleryItem.id.in_(ids.tolist())])
+        self._require_held(gallery, version, np.setdiff1d(ids, found.ids).tolist())
+        return found.vectors[np.searchsorted(found.ids, ids)]
 
     def _require_held(self, gallery: Gallery, version: int, gone: Collection[int]) -> None:
         """Where the index found items that the database has lost since, the search starts again."""

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from reidloop_services.context import Context
 from reidloop_services.db.base import next_number
-from reidloop_services.errors import NotFoundError
+from reidloop_services.errors import NotFoundError, UnavailableError
 from reidloop_services.galleries.schemas import GalleryOptions, GalleryView, MadeBy
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.galleries.vectors import count_by_maker
@@ -15,8 +15,14 @@ from reidloop_services.models.maps import retained_by, routes_to
 from reidloop_services.models.service import find_version, live_number, require_live
 from reidloop_services.models.tables import Version
 from reidloop_services.names import is_valid_name, require_name
+from reidloop_services.objects.tables import Trash
 from reidloop_services.paging import Page, Paging
-from reidloop_services.privacy.tables import Trash
+
+MAX_TRIES = 8  # of a search or an enrolment, which starts again when the gallery changes under it
+
+
+def keeps_changing(name: str) -> UnavailableError:
+    return UnavailableError("unavailable", f"The gallery {name!r} keeps changing. Try again shortly.")
 
 
 def find_gallery(session: Session, name: str) -> Gallery:

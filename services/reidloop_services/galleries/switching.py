@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from pydantic import BaseModel
 from sqlalchemy import ColumnElement, Select, delete, exists, func, select
 from sqlalchemy.orm import Session
 
@@ -10,10 +11,17 @@ from reidloop_services.jobs.tables import ACTIVE, Stage
 from reidloop_services.models.maps import routes_to
 
 
+class Switching(BaseModel):
+    """The output of a stage that brings the galleries to a version."""
+
+    incoming: int | None = None
+    indexed: list[str] = []  # galleries, once each, or steady enrolment could put the switch off
+
+
 def incoming_versions(session: Session) -> set[int]:
     """Versions about to go live. Enrolment embeds for them too, or it could starve the switch."""
-    publishing = select(Stage.details).where(Stage.name == "publish", Stage.state.in_(ACTIVE))
-    return {details["incoming"] for details in session.scalars(publishing) if "incoming" in details}
+    incoming = Stage.output["incoming"].as_integer()
+    return set(session.scalars(select(incoming).where(Stage.state.in_(ACTIVE), incoming.is_not(None))))
 
 
 def has_items_to_map(session: Session, version: int) -> bool:

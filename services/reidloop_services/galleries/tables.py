@@ -90,19 +90,3 @@ class ApiProcess(Base):
     asked: Mapped[int] = mapped_column(default=0)
     answered: Mapped[int] = mapped_column(default=0)
     seen_at: Mapped[datetime]
-
-
-class KeyedRequest(Base):
-    """An enrolment or an import that came with an idempotency key. It outlives its items and its gallery."""
-
-    __tablename__ = "keyed_requests"
-    __table_args__ = ({"sqlite_autoincrement": True},)
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    key_digest: Mapped[str] = mapped_column(unique=True)
-    gallery_id: Mapped[str]
-    body_digest: Mapped[str | None]  # None once anything that it brought is removed
-    version: Mapped[int | None]
-    item_ids: Mapped[list[int] | None]
-    job_id: Mapped[str | None] = mapped_column(index=True)
-    created_at: Mapped[datetime] = mapped_column(default=now, index=True)

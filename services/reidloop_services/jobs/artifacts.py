@@ -3,8 +3,9 @@
 from sqlalchemy import ColumnElement, delete
 from sqlalchemy.orm import Session
 
+from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Artifact
-from reidloop_services.privacy.trash import discard
+from reidloop_services.objects.trash import discard, empty_trash
 
 
 def discard_artifacts(session: Session, *conditions: ColumnElement[bool]) -> None:
@@ -16,3 +17,10 @@ def adopt_artifact(session: Session, job_id: str, name: str) -> str:
     artifact = session.get_one(Artifact, (job_id, name))
     session.delete(artifact)
     return artifact.key
+
+
+def run_deletion(attempt: Attempt) -> None:
+    """A stage that ends when the objects that its job discarded are gone."""
+    empty_trash(attempt.context)
+    with attempt.finish():
+        pass

@@ -11,7 +11,7 @@ from reidloop_services.context import Context
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.leases import Lease, held_stage
 from reidloop_services.jobs.tables import Artifact, Job, Stage, StageState
-from reidloop_services.privacy.trash import discard
+from reidloop_services.objects.trash import discard
 
 PROGRESS_SECONDS = 1.0
 
@@ -29,8 +29,9 @@ class Attempt:
         self.context, self.lease = context, lease
         self.db, self.store, self.settings = context.db, context.store, context.settings
         with self.db.read() as session:
-            self.job: Job = self.fence(session).job  # as it was when the attempt began
-            self.details = self.job.stage(lease.stage).details
+            self.stage = self.fence(session)  # both as they were when the attempt began
+            self.job: Job = self.stage.job
+            session.refresh(self.job, ["stages"])
             artifacts = session.scalars(select(Artifact).where(Artifact.job_id == lease.job_id))
             self.artifacts = {artifact.name: artifact.key for artifact in artifacts}
         # A stage that sets the first is not killed when its worker stops. It must watch the second.
@@ -57,7 +58,8 @@ class Attempt:
 
     def key(self, prefix: str, name: str) -> str:
         """A key that no other attempt writes to."""
-        return f"{prefix}{self.lease.job_id}/{self.lease.stage}-{self.lease.attempt}/{name}"
+        part = f"{self.stage.part}/" if self.stage.part else ""
+        return f"{prefix}{self.lease.job_id}/{self.lease.stage}-{self.lease.attempt}/{part}{name}"
 
     def keep(self, session: Session, name: str, key: str) -> None:
         """Record an artifact, in place of any earlier one of that name."""

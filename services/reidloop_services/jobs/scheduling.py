@@ -1,33 +1,13 @@
-"""Creating jobs, and telling the queues which stages may run."""
+"""Telling the queues which stages may run."""
 
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 import structlog
 from sqlalchemy import ColumnElement, and_, exists, or_, select, update
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy.orm import aliased
 
 from reidloop_services.context import Context
-from reidloop_services.db.base import Json, next_number
 from reidloop_services.jobs.tables import ACTIVE, DONE, Job, Stage
-
-QUEUES = ("gpu", "cpu", "control")
-
-
-class Step(NamedTuple):
-    name: str
-    queue: str
-    lane: str | None = None
-
-
-def create_job(session: Session, kind: str, steps: list[Step], request: Json, **owners: str | None) -> Job:
-    """Call `dispatch` after the commit."""
-    stages = [Stage(position=position, **step._asdict()) for position, step in enumerate(steps)]
-    number, turn = next_number(session, Job.number), next_number(session, Job.turn)
-    job = Job(number=number, turn=turn, kind=kind, request=request, stages=stages, **owners)
-    session.add(job)
-    session.flush()
-    return job
 
 
 def is_ready(moment: datetime) -> ColumnElement[bool]:

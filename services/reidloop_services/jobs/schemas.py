@@ -3,7 +3,7 @@ from datetime import datetime
 from pydantic import BaseModel, ConfigDict
 
 from reidloop_services.db.base import Json
-from reidloop_services.jobs.tables import Job, JobState, StageState
+from reidloop_services.jobs.tables import Job, JobState, Stage, StageState
 
 
 class StageView(BaseModel):
@@ -17,6 +17,10 @@ class StageView(BaseModel):
     started_at: datetime | None
     finished_at: datetime | None
     details: Json
+
+    @classmethod
+    def of(cls, stage: Stage) -> "StageView":
+        return cls.model_validate(stage).model_copy(update={"details": stage.details | (stage.output or {})})
 
 
 class JobError(BaseModel):
@@ -45,7 +49,7 @@ class JobView(BaseModel):
             domain=job.request.get("domain"),
             gallery=job.request.get("gallery"),
             state=job.state,
-            stages=[StageView.model_validate(stage) for stage in job.stages],
+            stages=[StageView.of(stage) for stage in job.stages],
             error=JobError(**job.error) if job.error else None,
             result=job.result,
             created_at=job.created_at,

@@ -32,7 +32,7 @@ class Job(Base):
     finished_at: Mapped[datetime | None]
 
     stages: Mapped[list["Stage"]] = relationship(
-        order_by="Stage.position", back_populates="job", lazy="selectin"
+        order_by="(Stage.position, Stage.part)", back_populates="job", lazy="selectin"
     )
 
     @classmethod
@@ -44,14 +44,20 @@ class Job(Base):
     def stage(self, name: str) -> "Stage":
         return next(stage for stage in self.stages if stage.name == name)
 
+    @property
+    def current_stage(self) -> "Stage":
+        """Of a job that has not succeeded."""
+        return next(stage for stage in self.stages if stage.state not in DONE)
+
 
 class Stage(Base):
     __tablename__ = "stages"
-    __table_args__ = (UniqueConstraint("job_id", "position"),)
+    __table_args__ = (UniqueConstraint("job_id", "position", "part"),)
 
     id: Mapped[int] = mapped_column(primary_key=True)
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"))
     position: Mapped[int]
+    part: Mapped[int] = mapped_column(default=0, server_default="0")  # those of one position run side by side
     name: Mapped[str]
     queue: Mapped[str]
     lane: Mapped[str | None]  # jobs pass through the stages of one lane in turn
@@ -63,7 +69,8 @@ class Stage(Base):
     lease_until: Mapped[datetime | None]
     progress: Mapped[float] = mapped_column(default=0.0)
     eta_seconds: Mapped[float | None]
-    details: Mapped[Json] = mapped_column(default=dict)
+    details: Mapped[Json] = mapped_column(default=dict)  # for people to read; no rule depends on it
+    output: Mapped[Json | None]  # of the type that its Step declares
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
 

@@ -1,6 +1,8 @@
 """How stages and jobs change state."""
 
-from reidloop_services.db.base import now
+from sqlalchemy.orm import Session
+
+from reidloop_services.db.base import next_number, now
 from reidloop_services.jobs.tables import ACTIVE, DONE, Job, Stage, StageState
 
 
@@ -41,3 +43,13 @@ def _stop(job: Job) -> None:
     for stage in job.stages:
         if stage.state in ACTIVE:
             end_stage(stage, "cancelled")
+
+
+def restart(session: Session, job: Job) -> None:
+    """From the stage that stopped, at the back of the queue."""
+    for stage in job.stages:
+        if stage.state not in DONE:
+            requeue(stage)
+            stage.crashes, stage.started_at = 0, None
+    job.turn = next_number(session, Job.turn)
+    job.state, job.error, job.finished_at = "queued", None, None

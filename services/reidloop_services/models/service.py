@@ -6,10 +6,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
 from reidloop_services.context import Context
-from reidloop_services.domains.tables import EvaluationSet
+from reidloop_services.domains.tables import EvaluationSet, Memory
 from reidloop_services.errors import ConflictError, NotFoundError
 from reidloop_services.models.schemas import Metrics, ModelView
-from reidloop_services.models.tables import Score, Version
+from reidloop_services.models.tables import Score, Version, VersionDomain
 from reidloop_services.models.thresholds import thresholds_of
 from reidloop_services.paging import Page, Paging
 
@@ -87,3 +87,11 @@ def _view(version: Version) -> ModelView:
         created_at=version.created_at,
         pruned_at=version.pruned_at,
     )
+
+
+def current_memory_id(session: Session, domain_id: str, version: int | None = None) -> str | None:
+    """That version's memory of the domain. Without one: the live version's, or else the newest version's."""
+    query = select(Memory.id).join(VersionDomain).join(Version).where(Memory.domain_id == domain_id)
+    if version is not None:
+        query = query.where(Version.version == version)
+    return session.scalar(query.order_by(Version.live.desc(), Version.version.desc()).limit(1))

@@ -16,7 +16,7 @@ from reidloop_engine.runtime import Runtime
 from reidloop_services.context import Context
 from reidloop_services.errors import InvalidError
 from reidloop_services.models.batching import Batcher
-from reidloop_services.models.loading import LoadedNetworks, weights_needed_next
+from reidloop_services.models.loading import LoadedNetworks
 from reidloop_services.models.schemas import Embeddings
 from reidloop_services.models.service import open_weights, require_live
 from reidloop_services.models.tables import Version
@@ -76,10 +76,8 @@ class ModelServer:
             live = require_live(session)
         return Embeddings(model_version=live.version, embeddings=self.embed(live, photos).tolist())
 
-    def load_ahead(self) -> None:
+    def load_ahead(self, keys: Sequence[str]) -> None:
         """Called often, it keeps a switch of version from making any request wait."""
-        with self.context.db.read() as session:
-            keys = weights_needed_next(session)
         self._networks.keep_ready(keys)
 
     def _read(self, weights_key: str) -> Network:

@@ -1,1 +1,1 @@
-"""What an operator watches: the metrics, and the checks of `reidloop doctor`."""
+"""What an operator watches: metrics, workers, pending decisions, and the checks of `reidloop doctor`."""

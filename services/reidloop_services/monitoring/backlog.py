@@ -9,7 +9,8 @@ from sqlalchemy.orm import Session
 from reidloop_services.db.base import now
 from reidloop_services.db.database import Database
 from reidloop_services.domains.tables import Upload
-from reidloop_services.jobs.scheduling import QUEUES, is_ready
+from reidloop_services.jobs.kinds import QUEUES
+from reidloop_services.jobs.scheduling import is_ready
 from reidloop_services.jobs.tables import ACTIVE, Job, Stage
 
 

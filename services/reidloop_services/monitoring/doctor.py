@@ -20,6 +20,7 @@ from reidloop_services.models.service import live_version
 from reidloop_services.models.serving import load_version
 from reidloop_services.monitoring.backlog import overdue_uploads, queue_loads
 from reidloop_services.pretrained_files import is_at_hand
+from reidloop_services.privacy.job import ERASURE
 from reidloop_services.privacy.orphans import referenced_keys, store_is_ours
 from reidloop_services.storage import keys
 from reidloop_services.updates.recipes import parse_recipe
@@ -125,7 +126,7 @@ class Doctor:
 
     def _deletions(self) -> Verdict:
         unfinished = (
-            Job.kind == "erasure",
+            ERASURE.jobs,
             Job.state == "failed",
             Job.error["code"].as_string() != "person_not_found",
         )

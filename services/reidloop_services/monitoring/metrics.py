@@ -13,14 +13,14 @@ from sqlalchemy.orm import Session
 from reidloop_services.context import Context
 from reidloop_services.errors import NotFoundError
 from reidloop_services.health import SERVERS, failing_servers
+from reidloop_services.job_control import KINDS
 from reidloop_services.jobs.tables import Job, JobState
 from reidloop_services.models.service import get_live_model
 from reidloop_services.monitoring.backlog import overdue_uploads, queue_loads
 from reidloop_services.monitoring.stage_times import stage_histogram
-from reidloop_services.privacy.tables import Trash
+from reidloop_services.objects.tables import Trash
 
 Labels = TypeVar("Labels", bound=tuple[str, ...])
-JOB_KINDS = ("update", "promotion", "import", "erasure")  # reported from 0, so that a first failure shows
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class InstallationMetrics:
         yield _gauge("queue_depth", "Stages that wait for a worker", ["queue"], waiting)
         running = {(queue,): load.running for queue, load in loads}
         yield _gauge("stages_running", "Stages that a worker holds", ["queue"], running)
-        jobs = Counter(dict.fromkeys(product(JOB_KINDS, get_args(JobState)), 0))
+        every = product((kind.name for kind in KINDS), get_args(JobState))
+        jobs = Counter(dict.fromkeys(every, 0))  # from 0, so that a first failure shows
         counts = select(Job.kind, Job.state, func.count()).group_by(Job.kind, Job.state)
         jobs.update({(kind, state): count for kind, state, count in session.execute(counts)})
         yield _gauge("jobs", "Jobs in each state", ["kind", "state"], jobs)

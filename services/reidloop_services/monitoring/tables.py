@@ -1,3 +1,5 @@
+from datetime import datetime
+
 from sqlalchemy.orm import Mapped, mapped_column
 
 from reidloop_services.db.base import Base
@@ -13,3 +15,15 @@ class StageTime(Base):
     bound: Mapped[int] = mapped_column(primary_key=True)  # the first that the runs' seconds do not pass
     runs: Mapped[int]
     seconds: Mapped[float]
+
+
+class Heartbeat(Base):
+    """One consumer's. No rule depends on it: leases say who holds a stage."""
+
+    __tablename__ = "heartbeats"
+
+    host: Mapped[str] = mapped_column(primary_key=True)
+    pid: Mapped[int] = mapped_column(primary_key=True)
+    queue: Mapped[str]
+    device: Mapped[str]
+    seen_at: Mapped[datetime]

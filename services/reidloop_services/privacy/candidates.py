@@ -9,15 +9,15 @@ from sqlalchemy import select
 from reidloop_engine.data.image_set import read_pack
 from reidloop_engine.index import track_vector
 from reidloop_services.context import Context
-from reidloop_services.domains.memory import memory_image_url
 from reidloop_services.domains.service import find_domain
 from reidloop_services.domains.tables import Memory, MemoryItem
+from reidloop_services.erased.people import erased_people
 from reidloop_services.galleries.search import Filters, Searcher
 from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.models.service import require_live
 from reidloop_services.models.serving import ModelServer, Photo
-from reidloop_services.privacy.ledger import erased_people
 from reidloop_services.privacy.schemas import Candidate, Candidates
+from reidloop_services.site_views.memory import memory_image_url
 from reidloop_services.storage.store import MissingObjectError
 
 IMAGES_PER_PERSON = 2  # from each pack: a whole one would take the API many minutes

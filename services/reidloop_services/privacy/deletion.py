@@ -1,24 +1,21 @@
 """Deleting a whole domain or gallery. The rows go at once; a job sees the objects gone."""
 
-from sqlalchemy import ColumnElement, delete, func, select
-from sqlalchemy.orm import Session
+from sqlalchemy import func, select
 
 from reidloop_services.context import Context
-from reidloop_services.domains.service import find_domain
-from reidloop_services.domains.tables import Domain, Memory, MemoryItem
-from reidloop_services.galleries.idempotency import forget_bodies
+from reidloop_services.domains.service import find_domain, remove_domain
+from reidloop_services.domains.tables import Memory, MemoryItem
+from reidloop_services.erased.jobs import abandon_jobs
 from reidloop_services.galleries.service import count_items, find_gallery
-from reidloop_services.galleries.tables import KeyedRequest
-from reidloop_services.jobs import transitions
-from reidloop_services.jobs.artifacts import discard_artifacts
+from reidloop_services.idempotency.forgetting import forget_bodies
+from reidloop_services.idempotency.tables import KeyedRequest
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.scheduling import dispatch
 from reidloop_services.jobs.schemas import JobView
-from reidloop_services.jobs.tables import ACTIVE, Artifact, Job
+from reidloop_services.jobs.tables import Job
+from reidloop_services.objects.trash import discard
 from reidloop_services.privacy.ledger import record_erasure
-from reidloop_services.privacy.mentions import Mentions
-from reidloop_services.privacy.receipts import BACKUPS, WEIGHTS, receipt, see_through
-from reidloop_services.privacy.trash import discard
+from reidloop_services.privacy.receipts import BACKUPS, WEIGHTS, receipt, remove_remnants
 from reidloop_services.storage import keys
 from reidloop_services.transfers.removal import erase_transfers
 from reidloop_services.updates.rewinding import undo_learning
@@ -43,18 +40,12 @@ def delete_domain(context: Context, name: str) -> JobView:
     return job
 
 
-def remove_domain(session: Session, domain: Domain) -> None:
-    _abandon_jobs(session, Job.domain_id == domain.id)
-    discard(session, keys.domain(domain.id))
-    session.execute(delete(Domain).where(Domain.id == domain.id))
-
-
 def delete_gallery(context: Context, name: str) -> JobView:
     with context.db.write() as session:
         gallery = find_gallery(session, name)
         removed = {"items": count_items(session, [gallery.id]).get(gallery.id, 0)}
         removed |= erase_transfers(session, gallery=name)
-        _abandon_jobs(session, Job.gallery_id == gallery.id)
+        abandon_jobs(session, Job.gallery_id == gallery.id)
         discard(session, keys.gallery(gallery.id))
         forget_bodies(session, KeyedRequest.gallery_id == gallery.id)
         session.delete(gallery)
@@ -66,13 +57,6 @@ def delete_gallery(context: Context, name: str) -> JobView:
 
 def run_erase(attempt: Attempt) -> None:
     """For an erasure that has nothing to rewrite, and so knew from the start what would go."""
-    remnants = see_through(attempt.context, "gallery" in attempt.job.request)
+    remnants = remove_remnants(attempt.context, "gallery" in attempt.job.request)
     with attempt.finish() as (_, stage):
         stage.job.result = receipt(stage.job.request, stage.job.request["removed"], remnants)
-
-
-def _abandon_jobs(session: Session, owned: ColumnElement[bool]) -> None:
-    for job in session.scalars(select(Job).where(owned, Job.state.in_(ACTIVE))).all():
-        transitions.cancel(job)
-    discard_artifacts(session, Artifact.job_id.in_(select(Job.id).where(owned)))
-    Mentions(None).remove_from(session.scalars(select(Job).where(owned)))

@@ -4,19 +4,21 @@ from sqlalchemy import select
 
 from reidloop_engine.errors import DataError
 from reidloop_services.domains.tables import Upload
-from reidloop_services.galleries.idempotency import forget_bodies
-from reidloop_services.galleries.tables import KeyedRequest
+from reidloop_services.erased.people import credit
+from reidloop_services.erased.tables import Erasure
+from reidloop_services.idempotency.forgetting import forget_bodies
+from reidloop_services.idempotency.tables import KeyedRequest
+from reidloop_services.imports.archives import retained_imports, strip_import
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.attempt import Attempt
-from reidloop_services.jobs.tables import ACTIVE, DONE, Artifact, Job
+from reidloop_services.jobs.tables import ACTIVE, Artifact, Job
 from reidloop_services.privacy import receipts
-from reidloop_services.privacy.archives import came_before, retained_imports, strip_import, strip_upload
 from reidloop_services.privacy.deletion import run_erase
 from reidloop_services.privacy.evaluation_packs import strip_evaluation_sets
-from reidloop_services.privacy.ledger import credit, last_erasure
-from reidloop_services.privacy.purge import purge_upload
-from reidloop_services.privacy.tables import Erasure
+from reidloop_services.privacy.ledger import last_erasure
+from reidloop_services.updates.archives import came_before, strip_upload
+from reidloop_services.updates.purge import purge_upload
 
 UNREADABLE = (
     "The archive cannot be read, so an erasure had to delete it whole. "
@@ -34,7 +36,7 @@ def run_erasure(attempt: Attempt) -> None:
         _rewrite_domain(attempt, erasure)
     else:
         _rewrite_imports(attempt, erasure)
-    remnants = receipts.see_through(attempt.context, "gallery" in attempt.job.request)
+    remnants = receipts.remove_remnants(attempt.context, "gallery" in attempt.job.request)
 
     with attempt.write() as (session, stage):
         job, tallied = stage.job, session.get_one(Erasure, erasure.id)
@@ -87,5 +89,4 @@ def _rewrite_imports(attempt: Attempt, erasure: Erasure) -> None:
 
 def _give_up(job: Job) -> None:
     if job.state in ACTIVE:
-        stage = next(stage for stage in job.stages if stage.state not in DONE)
-        transitions.fail(stage, "upload_purged", UNREADABLE)
+        transitions.fail(job.current_stage, "upload_purged", UNREADABLE)

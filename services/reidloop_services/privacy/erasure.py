@@ -6,21 +6,22 @@ from sqlalchemy.orm import Session
 from reidloop_services.context import Context
 from reidloop_services.db.base import Json
 from reidloop_services.domains.service import find_domain
+from reidloop_services.erased.mentions import Mentions
+from reidloop_services.erased.people import person_digest
+from reidloop_services.erased.tables import Erasure
 from reidloop_services.errors import NotFoundError
 from reidloop_services.galleries.removal import remove_items
 from reidloop_services.galleries.service import find_gallery
 from reidloop_services.galleries.tables import Gallery, GalleryItem
+from reidloop_services.imports.archives import retained_imports
 from reidloop_services.jobs.scheduling import dispatch
 from reidloop_services.jobs.schemas import JobView
-from reidloop_services.jobs.service import restart
 from reidloop_services.jobs.tables import Job
+from reidloop_services.jobs.transitions import restart
 from reidloop_services.names import require_ids
 from reidloop_services.privacy import receipts, site_erasure
-from reidloop_services.privacy.archives import retained_imports
-from reidloop_services.privacy.ledger import last_erasure, person_digest, record_erasure
-from reidloop_services.privacy.mentions import Mentions
+from reidloop_services.privacy.ledger import last_erasure, record_erasure
 from reidloop_services.privacy.schemas import ErasureRequest
-from reidloop_services.privacy.tables import Erasure
 from reidloop_services.transfers.removal import erase_transfers
 
 

@@ -7,12 +7,11 @@ from sqlalchemy import select
 
 from reidloop_engine.data.image_set import read_pack, write_pack
 from reidloop_services.db.base import new_id
-from reidloop_services.domains.evaluation_sets import can_be_scored, only_of
+from reidloop_services.domains.evaluation_sets import can_be_scored, discard_evaluation_set, only_of
 from reidloop_services.domains.tables import EvaluationSet
+from reidloop_services.erased.people import credit, erased_people
 from reidloop_services.jobs.attempt import Attempt
-from reidloop_services.privacy.ledger import credit, erased_people
-from reidloop_services.privacy.purge import discard_evaluation_set
-from reidloop_services.privacy.trash import discard
+from reidloop_services.objects.trash import discard
 from reidloop_services.storage import keys
 
 

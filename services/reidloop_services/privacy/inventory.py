@@ -10,22 +10,19 @@ from sqlalchemy.orm import Session
 from reidloop_services.access.tables import AuditEntry
 from reidloop_services.context import Context
 from reidloop_services.domains.tables import EvaluationSet, Memory, MemoryItem, Upload
-from reidloop_services.galleries.idempotency import LIFETIME
-from reidloop_services.galleries.tables import (
-    Gallery,
-    GalleryItem,
-    GalleryVector,
-    KeyedRequest,
-    StoredSegment,
-)
+from reidloop_services.erased.tables import Erasure
+from reidloop_services.galleries.tables import Gallery, GalleryItem, GalleryVector, StoredSegment
+from reidloop_services.idempotency.forgetting import LIFETIME
+from reidloop_services.idempotency.tables import KeyedRequest
+from reidloop_services.imports.job import IMPORT
 from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.models.tables import Version
 from reidloop_services.paging import Page
 from reidloop_services.privacy.schemas import Holding
-from reidloop_services.privacy.tables import Erasure
 from reidloop_services.settings import Settings
 from reidloop_services.storage import keys
 from reidloop_services.transfers.tables import Transfer, TransferPart
+from reidloop_services.updates.job import INGEST
 from reidloop_services.updates.rewinding import IS_CHECKPOINT
 
 PURGE = "The version goes live, or the upload's deadline passes with no job at work on it"
@@ -115,10 +112,7 @@ def _of_sites(session: Session) -> Iterator[Held]:
         .join(Upload)
     )
     packs = session.execute(artifacts.where(Artifact.name == "train")).all()
-    images = sum(
-        row.Job.stage("ingest").details.get("training_images") or row.report["splits"]["train"]
-        for row in packs
-    )
+    images = sum(INGEST.output_of(row.Job).training_images or row.report["splits"]["train"] for row in packs)
     checkpoints = session.execute(artifacts.where(IS_CHECKPOINT)).all()
     for kind, count, rows in (
         ("training_images", images, packs),
@@ -158,15 +152,13 @@ def _of_galleries(session: Session, settings: Settings) -> Iterator[Held]:
     indexed = sum(one.item_count + len(one.to_wipe) for one in segments)
     yield Held("indexed_vectors", indexed, [one.key for one in segments], last_expiry if segments else None)
     requests = select(func.count(), func.max(KeyedRequest.created_at)).where(
-        KeyedRequest.body_digest.is_not(None)
+        KeyedRequest.body_digest.is_not(None), KeyedRequest.gallery_id.is_not(None)
     )
     digests, latest = session.execute(requests).one()
     yield Held("request_digests", digests, [], latest and latest + LIFETIME)
     crops = session.scalars(select(GalleryItem.image_key).where(has_crop)).all()
     yield Held("gallery_crops", len(crops), [*crops], deadline([*session.execute(newest.where(has_crop))]))
-    imports = session.execute(
-        select(Artifact.key, Job.created_at).join(Job).where(Job.kind == "import")
-    ).all()
+    imports = session.execute(select(Artifact.key, Job.created_at).join(Job).where(IMPORT.jobs)).all()
     last = _after(max((row.created_at for row in imports), default=None), settings.upload_retention_days)
     yield Held("import_archives", len(imports), [row.key for row in imports], last)
 

@@ -10,7 +10,7 @@ from reidloop_services.domains.tables import EvaluationSet, Memory, MemoryItem, 
 from reidloop_services.galleries.tables import GalleryItem, StoredSegment
 from reidloop_services.jobs.tables import Artifact, Stage
 from reidloop_services.models.tables import Version
-from reidloop_services.privacy.tables import Installation
+from reidloop_services.objects.tables import Installation
 from reidloop_services.storage import keys
 from reidloop_services.storage.store import MissingObjectError, StoredObject
 from reidloop_services.transfers.tables import TransferPart

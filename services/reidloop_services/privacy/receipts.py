@@ -7,8 +7,8 @@ from reidloop_services.db.base import Json, now
 from reidloop_services.errors import NotFoundError
 from reidloop_services.galleries.index.roll_call import call_roll
 from reidloop_services.galleries.index.segments import wipe_removed
+from reidloop_services.objects.trash import empty_trash
 from reidloop_services.privacy.orphans import remove_leftovers
-from reidloop_services.privacy.trash import empty_trash
 
 BACKUPS = "Backups made earlier still hold the data."
 WEIGHTS = "Model versions that learned this site keep their weights: they are not unlearned."
@@ -23,7 +23,7 @@ UNKNOWN_VERSIONING = (
 )
 
 
-def see_through(context: Context, of_gallery: bool = False) -> list[str]:
+def remove_remnants(context: Context, of_gallery: bool = False) -> list[str]:
     """Remove all that the store and the database still keep of deleted data, and say what is beyond reach."""
     unconfirmed = []
     if of_gallery:

@@ -9,9 +9,10 @@ from reidloop_services.db.base import now
 from reidloop_services.domains.tables import Upload
 from reidloop_services.galleries.removal import remove_items
 from reidloop_services.galleries.tables import Gallery, GalleryItem
+from reidloop_services.imports.job import IMPORT
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.tables import ACTIVE, Artifact, Job
-from reidloop_services.privacy.purge import purge_upload
+from reidloop_services.updates.purge import purge_upload
 
 ITEMS_PER_TRANSACTION = 5000
 
@@ -24,9 +25,7 @@ def expire_uploads(context: Context) -> None:
         for upload in session.scalars(due).all():
             purge_upload(session, upload)
         oldest = now() - timedelta(days=context.settings.upload_retention_days)
-        imports = select(Job.id).where(
-            Job.kind == "import", Job.state.not_in(ACTIVE), Job.created_at < oldest
-        )
+        imports = select(Job.id).where(IMPORT.jobs, Job.state.not_in(ACTIVE), Job.created_at < oldest)
         discard_artifacts(session, Artifact.job_id.in_(imports))
 
 

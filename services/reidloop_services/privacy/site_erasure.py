@@ -6,11 +6,12 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from reidloop_services.domains.tables import Domain, EvaluationSet, Memory, MemoryItem, Upload
+from reidloop_services.erased.mentions import Mentions
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.tables import Job, Stage
-from reidloop_services.privacy.archives import came_before
-from reidloop_services.privacy.mentions import Mentions
-from reidloop_services.privacy.trash import discard
+from reidloop_services.objects.trash import discard
+from reidloop_services.updates.archives import came_before
+from reidloop_services.updates.job import INGEST
 from reidloop_services.updates.rewinding import forget_scores, undo_learning
 
 KINDS = ("memory_images", "evaluation_images", "upload_images", "training_packs", "checkpoints", "id_records")
@@ -35,7 +36,7 @@ def remove_person(session: Session, domain: Domain, person_id: str) -> tuple[dic
 
     tested = [one for one in domain.evaluation_sets if spellings.intersection(one.people)]
     for evaluation_set in tested:
-        _succeed(session, evaluation_set, spellings)
+        _replace_with_smaller_set(session, evaluation_set, spellings)
         restarted += forget_scores(session, evaluation_set.id)
     removed["id_records"] = len(uploads) + len(tested)
 
@@ -68,7 +69,7 @@ def has_unread_upload(session: Session, domain: Domain, since: Job | None) -> bo
 def restart_ingests(session: Session, domain: Domain) -> list[str]:
     """Ingest reads the list of erasures as it starts."""
     own = select(Stage).join(Job).where(Job.domain_id == domain.id)
-    running = session.scalars(own.where(Stage.name == "ingest", Stage.state == "running")).all()
+    running = session.scalars(own.where(Stage.name == INGEST.name, Stage.state == "running")).all()
     for stage in running:
         transitions.requeue(stage)
     return [stage.job_id for stage in running]
@@ -85,7 +86,7 @@ def _remove_memory_images(session: Session, domain: Domain, person_ids: set[str]
     return [row.memory_id for row in rows]
 
 
-def _succeed(session: Session, old: EvaluationSet, person_ids: set[str]) -> None:
+def _replace_with_smaller_set(session: Session, old: EvaluationSet, person_ids: set[str]) -> None:
     """A smaller set is another set: under its new id, no version has a score yet."""
     session.add(
         EvaluationSet(

@@ -1,6 +1,7 @@
 """A whole transfer, in place of a request's body."""
 
 from collections.abc import Iterator
+from typing import IO
 
 from sqlalchemy import update
 from sqlalchemy.orm import Session
@@ -9,6 +10,7 @@ from reidloop_services.context import Context
 from reidloop_services.errors import ConflictError, InvalidError
 from reidloop_services.storage import keys
 from reidloop_services.storage.store import MissingObjectError
+from reidloop_services.storage.streams import open_chunks
 from reidloop_services.transfers.removal import remove_transfers
 from reidloop_services.transfers.service import find_transfer, new_deadline
 from reidloop_services.transfers.tables import Transfer, TransferPart
@@ -65,3 +67,11 @@ def _require_whole(context: Context, transfer_id: str, wanted: list[str | None])
             f"GET /v1/transfers/{transfer_id} lists them.",
         )
     return whole
+
+
+def require_archive(context: Context, body: Iterator[bytes]) -> IO[bytes]:
+    if archive := open_chunks(body, context.settings.max_upload_bytes):
+        return archive
+    raise InvalidError(
+        "archive_missing", "Send a zip or a tar as the body, or as the multipart field `file`."
+    )

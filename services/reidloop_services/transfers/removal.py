@@ -5,7 +5,7 @@ from sqlalchemy.orm import Session
 
 from reidloop_services.context import Context
 from reidloop_services.db.base import now
-from reidloop_services.privacy.trash import discard
+from reidloop_services.objects.trash import discard
 from reidloop_services.transfers.tables import Transfer, TransferPart
 
 

@@ -12,10 +12,10 @@ from reidloop_services.db.base import new_id, next_number, now
 from reidloop_services.errors import InvalidError, NotFoundError
 from reidloop_services.galleries.service import find_gallery
 from reidloop_services.names import require_name
+from reidloop_services.objects.recording import stored
+from reidloop_services.objects.trash import discard, empty_trash
 from reidloop_services.paging import Page, Paging
-from reidloop_services.privacy.trash import discard, empty_trash
 from reidloop_services.storage import keys
-from reidloop_services.storage.recording import stored
 from reidloop_services.storage.streams import open_chunks, upload_too_large
 from reidloop_services.transfers.removal import remove_transfers
 from reidloop_services.transfers.schemas import NewTransfer, TransferView

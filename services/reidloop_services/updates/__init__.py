@@ -1,1 +1,1 @@
-"""The stages that turn an ingested upload into a candidate model."""
+"""From an upload to a live version. job.py declares the stages."""

@@ -1,9 +1,8 @@
-"""The evaluate stage. Its details hold the figures that belong to no version yet, by evaluation set."""
+"""The evaluate stage."""
 
 from collections.abc import Callable, Container
 from dataclasses import asdict
 from functools import cached_property, partial
-from typing import Any, NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -17,25 +16,21 @@ from reidloop_engine.mapping.measuring import measure_maps, rows_to_measure
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.runtime import Runtime
-from reidloop_services.db.base import Json
 from reidloop_services.domains.evaluation_sets import open_evaluation_set
 from reidloop_services.domains.tables import EvaluationSet
 from reidloop_services.jobs.attempt import Attempt
-from reidloop_services.jobs.tables import Job, Stage
+from reidloop_services.jobs.tables import Job
+from reidloop_services.models.schemas import MapScores
 from reidloop_services.models.service import live_number
 from reidloop_services.models.serving import load_version
 from reidloop_services.models.tables import Score
 from reidloop_services.updates.inputs import recipe_of
+from reidloop_services.updates.job import EVALUATE, Evaluated
 from reidloop_services.updates.mapping import make_maps
 from reidloop_services.updates.plan import Plan
 
 MAPS_SHARE = 0.3  # of the progress bar
 Progress = Callable[[float], None]
-
-
-class Measurement(NamedTuple):
-    subject: int | str  # a version, or a key of the stage's details
-    evaluation_set: EvaluationSet
 
 
 def run_evaluate(attempt: Attempt) -> None:
@@ -58,7 +53,7 @@ def run_evaluate(attempt: Attempt) -> None:
     for one in sets:
         report = partial(progress, done, per_image * one.images)
         parent_is_due = parent is not None and one.id not in scored
-        if parent_is_due or (job.plan and one.id not in attempt.details.get("calibration", {})):
+        if parent_is_due or (job.plan and one.id not in EVALUATE.output_of(job).calibration):
             with open_evaluation_set(attempt.context, one.id) as images:
                 if images is not None:
                     evaluator.measure(one, images, parent_is_due, trained_on[one.id], report)
@@ -112,31 +107,27 @@ class Evaluator:
         progress: Progress,
     ) -> None:
         job, runtime, rows = self.attempt.job, Runtime.detect(), rows_to_measure(images)
-        figures: dict[int | str, Any] = {}
-        old = None
+        measured, of_parent, old = Evaluated(), None, None
         if parent_is_due or (self.parent is None and found.domain_id == job.domain_id):
             whole = embed_set(self.before, images, runtime, lambda share: progress(share / 2))
-            figures[self.parent or "untrained"] = score_set(images.labels, whole)
+            if self.parent:
+                of_parent = score_set(images.labels, whole)
+            else:
+                measured.untrained[found.id] = score_set(images.labels, whole)
             old = whole[rows]
         elif self.maps:
             old = embed_set(self.before, images.at(rows), runtime, lambda share: progress(share / 2))
         if job.plan:
             new = embed_set(self.candidate, images, runtime, lambda share: progress((1 + share) / 2))
-            figures["candidate"] = score_set(images.labels, new)
-            figures["calibration"] = _calibrate(images, new, trained_on)
+            measured.candidate[found.id] = score_set(images.labels, new)
+            measured.calibration[found.id] = _calibrate(images, new, trained_on)
             if self.maps and old is not None:
-                figures["maps"] = measure_maps(self.maps, images.at(rows).labels, old, new[rows])
+                mapped = measure_maps(self.maps, images.at(rows).labels, old, new[rows])
+                measured.maps[found.id] = MapScores(**asdict(mapped))
         with self.attempt.write() as (session, stage):
-            for subject, one in figures.items():
-                _record(session, stage, Measurement(subject, found), one and asdict(one))
-
-
-def _record(session: Session, stage: Stage, measurement: Measurement, figures: Json | None) -> None:
-    subject, set_id = measurement.subject, measurement.evaluation_set.id
-    if isinstance(subject, str):
-        stage.details = stage.details | {subject: stage.details.get(subject, {}) | {set_id: figures}}
-    elif figures and session.get(EvaluationSet, set_id):  # its domain may have been deleted meanwhile
-        session.merge(Score(version=subject, evaluation_set_id=set_id, **figures))
+            EVALUATE.record(stage, EVALUATE.output_of(stage).joined(measured))
+            if of_parent and session.get(EvaluationSet, found.id):  # its site may have been deleted meanwhile
+                session.merge(Score(version=self.parent, evaluation_set_id=found.id, **asdict(of_parent)))
 
 
 def _calibrate(images: ImageSet, vectors: Vectors, trained_on: Container[str]) -> Calibration | None:

@@ -11,11 +11,11 @@ from reidloop_engine.memory.memory import MemoryImage
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_services.domains.tables import MemoryItem
 from reidloop_services.jobs.attempt import Attempt
-from reidloop_services.updates.recipes import parse_recipe
+from reidloop_services.updates.job import UPDATE
 
 
 def recipe_of(attempt: Attempt) -> Recipe:
-    return parse_recipe(attempt.job.request["recipe"])
+    return UPDATE.request_of(attempt.job).recipe
 
 
 def domain_id_of(attempt: Attempt) -> str:

@@ -11,13 +11,13 @@ from reidloop_engine.errors import RecipeError
 from reidloop_engine.recipes.named import DEFAULT, named_recipe
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_services.db.base import Json
-from reidloop_services.domains.memory import current_memory_id
 from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.domains.service import find_domain
 from reidloop_services.errors import ConflictError, NotFoundError, describe_faults
 from reidloop_services.jobs.tables import ACTIVE, Job, Stage
-from reidloop_services.models.service import live_version
+from reidloop_services.models.service import current_memory_id, live_version
 from reidloop_services.settings import Settings
+from reidloop_services.updates.job import PUBLISH, UPDATE
 
 RECIPE = TypeAdapter(Recipe)
 
@@ -106,10 +106,10 @@ def extra_memory_id(session: Session, name: str) -> str:
 def _expected_lineage(session: Session) -> Recipe | None:
     """The live version's recipe, unless a queued update is about to start a lineage."""
     live = live_version(session)
-    publishing = Job.stages.any((Stage.name == "publish") & Stage.state.in_(ACTIVE))
-    queued = select(Job.request).where(Job.kind == "update", Job.state.in_(ACTIVE), publishing)
-    for request in session.scalars(queued.order_by(Job.turn.desc())).all():
+    publishing = Job.stages.any((Stage.name == PUBLISH.name) & Stage.state.in_(ACTIVE))
+    queued = select(Job).where(UPDATE.jobs, Job.state.in_(ACTIVE), publishing)
+    for request in map(UPDATE.request_of, session.scalars(queued.order_by(Job.turn.desc())).all()):
         # One that chose no recipe may yet turn out to be for evaluation only, and binds nobody.
-        if request["train"] and request["recipe_chosen"] and (request["fresh"] or live is None):
-            return parse_recipe(request["recipe"])
+        if request.train and request.recipe_chosen and (request.fresh or live is None):
+            return request.recipe
     return parse_recipe(live.recipe) if live else None

@@ -9,13 +9,12 @@ from sqlalchemy.orm import Session
 from reidloop_services.domains.tables import Memory
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.artifacts import discard_artifacts
-from reidloop_services.jobs.tables import ACTIVE, Artifact, Job, Stage
+from reidloop_services.jobs.tables import ACTIVE, Artifact, Job
 from reidloop_services.models.tables import Version
-from reidloop_services.privacy.purge import discard_unpublished_memories
+from reidloop_services.updates.job import ARCHIVE, EVALUATE, EVALUATION_SETS, MEMORIES, UPDATE, Evaluated
 from reidloop_services.updates.plan import Plan
+from reidloop_services.updates.purge import discard_unpublished_memories
 
-FROM_TRAIN = ("train", "evaluate", "condense", "publish")
-FROM_INGEST = ("ingest", "style", *FROM_TRAIN)
 IS_CHECKPOINT = Artifact.name.startswith("checkpoint-") | (Artifact.name == "resume")
 
 
@@ -28,9 +27,8 @@ def rewind(session: Session, job: Job, stages: Sequence[str]) -> None:
     job.plan = None
     discard_artifacts(session, Artifact.job_id == job.id, Artifact.stage.in_(stages))
     discard_unpublished_memories(session, Memory.job_id == job.id)
-    job.stage("evaluate").details = {}
-    for name in stages:
-        _run_again(job.stage(name))
+    EVALUATE.record(job.stage(EVALUATE.name), Evaluated())
+    _run_again(job, stages)
 
 
 def undo_learning(
@@ -50,7 +48,7 @@ def undo_learning(
             continue
         removed["training_packs"] += trains
         removed["checkpoints"] += len(session.scalars(select(Artifact.key).where(own, IS_CHECKPOINT)).all())
-        stages = FROM_INGEST if trains else FROM_TRAIN
+        stages = UPDATE.outdated_by(ARCHIVE if trains else MEMORIES)
         if has_version(session, job):  # nothing reads them again; they only wait for the purge
             discard_artifacts(session, own, Artifact.stage.in_(stages))
         else:
@@ -63,15 +61,11 @@ def forget_scores(session: Session, set_id: str) -> list[str]:
     """Have the updates that the gate has yet to judge evaluate again. Gives those jobs."""
     rewound = []
     for job in _unfinished_updates(session):
-        evaluate = job.stage("evaluate")
-        used = any(set_id in scores for scores in evaluate.details.values())
-        if (used or evaluate.state == "running") and not has_version(session, job):
-            evaluate.details = {
-                subject: {other: scores for other, scores in by_set.items() if other != set_id}
-                for subject, by_set in evaluate.details.items()
-            }
-            _run_again(evaluate)
-            _run_again(job.stage("publish"))
+        stage, evaluated = job.stage(EVALUATE.name), EVALUATE.output_of(job)
+        rest = evaluated.without(set_id)
+        if (rest != evaluated or stage.state == "running") and not has_version(session, job):
+            EVALUATE.record(stage, rest)
+            _run_again(job, UPDATE.outdated_by(EVALUATION_SETS))
             rewound.append(job.id)
     return rewound
 
@@ -79,11 +73,11 @@ def forget_scores(session: Session, set_id: str) -> list[str]:
 def _unfinished_updates(session: Session) -> Sequence[Job]:
     """Those that are active, or that keep something for a retry or until their purge."""
     unfinished = Job.state.in_(ACTIVE) | exists().where(Artifact.job_id == Job.id)
-    return session.scalars(select(Job).where(Job.kind == "update", unfinished)).all()
+    return session.scalars(select(Job).where(UPDATE.jobs, unfinished)).all()
 
 
-def _run_again(stage: Stage) -> None:
-    if stage.state in ("running", "succeeded"):
-        transitions.requeue(stage)
-    if stage.state != "skipped":
+def _run_again(job: Job, names: Sequence[str]) -> None:
+    for stage in (stage for stage in job.stages if stage.name in names and stage.state != "skipped"):
+        if stage.state in ("running", "succeeded"):
+            transitions.requeue(stage)
         stage.progress = 0.0

@@ -21,9 +21,10 @@ from reidloop_services.jobs.attempt import Attempt, StoppedError
 from reidloop_services.jobs.tables import Artifact
 from reidloop_services.models.service import live_version
 from reidloop_services.models.serving import load_version
-from reidloop_services.status.losses import LossRecorder
 from reidloop_services.storage import keys
 from reidloop_services.updates.inputs import domain_id_of, load_memory, open_pack, recipe_of
+from reidloop_services.updates.job import TRAIN, UPDATE, Training
+from reidloop_services.updates.losses import LossRecorder
 from reidloop_services.updates.plan import Plan, Replayed
 from reidloop_services.updates.recipes import extra_memory_id, parse_recipe, require_same_network
 
@@ -43,16 +44,16 @@ def run_train(attempt: Attempt) -> None:
         )
         replayed = len(trainer.task.remembered_people)
         # Where a replayed site was deleted meanwhile, the saved classifier no longer fits.
-        if "resume" in attempt.artifacts and attempt.details["replayed_people"] == replayed:
+        if "resume" in attempt.artifacts and TRAIN.output_of(attempt.stage).replayed_people == replayed:
             trainer.restore(attempt.store.get(attempt.artifacts["resume"]))
         with attempt.write() as (session, stage):
             if trainer.step == 0:
-                discard_artifacts(session, Artifact.job_id == attempt.job.id, Artifact.stage == "train")
+                discard_artifacts(session, Artifact.job_id == attempt.job.id, Artifact.stage == TRAIN.name)
+            TRAIN.record(stage, Training(replayed_people=replayed))
             stage.details = {
                 "steps": plan.steps,
                 "precision": plan.precision,
                 "device": runtime.device.type,
-                "replayed_people": replayed,
                 "resumed_from_step": trainer.step,
             }
         _train(attempt, trainer)
@@ -67,7 +68,7 @@ def _make_plan(attempt: Attempt, recipe: Recipe, images: int) -> Plan:
     runtime = Runtime.detect(recipe.train.precision)
     with attempt.write() as (session, stage):
         live = live_version(session)
-        from_pretrained = live is None or attempt.job.request["fresh"]
+        from_pretrained = live is None or UPDATE.request_of(attempt.job).fresh
         if live and not from_pretrained:
             require_same_network(recipe, parse_recipe(live.recipe))
         inherited = {entry.name: entry.memory_id for entry in live.domains} if live else {}
@@ -86,7 +87,7 @@ def _make_plan(attempt: Attempt, recipe: Recipe, images: int) -> Plan:
 
 
 def _task(attempt: Attempt, recipe: Recipe, plan: Plan, images: ImageSet) -> Task:
-    domain = attempt.job.request["domain"]
+    domain = UPDATE.request_of(attempt.job).domain
     memories = {name: as_image_set(load_memory(attempt, memory_id)) for name, memory_id in plan.domains}
     with attempt.db.read() as session:
         stored = select(Memory).where(Memory.id.in_([entry.memory_id for entry in plan.domains]))

@@ -5,10 +5,11 @@ from reidloop_api.dashboard.routing import PageRoute, RowsDep, go_to_job
 from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import CallerDep, EventDep, needs
 from reidloop_api.routes.jobs import WITHIN_REACH, get_job
+from reidloop_services import job_control
 from reidloop_services.access import callers
 from reidloop_services.jobs import service
 from reidloop_services.jobs.tables import JobState
-from reidloop_services.status.losses import loss_curve
+from reidloop_services.updates.losses import loss_curve
 
 router = APIRouter(prefix="/ui/jobs", route_class=PageRoute)
 router.add_api_route("/{job_id}/json", get_job, dependencies=WITHIN_REACH)
@@ -33,10 +34,10 @@ def job(request: Request, context: ContextDep, job_id: str) -> Response:
 @router.post("/{job_id}/cancel", dependencies=WITHIN_REACH)
 @needs(callers.CANCEL_JOB)
 def cancel(context: ContextDep, event: EventDep, job_id: str) -> Response:
-    return go_to_job(event, service.cancel_job(context, job_id))
+    return go_to_job(event, job_control.cancel_job(context, job_id))
 
 
 @router.post("/{job_id}/retry", dependencies=WITHIN_REACH)
 @needs(callers.RETRY_JOB)
 def retry(context: ContextDep, event: EventDep, job_id: str) -> Response:
-    return go_to_job(event, service.retry_job(context, job_id))
+    return go_to_job(event, job_control.retry_job(context, job_id))

@@ -10,10 +10,10 @@ from reidloop_api.guard import EventDep, needs
 from reidloop_api.routes.models import export_model
 from reidloop_services.access import callers
 from reidloop_services.db.base import LARGEST_INTEGER
-from reidloop_services.models import publishing
 from reidloop_services.models.lineage import live_lineage
 from reidloop_services.models.service import get_model, list_models
 from reidloop_services.paging import Paging
+from reidloop_services.updates import promotion
 
 router = APIRouter(prefix="/ui", route_class=PageRoute)
 router.add_api_route("/models/{version}/export", export_model)
@@ -55,4 +55,4 @@ def compare(request: Request, context: ContextDep, first: Count, second: Count) 
 @router.post("/models/{version}/promote")
 @needs(callers.PROMOTE)
 def promote(context: ContextDep, event: EventDep, version: Number) -> Response:
-    return go_to_job(event, publishing.promote(context, version))
+    return go_to_job(event, promotion.promote(context, version))

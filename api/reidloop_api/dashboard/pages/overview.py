@@ -9,10 +9,10 @@ from reidloop_services.access import callers
 from reidloop_services.health import failing_servers
 from reidloop_services.jobs.service import list_jobs
 from reidloop_services.models.lineage import live_lineage
+from reidloop_services.monitoring.decisions import pending_decisions
+from reidloop_services.monitoring.searches import search_traffic
+from reidloop_services.monitoring.workers import queue_statuses
 from reidloop_services.paging import Paging
-from reidloop_services.status.decisions import pending_decisions
-from reidloop_services.status.searches import search_traffic
-from reidloop_services.status.workers import queue_statuses
 
 router = APIRouter(route_class=PageRoute)
 JOBS = 5

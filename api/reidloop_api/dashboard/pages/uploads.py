@@ -17,8 +17,8 @@ from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import EventDep, needs
 from reidloop_services.access import callers
 from reidloop_services.domains.schemas import NewDomainOptions, UpdateOptions
-from reidloop_services.domains.uploads import create_domain, update_domain
-from reidloop_services.galleries.imports import start_import
+from reidloop_services.imports.starting import start_import
+from reidloop_services.updates.uploads import create_domain, update_domain
 
 router = APIRouter(prefix="/ui", route_class=PageRoute)
 NewSite = Annotated[NewDomainOptions, Query()]

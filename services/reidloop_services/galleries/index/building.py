@@ -7,13 +7,14 @@ from sqlalchemy.orm import Session
 
 from reidloop_engine.index.blocks import Segment
 from reidloop_services.db.base import LARGEST_INTEGER
+from reidloop_services.galleries.index.job import INDEXING, IndexResult
 from reidloop_services.galleries.index.reading import ItemReader, removed_since
 from reidloop_services.galleries.index.roll_call import call_roll
 from reidloop_services.galleries.index.segments import stored_segments, wipe_removed, writing
 from reidloop_services.galleries.tables import Gallery, StoredSegment
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.attempt import Attempt
-from reidloop_services.privacy.trash import discard, empty_trash
+from reidloop_services.objects.trash import discard, empty_trash
 from reidloop_services.settings import Settings
 
 SEGMENT_ITEMS = 65_536
@@ -33,12 +34,10 @@ def needs_index(session: Session, settings: Settings, gallery: Gallery, version:
 
 
 def prepare_index(attempt: Attempt, gallery_id: str, version: int) -> bool:
-    """Before a switch, once `read_vectors` has every item for the version. API processes then hold it.
+    """Before a switch, once the incoming version has a vector for every item. API processes then hold it.
 
     False if the stage has gone back to its queue, to go on later.
     """
-    with attempt.write() as (_, stage):
-        stage.details = stage.details | {"incoming": version}  # or the index would count as unused
     if whole := _take_a_turn(attempt, gallery_id, version):
         call_roll(attempt.context)
     return whole
@@ -50,13 +49,13 @@ def run_index(attempt: Attempt) -> None:
         return
     with attempt.finish() as (session, stage):
         gallery = session.get_one(Gallery, gallery_id)
-        stage.job.result = {"indexed": _indexed(session, gallery, gallery.version or 0)}
+        INDEXING.conclude(stage.job, IndexResult(indexed=_indexed(session, gallery, gallery.version or 0)))
 
 
 def _take_a_turn(attempt: Attempt, gallery_id: str, version: int | None = None) -> bool:
     """Whether the index is whole. If not, the stage is queued again."""
     reader, began = ItemReader(attempt.context), monotonic()
-    on_control = attempt.job.stage(attempt.lease.stage).queue == "control"  # on `gpu`, training would step in
+    on_control = attempt.stage.queue == "control"  # on `gpu`, training would step in
     while _fill_a_gap(attempt, reader, gallery_id, version):
         if on_control and monotonic() - began > TURN_SECONDS:
             with attempt.write() as (session, stage):

@@ -15,9 +15,9 @@ from reidloop_engine.index.blocks import Segment
 from reidloop_services.context import Context
 from reidloop_services.db.base import new_id, now
 from reidloop_services.galleries.tables import StoredSegment
-from reidloop_services.privacy.trash import discard
+from reidloop_services.objects.recording import require_recent
+from reidloop_services.objects.trash import discard
 from reidloop_services.storage import keys
-from reidloop_services.storage.recording import require_recent
 from reidloop_services.storage.store import MissingObjectError
 
 

@@ -7,12 +7,13 @@ from sqlalchemy import delete, exists, or_, select
 from reidloop_services.context import Context
 from reidloop_services.db.base import now
 from reidloop_services.galleries.index.building import needs_index
+from reidloop_services.galleries.index.job import INDEXING, IndexRequest
 from reidloop_services.galleries.index.segments import give_up, wipe_removed
 from reidloop_services.galleries.switching import incoming_versions
 from reidloop_services.galleries.tables import Gallery, Removal, StoredSegment
-from reidloop_services.jobs.scheduling import Step, create_job, dispatch
+from reidloop_services.jobs.scheduling import dispatch
 from reidloop_services.jobs.tables import ACTIVE, Job
-from reidloop_services.privacy.trash import discard
+from reidloop_services.objects.trash import discard
 from reidloop_services.storage import keys
 
 REWRITE_PAUSE = timedelta(minutes=1)  # or steady expiry would rewrite a segment at every round
@@ -58,13 +59,11 @@ def _notice_losses(context: Context) -> None:
 def _start_jobs(context: Context) -> None:
     stopped_lately = (Job.state != "succeeded") & (Job.finished_at > now() - FAILURE_PAUSE)
     seen_to = exists().where(
-        Job.gallery_id == Gallery.id, Job.kind == "index", Job.state.in_(ACTIVE) | stopped_lately
+        Job.gallery_id == Gallery.id, INDEXING.jobs, Job.state.in_(ACTIVE) | stopped_lately
     )
     large = select(Gallery).where(Gallery.item_count > context.settings.exact_search_items // 2, ~seen_to)
     with context.db.write() as session:
         for gallery in session.scalars(large).all():
             if gallery.version and needs_index(session, context.settings, gallery, gallery.version):
-                # Not on `cpu`, where the import that fills the gallery would keep it waiting.
-                steps = [Step("index", "control")]
-                create_job(session, "index", steps, {"gallery": gallery.name}, gallery_id=gallery.id)
+                INDEXING.create(session, IndexRequest(gallery=gallery.name), gallery_id=gallery.id)
     dispatch(context)

@@ -1,0 +1,1 @@
+"""Who has been erased, and what every feature needs to stay clear of them."""

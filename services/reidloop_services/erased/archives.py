@@ -1,0 +1,93 @@
+"""Taking erased people out of retained archives.
+
+The erase stage does it, and so do ingest and import before they read, so that none waits for another.
+A rewritten archive replaces only the one that it was made from; the loser of a race looks again.
+"""
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sqlalchemy.orm import Session
+
+from reidloop_engine.data.layouts import ids_in_path
+from reidloop_engine.data.listing import Listing, is_image
+from reidloop_engine.data.report import Report
+from reidloop_engine.data.screening import screen
+from reidloop_engine.data.sources import Files, open_source
+from reidloop_services.db.base import new_id
+from reidloop_services.erased.people import Erased, credit
+from reidloop_services.erased.repacking import repack
+from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.objects.trash import discard
+from reidloop_services.storage.store import MissingObjectError
+
+
+@dataclass(frozen=True)
+class Archive:
+    key: str
+    folder: str
+    erased: Erased
+    listing: Callable[[Files], Listing]
+    enrolled: int = 0  # how many of its usable images an import is past
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    key: str
+    removed: Counter[int]  # images, by erasure
+    enrolled: int
+
+
+def strip(
+    attempt: Attempt, find: Callable[[Session], Archive | None], adopt: Callable[[Session, Rewritten], None]
+) -> Archive | None:
+    missing = None
+    while True:
+        with attempt.db.read() as session:
+            archive = find(session)
+        if archive is None or not archive.erased.erasure_ids:
+            return archive
+        try:
+            rewritten = _rewrite(attempt, archive)
+        except MissingObjectError:
+            if archive.key == missing:
+                raise
+            missing = archive.key
+            continue
+        if rewritten is None:
+            return archive
+        with attempt.write() as (session, _):
+            current = find(session)
+            if current and current.key == archive.key:
+                adopt(session, rewritten)
+                credit(session, "upload_images", rewritten.removed)
+                discard(session, archive.key)
+                if current.erased == archive.erased:
+                    return find(session)
+            else:
+                discard(session, rewritten.key)
+
+
+def _rewrite(attempt: Attempt, archive: Archive) -> Rewritten | None:
+    """None if it holds no erased person."""
+    erasure_of = archive.erased.erasure_of
+    with attempt.store.open(archive.key) as source, open_source(source) as files:
+        listing = archive.listing(files)
+        unlisted = set(filter(is_image, files)) - {row.path for row in listing.rows}
+        named = [row.person_id for row in listing.rows] + [
+            one for path in unlisted for one in ids_in_path(path)
+        ]
+        removed = Counter(filter(None, map(erasure_of, named)))
+        if not removed:
+            return None
+        enrolled = (
+            screen(files, listing, Report(), lambda _: None)[: archive.enrolled] if archive.enrolled else []
+        )
+        key = attempt.key(archive.folder, f"{new_id()}/archive")
+        with tempfile.TemporaryFile() as target:
+            kept = (row for row in listing.rows if not erasure_of(row.person_id))
+            repack(files, kept, target, listing.captured_at)
+            attempt.store.put(key, target)
+    return Rewritten(key, removed, sum(not erasure_of(row.person_id) for row in enrolled))

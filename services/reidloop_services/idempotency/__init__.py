@@ -1,0 +1,1 @@
+"""`Idempotency-Key`: a request that is sent again takes effect once. Only digests are kept."""

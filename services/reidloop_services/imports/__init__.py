@@ -1,0 +1,1 @@
+"""Enrolling an archive in bulk."""

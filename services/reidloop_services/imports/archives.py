@@ -1,0 +1,39 @@
+"""Taking erased people out of an import's archive."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from reidloop_engine.data.layouts import list_gallery_images
+from reidloop_services.erased.archives import Archive, Rewritten, strip
+from reidloop_services.erased.people import erased_people
+from reidloop_services.idempotency.forgetting import forget_bodies
+from reidloop_services.idempotency.tables import KeyedRequest
+from reidloop_services.imports.job import ENROL, Enrolling
+from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.jobs.tables import Artifact, Job
+from reidloop_services.storage import keys
+
+
+def strip_import(attempt: Attempt, job_id: str) -> Archive | None:
+    """The archive as it is now, if there is one. An erasure binds only imports that came before it."""
+
+    def find(session: Session) -> Archive | None:
+        job, artifact = session.get_one(Job, job_id), session.get(Artifact, (job_id, "archive"))
+        if artifact is None or job.gallery_id is None:
+            return None
+        erased = erased_people(session, job.gallery_id, job.number)
+        enrolled = ENROL.output_of(job).enrolled
+        return Archive(artifact.key, keys.imports(job.gallery_id), erased, list_gallery_images, enrolled)
+
+    def adopt(session: Session, rewritten: Rewritten) -> None:
+        session.get_one(Artifact, (job_id, "archive")).key = rewritten.key
+        ENROL.record(session.get_one(Job, job_id).stage(ENROL.name), Enrolling(enrolled=rewritten.enrolled))
+        forget_bodies(session, KeyedRequest.job_id == job_id)
+
+    return strip(attempt, find, adopt)
+
+
+def retained_imports(session: Session, gallery_id: str) -> Sequence[Job]:
+    return session.scalars(select(Job).join(Artifact).where(Job.gallery_id == gallery_id)).all()

@@ -1,0 +1,83 @@
+"""What waits for a person. Each entry goes by itself once there is nothing left to decide."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, exists, or_, select
+from sqlalchemy.orm import aliased
+
+from reidloop_services.context import Context
+from reidloop_services.db.base import now
+from reidloop_services.domains.tables import Memory, Upload
+from reidloop_services.erased.tables import Erasure
+from reidloop_services.jobs.schemas import JobView
+from reidloop_services.jobs.tables import Job
+from reidloop_services.models.schemas import GateDecision
+from reidloop_services.models.tables import Version, VersionDomain
+from reidloop_services.privacy.job import ERASURE
+from reidloop_services.updates.job import UPDATE
+
+SHOWN = 5  # of each kind
+
+
+class HeldVersion(NamedTuple):
+    version: int
+    gate: GateDecision
+    retained_until: datetime
+
+
+class Decisions(NamedTuple):
+    failed_jobs: list[JobView]
+    held_versions: list[HeldVersion]
+    flagged_sites: list[str]  # their live memory holds a near copy of a photograph
+
+
+def pending_decisions(context: Context) -> Decisions:
+    failed = select(Job).where(Job.state == "failed", _still_matters(context))
+    # A promotion by hand purges the upload, and so does its deadline.
+    held = (
+        select(Version.version, Version.gate, Upload.retained_until)
+        .join(Job, Job.id == Version.job_id)
+        .join(Upload, Upload.id == Job.upload_id)
+        .where(
+            ~Version.live,
+            Version.pruned_at.is_(None),
+            ~Version.gate["passed"].as_boolean(),
+            _is_last_on_a_retained_upload(),
+        )
+    )
+    flagged = (
+        select(VersionDomain.name)
+        .join(Version)
+        .join(Memory)
+        .where(Version.live, Memory.audit["flagged"].as_boolean())
+    )
+    with context.db.read() as session:
+        # An erasure that failed comes first, since the data is still there.
+        jobs = session.scalars(failed.order_by(~ERASURE.jobs, Job.number.desc()).limit(SHOWN))
+        return Decisions(
+            [JobView.of(job) for job in jobs],
+            [
+                HeldVersion(version, GateDecision(**gate), until)
+                for version, gate, until in session.execute(
+                    held.order_by(Version.version.desc()).limit(SHOWN)
+                )
+            ],
+            [*session.scalars(flagged.order_by(VersionDomain.position.desc()).limit(SHOWN))],
+        )
+
+
+def _still_matters(context: Context) -> ColumnElement[bool]:
+    is_recent = Job.finished_at > now() - timedelta(days=context.settings.upload_retention_days)
+    return or_(
+        exists().where(Erasure.job_id == Job.id),  # one that found nobody has left the list
+        UPDATE.jobs & _is_last_on_a_retained_upload(),
+        ~(ERASURE.jobs | UPDATE.jobs) & is_recent,
+    )
+
+
+def _is_last_on_a_retained_upload() -> ColumnElement[bool]:
+    upload, later = aliased(Upload), aliased(Job)
+    retained = exists().where(upload.id == Job.upload_id, upload.purged_at.is_(None))
+    taken_up = later.state.not_in(("failed", "cancelled")) | (later.kind == UPDATE.name)
+    return retained & ~exists().where(later.upload_id == Job.upload_id, later.number > Job.number, taken_up)

@@ -1,0 +1,21 @@
+from sqlalchemy.orm import Mapped, mapped_column
+
+from reidloop_services.db.base import Base
+
+
+class Trash(Base):
+    """An object, or a prefix of objects, whose rows are gone and which the store must still delete."""
+
+    __tablename__ = "trash"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    key: Mapped[str]
+
+
+class Installation(Base):
+    """One row, whose id is also written to the store to show that the two belong together."""
+
+    __tablename__ = "installation"
+
+    id: Mapped[str] = mapped_column(primary_key=True)

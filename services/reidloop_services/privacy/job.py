@@ -1,0 +1,36 @@
+"""An erasure, of a person or of a whole site or gallery: what it is asked, what it gives, and its stage."""
+
+from pydantic import BaseModel
+from sqlalchemy.orm import Session
+
+from reidloop_services.errors import ConflictError
+from reidloop_services.jobs.kinds import JobKind, NoOutput, Step
+from reidloop_services.jobs.tables import Job
+
+
+class AcceptedErasure(BaseModel):
+    """What the transaction that accepted it knew. It names a `domain` or a `gallery`."""
+
+    domain: str | None = None
+    gallery: str | None = None
+    removed: dict[str, int] = {}  # where there is nothing to rewrite
+    not_removed: list[str]
+    restarted_jobs: list[str] = []
+    repeats: str | None = None  # the job whose erasure a restore applies again
+
+
+class Receipt(AcceptedErasure):
+    completed_at: str
+
+
+ERASE = Step(
+    "erase", "control", "reidloop_services.privacy.erase_stage:run_erasure", NoOutput, only_deletes=True
+)
+ERASURE = JobKind(
+    "erasure", AcceptedErasure, Receipt, (ERASE,), before_retry="reidloop_services.privacy.job:prepare_retry"
+)
+
+
+def prepare_retry(_: Session, job: Job) -> None:
+    if job.error and job.error["code"] == "person_not_found":
+        raise ConflictError("job_not_retryable", "The erasure found nothing. Request a new one.")

@@ -1,1 +1,0 @@
-"""What an operator watches: workers, queues, searches, losses, and what waits for a decision."""

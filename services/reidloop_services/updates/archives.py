@@ -1,0 +1,62 @@
+"""Taking erased people out of an upload's archive."""
+
+from contextlib import suppress
+from functools import partial
+
+from sqlalchemy import ColumnElement, exists, select
+from sqlalchemy.orm import Session
+
+from reidloop_engine.data.layouts import list_images
+from reidloop_engine.data.listing import Listing
+from reidloop_engine.data.sources import Files
+from reidloop_engine.errors import DataError
+from reidloop_services.domains.tables import Upload
+from reidloop_services.erased.archives import Archive, Rewritten, strip
+from reidloop_services.erased.people import erased_people
+from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.jobs.tables import Job
+from reidloop_services.storage import keys
+from reidloop_services.updates.job import INGEST, UPDATE
+
+
+def strip_upload(attempt: Attempt, upload_id: str) -> None:
+    """Raises DataError if the archive cannot be read."""
+
+    def find(session: Session) -> Archive | None:
+        upload = session.get(Upload, upload_id)
+        if upload is None or upload.archive_key is None:
+            return None
+        folder, erased = keys.upload(upload.domain_id, upload.id), erased_people(session, upload.domain_id)
+        return Archive(
+            upload.archive_key, folder, erased, partial(_list_upload, layout=_layout(session, upload))
+        )
+
+    def adopt(session: Session, rewritten: Rewritten) -> None:
+        upload = session.get_one(Upload, upload_id)
+        upload.archive_key = rewritten.key
+        upload.erased_images += rewritten.removed.total()
+
+    strip(attempt, find, adopt)
+
+
+def came_before(job: Job) -> ColumnElement[bool]:
+    """Of an upload. Job numbers follow the order of commits, which hosts' clocks need not."""
+    return exists().where(Job.upload_id == Upload.id, Job.number < job.number)
+
+
+def _layout(session: Session, upload: Upload) -> str | None:
+    """The latest choice that has not proved wrong."""
+    if upload.erased_images:
+        return "manifest"
+    own = select(Job).where(Job.upload_id == upload.id, UPDATE.jobs).order_by(Job.number)
+    jobs = session.scalars(own).all()
+    latest = ([job for job in jobs if job.stage(INGEST.name).state != "failed"] or jobs)[-1]
+    return UPDATE.request_of(latest).layout or None
+
+
+def _list_upload(files: Files, layout: str | None) -> Listing:
+    """A wrong choice of layout must neither hide a person nor cost a sound archive."""
+    with suppress(DataError):
+        if (listing := list_images(files, layout)).rows:
+            return listing
+    return list_images(files)

@@ -1,0 +1,116 @@
+"""An update: what it is asked, what it gives, and its stages.
+
+An erasure rewinds it to the stages that read what has changed: ARCHIVE, MEMORIES or EVALUATION_SETS.
+"""
+
+from pydantic import BaseModel
+
+from reidloop_engine.evaluation.calibration import Calibration
+from reidloop_engine.evaluation.metrics import Scores
+from reidloop_engine.recipes.schema import Recipe
+from reidloop_services.galleries.switching import Switching
+from reidloop_services.jobs.kinds import JobKind, NoOutput, Step
+from reidloop_services.models.schemas import GateDecision, MapScores
+
+
+class UpdateRequest(BaseModel):
+    domain: str
+    recipe: Recipe
+    recipe_chosen: bool
+    layout: str | None
+    train: bool
+    fresh: bool
+    keep_evaluation_set: bool | None
+
+
+class UpdateResult(BaseModel):
+    model_version: int | None  # None for an upload that is for evaluation only
+    promoted: bool
+    gate: GateDecision | None = None
+
+
+class Ingested(BaseModel):
+    training_images: int | None = None  # a later ingest replaces the upload's report
+
+
+class Training(BaseModel):
+    replayed_people: int | None = None  # a saved classifier fits only as many
+
+
+class Evaluated(BaseModel):
+    """The figures that belong to no version yet, by the id of their evaluation set."""
+
+    candidate: dict[str, Scores] = {}
+    untrained: dict[str, Scores] = {}
+    calibration: dict[str, Calibration | None] = {}
+    maps: dict[str, MapScores] = {}
+
+    def joined(self, other: "Evaluated") -> "Evaluated":
+        return Evaluated(**{name: by_set | getattr(other, name) for name, by_set in self})
+
+    def without(self, set_id: str) -> "Evaluated":
+        return Evaluated(
+            **{name: {key: by_set[key] for key in by_set if key != set_id} for name, by_set in self}
+        )
+
+
+# What an update reads that it did not make.
+ARCHIVE, PARENT, MEMORIES, EVALUATION_SETS = "archive", "parent", "memories", "evaluation sets"
+
+INGEST = Step(
+    "ingest",
+    "cpu",
+    "reidloop_services.updates.ingestion:run_ingest",
+    Ingested,
+    reads=(ARCHIVE,),
+    writes=("train",),
+    lane="{domain_id}",  # later footage must know whom earlier footage held out
+)
+STYLE = Step(
+    "style", "gpu", "reidloop_services.updates.style:run_style", NoOutput, reads=("train",), writes=("style",)
+)
+TRAIN = Step(
+    "train",
+    "gpu",
+    "reidloop_services.updates.training:run_train",
+    Training,
+    reads=("train", "style", PARENT, MEMORIES),
+    writes=("weights", "checkpoint", "resume"),
+    lane="training",
+)
+EVALUATE = Step(
+    "evaluate",
+    "gpu",
+    "reidloop_services.updates.evaluation:run_evaluate",
+    Evaluated,
+    reads=("train", "weights", PARENT, MEMORIES, EVALUATION_SETS),
+    writes=("maps", "scores"),
+    lane="training",
+)
+CONDENSE = Step(
+    "condense",
+    "gpu",
+    "reidloop_services.updates.condensation:run_condense",
+    NoOutput,
+    reads=("train", "style", "weights", "checkpoint", MEMORIES),
+    writes=("memory",),
+    lane="training",
+)
+PUBLISH = Step(
+    "publish",
+    "control",
+    "reidloop_services.updates.publishing:run_publish",
+    Switching,
+    reads=("style", "weights", "maps", "scores", "memory"),
+    lane="training",
+)
+PURGE = Step("purge", "control", "reidloop_services.updates.purge:run_purge", NoOutput, only_deletes=True)
+
+UPDATE = JobKind(
+    "update",
+    UpdateRequest,
+    UpdateResult,
+    (INGEST, STYLE, TRAIN, EVALUATE, CONDENSE, PUBLISH, PURGE),
+    before_retry="reidloop_services.updates.retry:prepare_retry",
+    lost_upload="Backups leave out raw footage. Upload it again: `reidloop update NAME PATH`.",
+)

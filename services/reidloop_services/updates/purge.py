@@ -1,0 +1,41 @@
+"""Deleting an upload's raw data."""
+
+from sqlalchemy import ColumnElement, delete, exists, select
+from sqlalchemy.orm import Session
+
+from reidloop_services.db.base import now
+from reidloop_services.domains.evaluation_sets import discard_evaluation_set
+from reidloop_services.domains.tables import EvaluationSet, Memory, MemoryItem, Upload
+from reidloop_services.jobs.artifacts import discard_artifacts, run_deletion
+from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.jobs.tables import Artifact, Job
+from reidloop_services.models.tables import Version
+from reidloop_services.objects.trash import discard
+from reidloop_services.storage import keys
+
+
+def run_purge(attempt: Attempt) -> None:
+    with attempt.write() as (session, stage):
+        if stage.job.upload_id:
+            purge_upload(session, session.get_one(Upload, stage.job.upload_id))
+    run_deletion(attempt)
+
+
+def purge_upload(session: Session, upload: Upload) -> None:
+    """The archive, the training images, the checkpoints, and whatever else no version needs."""
+    jobs = select(Job.id).where(Job.upload_id == upload.id)
+    discard_unpublished_memories(session, Memory.job_id.in_(jobs))
+    discard_artifacts(session, Artifact.job_id.in_(jobs))
+    unkept = select(EvaluationSet).where(EvaluationSet.upload_id == upload.id, ~EvaluationSet.keep)
+    for evaluation_set in session.scalars(unkept).all():
+        discard_evaluation_set(session, evaluation_set)
+    discard(session, keys.upload(upload.domain_id, upload.id))
+    upload.archive_key, upload.purged_at = None, upload.purged_at or now()
+
+
+def discard_unpublished_memories(session: Session, condition: ColumnElement[bool]) -> None:
+    """Their style models stay with the job, which owns them until it publishes."""
+    unpublished = select(Memory.id).where(condition, ~exists().where(Version.job_id == Memory.job_id))
+    ids = session.scalars(unpublished).all()
+    discard(session, *session.scalars(select(MemoryItem.key).where(MemoryItem.memory_id.in_(ids))))
+    session.execute(delete(Memory).where(Memory.id.in_(ids)))

@@ -1,0 +1,95 @@
+"""Turning an update's candidate into an immutable version, with the gate's decision."""
+
+from dataclasses import asdict
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from reidloop_engine.evaluation.calibration import strictest
+from reidloop_services.db.base import Json, next_number
+from reidloop_services.domains.tables import EvaluationSet, Memory
+from reidloop_services.galleries.switching import has_items_to_map
+from reidloop_services.jobs.artifacts import adopt_artifact
+from reidloop_services.jobs.tables import Artifact, Job
+from reidloop_services.models.schemas import GateDecision, MapScores
+from reidloop_services.models.tables import Score, Version, VersionDomain
+from reidloop_services.settings import Settings
+from reidloop_services.updates import gate
+from reidloop_services.updates.job import EVALUATE, UPDATE, Evaluated
+from reidloop_services.updates.plan import Plan, Replayed
+from reidloop_services.updates.recipes import dump_recipe
+
+
+def register(session: Session, job: Job, settings: Settings) -> Version:
+    """A second call for the same job gives the same version."""
+    if registered := session.scalar(select(Version).where(Version.job_id == job.id)):
+        return registered
+    plan, request, evaluated = Plan.of(job), UPDATE.request_of(job), EVALUATE.output_of(job)
+    name, measured, mapped = request.domain, evaluated.candidate, evaluated.maps
+    sets = list(session.scalars(select(EvaluationSet).where(EvaluationSet.id.in_(measured))))
+    own_memory = session.scalars(select(Memory.id).where(Memory.job_id == job.id)).one()
+    domains = [entry for entry in plan.domains if entry.domain != name] + [Replayed(name, own_memory)]
+    # A site may have been deleted since the plan was made.
+    memories = set(session.scalars(select(Memory.id).where(Memory.id.in_(dict(domains).values()))))
+    mapping = {found.domain.name: mapped[found.id] for found in sets if found.id in mapped}
+
+    adopt_artifact(session, job.id, "style")
+    version = Version(
+        version=next_number(session, Version.version),
+        parent=plan.parent,
+        job_id=job.id,
+        fresh=plan.from_pretrained,
+        recipe=dump_recipe(request.recipe),
+        weights_key=adopt_artifact(session, job.id, "weights"),
+        maps_key=adopt_artifact(session, job.id, "maps") if session.get(Artifact, (job.id, "maps")) else None,
+        mapping={site: scores.model_dump() for site, scores in mapping.items()} or None,
+        **_thresholds(evaluated, [found.id for found in sets if found.domain.name in dict(domains)]),
+        gate=_decide(session, job, sets, mapping, settings).model_dump(),
+        domains=[
+            VersionDomain(
+                position=position, name=domain, memory_id=memory_id if memory_id in memories else None
+            )
+            for position, (domain, memory_id) in enumerate(domains)
+        ],
+    )
+    session.add(version)
+    session.flush()
+    session.add_all(
+        Score(version=version.version, evaluation_set_id=found.id, **asdict(measured[found.id]))
+        for found in sets
+    )
+    return version
+
+
+def _thresholds(evaluated: Evaluated, set_ids: list[str]) -> Json:
+    if not evaluated.calibration:  # an earlier release evaluated it
+        return {"threshold": max((evaluated.candidate[one].threshold for one in set_ids), default=None)}
+    calibration = strictest([*filter(None, map(evaluated.calibration.get, set_ids))])
+    return {"threshold": calibration.threshold(), "calibration": asdict(calibration)} if calibration else {}
+
+
+def _decide(
+    session: Session, job: Job, sets: list[EvaluationSet], mapping: dict[str, MapScores], settings: Settings
+) -> GateDecision:
+    plan, evaluated = Plan.of(job), EVALUATE.output_of(job)
+    if plan.parent is None:
+        before = {set_id: scores.map for set_id, scores in evaluated.untrained.items()}
+        learned = []
+    else:
+        parent = session.get_one(Version, plan.parent)
+        before = {score.evaluation_set_id: score.map for score in parent.scores}
+        learned = [entry.name for entry in parent.domains if entry.memory_id]
+    changes = {
+        found.domain.name: gate.Change(before[found.id], evaluated.candidate[found.id].map)
+        for found in sets
+        if found.id in before
+    }
+    mapped = {site: gate.Change(scores.old, scores.forward) for site, scores in mapping.items()}
+    return gate.decide(
+        settings,
+        UPDATE.request_of(job).domain,
+        changes,
+        learned,
+        first=plan.parent is None,
+        mapped=mapped if plan.parent and has_items_to_map(session, plan.parent) else None,
+    )

@@ -1,0 +1,152 @@
+"""Accepting an upload. Whatever can be refused is refused before the body is read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import IO
+
+from sqlalchemy import exists, select
+from sqlalchemy.orm import Session
+
+from reidloop_engine.data.layouts import LAYOUTS
+from reidloop_services.context import Context
+from reidloop_services.db.base import new_id, next_number, now
+from reidloop_services.domains.schemas import AcceptedDomain, NewDomainOptions, UpdateOptions
+from reidloop_services.domains.service import find_domain, remove_domain, require_idle
+from reidloop_services.domains.tables import Domain, Upload
+from reidloop_services.erased.people import erased_people
+from reidloop_services.errors import ConflictError, InvalidError, NotFoundError
+from reidloop_services.idempotency.submissions import Submission
+from reidloop_services.jobs.scheduling import dispatch
+from reidloop_services.jobs.schemas import JobView
+from reidloop_services.jobs.tables import ACTIVE, Job, Stage
+from reidloop_services.names import require_name
+from reidloop_services.objects.recording import stored
+from reidloop_services.site_views.domains import get_domain
+from reidloop_services.storage import keys
+from reidloop_services.storage.streams import open_chunks
+from reidloop_services.transfers.joining import body_or_transfer, finish_transfer, require_archive
+from reidloop_services.updates.job import INGEST, UPDATE, UpdateRequest
+from reidloop_services.updates.recipes import require_private_memory, resolve_recipe
+
+
+def create_domain(
+    context: Context, options: NewDomainOptions, body: Iterator[bytes], key: str | None = None
+) -> AcceptedDomain:
+    require_name(options.name)
+    submission = _submission(key, options.name, options, body)
+    job = submission.once(context, lambda: _create(context, options, submission))
+    dispatch(context)
+    return AcceptedDomain(domain=get_domain(context, options.name), job=job)
+
+
+def update_domain(
+    context: Context,
+    name: str,
+    options: UpdateOptions,
+    body: Iterator[bytes],
+    key: str | None = None,
+) -> JobView:
+    """Learn new footage of a known domain or, with an empty body, its retained upload again."""
+    submission = _submission(key, name, options, body)
+    job = submission.once(context, lambda: _update(context, name, options, submission))
+    dispatch(context)
+    return job
+
+
+def _submission(key: str | None, name: str, options: UpdateOptions, body: Iterator[bytes]) -> Submission:
+    return Submission(key, body, options=[name, options.model_dump(exclude_defaults=True)])
+
+
+def _create(context: Context, options: NewDomainOptions, submission: Submission) -> JobView:
+    with context.db.read() as session:
+        _replaceable_domain(session, options.name)
+        request = _request(context, session, options.name, options)
+    body = body_or_transfer(context, submission.body, options.transfer, domain=options.name)
+    with _stored(context, new_id(), require_archive(context, body)) as (session, upload):
+        submission.require_first(session)
+        finish_transfer(session, options.transfer)
+        if failed := _replaceable_domain(session, options.name):
+            remove_domain(session, failed)
+        number, keep = next_number(session, Domain.number), options.keep_evaluation_set is not False
+        domain = Domain(id=upload.domain_id, number=number, name=options.name, keep_evaluation_set=keep)
+        session.add(domain)
+        session.flush()
+        return _start(session, upload, request, submission)
+
+
+def _update(context: Context, name: str, options: UpdateOptions, submission: Submission) -> JobView:
+    with context.db.read() as session:
+        domain_id = find_domain(session, name).id
+        request = _request(context, session, name, options)
+    body = body_or_transfer(context, submission.body, options.transfer, domain=name)
+    if archive := open_chunks(body, context.settings.max_upload_bytes):
+        with _stored(context, domain_id, archive) as (session, upload):
+            if session.get(Domain, domain_id) is None:
+                raise NotFoundError("domain_not_found", f"The domain {name!r} was deleted during the upload.")
+            submission.require_first(session)
+            finish_transfer(session, options.transfer)
+            return _start(session, upload, request, submission)
+    with context.db.write() as session:
+        submission.require_first(session)
+        upload = _retained_upload(session, find_domain(session, name))
+        earlier = select(Job).where(Job.upload_id == upload.id, UPDATE.jobs).order_by(Job.number)
+        request.layout = options.layout or UPDATE.request_of(session.scalars(earlier).all()[-1]).layout
+        return _start(session, upload, request, submission)
+
+
+def _replaceable_domain(session: Session, name: str) -> Domain | None:
+    """A name is free again when its domain never got past ingest, unless that would undo an erasure."""
+    domain = session.scalar(select(Domain).where(Domain.name == name))
+    if domain is None:
+        return None
+    ingest_holds = (Stage.name == INGEST.name) & Stage.state.in_((*ACTIVE, "succeeded"))
+    got_past = select(exists().where(Job.domain_id == domain.id, Stage.job_id == Job.id, ingest_holds))
+    if session.scalar(got_past) or erased_people(session, domain.id).erasure_ids:
+        raise ConflictError(
+            "domain_exists",
+            f"The name {name!r} is taken. Choose another, or send new footage of that site to its /updates.",
+        )
+    return domain
+
+
+def _retained_upload(session: Session, domain: Domain) -> Upload:
+    retained = [upload for upload in domain.uploads if upload.archive_key]
+    if not retained:
+        raise ConflictError(
+            "upload_purged", f"The upload of {domain.name!r} has been purged. Send an archive."
+        )
+    latest = ([upload for upload in retained if not upload.failed_ingest] or retained)[-1]
+    require_idle(session, latest.id)
+    return latest
+
+
+def _request(context: Context, session: Session, name: str, options: UpdateOptions) -> UpdateRequest:
+    if options.layout and options.layout not in LAYOUTS:
+        raise InvalidError(
+            "unknown_layout", f"There is no layout {options.layout!r}. Choose one of: {', '.join(LAYOUTS)}."
+        )
+    recipe = resolve_recipe(session, options)
+    if options.train:
+        require_private_memory(recipe, context.settings)
+    passed_on = options.model_dump(include=set(UpdateRequest.model_fields) - {"recipe"})
+    return UpdateRequest(
+        domain=name, recipe=recipe, recipe_chosen=bool(options.recipe or options.set), **passed_on
+    )
+
+
+@contextmanager
+def _stored(context: Context, domain_id: str, archive: IO[bytes]) -> Iterator[tuple[Session, Upload]]:
+    upload_id = new_id()
+    key = f"{keys.upload(domain_id, upload_id)}archive"
+    with stored(context, key, archive) as session:
+        deadline = now() + timedelta(days=context.settings.upload_retention_days)
+        yield session, Upload(id=upload_id, domain_id=domain_id, archive_key=key, retained_until=deadline)
+
+
+def _start(session: Session, upload: Upload, request: UpdateRequest, submission: Submission) -> JobView:
+    session.add(upload)
+    session.flush()
+    job = UPDATE.create(session, request, domain_id=upload.domain_id, upload_id=upload.id)
+    submission.record(session, domain_id=upload.domain_id, job_id=job.id)
+    return JobView.of(job)

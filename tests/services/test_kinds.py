@@ -1,0 +1,48 @@
+"""The declarations of the kinds of job, from which the rest follows."""
+
+import pkgutil
+
+import pytest
+from pydantic import BaseModel
+
+from reidloop_services.job_control import KINDS
+from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.jobs.kinds import Step
+from reidloop_services.jobs.service import get_job
+from reidloop_services.updates.job import ARCHIVE, EVALUATION_SETS, MEMORIES, PARENT, UPDATE
+from tests.support.jobs import accept, claim
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
+def test_each_stage_has_code_and_reads_only_what_exists_by_then(kind):
+    there = {ARCHIVE, PARENT, MEMORIES, EVALUATION_SETS}
+    for step in kind.steps:
+        assert callable(pkgutil.resolve_name(step.code))
+        assert set(step.reads) <= there, step.name
+        there.update(step.writes)
+    assert kind.before_retry is None or callable(pkgutil.resolve_name(kind.before_retry))
+
+
+def test_an_erasure_rewinds_an_update_to_the_stages_that_read_the_person():
+    learning = ["train", "evaluate", "condense", "publish"]
+    assert UPDATE.outdated_by(ARCHIVE)[-6:] == ["ingest", "style", *learning]
+    assert UPDATE.outdated_by(MEMORIES) == learning
+    assert UPDATE.outdated_by(EVALUATION_SETS) == ["evaluate", "publish"]
+
+
+def test_inserted_stages_run_side_by_side_and_hold_back_the_one_that_added_them(context):
+    class Share(BaseModel):
+        name: str
+
+    step, job = Step("part", "cpu", "", Share, on_demand=True), accept(context, "a")
+    with Attempt(context, claim(context, job, "ingest")).write() as (_, stage):
+        step.insert_before(stage, [Share(name="x"), Share(name="y")])
+    attempts = [Attempt(context, claim(context, job, "part")) for _ in range(2)]
+    assert [step.output_of(one.stage).name for one in attempts] == ["x", "y"]
+    assert len({one.key("", "crops") for one in attempts}) == 2
+    for attempt in attempts:
+        assert claim(context, job, "ingest") is None
+        with attempt.finish():
+            pass
+    assert claim(context, job, "ingest")
+    assert [one.name for one in get_job(context, job.id).stages][:3] == ["part", "part", "ingest"]
