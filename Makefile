@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test test-slow lint install docs snapshots alerts
+.PHONY: demo test test-slow test-proxy lint install docs snapshots alerts
 
 demo: install
 	$(BIN)/reidloop demo
@@ -12,6 +12,10 @@ test: lint
 
 test-slow: install
 	$(PYTEST) -m slow
+
+# The browser's tests on PostgreSQL, Redis and S3, behind nginx with TLS.
+test-proxy: install
+	BEHIND_PROXY=1 $(BIN)/pytest tests/dashboard/browser
 
 lint: install
 	$(BIN)/ruff check .

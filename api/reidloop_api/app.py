@@ -11,6 +11,7 @@ from reidloop_api.admission import Admission
 from reidloop_api.authentication import RequireKey
 from reidloop_api.caches import dropping_stale_indexes
 from reidloop_api.dashboard.mounting import add_dashboard
+from reidloop_api.dashboard.pages.lost import GuideBrowsers
 from reidloop_api.guard import guarded_event
 from reidloop_api.observing import Observe
 from reidloop_api.problems import Problem, add_problem_handlers
@@ -59,6 +60,7 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
     app.include_router(metrics.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
     add_dashboard(app, admin_key)
     app.add_middleware(RequireKey, admin_key=admin_key)
+    app.add_middleware(GuideBrowsers)
     app.state.metrics = CollectorRegistry()
     app.add_middleware(Observe, registry=app.state.metrics)  # last, so that it sees every reply
     add_problem_handlers(app)

@@ -143,17 +143,32 @@ def test_what_deletes_says_how_much_and_waits_for_its_confirmation(api, context,
     stored = stored_keys(context)
 
     assert visitor.post("/ui/galleries", data={"name": "g"}).status_code == 409
-    asked = visitor.post(f"{gallery}/options/ask", data={"retention_days": "1"}).text
+    shown = {"shown_keep_images": "true", "shown_retention_days": "30"}
+    asked = visitor.post(f"{gallery}/options/ask", data=shown | {"retention_days": "1"}).text
     assert ("3 kept images" in asked, "1 item older" in asked) == (True, True)
     for path in (f"{gallery}/delete", "/ui/sites/g/delete"):
         assert visitor.post(path, data={"confirmation": "G"}).json()["code"] == "not_confirmed"
     before = api.get("/v1/galleries/g").json()
     assert (before["keep_images"], before["retention_days"], stored_keys(context)) == (True, 30, stored)
 
-    visitor.post(f"{gallery}/options")
+    visitor.post(f"{gallery}/options", data=shown)
     after = api.get("/v1/galleries/g").json()
     assert (after["keep_images"], after["retention_days"], after["item_count"]) == (False, None, 3)
     for path in (f"{gallery}/delete", "/ui/sites/g/delete"):
         visitor.post(path, data={"confirmation": "g"}).raise_for_status()
     assert visitor.post(f"{gallery}/options").status_code == 404
     assert [api.get(f"/v1/{kind}").json()["items"] for kind in ("galleries", "domains")] == [[], []]
+
+
+@embedded_only
+def test_a_browser_gets_a_page_wherever_it_strays(api, sign_in, monkeypatch):
+    visitor = sign_in()
+    visitor.headers["Accept"], visitor.follow_redirects = "text/html,*/*", True
+    for path, page in (("/ui", "/"), ("/ui/", "/"), ("/sites", "/ui/sites"), ("/ui/sites/", "/ui/sites")):
+        assert visitor.get(path).raise_for_status().url.path == page
+    monkeypatch.setattr("reidloop_api.dashboard.pages.access.list_keys", lambda *_: 1 / 0)
+    strays = {"/nothing": 404, "/ui/no/thing": 404, "/ui/sign-out": 404, "/ui/models/x": 422, "/ui/keys": 500}
+    for path, status in strays.items():
+        reply = visitor.get(path)
+        assert (reply.status_code, "Go back to the" in reply.text) == (status, True), path
+    assert api.get("/nothing").json()["code"] == "not_found"

@@ -19,7 +19,7 @@ from tests.support.modes import embedded_only
 from tests.support.traces import traces
 
 ALL = {A, T, S, R, LIMITED}
-PUBLIC = {"GET /ui/sign-in", "GET /ui/sign-in/{link}"}
+PUBLIC = {"GET /ui/sign-in", "GET /ui/sign-in/{link}", "GET /ui/{rest:path}"}
 # Who may call each route, and the action that the audit log records. A new route must be added here.
 ROUTES = {
     "GET /": (ALL, None),
@@ -28,6 +28,7 @@ ROUTES = {
     "GET /ui/sites/{name}/memory": ({A, T, R}, None),
     "GET /ui/sites/{name}/memory/{item}": ({A, T}, "view_image"),
     "GET /ui/sites/{name}/memory/{item}/restyled": ({A, T}, "view_image"),
+    "GET /ui/sites/{name}/delete": ({A}, None),
     "POST /ui/sites/{name}/delete": ({A}, "erase"),
     "GET /ui/uploads": ({A, T}, None),
     "POST /ui/uploads": ({A, T}, "upload"),
@@ -35,13 +36,14 @@ ROUTES = {
     "POST /ui/sites/{name}/updates": ({A, T}, "upload"),
     "GET /ui/jobs": ({A, T, R, LIMITED}, None),
     "GET /ui/jobs/{job_id}": ({A, T, R, LIMITED}, None),
-    "GET /ui/jobs/{job_id}/json": ({A, T, R, LIMITED}, None),
+    "GET /ui/jobs/{job_id}/receipt": ({A, T, R, LIMITED}, None),
     "POST /ui/jobs/{job_id}/cancel": ({A, T, LIMITED}, "cancel_job"),
     "POST /ui/jobs/{job_id}/retry": ({A, T, LIMITED}, "retry_job"),
     "GET /ui/models": (ALL, None),
     "GET /ui/models/{version}": (ALL, None),
     "GET /ui/compare": (ALL, None),
     "GET /ui/models/{version}/export": ({A, T}, "export"),
+    "GET /ui/models/{version}/promote": ({A, T}, None),
     "POST /ui/models/{version}/promote": ({A, T}, "promote"),
     "GET /ui/search": ({A, S, LIMITED}, None),
     "POST /ui/galleries/{name}/search": ({A, S, LIMITED}, "search"),
@@ -50,11 +52,13 @@ ROUTES = {
     "GET /ui/galleries": (ALL, None),
     "POST /ui/galleries": ({A, LIMITED}, "set_gallery"),
     "GET /ui/galleries/{name}": (ALL, None),
+    "GET /ui/galleries/{name}/options": ({A, LIMITED}, None),
     "POST /ui/galleries/{name}/options/ask": ({A, LIMITED}, None),
     "POST /ui/galleries/{name}/options": ({A, LIMITED}, "set_gallery"),
     "POST /ui/galleries/{name}/items": ({A, T, LIMITED}, "enrol"),
     "GET /ui/galleries/{name}/imports": ({A, T, LIMITED}, None),
     "POST /ui/galleries/{name}/imports": ({A, T, LIMITED}, "enrol"),
+    "GET /ui/galleries/{name}/delete": ({A, LIMITED}, None),
     "POST /ui/galleries/{name}/delete": ({A, LIMITED}, "erase"),
     "GET /ui/inventory": ({A, T, R}, None),
     "GET /ui/erasures": ({A, T, R, LIMITED}, None),

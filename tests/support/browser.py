@@ -1,10 +1,11 @@
 """A real Chromium, for the dashboard."""
 
+import re
 import shutil
 from contextlib import contextmanager
 
-from axe_playwright_python.sync_playwright import Axe
-from playwright.sync_api import sync_playwright
+from axe_playwright_python.base import AXE_SCRIPT
+from playwright.sync_api import expect, sync_playwright
 
 FLAGS = [
     "--disable-gpu",
@@ -14,6 +15,7 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
+expect.set_options(timeout=120_000)
 
 
 @contextmanager
@@ -48,12 +50,35 @@ def drop(page, zone, *paths):
 
 
 def serious_findings(page):
-    return [
-        (violation["id"], [node["html"][:200] for node in violation["nodes"][:3]])
-        for violation in Axe().run(page).response["violations"]
-        if violation["impact"] in ("serious", "critical")
-    ]
+    """Only the findings leave the page: copying all that axe looked at would cost more than the look."""
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(AXE_SCRIPT)
+    return page.evaluate("""async () => (await axe.run({resultTypes: ["violations"]})).violations
+        .filter(({impact}) => ["serious", "critical"].includes(impact))
+        .map(({id, nodes}) => [id, nodes.slice(0, 3).map(({html}) => html.slice(0, 200))])""")
 
 
 def overflows(page):
     return page.evaluate("document.documentElement.scrollWidth > innerWidth")
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()
+
+
+def confirm(page, says, button):
+    dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text(says)
+    assert serious_findings(page) == []
+    press(dialog, button)
+
+
+def expect_job(page, state):
+    expect(page.get_by_role("status")).to_have_text(re.compile("Succeeded|Failed|Cancelled"))
+    assert page.get_by_role("status").inner_text() == state, page.locator("main").inner_text()
+
+
+def expect_refusal(page, words, status):
+    """The browser itself notes every refused request in the console."""
+    expect(page.get_by_role("alert").filter(has_text=words)).to_be_visible()
+    assert str(status) in page.faults.pop()

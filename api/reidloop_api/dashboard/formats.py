@@ -34,6 +34,11 @@ def figure(value: float | None, digits: int = 1) -> str:
     return NOTHING if value is None else f"{value:,.{digits}f}"
 
 
+def exactly(value: float) -> str:
+    """For a field, which must send back the number that it was given."""
+    return repr(value).removesuffix(".0")
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
@@ -48,5 +53,6 @@ def page_image(image_url: str) -> str:
 
 
 FILTERS: dict[str, Callable[..., str]] = {
-    format.__name__: format for format in (duration, relative, utc, figure, counted, label, page_image)
+    format.__name__: format
+    for format in (duration, relative, utc, figure, exactly, counted, label, page_image)
 }

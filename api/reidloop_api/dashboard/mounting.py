@@ -11,6 +11,7 @@ from reidloop_api.dashboard.pages import (
     access,
     galleries,
     jobs,
+    lost,
     models,
     overview,
     privacy,
@@ -24,7 +25,7 @@ from reidloop_services.access.sessions import Sessions
 from reidloop_services.site_views.restyling import Restyler
 
 STATIC = "/ui/static"
-PAGES = (sign_in, overview, sites, uploads, jobs, models, search, galleries, privacy, access)
+PAGES = (sign_in, overview, sites, uploads, jobs, models, search, galleries, privacy, access, lost)
 
 
 class Assets(StaticFiles):

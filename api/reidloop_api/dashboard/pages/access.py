@@ -4,7 +4,7 @@ from fastapi import APIRouter, Form, Request, Response
 
 from reidloop_api.dashboard.cookies import SessionsDep, drop_session, session_secret
 from reidloop_api.dashboard.rendering import render
-from reidloop_api.dashboard.routing import PageRoute, RowsDep, go_to
+from reidloop_api.dashboard.routing import DownloadRoute, PageRoute, RowsDep, go_to
 from reidloop_api.dependencies import ContextDep, Number
 from reidloop_api.guard import EventDep, needs
 from reidloop_api.routes.access import Filters, export_audit
@@ -14,7 +14,7 @@ from reidloop_services.access.keys import create_key, list_keys, revoke_key
 from reidloop_services.access.schemas import KeyOptions
 
 router = APIRouter(prefix="/ui", route_class=PageRoute)
-router.add_api_route("/audit/export", export_audit)
+router.add_api_route("/audit/export", export_audit, route_class_override=DownloadRoute)
 
 
 @router.get("/audit")

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Depends, Form, Request, Response
 
 from reidloop_api.dashboard.pages.sites import require_confirmation
 from reidloop_api.dashboard.rendering import render
-from reidloop_api.dashboard.routing import PageRoute, RowsDep, go_to, go_to_job
+from reidloop_api.dashboard.routing import PageRoute, RowsDep, go_to, go_to_job, stored
 from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import CallerDep, EventDep, needs
 from reidloop_api.routes.galleries import enrol_items
@@ -19,11 +19,29 @@ from reidloop_services.privacy.deletion import delete_gallery
 from reidloop_services.privacy.previews import count_lost_to
 
 router = APIRouter(prefix="/ui/galleries", tags=["galleries"], route_class=PageRoute)
-Options = Annotated[GalleryOptions, Form()]
 
 
 class NewGallery(GalleryOptions):
     name: str
+
+
+class OptionsForm(GalleryOptions):
+    """A form leaves out what is unticked or empty, so it also says what it showed."""
+
+    shown_keep_images: bool = False
+    shown_retention_days: float | None = None
+
+    def edits(self) -> dict[str, object]:
+        """The other options stay as they are, which may no longer be as they were shown."""
+        values = self.model_dump()
+        return {
+            name: values[name]
+            for name in GalleryOptions.model_fields
+            if values[name] != values[f"shown_{name}"]
+        }
+
+
+Options = Annotated[OptionsForm, Form()]
 
 
 @router.get("")
@@ -39,28 +57,46 @@ def create(context: ContextDep, event: EventDep, new: Annotated[NewGallery, Form
     # With no options first, since those of the form could delete an existing gallery's images.
     if not put_gallery(context, new.name, GalleryOptions.model_validate({}))[1]:
         raise ConflictError("gallery_exists", f"The name {new.name!r} is taken. Choose another.")
-    put_gallery(context, new.name, _complete(new))
+    put_gallery(context, new.name, GalleryOptions(**new.model_dump(exclude={"name"})))
     return go_to(_address(new.name))
 
 
 @router.get("/{name}")
 @needs(callers.READ_GALLERIES)
-def gallery(request: Request, context: ContextDep, name: str, enrolled: int = 0) -> Response:
-    return render(request, "gallery.html", gallery=get_gallery(context, name), enrolled=enrolled)
+def gallery(request: Request, context: ContextDep, name: str) -> Response:
+    return render(request, "gallery.html", gallery=get_gallery(context, name))
+
+
+@router.get("/{name}/options")
+@needs(callers.SET_GALLERY.previewed())
+def options_form(request: Request, context: ContextDep, name: str) -> Response:
+    return render(request, "options.html", gallery=get_gallery(context, name))
 
 
 @router.post("/{name}/options/ask")
 @needs(callers.SET_GALLERY.previewed())
-def ask_about_options(request: Request, context: ContextDep, name: str, options: Options) -> Response:
-    crops, expired = count_lost_to(context, name, options)
-    return render(request, "ask_options.html", name=name, options=options, crops=crops, expired=expired)
+def ask_about_options(request: Request, context: ContextDep, name: str, form: Options) -> Response:
+    now = get_gallery(context, name)
+    changed = {option: value for option, value in form.edits().items() if value != getattr(now, option)}
+    then = GalleryOptions(**now.model_dump(include={*GalleryOptions.model_fields}) | changed)
+    crops, expired = count_lost_to(context, name, then)
+    return render(
+        request,
+        "ask_options.html",
+        form=form,
+        now=now,
+        then=then,
+        changed=changed,
+        crops=crops,
+        expired=expired,
+    )
 
 
 @router.post("/{name}/options")
 @needs(callers.SET_GALLERY)
-def set_options(context: ContextDep, name: str, options: Options) -> Response:
+def set_options(context: ContextDep, name: str, form: Options) -> Response:
     get_gallery(context, name)  # an old page must not bring a deleted gallery back
-    put_gallery(context, name, _complete(options))
+    put_gallery(context, name, GalleryOptions.model_validate(form.edits()))
     return go_to(_address(name))
 
 
@@ -72,8 +108,14 @@ def items(request: Request, context: ContextDep, name: str, rows: RowsDep) -> Re
 
 @router.post("/{name}/items")
 @needs(callers.ENROL)
-def enrol(name: str, enrolled: Annotated[Enrolled, Depends(enrol_items)]) -> Response:
-    return go_to(f"{_address(name)}?enrolled={len(enrolled.items)}")
+def enrol(request: Request, enrolled: Annotated[Enrolled, Depends(enrol_items)]) -> Response:
+    return stored(render(request, "enrolled.html", count=len(enrolled.items)))
+
+
+@router.get("/{name}/delete")
+@needs(callers.ERASE.previewed())
+def ask_about_deletion(request: Request, context: ContextDep, name: str) -> Response:
+    return render(request, "ask_delete_gallery.html", gallery=get_gallery(context, name))
 
 
 @router.post("/{name}/delete")
@@ -83,11 +125,6 @@ def delete(
 ) -> Response:
     require_confirmation(name, confirmation)
     return go_to_job(event, delete_gallery(context, name))
-
-
-def _complete(form: GalleryOptions) -> GalleryOptions:
-    """A form leaves out what is unticked or empty, which here means "off" and not "as before"."""
-    return GalleryOptions(keep_images=form.keep_images, retention_days=form.retention_days)
 
 
 def _address(name: str) -> str:

@@ -1,18 +1,18 @@
 from fastapi import APIRouter, Request, Response
 
 from reidloop_api.dashboard.rendering import render
-from reidloop_api.dashboard.routing import PageRoute, RowsDep, go_to_job
+from reidloop_api.dashboard.routing import DownloadRoute, PageRoute, RowsDep, go_to_job
 from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import CallerDep, EventDep, needs
-from reidloop_api.routes.jobs import WITHIN_REACH, get_job
+from reidloop_api.routes.jobs import WITHIN_REACH
 from reidloop_services import job_control
 from reidloop_services.access import callers
 from reidloop_services.jobs import service
+from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.tables import JobState
 from reidloop_services.updates.losses import loss_curve
 
 router = APIRouter(prefix="/ui/jobs", route_class=PageRoute)
-router.add_api_route("/{job_id}/json", get_job, dependencies=WITHIN_REACH)
 
 
 @router.get("")
@@ -41,3 +41,15 @@ def cancel(context: ContextDep, event: EventDep, job_id: str) -> Response:
 @needs(callers.RETRY_JOB)
 def retry(context: ContextDep, event: EventDep, job_id: str) -> Response:
     return go_to_job(event, job_control.retry_job(context, job_id))
+
+
+@needs(callers.READ_JOBS)
+def receipt(context: ContextDep, job_id: str, response: Response) -> JobView:
+    found = service.get_job(context, job_id)
+    response.headers["Content-Disposition"] = f'attachment; filename="receipt-{found.id}.json"'
+    return found
+
+
+router.add_api_route(
+    "/{job_id}/receipt", receipt, dependencies=WITHIN_REACH, route_class_override=DownloadRoute
+)

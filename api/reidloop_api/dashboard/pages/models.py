@@ -3,7 +3,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from reidloop_api.dashboard.rendering import render
-from reidloop_api.dashboard.routing import ROWS, PageRoute, go_to_job
+from reidloop_api.dashboard.routing import ROWS, DownloadRoute, PageRoute, go_to_job
 from reidloop_api.dashboard.scores import HeatMap, recipe_differences, recipe_fields, trends
 from reidloop_api.dependencies import ContextDep, Number
 from reidloop_api.guard import EventDep, needs
@@ -16,7 +16,7 @@ from reidloop_services.paging import Paging
 from reidloop_services.updates import promotion
 
 router = APIRouter(prefix="/ui", route_class=PageRoute)
-router.add_api_route("/models/{version}/export", export_model)
+router.add_api_route("/models/{version}/export", export_model, route_class_override=DownloadRoute)
 Count = Annotated[int, Query(ge=0, le=LARGEST_INTEGER)]
 VERSIONS = 10
 
@@ -50,6 +50,13 @@ def compare(request: Request, context: ContextDep, first: Count, second: Count) 
     return render(
         request, "compare.html", first=pair[0], second=pair[1], differences=recipe_differences(*pair)
     )
+
+
+@router.get("/models/{version}/promote")
+@needs(callers.PROMOTE.previewed())
+def ask_about_promotion(request: Request, context: ContextDep, version: Number) -> Response:
+    live = next(reversed(live_lineage(context)), None)
+    return render(request, "ask_promotion.html", model=get_model(context, version), live=live)
 
 
 @router.post("/models/{version}/promote")

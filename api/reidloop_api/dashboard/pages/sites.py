@@ -57,6 +57,13 @@ def restyled_image(request: Request, name: str, item: Number, like: str) -> Resp
     return Response(request.app.state.restyler.restyled_png(name, item, like), media_type="image/png")
 
 
+@router.get("/{name}/delete")
+@needs(callers.ERASE.previewed())
+def ask_about_deletion(request: Request, context: ContextDep, name: str) -> Response:
+    site, memory_images = get_domain(context, name), count_memory_images(context, name)
+    return render(request, "ask_delete_site.html", site=site, memory_images=memory_images)
+
+
 @router.post("/{name}/delete")
 @needs(callers.ERASE)
 def delete_site(

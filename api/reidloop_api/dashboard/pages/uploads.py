@@ -15,6 +15,8 @@ from reidloop_api.archives import Archive
 from reidloop_api.dashboard.routing import PageRoute, go_to_job
 from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import EventDep, needs
+from reidloop_api.routes.domains import RepeatKey
+from reidloop_api.routes.galleries import IdempotencyKey
 from reidloop_services.access import callers
 from reidloop_services.domains.schemas import NewDomainOptions, UpdateOptions
 from reidloop_services.imports.starting import start_import
@@ -27,34 +29,38 @@ Update = Annotated[UpdateOptions, Query()]
 
 @router.post("/uploads", tags=["domains"])
 @needs(callers.UPLOAD)
-def upload_site(context: ContextDep, event: EventDep, options: NewSite, archive: Archive) -> Response:
-    return go_to_job(event, create_domain(context, options, archive).job)
+def upload_site(
+    context: ContextDep, event: EventDep, options: NewSite, archive: Archive, key: RepeatKey
+) -> Response:
+    return go_to_job(event, create_domain(context, options, archive, key).job)
 
 
 @router.get("/uploads", tags=["domains"])
 @needs(callers.UPLOAD.previewed())
-def check_site(context: ContextDep, options: NewSite) -> Response:
-    return _rehearse(partial(create_domain, context, options))
+def check_site(context: ContextDep, options: NewSite, key: RepeatKey) -> Response:
+    return _rehearse(partial(create_domain, context, options, key=key))
 
 
 @router.post("/sites/{name}/updates", tags=["domains"])
 @needs(callers.UPLOAD)
 def upload_footage(
-    context: ContextDep, event: EventDep, name: str, options: Update, archive: Archive
+    context: ContextDep, event: EventDep, name: str, options: Update, archive: Archive, key: RepeatKey
 ) -> Response:
-    return go_to_job(event, update_domain(context, name, options, archive))
+    return go_to_job(event, update_domain(context, name, options, archive, key))
 
 
 @router.get("/sites/{name}/updates", tags=["domains"])
 @needs(callers.UPLOAD.previewed())
-def check_footage(context: ContextDep, name: str, options: Update) -> Response:
-    return _rehearse(partial(update_domain, context, name, options))
+def check_footage(context: ContextDep, name: str, options: Update, key: RepeatKey) -> Response:
+    return _rehearse(partial(update_domain, context, name, options, key=key))
 
 
 @router.post("/galleries/{name}/imports", tags=["galleries"])
 @needs(callers.ENROL)
-def upload_import(context: ContextDep, event: EventDep, name: str, archive: Archive) -> Response:
-    return go_to_job(event, start_import(context, name, archive))
+def upload_import(
+    context: ContextDep, event: EventDep, name: str, archive: Archive, idempotency_key: IdempotencyKey = None
+) -> Response:
+    return go_to_job(event, start_import(context, name, archive, idempotency_key))
 
 
 @router.get("/galleries/{name}/imports", tags=["galleries"])

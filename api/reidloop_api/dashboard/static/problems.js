@@ -1,11 +1,19 @@
 // Showing why a request failed. A reply's words are only ever set as text.
 export const NO_ANSWER = "The service does not answer. Check that it is running, and try again.";
 
+function placeFor(source) {
+  if (source.id === "poll") return document.querySelector("#poll-problem");
+  return source.closest("form")?.querySelector(".problem") ?? document.querySelector("#page-problem");
+}
+
 /** In the source's own form, or else at the top of the page. An empty message clears it. */
 export function showProblem(source, message) {
-  const place = source.closest("form")?.querySelector(".problem") ?? document.querySelector("#page-problem");
+  const place = placeFor(source);
   place.textContent = message;
-  if (message && source.id !== "poll") place.scrollIntoView({ block: "nearest" });
+  if (source.id === "poll") return;
+  // Word of an earlier success would be taken for the outcome of this request.
+  for (const notice of document.querySelectorAll(".done")) notice.remove();
+  if (message) place.scrollIntoView({ block: "nearest" });
 }
 
 export function detailOf(status, body) {

@@ -1,5 +1,6 @@
 // What every request that htmx makes has in common.
 import { NO_ANSWER, showProblem, showRefusal } from "./problems.js";
+import { forgetKey, keyHeader } from "./repeats.js";
 
 export const CSRF = { "X-CSRF-Token": document.querySelector("meta[name=csrf-token]").content };
 
@@ -21,30 +22,37 @@ document.addEventListener("formdata", ({ formData, target }) => tidy(formData, t
 on("htmx:config:request", ({ request, sourceElement }, event) => {
   if (sourceElement.id === "poll" && document.hidden) return event.preventDefault();
   if (sourceElement.ariaBusy && !sourceElement.hasAttribute("hx-sync")) return event.preventDefault();
-  Object.assign(request.headers, CSRF);
+  Object.assign(request.headers, CSRF, "once" in sourceElement.dataset && keyHeader(request.action, sourceElement));
   // An address may name a field, as in /ui/galleries/{gallery}/search.
   if (request.form) {
     request.action = request.action.replace(/\{(\w+)\}/, (_, name) => encodeURIComponent(request.body.get(name)));
   }
 });
 
-on("htmx:before:request", ({ sourceElement }) => {
+const latest = new WeakMap(); // a form that replaces its request is busy until the last one ends
+
+on("htmx:before:request", ({ request, sourceElement }) => {
   if (sourceElement.id === "poll") return;
+  latest.set(sourceElement, request);
   sourceElement.ariaBusy = "true";
   showProblem(sourceElement, "");
 });
 
-on("htmx:after:request", ({ response, sourceElement, text }, event) => {
+on("htmx:after:request", ({ request, response, sourceElement, text }, event) => {
   if (response.status >= 400) {
     event.preventDefault(); // a problem quotes users' text, which htmx would parse as HTML
     showRefusal(sourceElement, response.status, text);
   } else if (sourceElement.id === "poll") {
     showProblem(sourceElement, "");
+  } else if ("once" in sourceElement.dataset) {
+    forgetKey(request.action, sourceElement);
+    sourceElement.reset();
   }
 });
 
-on("htmx:finally:request", ({ sourceElement, keepIndicators }) => {
-  if (!keepIndicators) sourceElement.ariaBusy = null; // a page that is leaving stays busy
+on("htmx:finally:request", ({ request, sourceElement, keepIndicators }) => {
+  // A page that is leaving stays busy.
+  if (!keepIndicators && latest.get(sourceElement) === request) sourceElement.ariaBusy = null;
 });
 
 on("htmx:error", (context, event) => showProblem(context?.sourceElement ?? event.target, NO_ANSWER));

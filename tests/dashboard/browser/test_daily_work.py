@@ -1,4 +1,4 @@
-"""The daily work in a real browser, against one real service. No test may leave an error in the console."""
+"""The daily work in a real browser."""
 
 import json
 import re
@@ -12,80 +12,38 @@ from reidloop_engine.data.generated import GeneratedSite
 from reidloop_services.db.base import now
 from reidloop_services.monitoring.workers import queue_statuses
 from reidloop_services.updates.promotion import PROMOTION, PromotionRequest
-from tests.support.browser import chromium, drop, overflows, serious_findings, watch
+from tests.support.browser import (
+    confirm,
+    drop,
+    expect_job,
+    expect_refusal,
+    overflows,
+    press,
+    serious_findings,
+)
 from tests.support.deployment import FIRST, KEY, TINY
 from tests.support.files import read_folder, zipped
 from tests.support.servers import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("embedded")]
-expect.set_options(timeout=120_000)
 SCRIPT = "<script>alert(1)<script><img src=x onerror=alert(2)>"  # a name may hold no slash
 STRANGERS = GeneratedSite(3)
 
 
 @pytest.fixture(scope="module")
-def service(_running, sites):
-    deployment = _running("embedded")
-    deployment.learn(sites["a"], "a", FIRST)
-    deployment.client.put_gallery("visitors", keep_images=True)
+def service(service, sites):
+    service.learn(sites["a"], "a", FIRST)
+    service.client.put_gallery("visitors", keep_images=True)
     for person in range(4):
-        deployment.client.enrol("visitors", STRANGERS.photo(person), person_id=f"visitor-{person}")
-    return deployment
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-@pytest.fixture
-def page(browser, service):
-    with browser.new_context(base_url=service.url) as tab_group:
-        page = tab_group.new_page()
-        page.set_default_timeout(120_000)
-        page.faults = watch(page, service.url)
-        page.goto(service.client.sign_in_link())
-        yield page
-        assert page.faults == []
-
-
-@pytest.fixture
-def photo(tmp_path):
-    def write(person):
-        (path := tmp_path / f"{person}.jpg").write_bytes(STRANGERS.photo(person))
-        return path
-
-    return write
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
-
-
-def confirm(page, says, button):
-    dialog = page.get_by_role("dialog")
-    expect(dialog).to_contain_text(says)
-    assert serious_findings(page) == []
-    press(dialog, button)
-
-
-def expect_job(page, state):
-    expect(page.get_by_role("status")).to_have_text(re.compile("Succeeded|Failed|Cancelled"))
-    assert page.get_by_role("status").inner_text() == state
-
-
-def expect_refusal(page, words, status):
-    """The browser itself notes every refused request in the console."""
-    expect(page.get_by_role("alert").filter(has_text=words)).to_be_visible()
-    assert str(status) in page.faults.pop()
+        service.client.enrol("visitors", STRANGERS.photo(person), person_id=f"visitor-{person}")
+    return service
 
 
 def upload(page, archive, overrides=()):
     page.goto("/ui/sites")
     drop(page, page.locator(".drop-zone"), archive)
     expect(page.get_by_label("Name")).to_have_value(archive.stem)
-    page.get_by_text("Options").click()
+    page.locator("summary", has_text="Options").click()
     page.get_by_label("Recipe overrides").fill("\n".join(overrides))
     press(page, "Upload and learn")
 
@@ -125,7 +83,7 @@ def test_from_upload_to_search_and_back_to_the_version_before(page, service, sit
     expect(page.locator(".match").first).to_contain_text("Match")
     expect(page.locator(".match img").first).to_have_js_property("naturalWidth", 48)
     assert serious_findings(page) == []
-    page.get_by_text("Filters", exact=True).click()
+    page.locator("summary", has_text="Filters").click()
     page.get_by_label("Camera").fill("north")
     page.get_by_label("One result for each person").check()
     page.get_by_label("Re-rank").check()
@@ -220,6 +178,10 @@ def test_a_lesser_key_is_offered_only_what_it_may_do_until_it_is_revoked(page, s
     page.get_by_label("Only these galleries").fill("visitors\nthe yard\n")
     press(page, "Create")
     key = page.get_by_label("Keep it now").input_value()
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    press(page, "Copy")
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    assert page.evaluate("navigator.clipboard.readText()") == key
     with page.expect_navigation():
         press(page, "I have kept it")
     press(page, "Sign out")
@@ -236,7 +198,7 @@ def test_a_lesser_key_is_offered_only_what_it_may_do_until_it_is_revoked(page, s
     expect(page.get_by_role("option")).to_have_text(["visitors"])
     for path in ("/ui/models/1", "/ui/galleries/visitors"):
         page.goto(path)
-        expect(page.locator("main").locator("button, [download]")).to_have_count(0)
+        expect(page.locator("main").locator("button, [href*=export]")).to_have_count(0)
     assert page.goto("/ui/sites").status == 403
     expect(page.get_by_text("This key has the role search")).to_be_visible()
 
@@ -268,7 +230,6 @@ def test_a_script_as_an_id_stays_text(page, service, photo):
     page.get_by_text("Find the person by photo").click()
     page.wait_for_load_state()
     drop(page, page.locator("details .drop-zone"), photo(0))
-    press(page, "Show candidates")
     press(page, "Erase person…")
     confirm(page, f"Erase {person} from {SCRIPT}?", "Erase for good")
     expect_job(page, "Succeeded")
@@ -278,7 +239,7 @@ def test_a_script_as_an_id_stays_text(page, service, photo):
 
 def test_every_page_is_accessible_in_both_themes_and_fits_a_phone(page, service):
     wait_for(lambda: all(queue.alive for queue in queue_statuses(service.context)), "the heartbeats")
-    page.reload()
+    page.goto("/")
     expect(page.locator(".worker.good")).to_have_text([re.compile(r"CPU, \d+ core|GiB")] * 3)
     first_job = list(service.client.jobs())[-1]["id"]
     lists = ("sites", "jobs", "models", "search", "galleries", "inventory", "erasures", "audit", "keys")
@@ -296,3 +257,4 @@ def test_every_page_is_accessible_in_both_themes_and_fits_a_phone(page, service)
     press(page, "Switch between light and dark")
     page.get_by_role("link", name="Jobs", exact=True).click()
     expect(page.locator("html")).to_have_css("color-scheme", "light")
+    page.evaluate("localStorage.clear()")
