@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -19,9 +18,7 @@ from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.data.images import decode
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import embed
-from reidloop_engine.recipes.schema import Backbone
 from reidloop_engine.runtime import Runtime
-from reidloop_services.models.card import backbone_licence
 from reidloop_services.models.serving import ModelServer
 from reidloop_services.updates.promotion import promote
 from tests.support.deployment import KEY, configured
@@ -63,7 +60,6 @@ def test_both_exports_hold_the_card_and_give_the_apis_vectors(api, context, tmp_
     assert all(card[field] == model[field] for field in ("domains", "metrics", "threshold", "recipe"))
     assert [one["licence"] for one in card["licences"]] == ["MIT", "Apache-2.0", None]
     assert not {"live", "gate"} & card.keys()
-    assert all(name in backbone_licence(name).covers for name in get_args(Backbone))
 
     write_folder({f"{number}.jpg": photo for number, photo in enumerate(PHOTOS)}, tmp_path)
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}

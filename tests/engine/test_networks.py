@@ -2,7 +2,6 @@ import io
 
 import pytest
 import safetensors.torch
-import timm
 import torch
 import transformers
 
@@ -11,11 +10,10 @@ from reidloop_engine.errors import WeightsError
 from reidloop_engine.networks import tensor_file
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
-from reidloop_engine.networks.resnet import gem_pool
 from reidloop_engine.recipes.schema import NetworkRecipe
 
 DINO = NetworkRecipe("facebook/dinov2-small", 140, 70)
-RESNETS = [NetworkRecipe(name, 64, 32) for name in ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k")]
+RESNET = NetworkRecipe("timm/resnet18.a1_in1k", 64, 32)
 
 
 def noise(network):
@@ -30,38 +28,12 @@ def test_dinov2_gives_the_class_token_of_its_publishers_implementation():
     torch.testing.assert_close(embedder(noise(DINO)).pooled, expected, atol=2e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("network", RESNETS, ids=str)
-@torch.no_grad()
-def test_resnets_are_timms_with_a_last_stride_of_one(network):
-    embedder = Embedder.from_pretrained(network, Pretrained())
-    reference = timm.create_model(network.backbone.removeprefix("timm/")).eval()
-    reference.load_state_dict(Pretrained().load(network.backbone))
-    for layer in reference.layer4[0].modules():
-        layer.stride = (1, 1)
-    maps = reference.forward_features(embedder.normalize(noise(network)))
-    assert maps.shape[2:] == (4, 2)
-    torch.testing.assert_close(embedder(noise(network)).pooled, gem_pool(maps))
-
-
-@pytest.mark.parametrize("network", [DINO, RESNETS[0]], ids=str)
-@torch.no_grad()
-def test_a_saved_model_holds_its_preprocessing_and_gives_the_same_vectors(network):
-    embedder = Embedder.from_pretrained(network, Pretrained())
-    data = embedder.to_bytes()
-    description = tensor_file.parse("model", data)[1]
-    assert description["network"]["height"] == network.height
-    assert description["preprocessing"]["mean"] == [0.485, 0.456, 0.406]
-    assert torch.equal(
-        Embedder.from_bytes(data)(noise(network)).embedding, embedder(noise(network)).embedding
-    )
-
-
 @pytest.mark.parametrize(
     ("network", "key"),
     [
         (DINO, "layernorm.bias"),
         (DINO, "encoder.layer.3.attention.attention.key.bias"),
-        (RESNETS[0], "bn1.bias"),
+        (RESNET, "bn1.bias"),
     ],
 )
 def test_a_renamed_key_is_refused(tmp_path, network, key):

@@ -16,9 +16,9 @@ from reidloop_engine.memory.similarity import likeness_to_person
 from reidloop_engine.memory.start import Start, make_starts
 from reidloop_engine.memory.withholding import divide_photographs
 from reidloop_engine.networks.classifier import Identifier
-from reidloop_engine.networks.dinov2 import use_plain_attention
 from reidloop_engine.networks.inference import embed_pixels
 from reidloop_engine.networks.tensor_file import require_finite
+from reidloop_engine.networks.transformer import use_plain_attention
 from reidloop_engine.recipes.schema import MemoryRecipe, Recipe
 from reidloop_engine.runtime import Runtime, memory_limited_by
 from reidloop_engine.training.augment import crop_and_flip

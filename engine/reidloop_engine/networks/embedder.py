@@ -7,11 +7,12 @@ import torch
 from torch import nn
 
 from reidloop_engine.networks import tensor_file
-from reidloop_engine.networks.dinov2 import Dinov2
-from reidloop_engine.networks.normalize import MEAN, STD, Normalize
+from reidloop_engine.networks.normalize import Normalize
 from reidloop_engine.networks.parts import Mgn, Pcb
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.networks.resnet import ResNet
+from reidloop_engine.networks.transformer import Transformer
+from reidloop_engine.recipes.backbones import backbone_named
 from reidloop_engine.recipes.schema import NetworkRecipe
 
 
@@ -20,9 +21,9 @@ class Features(NamedTuple):
     embedding: torch.Tensor  # after it: what the classifier and search see
 
 
-def _backbone(network: NetworkRecipe) -> Dinov2 | ResNet:
+def _backbone(network: NetworkRecipe) -> Transformer | ResNet:
     if network.is_transformer:
-        return Dinov2(network)
+        return Transformer(network)
     return {"global": ResNet, "pcb": Pcb, "mgn": Mgn}[network.head](network.backbone, network.instance_norm)
 
 
@@ -30,14 +31,15 @@ class Embedder(nn.Module):
     def __init__(self, network: NetworkRecipe) -> None:
         super().__init__()
         self.network = network
-        self.normalize = Normalize()
+        record = backbone_named(network.backbone)
+        self.normalize = Normalize(record.mean, record.std)
         self.backbone = _backbone(network)
         self.dimension = self.backbone.dimension
         self.neck = nn.BatchNorm1d(self.dimension)
         self.neck.bias.requires_grad_(False)
 
     def forward(self, pixels: torch.Tensor, patches: torch.Tensor | None = None) -> Features:
-        """From RGB pixels [N, 3, H, W] between 0 and 1. In training, DINOv2 may see some `patches` alone."""
+        """From RGB pixels [N, 3, H, W] between 0 and 1. A transformer may train on some `patches` alone."""
         images = self.normalize(pixels)
         pooled = self.backbone(images) if patches is None else self.backbone(images, patches)
         return Features(pooled, self.neck(pooled))
@@ -58,7 +60,9 @@ class Embedder(nn.Module):
         return embedder.eval()
 
     def to_bytes(self) -> bytes:
-        preprocessing = {"colour": "RGB", "resize": "bicubic", "range": [0, 1], "mean": MEAN, "std": STD}
+        record = backbone_named(self.network.backbone)
+        preprocessing: dict[str, object] = {"colour": "RGB", "resize": "bicubic", "range": [0, 1]}
+        preprocessing |= {"mean": list(record.mean), "std": list(record.std)}
         return tensor_file.dump(
             "model", self.state_dict(), network=asdict(self.network), preprocessing=preprocessing
         )

@@ -11,8 +11,8 @@ from PIL import Image
 from torch.nn import functional
 
 from reidloop_engine import pixels
-from reidloop_engine.networks.dinov2 import use_plain_attention
 from reidloop_engine.networks.embedder import Embedder, Features
+from reidloop_engine.networks.transformer import use_plain_attention
 from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_engine.runtime import Runtime
 

@@ -9,8 +9,7 @@ from safetensors import SafetensorError
 
 from reidloop_engine.errors import WeightsError
 from reidloop_engine.networks.tensor_file import Tensors
-
-HUB_NAMES = ("facebook/dinov2-small", "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k")
+from reidloop_engine.recipes.backbones import PRETRAINED
 
 
 @dataclass(frozen=True)
@@ -23,13 +22,11 @@ class Pretrained:
         if self.folder and (supplied := self.folder / f"{name}.safetensors").is_file():
             return supplied
         remedy = f"Save them as {name}.safetensors in the pretrained folder (REIDLOOP_PRETRAINED_DIR)."
-        if name not in HUB_NAMES:
+        revision = next((weights.revision for weights in PRETRAINED if weights.name == name), None)
+        if revision is None:
             raise WeightsError(f"The recipe needs the weights of {name}, which you supply. {remedy}")
         try:
-            try:
-                return Path(hf_hub_download(name, "model.safetensors", local_files_only=True))
-            except FileNotFoundError:
-                return Path(hf_hub_download(name, "model.safetensors"))
+            return Path(hf_hub_download(name, "model.safetensors", revision=revision))
         except OSError as error:
             raise WeightsError(
                 f"The weights of {name} could not be downloaded ({error}). {remedy}"

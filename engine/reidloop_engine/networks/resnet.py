@@ -1,16 +1,17 @@
-"""ResNets as re-identification uses them: last stride 1, GeM pooling."""
+"""timm's ResNets as re-identification uses them: last stride 1, GeM pooling."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
 
+import timm
 import torch
-import torchvision
 from torch import nn
 
 from reidloop_engine.networks.branches import Branch
 from reidloop_engine.networks.tensor_file import Tensors, load_strictly
+from reidloop_engine.recipes.backbones import backbone_named
 
-STAGES = ("conv1", "bn1", "relu", "maxpool", "layer1", "layer2", "layer3", "layer4")
+STAGES = ("conv1", "bn1", "act1", "maxpool", "layer1", "layer2", "layer3", "layer4")
 
 
 def gem_pool(maps: torch.Tensor, power: float = 3.0) -> torch.Tensor:
@@ -23,13 +24,14 @@ class ResNet(nn.Module):
 
     def __init__(self, name: str, instance_norm: bool = False) -> None:
         super().__init__()
-        whole = torchvision.models.resnet18() if "resnet18" in name else torchvision.models.resnet50()
-        convolutions = (layer for layer in whole.layer4[0].modules() if isinstance(layer, nn.Conv2d))
+        record = backbone_named(name)
+        whole = timm.create_model(record.architecture, num_classes=0, zero_init_last=False)
+        last_stage = whole.get_submodule("layer4.0")
+        convolutions = (layer for layer in last_stage.modules() if isinstance(layer, nn.Conv2d))
         self.unstrided = [layer for layer in convolutions if layer.stride != (1, 1)]
         for layer in self.unstrided:
             layer.stride = (1, 1)
-        self.name = name
-        self.dimension: int = whole.fc.in_features
+        self.name, self.dimension = name, record.dimension
         self.stages = nn.Sequential(OrderedDict((stage, getattr(whole, stage)) for stage in STAGES))
         widths = {f"layer{number}": self.dimension // 2 ** (4 - number) for number in (1, 2, 3)}
         self.instance_norms = nn.ModuleDict(

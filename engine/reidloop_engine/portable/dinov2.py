@@ -1,15 +1,15 @@
-"""`Dinov2.forward` as ONNX operators."""
+"""`Transformer.forward` as ONNX operators."""
 
 from typing import Any
 
 import torch
 
-from reidloop_engine.networks.dinov2 import Dinov2
+from reidloop_engine.networks.transformer import Transformer
 from reidloop_engine.portable.graph import Graph, Value
 from reidloop_engine.portable.layers import apply
 
 
-def class_token(graph: Graph, backbone: Dinov2, images: Value) -> Value:
+def class_token(graph: Graph, backbone: Transformer, images: Value) -> Value:
     vit: Any = backbone.vit  # timm types each of its parts as `Tensor | Module`
     maps = graph.op("Reshape", apply(graph, vit.patch_embed.proj, images), [0, 0, -1])
     patches = graph.op("Pad", graph.op("Transpose", maps, perm=[0, 2, 1]), [0, 1, 0, 0, 0, 0])

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from onnx import TensorProto, helper
 
-from reidloop_engine.networks.dinov2 import Dinov2
 from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.transformer import Transformer
 from reidloop_engine.portable import dinov2, resnet
 from reidloop_engine.portable.graph import Graph
 from reidloop_engine.portable.layers import apply
@@ -31,7 +31,7 @@ def write_embedder(graph: Graph, embedder: Embedder, *, any_size: bool) -> Graph
         pixels = graph.op("Cast", planes, to=TensorProto.FLOAT)
     centred = graph.op("Sub", graph.op("Div", pixels, 255.0), embedder.normalize.mean)
     images = graph.op("Div", centred, embedder.normalize.std)
-    if isinstance(backbone, Dinov2):
+    if isinstance(backbone, Transformer):
         pooled = dinov2.class_token(graph, backbone, images)
     else:
         pooled = resnet.pooled(graph, backbone, images, height)

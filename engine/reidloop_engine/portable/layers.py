@@ -1,7 +1,7 @@
 """PyTorch's layers as ONNX operators, in evaluation mode."""
 
+from timm.models.resnet import BasicBlock, Bottleneck
 from torch import nn
-from torchvision.models.resnet import BasicBlock, Bottleneck
 
 from reidloop_engine.portable.graph import Graph, Value
 
@@ -29,8 +29,8 @@ def apply(graph: Graph, layer: nn.Module, x: Value) -> Value:
             size, stride, padding = [layer.kernel_size] * 2, [layer.stride] * 2, [layer.padding] * 4
             return graph.op("MaxPool", x, kernel_shape=size, strides=stride, pads=padding)
         case BasicBlock() | Bottleneck():
-            path = [layer.conv1, layer.bn1, layer.relu, layer.conv2, layer.bn2]
-            path += [layer.relu, layer.conv3, layer.bn3] if isinstance(layer, Bottleneck) else []
+            path = [layer.conv1, layer.bn1, layer.act1, layer.conv2, layer.bn2]
+            path += [layer.act1, layer.conv3, layer.bn3] if isinstance(layer, Bottleneck) else []
             shortcut = apply(graph, layer.downsample, x) if layer.downsample else x
             return graph.op("Relu", graph.op("Add", apply(graph, nn.Sequential(*path), x), shortcut))
     raise TypeError(f"{type(layer).__name__} has no ONNX form")

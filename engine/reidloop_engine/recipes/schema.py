@@ -7,12 +7,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from reidloop_engine.errors import RecipeError
+from reidloop_engine.recipes.backbones import MOBILENET, backbone_named
 
-Backbone = Literal[
-    "facebook/dinov2-small", "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "torchvision/resnet50"
-]
-VIT_PATCH = 14
-VIT_BLOCKS = 12
+USUAL_BLOCKS = 12
 MOST_STEPS = 10_000_000
 
 
@@ -27,18 +24,20 @@ def _within(part: object, section: str, **bounds: tuple[float, float]) -> None:
 class NetworkRecipe:
     """What all versions of one lineage share."""
 
-    backbone: Backbone = "torchvision/resnet50"
+    backbone: str = "torchvision/resnet50"  # one of `BACKBONES`
     height: int = 256
     width: int = 128
-    transformer_blocks: int = VIT_BLOCKS  # fewer drop DINOv2's last ones, for speed; ResNets ignore it
+    transformer_blocks: int = USUAL_BLOCKS  # fewer drop the last ones, for speed; ResNets ignore it
     instance_norm: bool = False  # after a ResNet's first three stages, as in DEX's baseline
     head: Literal["global", "pcb", "mgn"] = "global"  # the last two are for ResNets
 
     def __post_init__(self) -> None:
-        _within(self, "network", height=(16, 512), width=(16, 512), transformer_blocks=(1, VIT_BLOCKS))
-        if self.is_transformer and (self.height % VIT_PATCH or self.width % VIT_PATCH):
+        backbone = backbone_named(self.backbone)
+        patch, most_blocks = backbone.patch, backbone.blocks if backbone.patch else USUAL_BLOCKS
+        _within(self, "network", height=(16, 512), width=(16, 512), transformer_blocks=(1, most_blocks))
+        if patch and (self.height % patch or self.width % patch):
             raise RecipeError(
-                f"network.height and network.width must be multiples of {VIT_PATCH} for {self.backbone}."
+                f"network.height and network.width must be multiples of {patch} for {self.backbone}."
             )
         if self.is_transformer and (self.instance_norm or self.head != "global"):
             raise RecipeError(f"network.instance_norm and network.head need a ResNet, not {self.backbone}.")
@@ -47,10 +46,11 @@ class NetworkRecipe:
 
     @property
     def is_transformer(self) -> bool:
-        return self.backbone == "facebook/dinov2-small"
+        return backbone_named(self.backbone).patch is not None
 
     def __str__(self) -> str:
-        blocks = f" with {self.transformer_blocks} blocks" if self.transformer_blocks < VIT_BLOCKS else ""
+        whole = backbone_named(self.backbone).blocks if self.is_transformer else USUAL_BLOCKS
+        blocks = f" with {self.transformer_blocks} blocks" if self.transformer_blocks < whole else ""
         norm = ", instance normalisation" if self.instance_norm else ""
         head = f", {self.head} head" if self.head != "global" else ""
         return f"{self.backbone}{blocks} at {self.height}x{self.width}{norm}{head}"
@@ -79,7 +79,7 @@ class TrainRecipe:
     centre_weight: float = 0.0
     layer_decay: float = 1.0  # each block's learning rate, as a share of the next one's
     frozen_blocks: int = 0  # the backbone's first ones; the last is always trained
-    dropped_patches: float = 0.0  # the share of DINOv2's patches that a step leaves out
+    dropped_patches: float = 0.0  # the share of a transformer's patches that a step leaves out
     whole_image_share: float = 0.0  # of the steps: the last ones drop no patch
     images_per_classifier_row: int = 4  # whose mean embedding the row starts as
     compile: bool = False  # torch.compile, which needs a C++ compiler
@@ -202,5 +202,5 @@ class Recipe:
 
     @property
     def pretrained_names(self) -> list[str]:
-        mobilenet = ["torchvision/mobilenet_v3_small"] if self.style.pretrained else []
+        mobilenet = [MOBILENET.name] if self.style.pretrained else []
         return [self.network.backbone, self.style.perceptual_network, *mobilenet]

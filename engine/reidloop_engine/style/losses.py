@@ -9,11 +9,12 @@ from reidloop_engine.networks.normalize import Normalize
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.networks.resnet import ResNet
 from reidloop_engine.networks.tensor_file import load_strictly, section
+from reidloop_engine.recipes.backbones import VGG
 
 
 def early_layers(name: str, pretrained: Pretrained) -> nn.Module:
     """The frozen extractor xi: VGG-16 up to relu2_2, or a ResNet up to its first stage."""
-    if name == "torchvision/vgg16":
+    if name == VGG.name:
         features = torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs["D"])
         load_strictly(features, section(pretrained.load(name), "features."), name)
         layers = list(features)[:9]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from reidloop_engine.recipes.schema import VIT_PATCH
+from reidloop_engine.recipes.backbones import backbone_named
 from reidloop_engine.runtime import Runtime, to_device
 from reidloop_engine.training.augment import augment
 from reidloop_engine.training.loading import Loaded, draw, load
@@ -21,10 +21,11 @@ def make_batches(
     task: Task, loaded: Sequence[Loaded], step: int, runtime: Runtime, dropped_patches: float = 0.0
 ) -> list[Batch]:
     recipe, random = task.recipe, np.random.default_rng([task.recipe.seed, 6, step])
+    patch = backbone_named(recipe.network.backbone).patch
 
     def batch(images: torch.Tensor, labels: torch.Tensor, replayed: bool, restyled: bool) -> Batch:
         augmented = augment(images, recipe.train.erase_probability, random)
-        patches = _kept_patches(images, dropped_patches, random) if dropped_patches else None
+        patches = _kept_patches(images, patch, dropped_patches, random) if patch and dropped_patches else None
         return Batch(augmented, labels, replayed, restyled, patches)
 
     batches = []
@@ -39,8 +40,10 @@ def make_batches(
     return batches
 
 
-def _kept_patches(images: torch.Tensor, dropped: float, random: np.random.Generator) -> torch.Tensor:
+def _kept_patches(
+    images: torch.Tensor, patch: int, dropped: float, random: np.random.Generator
+) -> torch.Tensor:
     count, _, height, width = images.shape
-    patches = (height // VIT_PATCH) * (width // VIT_PATCH)
+    patches = (height // patch) * (width // patch)
     kept = random.random((count, patches)).argsort(1)[:, : max(1, round((1 - dropped) * patches))]
     return to_device(np.ascontiguousarray(kept), images.device)

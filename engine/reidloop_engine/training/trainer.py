@@ -9,8 +9,8 @@ from torch.nn import functional
 from reidloop_engine.data.images import decode
 from reidloop_engine.networks import inference, tensor_file
 from reidloop_engine.networks.classifier import Identifier
-from reidloop_engine.networks.dinov2 import use_plain_attention
 from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.transformer import use_plain_attention
 from reidloop_engine.recipes.schema import TrainRecipe
 from reidloop_engine.runtime import LateReader, Runtime, memory_limited_by
 from reidloop_engine.training.batches import make_batches

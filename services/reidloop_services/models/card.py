@@ -2,13 +2,12 @@
 
 from pydantic import BaseModel, Field
 
-from reidloop_engine.recipes.schema import Backbone
+from reidloop_engine.recipes.backbones import backbone_named
 from reidloop_services.context import Context
 from reidloop_services.models.schemas import GateDecision, ModelView
 from reidloop_services.models.service import get_model
 
 FORMAT = 1
-IMAGENET = "Trained on ImageNet, whose terms allow non-commercial research only."
 
 
 class Licence(BaseModel):
@@ -31,6 +30,7 @@ class ModelCard(ModelView):
 def get_card(context: Context, number: int) -> ModelCard:
     model = get_model(context, number)
     network = model.recipe["network"]
+    backbone = backbone_named(network["backbone"])
     size = f"{network['height']} high and {network['width']} wide"
     return ModelCard(
         **dict(model),
@@ -44,7 +44,11 @@ def get_card(context: Context, number: int) -> ModelCard:
         },
         licences=[
             Licence(covers="reidloop, which trained it", licence="MIT"),
-            backbone_licence(network["backbone"]),
+            Licence(
+                covers=f"{backbone.name}, the pretrained backbone",
+                licence=backbone.licence,
+                note=backbone.terms,
+            ),
             Licence(
                 covers="The sites' images",
                 licence=None,
@@ -59,14 +63,3 @@ def get_card(context: Context, number: int) -> ModelCard:
             "The weights hold no row for any person, but an erasure does not unlearn them.",
         ],
     )
-
-
-def backbone_licence(name: Backbone) -> Licence:
-    terms = {
-        "facebook/dinov2-small": ("Apache-2.0", None),
-        "timm/resnet18.a1_in1k": ("Apache-2.0", IMAGENET),
-        "timm/resnet50.a1_in1k": ("Apache-2.0", IMAGENET),
-        "torchvision/resnet50": (None, IMAGENET),
-    }
-    licence, note = terms[name]
-    return Licence(covers=f"{name}, the pretrained backbone", licence=licence, note=note)

@@ -1,9 +1,11 @@
-"""DINOv2-small on timm's transformer, whose attention can be switched to the plain kind."""
+"""timm's vision transformers, at the recipe's size and depth. An image's feature is its class token."""
 
 from typing import cast
 
+import timm
 import torch
 from timm.layers.attention import Attention
+from timm.layers.layer_scale import LayerScale
 from timm.layers.pos_embed import resample_abs_pos_embed
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import nn
@@ -11,8 +13,10 @@ from torch import nn
 from reidloop_engine.errors import WeightsError
 from reidloop_engine.networks.branches import Branch
 from reidloop_engine.networks.tensor_file import Tensors, load_strictly
-from reidloop_engine.recipes.schema import VIT_BLOCKS, VIT_PATCH, NetworkRecipe
+from reidloop_engine.recipes.backbones import backbone_named
+from reidloop_engine.recipes.schema import NetworkRecipe
 
+# From the names in the files of Hugging Face's transformers, as Meta publishes DINOv2, to timm's.
 RENAMES = (
     ("embeddings.patch_embeddings.projection", "patch_embed.proj"),
     ("embeddings.position_embeddings", "pos_embed"),
@@ -25,23 +29,25 @@ RENAMES = (
 )
 
 
-class Dinov2(nn.Module):
-    dimension = 384
+class Transformer(nn.Module):
     branches = (Branch(slice(None)),)
 
     def __init__(self, network: NetworkRecipe) -> None:
         super().__init__()
-        self.grid = [network.height // VIT_PATCH, network.width // VIT_PATCH]
-        self.vit = VisionTransformer(
+        self.record = backbone_named(network.backbone)
+        self.dimension = self.record.dimension
+        vit = timm.create_model(
+            self.record.architecture,
             img_size=(network.height, network.width),
-            patch_size=VIT_PATCH,
-            embed_dim=self.dimension,
             depth=network.transformer_blocks,
-            num_heads=6,
-            init_values=1.0,
             num_classes=0,
             weight_init="skip",
+            use_naflex=False,
         )
+        self.vit = cast(VisionTransformer, vit)
+        for layer in vit.modules():
+            if isinstance(layer, LayerScale):  # at timm's 1e-5, random weights would pass on nothing
+                nn.init.ones_(layer.gamma)
 
     def blocks(self) -> list[nn.Module]:
         return list(self.vit.blocks)
@@ -50,37 +56,46 @@ class Dinov2(nn.Module):
         return []
 
     def load_pretrained(self, tensors: Tensors) -> None:
-        """Take the weights as Meta publishes them, with the positions resampled once to our grid."""
-        dropped = tuple(f"blocks.{block}." for block in range(len(self.vit.blocks), VIT_BLOCKS))
-        renamed = {}
-        for name, tensor in tensors.items():
-            for published, ours in RENAMES:
-                name = name.replace(published, ours)
-            if not name.startswith(dropped):
-                renamed[name] = tensor
+        """The positions are resampled once, to our grid."""
+        vit, name = self.vit, self.record.name
+        dropped = ("head.", *(f"blocks.{block}." for block in range(len(vit.blocks), self.record.blocks)))
         try:
-            del renamed["embeddings.mask_token"]
-            renamed["pos_embed"] = resample_abs_pos_embed(renamed["pos_embed"], self.grid, antialias=False)
-            for block in range(len(self.vit.blocks)):
-                for kind in ("weight", "bias"):
-                    source = f"blocks.{block}.attention.attention"
-                    parts = [renamed.pop(f"{source}.{part}.{kind}") for part in ("query", "key", "value")]
-                    renamed[f"blocks.{block}.attn.qkv.{kind}"] = torch.cat(parts)
+            renamed = _in_timms_names(tensors) if "embeddings.cls_token" in tensors else dict(tensors)
+            renamed["pos_embed"] = resample_abs_pos_embed(
+                renamed["pos_embed"],
+                list(cast(tuple[int, int], vit.patch_embed.grid_size)),
+                num_prefix_tokens=0 if vit.no_embed_class else vit.num_prefix_tokens,
+                antialias=False,
+            )
         except KeyError as missing:
-            raise WeightsError(f"The weights of facebook/dinov2-small lack {missing}.") from None
-        load_strictly(self.vit, renamed, "facebook/dinov2-small")
+            raise WeightsError(f"The weights of {name} lack {missing}.") from None
+        load_strictly(vit, {key: one for key, one in renamed.items() if not key.startswith(dropped)}, name)
 
     def forward(self, images: torch.Tensor, patches: torch.Tensor | None = None) -> torch.Tensor:
         """The class token. `patches` [N, K] names the ones that each image keeps."""
-        tokens = self.vit._pos_embed(self.vit.patch_embed(images))
+        tokens = self.vit.norm_pre(self.vit._pos_embed(self.vit.patch_embed(images)))
         if patches is not None:
-            kept = tokens[:, 1:].take_along_dim(patches[:, :, None], dim=1)
-            tokens = torch.cat([tokens[:, :1], kept], dim=1)
+            prefix = self.vit.num_prefix_tokens  # the class token, and any registers
+            kept = tokens[:, prefix:].take_along_dim(patches[:, :, None], dim=1)
+            tokens = torch.cat([tokens[:, :prefix], kept], dim=1)
         *earlier, last = self.vit.blocks
         for block in earlier:
             tokens = block(tokens)
         class_token: torch.Tensor = self.vit.norm(_class_token_after(cast(Block, last), tokens))
         return class_token.float()
+
+
+def _in_timms_names(tensors: Tensors) -> Tensors:
+    renamed = {}
+    for name, tensor in tensors.items():
+        for published, timms in RENAMES:
+            name = name.replace(published, timms)
+        renamed[name] = tensor
+    del renamed["embeddings.mask_token"]
+    for name in [name for name in renamed if ".query." in name]:
+        parts = [renamed.pop(name.replace("query", part)) for part in ("query", "key", "value")]
+        renamed[name.replace("attention.attention.query", "attn.qkv")] = torch.cat(parts)
+    return renamed
 
 
 def _class_token_after(block: Block, tokens: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,80 @@
+"""The pretrained networks that a recipe can name. A new backbone is one more record in `BACKBONES`."""
+
+from dataclasses import dataclass
+
+from reidloop_engine.errors import RecipeError
+
+Colour = tuple[float, float, float]
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_TERMS = "Trained on ImageNet, whose terms allow non-commercial research only."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Weights:
+    name: str  # in recipes, in the pretrained folder and on the model hub
+    revision: str | None  # the hub's commit; with none, the user supplies the file
+    licence: str | None  # an SPDX name
+    terms: str | None = None  # what else may bind those who use them
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backbone(Weights):
+    architecture: str  # timm's name for a ResNet or a vision transformer
+    blocks: int
+    dimension: int
+    patch: int | None = None  # a transformer's, in pixels: an image's sides are multiples of it
+    mean: Colour = IMAGENET_MEAN
+    std: Colour = IMAGENET_STD
+
+
+BACKBONES = (
+    Backbone(
+        name="facebook/dinov2-small",
+        revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
+        licence="Apache-2.0",
+        architecture="vit_small_patch14_dinov2",
+        blocks=12,
+        dimension=384,
+        patch=14,
+    ),
+    Backbone(
+        name="timm/resnet18.a1_in1k",
+        revision="491b427b45c94c7fb0e78b5474cc919aff584bbf",
+        licence="Apache-2.0",
+        terms=IMAGENET_TERMS,
+        architecture="resnet18",
+        blocks=8,
+        dimension=512,
+    ),
+    Backbone(
+        name="timm/resnet50.a1_in1k",
+        revision="767268603ca0cb0bfe326fa87277f19c419566ef",
+        licence="Apache-2.0",
+        terms=IMAGENET_TERMS,
+        architecture="resnet50",
+        blocks=16,
+        dimension=2048,
+    ),
+    Backbone(
+        name="torchvision/resnet50",
+        revision=None,
+        licence=None,
+        terms=IMAGENET_TERMS,
+        architecture="resnet50",
+        blocks=16,
+        dimension=2048,
+    ),
+)
+
+# The style model starts from the first, and its loss can look through the second.
+MOBILENET = Weights(name="torchvision/mobilenet_v3_small", revision=None, licence=None, terms=IMAGENET_TERMS)
+VGG = Weights(name="torchvision/vgg16", revision=None, licence=None, terms=IMAGENET_TERMS)
+PRETRAINED = (*BACKBONES, MOBILENET, VGG)
+
+
+def backbone_named(name: str) -> Backbone:
+    for backbone in BACKBONES:
+        if backbone.name == name:
+            return backbone
+    names = ", ".join(backbone.name for backbone in BACKBONES)
+    raise RecipeError(f"network.backbone cannot be {name[:100]!r}. Choose one of: {names}.")
