@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP ?= $(BIN)/pip
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test test-slow test-proxy lint install docs snapshots alerts
+.PHONY: demo test pytest test-slow test-proxy lint install docs snapshots alerts
 
 demo: install
 	$(BIN)/reidloop demo
 
-test: lint
+test: lint pytest
+
+pytest: install
 	$(PYTEST) $(if $(SLOW),,-m "not slow")
 
 test-slow: install
@@ -40,7 +43,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	$(PIP) install --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 # Fresh secrets for docker-compose.yml.

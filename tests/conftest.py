@@ -19,11 +19,15 @@ MODES = ["embedded", "cluster"]
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """In a parallel run, one process takes all tests of a mode, so that each deployment starts once."""
+    """In a parallel run, one process takes all tests of a mode, so that each deployment starts once.
+
+    The others go file by file, so that a file's fixtures are made once.
+    """
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        for mode in (value for value in parameters if isinstance(value, str) and value in MODES):
-            item.add_marker(pytest.mark.xdist_group(mode))
+        modes = [value for value in parameters if isinstance(value, str) and value in MODES]
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(modes[0] if modes else item.path.stem))
 
 
 @pytest.fixture(scope="session", autouse=True)
