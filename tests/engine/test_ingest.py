@@ -209,7 +209,11 @@ def test_bad_images_are_rejected_by_name_until_they_are_too_many():
             zipped(pictures(f"{split}/{p}/0.jpg" for split in ("train", "extra") for p in range(9))),
             "name splits",
         ),
-        (zipped(pictures(f"c{camera}/{p}/0.jpg" for camera in range(5) for p in range(9))), "name cameras"),
+        (
+            zipped(pictures(f"c{camera}/{p}/0.jpg" for camera in range(5) for p in range(9))),
+            "which level is which",
+        ),
+        (zipped(pictures(f"c{camera}/{n}.jpg" for camera in range(5) for n in range(9))), "name cameras"),
         (zipped(person_folders(3)), "the upload has 3, and the minimum is 4"),
         (zipped(person_folders(9, ["c1"], 1)), "Too few people to evaluate on"),
         (zipped({"../escape.jpg": picture()}), "leaves the archive"),

@@ -1,8 +1,6 @@
 """The published layouts, and what must not be taken for them."""
 
-import io
 from contextlib import suppress
-from functools import partial
 
 import pytest
 from hypothesis import given
@@ -10,10 +8,9 @@ from hypothesis import strategies as st
 
 from reidloop_engine.data.layouts import LAYOUTS, ids_in_path, list_gallery_images, list_images
 from reidloop_engine.data.patterns import PATTERNS
-from reidloop_engine.data.sources import File
 from reidloop_engine.data.splitting import hold_out
 from reidloop_engine.errors import DataError
-from tests.support.files import pictures
+from tests.support.files import empty_files, pictures
 from tests.support.ingesting import site_of
 
 PEOPLE = range(1, 7)
@@ -72,13 +69,6 @@ def published(layout, people=PEOPLE):
     return {path: label for person in people for path, label in views(person).items()}, {}
 
 
-def files_of(paths, others=None):
-    contents = dict.fromkeys(paths, b"") | (others or {})
-    return {
-        path: File(len(content), partial(io.BytesIO, content)) for path, content in sorted(contents.items())
-    }
-
-
 def read(listing):
     return {row.path: row[1:4] for row in listing.rows}
 
@@ -116,7 +106,7 @@ def test_each_published_layout_is_ingested(layout, people, cameras, splits):
 )
 def test_a_layout_is_read_under_any_root_and_erasure_knows_its_names(layout, people, root, named):
     rows, others = ({root + path: value for path, value in one.items()} for one in published(layout, people))
-    listing = list_images(files_of(rows, others), layout if named else None)
+    listing = list_images(empty_files(rows, others), layout if named else None)
     assert (listing.layout, read(listing), listing.rejected) == (layout, rows, [])
     assert all(row.person_id in ids_in_path(row.path) for row in listing.rows if row.person_id)
 
@@ -139,23 +129,23 @@ STEMS = st.sampled_from([pattern.stem for pattern in PATTERNS]).flatmap(
 )
 def test_any_names_are_read_once_or_refused(paths, layout):
     with suppress(DataError):
-        listing = list_images(files_of(paths), layout)
+        listing = list_images(empty_files(paths), layout)
         named = [one.path for one in (*listing.rows, *listing.rejected)]
         assert len(named) == len(set(named) & set(paths))
-        assert listing.layout == "market" or len(named) == len(set(paths))
+        assert listing.layout == "market" or listing.warnings or len(named) == len(set(paths))
         assert all(row.person_id in ids_in_path(row.path) for row in listing.rows if row.person_id)
 
 
 def test_msmt17_takes_its_masked_folders_and_names_what_its_lists_get_wrong():
     rows, lists = msmt17(PEOPLE, "mask_{}_V2")
     lists["list_query.txt"] += b"\n0009/0009_000_03_gone.jpg 9\n"
-    listing = list_images(files_of([*rows, "mask_test_V2/0001/unlisted.jpg"], lists))
+    listing = list_images(empty_files([*rows, "mask_test_V2/0001/unlisted.jpg"], lists))
     assert read(listing) == rows
     assert [one.reason for one in listing.rejected] == ["in list_query.txt, but not in the upload"]
     assert listing.warnings == ["1 images are in no list and were passed over."]
     assert "test-0" not in ids_in_path(next(iter(rows)))
     with pytest.raises(DataError, match=r"list_val\.txt: line 2 must be a path and an id"):
-        list_images(files_of(rows, lists | {"list_val.txt": b"\r\nname.jpg"}))
+        list_images(empty_files(rows, lists | {"list_val.txt": b"\r\nname.jpg"}))
 
 
 @pytest.mark.parametrize(
@@ -164,7 +154,7 @@ def test_msmt17_takes_its_masked_folders_and_names_what_its_lists_get_wrong():
 )
 def test_a_data_sets_second_copy_is_passed_over(layout, extra):
     rows, _ = published(layout)
-    listing = list_images(files_of([*rows, *map(extra.format, range(100))]))
+    listing = list_images(empty_files([*rows, *map(extra.format, range(100))]))
     assert (listing.layout, read(listing), listing.rejected) == (layout, rows, [])
 
 
@@ -174,7 +164,7 @@ def test_prid_keeps_half_of_the_people_whom_both_cameras_saw_for_training():
         for c, count in (("a", 385), ("b", 749))
         for n in range(1, count + 1)
     ]
-    rows = hold_out(list_images(files_of(paths)).rows, everyone=False)
+    rows = hold_out(list_images(empty_files(paths)).rows, everyone=False)
     assert (len({row.person_id for row in rows}), sum(row.split == "query" for row in rows)) == (934, 100)
 
 
@@ -183,12 +173,12 @@ def test_prid_keeps_half_of_the_people_whom_both_cameras_saw_for_training():
     ["p{p}/cam{c}/001_{p}.png", "person_000{p}/cam_{a}/person_000{p}.png", "{p}/test_{c}/0001_{c}.jpg"],
 )
 def test_people_in_folders_are_not_taken_for_a_published_layout(path):
-    listing = list_images(files_of(path.format(p=p, c=c, a=" ab"[c]) for p in PEOPLE for c in (1, 2)))
+    listing = list_images(empty_files(path.format(p=p, c=c, a=" ab"[c]) for p in PEOPLE for c in (1, 2)))
     assert (listing.layout, len({row.person_id for row in listing.rows})) == ("folders", 6)
 
 
 def test_cuhk02_says_that_its_pairs_could_be_people():
-    files = files_of(published("cuhk02")[0])
+    files = empty_files(published("cuhk02")[0])
     assert "If they are people" in list_images(files).warnings[0]
     assert list_images(files, "cuhk02").warnings == []
 
@@ -216,9 +206,9 @@ def test_cuhk02_says_that_its_pairs_could_be_people():
 )
 def test_what_could_be_misread_is_refused(paths):
     with pytest.raises(DataError, match="Unknown layout"):
-        list_images(files_of(paths))
+        list_images(empty_files(paths))
 
 
 @pytest.mark.parametrize("path", ["gallery/2026_01_{}.jpg", "persons/{:07d}.jpg"])
 def test_numbered_frames_get_no_person_ids(path):
-    assert list_gallery_images(files_of(map(path.format, range(1, 30)))).layout == "unlabelled"
+    assert list_gallery_images(empty_files(map(path.format, range(1, 30)))).layout == "unlabelled"

@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reidloop_engine.data.columns import SEPARATORS
 from reidloop_engine.data.ingest import ingest
-from reidloop_engine.data.manifest import SEPARATORS, read_manifest
+from reidloop_engine.data.listing import clean_id
+from reidloop_engine.data.manifest import read_manifest
 from reidloop_engine.data.report import Splits
 from reidloop_engine.data.sources import File
 from reidloop_engine.errors import DataError
@@ -45,6 +47,10 @@ def site_of(manifest, name="manifest.csv"):
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("007", '"007"'),
         CLEAN + "img/0.jpg,007,c1,train\n",
+        CLEAN.replace("path,person_id,camera,split", "img_path,pid,camid,split"),
+        CLEAN.replace("path,person_id,camera,split", "File Name,ID,Camera ID,Subset"),
+        CLEAN.replace("query", "probe").replace("gallery", "test").replace("train", "Training"),
+        CLEAN.replace("Zoë,c1,", "Zoe\u0308\u00a0,\u200bc1,"),
     ],
 )
 def test_a_manifest_as_people_save_it_gives_the_clean_result(saved):
@@ -68,7 +74,11 @@ def test_a_manifest_as_people_save_it_gives_the_clean_result(saved):
         (CLEAN + "img/0.jpg,8,c1,train", "gives site/img/0.jpg two person ids"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace("person_id", "who"), "no header row names the columns path and person_id"),
-        (CLEAN.replace("query", "probe"), "line 4 has the split 'probe'"),
+        (CLEAN.replace("query", "holdout"), "line 4 has the split 'holdout'"),
+        (CLEAN.replace("person_id,camera", "pid,identity"), "both pid and identity could be the column"),
+        (CLEAN.replace("person_id,camera", "id,frame"), "may be a person's or a track's"),
+        (CLEAN.replace("007", "7.0"), "ids '7' and '7.0' seem to be one number"),
+        (CLEAN.replace("c12", "1.0").replace("c1", "1"), "camera ids '1' and '1.0'"),
         (CLEAN.replace("query", ""), "line 4: some rows have a split"),
         (CLEAN.replace("007", "Doe, J"), "line 2 has more cells"),
         (CLEAN.replace("camera", "path"), "path appears twice"),
@@ -79,6 +89,32 @@ def test_a_manifest_as_people_save_it_gives_the_clean_result(saved):
 )
 def test_an_ambiguous_manifest_names_its_cause(saved, cause):
     assert cause in site_of(saved).report.errors[0]
+
+
+@pytest.mark.parametrize(
+    "written",
+    ["/home/ana/export/img/", "D:\\Site 4\\img\\", "file:///mnt/img/", "../../data/img/", "site/img/", ""],
+)
+def test_paths_of_the_machine_that_wrote_the_manifest_are_found(written):
+    site = site_of(CLEAN.replace("img/", written))
+    assert (site.report.splits, site.train.paths) == (Splits(2, 1, 2), ["site/img/0.jpg", "site/img/1.jpg"])
+    assert "were found in 'site/" in site.report.warnings[0] or written == "site/img/"
+
+
+def test_a_missing_file_never_takes_a_namesakes_place():
+    rows = [f"/a/gate/{n}.jpg,{n}" for n in range(4)] + [f"/b/c/yard/{n}.jpg,{n}" for n in range(3)]
+    paths = [f"gate/{n}.jpg" for n in range(3)] + [f"yard/{n}.jpg" for n in range(4)] + ["old/gate/3.jpg"]
+    listing = listing_of("\n".join(["path,person_id", *rows]).encode(), paths)
+    assert [row.path for row in listing.rows] == paths[:6]
+    assert [one.path for one in listing.rejected] == ["gate/3.jpg"]
+    with pytest.raises(DataError, match="both in 'new/' and in 'old/'"):
+        listing_of(b"path,person_id\n/a/gate/1.jpg,1", ["old/gate/1.jpg", "new/gate/1.jpg"])
+
+
+def test_a_column_that_only_sounds_like_a_known_one_is_passed_over():
+    listing = listing_of(b"id,path,person_id,label,set\n1,a.jpg,ana,coat,A", ["a.jpg"])
+    assert [row[:4] for row in listing.rows] == [("a.jpg", "ana", "", None)]
+    assert listing.warnings == ["These manifest columns were passed over: id, label, set."]
 
 
 def test_skipped_queries_and_shared_people_are_counted():
@@ -101,7 +137,7 @@ def listing_of(content, paths=()):
     )
 
 
-IDS = st.text(st.characters(exclude_categories=["Cc", "Cs"]), max_size=12).map(str.strip)
+IDS = st.text(st.characters(exclude_categories=["Cc", "Cs"]), max_size=12).map(clean_id)
 
 
 @given(

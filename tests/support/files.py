@@ -3,9 +3,12 @@
 import io
 import tarfile
 import zipfile
+from functools import partial
 
 import numpy as np
 from PIL import Image
+
+from reidloop_engine.data.sources import File
 
 
 def picture(seed=0, size=(16, 32), format="JPEG"):
@@ -21,6 +24,14 @@ def saved(image, format, **options):
 
 def pictures(paths):
     return {path: picture(seed) for seed, path in enumerate(paths)}
+
+
+def empty_files(paths, others=None):
+    """An upload that can be listed, but not decoded."""
+    contents = dict.fromkeys(paths, b"") | (others or {})
+    return {
+        path: File(len(content), partial(io.BytesIO, content)) for path, content in sorted(contents.items())
+    }
 
 
 def person_folders(people=10, cameras=("c1", "c2"), shots=2, first=0):

@@ -2,14 +2,20 @@
 
 import colorsys
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
+from reidloop_engine.data.image_set import Split
 from reidloop_engine.data.images import encode_jpeg
+from reidloop_engine.data.listing import Row
+from reidloop_engine.data.manifest import write_manifest
+from reidloop_engine.data.tracks import Track
 
 WIDTH, HEIGHT = 48, 96
+FRAMES_APART = 10
 WHITE = (255, 255, 255)
 Colour = tuple[int, ...]
 
@@ -34,6 +40,40 @@ class GeneratedSite:
                 for shot in range(self.shots):
                     (folder / f"{shot}.jpg").write_bytes(self.photo(person, camera, shot))
         return root
+
+    def write_tracks(self, root: Path, *, labelled: int = 0, tested: int = 0) -> Path:
+        """Write a manifest of tracks, as a tracker gives them: each person passes each camera once.
+
+        The first `labelled` people have their ids, and `tested` more people give query and gallery rows.
+        """
+        rows = []
+        for person, camera, shot in product(
+            range(self.people + tested), range(self.cameras), range(self.shots)
+        ):
+            name, person_id = f"camera-{camera + 1}", f"person-{person:03d}"
+            if person >= self.people:
+                split: Split = "gallery" if camera or shot else "query"
+                rows.append(Row(f"test/{person_id}/{name}/{shot}.jpg", person_id, name, split))
+            else:
+                number = self._passers(camera).index(person) + 1
+                first = number * self.shots * 2 // 3 * FRAMES_APART  # before the one ahead has left
+                track = Track(name, str(number), "", first, first + self.shots * FRAMES_APART)
+                frame, given = first + shot * FRAMES_APART, person_id if person < labelled else ""
+                path = f"{name}/{number}/{frame}.jpg"
+                rows.append(Row(path, given, name, "train" if tested else None, track, frame))
+            (root / rows[-1].path).parent.mkdir(parents=True, exist_ok=True)
+            (root / rows[-1].path).write_bytes(self.photo(person, camera, shot))
+        (root / "manifest.csv").write_text(write_manifest(rows), encoding="utf-8", newline="")
+        return root
+
+    def person_of(self, track: Track) -> int:
+        """Whom a track of `write_tracks` shows."""
+        return self._passers(int(track.camera.removeprefix("camera-")) - 1)[int(track.track_id) - 1]
+
+    def _passers(self, camera: int) -> list[int]:
+        return [
+            int(person) for person in np.random.default_rng([self.seed, 5, camera]).permutation(self.people)
+        ]
 
     def photo(self, person: int, camera: int = 0, shot: int = 0) -> bytes:
         wardrobe = np.random.default_rng([self.seed, 1, person])

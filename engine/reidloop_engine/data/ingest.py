@@ -1,18 +1,18 @@
 """From an upload to a report, a training set and an evaluation set."""
 
-import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from reidloop_engine.data import images, splitting
+from reidloop_engine.data import evaluation_rows, held_out_tracks, images, splitting
+from reidloop_engine.data.id_checks import check_ids
 from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.data.label_checks import LabelChecks
 from reidloop_engine.data.layouts import list_images
-from reidloop_engine.data.listing import Row
+from reidloop_engine.data.listing import Row, clean_id
 from reidloop_engine.data.masking import mask_face
 from reidloop_engine.data.report import Report, Splits
 from reidloop_engine.data.screening import screen
@@ -21,6 +21,7 @@ from reidloop_engine.data.splitting import MIN_EVALUATION_PEOPLE, MIN_TRAIN_PEOP
 from reidloop_engine.errors import DataError
 
 MAX_EVALUATION_SIDE = 512
+REPLACES = "This upload is for evaluation only, and replaces the site's evaluation set."
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class History:
 
     trained_people: frozenset[str] = frozenset()
     evaluation_people: frozenset[str] = frozenset()  # those of the evaluation set that is still kept
+    has_held_out_tracks: bool = False  # the set that is still kept has tracks in place of people
 
 
 @dataclass
@@ -47,60 +49,103 @@ def ingest(
     train: bool = True,
     history: History | None = None,
     progress: Callable[[float], None] = lambda _: None,
+    pattern: str | None = None,
+    unknown_id: str | None = None,
 ) -> Iterator[Site]:
     """The site's images can be read inside the block. An unusable upload has `report.errors` and no sets."""
     report = Report()
     with ExitStack() as stack:
         try:
             files = stack.enter_context(open_source(source))
-            checks = LabelChecks()
-            rows = screen(files, list_images(files, layout), report, progress, checks.observe)
-            report.warnings += checks.warnings()
-            site = _divide(files, rows, report, train, history or History())
+            listing, checks = (
+                list_images(files, layout, pattern=pattern, unknown_id=unknown_id),
+                LabelChecks(),
+            )
+            rows = screen(files, listing, report, progress, checks.observe)
+            report.warnings += check_ids(rows) + checks.warnings()
+            site = _divide(files, rows, report, train, _cleaned(history or History()))
         except DataError as error:
             report.errors.append(str(error))
             site = Site(report)
         yield site
 
 
+def _cleaned(history: History) -> History:
+    """Earlier releases stored ids with their spaces."""
+    trained, tested = (
+        frozenset(map(clean_id, ids)) for ids in (history.trained_people, history.evaluation_people)
+    )
+    return History(trained, tested, history.has_held_out_tracks)
+
+
 def _divide(files: Files, rows: list[Row], report: Report, train: bool, history: History) -> Site:
     given = {row.split for row in rows}
     train = train and bool(given & {"train", None})
     split_is_given = bool(given & {"query", "gallery"})
+    tracked = [row._replace(split="train") for row in rows if row.is_unnamed_track]
+    rows = [row for row in rows if not row.is_unnamed_track]
     needs_evaluation = not (train and history.evaluation_people)
     if not needs_evaluation:
         rows = _beside_earlier_evaluation(rows, history, report)
     elif not split_is_given:
+        if tracked and not held_out_tracks.people_suffice(rows, tracked, history.trained_people):
+            return _divide_tracks(files, rows, tracked, report, train, history)
         rows = splitting.hold_out(rows, everyone=not train, never=history.trained_people if train else ())
-    training = [row for row in rows if row.split == "train" and train]
+    training = [row for row in rows + tracked if row.split == "train" and train]
     tested = [row for row in rows if row.split != "train"]
     counts = Counter(row.split for row in tested)
     report.splits = Splits(len(training), counts["query"], counts["gallery"])
 
     site = Site(report)
     if train:
-        _require_people(training, report, held_out=needs_evaluation and not split_is_given)
-        labels = [Label(row.person_id, row.camera) for row in training]
-        paths = [row.path for row in training]
-        site.train = ImageSet(labels, lambda index: files[paths[index]].load(), paths)
+        _require_enough(training, report, held_out=needs_evaluation and not split_is_given)
+        site.train = _training_set(files, training)
     if needs_evaluation:
         report.warnings += _evaluation_warnings(training, tested, history, split_is_given)
-        site.single_camera = _is_single_camera(tested, split_is_given)
+        site.single_camera = evaluation_rows.is_single_camera(tested, split_is_given)
         if site.single_camera:
-            tested = [_as_own_camera(files, row) for row in tested]
-        kept = _choose_evaluation(tested, report, split_is_given, site.single_camera)
-        site.evaluation = _evaluation_set(files, kept)
+            tested = [evaluation_rows.as_own_camera(files, row) for row in tested]
+        kept = evaluation_rows.choose(tested, report, split_is_given, site.single_camera)
+        site.evaluation = _evaluation_set(files, [row._replace(track=None) for row in kept])
     return site
+
+
+def _divide_tracks(
+    files: Files, others: list[Row], tracked: list[Row], report: Report, train: bool, history: History
+) -> Site:
+    """For an upload whose person ids, if it has any, are too few to evaluate on."""
+    held: list[Row] = []
+    if not (train and history.has_held_out_tracks):
+        tracked, held = held_out_tracks.hold_out(tracked, everything=not train)
+        report.warnings.append(
+            f"There are too few person ids to evaluate on, so {len({row.track for row in held})} tracks were "
+            "held out for a label-free score. Add query and gallery rows with person ids to measure mAP."
+        )
+    if nameless := sum(not row.person_id for row in others):
+        report.warnings.append(f"{nameless} images have no person id and no track id, and were left out.")
+    if not train and (history.evaluation_people or history.has_held_out_tracks):
+        report.warnings.append(REPLACES)
+    training = [row for row in others if row.person_id] + tracked if train else []
+    report.splits = Splits(len(training), 0, len(held))
+    if train:
+        _require_enough(training, report, held_out=bool(held))
+    return Site(
+        report,
+        _training_set(files, training) if train else None,
+        _evaluation_set(files, held) if held else None,
+    )
 
 
 def _evaluation_warnings(
     training: list[Row], tested: list[Row], history: History, split_is_given: bool
 ) -> Iterator[str]:
     learned = history.trained_people | {row.person_id for row in training}
-    if both := learned & {row.person_id for row in tested}:
+    if both := (learned - {""}) & {row.person_id for row in tested}:
         yield f"{len(both)} people are in both training and evaluation, so the scores will be too high."
     if history.evaluation_people:
-        yield "This upload is for evaluation only, and replaces the site's evaluation set."
+        yield REPLACES
+    elif history.has_held_out_tracks:
+        yield "This upload has person ids to evaluate on, which replace the site's held-out tracks."
     if not split_is_given and (unnamed := sum(not row.person_id for row in tested)):
         yield f"{unnamed} images have no person id, and serve as distractors in evaluation."
 
@@ -119,10 +164,13 @@ def _beside_earlier_evaluation(rows: list[Row], history: History, report: Report
     return training
 
 
-def _require_people(training: list[Row], report: Report, *, held_out: bool) -> None:
-    people = len({row.person_id for row in training})
-    if people >= MIN_TRAIN_PEOPLE:
+def _require_enough(training: list[Row], report: Report, *, held_out: bool) -> None:
+    people = len({row.person_id for row in training} - {""})
+    tracks = len({row.track for row in training if not row.person_id})
+    if people >= MIN_TRAIN_PEOPLE or people + tracks >= held_out_tracks.MIN_TRAIN_TRACKS:
         return
+    if tracks or (report.tracks and not report.people):
+        raise held_out_tracks.too_few(report.tracks, held_out=held_out)
     if held_out:
         raise DataError(
             f"Too few people: the upload has {report.people}, and the minimum is "
@@ -134,48 +182,18 @@ def _require_people(training: list[Row], report: Report, *, held_out: bool) -> N
     )
 
 
-def _is_single_camera(tested: list[Row], split_is_given: bool) -> bool:
-    if split_is_given:
-        return len(splitting.cameras_of(tested)) < 2
-    return len(splitting.answerable_queries(tested)) < MIN_EVALUATION_PEOPLE
+def _image_set(
+    rows: list[Row], labels: list[Label], read: Callable[[int], bytes], paths: Sequence[str]
+) -> ImageSet:
+    if not any(row.track for row in rows):
+        return ImageSet(labels, read, paths)
+    return ImageSet(labels, read, paths, [row.track for row in rows], [row.frame for row in rows])
 
 
-def _choose_evaluation(
-    rows: list[Row], report: Report, split_is_given: bool, single_camera: bool
-) -> list[Row]:
-    def answerable(among: list[Row]) -> list[Row]:
-        queries = splitting.answerable_queries(among)
-        return queries + [row for row in among if row.split == "gallery"]
-
-    usable = answerable(rows)
-    queries = [row for row in usable if row.split == "query"]
-    if not split_is_given and len({row.person_id for row in queries}) < MIN_EVALUATION_PEOPLE:
-        raise DataError(
-            f"Too few people to evaluate on: the minimum is {MIN_EVALUATION_PEOPLE} who have two images "
-            "or more and were never trained on. Add such people."
-        )
-    if not queries:
-        raise DataError(
-            "There is no valid query: none has another image of its person in the gallery"
-            f"{'' if single_camera else ' from another camera'}. Check the split and the person ids."
-        )
-    if single_camera:
-        report.warnings.append(
-            "The evaluation people are not seen across cameras, so the scores are labelled single-camera. "
-            "They run higher than scores across cameras."
-        )
-    if skipped := len(rows) - len(usable):
-        report.warnings.append(f"{skipped} queries have no match in the gallery and were skipped.")
-    limit = splitting.MAX_GIVEN_EVALUATION_IMAGES if split_is_given else splitting.MAX_MADE_EVALUATION_IMAGES
-    kept = answerable(splitting.cap_evaluation(usable, limit))
-    if len(kept) < len(usable):
-        report.warnings.append(f"The evaluation set keeps {len(kept)} of its {len(usable)} images.")
-    return kept
-
-
-def _as_own_camera(files: Files, row: Row) -> Row:
-    """Scoring leaves out a person's images from the query's camera. This way it leaves out only copies."""
-    return row._replace(camera=hashlib.sha256(files[row.path].load()).hexdigest()[:16])
+def _training_set(files: Files, rows: list[Row]) -> ImageSet:
+    paths = [row.path for row in rows]
+    labels = [Label(row.person_id, row.camera) for row in rows]
+    return _image_set(rows, labels, lambda index: files[paths[index]].load(), paths)
 
 
 def _evaluation_set(files: Files, rows: list[Row]) -> ImageSet:
@@ -184,4 +202,6 @@ def _evaluation_set(files: Files, rows: list[Row]) -> ImageSet:
         image.thumbnail((MAX_EVALUATION_SIDE, MAX_EVALUATION_SIDE))
         return images.encode_jpeg(mask_face(image))
 
-    return ImageSet([Label(row.person_id, row.camera, row.split or "gallery") for row in rows], read)
+    return _image_set(
+        rows, [Label(row.person_id, row.camera, row.split or "gallery") for row in rows], read, ()
+    )

@@ -1,21 +1,21 @@
 """`manifest.csv`, as people and spreadsheets save it."""
 
 import csv
+import io
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from itertools import islice
-from typing import cast, get_args
 
-from reidloop_engine.data.image_set import Split
-from reidloop_engine.data.listing import Listing, Rejected, Row, is_image, parse_time
-from reidloop_engine.data.sources import MAX_ENTRIES, Files, normal_path
+from reidloop_engine.data import given_splits
+from reidloop_engine.data.columns import NAMES, Header, find_header
+from reidloop_engine.data.listing import Listing, Rejected, Row, clean_id, is_image, parse_time
+from reidloop_engine.data.manifest_paths import locate
+from reidloop_engine.data.sources import MAX_ENTRIES, Files
+from reidloop_engine.data.tracks import Track
 from reidloop_engine.errors import DataError
 
-COLUMNS = ("path", "person_id", "camera", "split")
-TIME_COLUMN = "captured_at"
-SEPARATORS = ",;\t|"
-HEADER_WITHIN_LINES = 50
 MAX_BYTES = 512 * 2**20
 
 
@@ -35,24 +35,41 @@ def read_manifest(files: Files, *, with_times: bool = False) -> Listing:
     listing = Listing("manifest")
     try:
         text = files[manifest].read(MAX_BYTES).decode("utf-8-sig")
-        rows = list(dict.fromkeys(_rows(text, posixpath.dirname(manifest), listing, with_times)))
+        written = list(_rows(text, _header(text, listing, with_times), listing))
+        places = locate(
+            [row.path for row, _ in written], posixpath.dirname(manifest), files, listing.warnings
+        )
     except UnicodeDecodeError:
         raise DataError(f"{manifest} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     except (csv.Error, DataError) as error:
         raise DataError(f"{manifest}: {error}") from None
+    listing.captured_at = {places[path]: time for path, time in listing.captured_at.items()}
+    parted = dict.fromkeys((row._replace(path=places[row.path]), part) for row, part in written)
     owners: dict[str, str] = {}
-    for row in rows:
+    for row, _ in parted:
         if owners.setdefault(row.path, row.person_id) != row.person_id:
             raise DataError(f"{manifest} gives {row.path} two person ids. Keep one of its rows.")
-        if row.path in files:
-            listing.rows.append(row)
-        else:
+        if row.path not in files:
             listing.rejected.append(Rejected(row.path, "in the manifest, but not in the upload"))
-    if unlisted := set(filter(is_image, files)) - {row.path for row in rows}:
+    given_splits.place(listing, ((row, part) for row, part in parted if row.path in files))
+    if unlisted := set(filter(is_image, files)) - owners.keys():
         listing.warnings.append(
             f"{len(unlisted)} images are not in the manifest and were passed over, such as {min(unlisted)}."
         )
     return listing
+
+
+def write_manifest(rows: Iterable[Row], captured_at: Mapping[str, datetime] | None = None) -> str:
+    """For the top of an upload that holds the rows' paths."""
+    text = io.StringIO()
+    table = csv.writer(text)
+    table.writerow([name for name in NAMES if captured_at or name != "captured_at"])
+    for row in rows:
+        track = row.track or Track("", "")
+        cells = [f"./{row.path}", row.person_id, row.camera, row.split]  # "./" guards a space, or a formula
+        passage = [track.track_id, track.recording, row.frame, track.first_frame, track.last_frame]
+        table.writerow([*cells, *passage, *([captured_at.get(row.path)] if captured_at else [])])
+    return text.getvalue()
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -60,26 +77,21 @@ def _lines(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
 
 
-def _find_header(text: str) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(islice(_lines(text), HEADER_WITHIN_LINES)):
-        for separator in SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            names = [re.sub(r"[\s_-]+", "_", cell.strip().lower()) for cell in cells]
-            if "path" in names and "person_id" in names:
-                return number, separator, names
-    raise DataError("no header row names the columns path and person_id. Add: path,person_id,camera")
-
-
-def _rows(text: str, root: str, listing: Listing, with_times: bool) -> Iterator[Row]:
-    header_line, separator, names = _find_header(text)
-    columns = (*COLUMNS, TIME_COLUMN) if with_times else COLUMNS
-    if twice := [name for name in columns if names.count(name) > 1]:
-        raise DataError(f"the column {twice[0]} appears twice. Remove one.")
-    if ignored := [name for name in names if name and name not in columns]:
+def _header(text: str, listing: Listing, with_times: bool) -> Header:
+    header = find_header(_lines(text), with_times=with_times)
+    if "split" in header.columns and "split" not in header.names:  # `set` may as well mean something else
+        words = (values["split"] for _, values in _records(text, header))
+        if not all(map(given_splits.part_named, words)):
+            del header.columns["split"]
+    used = header.columns.values()
+    if ignored := [name for place, name in enumerate(header.names) if name and place not in used]:
         listing.warnings.append(f"These manifest columns were passed over: {', '.join(ignored)}.")
-    body = islice(_lines(text), header_line + 1, None)
-    reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
-    first_has_split = None
+    return header
+
+
+def _records(text: str, header: Header) -> Iterator[tuple[str, dict[str, str]]]:
+    body = islice(_lines(text), header.line + 1, None)
+    reader = csv.reader(body, delimiter=header.separator, skipinitialspace=True, strict=True)
     for raw_cells in reader:
         if reader.line_num > MAX_ENTRIES:
             raise DataError(
@@ -88,22 +100,45 @@ def _rows(text: str, root: str, listing: Listing, with_times: bool) -> Iterator[
         cells = [cell.strip() for cell in raw_cells]
         if not any(cells):
             continue
-        line = f"line {header_line + 1 + reader.line_num}"
-        if any(cells[len(names) :]):
-            raise DataError(f"{line} has more cells than the header. Quote values that hold {separator!r}.")
-        values = dict(zip(names, cells, strict=False))
-        path, person_id, camera, split = (values.get(name, "") for name in COLUMNS)
-        if not path:
+        line = f"line {header.line + 1 + reader.line_num}"
+        if any(cells[len(header.names) :]):
+            raise DataError(
+                f"{line} has more cells than the header. Quote values that hold {header.separator!r}."
+            )
+        yield line, {column: cells[at] if at < len(cells) else "" for column, at in header.columns.items()}
+
+
+def _rows(text: str, header: Header, listing: Listing) -> Iterator[tuple[Row, str | None]]:
+    """With their paths as written, and their parts."""
+    have_splits = set()
+    for line, values in _records(text, header):
+        row, split = _row(values), values.get("split")
+        if not row.path:
             raise DataError(f"{line} has no path. Fill it in, or remove the line.")
-        if split and split.lower() not in get_args(Split):
-            raise DataError(f"{line} has the split {split!r}. Use train, query or gallery.")
-        first_has_split = bool(split) if first_has_split is None else first_has_split
-        if bool(split) != first_has_split:
+        part = given_splits.part_named(split) if split else None
+        if split and not part:
+            raise DataError(f"{line} has the split {split!r}. Use {given_splits.EXPECTED}.")
+        if split or not row.is_unnamed_track:  # which can only be trained on
+            have_splits.add(bool(split))
+        if len(have_splits) > 1:
             raise DataError(f"{line}: some rows have a split and some have none. Give one to all or none.")
-        path = normal_path(f"{root}/{path}")
-        if with_times and (time := values.get(TIME_COLUMN)):
+        if time := values.get("captured_at"):
             try:
-                listing.captured_at[path] = parse_time(time)
+                listing.captured_at[row.path] = parse_time(time)
             except ValueError:
                 raise DataError(f"{line} has no ISO 8601 time. Write it as 2026-03-01T14:30:00Z.") from None
-        yield Row(path, person_id, camera, cast(Split | None, split.lower() or None))
+        yield row, part
+
+
+def _row(values: dict[str, str]) -> Row:
+    def frame(column: str) -> int | None:
+        """Frames only add to what is known, so anything but a whole number counts as none."""
+        number = re.fullmatch(r"(\d{1,15})([.,]0+)?", values.get(column, ""))
+        return int(number[1]) if number else None
+
+    row = Row(values["path"], values.get("person_id", ""), clean_id(values.get("camera", "")))
+    if not (track_id := clean_id(values.get("track_id", ""))):
+        return row
+    recording = clean_id(values.get("recording", ""))
+    track = Track(row.camera, track_id, recording, frame("first_frame"), frame("last_frame"))
+    return row._replace(track=track, frame=frame("frame"))

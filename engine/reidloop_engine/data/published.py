@@ -52,6 +52,9 @@ def _fits(pattern: Pattern, folders: Folders) -> bool:
     used = [folder for folder, count in counts.items() if count]
     if len(set(filter(None, map(pattern.marker, used)))) < pattern.fewest_markers:
         return False
+    matches = filter(None, (pattern.match(path) for folder in used for path in folders[folder]))
+    if not pattern.distractor_id and all(match["person"] == "0000" for match in matches):
+        return False  # 0000001.png is the first of some numbered files, and not a shot of the person 0000
     paths = (path for own in folders.values() for path in own)
     if pattern.foreign and any(map(re.compile(pattern.foreign, re.IGNORECASE).search, paths)):
         return False
@@ -63,7 +66,7 @@ def read_pattern(pattern: Pattern, files: Files, folders: Folders) -> Listing:
     if pattern.lists:
         return _read_lists(pattern, files)
     listing = Listing(pattern.name)
-    folders = _wanted(pattern, folders)
+    folders = _wanted(pattern, _without_copies(pattern, folders, listing))
     used = [folder for folder, paths in folders.items() if any(map(pattern.match, paths))]
     flat = pattern.flat and len(used) == 1
     if len(roots := _roots(pattern, used)) > 1:
@@ -81,6 +84,23 @@ def read_pattern(pattern: Pattern, files: Files, folders: Folders) -> Listing:
                 listing.rows.append(_row(path, person_id, pattern.camera(match, marker), split))
     listing.rows.sort()
     return listing
+
+
+def _without_copies(pattern: Pattern, folders: Folders, listing: Listing) -> Folders:
+    """Tutorials copy a data set into folders of their own, beside the original."""
+    own = {folder for folder in folders if pattern.marker(folder) or pattern.passes_over(folder)}
+    names = {posixpath.basename(path) for folder in own for path in folders[folder]}
+    copies = {
+        folder
+        for folder, paths in folders.items()
+        if folder not in own and all(posixpath.basename(path) in names for path in paths)
+    }
+    if copies:
+        listing.warnings.append(
+            f"{sum(len(folders[folder]) for folder in copies)} images seem to be a rearranged copy of the "
+            f"others, and were passed over, such as {folders[min(copies)][0]}."
+        )
+    return {folder: paths for folder, paths in folders.items() if folder not in copies}
 
 
 def _row(path: str, person_id: str, camera: str, split: Split | None) -> Row:

@@ -12,16 +12,29 @@ class Splits:
     gallery: int = 0
 
 
+@dataclass(frozen=True)
+class Example:
+    """How one path was read. An empty text says that it gave none."""
+
+    path: str
+    person_id: str
+    camera: str
+    track_id: str
+    split: str
+
+
 @dataclass
 class Report:
     layout: str | None = None
     images: int = 0
-    people: int = 0
+    people: int = 0  # those with a given id
     cameras: int = 0
     splits: Splits = field(default_factory=Splits)
     warnings: list[str] = field(default_factory=list)
     rejected: list[Rejected] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+    tracks: int = 0
+    examples: list[Example] = field(default_factory=list, compare=False)  # they differ by the wrapping folder
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from PIL.Image import Image
 
 from reidloop_engine.data import images
-from reidloop_engine.data.listing import MAX_ID_LENGTH, Listing, Rejected, Row, is_valid_id
-from reidloop_engine.data.report import Report
+from reidloop_engine.data.listing import MAX_ID_LENGTH, Listing, Rejected, Row, clean_id, is_valid_id
+from reidloop_engine.data.report import Example, Report
 from reidloop_engine.data.sources import Files
 from reidloop_engine.errors import DataError
 
 MAX_REJECTED_SHARE = 0.2
 MAX_LISTED_REJECTIONS = 1000
+EXAMPLES = 5
 
 
 def screen(
@@ -23,7 +24,9 @@ def screen(
 ) -> list[Row]:
     """The usable rows, which `observe` sees. The others go into the report, and too many are an error."""
     usable, rejected = [], list(listing.rejected)
-    for done, row in enumerate(listing.rows, 1):
+    for done, listed in enumerate(listing.rows, 1):
+        # Not before now: the list of erasures may know a person only by the spelling that the upload has.
+        row = listed._replace(person_id=clean_id(listed.person_id))
         try:
             observe(row, _decode(files, row))
             usable.append(row)
@@ -34,6 +37,8 @@ def screen(
     report.images = len(usable)
     report.people = len({row.person_id for row in usable} - {""})
     report.cameras = len({row.camera for row in usable} - {""})
+    report.tracks = len({row.track for row in usable if row.track})
+    report.examples = _examples(usable)
     report.warnings += listing.warnings
     report.rejected = rejected[:MAX_LISTED_REJECTIONS]
     if len(rejected) > MAX_LISTED_REJECTIONS:
@@ -50,9 +55,21 @@ def screen(
     return usable
 
 
+def _examples(rows: list[Row]) -> list[Example]:
+    """From the first row to the last, and of each kind that there is."""
+    kinds = {(row.split, bool(row.person_id), bool(row.track)): index for index, row in enumerate(rows)}
+    spread = [step * (len(rows) - 1) // (EXAMPLES - 1) for step in range(EXAMPLES)] if rows else []
+    chosen = (rows[index] for index in sorted([*dict.fromkeys([*kinds.values(), *spread])][:EXAMPLES]))
+    return [
+        Example(row.path, row.person_id, row.camera, row.track.track_id if row.track else "", row.split or "")
+        for row in chosen
+    ]
+
+
 def _decode(files: Files, row: Row) -> Image:
-    if not (is_valid_id(row.person_id) and is_valid_id(row.camera)):
+    if not all(map(is_valid_id, (row.person_id, row.camera, *(row.track[1:3] if row.track else ())))):
         raise DataError(f"an id has a control character, or more than {MAX_ID_LENGTH} characters")
-    if not row.person_id and row.split in ("train", "query"):
-        raise DataError(f"a {row.split} image needs a person id; only the gallery may hold distractors")
+    if not (row.person_id or row.is_unnamed_track) and row.split in ("train", "query"):
+        needs = "a person id or a track id" if row.split == "train" else "a person id"
+        raise DataError(f"a {row.split} image needs {needs}; only the gallery may hold distractors")
     return images.decode(files[row.path].read(images.MAX_BYTES))

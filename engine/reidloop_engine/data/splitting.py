@@ -55,6 +55,15 @@ def hold_out(rows: list[Row], *, everyone: bool, never: Collection[str] = ()) ->
     return [placed(row) for row in rows]
 
 
+def with_queries(rows: list[Row]) -> list[Row]:
+    """Make queries of some of the gallery's rows."""
+    people = _by_person(row for row in rows if row.split == "gallery").values()
+    queries = {path for own in people if len(own) > 1 for path in _pick_queries(own)}
+    return [
+        row._replace(split="query") if row.split == "gallery" and row.path in queries else row for row in rows
+    ]
+
+
 def _pick_queries(own: list[Row]) -> set[str]:
     """One image a camera, as long as each keeps a match in another camera."""
     by_camera = defaultdict(list)
