@@ -46,6 +46,8 @@ class UpdateOptions(TypedDict, total=False):
     recipe: Location | None  # a name, or a .toml or .json file
     overrides: Mapping[str, object]  # recipe fields, such as {"train.steps": 500}
     layout: str | None
+    pattern: str | None  # such as "{camera}/{person}/*"
+    unknown_id: str | None  # the person id that means unknown, such as "-1"
     train: bool
     fresh: bool
     keep_evaluation_set: bool | None
@@ -219,9 +221,12 @@ class Client:
         *,
         on_progress: OnProgress | None = None,
         idempotency_key: str | None = None,
+        pattern: str | None = None,
+        unknown_id: str | None = None,
     ) -> Job:
         """Enrol every image of a folder or an archive."""
-        target = Target(route("galleries", gallery, "imports"), {"gallery": gallery}, {})
+        query = given(pattern=pattern, unknown_id=unknown_id)
+        target = Target(route("galleries", gallery, "imports"), {"gallery": gallery}, query)
         return send_archive(self._api, target, path, on_progress, idempotency_key)
 
     def items(

@@ -41,6 +41,14 @@ class Rejected(TypedDict):
     reason: str
 
 
+class Example(TypedDict):
+    path: str
+    person_id: str
+    camera: str
+    track_id: str
+    split: str
+
+
 class Report(TypedDict):
     layout: str | None
     images: int
@@ -50,6 +58,8 @@ class Report(TypedDict):
     warnings: list[str]
     rejected: list[Rejected]
     errors: list[str]
+    tracks: int
+    examples: list[Example]
 
 
 class Suspect(TypedDict):

@@ -18,10 +18,17 @@ Source = Annotated[Path, typer.Argument(exists=True, help="A folder, or a zip, t
 Layout = Annotated[
     str | None,
     typer.Option(
-        help="manifest, folders, market, msmt17, cuhksysu, viper, cuhk01, cuhk02, prid, grid, ilids or "
-        "sensereid. Default: detect."
+        help="manifest, folders, tracks, video, mot, market, msmt17, cuhksysu, viper, cuhk01, cuhk02, prid, "
+        "grid, ilids or sensereid. Default: detect."
     ),
 ]
+Pattern = Annotated[
+    str | None,
+    typer.Option(
+        help="What each part of a path is, such as '{camera}/{person}/*'. Also {split} and {track}."
+    ),
+]
+UnknownId = Annotated[str | None, typer.Option(help="The person id that means unknown, such as -1.")]
 Recipe = Annotated[
     str | None,
     typer.Option(help="default, quick, paper, paper-lite, or a .toml or .json file. Default: the live one."),
@@ -45,6 +52,8 @@ def upload(
     recipe: Recipe = None,
     overrides: Overrides = None,
     layout: Layout = None,
+    pattern: Pattern = None,
+    unknown_id: UnknownId = None,
     train: Train = True,
     fresh: Fresh = False,
     keep_evaluation_set: KeepEvaluationSet = None,
@@ -56,6 +65,7 @@ def upload(
 ) -> None:
     """Upload a new site and learn it. Run it again to resume a large upload."""
     options = _options(recipe, overrides, layout, train, fresh, keep_evaluation_set)
+    options.update({"pattern": pattern, "unknown_id": unknown_id})
     _refuse_contradiction(options, require_promoted)
     with Client() as client:
         with upload_bar() as on_progress:
@@ -71,6 +81,8 @@ def update(
     recipe: Recipe = None,
     overrides: Overrides = None,
     layout: Layout = None,
+    pattern: Pattern = None,
+    unknown_id: UnknownId = None,
     train: Train = True,
     fresh: Fresh = False,
     keep_evaluation_set: KeepEvaluationSet = None,
@@ -82,6 +94,7 @@ def update(
 ) -> None:
     """Learn new footage of a known site."""
     options = _options(recipe, overrides, layout, train, fresh, keep_evaluation_set)
+    options.update({"pattern": pattern, "unknown_id": unknown_id})
     _refuse_contradiction(options, require_promoted)
     with Client() as client:
         with upload_bar() as on_progress:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from reidloop.cli.output import say, table
-from reidloop.types import Domain, Gallery, Gate, Job, MadeBy, Metrics, Model, Report, SearchResult
+from reidloop.types import Domain, Example, Gallery, Gate, Job, MadeBy, Metrics, Model, Report, SearchResult
 
 SHOWN_REJECTIONS = 20
 
@@ -16,7 +16,11 @@ def show_report(report: Report) -> None:
         report["cameras"],
         *report["splits"].values(),
     ]
-    table(["layout", "images", "people", "cameras", *report["splits"]], [counts])
+    tracks = {"tracks": report["tracks"]} if report.get("tracks") else {}  # an older server sends none
+    table(
+        ["layout", "images", "people", "cameras", *report["splits"], *tracks], [[*counts, *tracks.values()]]
+    )
+    _show_examples(report.get("examples", []))
     for rejected in report["rejected"][:SHOWN_REJECTIONS]:
         say(f"Rejected {rejected['path']}: {rejected['reason']}", "yellow")
     if len(report["rejected"]) > SHOWN_REJECTIONS:
@@ -25,6 +29,16 @@ def show_report(report: Report) -> None:
         say(f"Warning: {warning}", "yellow")
     for error in report["errors"]:
         say(f"Error: {error}", "red")
+
+
+def _show_examples(examples: Sequence[Example]) -> None:
+    for example in examples:
+        person = f"person {example['person_id']}" if example["person_id"] else "no person"
+        camera = f"camera {example['camera']}" if example["camera"] else "no camera"
+        track = example["track_id"] and f"track {example['track_id']}"
+        say(
+            f"Read {example['path']} as: {', '.join(filter(None, [person, camera, track, example['split']]))}"
+        )
 
 
 def show_domains(domains: Sequence[Domain]) -> None:
@@ -86,6 +100,7 @@ def show_outcome(job: Job) -> None:
             say(f"Job {job_id} does some of its work again, without this data.")
     elif "enrolled" in result:
         say(f"Enrolled {result['enrolled']} images, and rejected {len(result['rejected'])}.")
+        _show_examples(result.get("examples", []))
         for note in [f"{one['path']}: {one['reason']}" for one in result["rejected"]] + result["warnings"]:
             say(note, "yellow")
     elif "indexed" in result:
