@@ -1,6 +1,6 @@
 """Names and ids that users choose."""
 
-from reidloop_engine.data.listing import MAX_ID_LENGTH, is_valid_id
+from reidloop_engine.data.listing import MAX_ID_LENGTH, clean_id, is_valid_id
 from reidloop_services.errors import InvalidError
 
 MAX_NAME_LENGTH = 100
@@ -19,6 +19,11 @@ def require_name(name: str) -> None:
             f"{name[:MAX_NAME_LENGTH]!r} cannot be a name. Use 1 to {MAX_NAME_LENGTH} printable characters, "
             "with no slash and no space at either end.",
         )
+
+
+def as_stored(text: str) -> str:
+    """The spelling to look an item's id up by. One of spaces alone must not turn into no filter at all."""
+    return clean_id(text) or text
 
 
 def require_ids(*ids: str | None) -> None:

@@ -144,7 +144,8 @@ def test_an_import_with_a_key_happens_once_and_keeps_its_times(
     )
     assert refusal(lambda: client.enrol(NAME, picture(), idempotency_key="k"))[1] == "idempotency_key_reused"
     if not erased_before_it_runs:
-        assert finish(context, job).result == {"enrolled": 3, "rejected": [], "warnings": []}
+        result = finish(context, job).result
+        assert (result["enrolled"], result["rejected"], result["warnings"]) == (3, [], [])
         assert start()["state"] == "succeeded"
     finish(context, client.erase("Ann-Example", gallery=NAME))
     finish(context, job)

@@ -1,6 +1,5 @@
 """Sites and galleries as people arrange them: read rightly, or answered with a question."""
 
-
 import pytest
 
 from reidloop_engine.data.layouts import list_gallery_images, list_images

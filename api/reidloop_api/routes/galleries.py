@@ -27,6 +27,7 @@ from reidloop_services.jobs.schemas import AcceptedJob
 from reidloop_services.paging import Page
 from reidloop_services.privacy import deletion, erasure
 from reidloop_services.privacy.schemas import ErasureRequest
+from reidloop_services.reading import Reading
 
 router = APIRouter(prefix="/galleries", tags=["galleries"], route_class=BoundedRoute)
 Value = TypeVar("Value")
@@ -146,9 +147,16 @@ def import_items(
     response: Response,
     idempotency_key: IdempotencyKey = None,
     transfer: str | None = None,
+    pattern: Annotated[str | None, Query(description=Reading.model_fields["pattern"].description)] = None,
+    unknown_id: Annotated[
+        str | None, Query(description=Reading.model_fields["unknown_id"].description)
+    ] = None,
 ) -> AcceptedJob:
     """Enrol every image of an archive, in any layout that ingest reads."""
-    return accepted(starting.start_import(context, name, archive, idempotency_key, transfer), response)
+    reading = Reading(pattern=pattern, unknown_id=unknown_id)
+    return accepted(
+        starting.start_import(context, name, archive, idempotency_key, transfer, reading), response
+    )
 
 
 @router.post("/{name}/search")

@@ -11,7 +11,7 @@ from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.progress import Timeout, Wait, conclude, upload_bar
 from reidloop.cli.search import Images, Moment
 from reidloop.cli.search import search as search  # a released name
-from reidloop.cli.sites import Source
+from reidloop.cli.sites import Pattern, Source, UnknownId
 from reidloop.cli.views import short_time, show_galleries, show_gallery
 from reidloop.client import Client
 from reidloop.types import ItemDetails
@@ -89,6 +89,8 @@ def enrol(
 def import_images(
     name: str,
     path: Source,
+    pattern: Pattern = None,
+    unknown_id: UnknownId = None,
     wait: Wait = False,
     timeout: Timeout = None,
     as_json: AsJson = False,
@@ -97,7 +99,14 @@ def import_images(
     """Add every image of a folder or an archive."""
     with Client() as client:
         with upload_bar() as on_progress:
-            job = client.import_gallery(name, path, on_progress=on_progress, idempotency_key=idempotency_key)
+            job = client.import_gallery(
+                name,
+                path,
+                on_progress=on_progress,
+                idempotency_key=idempotency_key,
+                pattern=pattern,
+                unknown_id=unknown_id,
+            )
         conclude(client, job, wait, as_json, timeout)
 
 

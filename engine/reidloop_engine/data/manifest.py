@@ -35,7 +35,7 @@ def read_manifest(files: Files, *, with_times: bool = False) -> Listing:
     listing = Listing("manifest")
     try:
         text = files[manifest].read(MAX_BYTES).decode("utf-8-sig")
-        written = list(_rows(text, _header(text, listing, with_times), listing))
+        written = list(_rows(text, _header(text, listing, with_times), listing, splits_matter=not with_times))
         places = locate(
             [row.path for row, _ in written], posixpath.dirname(manifest), files, listing.warnings
         )
@@ -108,7 +108,9 @@ def _records(text: str, header: Header) -> Iterator[tuple[str, dict[str, str]]]:
         yield line, {column: cells[at] if at < len(cells) else "" for column, at in header.columns.items()}
 
 
-def _rows(text: str, header: Header, listing: Listing) -> Iterator[tuple[Row, str | None]]:
+def _rows(
+    text: str, header: Header, listing: Listing, *, splits_matter: bool
+) -> Iterator[tuple[Row, str | None]]:
     """With their paths as written, and their parts."""
     have_splits = set()
     for line, values in _records(text, header):
@@ -120,7 +122,7 @@ def _rows(text: str, header: Header, listing: Listing) -> Iterator[tuple[Row, st
             raise DataError(f"{line} has the split {split!r}. Use {given_splits.EXPECTED}.")
         if split or not row.is_unnamed_track:  # which can only be trained on
             have_splits.add(bool(split))
-        if len(have_splits) > 1:
+        if len(have_splits) > 1 and splits_matter:
             raise DataError(f"{line}: some rows have a split and some have none. Give one to all or none.")
         if time := values.get("captured_at"):
             try:

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from reidloop_engine.data.layouts import ids_in_path
 from reidloop_services.context import Context
 from reidloop_services.domains.tables import Domain, Memory, MemoryItem
-from reidloop_services.erased.people import person_digest
+from reidloop_services.erased.people import digests_of
 from reidloop_services.erased.tables import Erasure
 from reidloop_services.errors import InvalidError, NotFoundError
 from reidloop_services.galleries.tables import Gallery, GalleryItem
@@ -84,7 +84,7 @@ def _erase_again(context: Context, owner: Domain | Gallery, entry: ErasureView) 
         return (delete_domain if isinstance(owner, Domain) else delete_gallery)(context, owner.name)
     with context.db.read() as session:
         ids = _stored_ids(session, owner) if entry.person_digest else set()
-    whom = [{"person_id": one} for one in ids if person_digest(owner.id, one) == entry.person_digest]
+    whom = [{"person_id": one} for one in ids if entry.person_digest in digests_of(owner.id, one)]
     for fields in [{"item_ids": entry.item_ids}] if entry.item_ids else whom:
         with suppress(NotFoundError):
             return erase(context, ErasureRequest.model_validate(place | fields))

@@ -6,9 +6,10 @@ from reidloop_engine.audit.report import Audit
 from reidloop_engine.data.report import LabelReview, Report
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.paging import Page
+from reidloop_services.reading import Reading
 
 
-class UpdateOptions(BaseModel):
+class UpdateOptions(Reading):
     model_config = ConfigDict(extra="forbid")  # a misspelt privacy option must not pass unnoticed
 
     recipe: str | None = Field(None, description="Unset, the live version's recipe is inherited")

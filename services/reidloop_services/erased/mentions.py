@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from reidloop_engine.data.layouts import ids_in_path
+from reidloop_engine.data.listing import clean_id
 from reidloop_services.db.base import Json
 from reidloop_services.jobs.tables import Job
 
@@ -24,14 +25,24 @@ class Mentions:
             for field in ("warnings", "errors")
             if field in report
         }
-        return report | messages | {"rejected": rejected}
+        examples = [
+            one
+            for one in report.get("examples", ())
+            if not (self._is(one["person_id"]) or self._are_named_by(one["path"]))
+        ]
+        return (
+            report
+            | messages
+            | {"rejected": rejected}
+            | ({"examples": examples} if "examples" in report else {})
+        )
 
     def out_of_review(self, review: Json) -> Json:
         """Of the images that look mislabelled: the person's own, and those that may show them."""
 
         def names_them(suspect: Json) -> bool:
-            people = {suspect["person_id"].strip(), suspect["nearest_person_id"].strip()}
-            return (self.person_id or "").strip() in people or self._are_named_by(suspect["path"])
+            people = suspect["person_id"], suspect["nearest_person_id"]
+            return any(map(self._is, people)) or self._are_named_by(suspect["path"])
 
         return review | {"suspects": [one for one in review["suspects"] if not names_them(one)]}
 
@@ -50,9 +61,12 @@ class Mentions:
                 job.error = job.error | {"detail": WITHHELD}
         return named
 
+    def _is(self, person_id: str) -> bool:
+        return self.person_id is None or clean_id(person_id) == clean_id(self.person_id)
+
     def _are_named_by(self, path: str) -> bool:
         """A manifest's paths may hold an id anywhere. A bare number is as likely a frame or a camera."""
-        if self.person_id is None or self.person_id.strip() in ids_in_path(path):
+        if self.person_id is None or clean_id(self.person_id) in ids_in_path(path):
             return True
         return not self.person_id.isdigit() and self._are_in(path)
 
@@ -60,4 +74,5 @@ class Mentions:
         if self.person_id is None:
             return True
         # As a word, or a short id would be found in every message.
-        return bool(re.search(rf"(?<![^\W_]){re.escape(self.person_id)}(?![^\W_])", message))
+        word = re.escape(clean_id(self.person_id) or self.person_id)
+        return bool(re.search(rf"(?<![^\W_]){word}(?![^\W_])", clean_id(message)))

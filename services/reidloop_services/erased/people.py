@@ -1,19 +1,31 @@
 """Who was erased. A person is known by a digest, since an id may be a name."""
 
 import hashlib
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from reidloop_engine.data.listing import clean_id
 from reidloop_services.erased.tables import Erasure
 from reidloop_services.jobs.tables import Job
 
 
 def person_digest(owner_id: str, person_id: str) -> str:
-    # A manifest cannot hold spaces around an id, and a rewritten archive has a manifest.
-    return hashlib.sha256(f"{owner_id}:{person_id.strip()}".encode()).hexdigest()
+    return _digest(owner_id, clean_id(person_id))
+
+
+def digests_of(owner_id: str, person_id: str) -> list[str]:
+    """Also those that earlier releases made, which kept no-break spaces and accents as they were typed."""
+    clean = clean_id(person_id)
+    spellings = [clean, person_id.strip(), clean.replace(" ", "\u00a0"), unicodedata.normalize("NFD", clean)]
+    return [_digest(owner_id, spelling) for spelling in dict.fromkeys(spellings)]
+
+
+def _digest(owner_id: str, spelling: str) -> str:
+    return hashlib.sha256(f"{owner_id}:{spelling}".encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -24,7 +36,8 @@ class Erased:
     erasure_ids: Mapping[str, int]  # by digest
 
     def erasure_of(self, person_id: str) -> int | None:
-        return self.erasure_ids.get(person_digest(self.owner_id, person_id)) if person_id else None
+        digests = digests_of(self.owner_id, person_id) if person_id else []
+        return next(filter(None, map(self.erasure_ids.get, digests)), None)
 
 
 def erased_people(session: Session, owner_id: str, since_job: int = 0) -> Erased:

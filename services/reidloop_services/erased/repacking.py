@@ -1,7 +1,5 @@
 """An archive with some of its people alone."""
 
-import csv
-import io
 import posixpath
 import zipfile
 from collections.abc import Iterable, Mapping
@@ -10,7 +8,7 @@ from typing import IO
 
 from reidloop_engine.data.images import MAX_BYTES
 from reidloop_engine.data.listing import Row
-from reidloop_engine.data.manifest import COLUMNS, TIME_COLUMN
+from reidloop_engine.data.manifest import write_manifest
 from reidloop_engine.data.sources import Files
 from reidloop_engine.errors import DataError
 
@@ -24,10 +22,7 @@ def repack(
 
     Files that the layout passed over are left out, since nothing says whom they show.
     """
-    manifest = io.StringIO()
-    table = csv.writer(manifest)
-    table.writerow([*COLUMNS, TIME_COLUMN] if captured_at else COLUMNS)
-    written = set()
+    written, kept = set(), []
     with zipfile.ZipFile(target, "w") as archive:
         for row in rows:
             if posixpath.basename(row.path).lower() == MANIFEST:
@@ -38,7 +33,6 @@ def repack(
                 except DataError:  # ingest would reject it
                     continue
                 written.add(row.path)
-            cells = [f"./{row.path}", row.person_id, row.camera, row.split]  # "./" guards a space
-            table.writerow([*cells, captured_at.get(row.path)] if captured_at else cells)
-        archive.writestr(MANIFEST, manifest.getvalue())
+            kept.append(row)
+        archive.writestr(MANIFEST, write_manifest(kept, captured_at))
     target.seek(0)

@@ -9,6 +9,7 @@ from datetime import datetime
 from sqlalchemy import insert
 from sqlalchemy.orm import Session
 
+from reidloop_engine.data.listing import clean_id
 from reidloop_engine.index import Vectors
 from reidloop_services.db.base import Json, as_utc, new_id, now
 from reidloop_services.galleries.schemas import Enrolled, ItemView
@@ -130,8 +131,8 @@ def insert_items(
 
 def _labels(entry: Entry) -> Json:
     return {
-        "person_id": entry.person_id or None,
-        "camera": entry.camera or None,
+        "person_id": clean_id(entry.person_id or "") or None,
+        "camera": clean_id(entry.camera or "") or None,
         "captured_at": entry.captured_at and as_utc(entry.captured_at),
     }
 

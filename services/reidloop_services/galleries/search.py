@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -17,12 +18,17 @@ from reidloop_services.galleries.service import MAX_TRIES, find_gallery, keeps_c
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.models.serving import ModelServer, Photo
 from reidloop_services.models.thresholds import threshold_for
-from reidloop_services.names import require_ids
+from reidloop_services.names import as_stored, require_ids
 
 MAX_K = 1000
 
 
+@dataclass(frozen=True)
 class Filters(Filter):
+    def __post_init__(self) -> None:
+        for field, text in (("person_id", self.person_id), ("camera", self.camera)):
+            object.__setattr__(self, field, text and as_stored(text))
+
     def conditions(self) -> list[ColumnElement[bool]]:
         require_ids(self.person_id, self.camera)
         conditions = []

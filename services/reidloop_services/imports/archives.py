@@ -1,6 +1,7 @@
 """Taking erased people out of an import's archive."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -10,7 +11,7 @@ from reidloop_services.erased.archives import Archive, Rewritten, strip
 from reidloop_services.erased.people import erased_people
 from reidloop_services.idempotency.forgetting import forget_bodies
 from reidloop_services.idempotency.tables import KeyedRequest
-from reidloop_services.imports.job import ENROL, Enrolling
+from reidloop_services.imports.job import ENROL, IMPORT, Enrolling, ImportRequest
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.storage import keys
@@ -25,11 +26,17 @@ def strip_import(attempt: Attempt, job_id: str) -> Archive | None:
             return None
         erased = erased_people(session, job.gallery_id, job.number)
         enrolled = ENROL.output_of(job).enrolled
-        return Archive(artifact.key, keys.imports(job.gallery_id), erased, list_gallery_images, enrolled)
+        request = IMPORT.request_of(job)
+        listing = partial(list_gallery_images, pattern=request.pattern or None, unknown_id=request.unknown_id)
+        return Archive(artifact.key, keys.imports(job.gallery_id), erased, listing, enrolled)
 
     def adopt(session: Session, rewritten: Rewritten) -> None:
         session.get_one(Artifact, (job_id, "archive")).key = rewritten.key
-        ENROL.record(session.get_one(Job, job_id).stage(ENROL.name), Enrolling(enrolled=rewritten.enrolled))
+        job = session.get_one(Job, job_id)
+        ENROL.record(job.stage(ENROL.name), Enrolling(enrolled=rewritten.enrolled))
+        job.request = ImportRequest(
+            gallery=IMPORT.request_of(job).gallery
+        ).model_dump()  # it has a manifest now
         forget_bodies(session, KeyedRequest.job_id == job_id)
 
     return strip(attempt, find, adopt)

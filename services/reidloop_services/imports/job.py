@@ -4,12 +4,14 @@ from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.listing import Rejected
+from reidloop_engine.data.report import Example
 from reidloop_services.errors import ConflictError
 from reidloop_services.jobs.kinds import JobKind, NoOutput, Step
 from reidloop_services.jobs.tables import Artifact, Job
+from reidloop_services.reading import Reading
 
 
-class ImportRequest(BaseModel):
+class ImportRequest(Reading):
     gallery: str
 
 
@@ -17,6 +19,8 @@ class ImportResult(BaseModel):
     enrolled: int
     rejected: list[Rejected]
     warnings: list[str]
+    tracks: int = 0
+    examples: list[Example] = []
 
 
 class Enrolling(BaseModel):

@@ -6,7 +6,7 @@ from functools import partial
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.data.layouts import list_gallery_images
+from reidloop_engine.data.id_checks import check_ids
 from reidloop_engine.data.report import Report
 from reidloop_engine.data.screening import screen
 from reidloop_engine.data.sources import open_source
@@ -49,9 +49,10 @@ def _import(attempt: Attempt, models: ModelServer, archive: Archive) -> None:
             raise OvertakenError
 
     with attempt.store.open(archive.key) as file, open_source(file) as files:
-        listing = list_gallery_images(files)
+        listing = archive.listing(files)
         if listing.rows or not archive.erased.erasure_ids:
             rows = screen(files, listing, report, lambda share: attempt.progress(SCREENING_SHARE * share))
+            report.warnings += check_ids(rows)
         else:
             rows = []  # everyone in it has been erased
         for start in range(archive.enrolled, len(rows), BATCH):
@@ -59,11 +60,17 @@ def _import(attempt: Attempt, models: ModelServer, archive: Archive) -> None:
             batch = rows[start : start + BATCH]
             entries = [
                 Entry(Photo(path, files[path].load()), person_id, camera, listing.captured_at.get(path))
-                for path, person_id, camera, _ in batch
+                for path, person_id, camera, *_ in batch
             ]
             enrol(models, name, entries, partial(record, enrolled=start + len(batch)), request_id=request_id)
     with attempt.finish() as (session, stage):
         record(session, len(rows))
-        result = ImportResult(enrolled=len(rows), rejected=report.rejected, warnings=report.warnings)
+        result = ImportResult(
+            enrolled=len(rows),
+            rejected=report.rejected,
+            warnings=report.warnings,
+            tracks=report.tracks,
+            examples=report.examples,
+        )
         IMPORT.conclude(stage.job, result)
         discard_artifacts(session, Artifact.job_id == attempt.job.id)

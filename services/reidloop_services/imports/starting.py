@@ -11,6 +11,7 @@ from reidloop_services.jobs.scheduling import dispatch
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.tables import Artifact
 from reidloop_services.objects.recording import stored
+from reidloop_services.reading import Reading
 from reidloop_services.storage import keys
 from reidloop_services.transfers.joining import body_or_transfer, finish_transfer, require_archive
 
@@ -21,12 +22,18 @@ def start_import(
     body: Iterator[bytes],
     idempotency_key: str | None = None,
     transfer: str | None = None,
+    reading: Reading | None = None,
 ) -> JobView:
+    reading = reading or Reading()
+    reading.require_sense(gallery=True)
+    options = reading.model_dump(exclude_none=True)
     with context.db.read() as session:
         gallery = find_gallery(session, name)
         version_for(session, gallery)
     # A transfer's parts are gone once it is imported, so its id stands for them.
-    submission = Submission(gallery_key(name, idempotency_key), body, preamble=f"archive{transfer or ''}")
+    submission = Submission(
+        gallery_key(name, idempotency_key), body, preamble=f"archive{transfer or ''}", options=options
+    )
 
     def start() -> JobView:
         key = f"{keys.imports(gallery.id)}{new_id()}"
@@ -35,7 +42,7 @@ def start_import(
             gallery_id = find_gallery(session, name).id
             submission.require_first(session)
             finish_transfer(session, transfer)
-            job = IMPORT.create(session, ImportRequest(gallery=name), gallery_id=gallery_id)
+            job = IMPORT.create(session, ImportRequest(gallery=name, **options), gallery_id=gallery_id)
             session.add(Artifact(job_id=job.id, name="archive", stage=ENROL.name, key=key))
             submission.record(session, gallery_id=gallery_id, job_id=job.id)
             return JobView.of(job)

@@ -1,6 +1,6 @@
 """Accepting the erasure of a person. The rows go at once; a job rewrites what is packed."""
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from reidloop_services.context import Context
@@ -18,7 +18,7 @@ from reidloop_services.jobs.scheduling import dispatch
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.tables import Job
 from reidloop_services.jobs.transitions import restart
-from reidloop_services.names import require_ids
+from reidloop_services.names import as_stored, require_ids
 from reidloop_services.privacy import receipts, site_erasure
 from reidloop_services.privacy.ledger import last_erasure, record_erasure
 from reidloop_services.privacy.schemas import ErasureRequest
@@ -61,7 +61,7 @@ def _erase_from_gallery(session: Session, gallery: Gallery, person_id: str) -> J
     digest = person_digest(gallery.id, person_id)
     request = {"gallery": gallery.name, "not_removed": [receipts.BACKUPS, receipts.DIGEST]}
     named = Mentions(person_id).remove_from(session.scalars(select(Job).where(Job.gallery_id == gallery.id)))
-    removed = remove_items(session, gallery, func.trim(GalleryItem.person_id) == person_id.strip(" "))
+    removed = remove_items(session, gallery, GalleryItem.person_id == as_stored(person_id))
     removed |= {"upload_images": 0, "id_records": named} | erase_transfers(session, gallery=gallery.name)
     earlier = last_erasure(session, digest)
     imports = retained_imports(session, gallery.id)

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from sqlalchemy import ColumnElement, false, func, select
 
+from reidloop_engine.data.listing import clean_id
 from reidloop_services.context import Context
 from reidloop_services.db.base import now
 from reidloop_services.domains.service import find_domain
@@ -11,16 +12,16 @@ from reidloop_services.domains.tables import Memory, MemoryItem
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import find_gallery
 from reidloop_services.galleries.tables import GalleryItem
-from reidloop_services.names import require_ids
+from reidloop_services.names import as_stored, require_ids
 from reidloop_services.privacy.schemas import ErasureRequest
 
 
 def count_memory_images(context: Context, name: str, person_id: str | None = None) -> int:
     """In all of the domain's memories."""
-    chosen = [] if person_id is None else [func.trim(MemoryItem.person_id) == person_id.strip()]
     with context.db.read() as session:
         own = Memory.domain_id == find_domain(session, name).id
-        return session.scalars(select(func.count(MemoryItem.id)).join(Memory).where(own, *chosen)).one()
+        people = session.scalars(select(MemoryItem.person_id).join(Memory).where(own))
+        return sum(person_id is None or clean_id(one) == clean_id(person_id) for one in people)
 
 
 def count_erased(context: Context, request: ErasureRequest) -> int:
@@ -30,7 +31,7 @@ def count_erased(context: Context, request: ErasureRequest) -> int:
         return count_memory_images(context, request.domain or "", request.person_id)
     if request.person_id is None:
         return _count_items(context, request.gallery, GalleryItem.id.in_(request.item_ids or []))
-    named = func.trim(GalleryItem.person_id) == request.person_id.strip(" ")
+    named = GalleryItem.person_id == as_stored(request.person_id)
     return _count_items(context, request.gallery, named)
 
 

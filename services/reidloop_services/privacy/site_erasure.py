@@ -5,6 +5,7 @@ from collections import Counter
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from reidloop_engine.data.listing import clean_id
 from reidloop_services.domains.tables import Domain, EvaluationSet, Memory, MemoryItem, Upload
 from reidloop_services.erased.mentions import Mentions
 from reidloop_services.jobs import transitions
@@ -24,7 +25,7 @@ def remove_person(session: Session, domain: Domain, person_id: str) -> tuple[dic
     known = set(session.scalars(remembered)).union(
         *(upload.train_people for upload in domain.uploads), *(one.people for one in domain.evaluation_sets)
     )
-    spellings = {one for one in known if one.strip() == person_id.strip()}  # as the digest sees them
+    spellings = {one for one in known if clean_id(one) == clean_id(person_id)}  # as the digest sees them
 
     memories = _remove_memory_images(session, domain, spellings)
     removed["memory_images"] = len(memories)

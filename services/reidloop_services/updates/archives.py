@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
+from typing import TypedDict
 
 from sqlalchemy import ColumnElement, exists, select
 from sqlalchemy.orm import Session
@@ -16,7 +17,13 @@ from reidloop_services.erased.people import erased_people
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Job
 from reidloop_services.storage import keys
-from reidloop_services.updates.job import INGEST, UPDATE
+from reidloop_services.updates.job import INGEST, UPDATE, UpdateRequest
+
+
+class HowToRead(TypedDict):
+    layout: str | None
+    pattern: str | None
+    unknown_id: str | None
 
 
 def strip_upload(attempt: Attempt, upload_id: str) -> None:
@@ -28,7 +35,7 @@ def strip_upload(attempt: Attempt, upload_id: str) -> None:
             return None
         folder, erased = keys.upload(upload.domain_id, upload.id), erased_people(session, upload.domain_id)
         return Archive(
-            upload.archive_key, folder, erased, partial(_list_upload, layout=_layout(session, upload))
+            upload.archive_key, folder, erased, partial(_list_upload, reading=_reading(session, upload))
         )
 
     def adopt(session: Session, rewritten: Rewritten) -> None:
@@ -44,19 +51,28 @@ def came_before(job: Job) -> ColumnElement[bool]:
     return exists().where(Job.upload_id == Upload.id, Job.number < job.number)
 
 
-def _layout(session: Session, upload: Upload) -> str | None:
-    """The latest choice that has not proved wrong."""
+def reading_of(upload: Upload, request: UpdateRequest) -> HowToRead:
+    """An archive that was rewritten has a manifest, which says all."""
     if upload.erased_images:
-        return "manifest"
+        return {"layout": "manifest", "pattern": None, "unknown_id": request.unknown_id}
+    return {
+        "layout": request.layout or None,
+        "pattern": request.pattern or None,
+        "unknown_id": request.unknown_id,
+    }
+
+
+def _reading(session: Session, upload: Upload) -> HowToRead:
+    """The latest choice that has not proved wrong."""
     own = select(Job).where(Job.upload_id == upload.id, UPDATE.jobs).order_by(Job.number)
     jobs = session.scalars(own).all()
     latest = ([job for job in jobs if job.stage(INGEST.name).state != "failed"] or jobs)[-1]
-    return UPDATE.request_of(latest).layout or None
+    return reading_of(upload, UPDATE.request_of(latest))
 
 
-def _list_upload(files: Files, layout: str | None) -> Listing:
+def _list_upload(files: Files, reading: HowToRead) -> Listing:
     """A wrong choice of layout must neither hide a person nor cost a sound archive."""
     with suppress(DataError):
-        if (listing := list_images(files, layout)).rows:
+        if (listing := list_images(files, **reading)).rows:
             return listing
     return list_images(files)

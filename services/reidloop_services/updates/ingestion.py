@@ -14,7 +14,7 @@ from reidloop_services.domains.tables import Domain, EvaluationSet, Upload
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.storage import keys
-from reidloop_services.updates.archives import strip_upload
+from reidloop_services.updates.archives import reading_of, strip_upload
 from reidloop_services.updates.job import EVALUATE, INGEST, UPDATE, Ingested, UpdateResult
 
 
@@ -30,7 +30,7 @@ def run_ingest(attempt: Attempt) -> None:
         attempt.store.open(upload.archive_key) as archive,
         ingest(
             archive,
-            layout="manifest" if upload.erased_images else request.layout or None,
+            **reading_of(upload, request),
             train=request.train,
             history=history,
             progress=lambda share: attempt.progress(0.5 * share),
@@ -73,8 +73,9 @@ def run_ingest(attempt: Attempt) -> None:
 def _history(domain: Domain, upload: Upload) -> History:
     """What the domain's other uploads settled. A second ingest of one upload starts afresh."""
     trained = (other.train_people for other in domain.uploads if other is not upload)
-    tested = (kept.people for kept in domain.evaluation_sets if kept.keep and kept.upload_id != upload.id)
-    return History(frozenset().union(*trained), frozenset().union(*tested))
+    sets = [kept for kept in domain.evaluation_sets if kept.keep and kept.upload_id != upload.id]
+    of_tracks = any(kept.key and not kept.people for kept in sets)
+    return History(frozenset().union(*trained), frozenset().union(*(kept.people for kept in sets)), of_tracks)
 
 
 def _store_pack(attempt: Attempt, images: ImageSet, key: str, start: float, end: float) -> None:

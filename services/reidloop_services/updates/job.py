@@ -11,9 +11,10 @@ from reidloop_engine.recipes.schema import Recipe
 from reidloop_services.galleries.switching import Switching
 from reidloop_services.jobs.kinds import JobKind, NoOutput, Step
 from reidloop_services.models.schemas import GateDecision, MapScores
+from reidloop_services.reading import Reading
 
 
-class UpdateRequest(BaseModel):
+class UpdateRequest(Reading):
     domain: str
     recipe: Recipe
     recipe_chosen: bool

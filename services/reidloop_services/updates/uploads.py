@@ -8,14 +8,13 @@ from typing import IO
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.data.layouts import LAYOUTS
 from reidloop_services.context import Context
 from reidloop_services.db.base import new_id, next_number, now
 from reidloop_services.domains.schemas import AcceptedDomain, NewDomainOptions, UpdateOptions
 from reidloop_services.domains.service import find_domain, remove_domain, require_idle
 from reidloop_services.domains.tables import Domain, Upload
 from reidloop_services.erased.people import erased_people
-from reidloop_services.errors import ConflictError, InvalidError, NotFoundError
+from reidloop_services.errors import ConflictError, NotFoundError
 from reidloop_services.idempotency.submissions import Submission
 from reidloop_services.jobs.scheduling import dispatch
 from reidloop_services.jobs.schemas import JobView
@@ -91,7 +90,11 @@ def _update(context: Context, name: str, options: UpdateOptions, submission: Sub
         submission.require_first(session)
         upload = _retained_upload(session, find_domain(session, name))
         earlier = select(Job).where(Job.upload_id == upload.id, UPDATE.jobs).order_by(Job.number)
-        request.layout = options.layout or UPDATE.request_of(session.scalars(earlier).all()[-1]).layout
+        last = UPDATE.request_of(session.scalars(earlier).all()[-1])
+        if not (options.layout or options.pattern):
+            request.layout, request.pattern = last.layout, last.pattern
+        if options.unknown_id is None:
+            request.unknown_id = last.unknown_id
         return _start(session, upload, request, submission)
 
 
@@ -122,10 +125,7 @@ def _retained_upload(session: Session, domain: Domain) -> Upload:
 
 
 def _request(context: Context, session: Session, name: str, options: UpdateOptions) -> UpdateRequest:
-    if options.layout and options.layout not in LAYOUTS:
-        raise InvalidError(
-            "unknown_layout", f"There is no layout {options.layout!r}. Choose one of: {', '.join(LAYOUTS)}."
-        )
+    options.require_sense(options.layout)
     recipe = resolve_recipe(session, options)
     if options.train:
         require_private_memory(recipe, context.settings)
