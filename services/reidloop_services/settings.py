@@ -21,8 +21,15 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = Field(None, description="`postgresql://...`. Unset, SQLite in `HOME`")
     broker_url: SecretStr | None = Field(None, description="`redis://...`. Unset, SQLite in `HOME`")
     s3_endpoint: str | None = Field(None, description="`host:port`. Unset, a folder in `HOME`")
-    s3_access_key: str | None = Field(None, description="Needed with an endpoint")
-    s3_secret_key: SecretStr | None = Field(None, description="Needed with an endpoint")
+    s3_access_key: str | None = Field(None, description="Needed with an endpoint, unless a role is used")
+    s3_secret_key: SecretStr | None = Field(None, description="Needed with an access key")
+    s3_session_token: SecretStr | None = Field(None, description="For keys that are temporary")
+    s3_credentials: Literal["keys", "role"] = Field(
+        "keys", description="`role` uses the pod's, the container's or the machine's AWS role, and no keys"
+    )
+    s3_role_endpoint: str | None = Field(
+        None, description="The URL that gives out the role. Unset, AWS's own"
+    )
     s3_bucket: str = Field("reidloop", description="Created if missing. Give each installation its own")
     s3_secure: bool = Field(True, description="Whether to reach the store over TLS")
     s3_region: str | None = Field(None, description="Unset, the store is asked")
@@ -96,8 +103,14 @@ class Settings(BaseSettings):
     def _complete_store(self) -> Self:
         if self.s3_endpoint and "/" in self.s3_endpoint:
             raise ValueError("REIDLOOP_S3_ENDPOINT must be host:port; REIDLOOP_S3_SECURE chooses the scheme")
-        if self.s3_endpoint and not (self.s3_access_key and self.s3_secret_key):
-            raise ValueError("REIDLOOP_S3_ENDPOINT needs REIDLOOP_S3_ACCESS_KEY and REIDLOOP_S3_SECRET_KEY")
+        if self.s3_credentials == "role":
+            if self.s3_access_key or self.s3_secret_key or self.s3_session_token:
+                raise ValueError("REIDLOOP_S3_CREDENTIALS=role uses no keys or token; unset them")
+        elif self.s3_endpoint and not (self.s3_access_key and self.s3_secret_key):
+            raise ValueError(
+                "REIDLOOP_S3_ENDPOINT needs REIDLOOP_S3_ACCESS_KEY and REIDLOOP_S3_SECRET_KEY, "
+                "or REIDLOOP_S3_CREDENTIALS=role"
+            )
         return self
 
     def make_home(self) -> Path:

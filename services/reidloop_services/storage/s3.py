@@ -3,11 +3,11 @@
 import io
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import IO, BinaryIO, cast
 
-import urllib3
-from minio import Minio
 from minio.datatypes import Object
 from minio.deleteobjects import DeleteObject
 from minio.error import MinioException, S3Error
@@ -15,11 +15,14 @@ from minio.error import MinioException, S3Error
 from reidloop_services.errors import UnavailableError
 from reidloop_services.settings import Settings
 from reidloop_services.storage.keys import TOP_LEVEL
+from reidloop_services.storage.s3_client import S3Client
 from reidloop_services.storage.store import MissingObjectError, Store, StoredObject
 
 PART_BYTES = 16 * 2**20
 MOST_PARTS = 10_000
 MOST_PART_BYTES = 5 * 2**30
+POLICY = "deploy/s3-policy.json"
+VERSION_PROBE = "versioning"  # an empty object
 
 
 class RefusedDeletionError(MinioException, OSError):
@@ -28,33 +31,24 @@ class RefusedDeletionError(MinioException, OSError):
 
 class S3Store(Store):
     def __init__(self, settings: Settings) -> None:
-        assert settings.s3_endpoint
-        assert settings.s3_secret_key
         self.bucket = settings.s3_bucket
         needed = settings.max_upload_bytes // MOST_PARTS + 1
         self.part_bytes = min(max(PART_BYTES, needed), MOST_PART_BYTES)
-        self.client = Minio(
-            settings.s3_endpoint,
-            access_key=settings.s3_access_key,
-            secret_key=settings.s3_secret_key.get_secret_value(),
-            secure=settings.s3_secure,
-            region=settings.s3_region,
-            # The client's own default waits five minutes for a connection, six times over.
-            http_client=urllib3.PoolManager(
-                timeout=urllib3.Timeout(connect=5, read=120),
-                maxsize=16,
-                # For every method: S3 deletes, and begins and ends an upload in parts, by POST.
-                retries=urllib3.Retry(
-                    3, backoff_factor=0.2, status_forcelist=[429, 500, 502, 503, 504], allowed_methods=None
-                ),
-            ),
-        )
+        self.client = S3Client(settings)
+        self._gave_a_version = False
 
     def prepare(self) -> None:
         try:
             if not self.client.bucket_exists(self.bucket):
                 self.client.make_bucket(self.bucket)
         except S3Error as error:
+            if error.code == "AccessDenied":
+                raise UnavailableError(
+                    "store_refuses",
+                    f"The store refuses access to the bucket {self.bucket}. Create it, and grant the rights "
+                    f"in {POLICY}. A start needs s3:ListBucket, and s3:GetBucketLocation unless "
+                    "REIDLOOP_S3_REGION is set.",
+                ) from error
             if error.code != "BucketAlreadyOwnedByYou":  # another process was quicker
                 raise
 
@@ -119,7 +113,7 @@ class S3Store(Store):
             return self.client.get_bucket_versioning(self.bucket).status is not None
         except S3Error as error:
             if error.code in ("AccessDenied", "NotImplemented", "MethodNotAllowed"):
-                return None
+                return self._gives_versions() or None
             raise
 
     def _versions(self, prefix: str) -> Iterator[Object]:
@@ -134,3 +128,45 @@ class S3Store(Store):
         # The call is lazy: nothing is deleted until its errors are read.
         if errors := [*self.client.remove_objects(self.bucket, objects)]:
             raise RefusedDeletionError(f"The store refused to delete {errors[0].name}: {errors[0].message}")
+
+    def _gives_versions(self) -> bool:
+        """A bucket that will not say shows it by what it gives an object. It can never be turned off."""
+        if not self._gave_a_version:
+            with suppress(MinioException):  # a full store must still delete
+                written = self.client.put_object(self.bucket, VERSION_PROBE, io.BytesIO(), 0)
+                self._gave_a_version = written.version_id not in (None, "null")
+        return self._gave_a_version
+
+    def abort_idle_uploads(self, since: datetime) -> None:
+        for upload in self.client.unfinished_uploads(self.bucket):
+            with _unless_ended():
+                is_ours = upload.object_name.startswith(TOP_LEVEL)
+                if is_ours and not self.client.grew_since(self.bucket, upload, since):
+                    self.client.abort_upload(self.bucket, upload.object_name, str(upload.upload_id))
+
+    def missing_rights(self) -> Sequence[str]:
+        bucket, nothing = self.bucket, f"{TOP_LEVEL[0]}nothing"
+        tries: dict[str, Callable[[], object]] = {
+            "s3:GetBucketVersioning": lambda: self.client.get_bucket_versioning(bucket),
+            "s3:ListBucketVersions": lambda: next(self._versions(nothing), None),
+            "s3:ListBucketMultipartUploads": lambda: self.client.unfinished_uploads(bucket),
+            "s3:AbortMultipartUpload": lambda: self.client.abort_upload(bucket, nothing, "none"),
+        }
+        return [right for right, attempt in tries.items() if _is_denied(attempt)]
+
+
+@contextmanager
+def _unless_ended() -> Iterator[None]:
+    try:
+        yield
+    except S3Error as error:
+        if error.code != "NoSuchUpload":
+            raise
+
+
+def _is_denied(attempt: Callable[[], object]) -> bool:
+    try:
+        attempt()
+    except S3Error as error:
+        return error.code == "AccessDenied"
+    return False

@@ -2,7 +2,8 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import IO, NamedTuple
 
 from reidloop_services.errors import NotFoundError
@@ -48,6 +49,13 @@ class Store(ABC):
     def forget_old_versions(self) -> bool:
         """Delete what the store still keeps of deleted objects. False if it will not say whether it does."""
         return True
+
+    def abort_idle_uploads(self, since: datetime) -> None:  # noqa: B027
+        """Delete the parts that a killed writer left, where no listing of objects shows them."""
+
+    def missing_rights(self) -> Sequence[str]:
+        """Those whose lack would show only when something must be deleted."""
+        return []
 
     def put_bytes(self, key: str, content: bytes) -> str:
         self.put(key, io.BytesIO(content))
