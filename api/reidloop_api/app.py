@@ -28,6 +28,7 @@ from reidloop_api.routes import (
     pruning,
     transfers,
 )
+from reidloop_api.unknown_fields import refuse_unknown_fields
 from reidloop_services.context import Context
 from reidloop_services.galleries.search import Searcher
 from reidloop_services.models.serving import ModelServer
@@ -50,7 +51,11 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
     v1 = APIRouter(
         prefix="/v1",
         # HTTPBearer is for the document; RequireKey enforces it.
-        dependencies=[Depends(HTTPBearer(auto_error=False)), Depends(guarded_event)],
+        dependencies=[
+            Depends(HTTPBearer(auto_error=False)),
+            Depends(guarded_event),
+            Depends(refuse_unknown_fields),
+        ],
         responses={"4XX": {"model": Problem, "description": "A problem document"}},
     )
     for feature in (domains, jobs, models, pruning, galleries, privacy, access, transfers):

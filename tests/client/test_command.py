@@ -28,12 +28,13 @@ def reidloop(*arguments, service=None, status=0, typed="", **settings):
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["check", "."]])
-def test_help_and_check_import_no_torch(arguments, tmp_path):
+def test_help_and_check_import_only_what_they_need(arguments, tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "reidloop", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
-    assert "torch" not in imported
+    assert not imported & {"torch", "reidloop_services", "reidloop_api"}
+    assert ("reidloop_engine" in imported) == ("check" in arguments)
 
 
 def test_check_prints_the_report_and_exits_1_if_unusable(tmp_path):

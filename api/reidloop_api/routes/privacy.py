@@ -52,6 +52,6 @@ def find_candidates(
 
 @router.get("/inventory")
 @needs(callers.READ_INVENTORY)
-def get_inventory(context: ContextDep) -> Page[Holding]:
-    """Each kind of personal data: how much is held, why, and until when."""
+def get_inventory(context: ContextDep, _: PagingDep) -> Page[Holding]:
+    """Each kind of personal data: how much is held, why, and until when. It is always one page."""
     return inventory.take_inventory(context)

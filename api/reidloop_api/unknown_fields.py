@@ -1,0 +1,72 @@
+"""Refusing what a route would ignore: a misspelt filter must not search everything.
+
+The models of JSON bodies forbid unknown keys themselves.
+"""
+
+import asyncio
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from difflib import get_close_matches
+from typing import cast
+
+from fastapi import Request, params
+from fastapi.dependencies.utils import get_flat_params
+from fastapi.routing import APIRoute
+from pydantic import BaseModel
+
+from reidloop_services.errors import InvalidError
+
+NOT_IN_QUERY = (params.Path, params.Header, params.Cookie)
+NAMES_SHOWN, NAME_LENGTH = 5, 40
+STRAY_BODY_BYTES, STRAY_BODY_SECONDS = 2**16, 4
+
+
+async def refuse_unknown_fields(request: Request) -> None:
+    route: APIRoute = request.scope["route"]
+    body = route.body_field
+    in_form = []
+    if body and isinstance(body.field_info, params.Form):
+        in_form = [*cast(type[BaseModel], body.field_info.annotation).model_fields]
+    declared = get_flat_params(route.dependant)  # the fields of a model of the query bear no mark
+    in_query = [field.alias for field in declared if not isinstance(field.field_info, NOT_IN_QUERY)]
+
+    _refuse("query parameter", request.query_params, in_query, ("form field", in_form))
+    if in_form:
+        _refuse("form field", await request.form(), in_form, ("query parameter", in_query))
+    elif not body and "requestBody" not in (route.openapi_extra or {}):
+        _refuse("body field", await _stray_fields(request), [], ("query parameter", in_query))
+
+
+async def _stray_fields(request: Request) -> Iterable[str]:
+    """In the body of a route that takes none. Many clients send `{}` out of habit, which stays welcome."""
+    length = int(request.headers.get("content-length", 0))
+    if length > STRAY_BODY_BYTES:
+        raise InvalidError("invalid_request", "This route takes no body.")
+    with suppress(ValueError, RecursionError, TimeoutError):
+        async with asyncio.timeout(STRAY_BODY_SECONDS):
+            if length and "json" in request.headers.get("content-type", ""):
+                return fields if isinstance(fields := await request.json(), dict) else ()
+            if length:
+                async with request.form() as form:
+                    return [name for name in form if name != "{}"]  # curl labels any `-d` a form
+    return ()
+
+
+def _refuse(kind: str, given: Iterable[str], known: list[str], other: tuple[str, Collection[str]]) -> None:
+    if not (unknown := [name for name in given if name not in known]):
+        return
+    other_kind, others = other
+    sentences = []
+    for name in unknown[:NAMES_SHOWN]:
+        shown = name[:NAME_LENGTH]
+        sentences.append(f"The {kind} {shown!r} is unknown.")
+        if name in others:
+            sentences.append(f"Send it as a {other_kind}.")
+        elif close := get_close_matches(shown, known, 1):
+            sentences.append(f"Did you mean {close[0]!r}?")
+    if len(unknown) > NAMES_SHOWN:
+        sentences.append(f"So are {len(unknown) - NAMES_SHOWN} more.")
+    sentences.append(
+        f"This route's {kind}s are: {', '.join(known)}." if known else f"This route has no {kind}s."
+    )
+    raise InvalidError("invalid_request", " ".join(sentences))
