@@ -3,15 +3,21 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from reidloop_engine.data.image_set import ImageSet, read_pack
+from reidloop_engine.data.image_set import read_pack
+from reidloop_engine.memory.dynamic import Difficulty
 from reidloop_engine.memory.memory import MemoryImage
+from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.schema import Recipe
-from reidloop_services.domains.tables import MemoryItem
+from reidloop_engine.steps import Update
+from reidloop_engine.style.network import StyleModel
+from reidloop_services.domains.tables import Memory, MemoryItem
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.updates.job import UPDATE
+from reidloop_services.updates.plan import Plan
 
 
 def recipe_of(attempt: Attempt) -> Recipe:
@@ -24,14 +30,40 @@ def domain_id_of(attempt: Attempt) -> str:
 
 
 @contextmanager
-def open_pack(attempt: Attempt, key: str) -> Iterator[ImageSet]:
-    with attempt.store.open(key) as file:
-        yield read_pack(file)
-
-
-def load_memory(attempt: Attempt, memory_id: str | None) -> list[MemoryImage]:
+def open_update(attempt: Attempt, plan: Plan | None = None) -> Iterator[Update]:
+    """The engine's view of this job. Until it has a plan, it knows no earlier site."""
+    replayed = plan.domains if plan else []
     with attempt.db.read() as session:
-        own = select(MemoryItem).where(MemoryItem.memory_id == memory_id)
-        items = session.scalars(own.order_by(MemoryItem.id)).all()
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(lambda item: MemoryImage(item.person_id, attempt.store.get(item.key)), items))
+        found = session.scalars(select(Memory).where(Memory.id.in_(dict(replayed).values())))
+        rows = {memory.id: memory for memory in found}
+    past = {name: StoredSite(attempt, rows[memory_id]) for name, memory_id in replayed if memory_id in rows}
+    request, pretrained = UPDATE.request_of(attempt.job), Pretrained(attempt.settings.pretrained_dir)
+    with attempt.store.open(attempt.artifacts["train"]) as file:
+        yield Update(request.domain, read_pack(file), request.recipe, past, pretrained)
+
+
+@dataclass(frozen=True)
+class StoredSite:
+    attempt: Attempt
+    row: Memory
+
+    @property
+    def memory(self) -> list[MemoryImage]:
+        with self.attempt.db.read() as session:
+            own = select(MemoryItem).where(MemoryItem.memory_id == self.row.id)
+            items = session.scalars(own.order_by(MemoryItem.id)).all()
+        with ThreadPoolExecutor(8) as pool:
+            images = pool.map(self.attempt.store.get, [item.key for item in items])
+            return [MemoryImage(item.person_id, png) for item, png in zip(items, images, strict=True)]
+
+    @property
+    def style(self) -> StyleModel:
+        return StyleModel.from_bytes(self.attempt.store.get(self.row.style_key))
+
+    @property
+    def ceiling(self) -> float | None:
+        return self.row.audit["ceiling"] if self.row.audit else None
+
+    @property
+    def difficulty(self) -> Difficulty | None:
+        return Difficulty(**self.row.difficulty) if self.row.difficulty else None

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable
 
-from reidloop_engine.mapping.fitting import fit_maps, fitting_images
 from reidloop_engine.mapping.maps import MapPair
-from reidloop_engine.memory.memory import as_image_set
 from reidloop_engine.networks.embedder import Embedder
-from reidloop_engine.runtime import Runtime
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.storage import keys
-from reidloop_services.updates.inputs import load_memory, open_pack
+from reidloop_services.updates.inputs import open_update
 from reidloop_services.updates.plan import Plan
 
 
@@ -19,9 +16,8 @@ def make_maps(
     """An earlier attempt's are kept, since its measurements are."""
     if key := attempt.artifacts.get("maps"):
         return MapPair.from_bytes(attempt.store.get(key))
-    memories = [as_image_set(load_memory(attempt, entry.memory_id)) for entry in Plan.of(attempt.job).domains]
-    with open_pack(attempt, attempt.artifacts["train"]) as site:
-        maps = fit_maps(parent, candidate, fitting_images(site, memories), Runtime.detect(), progress)
+    with open_update(attempt, Plan.of(attempt.job)) as update:
+        maps = update.fit_maps(parent, candidate, progress)
     key = attempt.store.put_bytes(attempt.key(keys.MODELS, "maps.safetensors"), maps.to_bytes())
     with attempt.write() as (session, _):
         attempt.keep(session, "maps", key)

@@ -2,27 +2,16 @@
 
 import time
 
-from sqlalchemy import select
-
-from reidloop_engine.data.image_set import ImageSet
-from reidloop_engine.memory.dynamic import set_probe_aside
-from reidloop_engine.memory.memory import as_image_set
-from reidloop_engine.networks.embedder import Embedder
-from reidloop_engine.networks.pretrained import Pretrained
-from reidloop_engine.recipes.schema import Recipe
-from reidloop_engine.runtime import Runtime
 from reidloop_engine.style.network import StyleModel
-from reidloop_engine.training.schedule import training_steps
-from reidloop_engine.training.task import Task
+from reidloop_engine.training.start import Schedule
 from reidloop_engine.training.trainer import Trainer
-from reidloop_services.domains.tables import Memory
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.attempt import Attempt, StoppedError
 from reidloop_services.jobs.tables import Artifact
 from reidloop_services.models.service import live_version
 from reidloop_services.models.serving import load_version
 from reidloop_services.storage import keys
-from reidloop_services.updates.inputs import domain_id_of, load_memory, open_pack, recipe_of
+from reidloop_services.updates.inputs import domain_id_of, open_update, recipe_of
 from reidloop_services.updates.job import TRAIN, UPDATE, Training
 from reidloop_services.updates.losses import LossRecorder
 from reidloop_services.updates.plan import Plan, Replayed
@@ -30,18 +19,13 @@ from reidloop_services.updates.recipes import extra_memory_id, parse_recipe, req
 
 
 def run_train(attempt: Attempt) -> None:
-    recipe = recipe_of(attempt)
-    with open_pack(attempt, attempt.artifacts["train"]) as whole:
-        images = set_probe_aside(whole, recipe)[0]
-        plan = Plan.of(attempt.job) if attempt.job.plan else _make_plan(attempt, recipe, len(images))
-        runtime = Runtime.detect(plan.precision)
-        if plan.from_pretrained or plan.parent is None:
-            start = Embedder.from_pretrained(recipe.network, Pretrained(attempt.settings.pretrained_dir))
-        else:
-            start = load_version(attempt.context, plan.parent)
-        trainer = Trainer(
-            _task(attempt, recipe, plan, images), start, plan.steps, runtime, first=plan.from_pretrained
+    plan = Plan.of(attempt.job) if attempt.job.plan else _make_plan(attempt)
+    with open_update(attempt, plan) as update:
+        parent = (
+            load_version(attempt.context, plan.parent) if plan.parent and not plan.from_pretrained else None
         )
+        style = StyleModel.from_bytes(attempt.store.get(attempt.artifacts["style"]))
+        trainer = update.trainer(parent, style, Schedule(plan.steps, plan.precision))
         replayed = len(trainer.task.remembered_people)
         # Where a replayed site was deleted meanwhile, the saved classifier no longer fits.
         if "resume" in attempt.artifacts and TRAIN.output_of(attempt.stage).replayed_people == replayed:
@@ -53,7 +37,7 @@ def run_train(attempt: Attempt) -> None:
             stage.details = {
                 "steps": plan.steps,
                 "precision": plan.precision,
-                "device": runtime.device.type,
+                "device": trainer.runtime.device.type,
                 "resumed_from_step": trainer.step,
             }
         _train(attempt, trainer)
@@ -64,9 +48,9 @@ def run_train(attempt: Attempt) -> None:
         discard_artifacts(session, Artifact.job_id == attempt.job.id, Artifact.name == "resume")
 
 
-def _make_plan(attempt: Attempt, recipe: Recipe, images: int) -> Plan:
-    runtime = Runtime.detect(recipe.train.precision)
-    with attempt.write() as (session, stage):
+def _make_plan(attempt: Attempt) -> Plan:
+    recipe = recipe_of(attempt)
+    with open_update(attempt) as update, attempt.write() as (session, stage):
         live = live_version(session)
         from_pretrained = live is None or UPDATE.request_of(attempt.job).fresh
         if live and not from_pretrained:
@@ -77,26 +61,12 @@ def _make_plan(attempt: Attempt, recipe: Recipe, images: int) -> Plan:
         plan = Plan(
             parent=live.version if live else None,
             from_pretrained=from_pretrained,
-            steps=training_steps(recipe.train, images, first=from_pretrained, device=runtime.device.type),
-            precision=runtime.precision,
+            **update.plan(first=from_pretrained)._asdict(),
             # New weights learn nothing of a deleted site, since no memory of it is left.
             domains=[Replayed(*entry) for entry in domains.items() if entry[1] or not from_pretrained],
         )
         stage.job.plan = plan.model_dump(mode="json")
     return plan
-
-
-def _task(attempt: Attempt, recipe: Recipe, plan: Plan, images: ImageSet) -> Task:
-    domain = UPDATE.request_of(attempt.job).domain
-    memories = {name: as_image_set(load_memory(attempt, memory_id)) for name, memory_id in plan.domains}
-    with attempt.db.read() as session:
-        stored = select(Memory).where(Memory.id.in_([entry.memory_id for entry in plan.domains]))
-        # The style to rehearse is the latest other site's; the site's own earlier one is the last resort.
-        own_last = stored.order_by(Memory.domain_id == domain_id_of(attempt), Memory.created_at.desc())
-        previous = session.scalars(own_last).first()
-    style = StyleModel.from_bytes(attempt.store.get(attempt.artifacts["style"]))
-    previous_style = StyleModel.from_bytes(attempt.store.get(previous.style_key)) if previous else None
-    return Task(recipe, domain, images, style, memories, previous_style)
 
 
 def _train(attempt: Attempt, trainer: Trainer) -> None:
