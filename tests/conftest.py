@@ -8,7 +8,7 @@ from hypothesis import settings
 
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_services.db.migrations import migrate
-from tests.support.deployment import FIRST, Deployment, open_context, wipe
+from tests.support.deployment import FIRST, PATIENT, Deployment, open_context, wipe
 from tests.support.servers import running_servers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -100,7 +100,7 @@ def learned(request, _running, sites):
 
 @pytest.fixture(scope="session", params=MODES)
 def _idle_environment(request, tmp_path_factory):
-    environment = {"REIDLOOP_HOME": str(tmp_path_factory.mktemp("idle"))}
+    environment = PATIENT | {"REIDLOOP_HOME": str(tmp_path_factory.mktemp("idle"))}
     if request.param == "cluster":
         environment |= request.getfixturevalue("servers").environment("idle", 1)
     context = open_context(environment)

@@ -7,15 +7,18 @@ from fastapi import APIRouter, Depends, FastAPI
 from fastapi.security import HTTPBearer
 from prometheus_client import CollectorRegistry
 
-from reidloop_api.admission import Admission
+from reidloop_api.admission import Admission, a_thread_for_each_place
 from reidloop_api.authentication import RequireKey
+from reidloop_api.bodies import Bodies
 from reidloop_api.caches import dropping_stale_indexes
 from reidloop_api.dashboard.mounting import add_dashboard
 from reidloop_api.dashboard.pages.lost import GuideBrowsers
+from reidloop_api.deadlines import Deadlines
 from reidloop_api.guard import guarded_event
 from reidloop_api.observing import Observe
 from reidloop_api.problems import Problem, add_problem_handlers
 from reidloop_api.rate_limit import RateLimit
+from reidloop_api.readiness import Readiness
 from reidloop_api.routes import (
     access,
     domains,
@@ -42,14 +45,16 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
         redoc_url=None,
         lifespan=dropping_stale_indexes,
     )
-    app.state.context, app.state.ping_broker = context, ping_broker
+    app.state.context, app.state.readiness = context, Readiness(context, ping_broker)
     app.state.models = ModelServer(context)
     app.state.searcher = Searcher(app.state.models)
     app.state.admission = Admission(context.settings.max_queued_requests)
+    app.state.bodies = Bodies()
     app.state.rate_limit = RateLimit(context.settings.requests_per_minute)
 
     v1 = APIRouter(
         prefix="/v1",
+        lifespan=a_thread_for_each_place,
         # HTTPBearer is for the document; RequireKey enforces it.
         dependencies=[
             Depends(HTTPBearer(auto_error=False)),
@@ -66,6 +71,7 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
     add_dashboard(app, admin_key)
     app.add_middleware(RequireKey, admin_key=admin_key)
     app.add_middleware(GuideBrowsers)
+    app.add_middleware(Deadlines, settings=context.settings)
     app.state.metrics = CollectorRegistry()
     app.add_middleware(Observe, registry=app.state.metrics)  # last, so that it sees every reply
     add_problem_handlers(app)

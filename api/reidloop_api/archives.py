@@ -42,6 +42,7 @@ async def _raw_body(request: Request) -> Iterator[bytes]:
 
 Archive = Annotated[Iterator[bytes], Depends(_archive)]
 RawBody = Annotated[Iterator[bytes], Depends(_raw_body)]
+STREAMS = (_archive, _raw_body)
 
 
 def _pull(stream: AsyncIterator[bytes]) -> Iterator[bytes]:

@@ -2,11 +2,11 @@
 
 import secrets
 
-from anyio import CapacityLimiter, to_thread
 from starlette.datastructures import Headers
 from starlette.routing import get_route_path  # type: ignore[attr-defined]
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from reidloop_api.admission import Admission
 from reidloop_api.problems import problem_for
 from reidloop_services.access.callers import SETTINGS_ADMIN, Caller
 from reidloop_services.access.keys import WRONG_KEY, authenticate
@@ -14,7 +14,6 @@ from reidloop_services.errors import ServiceError, UnauthorizedError
 from reidloop_services.health import outages_as_errors
 
 PUBLIC_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
-LOOKUPS_AT_ONCE = 8
 DASHBOARD = "/ui/"  # its routes ask for a session
 
 
@@ -27,7 +26,6 @@ class RequireKey:
 
     def __init__(self, app: ASGIApp, admin_key: str) -> None:
         self.app, self.admin_key = app, admin_key.encode()
-        self._lookups = CapacityLimiter(LOOKUPS_AT_ONCE)  # so that no refusal waits for the routes' threads
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan" and _needs_key(get_route_path(scope)):
@@ -47,5 +45,6 @@ class RequireKey:
             raise UnauthorizedError("unauthorized", WRONG_KEY)
         if secrets.compare_digest(secret, self.admin_key):
             return SETTINGS_ADMIN
-        context = scope["app"].state.context
-        return await to_thread.run_sync(authenticate, context, secret, limiter=self._lookups)
+        state = scope["app"].state
+        admission: Admission = state.admission
+        return await admission.check_key(lambda: authenticate(state.context, secret))

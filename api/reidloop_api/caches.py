@@ -8,6 +8,7 @@ import structlog
 from fastapi import FastAPI
 from starlette.concurrency import run_in_threadpool
 
+from reidloop_services.budgets import Budget, within
 from reidloop_services.galleries.index.roll_call import Attendance
 from reidloop_services.galleries.search import Searcher
 
@@ -30,7 +31,8 @@ async def dropping_stale_indexes(app: FastAPI) -> AsyncIterator[None]:
 def _watch(searcher: Searcher, stopping: threading.Event) -> None:
     attendance = Attendance(searcher.models.context)
     while not stopping.is_set():
-        with _logging_failure():
+        # Searches wait for it while it holds an index.
+        with _logging_failure(), within(Budget.of_request(searcher.models.context.settings, for_search=True)):
             attendance.answer_after(searcher.drop_stale_indexes)
         stopping.wait(CHECK_SECONDS)
     with _logging_failure():

@@ -1,15 +1,19 @@
 """What a route needs of its caller: checked before the body is read, and written to the audit log."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, TypeVar, cast
 
 from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 
 from reidloop_api.problems import code_of
 from reidloop_services.access.audit import Event
 from reidloop_services.access.callers import Action, Caller, Effect
+from reidloop_services.budgets import current_budget
+from reidloop_services.errors import ServiceError, UnavailableError
 from reidloop_services.health import outages_as_errors
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
@@ -32,13 +36,17 @@ class GuardedRoute(APIRoute):
         async def guarded(request: Request) -> Response:
             event = request.state.event = self._event(request, action)
             try:
-                with outages_as_errors():
+                with outages_as_errors(), _cause_of_unread_body():
                     if action.effect is Effect.CHANGES:
                         await run_in_threadpool(event.begin)
                     else:
                         event.begin()  # it writes nothing, and so needs no thread
                     response = await handler(request)
+                    if action.effect is Effect.DISCLOSES:  # nothing is, if nobody gets the reply
+                        current_budget().require_wanted()
             except Exception as error:
+                if isinstance(error, UnavailableError):  # the log may be behind the same silent server
+                    current_budget().wait_seconds /= 10
                 await run_in_threadpool(event.end, code_of(error))
                 raise
             event.job_id = response.headers.get("location", "").rpartition("/")[2] or event.job_id
@@ -59,6 +67,17 @@ class GuardedRoute(APIRoute):
             target=path.get("version") or path.get("item") or path.get("key_id"),
             job_id=path.get("job_id"),
         )
+
+
+@contextmanager
+def _cause_of_unread_body() -> Iterator[None]:
+    """FastAPI blames the sender for whatever stops it from reading a body, even a full disk."""
+    try:
+        yield
+    except HTTPException as error:
+        if isinstance(error.__cause__, ServiceError | OSError):
+            raise error.__cause__ from None
+        raise
 
 
 async def guarded_event(request: Request) -> Event:

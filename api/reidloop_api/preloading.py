@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 import structlog
 from fastapi import FastAPI
 
+from reidloop_services.budgets import Budget, within
 from reidloop_services.models.serving import ModelServer
 from reidloop_services.updates.upcoming import weights_needed_next
 
@@ -28,9 +29,10 @@ def _watch(models: ModelServer, stopping: threading.Event) -> None:
     failing = False
     while not stopping.is_set() and threading.main_thread().is_alive():
         try:
-            with models.context.db.read() as session:
-                keys = weights_needed_next(session)
-            models.load_ahead(keys)
+            with within(Budget.of_request(models.context.settings, for_search=True)):
+                with models.context.db.read() as session:
+                    keys = weights_needed_next(session)
+                models.load_ahead(keys)
             failing = False
         except Exception as error:
             if not failing:

@@ -16,6 +16,7 @@ from reidloop_services.errors import ServiceError, UnauthorizedError, Unavailabl
 
 MEDIA_TYPE = "application/problem+json"
 RETRY_AFTER_SECONDS = 1
+LONGEST_DETAIL = 3000
 
 
 class BusyError(UnavailableError):
@@ -39,6 +40,8 @@ class Problem(BaseModel):
 
 
 def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    if len(detail) > LONGEST_DETAIL:  # it may quote the request. Its end has the remedy
+        detail = f"{detail[: LONGEST_DETAIL // 2]} ... {detail[-LONGEST_DETAIL // 2 :]}"
     document = Problem(title=HTTPStatus(status).phrase, status=status, code=code, detail=detail)
     return JSONResponse(document.model_dump(), status, headers, MEDIA_TYPE)
 

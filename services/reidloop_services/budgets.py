@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Self
 
+from reidloop_services.errors import ServiceError
 from reidloop_services.settings import Settings
 
 STATEMENT_WAITS = 4  # a request's statement may run this many times as long as the request may wait
@@ -24,8 +25,10 @@ class OverdueError(TimeoutError):
         self.awaited, self.seconds = awaited, seconds
 
 
-class AbandonedError(Exception):
+class AbandonedError(ServiceError):
     """The client has left, or has been told that its search is overdue."""
+
+    status = 408
 
 
 @dataclass
@@ -51,7 +54,7 @@ class Budget:
 
     def require_wanted(self) -> None:
         if self.is_abandoned:
-            raise AbandonedError
+            raise AbandonedError("abandoned", "Nobody waits for the reply, so the work was stopped.")
 
 
 _budget: ContextVar[Budget] = ContextVar("budget")

@@ -1,12 +1,17 @@
 """Errors that become problem documents. A `code` is stable; the message names the cause and the remedy."""
 
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any
+
+MOST_FAULTS = 10
 
 
 def describe_faults(faults: Iterable[Mapping[str, Any]]) -> str:
     """pydantic's validation errors, each after its field's dotted name."""
-    return "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults)
+    first = [*islice(faults, MOST_FAULTS + 1)]
+    named = [f"{'.'.join(str(part)[:100] for part in fault['loc'])}: {fault['msg']}" for fault in first]
+    return "; ".join(named[:MOST_FAULTS] + ["and more"] * (len(named) > MOST_FAULTS))
 
 
 class ServiceError(Exception):

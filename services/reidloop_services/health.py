@@ -1,29 +1,35 @@
 """Whether the servers behind the service answer."""
 
 import errno
+import sqlite3
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 
+import psycopg
 import structlog
 import urllib3
-from minio.error import MinioException
+from minio.error import MinioException, S3Error
 from sqlalchemy import exc
 
+from reidloop_services.budgets import OverdueError
 from reidloop_services.context import Context
 from reidloop_services.db.migrations import require_current_schema
 from reidloop_services.errors import UnavailableError
 from reidloop_services.objects.recording import StalledError
+from reidloop_services.settings import Settings
 
 OUTAGES: dict[type[Exception], str] = {
     exc.OperationalError: "database",
     exc.InterfaceError: "database",
     exc.InternalError: "database",  # it is a read-only standby, or has ended a transaction that stalled
-    exc.TimeoutError: "database",
     urllib3.exceptions.HTTPError: "object store",
-    MinioException: "object store",  # it is full, say, or refuses our key
+    MinioException: "object store",  # it refuses our key, say
     StalledError: "object store",
 }
-SERVERS = ("database", "object store", "broker")
+SERVERS = ("database", "object store", "broker", "disk")
+PROBE_BYTES = 2**20
 
 
 @contextmanager
@@ -31,28 +37,44 @@ def outages_as_errors() -> Iterator[None]:
     """For requests alone. In a stage an outage must stay a crash, which gets another attempt."""
     try:
         yield
-    except tuple(OUTAGES) as error:
-        server = next(server for kind, server in OUTAGES.items() if isinstance(error, kind))
-        structlog.get_logger().warning("server out of reach", server=server, error=str(error))
-        detail = f"The {server} does not answer, or refuses. Try again shortly; the log has the cause."
-        raise UnavailableError("unavailable", detail) from error
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+    except (*OUTAGES, OSError) as error:
+        if (detail := _describe(error)) is None:
             raise
-        raise UnavailableError("unavailable", "The server's disk is full. Free some space.") from error
+        structlog.get_logger().warning("unavailable", detail=detail, error=str(error))
+        raise UnavailableError("unavailable", detail) from error
 
 
-def failing_servers(context: Context, ping_broker: Callable[[], None]) -> list[str]:
-    checks: list[Callable[[], object]] = [
+def _describe(error: Exception) -> str | None:
+    cause = error.orig if isinstance(error, exc.DBAPIError) else error
+    match cause:
+        case OverdueError():
+            return f"The request {cause}. Try again shortly."
+        case OSError(errno=errno.ENOSPC | errno.EDQUOT) | sqlite3.Error(sqlite_errorcode=sqlite3.SQLITE_FULL):
+            return "The server's disk is full. Free some space."
+        case sqlite3.Error(sqlite_errorcode=code) if code & 0xFF == sqlite3.SQLITE_IOERR:
+            return "The server's disk is full, or is failing. Free some space; the log has the cause."
+        case psycopg.errors.DiskFull():
+            return "The database's disk is full. Free some space."
+        case S3Error() if cause.response.status == HTTPStatus.INSUFFICIENT_STORAGE:
+            return "The object store's disk is full. Free some space."
+    for server in (server for kind, server in OUTAGES.items() if isinstance(error, kind)):
+        return f"The {server} does not answer, or refuses. Try again shortly; the log has the cause."
+    return None
+
+
+def readiness_checks(context: Context, ping_broker: Callable[[], None]) -> dict[str, Callable[[], None]]:
+    checks = (
         lambda: require_current_schema(context.db),
         context.store.ping,
         ping_broker,
-    ]
-    failing = []
-    for server, check in zip(SERVERS, checks, strict=True):
-        try:
-            check()
-        except Exception as error:
-            structlog.get_logger().warning("not ready", server=server, error=str(error))
-            failing.append(server)
-    return failing
+        lambda: _require_room(context.settings),
+    )
+    return dict(zip(SERVERS, checks, strict=True))
+
+
+def _require_room(settings: Settings) -> None:
+    """By writing, since a quota shows in no count of free space."""
+    uses_home = not (settings.database_url and settings.broker_url and settings.s3_endpoint)
+    for folder in (None, settings.home) if uses_home and settings.home.is_dir() else (None,):
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(PROBE_BYTES))

@@ -13,7 +13,6 @@ import pytest
 import safetensors
 
 from reidloop import ApiError, Client
-from reidloop_api import photos
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.data.images import decode
 from reidloop_engine.networks.embedder import Embedder
@@ -146,15 +145,13 @@ def test_a_full_queue_refuses_at_once_and_holds_up_no_other_route(serve, context
     assert {one.result().status_code for one in admitted} == {200}
 
 
-def test_a_sender_that_falls_silent_or_fails_gives_its_place_back(serve, context, monkeypatch):
-    monkeypatch.setattr(photos, "SILENT_SECONDS", 0.3)
-    api = serve(configured(context, max_queued_requests=1))
+def test_a_sender_that_falls_silent_or_fails_gives_its_place_back(serve, context):
+    api = serve(configured(context, max_queued_requests=1, silent_client_seconds=1))
     head = (
         f"POST /v1/embeddings HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer {KEY}\r\nContent-Length: 99\r\n"
     )
     with socket.create_connection((api.base_url.host, api.base_url.port), timeout=30) as connection:
         connection.sendall(f"{head}Content-Type: multipart/form-data; boundary=b\r\n\r\n".encode())
         assert connection.recv(12).split()[1] == b"408"
-    monkeypatch.undo()
     for _ in range(2):
         assert api.post("/v1/embeddings", files={"images": PHOTOS[0]}).json()["code"] == "no_model"

@@ -10,11 +10,11 @@ import redis
 
 from reidloop_services import job_control
 from reidloop_services.jobs.tables import ACTIVE, DONE, Job, Stage
-from tests.faults.freezing import freeze, freeze_between_writes, thaw
+from tests.faults.freezing import freeze_between_writes
 from tests.faults.installation import kill
 from tests.faults.user import KEPT
 from tests.support.deployment import is_alive
-from tests.support.servers import wait_for
+from tests.support.servers import freeze, thaw, wait_for
 
 RUNNING = ("begun", "stored", "writing")
 STAGES = [*{step.name: 0 for kind in job_control.KINDS for step in kind.steps if not step.on_demand}]

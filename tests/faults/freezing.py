@@ -3,24 +3,11 @@
 import time
 from contextlib import suppress
 
-import psutil
 from sqlalchemy import func, select
 from sqlalchemy.exc import OperationalError
 
 from reidloop_services.db.postgresql import WRITE_LOCK
-from tests.support.servers import wait_for
-
-
-def freeze(processes):
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.suspend()
-
-
-def thaw(processes):
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.resume()
+from tests.support.servers import freeze, thaw, wait_for
 
 
 def freeze_between_writes(processes, db):

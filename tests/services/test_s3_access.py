@@ -104,7 +104,7 @@ def test_missing_rights_are_named_and_hidden_footage_is_never_taken_for_deleted(
     store = bucket.store(s3_access_key=bucket.name, s3_secret_key=bucket.secret, s3_region="us-east-1")
     assert store.missing_rights() == rights
     store.put_bytes("domains/a", b"footage")
-    with pytest.raises(MinioException, match="Access ?Denied"):
+    with pytest.raises(MinioException, match=r"Access ?Denied"):
         store.delete(["domains/a"])
     assert bucket.versions() == ["domains/a"]
 

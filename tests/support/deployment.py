@@ -20,7 +20,9 @@ from reidloop_services.storage import keys
 from tests.support.servers import free_port, succeeds, wait_for
 
 KEY = "the-admin-key-of-the-tests"
-SETTINGS = {
+# Other tests share the cores, and can hold a request up for longer than it would wait by default.
+PATIENT = {"REIDLOOP_SEARCH_SECONDS": "60", "REIDLOOP_WAIT_SECONDS": "60"}
+SETTINGS = PATIENT | {
     "REIDLOOP_ADMIN_KEY": KEY,
     "REIDLOOP_LEASE_SECONDS": "5",
     "REIDLOOP_SWEEP_SECONDS": "1",

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
+import psutil
 import psycopg
 import rattler
 import redis
@@ -39,6 +40,18 @@ def succeeds(call):
         call()
         return True
     return False
+
+
+def freeze(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.suspend()
+
+
+def thaw(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.resume()
 
 
 def install(prefix, packages):
@@ -67,6 +80,18 @@ class Server:
         self._process.wait()
 
     @contextmanager
+    def frozen(self):
+        """Its connections stay open, and new ones are accepted, but nothing is answered."""
+        family = [parent := psutil.Process(self._process.pid)]
+        try:
+            parent.suspend()
+            family += parent.children(recursive=True)
+            freeze(family)
+            yield
+        finally:
+            thaw(family)
+
+    @contextmanager
     def stopped(self, how):
         self.stop(how)
         try:
@@ -85,6 +110,7 @@ class Servers:
     programs: Path | None = None
     postgres: Server | None = None
     broker: Server | None = None
+    store: Server | None = None
 
     def environment(self, name, redis_database):
         """The settings of an installation with a database, a broker and a bucket of its own."""
@@ -151,4 +177,4 @@ def running_servers():
         )
         for server in (postgres, broker, store):
             server.wait()
-        yield Servers(postgres_url, redis_url, s3_endpoint, secret, programs, postgres, broker)
+        yield Servers(postgres_url, redis_url, s3_endpoint, secret, programs, postgres, broker, store)

@@ -2,11 +2,13 @@
 
 import threading
 import time
+from datetime import timedelta
 
 import structlog
 
 from reidloop_services.access.audit import expire_audit_entries
 from reidloop_services.context import Context
+from reidloop_services.db.base import now
 from reidloop_services.galleries.index.upkeep import maintain_indexes
 from reidloop_services.idempotency.forgetting import expire_keyed_requests
 from reidloop_services.jobs.leases import reclaim_expired
@@ -23,7 +25,7 @@ class Sweeper:
     def __init__(self, context: Context, broker: Broker) -> None:
         self.context, self.broker = context, broker
         self._suspects: set[StoredObject] = set()
-        self._searched_at = -context.settings.orphan_seconds
+        self._searched_at = self._aborted_at = -context.settings.orphan_seconds
 
     def run(self, stopping: threading.Event) -> None:
         chores = (
@@ -37,6 +39,7 @@ class Sweeper:
             expire_audit_entries,
             empty_trash,
             self._search_for_orphans,
+            self._abort_idle_uploads,
             self._tidy_broker,
         )
         while not stopping.is_set():
@@ -51,6 +54,12 @@ class Sweeper:
         if time.monotonic() - self._searched_at >= context.settings.orphan_seconds:
             self._suspects = remove_orphans(context, self._suspects)
             self._searched_at = time.monotonic()
+
+    def _abort_idle_uploads(self, context: Context) -> None:
+        if time.monotonic() - self._aborted_at >= context.settings.orphan_seconds:
+            self._aborted_at = time.monotonic()
+            idle = timedelta(hours=context.settings.transfer_retention_hours)
+            context.store.abort_idle_uploads(now() - idle)
 
     def _tidy_broker(self, _: Context) -> None:
         self.broker.drop_delivered()

@@ -6,13 +6,12 @@ from urllib.parse import urlsplit
 
 from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
+from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dashboard.cookies import require_csrf_token, session_secret, sessions_of
 from reidloop_api.dashboard.refusals import refusal
 from reidloop_api.dashboard.rendering import own_address
-from reidloop_api.photos import BoundedRoute
 from reidloop_services.access.audit import Event
 from reidloop_services.health import outages_as_errors
 from reidloop_services.jobs.schemas import JobView
@@ -37,7 +36,13 @@ class PublicRoute(APIRoute):
     """For signing in."""
 
     def get_route_handler(self) -> Handler:
-        return _as_page(super().get_route_handler(), own_address)
+        handler = super().get_route_handler()
+
+        async def admitted(request: Request) -> Response:
+            async with request.app.state.admission.place("sign-in"):
+                return await handler(request)
+
+        return _as_page(admitted, own_address)
 
 
 class PageRoute(BoundedRoute):
@@ -67,7 +72,7 @@ class DownloadRoute(PageRoute):
 
 async def identify(request: Request) -> None:
     sessions = await sessions_of(request)
-    caller = await run_in_threadpool(sessions.caller, session_secret(request))
+    caller = await request.app.state.admission.check_key(lambda: sessions.caller(session_secret(request)))
     request.state.caller = request.app.state.rate_limit.admit(caller)
 
 

@@ -3,8 +3,9 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Header, Query, Response
 
 from reidloop_api.archives import ARCHIVE_BODY, Archive
+from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, Number, PagingDep, accepted
-from reidloop_api.guard import CallerDep, GuardedRoute, needs
+from reidloop_api.guard import CallerDep, needs
 from reidloop_services.access import callers
 from reidloop_services.db.base import LARGEST_INTEGER
 from reidloop_services.domains.schemas import (
@@ -21,7 +22,7 @@ from reidloop_services.privacy import deletion
 from reidloop_services.site_views import domains, memory
 from reidloop_services.updates import uploads
 
-router = APIRouter(prefix="/domains", tags=["domains"], route_class=GuardedRoute)
+router = APIRouter(prefix="/domains", tags=["domains"], route_class=BoundedRoute)
 
 
 async def _idempotency_key(

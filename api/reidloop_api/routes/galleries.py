@@ -5,9 +5,10 @@ from fastapi import APIRouter, Form, Header, Query, Response, UploadFile
 from pydantic import BeforeValidator
 
 from reidloop_api.archives import ARCHIVE_BODY, Archive
+from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, ModelsDep, Number, PagingDep, SearcherDep, accepted
 from reidloop_api.guard import CallerDep, needs
-from reidloop_api.photos import BoundedRoute, read_photos
+from reidloop_api.photos import read_photos
 from reidloop_engine.data.listing import parse_time
 from reidloop_engine.index.ranking import Ranking
 from reidloop_services.access import callers

@@ -1,10 +1,11 @@
-from fastapi import APIRouter, Request
+from typing import Annotated, Literal
 
-from reidloop_api.dependencies import ContextDep
+from fastapi import APIRouter, Query, Request
+
 from reidloop_services.errors import UnavailableError
-from reidloop_services.health import failing_servers
 
 router = APIRouter(tags=["health"])
+SPARABLE = {"broker": "broker", "store": "object store"}
 
 
 @router.get("/healthz")
@@ -14,8 +15,13 @@ async def healthz() -> dict[str, str]:
 
 
 @router.get("/readyz")
-def readyz(context: ContextDep, request: Request) -> dict[str, str]:
-    """The database, the object store and the broker answer."""
-    if failing := failing_servers(context, request.app.state.ping_broker):
+async def readyz(
+    request: Request,
+    without: Annotated[
+        list[Literal["broker", "store"]] | None, Query(description="Do not ask this server")
+    ] = None,
+) -> dict[str, str]:
+    """The database, the object store and the broker answer, and the disk has room."""
+    if failing := await request.app.state.readiness.failing([SPARABLE[one] for one in without or ()]):
         raise UnavailableError("not_ready", f"Failing: {', '.join(failing)}. The log has the cause.")
     return {"status": "ready"}

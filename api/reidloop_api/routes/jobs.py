@@ -1,7 +1,8 @@
 from fastapi import APIRouter, Depends
 
+from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, PagingDep
-from reidloop_api.guard import CallerDep, EventDep, GuardedRoute, needs
+from reidloop_api.guard import CallerDep, EventDep, needs
 from reidloop_services import job_control
 from reidloop_services.access import callers
 from reidloop_services.jobs import service
@@ -9,7 +10,7 @@ from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.tables import JobState
 from reidloop_services.paging import Page
 
-router = APIRouter(prefix="/jobs", tags=["jobs"], route_class=GuardedRoute)
+router = APIRouter(prefix="/jobs", tags=["jobs"], route_class=BoundedRoute)
 
 
 def _within_reach(context: ContextDep, event: EventDep, job_id: str) -> None:

@@ -1,13 +1,15 @@
+from anyio import from_thread
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep
-from reidloop_api.guard import GuardedRoute, needs
+from reidloop_api.guard import needs
 from reidloop_services.access import callers
 from reidloop_services.monitoring.metrics import InstallationMetrics
 
-router = APIRouter(tags=["health"], route_class=GuardedRoute)
+router = APIRouter(tags=["health"], route_class=BoundedRoute)
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
@@ -15,5 +17,5 @@ router = APIRouter(tags=["health"], route_class=GuardedRoute)
 def metrics(context: ContextDep, request: Request) -> Response:
     """For Prometheus. They name the sites, so they need a key that may read those."""
     state = request.app.state
-    collectors = (state.metrics, InstallationMetrics(context, state.ping_broker))
+    collectors = (state.metrics, InstallationMetrics(context, from_thread.run(state.readiness.failing)))
     return Response(b"".join(map(generate_latest, collectors)), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -1,9 +1,10 @@
 from fastapi import APIRouter, Response, UploadFile
 from fastapi.responses import StreamingResponse
 
+from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, ModelsDep, Number, PagingDep, accepted
 from reidloop_api.guard import needs
-from reidloop_api.photos import BoundedRoute, read_photos
+from reidloop_api.photos import read_photos
 from reidloop_api.preloading import loading_ahead
 from reidloop_services.access import callers
 from reidloop_services.jobs.schemas import AcceptedJob

@@ -2,9 +2,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Response, UploadFile
 
+from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, PagingDep, SearcherDep, accepted
 from reidloop_api.guard import CallerDep, EventDep, needs
-from reidloop_api.photos import BoundedRoute, read_photos
+from reidloop_api.photos import read_photos
 from reidloop_services.access import callers
 from reidloop_services.errors import InvalidError
 from reidloop_services.galleries.search import MAX_K

@@ -1,8 +1,8 @@
 from fastapi import APIRouter
 
+from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import EventDep, needs
-from reidloop_api.photos import BoundedRoute
 from reidloop_services.access import callers
 from reidloop_services.updates import pruning
 from reidloop_services.updates.pruning import PruneRequest, Pruning

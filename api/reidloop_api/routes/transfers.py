@@ -1,9 +1,9 @@
 from fastapi import APIRouter, Response
 
 from reidloop_api.archives import RAW_BODY, RawBody
+from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, Number, PagingDep
 from reidloop_api.guard import CallerDep, EventDep, needs
-from reidloop_api.photos import BoundedRoute
 from reidloop_services.access import callers
 from reidloop_services.paging import Page
 from reidloop_services.transfers import service

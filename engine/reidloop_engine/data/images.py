@@ -33,6 +33,16 @@ def decode(data: bytes) -> Image.Image:
         raise ImageError(f"the image is damaged ({error})") from None
 
 
+def count_pixels(data: bytes) -> int:
+    """How many `decode` would decode, from the header alone. So none of an image that it refuses at once."""
+    try:
+        with Image.open(io.BytesIO(data), formats=FORMATS) as image:
+            _check_size(*image.size)
+            return image.width * image.height
+    except Exception:
+        return 0
+
+
 def media_type(data: bytes) -> str:
     """Of an image that decodes."""
     with Image.open(io.BytesIO(data), formats=FORMATS) as image:

@@ -1,5 +1,6 @@
 """Connections to PostgreSQL, none of which waits for ever."""
 
+import math
 from dataclasses import replace
 from time import monotonic
 from typing import Any, TypeVar
@@ -70,6 +71,9 @@ class _Connection(psycopg.Connection):
 
 
 def _connect(_dialect: object, _record: object, arguments: list[Any], options: dict[str, Any]) -> _Connection:
-    # PgBouncer may give each transaction another session, which has other prepared statements.
-    with waiting_for("the database"):
-        return _Connection.connect(*arguments, **options, prepare_threshold=None)
+    with waiting_for("the database") as budget:
+        seconds = min(int(options["connect_timeout"]) or math.inf, math.ceil(budget.wait_seconds))
+        # PgBouncer may give each transaction another session, which has other prepared statements.
+        return _Connection.connect(
+            *arguments, **options | {"connect_timeout": seconds}, prepare_threshold=None
+        )

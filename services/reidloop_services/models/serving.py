@@ -13,6 +13,7 @@ from reidloop_engine.index import Vectors
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import Network, Pixels, TorchNetwork, resized
 from reidloop_engine.runtime import Runtime
+from reidloop_services.budgets import current_budget, holding
 from reidloop_services.context import Context
 from reidloop_services.errors import InvalidError
 from reidloop_services.models.batching import Batcher
@@ -24,7 +25,7 @@ from reidloop_services.settings import ServingRuntime
 
 MAX_IMAGES = 256
 LOADED_VERSIONS = 4
-DECODED_AT_ONCE = 4  # an image may take hundreds of megabytes until it is resized
+DECODED_AT_ONCE = 2  # for search, and as many for all else. An image may take 300 MB until it is resized
 SMALLEST_SLICE, LARGEST_SLICE, SLICES_PER_PASS = 4, 32, 4
 
 
@@ -54,7 +55,7 @@ class ModelServer:
     def __init__(self, context: Context) -> None:
         self.context = context
         self._networks = LoadedNetworks(self._read, LOADED_VERSIONS)
-        self._decoding = threading.Semaphore(DECODED_AT_ONCE)
+        self._decoding = {for_search: threading.Semaphore(DECODED_AT_ONCE) for for_search in (True, False)}
         # A slice is as long as a search may have to wait for a large request.
         on_gpu = torch.cuda.is_available() and context.settings.serving_runtime in ("auto", "torch")
         by_cores = min(max(SMALLEST_SLICE, 2 * torch.get_num_threads()), LARGEST_SLICE)
@@ -68,7 +69,7 @@ class ModelServer:
         for start in range(0, len(photos), self._slice):
             numbered = enumerate(photos[start : start + self._slice], start + 1)
             batch = np.concatenate([self._pixels(network, number, photo) for number, photo in numbered])
-            vectors.append(self._batcher.submit(network, batch, is_slice=len(photos) > self._slice).result())
+            vectors.append(self._batcher.embed(network, batch, is_slice=len(photos) > self._slice))
         return np.concatenate(vectors)
 
     def embed_with_live(self, photos: Sequence[Photo]) -> Embeddings:
@@ -85,8 +86,10 @@ class ModelServer:
         return prepare(embedder, self.context.settings.serving_runtime)
 
     def _pixels(self, network: Network, number: int, photo: Photo) -> Pixels:
+        budget = current_budget()
         try:
-            with self._decoding:
+            with holding(self._decoding[budget.for_search], "other requests' images to be decoded"):
+                budget.require_wanted()
                 return resized(images.decode(photo.content), network.size)
         except ImageError as error:
             raise ImageError(

@@ -91,6 +91,8 @@ class Doctor:
         store.delete([key])
         if read_back != b"probe":
             return "failed", "It gave back other bytes than it was given."
+        if missing := store.missing_rights():
+            return "warning", f"Footage may outlive its deletion. Grant {', '.join(missing)}."
         return "ok", "It writes, reads and deletes."
 
     def _broker(self) -> Verdict:

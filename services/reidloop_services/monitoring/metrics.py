@@ -1,7 +1,7 @@
 """The metrics of the whole installation. They are read from the database, so all API processes agree."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import TypeVar, get_args
@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from reidloop_services.context import Context
 from reidloop_services.errors import NotFoundError
-from reidloop_services.health import SERVERS, failing_servers
+from reidloop_services.health import SERVERS
 from reidloop_services.job_control import KINDS
 from reidloop_services.jobs.tables import Job, JobState
 from reidloop_services.models.service import get_live_model
@@ -28,13 +28,12 @@ class InstallationMetrics:
     """A collector, in prometheus_client's sense."""
 
     context: Context
-    ping_broker: Callable[[], None]
+    failing: Sequence[str]  # of the SERVERS
 
     def collect(self) -> Iterable[Metric]:
-        failing = failing_servers(self.context, self.ping_broker)
-        answers = {(server,): server not in failing for server in SERVERS}
+        answers = {(server,): server not in self.failing for server in SERVERS}
         families = [_gauge("server_up", "Whether this API process reaches the server", ["server"], answers)]
-        if "database" not in failing:
+        if "database" not in self.failing:
             with self.context.db.read() as session:
                 families += [*self._work(session), *_deletions(session), stage_histogram(session)]
             families += self._accuracy()

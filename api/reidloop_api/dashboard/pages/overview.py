@@ -1,3 +1,4 @@
+from anyio import from_thread
 from fastapi import APIRouter, Request, Response
 
 from reidloop_api.dashboard.rendering import render
@@ -6,7 +7,6 @@ from reidloop_api.dashboard.scores import trends
 from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import CallerDep, needs
 from reidloop_services.access import callers
-from reidloop_services.health import failing_servers
 from reidloop_services.jobs.service import list_jobs
 from reidloop_services.models.lineage import live_lineage
 from reidloop_services.monitoring.decisions import pending_decisions
@@ -33,7 +33,7 @@ def overview(request: Request, context: ContextDep, caller: CallerDep) -> Respon
         parts["latest_jobs"] = list_jobs(context, Paging(JOBS), None, caller.galleries).items
     if caller.may(callers.READ_METRICS):
         parts |= {
-            "failing": failing_servers(context, request.app.state.ping_broker),
+            "failing": from_thread.run(request.app.state.readiness.failing),
             "queues": queue_statuses(context),
             "traffic": search_traffic(context),
             "decisions": pending_decisions(context),

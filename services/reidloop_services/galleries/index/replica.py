@@ -8,6 +8,7 @@ import structlog
 from sqlalchemy.orm import Session
 
 from reidloop_engine.index.gallery import OPEN_ROWS, GalleryIndex
+from reidloop_services.budgets import current_budget
 from reidloop_services.galleries.index.reading import ItemReader, OutdatedError, removed_since
 from reidloop_services.galleries.index.segments import load_segment, stored_segments
 from reidloop_services.galleries.tables import Gallery
@@ -60,6 +61,7 @@ class Replica:
                     self.index.replace(after_id, stored.last_item_id, segment)
                     self._last_id = max(self._last_id, stored.last_item_id)
                     self.segment_ids.add(stored.id)
+                current_budget().note_progress()
             elif listed_at.version == self._version:
                 self._read_to(stored.last_item_id)
             else:
@@ -77,6 +79,8 @@ class Replica:
                     self.index.append(block)
                 reached = int(block.ids[-1]) if len(block) == READ_ITEMS else item_id
                 self._last_id = max(self._last_id, reached)
+            if len(block) == READ_ITEMS:
+                current_budget().note_progress()
 
     @contextmanager
     def _present(self) -> Iterator[tuple[Session, Gallery]]:
