@@ -1,6 +1,5 @@
-"""A folder or an archive, as a stream of bytes. A folder is never copied to disk on the way."""
+"""A folder, an archive or a video, as a stream of bytes. A folder is never copied to disk on the way."""
 
-import io
 import os
 import tarfile
 from collections.abc import Callable, Iterator
@@ -9,17 +8,22 @@ from pathlib import Path
 from reidloop.errors import ReidloopError
 
 CHUNK_BYTES = 2**20
+VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov", ".avi")
 OnProgress = Callable[[int, int], None]  # bytes sent, and bytes in all
 
 
 def stream(path: Path, on_progress: OnProgress | None = None) -> Iterator[bytes]:
-    if path.is_dir():
+    if _needs_packing(path):
         return _tar(path, on_progress or (lambda sent, total: None))
     if not path.is_file():
         raise ReidloopError(f"{path} is neither a folder nor an archive.")
     if not path.stat().st_size:  # an empty body would ask for the retained upload
         raise ReidloopError(f"{path} is empty.")
     return _file(path, on_progress or (lambda sent, total: None))
+
+
+def _needs_packing(path: Path) -> bool:
+    return path.is_dir() or (path.is_file() and path.suffix.lower() in VIDEO_SUFFIXES)
 
 
 def _file(path: Path, on_progress: OnProgress) -> Iterator[bytes]:
@@ -32,11 +36,11 @@ def _file(path: Path, on_progress: OnProgress) -> Iterator[bytes]:
 
 def size_of(path: Path) -> int:
     """Of a folder's files, without the tar around them."""
-    return sum(_sizes(path).values()) if path.is_dir() else path.stat().st_size
+    return sum(_sizes(path).values()) if _needs_packing(path) else path.stat().st_size
 
 
 def _sizes(root: Path) -> dict[Path, int]:
-    paths = []
+    paths = [] if root.is_dir() else [root, root.with_suffix(".txt")]  # a video goes with its MOT file
     for folder, subfolders, names in os.walk(root, followlinks=True):
         here = Path(folder)
         if here != root and here.is_symlink() and any(map(here.samefile, here.parents)):
@@ -46,22 +50,32 @@ def _sizes(root: Path) -> dict[Path, int]:
     return {path: path.stat().st_size for path in sorted(paths) if path.is_file()}
 
 
-def _tar(root: Path, on_progress: OnProgress) -> Iterator[bytes]:
+def _tar(path: Path, on_progress: OnProgress) -> Iterator[bytes]:
     """The same files give the same bytes, which resuming relies on."""
-    sizes = _sizes(root)
-    sent, total, buffer = 0, sum(sizes.values()), io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w|") as tar:
-        for path, size in sizes.items():
-            member = tarfile.TarInfo(path.relative_to(root).as_posix())
-            member.size = size
-            with path.open("rb") as file:
-                tar.addfile(member, file)
-            tar.members.clear()  # type: ignore[attr-defined]
-            sent += size
-            if buffer.tell() >= CHUNK_BYTES:
-                yield buffer.getvalue()
-                buffer.seek(0)
-                buffer.truncate()
+    sizes, root = _sizes(path), path if path.is_dir() else path.parent
+    sent, total, written, buffer = 0, sum(sizes.values()), 0, bytearray()
+    for member_path, size in sizes.items():
+        member = tarfile.TarInfo(member_path.relative_to(root).as_posix())
+        member.size = size
+        buffer += member.tobuf()  # tarfile's own addfile would take a whole video before it returns
+        for chunk in _content(member_path, size):
+            buffer += chunk
+            sent += len(chunk)
+            if len(buffer) >= CHUNK_BYTES:
+                yield bytes(buffer)
+                written, buffer = written + len(buffer), bytearray()
                 on_progress(sent, total)
-    yield buffer.getvalue()
+        buffer += bytes(-size % tarfile.BLOCKSIZE)
+    buffer += bytes(2 * tarfile.BLOCKSIZE)
+    yield bytes(buffer) + bytes(-(written + len(buffer)) % tarfile.RECORDSIZE)
     on_progress(total, total)
+
+
+def _content(path: Path, size: int) -> Iterator[bytes]:
+    """No more than `size`, since a recorder may still be writing."""
+    with path.open("rb") as file:
+        while size:
+            if not (chunk := file.read(min(size, CHUNK_BYTES))):
+                raise ReidloopError(f"{path} became shorter while it was being sent. Send it again.")
+            size -= len(chunk)
+            yield chunk
