@@ -21,6 +21,10 @@ class WeightsError(EngineError):
     code = "unusable_weights"
 
 
+class TrackerError(EngineError):
+    code = "tracker_unavailable"
+
+
 class DeviceMemoryError(EngineError):
     code = "out_of_device_memory"
 

@@ -20,9 +20,11 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Show what ingest would make of a site, with no server. Exit 1 if it is unusable."""
-    from reidloop_engine.data.ingest import ingest
+    from reidloop_host.cutting import report_on
+    from reidloop_host.hosting import explained
 
-    with ingest(path, layout=layout, pattern=pattern, unknown_id=unknown_id, train=train) as site:
-        emit(cast(Report, asdict(site.report)), as_json, show_report)
-    if site.report.errors:
+    with explained("The site could not be checked."):
+        report = report_on(path, layout, pattern, unknown_id, train)
+    emit(cast(Report, asdict(report)), as_json, show_report)
+    if report.errors:
         raise typer.Exit(1)

@@ -1,6 +1,6 @@
 """What the full install adds to the `reidloop` command."""
 
-from reidloop_host import check, demo, servers, upkeep
+from reidloop_host import check, crops, demo, servers, upkeep
 
 COMMANDS = (
     servers.serve,
@@ -12,4 +12,5 @@ COMMANDS = (
     upkeep.backup,
     upkeep.restore,
     check.check,
+    crops.crops,
 )

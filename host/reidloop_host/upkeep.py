@@ -38,6 +38,7 @@ def fetch(
     recipe: Annotated[
         list[str] | None, typer.Option(help="Whose files; repeatable. Default: default.")
     ] = None,
+    detector: Annotated[bool, typer.Option("--detector", help="Also the detector, for video.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Download the pretrained files now, for a machine that has no internet access when it trains."""
@@ -46,7 +47,11 @@ def fetch(
     from reidloop_services.settings import load_settings
 
     with hosting.explained("The files could not be saved."):
-        files = fetch_pretrained(recipe or ["default"], folder or load_settings().pretrained_dir)
+        folder = folder or load_settings().pretrained_dir
+        files = fetch_pretrained(recipe or ["default"], folder)
+        if detector:
+            choice = replace(load_settings().detector_choice, folder=folder)
+            files[choice.name] = choice.fetch()
     paths = {name: str(path) for name, path in files.items()}
     emit(paths, as_json, lambda _: table(["model", "file"], paths.items()))
 

@@ -3,6 +3,7 @@
 import reidloop_services.access.tables
 import reidloop_services.domains.tables
 import reidloop_services.erased.tables
+import reidloop_services.footage.tables
 import reidloop_services.galleries.tables
 import reidloop_services.idempotency.tables
 import reidloop_services.jobs.tables

@@ -8,6 +8,7 @@ from typing import Literal, Self
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from reidloop_engine.video.detector_files import DEFAULT_DETECTOR, DEFAULT_MEGAPIXELS, DetectorChoice
 from reidloop_services.errors import InvalidError
 
 ServingRuntime = Literal["auto", "torch", "onnx", "onnx-int8"]
@@ -40,6 +41,12 @@ class Settings(BaseSettings):
         "info", description="`debug` adds the probes' requests, and `warning` drops all requests and stages"
     )
     pretrained_dir: Path | None = Field(None, description="`NAME.safetensors` here wins over the model hub")
+    detector: str = Field(
+        DEFAULT_DETECTOR, description="Finds people in video: a hub's `NAME` or `NAME@REVISION`"
+    )
+    detector_megapixels: float = Field(
+        DEFAULT_MEGAPIXELS, ge=0.01, le=4, description="What frames are scaled to. More finds smaller people"
+    )
 
     serving_runtime: ServingRuntime = Field("auto", description="`auto` is `torch` on a GPU, and else `onnx`")
     max_queued_requests: int = Field(64, ge=1, description="Searches that an API process holds before a 503")
@@ -112,6 +119,10 @@ class Settings(BaseSettings):
                 "or REIDLOOP_S3_CREDENTIALS=role"
             )
         return self
+
+    @property
+    def detector_choice(self) -> DetectorChoice:
+        return DetectorChoice(self.detector, self.detector_megapixels, self.pretrained_dir)
 
     def make_home(self) -> Path:
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)

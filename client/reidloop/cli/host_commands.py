@@ -10,7 +10,7 @@ from reidloop.cli.failures import CommandError
 
 HOST_COMMANDS = {
     "Run the service": ("serve", "worker", "migrate", "demo", "doctor", "fetch", "backup", "restore"),
-    "Use it": ("check",),
+    "Use it": ("check", "crops"),
 }
 ANY_ARGUMENTS = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import groupby
+from statistics import fmean
 from typing import Annotated
 
 import typer
@@ -15,7 +17,7 @@ from reidloop.cli.views import show_outcome
 from reidloop.client import Client
 from reidloop.errors import JobFailedError, ReidloopError
 from reidloop.packing import OnProgress
-from reidloop.types import Job
+from reidloop.types import Job, Stage
 
 Wait = Annotated[bool, typer.Option("--wait", help="Follow the job to its end; exit 1 if it fails.")]
 Timeout = Annotated[
@@ -39,24 +41,30 @@ def upload_bar() -> Iterator[OnProgress]:
 class _StageBars:
     def __init__(self, bars: Progress) -> None:
         self._bars, self._in_outage = bars, False
-        self._tasks: dict[str, TaskID] = {}
+        self._tasks: list[TaskID] = []
 
     def draw(self, job: Job) -> None:
         self._in_outage = False
-        names = [stage["name"] for stage in job["stages"]]
-        if names != [*self._tasks]:  # a job can gain stages, also before those that it has
-            for task in self._tasks.values():
+        steps = [list(parts) for _, parts in groupby(job["stages"], lambda stage: stage["name"])]
+        if len(steps) != len(self._tasks):  # a job can gain stages, also before those that it has
+            for task in self._tasks:
                 self._bars.remove_task(task)
-            self._tasks = {name: self._bars.add_task(name, total=1, note="") for name in names}
-        for stage in job["stages"]:
-            eta = stage["eta_seconds"]
-            note = stage["state"] if eta is None else f"{timedelta(seconds=round(eta))} left"
-            self._bars.update(self._tasks[stage["name"]], completed=stage["progress"], note=note)
+            self._tasks = [self._bars.add_task(parts[0]["name"], total=1, note="") for parts in steps]
+        for task, parts in zip(self._tasks, steps, strict=True):
+            self._bars.update(task, completed=fmean(part["progress"] for part in parts), note=_note(parts))
 
     def tell_of_outage(self, _: ReidloopError) -> None:
         if not self._in_outage:
             self._bars.console.print(plain("The service is away or busy. Trying again."), style="yellow")
         self._in_outage = True
+
+
+def _note(parts: list[Stage]) -> str:
+    """Stages of one name, such as a cut for each video, share a bar."""
+    if len(parts) > 1:
+        return f"{sum(part['state'] in ('succeeded', 'skipped') for part in parts)} of {len(parts)} done"
+    eta = parts[0]["eta_seconds"]
+    return parts[0]["state"] if eta is None else f"{timedelta(seconds=round(eta))} left"
 
 
 def follow(client: Client, job: Job, timeout: float | None = None) -> Job:

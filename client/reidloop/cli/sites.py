@@ -14,7 +14,7 @@ from reidloop.client import Client, UpdateOptions
 from reidloop.errors import ReidloopError
 from reidloop.types import Job
 
-Source = Annotated[Path, typer.Argument(exists=True, help="A folder, or a zip, tar or tar.gz.")]
+Source = Annotated[Path, typer.Argument(exists=True, help="A folder, a video, or a zip, tar or tar.gz.")]
 Layout = Annotated[
     str | None,
     typer.Option(

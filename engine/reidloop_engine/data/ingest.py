@@ -43,7 +43,7 @@ class Site:
 
 @contextmanager
 def ingest(
-    source: Path | IO[bytes],
+    source: Path | IO[bytes] | Files,
     *,
     layout: str | None = None,
     train: bool = True,
@@ -56,7 +56,7 @@ def ingest(
     report = Report()
     with ExitStack() as stack:
         try:
-            files = stack.enter_context(open_source(source))
+            files = source if isinstance(source, dict) else stack.enter_context(open_source(source))
             listing, checks = (
                 list_images(files, layout, pattern=pattern, unknown_id=unknown_id),
                 LabelChecks(),

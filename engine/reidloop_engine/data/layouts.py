@@ -7,7 +7,7 @@ from contextlib import suppress
 from reidloop_engine.data.arrangement import UnknownLayoutError
 from reidloop_engine.data.folders import MARS_NAME, read_by_pattern, read_folders
 from reidloop_engine.data.id_checks import forget_unknown
-from reidloop_engine.data.listing import Listing, Row, clean_id, is_image
+from reidloop_engine.data.listing import Listing, Row, clean_id, is_image, is_video
 from reidloop_engine.data.manifest import find_manifest, read_manifest
 from reidloop_engine.data.path_pattern import PathPattern, PatternError
 from reidloop_engine.data.patterns import PATTERNS
@@ -37,6 +37,10 @@ def list_images(
 ) -> Listing:
     listing = _list(files, layout, pattern, unknown_id, gallery=False)
     listing.warnings += listing.split_warnings
+    if videos := list(filter(is_video, files)):
+        listing.warnings.append(
+            f"{len(videos)} videos were not cut, such as {videos[0]}. To use them too, name the layout video."
+        )
     return listing
 
 

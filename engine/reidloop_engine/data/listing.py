@@ -10,6 +10,7 @@ from reidloop_engine.data.image_set import Split
 from reidloop_engine.data.tracks import Track
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
+VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov", ".avi")
 MAX_ID_LENGTH = 200
 OTHER_SPACES = "[\u00a0\u2000-\u200a\u202f\u205f\u3000]"
 INVISIBLE = "[\u200b\u2060\ufeff]"
@@ -47,6 +48,10 @@ class Listing:
 
 def is_image(path: str) -> bool:
     return path.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_video(path: str) -> bool:
+    return path.lower().endswith(VIDEO_SUFFIXES)
 
 
 def parse_time(text: str) -> datetime:

@@ -31,6 +31,7 @@ class Upload(Base):
     domain_id: Mapped[str] = mapped_column(ForeignKey("domains.id", ondelete="CASCADE"), index=True)
     archive_key: Mapped[str | None]  # None once purged
     erased_images: Mapped[int] = mapped_column(default=0, server_default="0")  # if any, it has a manifest
+    footage_layout: Mapped[str | None]  # if its videos have been taken out; then it has a manifest too
     report: Mapped[Json | None]
     label_review: Mapped[Json | None]  # None until it has been trained on
     train_people: Mapped[list[str]] = mapped_column(default=list)  # later footage must not evaluate on them

@@ -11,6 +11,7 @@ from reidloop_services.access.tables import AuditEntry
 from reidloop_services.context import Context
 from reidloop_services.domains.tables import EvaluationSet, Memory, MemoryItem, Upload
 from reidloop_services.erased.tables import Erasure
+from reidloop_services.footage.tables import Video
 from reidloop_services.galleries.tables import Gallery, GalleryItem, GalleryVector, StoredSegment
 from reidloop_services.idempotency.forgetting import LIFETIME
 from reidloop_services.idempotency.tables import KeyedRequest
@@ -30,6 +31,10 @@ ERASURE = "The person is erased, or the site deleted"
 RETENTION = "The item is erased or expires, or the gallery is deleted"
 PURPOSES = {
     "archives": ("Uploads as they were sent, to learn from and for a retry", PURGE),
+    "videos": (
+        "Whole frames, which show bystanders, to cut crops from; then the crops until ingest reads them",
+        "The video's crops are stored, or the upload's deadline passes",
+    ),
     "training_images": ("Raw photographs that an update trains on", PURGE),
     "checkpoints": ("A classifier row for each person, to resume training and to make the memory", PURGE),
     "memory_images": ("Each is made from one person's photographs, and replayed against forgetting", ERASURE),
@@ -104,6 +109,11 @@ def _of_sites(session: Session) -> Iterator[Held]:
     retained = [upload for upload in uploads if upload.archive_key]
     deadline = max((upload.retained_until for upload in retained), default=None)
     yield Held("archives", len(retained), [upload.archive_key for upload in retained], deadline)
+    videos = session.scalars(select(Video)).all()
+    of_videos = [key for video in videos for key in (video.key, video.crops_key) if key]
+    of_videos += session.scalars(select(Artifact.key).where(Artifact.name.startswith("detections-")))
+    uncut = sum(video.key is not None for video in videos)
+    yield Held("videos", uncut, [*of_videos], deadline if of_videos else None)
 
     artifacts = (
         select(Artifact.key, Upload.retained_until, Upload.report, Job)

@@ -7,6 +7,7 @@ from sqlalchemy import select
 
 from reidloop_services.context import Context
 from reidloop_services.domains.tables import EvaluationSet, Memory, MemoryItem, Upload
+from reidloop_services.footage.tables import Video
 from reidloop_services.galleries.tables import GalleryItem, StoredSegment
 from reidloop_services.jobs.tables import Artifact, Stage
 from reidloop_services.models.tables import Version
@@ -15,7 +16,15 @@ from reidloop_services.storage import keys
 from reidloop_services.storage.store import MissingObjectError, StoredObject
 from reidloop_services.transfers.tables import TransferPart
 
-SITE_COLUMNS = (Upload.archive_key, EvaluationSet.key, Memory.style_key, MemoryItem.key, Artifact.key)
+SITE_COLUMNS = (
+    Upload.archive_key,
+    EvaluationSet.key,
+    Memory.style_key,
+    MemoryItem.key,
+    Artifact.key,
+    Video.key,
+    Video.crops_key,
+)
 KEY_COLUMNS = (
     *SITE_COLUMNS,
     Version.weights_key,

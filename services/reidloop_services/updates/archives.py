@@ -11,12 +11,16 @@ from reidloop_engine.data.layouts import list_images
 from reidloop_engine.data.listing import Listing
 from reidloop_engine.data.sources import Files
 from reidloop_engine.errors import DataError
+from reidloop_engine.video.footage import find_footage
 from reidloop_services.domains.tables import Upload
 from reidloop_services.erased.archives import Archive, Rewritten, strip
 from reidloop_services.erased.people import erased_people
+from reidloop_services.footage.splitting import split_footage
+from reidloop_services.footage.zips import open_archive
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Job
 from reidloop_services.storage import keys
+from reidloop_services.storage.store import MissingObjectError
 from reidloop_services.updates.job import INGEST, UPDATE, UpdateRequest
 
 
@@ -43,7 +47,23 @@ def strip_upload(attempt: Attempt, upload_id: str) -> None:
         upload.archive_key = rewritten.key
         upload.erased_images += rewritten.removed.total()
 
+    _take_videos_out(attempt, upload_id)
     strip(attempt, find, adopt)
+
+
+def _take_videos_out(attempt: Attempt, upload_id: str) -> None:
+    """Before ingest has done so, since an archive is rewritten with its crops alone."""
+    with attempt.db.read() as session:
+        upload = session.get(Upload, upload_id)
+        if not (upload and upload.archive_key and erased_people(session, upload.domain_id).erasure_ids):
+            return
+        if upload.footage_layout or (upload.report and not upload.failed_ingest):
+            return
+        reading = _reading(session, upload)
+    # Another stage may have replaced the archive, or the layout may be wrong; `strip` copes with both.
+    with suppress(MissingObjectError, DataError), open_archive(attempt.store, upload.archive_key) as files:
+        if footage := find_footage(files, **reading):
+            split_footage(attempt, upload, files, footage)
 
 
 def came_before(job: Job) -> ColumnElement[bool]:
@@ -53,7 +73,7 @@ def came_before(job: Job) -> ColumnElement[bool]:
 
 def reading_of(upload: Upload, request: UpdateRequest) -> HowToRead:
     """An archive that was rewritten has a manifest, which says all."""
-    if upload.erased_images:
+    if upload.erased_images or upload.footage_layout:
         return {"layout": "manifest", "pattern": None, "unknown_id": request.unknown_id}
     return {
         "layout": request.layout or None,

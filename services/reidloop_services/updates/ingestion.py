@@ -1,49 +1,77 @@
 """The ingest stage."""
 
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.image_set import ImageSet, write_pack
 from reidloop_engine.data.ingest import History, Site, ingest
+from reidloop_engine.data.report import Report
+from reidloop_engine.data.sources import Files
 from reidloop_engine.errors import DataError
+from reidloop_engine.video.footage import find_footage
+from reidloop_engine.video.joining import add_findings
 from reidloop_services.domains.evaluation_sets import discard_evaluation_set
 from reidloop_services.domains.tables import Domain, EvaluationSet, Upload
+from reidloop_services.footage.findings import findings_of
+from reidloop_services.footage.joining import join_crops
+from reidloop_services.footage.splitting import split_footage
+from reidloop_services.footage.videos import videos_of
+from reidloop_services.footage.zips import open_archive
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.storage import keys
 from reidloop_services.updates.archives import reading_of, strip_upload
 from reidloop_services.updates.job import EVALUATE, INGEST, UPDATE, Ingested, UpdateResult
+from reidloop_services.updates.videos import wait_for_cuts
 
 
 def run_ingest(attempt: Attempt) -> None:
-    request = UPDATE.request_of(attempt.job)
-    with suppress(DataError):  # ingest meets the same fault, and reports it
-        strip_upload(attempt, str(attempt.job.upload_id))
+    request, upload_id = UPDATE.request_of(attempt.job), str(attempt.job.upload_id)
+    join_crops(attempt, upload_id)
+    with suppress(DataError):  # the same fault is met below, and reported
+        strip_upload(attempt, upload_id)
+    if wait_for_cuts(attempt):
+        return
     with attempt.db.read() as session:
-        upload = session.get_one(Upload, attempt.job.upload_id)
-        history = _history(session.get_one(Domain, upload.domain_id), upload)
+        upload = session.get_one(Upload, upload_id)
     assert upload.archive_key
-    with (
-        attempt.store.open(upload.archive_key) as archive,
-        ingest(
-            archive,
-            **reading_of(upload, request),
-            train=request.train,
-            history=history,
-            progress=lambda share: attempt.progress(0.5 * share),
-        ) as site,
-    ):
+    with ExitStack() as stack:
+        try:
+            files = stack.enter_context(open_archive(attempt.store, upload.archive_key))
+            footage = find_footage(files, **reading_of(upload, request))
+        except DataError as error:
+            _refuse(attempt, Report(errors=[str(error)]))
+            return
+        if footage is None:
+            _ingest_crops(attempt, upload, files)
+            return
+        split_footage(attempt, upload, files, footage)
+    run_ingest(attempt)  # which now finds the videos, and an archive of crops
+
+
+def _ingest_crops(attempt: Attempt, upload: Upload, files: Files) -> None:
+    request = UPDATE.request_of(attempt.job)
+    with attempt.db.read() as session:
+        history = _history(session.get_one(Domain, upload.domain_id), upload)
+        videos = videos_of(session, upload.id)
+    with ingest(
+        files,
+        **reading_of(upload, request),
+        train=request.train,
+        history=history,
+        progress=lambda share: attempt.progress(0.5 * share),
+    ) as site:
+        if upload.footage_layout:
+            add_findings(site.report, findings_of(upload.footage_layout, videos, files))
         if upload.erased_images:
             site.report.warnings.append(
                 f"{upload.erased_images} images of people who were erased from this site were deleted."
             )
         if site.report.errors:
-            with attempt.write() as (session, stage):
-                session.get_one(Upload, upload.id).report = asdict(site.report)
-                transitions.fail(stage, "unusable_upload", " ".join(site.report.errors))
+            _refuse(attempt, site.report)
             return
         train_key = attempt.key(keys.upload(upload.domain_id, upload.id), "train.zip")
         evaluation_key = attempt.key(keys.evaluation(upload.domain_id), "evaluation.zip")
@@ -70,9 +98,15 @@ def run_ingest(attempt: Attempt) -> None:
             )
 
 
+def _refuse(attempt: Attempt, report: Report) -> None:
+    with attempt.write() as (session, stage):
+        session.get_one(Upload, stage.job.upload_id).report = asdict(report)
+        transitions.fail(stage, "unusable_upload", " ".join(report.errors))
+
+
 def _history(domain: Domain, upload: Upload) -> History:
     """What the domain's other uploads settled. A second ingest of one upload starts afresh."""
-    trained = (other.train_people for other in domain.uploads if other is not upload)
+    trained = (other.train_people for other in domain.uploads if other.id != upload.id)
     sets = [kept for kept in domain.evaluation_sets if kept.keep and kept.upload_id != upload.id]
     of_tracks = any(kept.key and not kept.people for kept in sets)
     return History(frozenset().union(*trained), frozenset().union(*(kept.people for kept in sets)), of_tracks)

@@ -30,6 +30,13 @@ class UpdateResult(BaseModel):
     gate: GateDecision | None = None
 
 
+class Cut(BaseModel):
+    number: int
+    video: str  # its path in the upload
+    tracks: int | None = None
+    images: int | None = None
+
+
 class Ingested(BaseModel):
     training_images: int | None = None  # a later ingest replaces the upload's report
 
@@ -58,6 +65,14 @@ class Evaluated(BaseModel):
 # What an update reads that it did not make.
 ARCHIVE, PARENT, MEMORIES, EVALUATION_SETS = "archive", "parent", "memories", "evaluation sets"
 
+CUT = Step(
+    "cut",
+    "gpu",  # a video that has a MOT file needs no detector, and goes to ingest's queue
+    "reidloop_services.updates.cutting:run_cut",
+    Cut,
+    writes=("detections",),
+    on_demand=True,
+)
 INGEST = Step(
     "ingest",
     "cpu",
@@ -111,7 +126,7 @@ UPDATE = JobKind(
     "update",
     UpdateRequest,
     UpdateResult,
-    (INGEST, STYLE, TRAIN, EVALUATE, CONDENSE, PUBLISH, PURGE),
+    (CUT, INGEST, STYLE, TRAIN, EVALUATE, CONDENSE, PUBLISH, PURGE),
     before_retry="reidloop_services.updates.retry:prepare_retry",
     lost_upload="Backups leave out raw footage. Upload it again: `reidloop update NAME PATH`.",
 )

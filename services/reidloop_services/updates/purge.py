@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 from reidloop_services.db.base import now
 from reidloop_services.domains.evaluation_sets import discard_evaluation_set
 from reidloop_services.domains.tables import EvaluationSet, Memory, MemoryItem, Upload
+from reidloop_services.footage.tables import Video
 from reidloop_services.jobs.artifacts import discard_artifacts, run_deletion
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Artifact, Job
@@ -22,13 +23,14 @@ def run_purge(attempt: Attempt) -> None:
 
 
 def purge_upload(session: Session, upload: Upload) -> None:
-    """The archive, the training images, the checkpoints, and whatever else no version needs."""
+    """The archive, any videos, the training images, the checkpoints, and whatever else no version needs."""
     jobs = select(Job.id).where(Job.upload_id == upload.id)
     discard_unpublished_memories(session, Memory.job_id.in_(jobs))
     discard_artifacts(session, Artifact.job_id.in_(jobs))
     unkept = select(EvaluationSet).where(EvaluationSet.upload_id == upload.id, ~EvaluationSet.keep)
     for evaluation_set in session.scalars(unkept).all():
         discard_evaluation_set(session, evaluation_set)
+    session.execute(delete(Video).where(Video.upload_id == upload.id))
     discard(session, keys.upload(upload.domain_id, upload.id))
     upload.archive_key, upload.purged_at = None, upload.purged_at or now()
 

@@ -1,0 +1,132 @@
+"""Built-in detection and tracking, against the ground truth of MOTChallenge sequences.
+
+python -m benchmarks.video SEQUENCES/PETS09-S2L1 SEQUENCES/MOT16-09 --cache DIR
+
+The cache holds each frame's detections with the CPU time that they took, so that a change to the
+tracker or to the choice of crops is measured without detecting again.
+"""
+
+import json
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+from trackers.eval import box_iou, compute_hota_metrics
+
+from benchmarks.machine import processor
+from reidloop_engine.data.listing import is_image
+from reidloop_engine.data.sources import open_source
+from reidloop_engine.runtime import Runtime
+from reidloop_engine.video.boxes import Detect, Floats, Sighting
+from reidloop_engine.video.choosing import Crop
+from reidloop_engine.video.detector_files import DEFAULT_DETECTOR, DEFAULT_MEGAPIXELS, DetectorChoice
+from reidloop_engine.video.frames import Frame, image_frames
+from reidloop_engine.video.mot_file import Rows, read_mot
+from reidloop_engine.video.passages import passages
+from reidloop_engine.video.tracking import FoundTracks
+
+MATCH_IOU = 0.5
+
+
+@dataclass
+class CachedDetector:
+    choice: DetectorChoice
+    folder: Path
+    seconds: float = 0  # of the bare detector, whenever it ran
+    seconds_now: float = 0  # spent in here during this run
+    frames: list[int] = field(default_factory=list)
+
+    @cached_property
+    def detect(self) -> Detect:
+        from reidloop_engine.video.detector import Detector  # a run from the cache is spared its import
+
+        return Detector(self.choice, Runtime.detect())
+
+    def __call__(self, frame: Frame) -> Floats:
+        entered = time.process_time()
+        if not (path := self.folder / f"{frame.number}.json").exists():
+            detect, began = self.detect, time.process_time()
+            found = {"boxes": detect(frame).tolist(), "seconds": time.process_time() - began}
+            self.folder.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(found))
+        found = json.loads(path.read_text())
+        self.frames.append(frame.number)
+        self.seconds += found["seconds"]
+        self.seconds_now += time.process_time() - entered
+        return np.array(found["boxes"], np.float32).reshape(-1, 5)
+
+
+class Watched(FoundTracks):
+    def __init__(self, detect: Detect) -> None:
+        super().__init__(detect)
+        self.seen: dict[int, list[Sighting]] = {}
+
+    def sightings(self, frame: Frame) -> list[Sighting]:
+        self.seen[frame.number] = super().sightings(frame)
+        return self.seen[frame.number]
+
+
+def person_in(crop: Crop, truth: Rows) -> int | None:
+    there = truth[truth["frame"] == crop.frame]
+    overlaps = box_iou(there["box"], crop.box[None], box_format="xyxy")[:, 0]
+    return int(there["id"][overlaps.argmax()]) if overlaps.max(initial=0) >= MATCH_IOU else None
+
+
+def hota(seen: dict[int, list[Sighting]], truth: Rows, frames: list[int]) -> float:
+    true_ids, found_ids, overlaps = [], [], []
+    for number in frames:
+        there, boxes = truth[truth["frame"] == number], np.reshape([one.box for one in seen[number]], (-1, 4))
+        true_ids.append(there["id"])
+        found_ids.append(np.array([one.track for one in seen[number]], int))
+        overlaps.append(box_iou(there["box"], boxes, box_format="xyxy"))
+    return 100 * float(compute_hota_metrics(true_ids, found_ids, overlaps)["HOTA"])
+
+
+def measure(sequence: Path, detector: CachedDetector) -> dict[str, float]:
+    with open_source(sequence) as files:
+        truth, paths = read_mot(files["gt/gt.txt"], []), list(filter(is_image, files))
+        follower, began = Watched(detector), time.process_time()
+        tracks = [passage.crops() for passage in passages(image_frames(files, paths), follower, [])]
+        besides = time.process_time() - began - detector.seconds_now
+    shown = [[person_in(crop, truth) for crop in crops] for crops in tracks]
+    known = [counts for people in shown if (counts := Counter(filter(None, people)))]
+    crops, matched = sum(map(len, shown)), sum(counts.total() for counts in known)
+    of_one_person = sum(max(counts.values()) for counts in known)
+    return {
+        "frames": len(paths),
+        "frames detected": len(detector.frames),
+        "true tracks": len(set(truth["id"])),
+        "kept tracks": len(tracks),
+        "crops": crops,
+        "crops that match a true box, %": 100 * matched / crops,
+        "purity of those crops, %": 100 * of_one_person / matched,
+        "purity of all crops, %": 100 * of_one_person / crops,
+        "true tracks with a crop, %": 100 * len(set().union(*known)) / len(set(truth["id"])),
+        "HOTA on the detected frames": hota(follower.seen, truth, detector.frames),
+        "CPU seconds a detected frame": detector.seconds / len(detector.frames),
+        "time against the bare detector": (detector.seconds + besides) / detector.seconds,
+    }
+
+
+def main(
+    sequences: list[Path],
+    cache: Annotated[Path, typer.Option(help="Where detections are kept between runs.")],
+    detector: str = DEFAULT_DETECTOR,
+    megapixels: float = DEFAULT_MEGAPIXELS,
+) -> None:
+    choice = DetectorChoice(detector, megapixels)
+    typer.echo(f"{choice.name} at {megapixels} megapixels, {Runtime.detect().precision}, on {processor()}")
+    for sequence in sequences:
+        folder = cache / detector.replace("/", "--") / str(megapixels) / sequence.name
+        typer.echo(f"\n{sequence.name}")
+        for name, figure in measure(sequence, CachedDetector(choice, folder)).items():
+            typer.echo(f"  {name:34} {figure:.4g}")
+
+
+if __name__ == "__main__":
+    typer.run(main)

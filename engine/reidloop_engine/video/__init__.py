@@ -1,0 +1,1 @@
+"""From video, or frames, to a few crops of each track."""

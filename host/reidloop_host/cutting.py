@@ -1,0 +1,74 @@
+"""Cutting footage on this machine, for `crops` and `check`."""
+
+import tempfile
+import zipfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from reidloop_engine.data.ingest import ingest
+from reidloop_engine.data.listing import Listing, is_video
+from reidloop_engine.data.report import Report
+from reidloop_engine.data.sources import Files, open_source
+from reidloop_engine.errors import DataError
+from reidloop_engine.video.cutting import LazyDetector, Save
+from reidloop_engine.video.footage import Footage, find_footage
+from reidloop_engine.video.joining import add_findings, cut_footage
+from reidloop_engine.video.local import open_paths
+from reidloop_engine.video.recordings import Recording
+from reidloop_services.settings import load_settings
+
+
+def cut_into(out: Path, sources: Sequence[Path], camera: str | None) -> Listing:
+    with open_paths(sources) as files:
+        footage = find_footage(files, "video")
+        assert footage  # the layout is named
+        if camera:
+            footage = replace(footage, recordings=[one.as_camera(camera) for one in footage.recordings])
+        return _cut(footage, files, partial(_save, out))
+
+
+def report_on(
+    path: Path, layout: str | None, pattern: str | None, unknown_id: str | None, train: bool
+) -> Report:
+    with ExitStack() as stack:
+        try:
+            alone = path.is_file() and is_video(path.name)
+            files = stack.enter_context(open_paths([path]) if alone else open_source(path))
+            footage = find_footage(files, layout, pattern=pattern, unknown_id=unknown_id)
+        except DataError as error:
+            return Report(errors=[str(error)])
+        if footage is None:
+            with ingest(files, layout=layout, pattern=pattern, unknown_id=unknown_id, train=train) as site:
+                return site.report
+        crops = stack.enter_context(tempfile.TemporaryFile())
+        with zipfile.ZipFile(crops, "w") as archive:
+            findings = _cut(footage, files, archive.writestr)
+        crops.seek(0)
+        report = stack.enter_context(ingest(crops, train=train)).report
+        add_findings(report, findings)
+        return report
+
+
+def _cut(footage: Footage, files: Files, save: Save) -> Listing:
+    console = Console(stderr=True)
+    name = TextColumn("{task.description}", markup=False)
+    columns = (name, BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
+        task = bars.add_task("", total=len(footage.recordings))
+        before = {one.path: done for done, one in enumerate(footage.recordings)}
+
+        def draw(recording: Recording, share: float) -> None:
+            bars.update(task, description=recording.path, completed=before[recording.path] + share)
+
+        return cut_footage(footage, files, LazyDetector(load_settings().detector_choice), save, draw)
+
+
+def _save(out: Path, path: str, content: bytes) -> None:
+    (out / path).parent.mkdir(parents=True, exist_ok=True)
+    (out / path).write_bytes(content)

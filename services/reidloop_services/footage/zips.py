@@ -1,0 +1,48 @@
+"""The objects that footage passes through. Each is a zip."""
+
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import BaseModel
+
+from reidloop_engine.data.sources import Files, open_source
+from reidloop_engine.video.recordings import Recording
+from reidloop_services.storage.store import Store
+
+DESCRIPTION = "recording.json"
+
+
+class Description(BaseModel):
+    format: int = 1
+    recording: Recording
+
+
+@contextmanager
+def new_zip(store: Store, key: str) -> Iterator[zipfile.ZipFile]:
+    """Stored if the block ends well."""
+    with tempfile.TemporaryFile() as file:
+        with zipfile.ZipFile(file, "w") as archive:
+            yield archive
+        file.seek(0)
+        store.put(key, file)
+
+
+@contextmanager
+def open_archive(store: Store, key: str) -> Iterator[Files]:
+    with store.open(key) as file, open_source(file) as files:
+        yield files
+
+
+def store_recording(store: Store, key: str, recording: Recording, files: Files) -> None:
+    with new_zip(store, key) as archive:
+        archive.writestr(DESCRIPTION, Description(recording=recording).model_dump_json())
+        for path in recording.paths:
+            with files[path].open() as source, archive.open(path, "w", force_zip64=True) as target:
+                shutil.copyfileobj(source, target)
+
+
+def recording_in(files: Files) -> Recording:
+    return Description.model_validate_json(files[DESCRIPTION].load()).recording

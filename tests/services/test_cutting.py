@@ -1,0 +1,132 @@
+"""The cut stage, played in the test's own process."""
+
+import pytest
+from sqlalchemy import select
+
+from reidloop_services.domains.schemas import UpdateOptions
+from reidloop_services.domains.tables import Domain
+from reidloop_services.footage.videos import waiting
+from reidloop_services.job_control import cancel_job
+from reidloop_services.jobs import leases
+from reidloop_services.jobs.attempt import Attempt, LeaseLostError, StoppedError
+from reidloop_services.jobs.service import get_job
+from reidloop_services.privacy.erasure import erase
+from reidloop_services.privacy.inventory import take_inventory
+from reidloop_services.privacy.schemas import ErasureRequest
+from reidloop_services.site_views.domains import get_domain
+from reidloop_services.updates import cutting
+from reidloop_services.updates.uploads import update_domain
+from reidloop_services.updates.videos import discard_video
+from tests.support.files import person_folders
+from tests.support.jobs import accept, claim, run, work
+from tests.support.modes import embedded_only
+from tests.support.video import Scene
+
+SCENE = Scene(people=6, frames=64)
+FOOTAGE = SCENE.footage("gate", "lobby")
+
+
+def held(context):
+    return {one.kind: one for one in take_inventory(context).items}
+
+
+def objects_with_video(context):
+    return sum(FOOTAGE["gate.mp4"] in context.store.get(one.key) for one in context.store.list("domains/"))
+
+
+def report(context):
+    return get_domain(context, "harbour").report
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """The frames that a stand-in for the detector saw."""
+    numbers = []
+
+    def detect(frame):
+        numbers.append(frame.number)
+        return SCENE.detect(frame)
+
+    monkeypatch.setattr(cutting, "LazyDetector", lambda choice: detect)
+    return numbers
+
+
+def test_each_video_is_cut_apart_and_goes_as_soon_as_its_crops_are_stored(context):
+    job = accept(context, "harbour", FOOTAGE | {"yard.avi": b"not a video"})
+    first = work(context, job, until="cut")
+    second = Attempt(context, claim(context, job, "cut"))
+    assert (held(context)["videos"].count, objects_with_video(context)) == (3, 2)
+    run(second)
+    assert (held(context)["videos"].count, objects_with_video(context)) == (2, 1)
+    run(first)
+    work(context, job, until="style")
+
+    assert objects_with_video(context) == held(context)["videos"].objects == 0
+    assert held(context)["unclaimed_objects"].count == 0
+    stages = get_job(context, job.id).stages
+    assert [stage.name for stage in stages][:4] == ["cut", "cut", "cut", "ingest"]
+    assert [(one.details["video"], one.details["tracks"]) for one in stages[:3]] == [
+        ("gate.mp4", 6),
+        ("lobby.mp4", 6),
+        ("yard.avi", 0),
+    ]
+    found = report(context)
+    assert (found.layout, found.tracks, found.cameras, found.people) == ("video", 12, 2, 0)
+    assert [one.path for one in found.rejected] == ["yard.avi"]
+
+    cancel_job(context, job.id)
+    again = update_domain(context, "harbour", UpdateOptions(), iter([]))
+    work(context, again, until="style")
+    assert get_job(context, again.id).stages[0].name == "ingest"
+    assert report(context) == found
+
+
+def test_a_stopped_cut_resumes_without_detecting_again(context, asked):
+    job = accept(context, "harbour", {"gate.mp4": FOOTAGE["gate.mp4"], "lobby.mp4": FOOTAGE["gate.mp4"]})
+    run(work(context, job, until="cut"))
+    unbroken = asked.copy()
+    asked.clear()
+
+    attempt = work(context, job, until="cut")
+    attempt.progress = lambda share: setattr(attempt, "asked_to_stop", len(asked) == 10)
+    with pytest.raises(StoppedError):
+        run(attempt)
+    leases.hand_back(context, attempt.lease)
+    work(context, job, until="style")
+    assert asked == unbroken
+    whole, resumed = get_job(context, job.id).stages[:2]
+    assert resumed.attempt == 2
+    assert (resumed.details["tracks"], resumed.details["images"]) == (6, whole.details["images"])
+    assert held(context)["videos"].objects == held(context)["unclaimed_objects"].count == 0
+
+
+@embedded_only
+def test_a_video_that_is_discarded_while_it_is_cut_leaves_nothing(context):
+    job = accept(context, "harbour", SCENE.footage("gate", "lobby", "yard"))
+    attempt = work(context, job, until="cut")
+    with context.db.write() as session:
+        videos = waiting(session, session.scalar(select(Domain.id)))
+        discard_video(session, next(one for one in videos if one.path == "gate.mp4"), "it was erased")
+    with pytest.raises(LeaseLostError):
+        run(attempt)
+    work(context, job, until="style")
+    assert get_job(context, job.id).stages[0].state == "skipped"
+    assert (report(context).cameras, report(context).rejected[0].reason) == (2, "it was erased")
+    assert objects_with_video(context) == 0
+
+
+@embedded_only
+def test_footage_with_nobody_in_it_fails_and_says_why(context):
+    job = work(context, accept(context, "harbour", {"gate.mp4": FOOTAGE["gate.mp4"], "gate.txt": b""}))
+    assert (job.error.code, job.error.stage) == ("unusable_upload", "ingest")
+    assert job.error.detail.startswith("No video gave a crop")
+    assert report(context).warnings == ["gate.mp4: its MOT file gives no usable box of a person."]
+    assert objects_with_video(context) == 0
+
+
+@embedded_only
+def test_labelled_crops_join_the_tracks_and_an_erasure_by_id_costs_no_video(context):
+    job = accept(context, "harbour", FOOTAGE | person_folders())
+    work(context, erase(context, ErasureRequest(domain="harbour", person_id="p3")))
+    work(context, job, until="style")
+    assert (report(context).people, report(context).tracks) == (9, 12)

@@ -1,0 +1,54 @@
+import io
+import tarfile
+
+import pytest
+
+from reidloop import packing
+from reidloop.errors import ReidloopError
+from reidloop_engine.video.joining import NO_CROPS
+from tests.support.commands import run
+from tests.support.files import read_folder, write_folder
+from tests.support.video import Scene
+
+SCENE = Scene(people=6, frames=64)
+
+
+@pytest.fixture
+def footage(tmp_path):
+    return write_folder(SCENE.footage("gate", "lobby") | {"yard.avi": b"not a video"}, tmp_path / "footage")
+
+
+def test_crops_writes_what_check_makes_of_the_videos(footage, tmp_path):
+    out = tmp_path / "crops"
+    made = run("crops", *sorted(footage.glob("*.[ma]*")), "--out", out, "--json", environment={})
+    assert (made["cameras"], made["tracks"], made["rejected"][0]["path"]) == (2, 12, "yard.avi")
+    of_crops, of_videos = (run("check", path, "--json", environment={}) for path in (out, footage))
+    assert (of_videos["layout"], of_videos["tracks"], of_videos["people"]) == ("video", 12, 0)
+    assert of_videos["images"] == made["images"] == len(read_folder(out)) - 1
+    assert of_videos == of_crops | {"layout": "video", "rejected": made["rejected"]}
+    with pytest.raises(ReidloopError, match="is not empty"):
+        run("crops", footage, "--out", out, environment={})
+
+
+def test_crops_takes_several_videos_as_one_camera(footage, tmp_path):
+    made = run("crops", footage, "--out", tmp_path / "out", "--camera", "door", "--json", environment={})
+    assert (made["cameras"], made["tracks"]) == (1, 12)
+
+
+def test_footage_with_no_crop_fails_and_names_the_video(footage, tmp_path):
+    report = run("check", footage / "yard.avi", "--json", environment={}, status=1)
+    assert (report["errors"], report["rejected"][0]["path"]) == ([NO_CROPS], "yard.avi")
+    with pytest.raises(ReidloopError, match="No video gave a crop"):
+        run("crops", footage / "yard.avi", "--out", tmp_path / "out", environment={})
+
+
+def test_a_video_is_packed_with_its_mot_file_a_chunk_at_a_time(footage, monkeypatch):
+    monkeypatch.setattr(packing, "CHUNK_BYTES", 1000)
+    chunks, expected = list(packing.stream(footage / "gate.mp4")), io.BytesIO()
+    with tarfile.open(fileobj=expected, mode="w|") as tar:  # as 0.1 packed, so that its transfers resume
+        for name in ("gate.mp4", "gate.txt"):
+            member = tarfile.TarInfo(name)
+            member.size = (footage / name).stat().st_size
+            tar.addfile(member, io.BytesIO((footage / name).read_bytes()))
+    assert b"".join(chunks) == expected.getvalue()
+    assert max(map(len, chunks[:-1])) < 3000

@@ -1,0 +1,91 @@
+import io
+
+import pytest
+from PIL import Image
+
+from reidloop_engine.video import decoding
+from tests.support.files import saved
+from tests.support.video import Scene, encode
+
+SCENE = Scene()
+EVERYONE = {"gate/1": {1}, "gate/2": {2}, "gate/3": {3}}
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("gate.mp4", {}),
+        ("gate.MOV", {"format": "mov", "rotation": 90}),
+        ("gate.mp4", {"rotation": -90}),
+        ("gate.mp4", {"rotation": 180}),
+        ("gate.mkv", {"format": "matroska", "codec": "libx265"}),
+        ("gate.avi", {"format": "avi"}),
+        ("gate.mp4", {"format": "mpegts"}),
+        ("gate.mp4", {"format": "h264"}),
+        ("gate.mp4", {"rate": 1}),
+        ("gate.mp4", {"milliseconds": lambda index: index**2 + 10 * index}),
+    ],
+)
+def test_any_ordinary_video_gives_each_person_upright(cut, name, options):
+    found = cut({name: SCENE.video(**options), "gate.txt": SCENE.mot()})
+    assert found.people() == EVERYONE
+    assert [(track.first_frame, track.last_frame) for track in found.tracks] == [(1, 24), (9, 32), (17, 40)]
+    assert (found.layout, found.warnings, found.rejected) == ("video", [], [])
+
+
+@pytest.mark.parametrize(("name", "format"), [("gate.mkv", "matroska"), ("gate.avi", "avi")])
+def test_a_video_cut_short_gives_what_it_has(cut, name, format):
+    video = SCENE.video(format=format, rate=5)
+    found = cut({name: video[: -len(video) // 4], "gate.txt": SCENE.mot()})
+    assert found.people()["gate/1"] == {1}
+    assert any(f"{name}: it seems to be cut short" in warning for warning in found.warnings)
+    assert any("its MOT file goes on to frame 40" in warning for warning in found.warnings)
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (lambda video: b"", "the file is empty"),
+        (lambda video: b"not a video" * 100, "cannot be decoded"),
+        (lambda video: video[: len(video) // 2], "cut short before its index"),
+        (lambda video: saved(Image.new("RGB", (64, 64)), "PNG"), "cannot be decoded"),
+    ],
+)
+def test_a_video_that_cannot_be_decoded_is_named_and_the_rest_go_on(cut, damage, reason):
+    found = cut(SCENE.footage("gate") | {"lobby.mp4": damage(SCENE.video())})
+    assert found.people() == EVERYONE
+    [rejected] = found.rejected
+    assert rejected.path == "lobby.mp4"
+    assert reason in rejected.reason
+
+
+@pytest.mark.parametrize(
+    "playlist",
+    [
+        "ffconcat version 1.0\nfile other.ts\n",
+        "#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{}\n#EXT-X-ENDLIST\n",
+    ],
+)
+def test_a_playlist_is_not_followed(cut, tmp_path, monkeypatch, playlist):
+    (tmp_path / "other.ts").write_bytes(SCENE.video(format="mpegts"))
+    monkeypatch.chdir(tmp_path)
+    found = cut({"gate.mp4": playlist.format(tmp_path / "other.ts").encode(), "gate.txt": SCENE.mot()})
+    assert not found.rows
+    assert "cannot be decoded" in found.rejected[0].reason
+
+
+def test_frames_past_the_limit_are_refused(cut, monkeypatch):
+    monkeypatch.setattr(decoding, "MAX_PIXELS", 1000)
+    [rejected] = cut(SCENE.footage("gate")).rejected
+    assert rejected.reason == "192x128 is more than the limit of 1,000 pixels"
+
+
+def test_a_damaged_frame_shifts_no_later_one():
+    video = bytearray(encode(SCENE.pictures(), format="avi", codec="png", pixels="rgb24"))
+    third = [at for at in range(len(video)) if video.startswith(b"\x89PNG", at)][2]
+    video[third + 16 : third + 24] = bytes(8)  # its width and height
+    notes = []
+    frames = {frame.number: frame.picture for frame in decoding.video_frames(io.BytesIO(video), notes)}
+    assert notes == ["1 damaged frames were passed over"]
+    assert frames.keys() == set(range(1, 41)) - {3}
+    assert frames[30].tobytes() == SCENE.picture(30).tobytes()

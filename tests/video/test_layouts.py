@@ -1,0 +1,92 @@
+import io
+
+import pytest
+
+from reidloop_engine.data.sources import open_source
+from reidloop_engine.errors import DataError
+from reidloop_engine.video.footage import find_footage
+from tests.support.files import person_folders, picture, saved, zipped
+from tests.support.video import Scene
+
+SCENE = Scene()
+
+
+def footage_of(upload, layout=None):
+    with open_source(io.BytesIO(zipped(upload))) as files:
+        return find_footage(files, layout)
+
+
+def frames(name, first=1):
+    return {name.format(number): saved(one, "BMP") for number, one in enumerate(SCENE.pictures(), first)}
+
+
+@pytest.mark.parametrize(
+    ("paths", "expected"),
+    [
+        ("gate.mp4 lobby.MKV", "gate: lobby:"),
+        ("site/footage/gate.mp4 site/footage/lobby.mp4", "gate: lobby:"),
+        ("footage/cam1.mp4 footage/cam2.mp4", "cam1: cam2:"),
+        ("gate/a.mp4 gate/b.avi lobby.mov", "gate:a gate:b lobby:"),
+        ("site/gate/march/1.mp4 site/lobby/1.mp4", "gate:march/1 lobby:1"),
+        ("gate/monday.mp4 gate/tuesday.mp4", "gate:monday gate:tuesday"),
+        ("gate/VID_20260301.mp4 gate/VID_20260302.mp4", "gate:VID_20260301 gate:VID_20260302"),
+        ("all/gate_0900.mp4 all/lobby_0900.mp4", "gate_0900: lobby_0900:"),
+        ("gate.avi gate.mp4", "gate: gate:gate (2)"),
+    ],
+)
+def test_cameras_are_read_from_paths(paths, expected):
+    recordings = footage_of(dict.fromkeys(paths.split(), b"")).recordings
+    assert " ".join(f"{one.camera}:{one.name}" for one in recordings) == expected
+
+
+def test_no_name_leads_out_of_the_folder_of_crops(cut):
+    found = cut(SCENE.footage(" ../ ..", "gate"))
+    assert len(found.tracks) == 6
+    assert not any(part.startswith(".") for path in found.saved for part in path.split("/"))
+
+
+def test_a_track_id_belongs_to_its_recording(cut):
+    assert len(cut(SCENE.footage("gate/a", "gate/b", "lobby/a")).tracks) == 9
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_frames_with_a_mot_file_beside_them(cut, first):
+    upload = frames("gate/frame{}.bmp", first) | {"gate.txt": SCENE.mot(), "gate/frame2.bmp": b"damaged"}
+    del upload["gate/frame5.bmp"]
+    found = cut(upload)
+    assert found.people() == {"gate/1": {1}, "gate/2": {2}, "gate/3": {3}}
+    assert found.warnings[0].startswith("gate: 1 frames were passed over, such as gate/frame2.bmp")
+
+
+@pytest.mark.parametrize("folder", ["", "MOT/train/walk-02/"])
+def test_a_sequence_folder_is_a_camera(cut, folder):
+    truth = SCENE.mot("1,1,1") + b"3,9,100,50,16,40,0,7,1\n"
+    upload = frames("img1/{:06d}.bmp") | {"gt/gt.txt": truth, "det/det.txt": b"1,-1,1,1,50,50,2"}
+    upload["seqinfo.ini"] = b"[Sequence]\r\nname=walk-02\r\n"
+    found = cut({folder + path: content for path, content in upload.items()})
+    assert found.people() == {"walk-02/1": {1}, "walk-02/2": {2}, "walk-02/3": {3}}
+    assert (found.layout, found.warnings) == ("mot", [])
+
+
+def test_crops_stay_crops_whatever_lies_among_them():
+    assert footage_of(person_folders() | {"tour.mp4": b"", "p1/c1.txt": b"Seen at the gate."}) is None
+    assert footage_of({"gate.mp4": b""}, "folders") is None
+
+
+@pytest.mark.parametrize(("beside", "layout"), [({"gate.txt": b""}, None), ({}, "video")])
+def test_labelled_crops_join_the_videos(beside, layout):
+    footage = footage_of(person_folders() | {"gate.mp4": b""} | beside, layout)
+    assert (len(footage.recordings), len(footage.listing.rows)) == (1, 40)
+
+
+def test_thumbnails_and_misnamed_mot_files_are_passed_over_aloud():
+    upload = {"gate/a.mp4": b"", "gate/a.jpg": picture(), "lobby/a.mp4": b"", "lobby/a.jpg": picture()}
+    listing = footage_of(upload | {"gate/tracks.txt": b""}).listing
+    assert not listing.rows
+    assert "2 images beside the videos" in listing.warnings[0]
+    assert "such as gate/tracks.txt" in listing.warnings[1]
+
+
+def test_a_named_layout_needs_its_files():
+    with pytest.raises(DataError, match="The layout is 'video', but there is no MP4"):
+        footage_of(person_folders(), "video")
