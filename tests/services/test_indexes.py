@@ -19,6 +19,7 @@ from reidloop_services.galleries.reembedding import reembed
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.search import Filters, Searcher
 from reidloop_services.galleries.service import find_gallery, get_gallery, put_gallery
+from reidloop_services.galleries.switching import Switching
 from reidloop_services.galleries.tables import GalleryItem, Removal, StoredSegment
 from reidloop_services.job_control import cancel_job
 from reidloop_services.jobs.attempt import LeaseLostError
@@ -32,7 +33,7 @@ from reidloop_services.privacy.inventory import take_inventory
 from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.privacy.retention import expire_gallery_items
 from reidloop_services.privacy.schemas import ErasureRequest
-from reidloop_services.updates.promotion import promote
+from reidloop_services.updates.promotion import SWITCH, promote
 from tests.support.deployment import stored_keys
 from tests.support.jobs import run, work
 from tests.support.learning import add_version
@@ -267,6 +268,8 @@ def test_the_incoming_versions_index_is_in_memory_before_the_switch(context, rea
             return building.needs_index(session, context.settings, find_gallery(session, "g"), 2)
 
     assert is_needed()
+    with attempt.write() as (_, stage):
+        SWITCH.record(stage, Switching(incoming=2))
     building.prepare_index(attempt, segments(context)[0].gallery_id, 2)
     assert not is_needed()
     sweep(context)

@@ -1,23 +1,32 @@
 """Migrations: from the first schema, at once, and against a newer one."""
 
+import hashlib
+import json
 import subprocess
 import sys
 from datetime import UTC, datetime
 
 import pytest
-from alembic import command
 from sqlalchemy import MetaData, insert, select, text
 
-from reidloop_services.db.migrations import alembic_config, migrate, require_current_schema
+from reidloop_services.db.migrations import migrate, require_current_schema, upgrade
+from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.domains.tables import Memory
 from reidloop_services.errors import UnavailableError
 from reidloop_services.galleries.service import get_gallery
+from reidloop_services.galleries.switching import incoming_versions
+from reidloop_services.idempotency.forgetting import expire_keyed_requests
+from reidloop_services.idempotency.submissions import caller_key
+from reidloop_services.imports.job import ENROL
 from reidloop_services.jobs.service import get_job
+from reidloop_services.jobs.tables import Job
 from reidloop_services.models.service import get_model
 from reidloop_services.objects.tables import Installation
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.schemas import ErasureRequest
 from reidloop_services.site_views.domains import get_domain
+from reidloop_services.updates.job import EVALUATE, TRAIN
+from reidloop_services.updates.uploads import update_domain
 from tests.support.deployment import clean_environment, open_context
 from tests.support.jobs import work
 
@@ -94,20 +103,52 @@ ROWS = {
 }
 
 
-@pytest.mark.parametrize("mode", ["embedded", "cluster"])
-def test_a_database_of_the_first_schema_upgrades_with_its_rows(request, tmp_path, mode):
-    servers = request.getfixturevalue("servers").environment("upgrade", 2) if mode == "cluster" else {}
-    context = open_context({"REIDLOOP_HOME": tmp_path} | servers)
+def upgraded(request, home, mode, revision, rows):
+    servers = (
+        request.getfixturevalue("servers").environment(f"from-{revision}", 2) if mode == "cluster" else {}
+    )
+    context = open_context({"REIDLOOP_HOME": home} | servers)
     context.store.prepare()
     with context.db.write() as session:
-        config, old = alembic_config(), MetaData()
-        config.attributes["connection"] = session.connection()
-        command.upgrade(config, "0001")
+        upgrade(session.connection(), revision)
+        old = MetaData()
         old.reflect(session.connection())
-        for table, row in ROWS.items():
+        for table, row in rows:
             session.execute(insert(old.tables[table]).values(row))
-
     migrate(context.db)
+    return context
+
+
+@pytest.mark.parametrize("mode", ["embedded", "cluster"])
+def test_half_done_stages_keep_their_work_and_an_upload_keeps_its_idempotency_key(request, tmp_path, mode):
+    def digest(value):
+        return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+    scores = {"map": 50.0, "rank1": 1.0, "rank5": 2.0, "rank10": 3.0, "minp": 4.0, "threshold": 0.5}
+    details = {"train": {"steps": 9, "replayed_people": 4}, "evaluate": {"candidate": {"set": scores}}}
+    details |= {"publish": {"incoming": 7}, "import": {"enrolled": 32}}
+    key = {"key_digest": digest([None, "once"]), "options_digest": digest(["a", {}]), "domain_id": "d"}
+    rows = [("domains", ROWS["domains"]), ("jobs", ROWS["jobs"])]
+    rows += [("upload_requests", key | {"job_id": "j", "content_digest": hashlib.sha256(b"zip").hexdigest()})]
+    rows += [
+        ("stages", ROWS["stages"] | {"position": position, "name": name, "details": kept})
+        for position, (name, kept) in enumerate(details.items())
+    ]
+    context = upgraded(request, tmp_path, mode, "0008", rows)
+    expire_keyed_requests(context)
+    repeated = update_domain(context, "a", UpdateOptions(), iter([b"zip"]), caller_key(None, "once"))
+    assert {stage.name: stage.details for stage in repeated.stages} == details
+    with context.db.read() as session:
+        job = session.get_one(Job, "j")
+        assert EVALUATE.output_of(job).candidate["set"].map == 50
+        assert (TRAIN.output_of(job).replayed_people, ENROL.output_of(job).enrolled) == (4, 32)
+        assert incoming_versions(session) == {7}
+    context.db.engine.dispose()
+
+
+@pytest.mark.parametrize("mode", ["embedded", "cluster"])
+def test_a_database_of_the_first_schema_upgrades_with_its_rows(request, tmp_path, mode):
+    context = upgraded(request, tmp_path, mode, "0001", ROWS.items())
     require_current_schema(context.db)
     assert get_model(context, 1).domains == ["a"], "rebuilding a table keeps the rows that refer to it"
     assert get_domain(context, "a").uploads[0].purged_at == THEN
