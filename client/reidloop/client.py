@@ -50,6 +50,7 @@ class UpdateOptions(TypedDict, total=False):
     unknown_id: str | None  # the person id that means unknown, such as "-1"
     train: bool
     fresh: bool
+    promote: bool  # False holds the new version, whatever the gate says
     keep_evaluation_set: bool | None
 
 

@@ -307,7 +307,7 @@ class AuditEntry(TypedDict):
     at: str
     key_id: int | None
     key_name: str
-    role: str
+    role: Role
     action: str
     outcome: str
     domain: str | None

@@ -20,7 +20,7 @@ def serve(
     home: Home = None,
     host: str = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
-    worker: Annotated[bool, typer.Option(help="Run the three queues' consumers too.")] = True,
+    worker: Annotated[bool, typer.Option(help="Run a worker for each of the three queues too.")] = True,
 ) -> None:
     """Run the service. With no servers configured, this is all it takes."""
     from reidloop_host import hosting

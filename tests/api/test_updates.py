@@ -6,10 +6,12 @@ import pytest
 from PIL import Image
 
 from reidloop import ApiError
+from reidloop.recipe_file import as_assignments
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.data.image_set import read_pack
 from reidloop_services.privacy.orphans import referenced_keys
-from tests.support.deployment import FIRST, RUINOUS, TINY
+from tests.support.commands import run
+from tests.support.deployment import FIRST, KEY, RUINOUS, TINY
 from tests.support.files import read_folder, write_folder
 
 STAGES = ["ingest", "style", "train", "evaluate", "condense", "publish", "purge"]
@@ -68,7 +70,16 @@ def test_sites_are_learned_in_upload_order_and_their_raw_images_deleted(service,
 @pytest.mark.parametrize("service", ["embedded"], indirect=True)
 def test_a_held_candidate_keeps_its_upload_until_it_is_promoted_by_hand(service, sites):
     client = service.client
-    service.learn(sites["a"], "a", FIRST)
+    recipe = ["--recipe=quick", *(f"--set={one}" for one in as_assignments(FIRST))]
+    address = {"REIDLOOP_URL": service.url, "REIDLOOP_API_KEY": KEY}
+    shown = run(
+        "upload", sites["a"], "--name=a", *recipe, "--no-promote", "--timeout=180", environment=address
+    )
+    assert "Version 1 is held, as you asked" in shown
+    assert [(model["live"], model["gate"]["passed"]) for model in client.models()] == [(False, True)]
+    assert client.domain("a")["uploads"][0]["retained_until"]
+    service.succeed(client.promote(1))
+
     held = client.upload(sites["b"], "b", overrides=RUINOUS)
     behind = client.upload(sites["c"], "c", overrides=TINY)
     assert refusal(client.update, "b").code == "upload_in_use"

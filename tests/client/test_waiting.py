@@ -11,7 +11,7 @@ from reidloop import Client, ReidloopError
 from tests.client.replies import BROKEN, job, refusal
 
 RUNNING = job("running", "ingest")
-LIVE = job("succeeded", "cut", "ingest", model_version=2, promoted=True)
+LIVE = job("succeeded", "cut", "cut", "ingest", model_version=2, promoted=True)
 HELD = job("succeeded", "ingest", model_version=2, promoted=False, gate={"passed": False, "checks": []})
 
 
@@ -20,6 +20,7 @@ def test_waiting_outlasts_a_restart_and_shows_stages_that_come_later(scripted, c
     printed = command("models", "promote", 2, "--wait")
     assert printed.err.count("Trying again") == 1
     assert printed.err.index("job j1") < printed.err.index("cut") < printed.err.index("ingest")
+    assert "2 of 2 done" in printed.err
     assert "Version 2 is live" in printed.out
 
 
@@ -76,6 +77,7 @@ def test_a_held_version_is_otherwise_a_success(scripted, command):
         ("jobs list --limit 0", BROKEN, "invalid_usage", None, 2),
         ("jobs show ..", BROKEN, "invalid_usage", None, 1),
         ("update a --no-train --require-promoted", BROKEN, "invalid_usage", None, 2),
+        ("update a --no-promote --require-promoted", BROKEN, "invalid_usage", None, 2),
         ("audit --csv no/such/folder", httpx.Response(200), "file_error", None, 1),
     ],
 )

@@ -38,6 +38,9 @@ Overrides = Annotated[
 ]
 Train = Annotated[bool, typer.Option(help="Learn the site, or only evaluate on it.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Start a new lineage from pretrained weights.")]
+Promote = Annotated[
+    bool, typer.Option(help="Let the gate make the new version live, or hold it in any case.")
+]
 KeepEvaluationSet = Annotated[
     bool | None, typer.Option(help="Keep blurred photographs to score later versions on. A new site does.")
 ]
@@ -56,6 +59,7 @@ def upload(
     unknown_id: UnknownId = None,
     train: Train = True,
     fresh: Fresh = False,
+    promote: Promote = True,
     keep_evaluation_set: KeepEvaluationSet = None,
     wait: Wait = False,
     timeout: Timeout = None,
@@ -64,9 +68,9 @@ def upload(
     idempotency_key: IdempotencyKey = None,
 ) -> None:
     """Upload a new site and learn it. Run it again to resume a large upload."""
-    options = _options(recipe, overrides, layout, train, fresh, keep_evaluation_set)
+    options = _options(recipe, overrides, layout, train, fresh, promote, keep_evaluation_set)
     options.update({"pattern": pattern, "unknown_id": unknown_id})
-    _refuse_contradiction(options, require_promoted)
+    _refuse_contradiction(train, promote, require_promoted)
     with Client() as client:
         with upload_bar() as on_progress:
             job = client.upload(
@@ -85,6 +89,7 @@ def update(
     unknown_id: UnknownId = None,
     train: Train = True,
     fresh: Fresh = False,
+    promote: Promote = True,
     keep_evaluation_set: KeepEvaluationSet = None,
     wait: Wait = False,
     timeout: Timeout = None,
@@ -93,9 +98,9 @@ def update(
     idempotency_key: IdempotencyKey = None,
 ) -> None:
     """Learn new footage of a known site."""
-    options = _options(recipe, overrides, layout, train, fresh, keep_evaluation_set)
+    options = _options(recipe, overrides, layout, train, fresh, promote, keep_evaluation_set)
     options.update({"pattern": pattern, "unknown_id": unknown_id})
-    _refuse_contradiction(options, require_promoted)
+    _refuse_contradiction(train, promote, require_promoted)
     with Client() as client:
         with upload_bar() as on_progress:
             job = client.update(
@@ -114,17 +119,22 @@ def _options(
     layout: str | None,
     train: bool,
     fresh: bool,
+    promote: bool,
     keep: bool | None,
 ) -> UpdateOptions:
     fields = parse_overrides(overrides)
-    return UpdateOptions(
+    options = UpdateOptions(
         recipe=recipe, overrides=fields, layout=layout, train=train, fresh=fresh, keep_evaluation_set=keep
     )
+    if not promote:  # otherwise unsaid, since an older service refuses the name
+        options["promote"] = False
+    return options
 
 
-def _refuse_contradiction(options: UpdateOptions, require_promoted: bool) -> None:
-    if require_promoted and not options["train"]:
-        raise typer.BadParameter("No version goes live with --no-train, so leave out --require-promoted.")
+def _refuse_contradiction(train: bool, promote: bool, require_promoted: bool) -> None:
+    if require_promoted and not (train and promote):
+        flag = "--no-promote" if train else "--no-train"
+        raise typer.BadParameter(f"No version goes live with {flag}, so leave out --require-promoted.")
 
 
 def _conclude_update(

@@ -111,7 +111,12 @@ def show_outcome(job: Job) -> None:
         say(f"Version {version} is live.", "green")
     else:
         _show_gate(result["gate"])
-        say(f"The gate held version {version}. To use it anyway: reidloop models promote {version}", "yellow")
+        held = (
+            f"Version {version} is held, as you asked"
+            if result["gate"]["passed"]
+            else f"The gate held version {version}"
+        )
+        say(f"{held}. To use it anyway: reidloop models promote {version}", "yellow")
 
 
 def show_models(models: Sequence[Model]) -> None:

@@ -53,7 +53,7 @@ class AuditView(BaseModel):
     at: datetime
     key_id: int | None = Field(description="Null for the admin key of the settings")
     key_name: str
-    role: str
+    role: Role
     action: str
     outcome: str = Field(description="`ok`, an error's code, or `started` where the end is not known")
     domain: str | None

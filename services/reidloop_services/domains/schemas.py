@@ -17,6 +17,7 @@ class UpdateOptions(Reading):
     layout: str | None = Field(None, description="Overrides detection")
     train: bool = Field(True, description="False keeps the upload for evaluation only")
     fresh: bool = Field(False, description="Start a new lineage from pretrained weights")
+    promote: bool = Field(True, description="False holds the new version, whatever the gate says")
     keep_evaluation_set: bool | None = Field(
         None, description="True for a new domain; later, its last choice"
     )

@@ -22,6 +22,7 @@ class UpdateRequest(Reading):
     train: bool
     fresh: bool
     keep_evaluation_set: bool | None
+    promote: bool = True
 
 
 class UpdateResult(BaseModel):

@@ -41,7 +41,7 @@ def run_publish(attempt: Attempt) -> None:
             transitions.requeue(stage)
             return None
         version = register(session, stage.job, attempt.settings)
-        if _may_go_live(session, version):
+        if _may_go_live(session, version) and UPDATE.request_of(stage.job).promote:
             return version
         conclude(stage.job, version, promoted=False)
         transitions.end_stage(stage, "succeeded")
