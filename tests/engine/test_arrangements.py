@@ -2,6 +2,7 @@
 
 import pytest
 
+from reidloop_engine.data.ingest import History
 from reidloop_engine.data.layouts import list_gallery_images, list_images
 from reidloop_engine.data.report import Example, Splits
 from reidloop_engine.errors import DataError
@@ -37,6 +38,8 @@ def arranged(template):
         ("{c}/person_{p}/{n}", "person_{p}", "{c}", None),
         ("{place}/{market}", "{p:04d}", "{place}", None),
         ("{p}/{place}/track_{n}/1", "{p}", "{place}", None),
+        ("office_{p}/cam{c}/{n}", "office_{p}", "cam{c}", None),
+        ("{p}/id{c}/{n}", "{p}", "id{c}", None),
         ("tracks/{p}/{c}/{n}", "{p}", "{c}", None),
         ("crops/{p}/{c}/{n}", "{p}", "{c}", None),
         ("site/{place}/{p}/{n}", "{p}", "{place}", "{camera}/{person}/*"),
@@ -136,6 +139,11 @@ def test_minus_one_is_a_person_with_a_warning_until_it_is_called_unknown():
     report = site_of(files, unknown_id="-1").report
     assert (report.people, report.images, report.rejected) == (6, 36, [])
     assert "24 were left out" in report.warnings[0]
+
+
+def test_new_footage_that_respells_the_sites_numbers_is_warned_of():
+    site = site_of(with_manifest(lambda p, _: f"{p}.0,"), history=History(evaluation_people=frozenset("7")))
+    assert "such as '7.0' and '7'" in site.report.warnings[0]
 
 
 def test_ids_that_differ_only_by_spaces_are_one_person():

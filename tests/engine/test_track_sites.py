@@ -75,6 +75,12 @@ def test_frames_show_who_was_there_together_unless_each_track_counts_its_own(fra
     assert rows[0].track.is_beside(rows[3].track) == beside
 
 
+def test_a_frame_that_could_be_two_numbers_is_passed_over_with_a_warning():
+    listing = listed("a.jpg,,gate,1,1.000", "b.jpg,,gate,1,12.0")
+    assert [row.frame for row in listing.rows] == [None, 12]
+    assert "'1.000' in line 2" in listing.warnings[0]
+
+
 def test_an_id_on_one_crop_names_its_track_and_two_ids_split_it():
     lines = ["a.jpg,ana,gate,1,", "b.jpg,,gate,1,", "c.jpg,bo,gate,2,", "d.jpg,cy,gate,2,", "e.jpg,,gate,-1,"]
     found = [(row.person_id, row.track.track_id) for row in listed(*lines).rows]

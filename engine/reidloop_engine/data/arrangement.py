@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from reidloop_engine.data.given_splits import part_named
-from reidloop_engine.data.levels import Level, Tree
+from reidloop_engine.data.levels import NAMED, Level, Tree
 from reidloop_engine.errors import DataError
 
 # Folders of published data sets whose ids start again in each, so that only their own layouts read them.
@@ -90,13 +90,17 @@ def _two_levels(tree: Tree, first: Level, second: Level, *, tested: bool) -> tup
     if first.kind == "day":
         raise _no_person(tree)
     if first.kind == "camera":
-        if second.kind in ("person", "word") or (second.kind == "number" and tested):
+        if second.kind == "camera" and not re.fullmatch(NAMED["camera"], min(first.names), re.IGNORECASE):
+            return ["person", "camera"], None  # as in office_7/cam1
+        of_people = second.kind == "word" or (second.kind == "number" and tested)
+        if second.kind == "person" or (of_people and len(second.names) >= len(first.names)):
             return ["camera", "person"], None
         raise question
     if second.kind == "person" and first.kind != "person":
         return ["camera", "person"], None
     padded = first.kind == "number" and min(map(len, first.names)) > max(2, *map(len, second.names))
-    if first.kind == "person" or second.kind == "camera" or padded or len(second.names) <= len(first.names):
+    person_first = first.kind == "person" or second.kind in ("camera", "day") or padded
+    if person_first or len(second.names) <= len(first.names):
         return ["person", "camera"], None
     if len(second.names) > FEW_CAMERAS:
         raise question

@@ -42,7 +42,9 @@ def place(listing: Listing, parted: Iterable[tuple[Row, str | None]]) -> None:
     tested = people("test", "query", "gallery")
     if "val" in given - copies:
         if tested or people("val") & people("train"):
-            listing.split_warnings.append("The val images are trained on, but for those of tested people.")
+            listing.split_warnings.append(
+                "The val images are trained on, except those of people in the test."
+            )
         else:
             tested = people("val")
             listing.split_warnings.append("There is no test split, so the val images serve as one.")

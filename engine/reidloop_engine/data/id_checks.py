@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from reidloop_engine.data.listing import Listing, Row, clean_id
 from reidloop_engine.errors import DataError
 
+WITH_POINT = r"(-?\d+)[.,]00?"
 OFTEN_UNKNOWN = r"-1(\.0+)?|unknown|unlabell?ed|none|null|nan|n/a|#n/a|\?+|-"
 
 
@@ -23,23 +24,38 @@ def forget_unknown(listing: Listing, unknown_id: str, *, keep_rows: bool) -> Non
             rows.append(row._replace(person_id="", split=None))
         elif (nameless := row._replace(person_id="")).is_unnamed_track:
             rows.append(nameless)
-    left_out = f", and {len(listing.rows) - len(rows)} were left out" * (len(rows) < len(listing.rows))
-    listing.warnings.append(f"{count} images have the id {unknown_id!r}, which stands for unknown{left_out}.")
+    left_out = len(listing.rows) - len(rows)
+    outcome = f"{left_out} were left out" if left_out else "they have no person id"
+    listing.warnings.append(
+        f"{count} images have the id {unknown_id!r}, which stands for unknown: {outcome}."
+    )
     listing.rows = rows
 
 
-def check_ids(rows: list[Row]) -> list[str]:
-    """Gives warnings. Raises DataError where one id is spelt in two ways."""
+def check_ids(rows: list[Row], earlier: Collection[str] = ()) -> list[str]:
+    """Gives warnings, or raises DataError where one id has two spellings. `earlier` is the site's people."""
     people = Counter(row.person_id for row in rows)
     tracks = {row.track.track_id for row in rows if row.track}
     for kind, ids in (("person", people.keys()), ("camera", {row.camera for row in rows}), ("track", tracks)):
         for text in sorted(ids):
-            if (number := re.fullmatch(r"(-?\d+)[.,]0+", text)) and number[1] in ids:
+            if (number := re.fullmatch(WITH_POINT, text)) and number[1] in ids:
                 raise DataError(
                     f"The {kind} ids {number[1]!r} and {text!r} seem to be one number in two spellings, "
                     "as spreadsheets and pandas write it. Write each id in one way."
                 )
-    return list(_warnings(people))
+    return [*_warnings(people), *_respelt(people, earlier)]
+
+
+def _respelt(people: Collection[str], earlier: Collection[str]) -> Iterator[str]:
+    def number(text: str) -> str:
+        return match[1] if (match := re.fullmatch(WITH_POINT, text)) else text
+
+    known = {number(text): text for text in earlier}
+    if new := sorted(text for text in people if text not in earlier and number(text) in known):
+        yield (
+            f"{len(new)} ids were read as new people, but the site knows them in another spelling, "
+            f"such as {new[0]!r} and {known[number(new[0])]!r}."
+        )
 
 
 def _warnings(people: Counter[str]) -> Iterator[str]:

@@ -1,26 +1,25 @@
 """From an upload to a report, a training set and an evaluation set."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from reidloop_engine.data import evaluation_rows, held_out_tracks, images, splitting
+from reidloop_engine.data import evaluation_rows, held_out_tracks, splitting
 from reidloop_engine.data.id_checks import check_ids
-from reidloop_engine.data.image_set import ImageSet, Label
+from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.data.label_checks import LabelChecks
 from reidloop_engine.data.layouts import list_images
 from reidloop_engine.data.listing import Row, clean_id
-from reidloop_engine.data.masking import mask_face
 from reidloop_engine.data.report import Report, Splits
+from reidloop_engine.data.row_sets import evaluation_set, training_set
 from reidloop_engine.data.screening import screen
 from reidloop_engine.data.sources import Files, open_source
 from reidloop_engine.data.splitting import MIN_EVALUATION_PEOPLE, MIN_TRAIN_PEOPLE
 from reidloop_engine.errors import DataError
 
-MAX_EVALUATION_SIDE = 512
 REPLACES = "This upload is for evaluation only, and replaces the site's evaluation set."
 
 
@@ -53,7 +52,7 @@ def ingest(
     unknown_id: str | None = None,
 ) -> Iterator[Site]:
     """The site's images can be read inside the block. An unusable upload has `report.errors` and no sets."""
-    report = Report()
+    report, history = Report(), _cleaned(history or History())
     with ExitStack() as stack:
         try:
             files = source if isinstance(source, dict) else stack.enter_context(open_source(source))
@@ -62,8 +61,9 @@ def ingest(
                 LabelChecks(),
             )
             rows = screen(files, listing, report, progress, checks.observe)
-            report.warnings += check_ids(rows) + checks.warnings()
-            site = _divide(files, rows, report, train, _cleaned(history or History()))
+            report.warnings += check_ids(rows, history.trained_people | history.evaluation_people)
+            report.warnings += checks.warnings()
+            site = _divide(files, rows, report, train, history)
         except DataError as error:
             report.errors.append(str(error))
             site = Site(report)
@@ -99,14 +99,14 @@ def _divide(files: Files, rows: list[Row], report: Report, train: bool, history:
     site = Site(report)
     if train:
         _require_enough(training, report, held_out=needs_evaluation and not split_is_given)
-        site.train = _training_set(files, training)
+        site.train = training_set(files, training)
     if needs_evaluation:
         report.warnings += _evaluation_warnings(training, tested, history, split_is_given)
         site.single_camera = evaluation_rows.is_single_camera(tested, split_is_given)
         if site.single_camera:
             tested = [evaluation_rows.as_own_camera(files, row) for row in tested]
         kept = evaluation_rows.choose(tested, report, split_is_given, site.single_camera)
-        site.evaluation = _evaluation_set(files, [row._replace(track=None) for row in kept])
+        site.evaluation = evaluation_set(files, [row._replace(track=None) for row in kept])
     return site
 
 
@@ -131,8 +131,8 @@ def _divide_tracks(
         _require_enough(training, report, held_out=bool(held))
     return Site(
         report,
-        _training_set(files, training) if train else None,
-        _evaluation_set(files, held) if held else None,
+        training_set(files, training) if train else None,
+        evaluation_set(files, held) if held else None,
     )
 
 
@@ -179,29 +179,4 @@ def _require_enough(training: list[Row], report: Report, *, held_out: bool) -> N
         )
     raise DataError(
         f"Too few people to train on: there are {people}, and the minimum is {MIN_TRAIN_PEOPLE}. Add more."
-    )
-
-
-def _image_set(
-    rows: list[Row], labels: list[Label], read: Callable[[int], bytes], paths: Sequence[str]
-) -> ImageSet:
-    if not any(row.track for row in rows):
-        return ImageSet(labels, read, paths)
-    return ImageSet(labels, read, paths, [row.track for row in rows], [row.frame for row in rows])
-
-
-def _training_set(files: Files, rows: list[Row]) -> ImageSet:
-    paths = [row.path for row in rows]
-    labels = [Label(row.person_id, row.camera) for row in rows]
-    return _image_set(rows, labels, lambda index: files[paths[index]].load(), paths)
-
-
-def _evaluation_set(files: Files, rows: list[Row]) -> ImageSet:
-    def read(index: int) -> bytes:
-        image = images.decode(files[rows[index].path].load())
-        image.thumbnail((MAX_EVALUATION_SIDE, MAX_EVALUATION_SIDE))
-        return images.encode_jpeg(mask_face(image))
-
-    return _image_set(
-        rows, [Label(row.person_id, row.camera, row.split or "gallery") for row in rows], read, ()
     )

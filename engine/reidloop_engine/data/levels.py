@@ -11,8 +11,8 @@ from reidloop_engine.data.published import Folders
 
 Kind = Literal["split", "camera", "person", "track", "day", "number", "word"]
 NAMED: dict[Kind, str] = {
-    "camera": r"c\d+|(cam(era)?|view|channel)[ _-]?(\d+|[a-z])",
-    "person": r"(pid|id|person|subject|identity)[ _-]?\d+",
+    "camera": r"c\d+|(cam(era)?|view|channel)[ _-]?(\d+|[a-z])|\d{1,3}(\.\d{1,3}){3}",
+    "person": r"(pid|person|subject|identity)[ _-]?\d+",
     "track": r"(track(let)?|trk|tid)([ _-]?id)?[ _-]?\d+",
     "day": r"\d{4}([_.-])\d\d\1\d\d|day[ _-]?\d+|(mon|tues|wednes|thurs|fri|satur|sun)day",
     "number": r"-?\d+",
@@ -22,7 +22,7 @@ PLACES = (
     "|door|doorway|driveway|elevator|entrance|entry|escalator|exit|floor|foyer|garage|gate|hall|hallway|kitchen"
     "|lift|lobby|office|parking|platform|porch|reception|room|stairs|stairwell|street|turnstile|warehouse|yard"
 )
-MOST_PLACES = 64  # more such names are ids, as in gate_0001
+MOST_PLACES = 24  # more such names are ids, as in gate_0001
 
 
 @dataclass(frozen=True)

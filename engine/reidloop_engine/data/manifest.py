@@ -17,6 +17,8 @@ from reidloop_engine.data.tracks import Track
 from reidloop_engine.errors import DataError
 
 MAX_BYTES = 512 * 2**20
+FRAME = r"(\d{1,15})([.,]00?)?"  # 1.000 may be a thousand
+FRAME_COLUMNS = ("frame", "first_frame", "last_frame")
 
 
 def find_manifest(files: Files) -> str | None:
@@ -112,7 +114,7 @@ def _rows(
     text: str, header: Header, listing: Listing, *, splits_matter: bool
 ) -> Iterator[tuple[Row, str | None]]:
     """With their paths as written, and their parts."""
-    have_splits = set()
+    have_splits, odd_frame = set(), None
     for line, values in _records(text, header):
         row, split = _row(values), values.get("split")
         if not row.path:
@@ -129,13 +131,19 @@ def _rows(
                 listing.captured_at[row.path] = parse_time(time)
             except ValueError:
                 raise DataError(f"{line} has no ISO 8601 time. Write it as 2026-03-01T14:30:00Z.") from None
+        for frame in filter(None, map(values.get, FRAME_COLUMNS)):
+            if not (odd_frame or re.fullmatch(FRAME, frame)):
+                odd_frame = f"{frame[:20]!r} in {line}"
         yield row, part
+    if odd_frame:  # frames only add to what is known
+        listing.warnings.append(
+            f"Frames that are not plain whole numbers were passed over, such as {odd_frame}."
+        )
 
 
 def _row(values: dict[str, str]) -> Row:
     def frame(column: str) -> int | None:
-        """Frames only add to what is known, so anything but a whole number counts as none."""
-        number = re.fullmatch(r"(\d{1,15})([.,]0+)?", values.get(column, ""))
+        number = re.fullmatch(FRAME, values.get(column, ""))
         return int(number[1]) if number else None
 
     row = Row(values["path"], values.get("person_id", ""), clean_id(values.get("camera", "")))

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from reidloop_engine.data.listing import Listing, Row
 from reidloop_engine.data.tracks import Track
 
+Name = tuple[str, str, str]  # a track's camera, id and recording
+Span = tuple[int, int]
 UNTRACKED = ("-1", "-1.0")  # what trackers write for a box that they have not yet given to a track
 
 
@@ -52,9 +54,10 @@ def _drop_untracked(listing: Listing, *, keep_rows: bool) -> None:
     listing.rows = rows
 
 
-def _spans(tracks: dict[tuple[str, str, str], list[Row]]) -> dict[tuple[str, str, str], tuple[int, int]]:
+def _spans(tracks: dict[Name, list[Row]]) -> dict[Name, Span]:
     """As stated, or else from the crops' own frames, unless each track counts those from its own start."""
-    stated, seen = {}, {}
+    stated: dict[Name, Span] = {}
+    seen: dict[Name, Span] = {}
     starts: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
     for key, rows in tracks.items():
         ends = [end for row in rows if row.track for end in row.track[3:] if end is not None]
