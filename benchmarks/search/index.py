@@ -26,9 +26,9 @@ from reidloop_engine.index.labels import Filter, Mask, encode_labels
 from reidloop_engine.index.ranking import Ranking
 from reidloop_services.galleries.enrolment import Entry, enrol
 from reidloop_services.galleries.index.upkeep import maintain_indexes
+from reidloop_services.galleries.removal import expire_gallery_items
 from reidloop_services.galleries.search import Filters
 from reidloop_services.galleries.service import get_gallery
-from reidloop_services.privacy.retention import expire_gallery_items
 from reidloop_services.settings import Settings
 
 SITES = ("market", "cuhk03", "viper", "cuhk01", "ward")

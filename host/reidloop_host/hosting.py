@@ -13,13 +13,13 @@ from reidloop.cli.failures import CommandError
 from reidloop.errors import ReidloopError
 from reidloop_engine.errors import EngineError
 from reidloop_services.access.admin_key import admin_key
-from reidloop_services.backups.marker import require_finished_restore
 from reidloop_services.context import Context
 from reidloop_services.db import migrations
 from reidloop_services.db.database import Database
 from reidloop_services.errors import ServiceError
 from reidloop_services.jobs.kinds import QUEUES
 from reidloop_services.logs import configure_logging
+from reidloop_services.objects.markers import require_finished_restore
 from reidloop_services.settings import load_settings
 from reidloop_worker.broker import Broker
 from reidloop_worker.group import consumers

@@ -1,17 +1,8 @@
-"""Every table."""
+"""Every table, and the declarations that name them."""
 
-import reidloop_services.access.tables
-import reidloop_services.domains.tables
-import reidloop_services.erased.tables
-import reidloop_services.footage.tables
-import reidloop_services.galleries.tables
-import reidloop_services.idempotency.tables
-import reidloop_services.jobs.tables
-import reidloop_services.models.tables
-import reidloop_services.monitoring.tables
-import reidloop_services.objects.tables
-import reidloop_services.transfers.tables
-import reidloop_services.updates.tables  # noqa: F401
 from reidloop_services.db.base import Base
+from reidloop_services.monitoring.personal_data import Monitoring
+from reidloop_services.privacy.features import FEATURES
 
+DECLARED = (*FEATURES, Monitoring())  # monitoring lies above erasure, and has nothing to erase
 metadata = Base.metadata

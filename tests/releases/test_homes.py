@@ -11,7 +11,8 @@ from reidloop_services.backups.backup import back_up
 from reidloop_services.backups.restore import restore
 from reidloop_services.db.migrations import migrate
 from reidloop_services.jobs.service import get_job
-from reidloop_services.privacy.orphans import referenced_keys, store_is_ours
+from reidloop_services.objects.markers import store_is_ours
+from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.updates.promotion import promote
 from tests.releases.make_home import digest_of
 from tests.support.deployment import open_context, stored_keys

@@ -12,9 +12,8 @@ from reidloop_services.access.keys import authenticate, create_key
 from reidloop_services.access.schemas import KeyOptions
 from reidloop_services.backups import stream
 from reidloop_services.backups.backup import back_up
-from reidloop_services.backups.contents import LEFT_OUT
+from reidloop_services.backups.contents import is_left_out
 from reidloop_services.backups.erasures import Applied, parse_erasures
-from reidloop_services.backups.marker import require_finished_restore
 from reidloop_services.backups.restore import restore
 from reidloop_services.db.migrations import migrate
 from reidloop_services.domains.schemas import UpdateOptions
@@ -24,12 +23,13 @@ from reidloop_services.idempotency.submissions import caller_key
 from reidloop_services.job_control import retry_job
 from reidloop_services.jobs import leases
 from reidloop_services.jobs.service import get_job
+from reidloop_services.objects.markers import require_finished_restore, store_is_ours
 from reidloop_services.objects.trash import empty_trash
 from reidloop_services.paging import Paging
 from reidloop_services.privacy.deletion import delete_domain, delete_gallery
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.ledger import list_erasures
-from reidloop_services.privacy.orphans import KEY_COLUMNS, referenced_keys, store_is_ours
+from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.privacy.schemas import ErasureRequest
 from reidloop_services.schema import metadata
 from reidloop_services.updates.promotion import promote
@@ -41,15 +41,6 @@ from tests.support.jobs import accept, claim, work
 from tests.support.lineage import add_items, add_learned_version, marked
 from tests.support.modes import embedded_only
 from tests.support.traces import traces
-
-# A new table or key column goes here, or into LEFT_OUT if it is raw footage or can be made again.
-BACKED_UP = {
-    *("api_keys", "audit_entries", "erasures", "jobs", "stages", "stage_times", "loss_curves"),
-    *("domains", "uploads", "evaluation_sets", "memories", "memory_items"),
-    *("versions", "version_domains", "scores", "galleries", "gallery_items", "gallery_vectors"),
-    *("evaluation_sets.key", "memories.style_key", "memory_items.key"),
-    *("versions.weights_key", "versions.maps_key", "gallery_items.image_key", "keyed_requests"),
-}
 
 
 @pytest.fixture
@@ -68,7 +59,7 @@ def everything(context):
         tables = {
             name: session.execute(select(table).order_by(*table.primary_key)).all()
             for name, table in metadata.tables.items()
-            if name in BACKED_UP
+            if not is_left_out(name)
         }
     return tables, {key: context.store.get(key) for key in stored_keys(context)}
 
@@ -80,15 +71,6 @@ def erased(context, **whom):
 def exported(context):
     listed = [entry.model_dump(mode="json") for entry in list_erasures(context, Paging()).items]
     return parse_erasures(json.dumps({"format": 1, "erasures": listed}).encode())
-
-
-def test_every_table_and_key_column_is_backed_up_or_left_out_by_choice():
-    kept = [table for name, table in metadata.tables.items() if name not in LEFT_OUT]
-    named_like_keys = {str(one) for table in kept for one in table.c if one.name.split("_")[-1] == "key"}
-    key_columns = {f"{one.table.name}.{one.name}" for one in KEY_COLUMNS if one.table in kept}
-    assert named_like_keys <= key_columns
-    assert {*metadata.tables, *key_columns} == BACKED_UP ^ LEFT_OUT.keys()
-    assert all(key.column.table in kept for table in kept for key in table.foreign_keys)
 
 
 @embedded_only
@@ -164,7 +146,7 @@ def test_erasures_since_the_backup_are_applied_again(context, target, tmp_path):
         add_learned_version(context, site)
     add_items(context, "lobby", "returned")
     erased(context, gallery="lobby", person_id="returned")
-    _, by_item, *_ = add_items(context, "lobby", " by id", "by item", "stays", "returned")
+    _, by_item, *_ = add_items(context, "lobby", "by id", "by item", "stays", "returned")
     add_items(context, "closed", "inside")
     content = backed_up(context)
 

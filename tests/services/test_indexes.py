@@ -16,6 +16,7 @@ from reidloop_services.galleries.enrolment import Entry, enrol
 from reidloop_services.galleries.index import building, upkeep
 from reidloop_services.galleries.index.reading import ItemReader
 from reidloop_services.galleries.reembedding import reembed
+from reidloop_services.galleries.removal import expire_gallery_items
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.search import Filters, Searcher
 from reidloop_services.galleries.service import find_gallery, get_gallery, put_gallery
@@ -31,7 +32,6 @@ from reidloop_services.privacy.deletion import delete_gallery
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.inventory import take_inventory
 from reidloop_services.privacy.orphans import referenced_keys
-from reidloop_services.privacy.retention import expire_gallery_items
 from reidloop_services.privacy.schemas import ErasureRequest
 from reidloop_services.updates.promotion import SWITCH, promote
 from tests.support.deployment import stored_keys

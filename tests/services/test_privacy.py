@@ -9,12 +9,13 @@ from reidloop_services.errors import ConflictError
 from reidloop_services.job_control import cancel_job, retry_job
 from reidloop_services.jobs.attempt import Attempt, LeaseLostError
 from reidloop_services.jobs.service import get_job
+from reidloop_services.objects.markers import MARKER
 from reidloop_services.objects.trash import empty_trash
 from reidloop_services.privacy.deletion import delete_domain
-from reidloop_services.privacy.orphans import MARKER, remove_orphans
-from reidloop_services.privacy.retention import expire_uploads
+from reidloop_services.privacy.orphans import remove_orphans
 from reidloop_services.site_views.domains import get_domain
 from reidloop_services.updates.ingestion import run_ingest
+from reidloop_services.updates.purge import expire_uploads
 from tests.support.deployment import stored_keys
 from tests.support.files import person_folders
 from tests.support.jobs import accept, claim

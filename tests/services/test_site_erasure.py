@@ -32,7 +32,7 @@ from tests.support.deployment import stored_keys
 from tests.support.files import picture, pictures
 from tests.support.jobs import accept, claim, run, work
 from tests.support.learning import footage, go_live, memory_images, photos_of, start, start_update
-from tests.support.traces import traces
+from tests.support.traces import traces, undeclared
 
 
 def request(context, person_id, domain="a"):
@@ -304,7 +304,9 @@ def test_repeating_an_erasure_that_failed_takes_it_up_again(context):
 
 def test_the_inventory_agrees_with_the_store(context):
     job = start(context, "a")
-    work(context, job, until="publish")
+    for stage in job.stages[:-2]:  # up to publish
+        run(work(context, job, until=stage.name))
+        assert not undeclared(context), f"after {stage.name}"
     context.store.put_bytes("models/lost", b"12345")
     held = {one.kind: one for one in take_inventory(context).items}
 

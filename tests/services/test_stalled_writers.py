@@ -20,7 +20,8 @@ from reidloop_services.health import outages_as_errors
 from reidloop_services.imports.starting import start_import
 from reidloop_services.models.serving import ModelServer, Photo
 from reidloop_services.objects import recording
-from reidloop_services.privacy.orphans import referenced_keys, remove_orphans, store_is_ours
+from reidloop_services.objects.markers import store_is_ours
+from reidloop_services.privacy.orphans import referenced_keys, remove_orphans
 from reidloop_services.storage.store import MissingObjectError
 from reidloop_services.transfers.schemas import NewTransfer
 from reidloop_services.transfers.service import begin_transfer, receive_part

@@ -1,5 +1,7 @@
 """Searching everything that an installation has stored for given bytes."""
 
+from reidloop_services.privacy.features import FEATURES
+from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.schema import metadata
 
 
@@ -22,3 +24,10 @@ def traces(context, *needles):
     """Those of the needles that are stored anywhere. The tests' archives and the packs are not compressed."""
     wanted = {needle: needle.encode() if isinstance(needle, str) else needle for needle in needles}
     return {needle for content in stored_bytes(context) for needle, raw in wanted.items() if raw in content}
+
+
+def undeclared(context):
+    """The objects that a row names and no feature lists for the inventory."""
+    with context.db.read() as session:
+        listed = {held.key for feature in FEATURES for held in feature.held(session, context.settings)}
+    return referenced_keys(context) - listed

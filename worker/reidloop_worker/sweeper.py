@@ -6,18 +6,15 @@ from datetime import timedelta
 
 import structlog
 
-from reidloop_services.access.audit import expire_audit_entries
 from reidloop_services.context import Context
 from reidloop_services.db.base import now
 from reidloop_services.galleries.index.upkeep import maintain_indexes
-from reidloop_services.idempotency.forgetting import expire_keyed_requests
 from reidloop_services.jobs.leases import reclaim_expired
 from reidloop_services.jobs.scheduling import dispatch
 from reidloop_services.objects.trash import empty_trash
+from reidloop_services.privacy.features import FEATURES
 from reidloop_services.privacy.orphans import remove_orphans
-from reidloop_services.privacy.retention import expire_gallery_items, expire_uploads
 from reidloop_services.storage.store import StoredObject
-from reidloop_services.transfers.removal import expire_transfers
 from reidloop_worker.broker import Broker
 
 
@@ -31,12 +28,8 @@ class Sweeper:
         chores = (
             reclaim_expired,
             dispatch,
-            expire_uploads,
-            expire_transfers,
-            expire_gallery_items,
+            *(expire for feature in FEATURES for expire in feature.expiries),
             maintain_indexes,
-            expire_keyed_requests,
-            expire_audit_entries,
             empty_trash,
             self._search_for_orphans,
             self._abort_idle_uploads,

@@ -9,12 +9,12 @@ from importlib.metadata import version
 from typing import IO
 
 from reidloop_services.backups import rows, stream
-from reidloop_services.backups.contents import LEFT_OUT, key_columns, without_raw_data
-from reidloop_services.backups.marker import require_finished_restore
+from reidloop_services.backups.contents import SavedTable, is_left_out
 from reidloop_services.context import Context
 from reidloop_services.db.base import now
 from reidloop_services.db.migrations import revision_of, stored_schema
 from reidloop_services.errors import ConflictError
+from reidloop_services.objects.markers import require_finished_restore
 from reidloop_services.storage.store import MissingObjectError
 
 
@@ -68,14 +68,14 @@ def _take_snapshot(context: Context, revision: str, files: ExitStack) -> _Snapsh
         connection = session.connection()
         if revision_of(connection) != revision:
             raise ConflictError("schema_mismatch", "The database was migrated meanwhile. Back it up again.")
-        tables = [table for table in rows.stored_tables(connection) if table.name not in LEFT_OUT]
+        tables = [table for table in rows.stored_tables(connection) if not is_left_out(table.name)]
         for table in tables:
             lines = snapshot.tables[table.name] = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            naming_objects = [*key_columns(table.name)]
+            saved = SavedTable(table.name)
             for whole in rows.read_rows(connection, table):
-                row = without_raw_data(table.name, whole)
+                row = saved.without_raw_data(whole)
                 lines.write(rows.as_line(row))
-                snapshot.keys.update(filter(None, map(row.get, naming_objects)))
+                snapshot.keys.update(filter(None, map(row.get, saved.key_columns)))
                 snapshot.rows += 1
         snapshot.counters = rows.read_counters(connection, tables)
     return snapshot

@@ -1,33 +1,24 @@
-"""What a backup leaves out. Every other table goes in, with the objects that its rows name."""
+"""What a backup leaves out, as the features declare it."""
 
-from collections.abc import Iterator
-from typing import Any
-
-from reidloop_services.privacy.orphans import KEY_COLUMNS
-
-Row = dict[str, Any]
-
-# A table's rows, or the objects of a key column, which is then saved as null.
-LEFT_OUT = {
-    "artifacts": "Training images, checkpoints, unregistered candidates and the archives of imports",
-    "uploads.archive_key": "Raw footage",
-    "index_segments": "Indexes are built again from the vectors",
-    "gallery_removals": "Only running processes follow them",
-    "api_processes": "They run on the old installation",
-    "transfers": "Their parts are left out",
-    "transfer_parts": "Raw footage",
-    "heartbeats": "Those workers run on the old installation",
-    "tickets": "Sign-in links and sessions; everyone signs in again",
-    "trash": "Debts to a store that the restored installation does not use",
-    "installation": "A restore gets an id of its own, so that it never takes the old store for its own",
-}
+from reidloop_services.db.base import Json
+from reidloop_services.schema import DECLARED
 
 
-def without_raw_data(table: str, row: Row) -> Row:
-    if table == "evaluation_sets" and not row["keep"]:  # it is to be purged with its upload
-        row = row | {"key": None}
-    return {name: None if f"{table}.{name}" in LEFT_OUT else value for name, value in row.items()}
+def is_left_out(table: str) -> bool:
+    return any(
+        isinstance(one, type) and one.__tablename__ == table for each in DECLARED for one in each.left_out
+    )
 
 
-def key_columns(table: str) -> Iterator[str]:
-    return (column.name for column in KEY_COLUMNS if column.table.name == table)
+class SavedTable:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._feature = next(
+            each for each in DECLARED if any(one.__tablename__ == name for one in each.backed_up)
+        )
+        self.key_columns = [one.name for one in self._feature.objects if one.table.name == name]
+        left_out = (one for one in self._feature.left_out if not isinstance(one, type))
+        self._emptied = {one.name for one in left_out if one.table.name == name}
+
+    def without_raw_data(self, row: Json) -> Json:
+        return self._feature.for_backup(self._name, row) | dict.fromkeys(self._emptied & row.keys())

@@ -11,21 +11,26 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import IO
 
-from sqlalchemy import Connection, delete, insert, select, text, update
+from sqlalchemy import Connection, select, text, update
 
 from reidloop_services.backups import rows, stream
-from reidloop_services.backups.contents import LEFT_OUT
+from reidloop_services.backups.contents import is_left_out
 from reidloop_services.backups.erasures import Applied, apply_erasures
-from reidloop_services.backups.marker import RESTORING, unfinished_restore
 from reidloop_services.backups.unfinished import settle_jobs
 from reidloop_services.context import Context
 from reidloop_services.db.base import new_id
 from reidloop_services.db.migrations import known_revisions, stored_schema, upgrade
 from reidloop_services.errors import ConflictError, InvalidError
 from reidloop_services.jobs.tables import Stage
-from reidloop_services.objects.tables import Installation
+from reidloop_services.objects.markers import (
+    MARKER,
+    RESTORING,
+    installation_id,
+    rename_installation,
+    unfinished_restore,
+)
 from reidloop_services.objects.trash import empty_trash
-from reidloop_services.privacy.orphans import MARKER, referenced_keys
+from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.privacy.schemas import ErasureView
 from reidloop_services.storage import keys
 
@@ -73,12 +78,12 @@ def _claim(context: Context) -> str:
     unfinished = unfinished_restore(context.store)
     with context.db.read() as session:
         tables = {table.name: table for table in rows.stored_tables(session.connection())}
-        if unfinished and "installation" in tables and session.scalar(select(Installation.id)) == unfinished:
+        if unfinished and "installation" in tables and installation_id(session) == unfinished:
             tables = {}
         used = [
             f"the database has {name.replace('_', ' ')}"
             for name, table in tables.items()
-            if name not in LEFT_OUT and session.execute(select(table).limit(1)).first()
+            if not is_left_out(name) and session.execute(select(table).limit(1)).first()
         ]
     if not unfinished and any(_stored_keys(context)):
         used.append("the store has objects")
@@ -139,5 +144,4 @@ def _load(connection: Connection, revision: str, unpacked: dict[str, IO[bytes]],
     counters = json.load(unpacked[stream.COUNTERS])
     rows.set_counters(connection, tables, counters)
     upgrade(connection)
-    connection.execute(delete(Installation))
-    connection.execute(insert(Installation).values(id=installation))
+    rename_installation(connection, installation)

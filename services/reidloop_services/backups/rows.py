@@ -9,8 +9,7 @@ from typing import IO, Any
 
 from sqlalchemy import JSON, Connection, DateTime, LargeBinary, MetaData, Table, event, insert, select, text
 
-from reidloop_services.backups.contents import Row
-from reidloop_services.db.base import Base, UtcDateTime
+from reidloop_services.db.base import Base, Json, UtcDateTime
 
 BATCH = 1000
 
@@ -30,13 +29,13 @@ def stored_tables(connection: Connection) -> list[Table]:
     return stored.sorted_tables
 
 
-def read_rows(connection: Connection, table: Table) -> Iterator[Row]:
+def read_rows(connection: Connection, table: Table) -> Iterator[Json]:
     """By primary key, which puts a version after its parent."""
     query = select(table).order_by(*table.primary_key).execution_options(yield_per=BATCH)
     return (dict(row) for row in connection.execute(query).mappings())
 
 
-def as_line(row: Row) -> bytes:
+def as_line(row: Json) -> bytes:
     def as_text(value: datetime | bytes) -> str:
         return value.isoformat() if isinstance(value, datetime) else base64.b64encode(value).decode()
 

@@ -1,19 +1,15 @@
 """What becomes of the jobs that a backup caught unfinished."""
 
-from sqlalchemy import delete, select
-from sqlalchemy.orm import Session
+from sqlalchemy import select
 
 from reidloop_services.context import Context
-from reidloop_services.domains.tables import Upload
 from reidloop_services.erased.people import credit
 from reidloop_services.erased.tables import Erasure
-from reidloop_services.idempotency.tables import KeyedRequest
-from reidloop_services.imports.job import ENROL, IMPORT
 from reidloop_services.job_control import kind_of
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.tables import ACTIVE, Job
 from reidloop_services.jobs.transitions import restart
-from reidloop_services.updates.purge import purge_upload
+from reidloop_services.privacy.features import FEATURES
 from reidloop_services.updates.rewinding import has_version
 
 
@@ -30,17 +26,9 @@ def settle_jobs(context: Context) -> list[str]:
             kind, stage = kind_of(job), job.current_stage
             if kind.lost_upload and not (kind.only_deletion_is_left(job) or has_version(session, job)):
                 transitions.fail(stage, "upload_purged", kind.lost_upload)
-                _free_idempotency_key(session, job)
                 failed.append(job.id)
             else:
                 transitions.requeue(stage)
-        for upload in session.scalars(select(Upload).where(Upload.purged_at.is_(None))).all():
-            purge_upload(session, upload)
+        for feature in FEATURES:
+            feature.restored(session, failed)
     return failed
-
-
-def _free_idempotency_key(session: Session, job: Job) -> None:
-    """The upload that is asked for must not pass for a repeat, unless it would enrol something twice."""
-    if not (IMPORT.includes(job) and ENROL.output_of(job).enrolled):
-        unspent = KeyedRequest.body_digest.is_not(None)
-        session.execute(delete(KeyedRequest).where(KeyedRequest.job_id == job.id, unspent))

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.layouts import ids_in_path
@@ -19,9 +20,16 @@ from reidloop_engine.data.sources import Files, open_source
 from reidloop_services.db.base import new_id
 from reidloop_services.erased.people import Erased, credit
 from reidloop_services.erased.repacking import repack
+from reidloop_services.jobs import transitions
 from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.jobs.tables import ACTIVE, Job
 from reidloop_services.objects.trash import discard
 from reidloop_services.storage.store import MissingObjectError
+
+UNREADABLE = (
+    "The archive cannot be read, so an erasure had to delete it whole. "
+    "See what `reidloop check` says of it, and upload it again."
+)
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,13 @@ def strip(
                     return find(session)
             else:
                 discard(session, rewritten.key)
+
+
+def give_up(session: Session, readers: ColumnElement[bool], erasure_id: int) -> None:
+    """Fail the jobs that wait for an archive which cannot be read. The caller deletes it."""
+    for job in session.scalars(select(Job).where(readers, Job.state.in_(ACTIVE))).all():
+        transitions.fail(job.current_stage, "upload_purged", UNREADABLE)
+    credit(session, "unreadable_archives", {erasure_id: 1})
 
 
 def _rewrite(attempt: Attempt, archive: Archive) -> Rewritten | None:

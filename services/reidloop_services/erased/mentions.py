@@ -76,3 +76,9 @@ class Mentions:
         # As a word, or a short id would be found in every message.
         word = re.escape(clean_id(self.person_id) or self.person_id)
         return bool(re.search(rf"(?<![^\W_]){word}(?![^\W_])", clean_id(message)))
+
+
+def ids_in_report(report: Json | None) -> set[str]:
+    """Whatever its rejected files' names may be the id of. Some people are known by nothing else."""
+    paths = [entry["path"] for entry in (report or {}).get("rejected", ())]
+    return {one for path in paths for one in (*ids_in_path(path), *re.findall(r"[^\W_]+", path))}

@@ -2,14 +2,19 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from datetime import timedelta
 
 from sqlalchemy import ColumnElement, delete, func, select
 from sqlalchemy.orm import Session
 
+from reidloop_services.context import Context
+from reidloop_services.db.base import now
 from reidloop_services.galleries.tables import Gallery, GalleryItem, GalleryVector, Removal, StoredSegment
 from reidloop_services.idempotency.forgetting import forget_bodies
 from reidloop_services.idempotency.tables import KeyedRequest
 from reidloop_services.objects.trash import discard
+
+ITEMS_PER_TRANSACTION = 5000
 
 
 def remove_items(session: Session, gallery: Gallery, chosen: ColumnElement[bool]) -> dict[str, int]:
@@ -33,6 +38,24 @@ def remove_items(session: Session, gallery: Gallery, chosen: ColumnElement[bool]
         session.add(Removal(gallery_id=gallery.id, number=gallery.removals, item_ids=ids))
         _mark_in_segments(session, gallery, ids)
     return {"items": len(ids), "vectors": vectors, "crops": len(image_keys)}
+
+
+def expire_gallery_items(context: Context) -> None:
+    while _expire_some_items(context):
+        context.db.forget_deleted_rows()
+
+
+def _expire_some_items(context: Context) -> bool:
+    with context.db.write() as session:
+        for gallery in session.scalars(select(Gallery).where(Gallery.retention_days.is_not(None))).all():
+            oldest = now() - timedelta(days=gallery.retention_days or 0)
+            due = select(GalleryItem.id).where(
+                GalleryItem.gallery_id == gallery.id, GalleryItem.created_at < oldest
+            )
+            if ids := session.scalars(due.limit(ITEMS_PER_TRANSACTION)).all():
+                remove_items(session, gallery, GalleryItem.id.in_(ids))
+                return True
+    return False
 
 
 def _mark_in_segments(session: Session, gallery: Gallery, ids: Sequence[int]) -> None:

@@ -25,3 +25,9 @@ def forget_bodies(session: Session, chosen: ColumnElement[bool]) -> None:
     """A body's digest would confirm a guess of whom it showed. The key stays, to refuse a replay."""
     forgetting = update(KeyedRequest).where(chosen).values(body_digest=None, item_ids=None)
     session.execute(forgetting, execution_options={"synchronize_session": False})
+
+
+def free_key(session: Session, job_id: str) -> None:
+    """So that the same request, sent again, does not pass for a repeat."""
+    unspent = KeyedRequest.body_digest.is_not(None)
+    session.execute(delete(KeyedRequest).where(KeyedRequest.job_id == job_id, unspent))

@@ -1,19 +1,23 @@
 """Taking erased people out of an import's archive."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from functools import partial
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.layouts import list_gallery_images
+from reidloop_services.context import Context
+from reidloop_services.db.base import now
 from reidloop_services.erased.archives import Archive, Rewritten, strip
 from reidloop_services.erased.people import erased_people
 from reidloop_services.idempotency.forgetting import forget_bodies
 from reidloop_services.idempotency.tables import KeyedRequest
 from reidloop_services.imports.job import ENROL, IMPORT, Enrolling, ImportRequest
+from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.attempt import Attempt
-from reidloop_services.jobs.tables import Artifact, Job
+from reidloop_services.jobs.tables import ACTIVE, Artifact, Job
 from reidloop_services.storage import keys
 
 
@@ -44,3 +48,10 @@ def strip_import(attempt: Attempt, job_id: str) -> Archive | None:
 
 def retained_imports(session: Session, gallery_id: str) -> Sequence[Job]:
     return session.scalars(select(Job).join(Artifact).where(Job.gallery_id == gallery_id)).all()
+
+
+def expire_imports(context: Context) -> None:
+    oldest = now() - timedelta(days=context.settings.upload_retention_days)
+    due = select(Job.id).where(IMPORT.jobs, Job.state.not_in(ACTIVE), Job.created_at < oldest)
+    with context.db.write() as session:
+        discard_artifacts(session, Artifact.job_id.in_(due))

@@ -3,15 +3,15 @@
 from collections import Counter
 from typing import NamedTuple
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from reidloop_services.db.base import now
 from reidloop_services.db.database import Database
 from reidloop_services.domains.tables import Upload
 from reidloop_services.jobs.kinds import QUEUES
 from reidloop_services.jobs.scheduling import is_ready
-from reidloop_services.jobs.tables import ACTIVE, Job, Stage
+from reidloop_services.jobs.tables import Stage
+from reidloop_services.updates.purge import is_overdue
 
 
 class Load(NamedTuple):
@@ -30,6 +30,4 @@ def queue_loads(db: Database, session: Session) -> dict[str, Load]:
 
 def overdue_uploads(session: Session) -> int:
     """Raw footage that the sweeper should have deleted."""
-    in_use = exists().where(Job.upload_id == Upload.id, Job.state.in_(ACTIVE))
-    due = Upload.purged_at.is_(None), Upload.retained_until < now(), ~in_use
-    return session.scalars(select(func.count(Upload.id)).where(*due)).one()
+    return session.scalars(select(func.count(Upload.id)).where(is_overdue())).one()

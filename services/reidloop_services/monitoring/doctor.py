@@ -11,7 +11,6 @@ from sqlalchemy import func, select
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import DEFAULT
 from reidloop_engine.runtime import Runtime
-from reidloop_services.backups.marker import require_finished_restore
 from reidloop_services.context import Context
 from reidloop_services.db.base import new_id
 from reidloop_services.db.migrations import require_current_schema
@@ -19,9 +18,10 @@ from reidloop_services.jobs.tables import Job
 from reidloop_services.models.service import live_version
 from reidloop_services.models.serving import load_version
 from reidloop_services.monitoring.backlog import overdue_uploads, queue_loads
+from reidloop_services.objects.markers import require_finished_restore, store_is_ours
 from reidloop_services.pretrained_files import is_at_hand
 from reidloop_services.privacy.job import ERASURE
-from reidloop_services.privacy.orphans import referenced_keys, store_is_ours
+from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.storage import keys
 from reidloop_services.updates.recipes import parse_recipe
 

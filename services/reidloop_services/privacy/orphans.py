@@ -1,57 +1,31 @@
 """Objects that no row names: what lost attempts and broken uploads leave behind."""
 
 import re
+from collections.abc import Iterable
 
 import structlog
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from reidloop_services.context import Context
-from reidloop_services.domains.tables import EvaluationSet, Memory, MemoryItem, Upload
-from reidloop_services.footage.tables import Video
-from reidloop_services.galleries.tables import GalleryItem, StoredSegment
-from reidloop_services.jobs.tables import Artifact, Stage
-from reidloop_services.models.tables import Version
-from reidloop_services.objects.tables import Installation
+from reidloop_services.declaration import PersonalData
+from reidloop_services.jobs.tables import Stage
+from reidloop_services.objects.markers import store_is_ours
+from reidloop_services.privacy.features import FEATURES
 from reidloop_services.storage import keys
-from reidloop_services.storage.store import MissingObjectError, StoredObject
-from reidloop_services.transfers.tables import TransferPart
+from reidloop_services.storage.store import StoredObject
 
-SITE_COLUMNS = (
-    Upload.archive_key,
-    EvaluationSet.key,
-    Memory.style_key,
-    MemoryItem.key,
-    Artifact.key,
-    Video.key,
-    Video.crops_key,
-)
-KEY_COLUMNS = (
-    *SITE_COLUMNS,
-    Version.weights_key,
-    Version.maps_key,
-    GalleryItem.image_key,
-    StoredSegment.key,
-    TransferPart.key,
-)
-MARKER = "installation"
 ATTEMPT_FOLDER = re.compile(r"/(?P<job_id>[0-9a-f]{32})/(?P<stage>[a-z]+)-(?P<attempt>\d+)/")
 
 
 def referenced_keys(context: Context) -> set[str]:
     with context.db.read() as session:
-        queries = (select(column).where(column.is_not(None)) for column in KEY_COLUMNS)
-        return {key for query in queries for key in session.scalars(query) if key}
+        return _named_by(session, FEATURES)
 
 
-def store_is_ours(context: Context) -> bool:
-    """Against another database's store, every object would look like an orphan."""
-    with context.db.read() as session:
-        installation = session.scalars(select(Installation.id)).one().encode()
-    try:
-        return context.store.get(MARKER) == installation
-    except MissingObjectError:
-        context.store.put_bytes(MARKER, installation)
-        return True
+def _named_by(session: Session, features: Iterable[PersonalData]) -> set[str]:
+    queries = (select(column).where(column.is_not(None)) for one in features for column in one.objects)
+    return {key for query in queries for key in session.scalars(query)}
 
 
 def remove_orphans(context: Context, suspects: set[StoredObject]) -> set[StoredObject]:
@@ -83,7 +57,8 @@ def remove_leftovers(context: Context) -> None:
     with context.db.read() as session:
         attempts = select(Stage.job_id, Stage.name, Stage.attempt).where(Stage.state == "running")
         running = {(job_id, name, str(attempt)) for job_id, name, attempt in session.execute(attempts)}
-        referenced = {key for column in SITE_COLUMNS for key in session.scalars(select(column))}
+        # Galleries may have millions of rows, and none names an object of a site.
+        referenced = _named_by(session, (one for one in FEATURES if one.erased_from != ("gallery",)))
     context.store.delete(
         key
         for key in listed

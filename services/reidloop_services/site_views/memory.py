@@ -2,7 +2,7 @@
 
 from urllib.parse import quote
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from reidloop_services.context import Context
 from reidloop_services.domains.schemas import MemoryItemView, MemoryPage, MemoryPrivacy
@@ -46,6 +46,13 @@ def _privacy(memory: Memory | None) -> MemoryPrivacy:
         return MemoryPrivacy(audited=False, note=NOT_AUDITED if memory else "The site has no memory.")
     note = " ".join(memory.audit["notes"])
     return MemoryPrivacy.model_validate({"audited": True, "note": note, "audit": memory.audit})
+
+
+def count_memory_images(context: Context, name: str) -> int:
+    """In all of the site's memories."""
+    with context.db.read() as session:
+        own = Memory.domain_id == find_domain(session, name).id
+        return session.scalars(select(func.count(MemoryItem.id)).join(Memory).where(own)).one()
 
 
 def memory_png(context: Context, name: str, item_id: int) -> bytes:

@@ -18,14 +18,6 @@ def remove_transfers(session: Session, condition: ColumnElement[bool]) -> int:
     return len({part.transfer_id for part in parts})
 
 
-def erase_transfers(
-    session: Session, *, domain: str | None = None, gallery: str | None = None
-) -> dict[str, int]:
-    """Nobody can tell whom half an archive shows, so an erasure takes it whole. Gives the receipt's line."""
-    count = remove_transfers(session, (Transfer.domain == domain) & (Transfer.gallery == gallery))
-    return {"unfinished_transfers": count} if count else {}
-
-
 def expire_transfers(context: Context) -> None:
     with context.db.write() as session:
         remove_transfers(session, Transfer.expires_at < now())

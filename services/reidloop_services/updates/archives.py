@@ -1,5 +1,6 @@
 """Taking erased people out of an upload's archive."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TypedDict
@@ -12,7 +13,7 @@ from reidloop_engine.data.listing import Listing
 from reidloop_engine.data.sources import Files
 from reidloop_engine.errors import DataError
 from reidloop_engine.video.footage import find_footage
-from reidloop_services.domains.tables import Upload
+from reidloop_services.domains.tables import Domain, Upload
 from reidloop_services.erased.archives import Archive, Rewritten, strip
 from reidloop_services.erased.people import erased_people
 from reidloop_services.footage.splitting import split_footage
@@ -66,9 +67,21 @@ def _take_videos_out(attempt: Attempt, upload_id: str) -> None:
             split_footage(attempt, upload, files, footage)
 
 
-def came_before(job: Job) -> ColumnElement[bool]:
+def retained_uploads(session: Session, *conditions: ColumnElement[bool]) -> Sequence[Upload]:
+    return session.scalars(select(Upload).where(Upload.archive_key.is_not(None), *conditions)).all()
+
+
+def came_before(job_number: int) -> ColumnElement[bool]:
     """Of an upload. Job numbers follow the order of commits, which hosts' clocks need not."""
-    return exists().where(Job.upload_id == Upload.id, Job.number < job.number)
+    return exists().where(Job.upload_id == Upload.id, Job.number < job_number)
+
+
+def is_accounted_for(domain: Domain, upload: Upload) -> bool:
+    """Whether the site's rows list everyone in its archive."""
+    if not upload.report or upload.report["errors"] or upload.report["rejected"]:
+        return False
+    tested = (one.people for one in domain.evaluation_sets if one.upload_id == upload.id)
+    return bool(upload.report["people"] == len(set(upload.train_people).union(*tested)))
 
 
 def reading_of(upload: Upload, request: UpdateRequest) -> HowToRead:

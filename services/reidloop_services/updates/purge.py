@@ -3,13 +3,14 @@
 from sqlalchemy import ColumnElement, delete, exists, select
 from sqlalchemy.orm import Session
 
+from reidloop_services.context import Context
 from reidloop_services.db.base import now
 from reidloop_services.domains.evaluation_sets import discard_evaluation_set
 from reidloop_services.domains.tables import EvaluationSet, Memory, MemoryItem, Upload
 from reidloop_services.footage.tables import Video
 from reidloop_services.jobs.artifacts import discard_artifacts, run_deletion
 from reidloop_services.jobs.attempt import Attempt
-from reidloop_services.jobs.tables import Artifact, Job
+from reidloop_services.jobs.tables import ACTIVE, Artifact, Job
 from reidloop_services.models.tables import Version
 from reidloop_services.objects.trash import discard
 from reidloop_services.storage import keys
@@ -20,6 +21,18 @@ def run_purge(attempt: Attempt) -> None:
         if stage.job.upload_id:
             purge_upload(session, session.get_one(Upload, stage.job.upload_id))
     run_deletion(attempt)
+
+
+def is_overdue() -> ColumnElement[bool]:
+    """Of an upload. One that a job still works on waits for that job to end."""
+    in_use = exists().where(Job.upload_id == Upload.id, Job.state.in_(ACTIVE))
+    return Upload.purged_at.is_(None) & (Upload.retained_until < now()) & ~in_use
+
+
+def expire_uploads(context: Context) -> None:
+    with context.db.write() as session:
+        for upload in session.scalars(select(Upload).where(is_overdue())).all():
+            purge_upload(session, upload)
 
 
 def purge_upload(session: Session, upload: Upload) -> None:

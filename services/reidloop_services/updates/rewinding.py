@@ -2,16 +2,25 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import product
 
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
-from reidloop_services.domains.tables import Memory
+from reidloop_services.domains.tables import EvaluationSet, Memory
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.artifacts import discard_artifacts
-from reidloop_services.jobs.tables import ACTIVE, Artifact, Job
+from reidloop_services.jobs.tables import ACTIVE, Artifact, Job, Stage
 from reidloop_services.models.tables import Version
-from reidloop_services.updates.job import ARCHIVE, EVALUATE, EVALUATION_SETS, MEMORIES, UPDATE, Evaluated
+from reidloop_services.updates.job import (
+    ARCHIVE,
+    EVALUATE,
+    EVALUATION_SETS,
+    INGEST,
+    MEMORIES,
+    UPDATE,
+    Evaluated,
+)
 from reidloop_services.updates.plan import Plan
 from reidloop_services.updates.purge import discard_unpublished_memories
 
@@ -31,10 +40,8 @@ def rewind(session: Session, job: Job, stages: Sequence[str]) -> None:
     _run_again(job, stages)
 
 
-def undo_learning(
-    session: Session, memory_ids: Collection[str], upload_ids: Collection[str] = ()
-) -> tuple[Counter[str], list[str]]:
-    """Delete what updates hold of people who have left these memories, or these uploads' training sets.
+def undo_learning(session: Session, changed: Collection[str]) -> tuple[Counter[str], list[str]]:
+    """Delete what updates hold of people who have left the memories and uploads with these ids.
 
     A checkpoint has a classifier row for each person, replayed ones too. Gives what went, and the jobs
     that were rewound.
@@ -42,8 +49,8 @@ def undo_learning(
     removed, rewound = Counter[str](), []
     for job in _unfinished_updates(session):
         own = Artifact.job_id == job.id
-        trains = job.upload_id in upload_ids and session.get(Artifact, (job.id, "train")) is not None
-        replays = job.plan and any(entry.memory_id in memory_ids for entry in Plan.of(job).domains)
+        trains = job.upload_id in changed and session.get(Artifact, (job.id, "train")) is not None
+        replays = job.plan and any(entry.memory_id in changed for entry in Plan.of(job).domains)
         if not (trains or replays):
             continue
         removed["training_packs"] += trains
@@ -57,10 +64,11 @@ def undo_learning(
     return removed, rewound
 
 
-def forget_scores(session: Session, set_id: str) -> list[str]:
-    """Have the updates that the gate has yet to judge evaluate again. Gives those jobs."""
+def forget_scores(session: Session, changed: Collection[str]) -> list[str]:
+    """Have the updates that the gate has yet to judge evaluate again, for the sets among these ids."""
     rewound = []
-    for job in _unfinished_updates(session):
+    sets = session.scalars(select(EvaluationSet.id).where(EvaluationSet.id.in_(changed))).all()
+    for set_id, job in product(sets, _unfinished_updates(session)):
         stage, evaluated = job.stage(EVALUATE.name), EVALUATE.output_of(job)
         rest = evaluated.without(set_id)
         if (rest != evaluated or stage.state == "running") and not has_version(session, job):
@@ -68,6 +76,15 @@ def forget_scores(session: Session, set_id: str) -> list[str]:
             _run_again(job, UPDATE.outdated_by(EVALUATION_SETS))
             rewound.append(job.id)
     return rewound
+
+
+def restart_ingests(session: Session, domain_id: str) -> list[str]:
+    """Ingest reads the list of erasures as it starts."""
+    own = select(Stage).join(Job).where(Job.domain_id == domain_id)
+    running = session.scalars(own.where(Stage.name == INGEST.name, Stage.state == "running")).all()
+    for stage in running:
+        transitions.requeue(stage)
+    return [stage.job_id for stage in running]
 
 
 def _unfinished_updates(session: Session) -> Sequence[Job]:

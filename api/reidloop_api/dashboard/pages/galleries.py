@@ -12,11 +12,11 @@ from reidloop_api.routes.galleries import enrol_items
 from reidloop_services.access import callers
 from reidloop_services.errors import ConflictError
 from reidloop_services.galleries.items import list_items
+from reidloop_services.galleries.losses import count_lost_to
 from reidloop_services.galleries.schemas import Enrolled, GalleryOptions
 from reidloop_services.galleries.search import Filters
 from reidloop_services.galleries.service import get_gallery, list_galleries, put_gallery
 from reidloop_services.privacy.deletion import delete_gallery
-from reidloop_services.privacy.previews import count_lost_to
 
 router = APIRouter(prefix="/ui/galleries", tags=["galleries"], route_class=PageRoute)
 

@@ -13,10 +13,9 @@ from reidloop_services.errors import InvalidError
 from reidloop_services.models.lineage import live_lineage
 from reidloop_services.paging import Paging
 from reidloop_services.privacy.deletion import delete_domain
-from reidloop_services.privacy.previews import count_memory_images
 from reidloop_services.site_views.activity import latest_jobs
 from reidloop_services.site_views.domains import get_domain, list_domains
-from reidloop_services.site_views.memory import list_memory
+from reidloop_services.site_views.memory import count_memory_images, list_memory
 from reidloop_services.site_views.restyling import style_samples
 
 router = APIRouter(prefix="/ui/sites", tags=["domains"], route_class=PageRoute)

@@ -1,0 +1,86 @@
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from reidloop_services.declaration import Erasing, Held, Kind, PersonalData, Place
+from reidloop_services.erased.jobs import abandon_jobs
+from reidloop_services.galleries.removal import expire_gallery_items, remove_items
+from reidloop_services.galleries.tables import (
+    ApiProcess,
+    Gallery,
+    GalleryItem,
+    GalleryVector,
+    Removal,
+    StoredSegment,
+)
+from reidloop_services.jobs.tables import Job
+from reidloop_services.objects.trash import discard
+from reidloop_services.settings import Settings
+from reidloop_services.storage import keys
+
+RETENTION = "The item is erased or expires, or the gallery is deleted"
+VECTORS = Kind(
+    "gallery_vectors", "To search; each item has them, with its person id, camera and time", RETENTION
+)
+INDEXED = Kind(
+    "indexed_vectors",
+    "Compressed copies, with times and digests of ids, to search large galleries",
+    RETENTION,
+)
+CROPS = Kind(
+    "gallery_crops", "To re-embed a gallery for a new version", f"{RETENTION}, or keep_images is turned off"
+)
+
+
+class Galleries(PersonalData):
+    backed_up = (Gallery, GalleryItem, GalleryVector)
+    left_out = (StoredSegment, Removal, ApiProcess)  # indexes are built again, by other processes
+    objects = (GalleryItem.image_key, StoredSegment.key)
+    kinds = (VECTORS, INDEXED, CROPS)
+    expiries = (expire_gallery_items,)
+    erased_from = ("gallery",)
+
+    def places(self, session: Session) -> Iterator[Place]:
+        return (Place("gallery", *row) for row in session.execute(select(Gallery.id, Gallery.name)))
+
+    def held(self, session: Session, settings: Settings) -> Iterator[Held]:
+        for gallery in session.scalars(select(Gallery)).all():
+            own = GalleryItem.gallery_id == gallery.id
+            last = _expiry(gallery, session.scalar(select(func.max(GalleryItem.created_at)).where(own)))
+            vectors = select(func.count(GalleryVector.item_id)).join(GalleryItem).where(own)
+            yield Held(VECTORS, gallery.id, None, last, session.scalars(vectors).one())
+            for one in session.scalars(select(StoredSegment).filter_by(gallery_id=gallery.id)):
+                if one.key:
+                    yield Held(INDEXED, gallery.id, one.key, last, one.item_count + len(one.to_wipe))
+            crops = select(GalleryItem.image_key, GalleryItem.created_at).where(own)
+            for key, enrolled_at in session.execute(crops.where(GalleryItem.image_key.is_not(None))):
+                yield Held(CROPS, gallery.id, key, _expiry(gallery, enrolled_at))
+
+    def known_ids(self, session: Session, place: Place) -> Iterator[str]:
+        enrolled = select(GalleryItem.person_id).filter_by(gallery_id=place.id).distinct()
+        return filter(None, session.scalars(enrolled))
+
+    def erase(self, session: Session, erasing: Erasing) -> None:
+        gallery = session.get_one(Gallery, erasing.place.id)
+        named = (
+            select(GalleryItem.id)
+            .filter_by(gallery_id=gallery.id)
+            .where(GalleryItem.id.in_(erasing.item_ids))
+        )
+        erasing.item_ids = set(session.scalars(named))
+        for chosen in (GalleryItem.id.in_(erasing.item_ids), GalleryItem.person_id.in_(erasing.people)):
+            erasing.removed.update(remove_items(session, gallery, chosen))
+
+    def delete(self, session: Session, erasing: Erasing) -> None:
+        gallery = session.get_one(Gallery, erasing.place.id)
+        erasing.removed["items"] = gallery.item_count
+        abandon_jobs(session, Job.gallery_id == gallery.id)
+        discard(session, keys.gallery(gallery.id))
+        session.delete(gallery)
+
+
+def _expiry(gallery: Gallery, enrolled_at: datetime | None) -> datetime | None:
+    days = gallery.retention_days
+    return enrolled_at + timedelta(days=days) if enrolled_at and days else None

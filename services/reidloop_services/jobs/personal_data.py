@@ -1,0 +1,10 @@
+from reidloop_services.declaration import PersonalData
+from reidloop_services.jobs.tables import Artifact, Job, Stage
+
+
+class Jobs(PersonalData):
+    """The feature whose stage makes an artifact lists and erases it."""
+
+    backed_up = (Job, Stage)
+    left_out = (Artifact,)  # raw footage, and work in progress
+    objects = (Artifact.key,)

@@ -1,0 +1,91 @@
+"""What an upload holds until its purge: the archive, and all that its updates make of it."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from reidloop_engine.errors import DataError
+from reidloop_services.context import Context
+from reidloop_services.declaration import Erasing, Held, Kind, PersonalData, Picture, Place
+from reidloop_services.domains.personal_data import WEIGHTS
+from reidloop_services.domains.tables import Domain, Upload
+from reidloop_services.erased.archives import give_up
+from reidloop_services.erased.pictures import pictures_in_pack
+from reidloop_services.footage.personal_data import VIDEOS
+from reidloop_services.idempotency.forgetting import free_key
+from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.jobs.tables import Artifact, Job
+from reidloop_services.settings import Settings
+from reidloop_services.updates.archives import came_before, is_accounted_for, retained_uploads, strip_upload
+from reidloop_services.updates.job import INGEST, UPDATE
+from reidloop_services.updates.purge import expire_uploads, purge_upload
+from reidloop_services.updates.rewinding import IS_CHECKPOINT, forget_scores, restart_ingests, undo_learning
+from reidloop_services.updates.tables import LossCurve
+
+PURGE = "The version goes live, or the upload's deadline passes with no job at work on it"
+ARCHIVES = Kind("archives", "Uploads as they were sent, to learn from and for a retry", PURGE)
+TRAINING = Kind("training_images", "Raw photographs that an update trains on", PURGE)
+CHECKPOINTS = Kind(
+    "checkpoints", "A classifier row for each person, to resume training and to make the memory", PURGE
+)
+
+
+class Updates(PersonalData):
+    backed_up = (LossCurve,)
+    kinds = (ARCHIVES, TRAINING, CHECKPOINTS)
+    expiries = (expire_uploads,)
+    erased_from = ("domain",)
+
+    def held(self, session: Session, settings: Settings) -> Iterator[Held]:
+        for upload in retained_uploads(session):
+            yield Held(ARCHIVES, upload.domain_id, upload.archive_key, upload.retained_until)
+        artifacts = select(Artifact, IS_CHECKPOINT, Job, Upload).select_from(Artifact).join(Job).join(Upload)
+        for artifact, is_checkpoint, job, upload in session.execute(artifacts).all():
+            if artifact.name == "train":
+                images = INGEST.output_of(job).training_images or (upload.report or {})["splits"]["train"]
+                yield Held(TRAINING, upload.domain_id, artifact.key, upload.retained_until, images)
+            elif is_checkpoint:
+                yield Held(CHECKPOINTS, upload.domain_id, artifact.key, upload.retained_until)
+            elif artifact.name.startswith("detections-"):
+                yield Held(VIDEOS, upload.domain_id, artifact.key, upload.retained_until, 0)
+            elif artifact.name in ("weights", "maps", "style"):
+                yield Held(WEIGHTS, upload.domain_id, artifact.key)
+
+    def pictures(self, context: Context, place: Place) -> Iterator[Picture]:
+        training = select(Artifact.key).join(Job).where(Job.domain_id == place.id, Artifact.name == "train")
+        with context.db.read() as session:
+            packs = session.scalars(training).all()
+        return (picture for key in packs for picture in pictures_in_pack(context.store, key))
+
+    def may_hold(self, session: Session, place: Place, since_job: int) -> bool:
+        uploads = retained_uploads(session, Upload.domain_id == place.id, ~came_before(since_job))
+        return not all(is_accounted_for(session.get_one(Domain, place.id), upload) for upload in uploads)
+
+    def erase(self, session: Session, erasing: Erasing) -> None:
+        undone, rewound = undo_learning(session, erasing.changed)
+        erasing.removed.update(undone, upload_images=0, training_packs=0, checkpoints=0)
+        erasing.restarted.update(rewound, forget_scores(session, erasing.changed))
+        if erasing.unread or erasing.removed.total():
+            erasing.restarted.update(restart_ingests(session, erasing.place.id))
+
+    def rewrite(self, attempt: Attempt, place_id: str, erasure_id: int) -> None:
+        with attempt.db.read() as session:
+            uploads = retained_uploads(session, Upload.domain_id == place_id, came_before(attempt.job.number))
+        for upload in uploads:
+            try:
+                strip_upload(attempt, upload.id)
+            except DataError:
+                with attempt.write() as (session, _):
+                    if unreadable := session.get(Upload, upload.id):
+                        give_up(session, Job.upload_id == upload.id, erasure_id)
+                        purge_upload(session, unreadable)
+
+    def delete(self, session: Session, erasing: Erasing) -> None:
+        erasing.restarted.update(undo_learning(session, erasing.changed)[1])
+
+    def restored(self, session: Session, failed_jobs: list[str]) -> None:
+        for job_id in session.scalars(select(Job.id).where(UPDATE.jobs, Job.id.in_(failed_jobs))).all():
+            free_key(session, job_id)
+        for upload in session.scalars(select(Upload).where(Upload.purged_at.is_(None))).all():
+            purge_upload(session, upload)
