@@ -6,7 +6,7 @@ from datetime import datetime
 from os import PathLike
 from pathlib import Path
 from types import EllipsisType
-from typing import Literal, Self, TypedDict, Unpack, cast
+from typing import Any, Literal, Self, TypedDict, Unpack, cast
 
 from reidloop.connection import Connection, given, once, route
 from reidloop.errors import ReidloopError
@@ -52,6 +52,14 @@ class UpdateOptions(TypedDict, total=False):
     fresh: bool
     promote: bool  # False holds the new version, whatever the gate says
     keep_evaluation_set: bool | None
+
+
+class AuditFilters(TypedDict, total=False):
+    domain: str | None
+    gallery: str | None
+    outcome: str | None  # as in an entry, or "not_ok" for all but "ok"
+    since: datetime | None
+    before: datetime | None
 
 
 class Client:
@@ -238,10 +246,13 @@ class Client:
         camera: str | None = None,
         captured_after: datetime | None = None,
         captured_before: datetime | None = None,
+        enrolled_after: datetime | None = None,
+        enrolled_before: datetime | None = None,
     ) -> Iterator[ItemDetails]:
         """In the order of enrolment."""
         filters = _filters(person_id, camera, captured_after, captured_before)
-        return self._api.pages(route("galleries", gallery, "items"), **filters)
+        enrolled = _as_text({"enrolled_after": enrolled_after, "enrolled_before": enrolled_before})
+        return self._api.pages(route("galleries", gallery, "items"), **filters, **enrolled)
 
     def item(self, gallery: str, item_id: int) -> ItemDetails:
         return cast(ItemDetails, self._api.call("GET", route("galleries", gallery, "items", item_id)))
@@ -336,13 +347,24 @@ class Client:
         link = self._api.call("POST", route("sign-in-links"), params=given(minutes=minutes))
         return f"{self._api.url.rstrip('/')}{link['path']}"
 
-    def audit(self, *, action: str | None = None, key_id: int | None = None) -> Iterator[AuditEntry]:
+    def audit(
+        self, *, action: str | None = None, key_id: int | None = None, **filters: Unpack[AuditFilters]
+    ) -> Iterator[AuditEntry]:
         """Newest first."""
-        return self._api.pages(route("audit"), action=action, key_id=key_id)
+        return self._api.pages(route("audit"), action=action, key_id=key_id, **_as_text(filters))
 
-    def export_audit(self, path: Location, *, action: str | None = None, key_id: int | None = None) -> Path:
+    def export_audit(
+        self,
+        path: Location,
+        *,
+        action: str | None = None,
+        key_id: int | None = None,
+        **filters: Unpack[AuditFilters],
+    ) -> Path:
         """Save the audit log as CSV."""
-        return self._api.download(route("audit", "export"), Path(path), action=action, key_id=key_id)
+        return self._api.download(
+            route("audit", "export"), Path(path), action=action, key_id=key_id, **_as_text(filters)
+        )
 
     def _start(self, method: str, path: str, **request: object) -> Job:
         return cast(Job, self._api.call(method, path, **request)["job"])
@@ -358,11 +380,14 @@ def _query(options: UpdateOptions) -> dict[str, object]:
 def _filters(
     person_id: str | None, camera: str | None, after: datetime | None, before: datetime | None
 ) -> dict[str, object]:
+    return _as_text(
+        {"person_id": person_id, "camera": camera, "captured_after": after, "captured_before": before}
+    )
+
+
+def _as_text(fields: Mapping[str, object]) -> dict[str, Any]:
     return given(
-        person_id=person_id,
-        camera=camera,
-        captured_after=after and after.isoformat(),
-        captured_before=before and before.isoformat(),
+        **{name: one.isoformat() if isinstance(one, datetime) else one for name, one in fields.items()}
     )
 
 

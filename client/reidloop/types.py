@@ -125,6 +125,8 @@ class Metrics(TypedDict):
     rank10: float | None
     minp: float | None
     note: str | None
+    evaluation_set: str | None
+    evaluation_set_created_at: str | None
 
 
 class GateCheck(TypedDict):
@@ -155,13 +157,18 @@ class Model(TypedDict):
     live: bool
     fresh: bool
     domains: list[str]
+    deleted_domains: list[str]
     metrics: dict[str, Metrics]
+    earlier_metrics: dict[str, list[Metrics]]
     threshold: float | None
     thresholds: list[Threshold]
     mapping: dict[str, MapScores] | None
     gate: Gate
     recipe: dict[str, Any]
+    base_recipe: str
+    overrides: list[str]
     created_at: str
+    went_live_at: str | None
     pruned_at: str | None
 
 
@@ -190,11 +197,15 @@ class ModelCard(TypedDict):
     parent: int | None
     fresh: bool
     domains: list[str]
+    deleted_domains: list[str]
     metrics: dict[str, Metrics]
+    earlier_metrics: dict[str, list[Metrics]]
     threshold: float | None
     thresholds: list[Threshold]
     mapping: dict[str, MapScores] | None
     recipe: dict[str, Any]
+    base_recipe: str
+    overrides: list[str]
     created_at: str
     pruned_at: str | None
     usage: dict[str, str]
@@ -300,6 +311,7 @@ class Key(TypedDict):
 
 class NewKey(Key):
     key: str
+    missing_galleries: list[str]
 
 
 class AuditEntry(TypedDict):

@@ -16,9 +16,10 @@ from typing import Annotated
 import httpx
 import typer
 
+from reidloop.cli.model_views import show_models
 from reidloop.cli.output import say
 from reidloop.cli.progress import conclude
-from reidloop.cli.views import show_domains, show_matches, show_models
+from reidloop.cli.views import show_domains, show_matches
 from reidloop.client import Client
 from reidloop.errors import ReidloopError
 

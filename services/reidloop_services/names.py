@@ -1,9 +1,16 @@
-"""Names and ids that users choose."""
+"""Names, ids and times that users give."""
 
-from reidloop_engine.data.listing import MAX_ID_LENGTH, clean_id, is_valid_id
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from reidloop_engine.data.listing import MAX_ID_LENGTH, clean_id, is_valid_id, parse_time
 from reidloop_services.errors import InvalidError
 
 MAX_NAME_LENGTH = 100
+# pydantic would read 20260105 as seconds since 1970.
+Moment = Annotated[datetime, BeforeValidator(lambda text: parse_time(str(text)))]
 
 
 def is_valid_name(name: str) -> bool:

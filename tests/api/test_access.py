@@ -25,7 +25,7 @@ ROUTES = {
     "GET /v1/domains/{name}": ({A, T, R}, None),
     "DELETE /v1/domains/{name}": ({A}, "erase"),
     "POST /v1/domains/{name}/updates": ({A, T}, "upload"),
-    "GET /v1/domains/{name}/memory": ({A, T, R}, None),
+    "GET /v1/domains/{name}/memory": ({A, T, R}, "read_memory"),
     "GET /v1/domains/{name}/memory/{item}": ({A, T}, "view_image"),
     "POST /v1/transfers": ({A, T, LIMITED}, "begin_transfer"),
     "GET /v1/transfers": ({A, T, R, LIMITED}, None),

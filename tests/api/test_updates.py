@@ -114,7 +114,10 @@ def test_a_rollback_leaves_its_site_out_and_holds_the_candidate_that_it_overtook
     service.while_paused_in("train", overtaken, lambda: service.succeed(client.promote(1)))
     result = service.succeed(overtaken)["result"]
     assert (result["model_version"], result["promoted"]) == (3, False)
-    assert result["gate"]["checks"][-1]["reason"] == "It started from version 2, but version 1 is live now."
+    assert (
+        result["gate"]["checks"][-1]["reason"]
+        == "It started from version 2, but version 1 went live meanwhile."
+    )
 
     service.succeed(client.update("c", overrides=TINY))  # the retained upload
     assert (client.model()["parent"], client.model()["domains"]) == (1, ["a", "c"])
@@ -159,7 +162,7 @@ def test_another_backbone_needs_fresh_and_replays_the_stored_memories(service, s
     resnet = TINY | {"network.backbone": "timm/resnet18.a1_in1k", "network.height": 64, "network.width": 32}
     refused = refusal(client.upload, sites["b"], "b", overrides=resnet)
     assert (refused.status, refused.code) == (409, "lineage_mismatch")
-    assert "fresh=true" in refused.detail
+    assert "`fresh`" in refused.detail
 
     job = service.succeed(client.upload(sites["b"], "b", overrides=resnet, fresh=True))
     assert job["result"]["gate"]["checks"][0]["reason"].startswith("b goes from")

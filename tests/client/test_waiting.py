@@ -21,7 +21,7 @@ def test_waiting_outlasts_a_restart_and_shows_stages_that_come_later(scripted, c
     assert printed.err.count("Trying again") == 1
     assert printed.err.index("job j1") < printed.err.index("cut") < printed.err.index("ingest")
     assert "2 of 2 done" in printed.err
-    assert "Version 2 is live" in printed.out
+    assert "Version 2 went live" in printed.out
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_wrong_address_is_not_waited_for(scripted):
 
 def test_a_restart_just_after_the_job_does_not_hide_its_outcome(scripted, command):
     scripted(RUNNING, LIVE, BROKEN)
-    assert "Version 2 is live" in command("update", "a", "--wait").out
+    assert "Version 2 went live" in command("update", "a", "--wait").out
 
 
 @pytest.mark.parametrize("start", ["update a", "jobs wait j1", "jobs retry j1"])

@@ -63,7 +63,7 @@ def test_pages_take_no_more_queries_with_50_sites_and_10000_jobs_than_with_two(c
     assert not [(page, few, many) for page, few, many in zip(pages(50), *counts, strict=True) if many > few]
 
     first = visitor.get("/ui/sites").text
-    rest = visitor.get(f"/ui/sites{links(first)[-1]}").text
+    rest = visitor.get(f"/ui/sites{links(first)[-2]}").text
     assert re.findall(r">site (\d+)<", first + rest) == [str(number) for number in range(1, 51)]
 
 

@@ -98,7 +98,14 @@ def test_a_failed_update_waits_until_it_is_retried_or_its_upload_is_gone(context
 def test_a_held_version_waits_until_it_is_promoted_and_a_flagged_memory_while_it_is_live(context):
     write_history(context, 3, 3)
     change(context, Job, state="succeeded")
-    change(context, Version, Version.version == 3, live=False, gate={"passed": False, "checks": []})
+    change(
+        context,
+        Version,
+        Version.version == 3,
+        live=False,
+        went_live_at=None,
+        gate={"passed": False, "checks": []},
+    )
     change(context, Version, Version.version == 2, live=True)
     change(context, Memory, Memory.id != "m1", audit={"flagged": True})
     change(context, Memory, Memory.id == "m1", audit={"flagged": False})

@@ -22,6 +22,9 @@ def write_history(context, sites, jobs, text=""):
     gate = {"passed": True, "checks": [{"passed": True, "reason": text}]}
     scores = dict.fromkeys(("rank1", "rank5", "rank10", "minp", "threshold"), 0.5)
 
+    request = {"recipe": dump_recipe(RECIPE), "layout": None, "keep_evaluation_set": None}
+    request |= {"recipe_chosen": True, "train": True, "fresh": False}
+
     def job(n):
         state, site = STATES[n % len(STATES)], (n - 1) % sites + 1
         return {
@@ -32,7 +35,7 @@ def write_history(context, sites, jobs, text=""):
             "state": state,
             "domain_id": f"d{site}",
             "upload_id": f"u{site}",
-            "request": {"domain": names[site]},
+            "request": {"domain": names[site], **request},
             "error": {"code": "failed", "detail": text, "stage": "train"} if state == "failed" else None,
         }
 
@@ -68,7 +71,7 @@ def write_history(context, sites, jobs, text=""):
         ],
         "versions": [
             {"version": n, "parent": n - 1 or None, "job_id": f"job{n}", "live": n == sites, "fresh": n == 1}
-            | {"recipe": recipe, "weights_key": "w", "gate": gate}
+            | {"recipe": recipe, "weights_key": "w", "gate": gate, "went_live_at": at}
             for recipe in [dump_recipe(RECIPE)]
             for n in numbers
         ],

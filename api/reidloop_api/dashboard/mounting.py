@@ -10,6 +10,7 @@ from starlette.types import Scope
 from reidloop_api.dashboard.pages import (
     access,
     galleries,
+    items,
     jobs,
     lost,
     models,
@@ -25,7 +26,7 @@ from reidloop_services.access.sessions import Sessions
 from reidloop_services.site_views.restyling import Restyler
 
 STATIC = "/ui/static"
-PAGES = (sign_in, overview, sites, uploads, jobs, models, search, galleries, privacy, access, lost)
+PAGES = (sign_in, overview, sites, uploads, jobs, models, search, galleries, items, privacy, access, lost)
 
 
 class Assets(StaticFiles):
@@ -39,6 +40,7 @@ class Assets(StaticFiles):
 
 def add_dashboard(app: FastAPI, admin_key: str) -> None:
     app.state.sessions = Sessions(app.state.context, admin_key)
+    app.state.signing_key = admin_key.encode()
     app.state.restyler = Restyler(app.state.context)
     app.state.templates = make_templates()
     app.mount(STATIC, Assets(directory=Path(__file__).with_name("static")))

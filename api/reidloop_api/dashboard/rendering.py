@@ -1,5 +1,6 @@
 """Filling templates. Whatever they print is escaped."""
 
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -9,6 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from reidloop_api.dashboard import formats
 from reidloop_api.dashboard.cookies import csrf_token
+from reidloop_api.dashboard.images import shown
 from reidloop_engine.data.layouts import LAYOUTS
 from reidloop_engine.recipes.named import RECIPES
 from reidloop_services.access import callers
@@ -43,6 +45,7 @@ def render(request: Request, template: str, status: int = 200, /, **values: obje
         address=own_address(request),
         query=request.query_params,
         with_query=with_query,
+        shown=partial(shown, request),
         **values,
     )
     return HTMLResponse(page, status)

@@ -1,21 +1,34 @@
-"""Versions' scores and recipes, arranged for tables and charts."""
+"""Versions' scores, arranged for tables and charts. Only scores on one evaluation set are ever compared."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from reidloop_services.db.base import Json
+from reidloop_services.models.overrides import recipe_fields
 from reidloop_services.models.schemas import Metrics, ModelView
 
 SHADES = 8
 
 
+def sites_of(*models: ModelView) -> list[str]:
+    """Without those that are deleted."""
+    return [
+        *dict.fromkeys(
+            site
+            for model in models
+            for site in model.metrics
+            if model.scores_on(site) or model.has_learned(site)
+        )
+    ]
+
+
 class Trend(NamedTuple):
-    """One site's mAP along a lineage."""
+    """One site's mAP along a lineage, on the set of its latest score."""
 
     site: str
     learned: bool
     latest: Metrics
     points: list[tuple[int, float]]  # by version, from the one that learned it
+    restarts: bool  # earlier versions were scored on another set
 
     @property
     def change(self) -> float | None:
@@ -26,46 +39,81 @@ class Trend(NamedTuple):
         return max(score for _, score in self.points) - self.points[-1][1] if self.points else 0
 
 
-def map_of(model: ModelView, site: str) -> float | None:
-    return model.metrics.get(site, Metrics()).map
-
-
 def trends(lineage: Sequence[ModelView]) -> list[Trend]:
     """Those who lost most come first."""
     found = []
-    for site, latest in lineage[-1].metrics.items() if lineage else ():
-        learned = site in lineage[-1].domains
-        scores = ((one.version, map_of(one, site)) for one in lineage if site in one.domains or not learned)
-        points = [(version, score) for version, score in scores if score is not None]
-        found.append(Trend(site, learned, latest, points if latest.map is not None else []))
+    for site in sites_of(*lineage[-1:]):
+        learned, latest = lineage[-1].has_learned(site), lineage[-1].metrics[site]
+        scored = [one for one in lineage if one.scores_on(site) and (one.has_learned(site) or not learned)]
+        on_its_set = ((one.version, one.score_on(site, latest.evaluation_set)) for one in scored)
+        points = [(version, own.map) for version, own in on_its_set if own and own.map is not None]
+        found.append(Trend(site, learned, latest, points, restarts=0 < len(points) < len(scored)))
     return sorted(found, key=lambda trend: -trend.below_best)
 
 
-class HeatMap:
-    """Its shades span the scores that it shows, which often lie within a few points."""
+class Pair(NamedTuple):
+    """Two versions' scores on a site."""
 
-    def __init__(self, models: Sequence[ModelView], first_row: int, rows: int) -> None:
+    site: str
+    before: Metrics
+    after: Metrics
+
+    @property
+    def is_comparable(self) -> bool:
+        return (
+            self.after.evaluation_set is not None and self.before.evaluation_set == self.after.evaluation_set
+        )
+
+
+def side_by_side(first: ModelView, second: ModelView) -> list[Pair]:
+    """On the newest set that both were scored on, or else each on its own."""
+
+    def pair(site: str) -> Pair:
+        for after in second.scores_on(site):
+            if before := first.score_on(site, after.evaluation_set):
+                return Pair(site, before, after)
+        return Pair(site, first.metrics.get(site, Metrics()), second.metrics.get(site, Metrics()))
+
+    return [*map(pair, sites_of(first, second))]
+
+
+class HeatRow(NamedTuple):
+    site: str
+    scores: Metrics  # any on the row's set, to describe that
+    is_one_of_several: bool
+    cells: list[float | None]
+
+
+class HeatMap:
+    """A row for each evaluation set. Its shades span the scores shown, which often lie close together."""
+
+    def __init__(self, models: Sequence[ModelView], first_site: int, count: int) -> None:
         self.models = sorted(models, key=lambda model: model.version)
-        sites = [*dict.fromkeys(site for model in self.models for site in model.metrics)]
-        self.sites = sites[first_row : first_row + rows]
-        self.next_row = first_row + rows if len(sites) > first_row + rows else None
-        cells = (map_of(model, site) for model in models for site in self.sites)
-        scores = [score for score in cells if score is not None]
+        sites = sites_of(*self.models)
+        self.rows = [row for site in sites[first_site : first_site + count] for row in self._rows_of(site)]
+        self.cursors = {
+            "items": self.rows,
+            "previous": max(0, first_site - count) if first_site else None,
+            "next": first_site + count if sites[first_site + count :] else None,
+        }
+        scores = [score for row in self.rows for score in row.cells if score is not None]
         self.low, self.high = min(scores, default=0), max(scores, default=0)
+
+    def _rows_of(self, site: str) -> list[HeatRow]:
+        sets = {one.evaluation_set: one for model in self.models for one in reversed(model.scores_on(site))}
+        return [
+            HeatRow(
+                site,
+                scores,
+                len(sets) > 1,
+                [(one.score_on(site, key) or Metrics()).map for one in self.models],
+            )
+            for key, scores in (sets or {None: Metrics()}).items()
+        ]
 
     def shade(self, score: float) -> int:
         span = self.high - self.low
         return round((SHADES - 1) * ((score - self.low) / span if span else 0.5))
-
-
-def recipe_fields(recipe: Json, prefix: str = "") -> Json:
-    """By their dotted names, as overrides spell them."""
-    fields: Json = {}
-    for name, value in recipe.items():
-        fields |= (
-            recipe_fields(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
-        )
-    return fields
 
 
 def recipe_differences(first: ModelView, second: ModelView) -> list[tuple[str, object, object]]:

@@ -9,6 +9,7 @@ from reidloop_api.dependencies import ContextDep, Number, PagingDep
 from reidloop_api.guard import CallerDep, EventDep, needs
 from reidloop_services.access import audit, callers, keys
 from reidloop_services.access.schemas import AuditFilters, AuditView, KeyOptions, KeyView, NewKey, SignInLink
+from reidloop_services.galleries.service import missing_galleries
 from reidloop_services.paging import Page
 
 router = APIRouter(tags=["access"], route_class=BoundedRoute)
@@ -19,7 +20,8 @@ Filters = Annotated[AuditFilters, Query()]
 @needs(callers.CREATE_KEY)
 def create_key(context: ContextDep, event: EventDep, options: KeyOptions, response: Response) -> NewKey:
     """Create an API key. The reply is the only place where the key is ever shown."""
-    key = keys.create_key(context, options)
+    missing = missing_galleries(context, options.galleries or ())
+    key = keys.create_key(context, options).model_copy(update={"missing_galleries": missing})
     event.target, response.headers["Cache-Control"] = str(key.id), "no-store"
     return key
 

@@ -88,7 +88,7 @@ def update_domain(
 
 
 @router.get("/{name}/memory")
-@needs(callers.READ_DOMAINS)
+@needs(callers.READ_MEMORY)
 def list_memory(
     context: ContextDep,
     name: str,

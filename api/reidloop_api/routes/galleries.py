@@ -1,15 +1,12 @@
-from datetime import datetime
 from typing import Annotated, Literal, TypeVar
 
 from fastapi import APIRouter, Form, Header, Query, Response, UploadFile
-from pydantic import BeforeValidator
 
 from reidloop_api.archives import ARCHIVE_BODY, Archive
 from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, ModelsDep, Number, PagingDep, SearcherDep, accepted
 from reidloop_api.guard import CallerDep, needs
 from reidloop_api.photos import read_photos
-from reidloop_engine.data.listing import parse_time
 from reidloop_engine.index.ranking import Ranking
 from reidloop_services.access import callers
 from reidloop_services.errors import InvalidError
@@ -25,6 +22,7 @@ from reidloop_services.galleries.schemas import (
 from reidloop_services.galleries.search import MAX_K, Filters
 from reidloop_services.imports import starting
 from reidloop_services.jobs.schemas import AcceptedJob
+from reidloop_services.names import Moment
 from reidloop_services.paging import Page
 from reidloop_services.privacy import deletion, erasure
 from reidloop_services.privacy.schemas import ErasureRequest
@@ -34,8 +32,6 @@ router = APIRouter(prefix="/galleries", tags=["galleries"], route_class=BoundedR
 Value = TypeVar("Value")
 
 
-# pydantic would read 20260105 as seconds since 1970.
-Moment = Annotated[datetime, BeforeValidator(lambda text: parse_time(str(text)))]
 IdempotencyKey = Annotated[
     str | None, Header(description="A repeat with the same key and body gets the first reply, for 24 hours")
 ]
@@ -106,11 +102,12 @@ def list_items(
     camera: str | None = None,
     captured_after: Annotated[Moment | None, Query()] = None,
     captured_before: Annotated[Moment | None, Query()] = None,
+    enrolled_after: Annotated[Moment | None, Query()] = None,
+    enrolled_before: Annotated[Moment | None, Query()] = None,
 ) -> Page[ItemDetails]:
     """The gallery's items, in the order of enrolment."""
-    return items.list_items(
-        context, name, Filters(person_id, camera, captured_after, captured_before), paging
-    )
+    filters = Filters(person_id, camera, captured_after, captured_before)
+    return items.list_items(context, name, filters, paging, enrolled_after, enrolled_before)
 
 
 @router.get("/{name}/items/{item}")

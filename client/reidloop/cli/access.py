@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 from reidloop.cli.output import AsJson, emit, say, table
+from reidloop.cli.search import Moment
 from reidloop.cli.views import short_time
-from reidloop.client import Client
+from reidloop.client import AuditFilters, Client
 from reidloop.types import AuditEntry, Key, NewKey, Role
 
 keys = typer.Typer(help="Create, list and revoke API keys.")
@@ -39,6 +40,8 @@ def create(
     """Create a key, and print it this once."""
 
     def show(key: NewKey) -> None:
+        for missing in key["missing_galleries"]:
+            say(f"Warning: there is no gallery {missing!r} yet. Check the spelling.", "yellow", aside=True)
         say(f"This is key {key['id']}. Keep it now: it is never shown again.", aside=True)
         say(key["key"])
 
@@ -59,14 +62,24 @@ def audit(
     limit: Annotated[int, typer.Option(min=1)] = 100,
     csv: Annotated[Path | None, typer.Option(dir_okay=False, help="Save all entries to this file.")] = None,
     as_json: AsJson = False,
+    domain: Annotated[str | None, typer.Option(help="Only what concerned this site.")] = None,
+    gallery: Annotated[str | None, typer.Option(help="Only what concerned this gallery.")] = None,
+    outcome: Annotated[str | None, typer.Option(help="ok, not_ok, or an error's code.")] = None,
+    since: Moment = None,
+    before: Moment = None,
 ) -> None:
     """List who did what, newest first."""
+    filters = AuditFilters(domain=domain, gallery=gallery, outcome=outcome, since=since, before=before)
     with Client() as client:
         if csv:
-            client.export_audit(csv, action=action, key_id=key_id)
+            client.export_audit(csv, action=action, key_id=key_id, **filters)
             emit({"path": str(csv)}, as_json, lambda _: say(f"Saved the audit log as {csv}."))
         else:
-            emit(list(islice(client.audit(action=action, key_id=key_id), limit)), as_json, _show_audit)
+            emit(
+                list(islice(client.audit(action=action, key_id=key_id, **filters), limit)),
+                as_json,
+                _show_audit,
+            )
 
 
 def _show_keys(found: Sequence[Key]) -> None:

@@ -119,6 +119,8 @@ def list_items(
     captured_before: Moment = None,
     limit: Annotated[int, typer.Option(min=1)] = 100,
     as_json: AsJson = False,
+    enrolled_after: Moment = None,
+    enrolled_before: Moment = None,
 ) -> None:
     """List a gallery's items, in the order of enrolment."""
     with Client() as client:
@@ -128,6 +130,8 @@ def list_items(
             camera=camera,
             captured_after=captured_after,
             captured_before=captured_before,
+            enrolled_after=enrolled_after,
+            enrolled_before=enrolled_before,
         )
         emit(list(islice(every, limit)), as_json, _show_items)
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from reidloop.cli.model_views import has_learned, show_model, show_models
 from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.progress import Timeout, Wait, conclude
-from reidloop.cli.views import show_model, show_models
 from reidloop.client import Client
 from reidloop.types import ModelCard
 
@@ -48,7 +48,7 @@ def _show_card(card: ModelCard) -> None:
     say(f"Version {card['version']}: recipe {recipe['name']}, on {recipe['network']['backbone']}")
     say(f"Threshold: {'none' if threshold is None else f'{threshold:.3f}'}")
     scores = (
-        [site, "yes" if site in card["domains"] else "no", one["map"], one["rank1"], one["note"] or ""]
+        [site, "yes" if has_learned(card, site) else "no", one["map"], one["rank1"], one["note"] or ""]
         for site, one in card["metrics"].items()
     )
     table(["site", "learned", "mAP", "rank-1", ""], scores)

@@ -36,7 +36,9 @@ Recipe = Annotated[
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="Override a field of the recipe.")
 ]
-Train = Annotated[bool, typer.Option(help="Learn the site, or only evaluate on it.")]
+Train = Annotated[
+    bool, typer.Option(help="Learn the site, or only evaluate on it. Both replace its evaluation set.")
+]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Start a new lineage from pretrained weights.")]
 Promote = Annotated[
     bool, typer.Option(help="Let the gate make the new version live, or hold it in any case.")

@@ -3,7 +3,17 @@
 from collections.abc import Sequence
 
 from reidloop.cli.output import say, table
-from reidloop.types import Domain, Example, Gallery, Gate, Job, MadeBy, Metrics, Model, Report, SearchResult
+from reidloop.types import (
+    Domain,
+    Example,
+    Gallery,
+    Gate,
+    Job,
+    MadeBy,
+    Rejected,
+    Report,
+    SearchResult,
+)
 
 SHOWN_REJECTIONS = 20
 
@@ -21,10 +31,7 @@ def show_report(report: Report) -> None:
         ["layout", "images", "people", "cameras", *report["splits"], *tracks], [[*counts, *tracks.values()]]
     )
     _show_examples(report.get("examples", []))
-    for rejected in report["rejected"][:SHOWN_REJECTIONS]:
-        say(f"Rejected {rejected['path']}: {rejected['reason']}", "yellow")
-    if len(report["rejected"]) > SHOWN_REJECTIONS:
-        say(f"{len(report['rejected']) - SHOWN_REJECTIONS} more are rejected; --json lists them.", "yellow")
+    _show_rejected(report["rejected"])
     for warning in report["warnings"]:
         say(f"Warning: {warning}", "yellow")
     for error in report["errors"]:
@@ -39,6 +46,13 @@ def _show_examples(examples: Sequence[Example]) -> None:
         say(
             f"Read {example['path']} as: {', '.join(filter(None, [person, camera, track, example['split']]))}"
         )
+
+
+def _show_rejected(files: Sequence[Rejected]) -> None:
+    for rejected in files[:SHOWN_REJECTIONS]:
+        say(f"Rejected {rejected['path']}: {rejected['reason']}", "yellow")
+    if len(files) > SHOWN_REJECTIONS:
+        say(f"{len(files) - SHOWN_REJECTIONS} more are rejected; --json lists them.", "yellow")
 
 
 def show_domains(domains: Sequence[Domain]) -> None:
@@ -87,6 +101,7 @@ def show_outcome(job: Job) -> None:
     result = job["result"] or {}
     if job["error"]:
         say(f"Job {job['id']} failed at {job['error']['stage']}. {job['error']['detail']}", "red")
+        _show_rejected(result.get("rejected", []))
     elif job["state"] in ("queued", "running"):
         say(f"Job {job['id']} is {job['state']}. Follow it with: reidloop jobs wait {job['id']}")
     elif job["state"] == "cancelled":
@@ -108,9 +123,9 @@ def show_outcome(job: Job) -> None:
     elif (version := result.get("model_version")) is None:
         say("The site is for evaluation only, so no version was made.")
     elif result["promoted"]:
-        say(f"Version {version} is live.", "green")
+        say(f"Version {version} went live.", "green")
     else:
-        _show_gate(result["gate"])
+        show_gate(result["gate"])
         held = (
             f"Version {version} is held, as you asked"
             if result["gate"]["passed"]
@@ -119,41 +134,7 @@ def show_outcome(job: Job) -> None:
         say(f"{held}. To use it anyway: reidloop models promote {version}", "yellow")
 
 
-def show_models(models: Sequence[Model]) -> None:
-    """mAP by version and site. A score in brackets is of a site that the version did not learn."""
-    sites = list(dict.fromkeys(site for model in reversed(models) for site in model["metrics"]))
-
-    def cell(model: Model, site: str) -> str | None:
-        metrics = model["metrics"].get(site)
-        if metrics is None or metrics["map"] is None:
-            return metrics and metrics["note"]
-        return f"{metrics['map']:.1f}" if site in model["domains"] else f"({metrics['map']:.1f})"
-
-    def row(model: Model) -> list[object]:
-        status = "live" if model["live"] else "" if model["gate"]["passed"] else "held"
-        status = "pruned" if model.get("pruned_at") else status
-        return [model["version"], status, model["parent"], *(cell(model, site) for site in sites)]
-
-    table(["version", "", "parent", *(f"{site} mAP" for site in sites)], map(row, models))
-
-
-def show_model(model: Model) -> None:
-    def row(site: str, scores: Metrics) -> list[object]:
-        figures = [scores["map"], scores["rank1"], scores["rank5"], scores["rank10"], scores["minp"]]
-        return [site, "yes" if site in model["domains"] else "no", *figures, scores["note"] or ""]
-
-    live = "live" if model["live"] else "not live"
-    say(f"Version {model['version']} ({live}), recipe {model['recipe']['name']}")
-    columns = ["site", "learned", "mAP", "rank-1", "rank-5", "rank-10", "mINP", ""]
-    table(columns, (row(*entry) for entry in model["metrics"].items()))
-    if mapping := model["mapping"]:
-        say("mAP of a gallery without images, across the maps to its parent")
-        columns = ["site", "parent", "this version", "parent's vectors here", "these after a rollback"]
-        table(columns, ([site, *(f"{value:.1f}" for value in one.values())] for site, one in mapping.items()))
-    _show_gate(model["gate"])
-
-
-def _show_gate(gate: Gate) -> None:
+def show_gate(gate: Gate) -> None:
     for check in gate["checks"]:
         say(
             f"{'Passed' if check['passed'] else 'Failed'}: {check['reason']}",

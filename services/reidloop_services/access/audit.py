@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
+from itertools import groupby
 from time import monotonic
 
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import ColumnElement, delete, insert, select, update
 
 from reidloop_services.access.callers import Action, Caller, Effect
 from reidloop_services.access.schemas import AuditFilters, AuditView
@@ -18,7 +19,7 @@ from reidloop_services.context import Context
 from reidloop_services.db.base import now
 from reidloop_services.errors import UnavailableError
 from reidloop_services.health import outages_as_errors
-from reidloop_services.names import is_valid_name
+from reidloop_services.names import is_valid_name, require_name
 from reidloop_services.paging import Page, Paging
 
 BATCH = 1000
@@ -40,6 +41,7 @@ class Event:
     gallery: str | None = None
     target: str | None = None
     job_id: str | None = None
+    images: list[int] = field(default_factory=list)  # a page's, which get no entries of their own
     _entry_id: int | None = None
     _began: float = field(default_factory=monotonic)
 
@@ -77,6 +79,8 @@ class Event:
         }
         # A request may name anything; what cannot be a name names nothing here.
         named = {column: text for column, text in subject.items() if text and is_valid_name(text)}
+        if self.images:
+            named["target"] = f"images {_as_ranges(self.images)}"
         values = named | {"outcome": outcome, "seconds": monotonic() - self._began}
         with self.context.db.append() as session:
             if self._entry_id is None:
@@ -88,10 +92,24 @@ class Event:
 
 
 def list_audit(context: Context, paging: Paging, filters: AuditFilters) -> Page[AuditView]:
-    query = select(AuditEntry).filter_by(**filters.model_dump(exclude_none=True))
+    query = select(AuditEntry).where(*_conditions(filters))
     with context.db.read() as session:
-        entries, cursor = paging.fetch(session, query, AuditEntry.id, newest_first=True)
-    return Page(items=[AuditView.model_validate(entry) for entry in entries], next=cursor)
+        entries, cursors = paging.fetch(session, query, AuditEntry.id, newest_first=True)
+    return Page(items=[AuditView.model_validate(entry) for entry in entries], **cursors)
+
+
+def _conditions(filters: AuditFilters) -> Iterator[ColumnElement[bool]]:
+    for column, value in filters.model_dump(exclude_none=True).items():
+        if column in ("domain", "gallery"):
+            require_name(value)
+        if column in ("since", "before"):
+            yield AuditEntry.at >= value if column == "since" else AuditEntry.at < value
+        else:
+            yield (
+                AuditEntry.outcome != "ok"
+                if (column, value) == ("outcome", "not_ok")
+                else getattr(AuditEntry, column) == value
+            )
 
 
 def audit_csv(context: Context, filters: AuditFilters) -> Iterator[bytes]:
@@ -114,6 +132,13 @@ def expire_audit_entries(context: Context) -> None:
             removal = delete(AuditEntry).where(AuditEntry.id.in_(due)).returning(AuditEntry.id)
             if len(session.scalars(removal).all()) < BATCH:
                 return
+
+
+def _as_ranges(numbers: Iterable[int]) -> str:
+    """Such as 1-3, 7."""
+    runs = groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])
+    ends = ((run[0][1], run[-1][1]) for run in ([*group] for _, group in runs))
+    return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in ends)
 
 
 def _lines(rows: Iterable[Iterable[object]]) -> bytes:

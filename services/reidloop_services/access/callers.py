@@ -48,6 +48,7 @@ ABANDON_TRANSFER = Action("abandon_transfer", TRAINERS, Effect.CHANGES, for_limi
 READ_TRANSFERS = Action("read_transfers", READERS, Effect.READS, for_limited_keys=True)
 PROMOTE = Action("promote", TRAINERS, Effect.CHANGES)
 EXPORT = Action("export", TRAINERS, Effect.DISCLOSES)
+READ_MEMORY = Action("read_memory", READERS, Effect.DISCLOSES)
 VIEW_IMAGE = Action("view_image", TRAINERS, Effect.DISCLOSES)
 VIEW_CROP = VIEW_IMAGE._replace(for_limited_keys=True)
 READ_ITEMS = Action("read_items", TRAINERS, Effect.DISCLOSES, for_limited_keys=True)

@@ -55,15 +55,17 @@ def create_key(context: Context, options: KeyOptions) -> NewKey:
 
 def list_keys(context: Context, paging: Paging) -> Page[KeyView]:
     with context.db.read() as session:
-        keys, cursor = paging.fetch(session, select(ApiKey), ApiKey.id)
-    return Page(items=[_view(key) for key in keys], next=cursor)
+        keys, cursors = paging.fetch(session, select(ApiKey), ApiKey.id)
+    return Page(items=[_view(key) for key in keys], **cursors)
 
 
 def revoke_key(context: Context, key_id: int) -> KeyView:
     with context.db.write() as session:
         key = session.get(ApiKey, key_id)
         if key is None:
-            raise NotFoundError("key_not_found", f"There is no key {key_id}. GET /v1/keys lists them.")
+            raise NotFoundError(
+                "key_not_found", f"There is no key {key_id}. Check its number against the list of keys."
+            )
         key.revoked_at = key.revoked_at or now()
     return _view(key)
 

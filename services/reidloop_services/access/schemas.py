@@ -5,6 +5,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from reidloop_services.access.callers import Role
 from reidloop_services.db.base import LARGEST_INTEGER
+from reidloop_services.names import Moment
 
 
 class KeyOptions(BaseModel):
@@ -34,6 +35,7 @@ class KeyView(BaseModel):
 
 class NewKey(KeyView):
     key: str = Field(description="Shown this once")
+    missing_galleries: list[str] = Field([], description="Those of `galleries` that do not exist yet")
 
 
 class SignInLink(BaseModel):
@@ -44,6 +46,13 @@ class SignInLink(BaseModel):
 class AuditFilters(BaseModel):
     action: str | None = Field(None, pattern=r"^[a-z_]{1,50}$")
     key_id: int | None = Field(None, ge=0, le=LARGEST_INTEGER)
+    domain: str | None = None
+    gallery: str | None = None
+    outcome: str | None = Field(
+        None, pattern=r"^[a-z_]{1,50}$", description="As in an entry, or `not_ok` for all but `ok`"
+    )
+    since: Moment | None = Field(None, description="A time without a zone is UTC")
+    before: Moment | None = None
 
 
 class AuditView(BaseModel):
@@ -58,5 +67,7 @@ class AuditView(BaseModel):
     outcome: str = Field(description="`ok`, an error's code, or `started` where the end is not known")
     domain: str | None
     gallery: str | None
-    target: str | None = Field(description="The version, memory image or key")
+    target: str | None = Field(
+        description="The version, key or image, or the ids of the images that a page showed"
+    )
     job_id: str | None

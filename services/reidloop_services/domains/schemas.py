@@ -15,7 +15,9 @@ class UpdateOptions(Reading):
     recipe: str | None = Field(None, description="Unset, the live version's recipe is inherited")
     set: list[str] = Field([], description="Overrides of recipe fields, such as `train.steps=500`")
     layout: str | None = Field(None, description="Overrides detection")
-    train: bool = Field(True, description="False keeps the upload for evaluation only")
+    train: bool = Field(
+        True, description="False uses the upload for evaluation only. It replaces the site's evaluation set"
+    )
     fresh: bool = Field(False, description="Start a new lineage from pretrained weights")
     promote: bool = Field(True, description="False holds the new version, whatever the gate says")
     keep_evaluation_set: bool | None = Field(

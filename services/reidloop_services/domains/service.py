@@ -15,7 +15,9 @@ from reidloop_services.storage import keys
 def find_domain(session: Session, name: str) -> Domain:
     if is_valid_name(name) and (domain := session.scalar(select(Domain).where(Domain.name == name))):
         return domain
-    raise NotFoundError("domain_not_found", f"There is no domain {name!r}. GET /v1/domains lists them.")
+    raise NotFoundError(
+        "domain_not_found", f"There is no site {name!r}. Check the name against the list of sites."
+    )
 
 
 def require_idle(session: Session, upload_id: str) -> None:

@@ -1,5 +1,6 @@
 """Listing and reading a gallery's items."""
 
+from datetime import datetime
 from urllib.parse import quote
 
 from sqlalchemy import select
@@ -15,11 +16,22 @@ from reidloop_services.galleries.tables import GalleryItem
 from reidloop_services.paging import Page, Paging
 
 
-def list_items(context: Context, name: str, filters: Filters, paging: Paging) -> Page[ItemDetails]:
+def list_items(
+    context: Context,
+    name: str,
+    filters: Filters,
+    paging: Paging,
+    enrolled_after: datetime | None = None,
+    enrolled_before: datetime | None = None,
+) -> Page[ItemDetails]:
     with context.db.read() as session:
         own = select(GalleryItem).where(GalleryItem.gallery_id == find_gallery(session, name).id)
-        items, cursor = paging.fetch(session, own.where(*filters.conditions()), GalleryItem.id)
-        return Page(items=[_details(name, item) for item in items], next=cursor)
+        if enrolled_after:
+            own = own.where(GalleryItem.created_at >= enrolled_after)
+        if enrolled_before:
+            own = own.where(GalleryItem.created_at < enrolled_before)
+        items, cursors = paging.fetch(session, own.where(*filters.conditions()), GalleryItem.id)
+        return Page(items=[_details(name, item) for item in items], **cursors)
 
 
 def get_item(context: Context, name: str, item_id: int) -> ItemDetails:
@@ -32,7 +44,7 @@ def read_crop(context: Context, name: str, item_id: int) -> tuple[bytes, str]:
     with context.db.read() as session:
         key = _find_item(session, name, item_id).image_key
     if key is None:
-        detail = f"Item {item_id} has no image. A gallery keeps crops only while keep_images is on."
+        detail = f"Item {item_id} has no image. A gallery keeps crops only while it is set to keep images."
         raise NotFoundError("image_not_kept", detail)
     content = context.store.get(key)
     return content, media_type(content)

@@ -28,7 +28,9 @@ def keeps_changing(name: str) -> UnavailableError:
 def find_gallery(session: Session, name: str) -> Gallery:
     if is_valid_name(name) and (gallery := session.scalar(select(Gallery).where(Gallery.name == name))):
         return gallery
-    raise NotFoundError("gallery_not_found", f"There is no gallery {name!r}. PUT creates it.")
+    raise NotFoundError(
+        "gallery_not_found", f"There is no gallery {name!r}. Check the name, or create it first."
+    )
 
 
 def version_for(session: Session, gallery: Gallery) -> Version:
@@ -66,8 +68,14 @@ def list_galleries(
 ) -> Page[GalleryView]:
     query = select(Gallery) if names is None else select(Gallery).where(Gallery.name.in_(names))
     with context.db.read() as session:
-        galleries, cursor = paging.fetch(session, query, Gallery.number)
-        return Page(items=_describe(session, galleries), next=cursor)
+        galleries, cursors = paging.fetch(session, query, Gallery.number)
+        return Page(items=_describe(session, galleries), **cursors)
+
+
+def missing_galleries(context: Context, names: Collection[str]) -> list[str]:
+    with context.db.read() as session:
+        known = session.scalars(select(Gallery.name).where(Gallery.name.in_([*filter(is_valid_name, names)])))
+        return sorted(set(names).difference(known))
 
 
 def count_items(session: Session, gallery_ids: Sequence[str]) -> dict[str, int]:

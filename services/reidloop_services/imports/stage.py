@@ -10,6 +10,7 @@ from reidloop_engine.data.id_checks import check_ids
 from reidloop_engine.data.report import Report
 from reidloop_engine.data.screening import screen
 from reidloop_engine.data.sources import open_source
+from reidloop_engine.errors import DataError
 from reidloop_services.erased.archives import Archive
 from reidloop_services.erased.people import erased_people
 from reidloop_services.galleries.enrolment import Entry, enrol
@@ -51,7 +52,12 @@ def _import(attempt: Attempt, models: ModelServer, archive: Archive) -> None:
     with attempt.store.open(archive.key) as file, open_source(file) as files:
         listing = archive.listing(files)
         if listing.rows or not archive.erased.erasure_ids:
-            rows = screen(files, listing, report, lambda share: attempt.progress(SCREENING_SHARE * share))
+            try:
+                rows = screen(files, listing, report, lambda share: attempt.progress(SCREENING_SHARE * share))
+            except DataError:  # its message points to the report
+                with attempt.write() as (_, stage):
+                    IMPORT.conclude(stage.job, _result(archive.enrolled, report))
+                raise
             report.warnings += check_ids(rows)
         else:
             rows = []  # everyone in it has been erased
@@ -65,12 +71,15 @@ def _import(attempt: Attempt, models: ModelServer, archive: Archive) -> None:
             enrol(models, name, entries, partial(record, enrolled=start + len(batch)), request_id=request_id)
     with attempt.finish() as (session, stage):
         record(session, len(rows))
-        result = ImportResult(
-            enrolled=len(rows),
-            rejected=report.rejected,
-            warnings=report.warnings,
-            tracks=report.tracks,
-            examples=report.examples,
-        )
-        IMPORT.conclude(stage.job, result)
+        IMPORT.conclude(stage.job, _result(len(rows), report))
         discard_artifacts(session, Artifact.job_id == attempt.job.id)
+
+
+def _result(enrolled: int, report: Report) -> ImportResult:
+    return ImportResult(
+        enrolled=enrolled,
+        rejected=report.rejected,
+        warnings=report.warnings,
+        tracks=report.tracks,
+        examples=report.examples,
+    )

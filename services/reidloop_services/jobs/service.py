@@ -15,7 +15,9 @@ from reidloop_services.paging import Page, Paging
 def find_job(session: Session, job_id: str) -> Job:
     if job_id.isalnum() and (job := session.get(Job, job_id)):
         return job
-    raise NotFoundError("job_not_found", f"There is no job {job_id!r}. GET /v1/jobs lists them.")
+    raise NotFoundError(
+        "job_not_found", f"There is no job {job_id!r}. Check its id against the list of jobs."
+    )
 
 
 def get_job(context: Context, job_id: str) -> JobView:
@@ -31,5 +33,5 @@ def list_jobs(
     if galleries is not None:
         query = query.where(Job.of_galleries(galleries))
     with context.db.read() as session:
-        jobs, cursor = paging.fetch(session, query, Job.number, newest_first=True)
-        return Page(items=[JobView.of(job) for job in jobs], next=cursor)
+        jobs, cursors = paging.fetch(session, query, Job.number, newest_first=True)
+        return Page(items=[JobView.of(job) for job in jobs], **cursors)

@@ -1,5 +1,7 @@
 """The model card: what whoever receives an exported network needs to know of it."""
 
+from datetime import datetime
+
 from pydantic import BaseModel, Field
 
 from reidloop_engine.recipes.backbones import backbone_named
@@ -20,6 +22,7 @@ class ModelCard(ModelView):
     """The version, less what concerns only the installation that made it."""
 
     live: bool = Field(False, exclude=True)
+    went_live_at: datetime | None = Field(None, exclude=True)
     gate: GateDecision = Field(GateDecision(passed=True, checks=[]), exclude=True)
     format: int
     usage: dict[str, str] = Field(description="What each export takes and gives")

@@ -14,6 +14,8 @@ class Metrics(BaseModel):
     rank10: float | None = None
     minp: float | None = None
     note: str | None = Field(None, description="`single-camera` or `not measurable`")
+    evaluation_set: str | None = Field(None, description="Its id. Scores are comparable only on the same set")
+    evaluation_set_created_at: datetime | None = None
 
 
 class GateCheck(BaseModel):
@@ -46,14 +48,32 @@ class ModelView(BaseModel):
     live: bool
     fresh: bool
     domains: list[str]
-    metrics: dict[str, Metrics]
+    deleted_domains: list[str] = Field(
+        description="Those of `domains` that are deleted. A new site of that name is not learned"
+    )
+    metrics: dict[str, Metrics] = Field(description="By site, on the newest set that it was scored on")
+    earlier_metrics: dict[str, list[Metrics]] = Field(description="On the sets before that one, newest first")
     threshold: float | None = Field(description="For a false-match rate of 0.001; null if uncalibrated")
     thresholds: list[Threshold] = Field(description="The rates that a search can ask for")
     mapping: dict[str, MapScores] | None = Field(description="Null if it has no maps to its parent")
     gate: GateDecision
     recipe: Json
+    base_recipe: str = Field(description="The shipped recipe that `recipe` is named after, or is nearest to")
+    overrides: list[str] = Field(description="Where it differs from that. Later updates inherit them")
     created_at: datetime
+    went_live_at: datetime | None = Field(None, description="The latest time; null if it never has")
     pruned_at: datetime | None = Field(None, description="Since then it cannot be promoted or exported")
+
+    def has_learned(self, site: str) -> bool:
+        return site in self.domains and site not in self.deleted_domains
+
+    def scores_on(self, site: str) -> list[Metrics]:
+        """One for each of the site's evaluation sets that it was scored on, newest first."""
+        every = [self.metrics.get(site, Metrics()), *self.earlier_metrics.get(site, [])]
+        return [scores for scores in every if scores.evaluation_set]
+
+    def score_on(self, site: str, evaluation_set: str | None) -> Metrics | None:
+        return next((one for one in self.scores_on(site) if one.evaluation_set == evaluation_set), None)
 
 
 class Embeddings(BaseModel):

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session, selectinload
 from reidloop_services.context import Context
 from reidloop_services.domains.tables import EvaluationSet, Memory
 from reidloop_services.errors import ConflictError, NotFoundError
+from reidloop_services.models.overrides import departures
 from reidloop_services.models.schemas import Metrics, ModelView
 from reidloop_services.models.tables import Score, Version, VersionDomain
 from reidloop_services.models.thresholds import thresholds_of
@@ -33,7 +34,9 @@ def require_live(session: Session) -> Version:
 def find_version(session: Session, number: int) -> Version:
     if version := session.get(Version, number):
         return version
-    raise NotFoundError("model_not_found", f"There is no version {number}. GET /v1/models lists them.")
+    raise NotFoundError(
+        "model_not_found", f"There is no version {number}. Check its number against the list of versions."
+    )
 
 
 def get_model(context: Context, number: int) -> ModelView:
@@ -54,8 +57,8 @@ def list_models(context: Context, paging: Paging) -> Page[ModelView]:
     )
     with context.db.read() as session:
         query = select(Version).options(selectinload(Version.domains), scores)
-        versions, cursor = paging.fetch(session, query, Version.version, newest_first=True)
-        return Page(items=[_view(version) for version in versions], next=cursor)
+        versions, cursors = paging.fetch(session, query, Version.version, newest_first=True)
+        return Page(items=[_view(version) for version in versions], **cursors)
 
 
 def open_weights(context: Context, number: int) -> IO[bytes]:
@@ -64,27 +67,39 @@ def open_weights(context: Context, number: int) -> IO[bytes]:
     return context.store.open(key)
 
 
+def _metrics(score: Score) -> Metrics:
+    figures = {name: round(getattr(score, name), 2) for name in ("map", "rank1", "rank5", "rank10", "minp")}
+    return Metrics(
+        **figures,
+        note="single-camera" if score.evaluation_set.single_camera else None,
+        evaluation_set=score.evaluation_set_id,
+        evaluation_set_created_at=score.evaluation_set.created_at,
+    )
+
+
 def _view(version: Version) -> ModelView:
-    metrics = {entry.name: Metrics(note="not measurable") for entry in version.domains}
+    by_site: dict[str, list[Metrics]] = {entry.name: [] for entry in version.domains}
     for score in sorted(version.scores, key=lambda score: score.evaluation_set.created_at):
-        figures = {
-            name: round(getattr(score, name), 2) for name in ("map", "rank1", "rank5", "rank10", "minp")
-        }
-        note = "single-camera" if score.evaluation_set.single_camera else None
-        metrics[score.evaluation_set.domain.name] = Metrics(**figures, note=note)
+        by_site.setdefault(score.evaluation_set.domain.name, []).insert(0, _metrics(score))
+    base, overrides = departures(version.recipe)
     return ModelView(
         version=version.version,
         parent=version.parent,
         live=version.live,
         fresh=version.fresh,
         domains=[entry.name for entry in version.domains],
-        metrics=metrics,
+        deleted_domains=[entry.name for entry in version.domains if entry.deleted],
+        metrics={site: own[0] if own else Metrics(note="not measurable") for site, own in by_site.items()},
+        earlier_metrics={site: own[1:] for site, own in by_site.items() if own[1:]},
         threshold=version.threshold,
         thresholds=thresholds_of(version),
         mapping=(version.mapping or {}) if version.maps_key else None,
         gate=version.gate,
         recipe=version.recipe,
+        base_recipe=base,
+        overrides=overrides,
         created_at=version.created_at,
+        went_live_at=version.went_live_at,
         pruned_at=version.pruned_at,
     )
 

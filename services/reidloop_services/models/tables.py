@@ -1,6 +1,6 @@
 from datetime import datetime
 
-from sqlalchemy import ForeignKey, Index, text
+from sqlalchemy import ForeignKey, Index, false, text
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from reidloop_services.db.base import Base, Json, now
@@ -20,6 +20,7 @@ class Version(Base):
     parent: Mapped[int | None] = mapped_column(ForeignKey("versions.version"))
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), unique=True)
     live: Mapped[bool] = mapped_column(default=False)
+    went_live_at: Mapped[datetime | None]  # the latest time
     fresh: Mapped[bool]  # started from pretrained weights, and not from its parent's
     recipe: Mapped[Json]
     weights_key: Mapped[str | None]  # None once pruned
@@ -52,6 +53,9 @@ class VersionDomain(Base):
     position: Mapped[int] = mapped_column(primary_key=True)
     name: Mapped[str]
     memory_id: Mapped[str | None] = mapped_column(ForeignKey("memories.id", ondelete="SET NULL"), index=True)
+    deleted: Mapped[bool] = mapped_column(
+        default=False, server_default=false()
+    )  # the name may be another's now
 
 
 class Score(Base):

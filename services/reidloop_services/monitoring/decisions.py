@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, exists, or_, select
+from sqlalchemy import ColumnElement, case, exists, func, or_, select
 from sqlalchemy.orm import aliased
 
 from reidloop_services.context import Context
@@ -15,7 +15,7 @@ from reidloop_services.jobs.tables import Job
 from reidloop_services.models.schemas import GateDecision
 from reidloop_services.models.tables import Version, VersionDomain
 from reidloop_services.privacy.job import ERASURE
-from reidloop_services.updates.job import UPDATE
+from reidloop_services.updates.job import PURGE, UPDATE
 
 SHOWN = 5  # of each kind
 
@@ -41,9 +41,11 @@ def pending_decisions(context: Context) -> Decisions:
         .join(Upload, Upload.id == Job.upload_id)
         .where(
             ~Version.live,
+            Version.went_live_at.is_(None),
             Version.pruned_at.is_(None),
             ~Version.gate["passed"].as_boolean(),
             _is_last_on_a_retained_upload(),
+            ~_was_made_good(context),
         )
     )
     flagged = (
@@ -68,11 +70,25 @@ def pending_decisions(context: Context) -> Decisions:
 
 
 def _still_matters(context: Context) -> ColumnElement[bool]:
-    is_recent = Job.finished_at > now() - timedelta(days=context.settings.upload_retention_days)
     return or_(
         exists().where(Erasure.job_id == Job.id),  # one that found nobody has left the list
-        UPDATE.jobs & _is_last_on_a_retained_upload(),
-        ~(ERASURE.jobs | UPDATE.jobs) & is_recent,
+        UPDATE.jobs & _is_last_on_a_retained_upload() & ~_was_made_good(context),
+        ~(ERASURE.jobs | UPDATE.jobs) & _is_recent(context) & ~_was_made_good(context),
+    )
+
+
+def _is_recent(context: Context) -> ColumnElement[bool]:
+    return Job.finished_at > now() - timedelta(days=context.settings.upload_retention_days)
+
+
+def _was_made_good(context: Context) -> ColumnElement[bool]:
+    """A later job of its kind has succeeded for the same site or gallery. To evaluate is not to learn."""
+    alike = (Job.kind, Job.domain_id, Job.gallery_id, Job.request["train"].as_boolean())
+    last_success = func.max(case((Job.state == "succeeded", Job.number))).over(partition_by=alike)
+    recent = select(Job.number, last_success.label("last_success")).where(_is_recent(context)).subquery()
+    left_footage = Job.error["stage"].as_string().is_not_distinct_from(PURGE.name)
+    return (
+        Job.number.in_(select(recent.c.number).where(recent.c.number < recent.c.last_success)) & ~left_footage
     )
 
 

@@ -52,7 +52,7 @@ def list_erasures(
     if galleries is not None:
         query = query.join(Job).where(Job.of_galleries(galleries))
     with context.db.read() as session:
-        erasures, cursor = paging.fetch(session, query, Erasure.id, newest_first=True)
+        erasures, cursors = paging.fetch(session, query, Erasure.id, newest_first=True)
         items = [
             ErasureView(
                 owner_id=erasure.owner_id,
@@ -62,4 +62,4 @@ def list_erasures(
             )
             for erasure in erasures
         ]
-    return Page(items=items, next=cursor)
+    return Page(items=items, **cursors)

@@ -21,8 +21,8 @@ def get_domain(context: Context, name: str) -> DomainView:
 def list_domains(context: Context, paging: Paging) -> Page[DomainView]:
     with context.db.read() as session:
         query = select(Domain).options(selectinload(Domain.uploads), selectinload(Domain.evaluation_sets))
-        domains, cursor = paging.fetch(session, query, Domain.number)
-        return Page(items=describe(session, domains), next=cursor)
+        domains, cursors = paging.fetch(session, query, Domain.number)
+        return Page(items=describe(session, domains), **cursors)
 
 
 def describe(session: Session, domains: Sequence[Domain]) -> list[DomainView]:

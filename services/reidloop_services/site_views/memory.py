@@ -30,14 +30,14 @@ def list_memory(context: Context, name: str, paging: Paging, version: int | None
         memory_id = current_memory_id(session, domain.id, version)
         privacy = _privacy(session.get(Memory, memory_id) if memory_id else None)
         own = select(MemoryItem).where(MemoryItem.memory_id == memory_id)
-        items, cursor = paging.fetch(session, own, MemoryItem.id)
+        items, cursors = paging.fetch(session, own, MemoryItem.id)
     return MemoryPage(
         items=[
             MemoryItemView(person_id=item.person_id, image_url=memory_image_url(name, item.id))
             for item in items
         ],
-        next=cursor,
         privacy=privacy,
+        **cursors,
     )
 
 

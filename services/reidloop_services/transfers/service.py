@@ -81,8 +81,8 @@ def list_transfers(context: Context, paging: Paging, galleries: Collection[str] 
     if galleries is not None:
         query = query.where(Transfer.gallery.in_(galleries))
     with context.db.read() as session:
-        transfers, cursor = paging.fetch(session, query, Transfer.number)
-        return Page(items=[TransferView.of(transfer) for transfer in transfers], next=cursor)
+        transfers, cursors = paging.fetch(session, query, Transfer.number)
+        return Page(items=[TransferView.of(transfer) for transfer in transfers], **cursors)
 
 
 def abandon_transfer(context: Context, transfer_id: str) -> TransferView:

@@ -18,6 +18,7 @@ from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.settings import Settings
 from reidloop_services.updates.archives import came_before, is_accounted_for, retained_uploads, strip_upload
+from reidloop_services.updates.deleted_sites import forget_site
 from reidloop_services.updates.job import INGEST, UPDATE
 from reidloop_services.updates.purge import expire_uploads, purge_upload
 from reidloop_services.updates.rewinding import IS_CHECKPOINT, forget_scores, restart_ingests, undo_learning
@@ -82,6 +83,7 @@ class Updates(PersonalData):
                         purge_upload(session, unreadable)
 
     def delete(self, session: Session, erasing: Erasing) -> None:
+        forget_site(session, erasing.place.name)
         erasing.restarted.update(undo_learning(session, erasing.changed)[1])
 
     def restored(self, session: Session, failed_jobs: list[str]) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import update
 from sqlalchemy.orm import Session
 
+from reidloop_services.db.base import now
 from reidloop_services.galleries import switching
 from reidloop_services.galleries.index.building import needs_index, prepare_index
 from reidloop_services.jobs import transitions
@@ -130,7 +131,9 @@ def _may_go_live(session: Session, version: Version) -> bool:
     decision, live = GateDecision(**version.gate), live_number(session)
     if live != version.parent:
         started_from = f"version {version.parent}" if version.parent else "no version"
-        decision = gate.hold(decision, f"It started from {started_from}, but version {live} is live now.")
+        decision = gate.hold(
+            decision, f"It started from {started_from}, but version {live} went live meanwhile."
+        )
         version.gate = decision.model_dump()
     return decision.passed
 
@@ -138,5 +141,5 @@ def _may_go_live(session: Session, version: Version) -> bool:
 def _switch(session: Session, version: Version) -> None:
     if not version.live:
         session.execute(update(Version).where(Version.live).values(live=False))
-        version.live = True
+        version.live, version.went_live_at = True, now()
     switching.move_galleries(session, version.version)

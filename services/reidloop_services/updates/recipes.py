@@ -90,7 +90,7 @@ def require_same_network(recipe: Recipe, lineage: Recipe) -> None:
         raise ConflictError(
             "lineage_mismatch",
             f"The recipe {recipe.name!r} uses {recipe.network}, but the lineage uses {lineage.network}. "
-            "Name no recipe to go on with it, or pass fresh=true to start a new one.",
+            "Name no recipe to go on with it, or start a new lineage, with the option `fresh`.",
         )
 
 
@@ -100,7 +100,7 @@ def extra_memory_id(session: Session, name: str) -> str:
             return memory_id
     except NotFoundError:
         pass
-    raise RecipeError(f"replay.extra_domains names {name!r}, but no such domain has a memory. Leave it out.")
+    raise RecipeError(f"replay.extra_domains names {name!r}, but no such site has a memory. Leave it out.")
 
 
 def _expected_lineage(session: Session) -> Recipe | None:

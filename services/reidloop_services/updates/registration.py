@@ -43,11 +43,16 @@ def register(session: Session, job: Job, settings: Settings) -> Version:
         weights_key=adopt_artifact(session, job.id, "weights"),
         maps_key=adopt_artifact(session, job.id, "maps") if session.get(Artifact, (job.id, "maps")) else None,
         mapping={site: scores.model_dump() for site, scores in mapping.items()} or None,
-        **_thresholds(evaluated, [found.id for found in sets if found.domain.name in dict(domains)]),
+        **_thresholds(
+            evaluated, [found.id for found in sets if dict(domains).get(found.domain.name) in memories]
+        ),
         gate=_decide(session, job, sets, mapping, settings).model_dump(),
         domains=[
             VersionDomain(
-                position=position, name=domain, memory_id=memory_id if memory_id in memories else None
+                position=position,
+                name=domain,
+                memory_id=memory_id if memory_id in memories else None,
+                deleted=memory_id not in memories,
             )
             for position, (domain, memory_id) in enumerate(domains)
         ],

@@ -1,6 +1,6 @@
 """Accepting an upload. Whatever can be refused is refused before the body is read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import IO
@@ -16,9 +16,10 @@ from reidloop_services.domains.tables import Domain, Upload
 from reidloop_services.erased.people import erased_people
 from reidloop_services.errors import ConflictError, NotFoundError
 from reidloop_services.idempotency.submissions import Submission
+from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.scheduling import dispatch
 from reidloop_services.jobs.schemas import JobView
-from reidloop_services.jobs.tables import ACTIVE, Job, Stage
+from reidloop_services.jobs.tables import ACTIVE, Artifact, Job, Stage
 from reidloop_services.names import require_name
 from reidloop_services.objects.recording import stored
 from reidloop_services.site_views.domains import get_domain
@@ -65,12 +66,13 @@ def _create(context: Context, options: NewDomainOptions, submission: Submission)
     with _stored(context, new_id(), require_archive(context, body)) as (session, upload):
         submission.require_first(session)
         finish_transfer(session, options.transfer)
-        if failed := _replaceable_domain(session, options.name):
-            remove_domain(session, failed)
+        earlier_tries = _make_way(session, options.name)
         number, keep = next_number(session, Domain.number), options.keep_evaluation_set is not False
         domain = Domain(id=upload.domain_id, number=number, name=options.name, keep_evaluation_set=keep)
         session.add(domain)
         session.flush()
+        for job in earlier_tries:  # their errors may quote paths, which an erasure from this site must reach
+            job.domain_id = domain.id
         return _start(session, upload, request, submission)
 
 
@@ -82,7 +84,7 @@ def _update(context: Context, name: str, options: UpdateOptions, submission: Sub
     if archive := open_chunks(body, context.settings.max_upload_bytes):
         with _stored(context, domain_id, archive) as (session, upload):
             if session.get(Domain, domain_id) is None:
-                raise NotFoundError("domain_not_found", f"The domain {name!r} was deleted during the upload.")
+                raise NotFoundError("domain_not_found", f"The site {name!r} was deleted during the upload.")
             submission.require_first(session)
             finish_transfer(session, options.transfer)
             return _start(session, upload, request, submission)
@@ -98,6 +100,19 @@ def _update(context: Context, name: str, options: UpdateOptions, submission: Sub
         return _start(session, upload, request, submission)
 
 
+def _make_way(session: Session, name: str) -> Sequence[Job]:
+    """Remove a site of this name that never got past ingest. Its jobs stay, and go on naming their cause."""
+    if (failed := _replaceable_domain(session, name)) is None:
+        return []
+    jobs = session.scalars(select(Job).where(Job.domain_id == failed.id)).all()
+    discard_artifacts(session, Artifact.job_id.in_([job.id for job in jobs]))
+    for job in jobs:
+        job.domain_id = None
+    session.flush()
+    remove_domain(session, failed)
+    return jobs
+
+
 def _replaceable_domain(session: Session, name: str) -> Domain | None:
     """A name is free again when its domain never got past ingest, unless that would undo an erasure."""
     domain = session.scalar(select(Domain).where(Domain.name == name))
@@ -108,7 +123,7 @@ def _replaceable_domain(session: Session, name: str) -> Domain | None:
     if session.scalar(got_past) or erased_people(session, domain.id).erasure_ids:
         raise ConflictError(
             "domain_exists",
-            f"The name {name!r} is taken. Choose another, or send new footage of that site to its /updates.",
+            f"The name {name!r} is taken. Choose another, or add the footage to that site as an update.",
         )
     return domain
 

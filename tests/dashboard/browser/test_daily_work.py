@@ -60,7 +60,7 @@ def test_from_upload_to_search_and_back_to_the_version_before(page, service, sit
     expect(page.get_by_text("x/y/cut.jpg")).to_be_visible()
     page.get_by_role("link", name="Memory").click()
     expect(page.get_by_text("No image is a near copy")).to_be_visible()
-    page.get_by_alt_text("The same, restyled").first.scroll_into_view_if_needed()
+    press(page, "Show examples")
     expect(page.get_by_alt_text("The same, restyled").first).to_have_js_property("naturalWidth", 28)
 
     page.get_by_role("link", name="Galleries").click()
@@ -176,6 +176,9 @@ def test_a_lesser_key_is_offered_only_what_it_may_do_until_it_is_revoked(page, s
     page.get_by_label("Name").fill("desk")
     page.get_by_label("Role").select_option("search")
     page.get_by_label("Only these galleries").fill("visitors\nthe yard\n")
+    press(page, "Create")
+    expect_refusal(page, "There is no gallery 'the yard'", 422)
+    page.get_by_label("do not exist yet").check()
     press(page, "Create")
     key = page.get_by_label("Keep it now").input_value()
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])

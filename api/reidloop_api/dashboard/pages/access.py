@@ -12,9 +12,15 @@ from reidloop_services.access import callers
 from reidloop_services.access.audit import list_audit
 from reidloop_services.access.keys import create_key, list_keys, revoke_key
 from reidloop_services.access.schemas import KeyOptions
+from reidloop_services.errors import InvalidError
+from reidloop_services.galleries.service import missing_galleries
 
 router = APIRouter(prefix="/ui", route_class=PageRoute)
 router.add_api_route("/audit/export", export_audit, route_class_override=DownloadRoute)
+
+
+class KeyForm(KeyOptions):
+    for_later_galleries: bool = False
 
 
 @router.get("/audit")
@@ -29,14 +35,21 @@ def audit(request: Request, context: ContextDep, rows: RowsDep, filters: Filters
 @router.get("/keys")
 @needs(callers.READ_KEYS)
 def keys(request: Request, context: ContextDep, rows: RowsDep) -> Response:
-    return render(request, "keys.html", page=list_keys(context, rows))
+    page = list_keys(context, rows)
+    missing = missing_galleries(context, {name for key in page.items for name in key.galleries or ()})
+    return render(request, "keys.html", page=page, missing=missing)
 
 
 @router.post("/keys")
 @needs(callers.CREATE_KEY)
 def create(
-    request: Request, context: ContextDep, event: EventDep, options: Annotated[KeyOptions, Form()]
+    request: Request, context: ContextDep, event: EventDep, options: Annotated[KeyForm, Form()]
 ) -> Response:
+    if (missing := missing_galleries(context, options.galleries or ())) and not options.for_later_galleries:
+        detail = (
+            f"There is no gallery {missing[0][:100]!r}. Check the spelling, or tick the box below the names."
+        )
+        raise InvalidError("gallery_not_found", detail)
     key = create_key(context, options)
     event.target = str(key.id)
     return render(request, "new_key.html", key=key)

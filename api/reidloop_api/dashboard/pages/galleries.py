@@ -11,10 +11,8 @@ from reidloop_api.guard import CallerDep, EventDep, needs
 from reidloop_api.routes.galleries import enrol_items
 from reidloop_services.access import callers
 from reidloop_services.errors import ConflictError
-from reidloop_services.galleries.items import list_items
 from reidloop_services.galleries.losses import count_lost_to
 from reidloop_services.galleries.schemas import Enrolled, GalleryOptions
-from reidloop_services.galleries.search import Filters
 from reidloop_services.galleries.service import get_gallery, list_galleries, put_gallery
 from reidloop_services.privacy.deletion import delete_gallery
 
@@ -98,12 +96,6 @@ def set_options(context: ContextDep, name: str, form: Options) -> Response:
     get_gallery(context, name)  # an old page must not bring a deleted gallery back
     put_gallery(context, name, GalleryOptions.model_validate(form.edits()))
     return go_to(_address(name))
-
-
-@router.get("/{name}/items")
-@needs(callers.READ_ITEMS)
-def items(request: Request, context: ContextDep, name: str, rows: RowsDep) -> Response:
-    return render(request, "items.html", name=name, page=list_items(context, name, Filters(), rows))
 
 
 @router.post("/{name}/items")

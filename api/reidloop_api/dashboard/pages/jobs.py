@@ -10,7 +10,9 @@ from reidloop_services.access import callers
 from reidloop_services.jobs import service
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.tables import JobState
+from reidloop_services.models.service import get_model
 from reidloop_services.updates.losses import loss_curve
+from reidloop_services.updates.summary import summarise_update
 
 router = APIRouter(prefix="/ui/jobs", route_class=PageRoute)
 
@@ -26,8 +28,15 @@ def jobs(
 @router.get("/{job_id}", dependencies=WITHIN_REACH)
 @needs(callers.READ_JOBS)
 def job(request: Request, context: ContextDep, job_id: str) -> Response:
+    shown = service.get_job(context, job_id)
+    number = (shown.result or {}).get("model_version")
     return render(
-        request, "job.html", job=service.get_job(context, job_id), losses=loss_curve(context, job_id)
+        request,
+        "job.html",
+        job=shown,
+        update=summarise_update(context, job_id),
+        model=get_model(context, number) if number else None,
+        losses=loss_curve(context, job_id),
     )
 
 

@@ -4,13 +4,14 @@ from fastapi import APIRouter, Query, Request, Response
 
 from reidloop_api.dashboard.rendering import render
 from reidloop_api.dashboard.routing import ROWS, DownloadRoute, PageRoute, go_to_job
-from reidloop_api.dashboard.scores import HeatMap, recipe_differences, recipe_fields, trends
+from reidloop_api.dashboard.scores import HeatMap, recipe_differences, side_by_side, sites_of, trends
 from reidloop_api.dependencies import ContextDep, Number
 from reidloop_api.guard import EventDep, needs
 from reidloop_api.routes.models import export_model
 from reidloop_services.access import callers
 from reidloop_services.db.base import LARGEST_INTEGER
 from reidloop_services.models.lineage import live_lineage
+from reidloop_services.models.overrides import recipe_fields
 from reidloop_services.models.service import get_model, list_models
 from reidloop_services.paging import Paging
 from reidloop_services.updates import promotion
@@ -23,10 +24,10 @@ VERSIONS = 10
 
 @router.get("/models")
 @needs(callers.READ_MODELS)
-def models(request: Request, context: ContextDep, cursor: str | None = None, row: Count = 0) -> Response:
+def models(request: Request, context: ContextDep, cursor: str | None = None, sites: Count = 0) -> Response:
     page = list_models(context, Paging(VERSIONS, cursor))
     learned = [trend for trend in trends(live_lineage(context)) if trend.learned and trend.points]
-    return render(request, "models.html", page=page, heat=HeatMap(page.items, row, ROWS), trends=learned)
+    return render(request, "models.html", page=page, heat=HeatMap(page.items, sites, ROWS), trends=learned)
 
 
 @router.get("/models/{version}")
@@ -37,6 +38,7 @@ def model(request: Request, context: ContextDep, version: Number) -> Response:
         request,
         "model.html",
         model=shown,
+        sites=sites_of(shown),
         parent=get_model(context, shown.parent) if shown.parent else None,
         live=lineage[-1] if lineage else None,
         recipe=recipe_fields(shown.recipe),
@@ -47,9 +49,8 @@ def model(request: Request, context: ContextDep, version: Number) -> Response:
 @needs(callers.READ_MODELS)
 def compare(request: Request, context: ContextDep, first: Count, second: Count) -> Response:
     pair = get_model(context, first), get_model(context, second)
-    return render(
-        request, "compare.html", first=pair[0], second=pair[1], differences=recipe_differences(*pair)
-    )
+    parts = {"scores": side_by_side(*pair), "differences": recipe_differences(*pair)}
+    return render(request, "compare.html", first=pair[0], second=pair[1], **parts)
 
 
 @router.get("/models/{version}/promote")

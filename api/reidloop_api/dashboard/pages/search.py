@@ -2,6 +2,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
 
+from reidloop_api.dashboard.images import LOGGED_WITH_ITS_PAGE
 from reidloop_api.dashboard.rendering import render
 from reidloop_api.dashboard.routing import PageRoute
 from reidloop_api.dependencies import ContextDep
@@ -14,7 +15,9 @@ from reidloop_services.galleries.service import get_gallery, list_galleries
 from reidloop_services.paging import Paging
 
 router = APIRouter(prefix="/ui", tags=["galleries"], route_class=PageRoute)
-router.add_api_route("/galleries/{name}/items/{item}/image", get_item_image)
+router.add_api_route(
+    "/galleries/{name}/items/{item}/image", get_item_image, dependencies=LOGGED_WITH_ITS_PAGE
+)
 CHOICES = 100
 
 

@@ -2,6 +2,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Request, Response
 
+from reidloop_api.dashboard.images import LOGGED_WITH_ITS_PAGE
 from reidloop_api.dashboard.rendering import render
 from reidloop_api.dashboard.routing import PageRoute, RowsDep, go_to_job
 from reidloop_api.dashboard.scores import trends
@@ -17,9 +18,10 @@ from reidloop_services.site_views.activity import latest_jobs
 from reidloop_services.site_views.domains import get_domain, list_domains
 from reidloop_services.site_views.memory import count_memory_images, list_memory
 from reidloop_services.site_views.restyling import style_samples
+from reidloop_services.updates.summary import next_recipe
 
 router = APIRouter(prefix="/ui/sites", tags=["domains"], route_class=PageRoute)
-router.add_api_route("/{name}/memory/{item}", get_memory_image)
+router.add_api_route("/{name}/memory/{item}", get_memory_image, dependencies=LOGGED_WITH_ITS_PAGE)
 GRID, SAMPLES, JOBS = 36, 6, 5
 
 
@@ -27,7 +29,13 @@ GRID, SAMPLES, JOBS = 36, 6, 5
 @needs(callers.READ_DOMAINS)
 def sites(request: Request, context: ContextDep, rows: RowsDep) -> Response:
     by_site = {trend.site: trend for trend in trends(live_lineage(context))}
-    return render(request, "sites.html", page=list_domains(context, rows), trends=by_site)
+    return render(
+        request,
+        "sites.html",
+        page=list_domains(context, rows),
+        trends=by_site,
+        inherited=next_recipe(context),
+    )
 
 
 @router.get("/{name}")
@@ -38,19 +46,28 @@ def site(request: Request, context: ContextDep, name: str) -> Response:
         "site.html",
         site=get_domain(context, name),
         trend=next((trend for trend in trends(live_lineage(context)) if trend.site == name), None),
+        inherited=next_recipe(context),
         jobs=latest_jobs(context, name, JOBS),
         memory_images=count_memory_images(context, name),
     )
 
 
 @router.get("/{name}/memory")
-@needs(callers.READ_DOMAINS)
+@needs(callers.READ_MEMORY)
 def memory(request: Request, context: ContextDep, name: str, cursor: str | None = None) -> Response:
     page = list_memory(context, name, Paging(GRID, cursor), None)
-    return render(request, "memory.html", name=name, page=page, samples=style_samples(context, name, SAMPLES))
+    return render(request, "memory.html", name=name, page=page)
 
 
-@router.get("/{name}/memory/{item}/restyled")
+@router.get("/{name}/style")
+@needs(callers.VIEW_IMAGE)
+def style(request: Request, context: ContextDep, event: EventDep, name: str) -> Response:
+    samples = style_samples(context, name, SAMPLES)
+    event.concerns(samples.domain, None)  # whose images they are
+    return render(request, "style.html", name=name, samples=samples)
+
+
+@router.get("/{name}/memory/{item}/restyled", dependencies=LOGGED_WITH_ITS_PAGE)
 @needs(callers.VIEW_IMAGE)
 def restyled_image(request: Request, name: str, item: Number, like: str) -> Response:
     return Response(request.app.state.restyler.restyled_png(name, item, like), media_type="image/png")

@@ -1,0 +1,48 @@
+"""The filters travel in a body, so a person's id stays out of proxies' logs and the browser's history."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Request, Response
+from pydantic import BaseModel
+
+from reidloop_api.dashboard.rendering import render
+from reidloop_api.dashboard.routing import ROWS, PageRoute
+from reidloop_api.dependencies import ContextDep
+from reidloop_api.guard import needs
+from reidloop_services.access import callers
+from reidloop_services.context import Context
+from reidloop_services.galleries.items import list_items
+from reidloop_services.galleries.search import Filters
+from reidloop_services.names import Moment
+from reidloop_services.paging import Paging
+
+router = APIRouter(prefix="/ui/galleries", tags=["galleries"], route_class=PageRoute)
+
+
+class Asked(BaseModel):
+    person_id: str | None = None
+    camera: str | None = None
+    captured_after: Moment | None = None
+    captured_before: Moment | None = None
+    enrolled_after: Moment | None = None
+    enrolled_before: Moment | None = None
+    cursor: str | None = None
+
+
+@router.get("/{name}/items")
+@needs(callers.READ_ITEMS)
+def items(request: Request, context: ContextDep, name: str) -> Response:
+    return _listed(request, "items.html", context, name, Asked())
+
+
+@router.post("/{name}/items/find")
+@needs(callers.READ_ITEMS)
+def find_items(request: Request, context: ContextDep, name: str, asked: Annotated[Asked, Form()]) -> Response:
+    return _listed(request, "item_list.html", context, name, asked)
+
+
+def _listed(request: Request, template: str, context: Context, name: str, asked: Asked) -> Response:
+    filters = Filters(asked.person_id, asked.camera, asked.captured_after, asked.captured_before)
+    paging = Paging(ROWS, asked.cursor)
+    page = list_items(context, name, filters, paging, asked.enrolled_after, asked.enrolled_before)
+    return render(request, template, name=name, page=page, asked=asked)

@@ -1,0 +1,43 @@
+"""What an update works on and with, beyond what every job tells of itself."""
+
+from typing import NamedTuple
+
+from pydantic import TypeAdapter
+
+from reidloop_engine.data.report import Report
+from reidloop_services.context import Context
+from reidloop_services.domains.schemas import UpdateOptions
+from reidloop_services.domains.tables import Upload
+from reidloop_services.jobs.service import find_job
+from reidloop_services.models.overrides import Departures, departures
+from reidloop_services.updates.job import UPDATE
+from reidloop_services.updates.recipes import dump_recipe, resolve_recipe
+
+
+class UpdateSummary(NamedTuple):
+    recipe: Departures | None  # None if it learns nothing
+    report: Report | None
+    has_upload: bool  # without it, there is nothing to retry
+
+
+def summarise_update(context: Context, job_id: str) -> UpdateSummary | None:
+    """None for a job of another kind."""
+    with context.db.read() as session:
+        job = find_job(session, job_id)
+        if not UPDATE.includes(job):
+            return None
+        request, upload = (
+            UPDATE.request_of(job),
+            session.get(Upload, job.upload_id) if job.upload_id else None,
+        )
+        return UpdateSummary(
+            departures(dump_recipe(request.recipe)) if request.train else None,
+            TypeAdapter(Report).validate_python(upload.report) if upload and upload.report else None,
+            upload is not None and upload.purged_at is None,
+        )
+
+
+def next_recipe(context: Context) -> Departures:
+    """What an update gets that names no recipe."""
+    with context.db.read() as session:
+        return departures(dump_recipe(resolve_recipe(session, UpdateOptions.model_validate({}))))
