@@ -20,11 +20,13 @@ from reidloop_api.routes.galleries import IdempotencyKey
 from reidloop_services.access import callers
 from reidloop_services.domains.schemas import NewDomainOptions, UpdateOptions
 from reidloop_services.imports.starting import start_import
+from reidloop_services.reading import Reading
 from reidloop_services.updates.uploads import create_domain, update_domain
 
 router = APIRouter(prefix="/ui", route_class=PageRoute)
 NewSite = Annotated[NewDomainOptions, Query()]
 Update = Annotated[UpdateOptions, Query()]
+Import = Annotated[Reading, Query()]
 
 
 @router.post("/uploads", tags=["domains"])
@@ -58,15 +60,20 @@ def check_footage(context: ContextDep, name: str, options: Update, key: RepeatKe
 @router.post("/galleries/{name}/imports", tags=["galleries"])
 @needs(callers.ENROL)
 def upload_import(
-    context: ContextDep, event: EventDep, name: str, archive: Archive, idempotency_key: IdempotencyKey = None
+    context: ContextDep,
+    event: EventDep,
+    name: str,
+    reading: Import,
+    archive: Archive,
+    idempotency_key: IdempotencyKey = None,
 ) -> Response:
-    return go_to_job(event, start_import(context, name, archive, idempotency_key))
+    return go_to_job(event, start_import(context, name, archive, idempotency_key, reading=reading))
 
 
 @router.get("/galleries/{name}/imports", tags=["galleries"])
 @needs(callers.ENROL.previewed())
-def check_import(context: ContextDep, name: str) -> Response:
-    return _rehearse(partial(start_import, context, name))
+def check_import(context: ContextDep, name: str, reading: Import) -> Response:
+    return _rehearse(partial(start_import, context, name, reading=reading))
 
 
 class _BodyWantedError(Exception):

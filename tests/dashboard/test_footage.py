@@ -1,0 +1,44 @@
+"""Video and tracks on the pages."""
+
+from reidloop_services.jobs.service import get_job
+from tests.support.files import picture, zipped
+from tests.support.jobs import work
+from tests.support.learning import add_version
+from tests.support.modes import embedded_only
+from tests.support.pages import table_rows, words
+from tests.support.video import Scene
+
+
+def sent(context, visitor, address, files):
+    assert visitor.get(address).status_code == 204
+    page = visitor.post(address, content=zipped(files)).headers["hx-redirect"]
+    return page, get_job(context, page.rpartition("/")[2])
+
+
+@embedded_only
+def test_a_jobs_page_follows_each_video_and_names_those_that_gave_nothing(context, sign_in):
+    visitor, footage = (
+        sign_in(),
+        Scene().footage("gate", "lobby") | {"<b>.mp4": b"no video", "<b>.txt": b"1,1,1,1,9,9,1"},
+    )
+    page, job = sent(context, visitor, "/ui/uploads?name=a", footage)
+    work(context, job, until="style")
+    shown = visitor.get(page)
+    assert table_rows(shown, "Stages")[0].endswith("3 of 3 videos")
+    videos = {row.split()[0]: row for row in table_rows(shown, "Videos")}
+    assert (videos.keys(), "Tracks 6" in videos["gate.mp4"]) == ({"gate.mp4", "lobby.mp4", "<b>.mp4"}, True)
+    assert visitor.get("/ui/jobs").text.count('title="cut:') == 1
+    for shown in map(visitor.get, (page, "/ui/sites/a")):
+        assert "Tracks 12 People with ids 0 Cameras 2" in words(shown)
+        assert table_rows(shown, "Rejected files")[0].startswith("<b>.mp4")
+
+
+@embedded_only
+def test_a_pattern_says_how_an_import_is_read_and_the_report_shows_it(api, context, sign_in):
+    add_version(context)
+    api.put("/v1/galleries/g")
+    visitor, address = sign_in(), "/ui/galleries/g/imports?pattern="
+    assert visitor.get(address + "{nobody}/*").status_code == 422
+    page, job = sent(context, visitor, address + "{camera}/{person}/*", {"gate/ann/1.jpg": picture()})
+    work(context, job)
+    assert table_rows(visitor.get(page), "How paths were read")[0].startswith("gate/ann/1.jpg ann gate")
