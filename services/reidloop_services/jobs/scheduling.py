@@ -20,6 +20,8 @@ def is_ready(moment: datetime) -> ColumnElement[bool]:
         rival_stage.lane == Stage.lane,
         rival_stage.state.not_in(DONE),
     )
+    # Without the first test, each stage that has no lane would be held against every active job.
+    lane_is_free = Stage.lane.is_(None) | ~lane_is_held.correlate(own, Stage)
     waits_for_own = exists().where(
         before.job_id == Stage.job_id, before.position < Stage.position, before.state.not_in(DONE)
     )
@@ -27,7 +29,7 @@ def is_ready(moment: datetime) -> ColumnElement[bool]:
         Stage.state == "queued",
         or_(Stage.not_before.is_(None), Stage.not_before <= moment),
         ~waits_for_own,
-        exists().where(own.id == Stage.job_id, own.state.in_(ACTIVE), ~lane_is_held.correlate(own, Stage)),
+        exists().where(own.id == Stage.job_id, own.state.in_(ACTIVE), lane_is_free),
     )
 
 

@@ -26,7 +26,7 @@ def recipe_fields(recipe: Json, prefix: str = "") -> Json:
 
 def departures(recipe: Json) -> Departures:
     """A recipe from a user's file has a name of its own, and is told from the nearest shipped one."""
-    namesakes = [shipped for shipped in RECIPES if shipped.name == recipe["name"]]
+    namesakes = [shipped for shipped in RECIPES if shipped.name == recipe.get("name")]
     return min(
         (_from(shipped, recipe) for shipped in namesakes or RECIPES), key=lambda one: len(one.overrides)
     )
