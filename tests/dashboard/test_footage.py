@@ -19,7 +19,8 @@ def sent(context, visitor, address, files):
 def test_a_jobs_page_follows_each_video_and_names_those_that_gave_nothing(context, sign_in):
     visitor, footage = (
         sign_in(),
-        Scene(people=8).footage("gate", "lobby") | {"<b>.mp4": b"no video", "<b>.txt": b"1,1,1,1,9,9,1"},
+        Scene(people=6, frames=64).footage("gate", "lobby")
+        | {"<b>.mp4": b"no video", "<b>.txt": b"1,1,1,1,9,9,1"},
     )
     page, job = sent(context, visitor, "/ui/uploads?name=a", footage)
     work(context, job, until="style")

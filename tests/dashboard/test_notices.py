@@ -69,6 +69,16 @@ def test_a_version_that_went_live_against_the_gate_can_be_rolled_back_to(context
 
 
 @embedded_only
+def test_a_version_that_is_held_on_request_is_not_blamed_on_the_gate(context, sign_in):
+    write_history(context, 2, 2)
+    change(context, Job, state="succeeded", error=None, result={"model_version": 2, "promoted": False})
+    change(context, Version, Version.version == 2, live=False, went_live_at=None)
+    visitor = sign_in()
+    for page in ("/", "/ui/jobs/job2"):
+        assert "Version 2 is held, as was asked" in words(visitor.get(page))
+
+
+@embedded_only
 def test_inherited_overrides_show_before_an_upload_in_its_job_and_in_the_version(api, context, sign_in):
     add_version(context)
     visitor, job = sign_in(), accept(context, "a")

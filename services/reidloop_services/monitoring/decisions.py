@@ -43,7 +43,7 @@ def pending_decisions(context: Context) -> Decisions:
             ~Version.live,
             Version.went_live_at.is_(None),
             Version.pruned_at.is_(None),
-            ~Version.gate["passed"].as_boolean(),
+            Job.state == "succeeded",  # or else it may be on its way
             _is_last_on_a_retained_upload(),
             ~_was_made_good(context),
         )
