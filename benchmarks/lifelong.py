@@ -96,7 +96,7 @@ def measure(
     stages += [stream.vectors(model, site) for site in scorings]
     for stage in stages:
         seconds[stage.name] = seconds.get(stage.name, 0) + stage.cost().seconds
-    trained, images = model.value()
+    trained, images, _ = model.value()
     return Update(
         site="all" if stream.recipe.train.multi_source else learned[-1],
         learned=list(learned),

@@ -1,7 +1,7 @@
 """The benchmark's archives, ingested once and kept as packs, as the service keeps them."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import typer
@@ -13,7 +13,7 @@ from reidloop_engine.data.ingest import ingest
 
 @dataclass(frozen=True)
 class Sites:
-    archives: Path
+    archives: Path  # a site is named by its zip's path from here, without the suffix
     cache: Path
 
     def pack(self, site: str, split: str) -> str:
@@ -41,7 +41,7 @@ class Sites:
             return {split: self._store(images, archive.stem) for split, images in sets.items() if images}
 
     def _store(self, images: ImageSet, site: str) -> str:
-        digest = hashlib.sha256(repr(images.labels).encode())
+        digest = hashlib.sha256(repr([*images.labels, *images.tracks]).encode())
 
         def read(index: int) -> bytes:
             digest.update(content := images.read(index))
@@ -49,5 +49,5 @@ class Sites:
 
         partial = self.cache / f"{site}.part"
         with partial.open("wb") as file:
-            write_pack(ImageSet(images.labels, read), file)
+            write_pack(replace(images, read=read), file)
         return partial.rename(self.cache / f"pack-{digest.hexdigest()[:16]}").name

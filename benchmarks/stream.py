@@ -14,6 +14,7 @@ from reidloop_engine.data.image_set import Label
 from reidloop_engine.evaluation.evaluate import embed_set, score_set
 from reidloop_engine.evaluation.metrics import Scores
 from reidloop_engine.index import Vectors
+from reidloop_engine.linking.links import Links
 from reidloop_engine.mapping.maps import MapPair
 from reidloop_engine.memory.building import BuiltMemory
 from reidloop_engine.memory.dynamic import Difficulty
@@ -33,6 +34,7 @@ Value = TypeVar("Value")
 class Model(NamedTuple):
     trained: Trained
     images: int  # that training processed, replayed and restyled ones included
+    links: Links | None = None
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,15 @@ class Stream:
             parent = values[0].trained.embedder if update else None
             trainer = self.update(update).trainer(parent, values[-1] if needs.style else None)
             trained = run_to_the_end(trainer)
-            return self._model(trainer.task, trained)
+            return self._model(trainer.task, trained)._replace(links=trainer.links)
 
-        settings = (self._pack(update), self._training, self.recipe.replay if update else None)
+        settings: tuple[object, ...] = (
+            self._pack(update),
+            self._training,
+            self.recipe.replay if update else None,
+        )
+        if self.sites.open(self._pack(update)).tracks:
+            settings += (self.recipe.link,)
         return self._stage("train", settings, compute, *inputs)
 
     def joint_model(self) -> Stage[Model]:
@@ -99,7 +107,7 @@ class Stream:
 
     def memory(self, update: int) -> Stage[BuiltMemory]:
         def compute(model: Model, *_: BuiltMemory) -> BuiltMemory:
-            return self.update(update).condense(model.trained.checkpoints)
+            return replace(self.update(update), links=model.links).condense(model.trained.checkpoints)
 
         return self._stage(
             "condense", self.recipe.memory, compute, self.model(update), *self._memories(update)
@@ -107,7 +115,7 @@ class Stream:
 
     def audit(self, update: int) -> Stage[Audit]:
         def compute(model: Model, built: BuiltMemory) -> Audit:
-            return self.update(update).audit(built, model.trained.embedder)
+            return replace(self.update(update), links=model.links).audit(built, model.trained.embedder)
 
         return self._stage("audit", self.recipe.style, compute, self.model(update), self.memory(update))
 

@@ -9,6 +9,7 @@ from reidloop_engine.audit.report import Audit
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.data.report import LabelReview
 from reidloop_engine.evaluation.mislabelling import review_budget, review_labels
+from reidloop_engine.linking.links import Answers, Links
 from reidloop_engine.mapping.fitting import fit_maps, fitting_images
 from reidloop_engine.mapping.maps import MapPair
 from reidloop_engine.memory.building import BuiltMemory, build_memory
@@ -63,6 +64,8 @@ class Update:
     recipe: Recipe
     past: Mapping[str, Remembered] = field(default_factory=dict)  # in the order they were last learned
     pretrained: Pretrained = field(default_factory=Pretrained)
+    answers: Answers = field(default_factory=dict)  # an operator's, about earlier links of these tracks
+    links: Links | None = None  # the trainer's last, for the steps that follow training
 
     @property
     def runtime(self) -> Runtime:
@@ -89,7 +92,9 @@ class Update:
         needs = training_needs(self.recipe, self.domain, list(self.past))
         memories = {site: as_image_set(self.past[site].memory) for site in needs.memories}
         rehearsed = None if needs.style is None else self.past[needs.style].style
-        task = Task(self.recipe, self.domain, self._trained_on, style, memories, rehearsed)
+        task = Task(
+            self.recipe, self.domain, self._trained_on, style, memories, rehearsed, answers=self.answers
+        )
         return start_training(task, parent, self.pretrained, schedule)
 
     def fit_maps(self, parent: Embedder, model: Embedder, progress: Progress = lambda _: None) -> MapPair:
@@ -97,7 +102,7 @@ class Update:
         return fit_maps(parent, model, images, Runtime.detect(), progress)
 
     def review_labels(self, checkpoints: Sequence[Identifier], steps: int) -> LabelReview | None:
-        if not self.images.paths:
+        if not (self.images.paths and self.images.by_person):
             return None
         # Late in training, a network has learned wrong labels by heart.
         halfway = checkpoints[(len(checkpoints) - 1) // 2].embedder
@@ -109,10 +114,14 @@ class Update:
         rated = (site.difficulty for site in self.past.values() if site is not own)
         others = list(filter(None, rated)) if self.recipe.memory.dynamic else []
         recipe, runtime = self.recipe, self.runtime
-        return build_memory(self.images, checkpoints, recipe, runtime, earlier, ceiling, others, progress)
+        return build_memory(self._people, checkpoints, recipe, runtime, earlier, ceiling, others, progress)
 
     def audit(self, built: BuiltMemory, model: Embedder) -> Audit:
-        return audit_memory(self.images, built, model, self.recipe, self.pretrained, self.runtime)
+        return audit_memory(self._people, built, model, self.recipe, self.pretrained, self.runtime)
+
+    @property
+    def _people(self) -> ImageSet:
+        return self.links.for_the_memory(self.images) if self.links else self.images
 
     @property
     def _trained_on(self) -> ImageSet:

@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from reidloop_engine.audit.report import Audit
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.errors import RecipeError
+from reidloop_engine.linking.links import Links
 from reidloop_engine.memory.dynamic import Difficulty
 from reidloop_engine.memory.memory import MemoryImage
 from reidloop_engine.networks.classifier import Identifier
@@ -31,6 +32,7 @@ class Learned:
     difficulties: Mapping[str, Difficulty] = field(default_factory=dict)
     audits: Mapping[str, Audit] = field(default_factory=dict)
     styles: Mapping[str, StyleModel] = field(default_factory=dict)
+    links: Links | None = None  # of the last site, if it had tracks that nobody named
 
 
 class Trained(NamedTuple):
@@ -68,7 +70,9 @@ def learn_site(
     past = _sites(before) if before else {}
     update = Update(domain, images, recipe, past, pretrained or Pretrained())
     style = update.learn_style()
-    embedder, checkpoints, _ = run_to_the_end(update.trainer(before.embedder if before else None, style))
+    trainer = update.trainer(before.embedder if before else None, style)
+    embedder, checkpoints, _ = run_to_the_end(trainer)
+    update = replace(update, links=trainer.links)
     built = update.condense(checkpoints)
     audit = update.audit(built, embedder)
 
@@ -81,6 +85,7 @@ def learn_site(
         {name: site.difficulty for name, site in sites.items() if site.difficulty},
         {**(before.audits if before else {}), domain: audit},
         {name: site.style for name, site in sites.items()},
+        update.links,
     )
 
 

@@ -21,10 +21,10 @@ class Difficulty(NamedTuple):
 
 
 def set_probe_aside(images: ImageSet, recipe: Recipe) -> tuple[ImageSet, ImageSet | None]:
-    """What to train on, and the probe: none without dynamic memory, or where people are too few to spare."""
+    """What to train on, and the probe of dynamic memory: none from tracks, or where people are too few."""
     own = images.by_person
     crossing = [person for person in own if len({images.labels[i].camera for i in own[person]}) > 1]
-    if not recipe.memory.dynamic or len(crossing) < 2 * PROBE_PEOPLE:
+    if not recipe.memory.dynamic or images.by_track or len(crossing) < 2 * PROBE_PEOPLE:
         return images, None
     probed = set(
         sorted(crossing, key=draw_order)[:PROBE_PEOPLE]

@@ -183,6 +183,17 @@ class MemoryRecipe:
 
 
 @dataclass(frozen=True)
+class LinkRecipe:
+    """For a site with tracks that nobody named."""
+
+    rounds: int = 4  # how often training links them, at most
+    images_per_track: int = 2  # that a round embeds
+
+    def __post_init__(self) -> None:
+        _within(self, "link", rounds=(1, 100), images_per_track=(1, 64))
+
+
+@dataclass(frozen=True)
 class Recipe:
     name: str
     seed: int = 0
@@ -192,6 +203,7 @@ class Recipe:
     style: StyleRecipe = field(default_factory=StyleRecipe)
     memory: MemoryRecipe = field(default_factory=MemoryRecipe)
     dex: DexRecipe = field(default_factory=DexRecipe)
+    link: LinkRecipe = field(default_factory=LinkRecipe)
 
     def __post_init__(self) -> None:
         _within(self, "recipe", seed=(0, 2**31))

@@ -1,8 +1,9 @@
 """Which images a step sees. That depends on the seed and the step alone, so a resumed run gets the same."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -38,12 +39,21 @@ def draw(task: Task, step: int) -> list[Drawn]:
         picks = [
             (people[number], index)
             for number in chosen
-            for index in np.resize(random.permutation(people[number].indices), shape.images_per_person)
+            for index in np.resize(_shuffled(people[number], random), shape.images_per_person)
         ]
         return Drawn([person.images.read(index) for person, index in picks], [one.label for one, _ in picks])
 
     remembered = task.remembered_people
     return [among(task.new_people, recipe.train), *([among(remembered, recipe.replay)] if remembered else [])]
+
+
+def _shuffled(person: Person, random: np.random.Generator) -> list[int]:
+    """The crops of one track are much alike, so a person from tracks shows each camera in turn."""
+    indices: list[int] = random.permutation(person.indices).tolist()
+    if not person.images.tracks:
+        return indices
+    turns = defaultdict[str, Iterator[int]](count)
+    return sorted(indices, key=lambda index: next(turns[person.images.labels[index].camera]))
 
 
 def load(drawn: Sequence[Drawn], size: NetworkRecipe) -> list[Loaded]:

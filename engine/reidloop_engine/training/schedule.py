@@ -2,9 +2,10 @@
 
 import math
 
-from reidloop_engine.recipes.schema import StyleRecipe, TrainRecipe
+from reidloop_engine.recipes.schema import Recipe, StyleRecipe, TrainRecipe
 
 COSINE_WARMUP_SHARE = 0.1
+EMBEDDED_FOR_ONE_TRAINED = 3  # images that take about as long
 
 
 def _steps_per_epoch(train: TrainRecipe, images: int) -> float:
@@ -34,6 +35,17 @@ def checkpoint_steps(steps: int, checkpoints: int) -> set[int]:
     return {
         math.ceil(steps * (0.2 + 0.8 * (number / (checkpoints - 1))) - 1e-6) for number in range(checkpoints)
     }
+
+
+def linking_steps(recipe: Recipe, steps: int, tracks: int) -> list[int]:
+    """The steps before which tracks are linked: early ones, when the model changes most.
+
+    A short run on a large site links less often, or linking would take longer than training.
+    """
+    trained = steps * recipe.train.people_per_batch * recipe.train.images_per_person
+    affordable = EMBEDDED_FOR_ONE_TRAINED * trained // (tracks * recipe.link.images_per_track)
+    rounds = max(1, min(recipe.link.rounds, affordable))
+    return sorted({int(steps * (number / rounds) ** 1.3) for number in range(rounds)})
 
 
 def learning_rate_factor(train: TrainRecipe, step: int, steps: int, images: int) -> float:

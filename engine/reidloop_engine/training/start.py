@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 from reidloop_engine.errors import RecipeError
+from reidloop_engine.linking.links import has_unnamed_tracks
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.runtime import Runtime
+from reidloop_engine.training.relinking import RelinkingTrainer
 from reidloop_engine.training.schedule import training_steps
 from reidloop_engine.training.task import Task
 from reidloop_engine.training.trainer import Trainer
@@ -33,4 +35,5 @@ def start_training(
         raise RecipeError(f"The recipe has {recipe.network}, but the model is {parent.network}.")
     steps, precision = schedule or plan_training(recipe, len(task.images), first=first)
     start = parent or Embedder.from_pretrained(recipe.network, pretrained)
-    return Trainer(task, start, steps, Runtime.detect(precision), first=first)
+    kind = RelinkingTrainer if has_unnamed_tracks(task.images) else Trainer
+    return kind(task, start, steps, Runtime.detect(precision), first=first)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.linking.links import Answers
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.style.network import StyleModel
 
@@ -25,6 +26,7 @@ class Task:
     memories: Mapping[str, ImageSet] = field(default_factory=dict)
     previous_style: StyleModel | None = None
     sources: Sequence[int] = ()  # in multi-source training, each new person's site, numbered from 0
+    answers: Answers = field(default_factory=dict)  # they bind the linking of its tracks
 
     @cached_property
     def new_people(self) -> list[Person]:

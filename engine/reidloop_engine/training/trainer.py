@@ -4,16 +4,16 @@ import copy
 from collections.abc import Iterator, Sequence
 
 import torch
-from torch.nn import functional
 
-from reidloop_engine.data.images import decode
-from reidloop_engine.networks import inference, tensor_file
+from reidloop_engine.linking.links import Links
+from reidloop_engine.networks import tensor_file
 from reidloop_engine.networks.classifier import Identifier
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.transformer import use_plain_attention
 from reidloop_engine.recipes.schema import TrainRecipe
 from reidloop_engine.runtime import LateReader, Runtime, memory_limited_by
 from reidloop_engine.training.batches import make_batches
+from reidloop_engine.training.classifier_rows import sample_people, set_neck, set_rows
 from reidloop_engine.training.loading import prefetch
 from reidloop_engine.training.objective import Batch, pass_loss
 from reidloop_engine.training.optimizer import make_optimizer
@@ -34,6 +34,8 @@ def average_weights(embedder: Embedder, previous: Embedder, share: float) -> Emb
 
 
 class Trainer:
+    links: Links | None = None  # the latest, where the site has tracks that nobody named
+
     @memory_limited_by("network.backbone")
     def __init__(self, task: Task, start: Embedder, steps: int, runtime: Runtime, *, first: bool) -> None:
         """`start` is the pretrained backbone for the `first` update of a lineage, and the parent after."""
@@ -56,9 +58,7 @@ class Trainer:
         """Train to the last step, giving each step's loss. On a GPU, it is that of the step before."""
         losses = LateReader()
         with memory_limited_by("train.people_per_batch", "replay.people_per_batch"):
-            if self.step == 0:
-                self._start_classifier()
-            for loaded in prefetch(self.task, range(self.step, self.steps)):
+            for loaded in (one for steps in self._stretches() for one in prefetch(self.task, steps)):
                 dropped = dropped_patches(self.task.recipe.train, self.step, self.steps)
                 batches = make_batches(self.task, loaded, self.step, self.runtime, dropped)
                 loss = losses.read(self.take_step(batches))
@@ -96,16 +96,34 @@ class Trainer:
         return average_weights(self.model.embedder, previous, share).eval()
 
     def save(self) -> bytes:
+        return tensor_file.dump("training state", self._state(), step=self.step)
+
+    def restore(self, data: bytes) -> None:
+        tensors, description = tensor_file.parse("training state", data)
+        self._load(tensors)
+        self.step = description["step"]
+
+    def _stretches(self) -> Iterator[range]:
+        """The steps to come, in stretches over which the people stay the same."""
+        if self.step == 0:
+            embedder, people = self.model.embedder, self.task.new_people + self.task.remembered_people
+            each = self.task.recipe.train.images_per_classifier_row
+            pooled, labels = sample_people(embedder, people, each, self.runtime)
+            if self.previous is None:
+                set_neck(embedder, pooled)
+            set_rows(self.model, self.regularisers.centres, pooled, labels)
+        yield range(self.step, self.steps)
+
+    def _state(self) -> tensor_file.Tensors:
         tensors = self.model.state_dict(prefix="model.") | self.regularisers.state_dict(
             prefix="regularisers."
         )
         for name, parameter in self.model.named_parameters():
             state = self.optimizer.state.get(parameter, {})
             tensors |= {f"optimizer.{name}:{slot}": value for slot, value in state.items()}
-        return tensor_file.dump("training state", tensors, step=self.step)
+        return tensors
 
-    def restore(self, data: bytes) -> None:
-        tensors, description = tensor_file.parse("training state", data)
+    def _load(self, tensors: tensor_file.Tensors) -> None:
         for prefix, module in (("model.", self.model), ("regularisers.", self.regularisers)):
             tensor_file.load_strictly(module, tensor_file.section(tensors, prefix), "the training state")
         for name, parameter in self.model.named_parameters():
@@ -113,26 +131,3 @@ class Trainer:
                 # Fused optimisers need their state in the parameter's own memory layout.
                 restored = torch.empty_like(parameter).copy_(value) if value.dim() else value
                 self.optimizer.state[parameter][slot] = restored.to(self.runtime.device)
-        self.step = description["step"]
-
-    @torch.no_grad()
-    def _start_classifier(self) -> None:
-        """Each row starts as its person's normalised mean embedding (DASK)."""
-        embedder, each = self.model.eval().embedder, self.task.recipe.train.images_per_classifier_row
-        samples = [
-            (person, index)
-            for person in self.task.new_people + self.task.remembered_people
-            for index in person.indices[:: -(-len(person.indices) // each)]
-        ]
-        images = (decode(person.images.read(index)) for person, index in samples)
-        pooled = torch.cat([batch.pooled for batch in inference.features(embedder, images, self.runtime)])
-        if self.previous is None:  # an unset neck would leave in what all people share
-            embedder.neck.running_var, embedder.neck.running_mean = torch.var_mean(pooled, dim=0)
-        labels = torch.tensor([person.label for person, _ in samples], device=self.runtime.device)
-        rows = self.model.classifier.weight
-        means = torch.zeros_like(rows).index_add_(0, labels, pooled) / labels.bincount()[:, None]
-        embeddings = embedder.neck(means)
-        for branch in embedder.backbone.branches:
-            rows[:, branch.columns] = functional.normalize(embeddings[:, branch.columns])
-        if self.regularisers.centres is not None:
-            self.regularisers.centres.copy_(means)

@@ -1,0 +1,51 @@
+"""Which tracks look alike, without a matrix of all pairs."""
+
+import numpy as np
+
+from reidloop_engine.index import Ids, Vectors, unit_rows
+
+CHUNK_CELLS = 2**23
+CAMERA_PRIOR = 5  # a camera with this many tracks goes half by its own mean, and half by the site's
+VARIATION_PRIOR = 0.5  # of the mean variance, added in every direction
+
+
+def centre_cameras(vectors: Vectors, cameras: Ids) -> Vectors:
+    """Take out what all tracks of a camera share: its light, its angle and its background."""
+    sums, prior = np.zeros((cameras.max() + 1, vectors.shape[1]), np.float32), vectors.mean(0)
+    np.add.at(sums, cameras, vectors)
+    means = (sums + CAMERA_PRIOR * prior) / (np.bincount(cameras)[:, None] + CAMERA_PRIOR)
+    return unit_rows(vectors - means.astype(np.float32)[cameras])
+
+
+def nearest(vectors: Vectors, count: int) -> tuple[Vectors, Ids]:
+    """The similarities and the numbers of each track's `count` nearest others, nearest first."""
+    similarities, numbers = (
+        np.empty((len(vectors), count), np.float32),
+        np.empty((len(vectors), count), np.int64),
+    )
+    chunk = max(1, CHUNK_CELLS // len(vectors))
+    for start in range(0, len(vectors), chunk):
+        rows = slice(start, start + chunk)
+        block = vectors[rows] @ vectors.T
+        np.fill_diagonal(block[:, rows], -np.inf)
+        best = np.argpartition(block, -count, axis=1)[:, -count:]
+        numbers[rows] = np.take_along_axis(best, np.argsort(-np.take_along_axis(block, best, 1), 1), 1)
+        similarities[rows] = np.take_along_axis(block, numbers[rows], 1)
+    return similarities, numbers
+
+
+def discount_variation(vectors: Vectors, variation: Vectors) -> Vectors:
+    """Shrink the directions in which the crops of one track differ: pose and framing, and not identity.
+
+    `variation` has a row for each crop: its vector less its track's mean.
+    """
+    strengths, directions = np.linalg.eigh(variation.T @ variation)
+    scales = np.sqrt(strengths.clip(0) / max(strengths.mean(), 1e-6) + VARIATION_PRIOR)
+    return unit_rows(vectors @ (directions / scales) @ directions.T)
+
+
+def mean_vectors(vectors: Vectors, groups: Ids) -> Vectors:
+    """A unit vector for each of the groups, which are numbered from 0."""
+    sums = np.zeros((groups.max() + 1, vectors.shape[1]), np.float32)
+    np.add.at(sums, groups, vectors)
+    return unit_rows(sums)
