@@ -25,6 +25,7 @@ from reidloop_api.routes import (
     galleries,
     health,
     jobs,
+    links,
     metrics,
     models,
     privacy,
@@ -63,7 +64,7 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
         ],
         responses={"4XX": {"model": Problem, "description": "A problem document"}},
     )
-    for feature in (domains, jobs, models, pruning, galleries, privacy, access, transfers):
+    for feature in (domains, links, jobs, models, pruning, galleries, privacy, access, transfers):
         v1.include_router(feature.router)
     app.include_router(v1)
     app.include_router(health.router)

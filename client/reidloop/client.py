@@ -14,6 +14,8 @@ from reidloop.packing import OnProgress
 from reidloop.recipe_file import as_assignments, read_recipe
 from reidloop.sending import Target, send_archive
 from reidloop.types import (
+    Answer,
+    AnsweredLink,
     AuditEntry,
     Candidates,
     Domain,
@@ -25,6 +27,9 @@ from reidloop.types import (
     ItemDetails,
     Job,
     Key,
+    Link,
+    LinkedTrack,
+    LinkSummary,
     MemoryItem,
     Model,
     ModelCard,
@@ -130,6 +135,26 @@ class Client:
     def memory_image(self, item: MemoryItem) -> bytes:
         with self._api.open("GET", item["image_url"]) as response:
             return response.read()
+
+    def links(self, name: str, *, unanswered: bool = False) -> Iterator[Link]:
+        """A random sample of the model-labelled links between the site's tracks, in the order to answer."""
+        return self._api.pages(route("domains", name, "links"), unanswered=unanswered)
+
+    def link_summary(self, name: str) -> LinkSummary:
+        page = self._api.call("GET", route("domains", name, "links"), params={"limit": 1})
+        return cast(LinkSummary, page["summary"])
+
+    def link_images(self, track: LinkedTrack) -> Iterator[bytes]:
+        for url in track["image_urls"]:
+            with self._api.open("GET", url) as response:
+                yield response.read()
+
+    def answer_link(self, name: str, link: int, answer: Answer | None) -> AnsweredLink:
+        """The answer binds the next update of the retained upload. None takes it back."""
+        path = route("domains", name, "links", link, "answer")
+        if answer is None:
+            return cast(AnsweredLink, self._api.call("DELETE", path))
+        return cast(AnsweredLink, self._api.call("PUT", path, json={"answer": answer}))
 
     def jobs(self, *, state: State | None = None) -> Iterator[Job]:
         """Newest first."""

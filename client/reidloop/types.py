@@ -110,6 +110,42 @@ class Domain(TypedDict):
 class MemoryItem(TypedDict):
     person_id: str
     image_url: str
+    model_labelled: bool
+
+
+Answer = Literal["same", "different", "unsure"]
+
+
+class LinkedTrack(TypedDict):
+    track: str
+    camera: str
+    image_urls: list[str]
+
+
+class Link(TypedDict):
+    id: int
+    similarity: float
+    tracks: list[LinkedTrack]
+    answer: Answer | None
+
+
+class LinkPrecision(TypedDict):
+    value: float
+    low: float
+    high: float
+
+
+class LinkSummary(TypedDict):
+    upload_id: str | None
+    proposed: int
+    answered: int
+    sample: int
+    precision: LinkPrecision | None
+
+
+class AnsweredLink(TypedDict):
+    link: Link
+    summary: LinkSummary
 
 
 class Privacy(TypedDict):
@@ -127,11 +163,13 @@ class Metrics(TypedDict):
     note: str | None
     evaluation_set: str | None
     evaluation_set_created_at: str | None
+    kind: Literal["labelled", "label-free"]
 
 
 class GateCheck(TypedDict):
     passed: bool
     reason: str
+    domain: str | None
 
 
 class Gate(TypedDict):

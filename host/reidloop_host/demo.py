@@ -57,9 +57,13 @@ def demo(exit: Annotated[bool, typer.Option("--exit", help="Stop when done.")] =
 def _learn_sites(client: Client, scratch: Path) -> None:
     from reidloop_engine.data.generated import GeneratedSite
 
-    for name, site in (("harbour", GeneratedSite(1, people=80)), ("station", GeneratedSite(2, people=80))):
-        say(f"Learning {name}: {site.people} generated people on {site.cameras} cameras", "bold")
-        conclude(client, client.upload(site.write(scratch / name), name, recipe="quick"), True, False)
+    harbour, station = GeneratedSite(1, people=80), GeneratedSite(2, people=80)
+    for name, folder, footage in (
+        ("harbour", harbour.write(scratch / "harbour"), f"{harbour.people} generated people with their ids"),
+        ("station", station.write_tracks(scratch / "station"), "generated tracks that nobody labelled"),
+    ):
+        say(f"Learning {name} from {footage}", "bold")
+        conclude(client, client.upload(folder, name, recipe="quick"), True, False)
         show_models(list(client.models()))
     say("What is left of the uploads", "bold")
     show_domains(list(client.domains()))

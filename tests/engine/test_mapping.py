@@ -28,12 +28,12 @@ def test_maps_carry_new_people_between_unrelated_embeddings_of_any_size(size):
     fitted = MapPair(fit_map(seen, unit(seen @ turn + 0.02)), fit_map(unit(seen @ turn + 0.02), seen))
     new = unit(old @ turn + 0.02)
 
-    scores = measure_maps(MapPair.from_bytes(fitted.to_bytes()), labels, old, new)
+    scores = measure_maps(MapPair.from_bytes(fitted.to_bytes()), ImageSet(labels, bytes), old, new)
     assert 50 < scores.new < 99
     assert (scores.forward, scores.backward) == pytest.approx((scores.new, scores.old), abs=1.5)
     assert (fitted.forward(old) * new).sum(1).min() > 0.99, "so mapped and own vectors rank alike"
     shuffled = MapPair(fit_map(seen, unit(seen[::-1] @ turn)), fitted.backward)
-    assert measure_maps(shuffled, labels, old, new).forward < 10
+    assert measure_maps(shuffled, ImageSet(labels, bytes), old, new).forward < 10
 
 
 def test_a_few_images_do_not_collapse_the_directions_that_they_miss():

@@ -44,3 +44,11 @@ def test_new_footage_of_a_learned_site_is_judged_as_forgetting():
 
 def test_a_candidate_that_could_not_be_scored_on_its_own_site_is_held():
     assert "not measurable" in failures({"old": Change(70, 70)})[0]
+
+
+def test_a_label_free_score_is_called_so_and_shares_no_mean_with_map():
+    changes = GOOD | {"new": Change(20, 19, "label-free"), "unseen-3": Change(90, 79, "label-free")}
+    assert failures(changes) == [
+        "new goes from 20.0 to 19.0 in its label-free score; a new site must gain at least 0.",
+        "The unseen sites' mean goes from 90.0 to 79.0 in its label-free score; it may lose at most 10.",
+    ]

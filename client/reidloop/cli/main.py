@@ -13,6 +13,7 @@ from reidloop.cli import (
     domains,
     galleries,
     jobs,
+    links,
     models,
     privacy,
     pruning,
@@ -38,6 +39,7 @@ for use in (sites.upload, sites.update, search.search, models.export):
     app.command(rich_help_panel="Use it")(use)
 app.command(rich_help_panel="Use it")(dashboard.dashboard)
 app.add_typer(domains.domains, name="domains", rich_help_panel="Use it")
+app.add_typer(links.links, name="links", rich_help_panel="Use it")
 app.add_typer(transfers.transfers, name="transfers", rich_help_panel="Use it")
 app.add_typer(jobs.jobs, name="jobs", rich_help_panel="Use it")
 app.add_typer(models.models, name="models", rich_help_panel="Use it")

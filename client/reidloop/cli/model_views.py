@@ -6,6 +6,12 @@ from reidloop.cli.output import say, table
 from reidloop.cli.views import short_time, show_gate
 from reidloop.types import Metrics, Model, ModelCard
 
+LABEL_FREE = "A label-free score is no mAP. It comes from held-out tracks that nobody labelled."
+
+
+def is_label_free(scores: Metrics) -> bool:
+    return scores["kind"] == "label-free"
+
 
 def has_learned(model: Model | ModelCard, site: str) -> bool:
     return site in model["domains"] and site not in model["deleted_domains"]
@@ -32,8 +38,12 @@ def show_models(models: Sequence[Model]) -> None:
     sets: dict[str, dict[str, None]] = {}  # by site, oldest first
     for site, scores in (entry for model in reversed(models) for entry in _scores(model)):
         sets.setdefault(site, {}).update({scores["evaluation_set"]: None} if scores["evaluation_set"] else {})
+    free = {one["evaluation_set"] for model in models for _, one in _scores(model) if is_label_free(one)}
     columns = {
-        f"{site} mAP" + (f", set {number}" if len(own) > 1 else ""): (site, key)
+        f"{site} {'label-free' if key in free else 'mAP'}" + (f", set {number}" if len(own) > 1 else ""): (
+            site,
+            key,
+        )
         for site, own in sets.items()
         for number, key in enumerate(own or [""], 1)
     }
@@ -49,6 +59,8 @@ def show_models(models: Sequence[Model]) -> None:
     table(["version", "", "parent", *columns], map(row, models))
     if len(columns) > len(sets):
         say("A site has a column for each of its evaluation sets. Compare scores only within a column.")
+    if free:
+        say(LABEL_FREE)
 
 
 def show_model(model: Model) -> None:
@@ -64,6 +76,8 @@ def show_model(model: Model) -> None:
         say(f"It differs from {model['base_recipe']} in these, which later updates inherit: {overrides}")
     columns = ["site", "learned", "mAP", "rank-1", "rank-5", "rank-10", "mINP", ""]
     table(columns, (row(*entry) for entry in _scores(model)))
+    if any(is_label_free(scores) for _, scores in _scores(model)):
+        say(LABEL_FREE)
     if mapping := model["mapping"]:
         say("mAP of a gallery without images, across the maps to its parent")
         columns = ["site", "parent", "this version", "parent's vectors here", "these after a rollback"]

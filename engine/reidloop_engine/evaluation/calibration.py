@@ -1,6 +1,6 @@
 """The thresholds at which pairs of two people match at stated rates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,11 +35,15 @@ def calibrate(
         1
     ]
     asking, enrolled = people[: len(queries)], people[len(queries) :]
-    reaching, pairs = np.zeros(len(THRESHOLDS), np.int64), 0
     chunk = max(1, CHUNK_CELLS // max(1, len(gallery)))
-    for start in range(0, len(queries), chunk):
-        rows = slice(start, start + chunk)
-        impostors = np.sort((queries[rows] @ gallery.T)[asking[rows, None] != enrolled])
+    chunks = (slice(start, start + chunk) for start in range(0, len(queries), chunk))
+    return calibrate_on((queries[rows] @ gallery.T)[asking[rows, None] != enrolled] for rows in chunks)
+
+
+def calibrate_on(similarities: Iterable[Vectors]) -> Calibration | None:
+    """From those of pairs of two people, a chunk at a time."""
+    reaching, pairs = np.zeros(len(THRESHOLDS), np.int64), 0
+    for impostors in map(np.sort, similarities):
         reaching += len(impostors) - np.searchsorted(impostors, THRESHOLDS)
         pairs += len(impostors)
     if not pairs:

@@ -1,9 +1,11 @@
 """Scoring an embedder on an evaluation set."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.data.images import decode
+from reidloop_engine.evaluation.calibration import Calibration, calibrate
+from reidloop_engine.evaluation.label_free import calibrate_tracks, score_tracks
 from reidloop_engine.evaluation.metrics import Scores, score
 from reidloop_engine.index import Vectors
 from reidloop_engine.networks.embedder import Embedder
@@ -17,7 +19,8 @@ def evaluate(
     runtime: Runtime,
     progress: Callable[[float], None] = lambda _: None,
 ) -> Scores:
-    return score_set(images.labels, embed_set(embedder, images, runtime, progress))
+    """Held-out tracks give the label-free score in place of mAP."""
+    return score_images(images, embed_set(embedder, images, runtime, progress))
 
 
 @memory_limited_by("network.height", "network.width")
@@ -29,6 +32,21 @@ def embed_set(
 ) -> Vectors:
     decoded = (decode(images.read(index)) for index in range(len(images)))
     return embed(runtime.place(embedder).eval(), decoded, runtime, lambda done: progress(done / len(images)))
+
+
+def score_images(images: ImageSet, vectors: Vectors, enrolled: Vectors | None = None) -> Scores:
+    if images.is_held_out_tracks:
+        return score_tracks(images, vectors, vectors if enrolled is None else enrolled)
+    return score_set(images.labels, vectors, enrolled)
+
+
+def calibrate_images(images: ImageSet, vectors: Vectors, trained_on: Container[str]) -> Calibration | None:
+    """A given split may test people whom it trains on, and those are too easy to tell apart."""
+    if images.is_held_out_tracks:
+        return calibrate_tracks(images, vectors)
+    rows = [row for row, label in enumerate(images.labels) if label.person_id not in trained_on]
+    labels, held_out = images.at(rows).labels, vectors[rows]
+    return calibrate(*of_split("query", labels, held_out), *of_split("gallery", labels, held_out))
 
 
 def score_set(labels: Sequence[Label], vectors: Vectors, enrolled: Vectors | None = None) -> Scores:

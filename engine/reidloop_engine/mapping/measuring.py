@@ -1,12 +1,11 @@
 """What a pair of maps costs on an evaluation set."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reidloop_engine.data.image_set import ImageSet, Label
+from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.data.listing import Row
 from reidloop_engine.data.splitting import cap_evaluation
-from reidloop_engine.evaluation.evaluate import score_set
+from reidloop_engine.evaluation.evaluate import score_images
 from reidloop_engine.index import Vectors
 from reidloop_engine.mapping.maps import MapPair
 
@@ -15,7 +14,7 @@ MEASURED_IMAGES = 2000  # the old version must embed them again at every update
 
 @dataclass(frozen=True)
 class MapScores:
-    """mAP, all on the same images."""
+    """mAP or the label-free score, all on the same images."""
 
     old: float
     new: float
@@ -23,16 +22,18 @@ class MapScores:
     backward: float
 
 
-def measure_maps(maps: MapPair, labels: Sequence[Label], old: Vectors, new: Vectors) -> MapScores:
+def measure_maps(maps: MapPair, images: ImageSet, old: Vectors, new: Vectors) -> MapScores:
     return MapScores(
-        old=score_set(labels, old).map,
-        new=score_set(labels, new).map,
-        forward=score_set(labels, new, maps.forward(old)).map,
-        backward=score_set(labels, old, maps.backward(new)).map,
+        old=score_images(images, old).map,
+        new=score_images(images, new).map,
+        forward=score_images(images, new, maps.forward(old)).map,
+        backward=score_images(images, old, maps.backward(new)).map,
     )
 
 
 def rows_to_measure(images: ImageSet) -> list[int]:
     """A small set whole. Of a large one, as many people as fit."""
+    if images.is_held_out_tracks:  # ingest holds out no more than that
+        return list(range(len(images)))
     rows = [Row(str(index), *label) for index, label in enumerate(images.labels)]
     return sorted(int(row.path) for row in cap_evaluation(rows, MEASURED_IMAGES))

@@ -46,6 +46,7 @@ BEGIN_TRANSFER = Action("begin_transfer", TRAINERS, Effect.CHANGES, for_limited_
 SEND_PART = Action("send_part", TRAINERS, Effect.READS, for_limited_keys=True)
 ABANDON_TRANSFER = Action("abandon_transfer", TRAINERS, Effect.CHANGES, for_limited_keys=True)
 READ_TRANSFERS = Action("read_transfers", READERS, Effect.READS, for_limited_keys=True)
+ANSWER_LINK = Action("answer_link", TRAINERS, Effect.CHANGES)
 PROMOTE = Action("promote", TRAINERS, Effect.CHANGES)
 EXPORT = Action("export", TRAINERS, Effect.DISCLOSES)
 READ_MEMORY = Action("read_memory", READERS, Effect.DISCLOSES)

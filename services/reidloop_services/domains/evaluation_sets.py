@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 from reidloop_engine.data.image_set import ImageSet, read_pack
 from reidloop_engine.data.listing import Row
 from reidloop_engine.data.splitting import answerable_queries
+from reidloop_engine.evaluation.label_free import has_tracks_to_score
 from reidloop_services.context import Context
 from reidloop_services.domains.tables import EvaluationSet
 from reidloop_services.objects.trash import discard
@@ -30,10 +31,12 @@ def only_of(images: ImageSet, people: list[str]) -> ImageSet:
     """Distractors stay too."""
     allowed = {*people, ""}
     kept = [index for index, label in enumerate(images.labels) if label.person_id in allowed]
-    return ImageSet([images.labels[index] for index in kept], lambda index: images.read(kept[index]))
+    return images.at(kept)
 
 
 def can_be_scored(images: ImageSet) -> bool:
+    if images.is_held_out_tracks:
+        return has_tracks_to_score(images)
     return bool(answerable_queries([Row("", *label) for label in images.labels]))
 
 

@@ -57,6 +57,7 @@ class AcceptedDomain(BaseModel):
 class MemoryItemView(BaseModel):
     person_id: str
     image_url: str
+    model_labelled: bool = Field(description="The person is tracks that the model linked, under a made id")
 
 
 class MemoryPrivacy(BaseModel):

@@ -1,9 +1,12 @@
 from datetime import datetime
+from typing import Literal
 
-from sqlalchemy import ForeignKey
+from sqlalchemy import ForeignKey, String, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from reidloop_services.db.base import Base, Json, new_id, now
+
+ScoreKind = Literal["labelled", "label-free"]  # by person ids, or by held-out tracks
 
 
 class Domain(Base):
@@ -57,6 +60,7 @@ class EvaluationSet(Base):
     people: Mapped[list[str]]
     images: Mapped[int]
     single_camera: Mapped[bool]
+    kind: Mapped[ScoreKind] = mapped_column(String, default="labelled", server_default="labelled")
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     domain: Mapped[Domain] = relationship(viewonly=True, lazy="selectin")
@@ -83,4 +87,6 @@ class MemoryItem(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     memory_id: Mapped[str] = mapped_column(ForeignKey("memories.id", ondelete="CASCADE"), index=True)
     person_id: Mapped[str]  # the one person whose photographs went into the image
+    model_labelled: Mapped[bool] = mapped_column(default=False, server_default=false())  # a linked person
+    tracks: Mapped[list[str]] = mapped_column(default=list, server_default="[]")  # theirs, as UPLOAD/KEY
     key: Mapped[str]

@@ -10,6 +10,10 @@ from reidloop_services.models.schemas import GateDecision, ModelView
 from reidloop_services.models.service import get_model
 
 FORMAT = 1
+LABEL_FREE = (
+    "A label-free score is no mAP. It comes from held-out tracks that nobody labelled, and cannot show that "
+    "people are recognised from one camera to another."
+)
 
 
 class Licence(BaseModel):
@@ -61,6 +65,7 @@ def get_card(context: Context, number: int) -> ModelCard:
         limits=[
             "Vectors are comparable only with this version's.",
             "Scores are in percent, on this installation's evaluation sets. Other cameras may do far worse.",
+            *([LABEL_FREE] if any(one.kind == "label-free" for one in model.metrics.values()) else []),
             "The threshold is a cosine for one pair of images, so false alarms grow with the gallery.",
             "It goes mostly by clothes, and a match is no proof of identity.",
             "The weights hold no row for any person, but an erasure does not unlearn them.",

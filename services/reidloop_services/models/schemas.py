@@ -3,6 +3,7 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 
 from reidloop_services.db.base import Json
+from reidloop_services.domains.tables import ScoreKind
 
 
 class Metrics(BaseModel):
@@ -13,14 +14,18 @@ class Metrics(BaseModel):
     rank5: float | None = None
     rank10: float | None = None
     minp: float | None = None
-    note: str | None = Field(None, description="`single-camera` or `not measurable`")
     evaluation_set: str | None = Field(None, description="Its id. Scores are comparable only on the same set")
     evaluation_set_created_at: datetime | None = None
+    note: str | None = Field(None, description="`single-camera`, `label-free` or `not measurable`")
+    kind: ScoreKind = Field(
+        "labelled", description="If `label-free`, the figures are from held-out tracks, and `map` is no mAP"
+    )
 
 
 class GateCheck(BaseModel):
     passed: bool
     reason: str
+    domain: str | None = Field(None, description="The site that it is about, if it is about one")
 
 
 class GateDecision(BaseModel):
@@ -29,7 +34,7 @@ class GateDecision(BaseModel):
 
 
 class MapScores(BaseModel):
-    """mAP on one site, all on the same images."""
+    """mAP on one site, or its label-free score. All on the same images."""
 
     old: float = Field(description="Of the parent")
     new: float = Field(description="Of this version, which is what re-embedding gives")

@@ -69,9 +69,11 @@ def open_weights(context: Context, number: int) -> IO[bytes]:
 
 def _metrics(score: Score) -> Metrics:
     figures = {name: round(getattr(score, name), 2) for name in ("map", "rank1", "rank5", "rank10", "minp")}
+    kind, one_camera = score.evaluation_set.kind, score.evaluation_set.single_camera
     return Metrics(
         **figures,
-        note="single-camera" if score.evaluation_set.single_camera else None,
+        note=kind if kind == "label-free" else "single-camera" if one_camera else None,
+        kind=kind,
         evaluation_set=score.evaluation_set_id,
         evaluation_set_created_at=score.evaluation_set.created_at,
     )

@@ -13,6 +13,7 @@ from reidloop_services.galleries.service import find_gallery
 from reidloop_services.idempotency.personal_data import KeyedRequests
 from reidloop_services.imports.personal_data import Imports
 from reidloop_services.jobs.personal_data import Jobs
+from reidloop_services.links.personal_data import TrackLinks
 from reidloop_services.models.personal_data import Models
 from reidloop_services.objects.personal_data import Objects
 from reidloop_services.transfers.personal_data import Transfers
@@ -31,6 +32,7 @@ FEATURES = (
     Imports(),
     Sites(),
     Videos(),
+    TrackLinks(),
     Updates(),
 )
 

@@ -33,7 +33,11 @@ def list_memory(context: Context, name: str, paging: Paging, version: int | None
         items, cursors = paging.fetch(session, own, MemoryItem.id)
     return MemoryPage(
         items=[
-            MemoryItemView(person_id=item.person_id, image_url=memory_image_url(name, item.id))
+            MemoryItemView(
+                person_id=item.person_id,
+                image_url=memory_image_url(name, item.id),
+                model_labelled=item.model_labelled,
+            )
             for item in items
         ],
         privacy=privacy,

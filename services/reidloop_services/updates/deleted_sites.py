@@ -24,7 +24,8 @@ def forget_site(session: Session, name: str) -> None:
 
 def _without(name: str, gate: Json) -> Json:
     def quotes_it(check: Json) -> bool:
-        return bool(check["reason"].startswith(f"{name} goes ") or f" mAP on {name};" in check["reason"])
+        in_words = check["reason"].startswith(f"{name} goes ") or f" mAP on {name};" in check["reason"]
+        return bool(check.get("domain") == name or in_words)  # earlier releases name it only in words
 
     checks = [{"passed": one["passed"], "reason": GONE} if quotes_it(one) else one for one in gate["checks"]]
     return gate | {"checks": checks}

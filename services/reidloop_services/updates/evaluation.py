@@ -8,9 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.image_set import ImageSet
-from reidloop_engine.evaluation.calibration import Calibration, calibrate
-from reidloop_engine.evaluation.evaluate import embed_set, of_split, score_set
-from reidloop_engine.index import Vectors
+from reidloop_engine.evaluation.evaluate import calibrate_images, embed_set, score_images
 from reidloop_engine.mapping.maps import MapPair
 from reidloop_engine.mapping.measuring import measure_maps, rows_to_measure
 from reidloop_engine.networks.embedder import Embedder
@@ -111,27 +109,20 @@ class Evaluator:
         if parent_is_due or (self.parent is None and found.domain_id == job.domain_id):
             whole = embed_set(self.before, images, runtime, lambda share: progress(share / 2))
             if self.parent:
-                of_parent = score_set(images.labels, whole)
+                of_parent = score_images(images, whole)
             else:
-                measured.untrained[found.id] = score_set(images.labels, whole)
+                measured.untrained[found.id] = score_images(images, whole)
             old = whole[rows]
         elif self.maps:
             old = embed_set(self.before, images.at(rows), runtime, lambda share: progress(share / 2))
         if job.plan:
             new = embed_set(self.candidate, images, runtime, lambda share: progress((1 + share) / 2))
-            measured.candidate[found.id] = score_set(images.labels, new)
-            measured.calibration[found.id] = _calibrate(images, new, trained_on)
+            measured.candidate[found.id] = score_images(images, new)
+            measured.calibration[found.id] = calibrate_images(images, new, trained_on)
             if self.maps and old is not None:
-                mapped = measure_maps(self.maps, images.at(rows).labels, old, new[rows])
+                mapped = measure_maps(self.maps, images.at(rows), old, new[rows])
                 measured.maps[found.id] = MapScores(**asdict(mapped))
         with self.attempt.write() as (session, stage):
             EVALUATE.record(stage, EVALUATE.output_of(stage).joined(measured))
             if of_parent and session.get(EvaluationSet, found.id):  # its site may have been deleted meanwhile
                 session.merge(Score(version=self.parent, evaluation_set_id=found.id, **asdict(of_parent)))
-
-
-def _calibrate(images: ImageSet, vectors: Vectors, trained_on: Container[str]) -> Calibration | None:
-    """A given split may test people whom it trains on, and those are too easy to tell apart."""
-    rows = [row for row, label in enumerate(images.labels) if label.person_id not in trained_on]
-    labels, held_out = images.at(rows).labels, vectors[rows]
-    return calibrate(*of_split("query", labels, held_out), *of_split("gallery", labels, held_out))

@@ -141,5 +141,6 @@ def _record_evaluation_set(session: Session, domain: Domain, upload: Upload, sit
                 people=list(site.evaluation.by_person),
                 images=len(site.evaluation),
                 single_camera=site.single_camera,
+                kind="label-free" if site.evaluation.is_held_out_tracks else "labelled",
             )
         )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 
 from reidloop_engine.data.image_set import read_pack
+from reidloop_engine.linking.links import Links
 from reidloop_engine.memory.dynamic import Difficulty
 from reidloop_engine.memory.memory import MemoryImage
 from reidloop_engine.networks.pretrained import Pretrained
@@ -16,6 +17,7 @@ from reidloop_engine.steps import Update
 from reidloop_engine.style.network import StyleModel
 from reidloop_services.domains.tables import Memory, MemoryItem
 from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.links.proposals import sure_answers
 from reidloop_services.updates.job import UPDATE
 from reidloop_services.updates.plan import Plan
 
@@ -36,10 +38,12 @@ def open_update(attempt: Attempt, plan: Plan | None = None) -> Iterator[Update]:
     with attempt.db.read() as session:
         found = session.scalars(select(Memory).where(Memory.id.in_(dict(replayed).values())))
         rows = {memory.id: memory for memory in found}
+        answers = sure_answers(session, attempt.job.upload_id)
     past = {name: StoredSite(attempt, rows[memory_id]) for name, memory_id in replayed if memory_id in rows}
     request, pretrained = UPDATE.request_of(attempt.job), Pretrained(attempt.settings.pretrained_dir)
+    links = Links.from_bytes(attempt.store.get(key)) if (key := attempt.artifacts.get("links")) else None
     with attempt.store.open(attempt.artifacts["train"]) as file:
-        yield Update(request.domain, read_pack(file), request.recipe, past, pretrained)
+        yield Update(request.domain, read_pack(file), request.recipe, past, pretrained, answers, links)
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ TRAIN = Step(
     "reidloop_services.updates.training:run_train",
     Training,
     reads=("train", "style", PARENT, MEMORIES),
-    writes=("weights", "checkpoint", "resume"),
+    writes=("weights", "checkpoint", "resume", "links", "link"),
     lane="training",
 )
 EVALUATE = Step(
@@ -109,7 +109,7 @@ CONDENSE = Step(
     "gpu",
     "reidloop_services.updates.condensation:run_condense",
     NoOutput,
-    reads=("train", "style", "weights", "checkpoint", MEMORIES),
+    reads=("train", "style", "weights", "checkpoint", "links", MEMORIES),
     writes=("memory",),
     lane="training",
 )

@@ -11,6 +11,7 @@ from reidloop_services.footage.tables import Video
 from reidloop_services.jobs.artifacts import discard_artifacts, run_deletion
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import ACTIVE, Artifact, Job
+from reidloop_services.links.tables import LinkAnswer
 from reidloop_services.models.tables import Version
 from reidloop_services.objects.trash import discard
 from reidloop_services.storage import keys
@@ -43,6 +44,7 @@ def purge_upload(session: Session, upload: Upload) -> None:
     unkept = select(EvaluationSet).where(EvaluationSet.upload_id == upload.id, ~EvaluationSet.keep)
     for evaluation_set in session.scalars(unkept).all():
         discard_evaluation_set(session, evaluation_set)
+    session.execute(delete(LinkAnswer).where(LinkAnswer.upload_id == upload.id))
     session.execute(delete(Video).where(Video.upload_id == upload.id))
     discard(session, keys.upload(upload.domain_id, upload.id))
     upload.archive_key, upload.purged_at = None, upload.purged_at or now()

@@ -85,11 +85,12 @@ def _decide(
         before = {score.evaluation_set_id: score.map for score in parent.scores}
         learned = [entry.name for entry in parent.domains if entry.memory_id]
     changes = {
-        found.domain.name: gate.Change(before[found.id], evaluated.candidate[found.id].map)
+        found.domain.name: gate.Change(before[found.id], evaluated.candidate[found.id].map, found.kind)
         for found in sets
         if found.id in before
     }
-    mapped = {site: gate.Change(scores.old, scores.forward) for site, scores in mapping.items()}
+    kinds = {found.domain.name: found.kind for found in sets}
+    mapped = {site: gate.Change(scores.old, scores.forward, kinds[site]) for site, scores in mapping.items()}
     return gate.decide(
         settings,
         UPDATE.request_of(job).domain,

@@ -2,12 +2,15 @@
 
 import time
 
+from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.linking.links import Links
 from reidloop_engine.style.network import StyleModel
 from reidloop_engine.training.start import Schedule
 from reidloop_engine.training.trainer import Trainer
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.attempt import Attempt, StoppedError
 from reidloop_services.jobs.tables import Artifact
+from reidloop_services.links.proposals import record_proposals, store_proposals
 from reidloop_services.models.service import live_version
 from reidloop_services.models.serving import load_version
 from reidloop_services.storage import keys
@@ -41,6 +44,8 @@ def run_train(attempt: Attempt) -> None:
                 "resumed_from_step": trainer.step,
             }
         _train(attempt, trainer)
+        if trainer.links:
+            _keep_links(attempt, update.images, trainer.links)
 
     key = attempt.store.put_bytes(attempt.key(keys.MODELS, "model.safetensors"), trainer.result().to_bytes())
     with attempt.finish() as (session, _):
@@ -69,8 +74,24 @@ def _make_plan(attempt: Attempt) -> Plan:
     return plan
 
 
+def _keep_links(attempt: Attempt, images: ImageSet, links: Links) -> None:
+    prefix = _upload_prefix(attempt)
+    key = attempt.store.put_bytes(attempt.key(prefix, "links.json"), links.to_bytes())
+    proposals = store_proposals(attempt, prefix, images, links.proposals)
+    with attempt.write() as (session, stage):
+        attempt.keep(session, "links", key)
+        record_proposals(attempt, session, proposals)
+        people = len(set(links.people.values()))
+        counts = {"tracks": len(images.by_track), "linked_tracks": len(links.people), "people": people}
+        stage.details = stage.details | {"links": counts}
+
+
+def _upload_prefix(attempt: Attempt) -> str:
+    return keys.upload(domain_id_of(attempt), str(attempt.job.upload_id))
+
+
 def _train(attempt: Attempt, trainer: Trainer) -> None:
-    prefix = keys.upload(domain_id_of(attempt), str(attempt.job.upload_id))
+    prefix = _upload_prefix(attempt)
 
     def save(name: str, content: bytes) -> None:
         key = attempt.store.put_bytes(attempt.key(prefix, f"{name}.{trainer.step}.safetensors"), content)

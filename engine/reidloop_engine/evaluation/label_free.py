@@ -1,0 +1,73 @@
+"""Scoring on held-out tracks, by what is known without labels and without the model's own links.
+
+The two ends of a track are one person, and two tracks in one frame are two.
+"""
+
+import numpy as np
+import numpy.typing as npt
+
+from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.errors import DataError
+from reidloop_engine.evaluation.calibration import Calibration, calibrate_on
+from reidloop_engine.evaluation.metrics import Scores
+from reidloop_engine.index import Vectors
+from reidloop_engine.linking.certainties import are_beside
+from reidloop_engine.linking.passages import Passage, cameras_and_times, passages_of
+
+STRANGERS = 100  # so that the score does not depend on the size of the set
+Pairs = npt.NDArray[np.bool_]
+
+
+def has_tracks_to_score(images: ImageSet) -> bool:
+    return len(_whole_tracks(images)) > 1
+
+
+def score_tracks(images: ImageSet, vectors: Vectors, enrolled: Vectors) -> Scores:
+    """A track's first crop seeks its last among STRANGERS others, who are as alike as the site's strangers.
+
+    Both ends share a camera, so the match gives up what sharing a camera adds to any pair. Without that, a
+    model that has learned the cameras would score well.
+    """
+    if not has_tracks_to_score(images):
+        raise DataError("Fewer than two held-out tracks have two crops, so nothing can be scored.")
+    tracks = _whole_tracks(images)
+    similarities = (
+        vectors[[one.indices[0] for one in tracks]] @ enrolled[[one.indices[-1] for one in tracks]].T
+    )
+    beside, one_camera, two_cameras = _pairs(tracks)
+    # Where no frames are known, two tracks of one camera are the next surest strangers.
+    strangers = np.sort(
+        similarities[next(pairs for pairs in (beside, one_camera, two_cameras) if pairs.any())]
+    )
+    matches = similarities.diagonal()
+    if one_camera.any() and two_cameras.any():
+        matches = matches - max(0, similarities[one_camera].mean() - similarities[two_cameras].mean())
+    ranks = 1 + STRANGERS * (1 - np.searchsorted(strangers, matches) / len(strangers))
+    score = 100 * float((1 / ranks).mean())
+    rank1, rank5, rank10 = (100 * float((ranks < k + 1).mean()) for k in (1, 5, 10))
+    calibration = calibrate_tracks(images, vectors)
+    return Scores(score, rank1, rank5, rank10, score, calibration.threshold() if calibration else 1.0)
+
+
+def calibrate_tracks(images: ImageSet, vectors: Vectors) -> Calibration | None:
+    """On tracks that share a frame alone: one person among guessed strangers would raise every threshold."""
+    tracks = passages_of(images)
+    rows = [index for one in tracks for index in one.indices]
+    owners = np.repeat(np.arange(len(tracks)), [len(one.indices) for one in tracks])
+    strangers = np.triu(_pairs(tracks)[0])[np.ix_(owners, owners)]
+    return calibrate_on([(vectors[rows] @ vectors[rows].T)[strangers]])
+
+
+def _whole_tracks(images: ImageSet) -> list[Passage]:
+    return [one for one in passages_of(images) if len(one.indices) > 1]
+
+
+def _pairs(tracks: list[Passage]) -> tuple[Pairs, Pairs, Pairs]:
+    """Those that share a frame, those of one camera, and those of two."""
+    (cameras, times), numbers = cameras_and_times(tracks), np.arange(len(tracks))
+    two_tracks, one_camera = numbers[:, None] != numbers, cameras[:, None] == cameras
+    return (
+        are_beside(cameras, times, numbers[:, None], numbers) & two_tracks,
+        one_camera & two_tracks,
+        ~one_camera,
+    )

@@ -1,0 +1,93 @@
+"""A site of tracks, from its proposed links and an operator's answers to its memory."""
+
+import json
+
+import pytest
+from sqlalchemy import func, select
+from typer.testing import CliRunner
+
+from reidloop.cli.main import app
+from reidloop_engine.data.generated import GeneratedSite
+from reidloop_engine.data.images import decode
+from reidloop_services.domains.tables import Memory, MemoryItem
+from reidloop_services.links.precision import summarise
+from reidloop_services.links.tables import Link, LinkAnswer
+from reidloop_services.updates.promotion import promote
+from tests.support.deployment import KEY
+from tests.support.jobs import run, work
+from tests.support.learning import start, start_update
+
+
+def tracks(folder, seed, people):
+    root = GeneratedSite(seed, people=people, shots=2).write_tracks(folder)
+    return {str(file.relative_to(root)): file.read_bytes() for file in root.rglob("*.*")}
+
+
+def remembered(context, job):
+    with context.db.read() as session:
+        items = session.scalars(select(MemoryItem).join(Memory).where(Memory.job_id == job.id))
+        return {item.person_id: (item.model_labelled, item.tracks) for item in items}
+
+
+def test_answers_bind_the_next_linking_and_go_with_the_upload(api, context, tmp_path):
+    def command(*arguments):
+        environment = {"REIDLOOP_URL": str(api.base_url), "REIDLOOP_API_KEY": KEY}
+        result = CliRunner().invoke(app, list(map(str, arguments)), env=environment)
+        assert result.exit_code == 0, result.output
+        return " ".join(result.stdout.split())
+
+    def stored_links(job):
+        attempt = work(context, job, until="condense")
+        links = json.loads(context.store.get(attempt.artifacts["links"]))
+        run(attempt)
+        return links["people"]
+
+    work(context, start(context, "a", tracks(tmp_path / "a", 1, 12), promote=False))
+    model = api.get("/v1/models/1").json()
+    assert (model["metrics"]["a"]["kind"], model["gate"]["checks"][0]["domain"]) == ("label-free", "a")
+    assert "label-free score" in model["gate"]["checks"][0]["reason"]
+    assert all(
+        "label-free score" in command("models", *view) for view in (["list"], ["show", 1], ["card", 1])
+    )
+    assert {item["model_labelled"] for item in api.get("/v1/domains/a/memory").json()["items"]} == {True}
+
+    page = json.loads(command("links", "list", "a", "--json", "--crops", tmp_path / "crops"))
+    first, second, *_ = page["items"]
+    assert decode((tmp_path / f"crops/{first['id']}/second-2.jpg").read_bytes()).size == (48, 96)
+    assert api.get(f"/v1/domains/a/links/{first['id']}/images/4").status_code == 404
+    assert "from the top" in command("links", "reject", "a", second["id"])
+    assert "About 50%" in command("links", "confirm", "a", first["id"])
+    assert "About 100%" in command("links", "undo", "a", second["id"])
+    command("links", "reject", "a", second["id"])
+    waiting = api.get("/v1/domains/a/links?unanswered=true").json()
+    assert waiting["items"] == page["items"][2:]
+
+    inventory = {one["kind"]: one["count"] for one in api.get("/v1/inventory").json()["items"]}
+    assert (inventory["links"], inventory["link_answers"]) == (len(page["items"]), 2)
+
+    again = start_update(context, "a")
+    people = stored_links(again)
+    assert len({people.get(one["track"], one["track"]) for one in second["tracks"]}) == 2
+    assert len({people.get(one["track"]) for one in first["tracks"]}) == 1
+    assert api.put(f"/v1/domains/a/links/{first['id']}/answer", json={"answer": "same"}).status_code == 404
+    upload = page["summary"]["upload_id"]
+    for person, (_, own) in remembered(context, again).items():
+        assert sorted(own) == sorted(f"{upload}/{track}" for track in people if people[track] == person)
+
+    work(context, again)
+    work(context, promote(context, 2))
+    assert "no links to review" in command("links", "list", "a")
+    with context.db.read() as session:
+        assert [session.scalar(select(func.count()).select_from(one)) for one in (Link, LinkAnswer)] == [0, 0]
+
+    earlier = remembered(context, again)
+    later = remembered(context, work(context, start_update(context, "a", tracks(tmp_path / "later", 2, 6))))
+    carried = later.keys() & earlier.keys()
+    assert 0 < len(carried) < len(later), "tomorrow's track 1 is someone else"
+    assert all(later[person] == earlier[person] for person in carried)
+
+
+def test_precision_comes_from_the_answers_before_the_first_gap():
+    summary = summarise("u", ["same"] * 8 + ["unsure", "different", "different", None, "different"])
+    assert (summary.proposed, summary.answered, summary.sample) == (13, 12, 10)
+    assert summary.precision.model_dump() == pytest.approx({"value": 80, "low": 49.0, "high": 94.3})
