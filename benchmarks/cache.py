@@ -20,6 +20,7 @@ Value = TypeVar("Value")
 class Cost(NamedTuple):
     seconds: float
     peak_gigabytes: float | None
+    processor_seconds: float  # which other work on the machine hardly changes
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,11 @@ class Stage(Generic[Value]):
         with FileLock(self.path.with_suffix(".lock")):
             if not self.path.exists():
                 values = [stage.value() for stage in self.inputs]
-                began = time.monotonic()
+                began, used = time.monotonic(), time.process_time()
                 with machine.peak_memory(os.getpid()) as peak:
                     value = self.compute(*values)
                 with self.path.with_suffix(".part").open("wb") as file:
-                    pickle.dump((time.monotonic() - began, peak.gigabytes), file)
+                    pickle.dump((time.monotonic() - began, peak.gigabytes, time.process_time() - used), file)
                     pickle.dump(value, file)
                 self.path.with_suffix(".part").rename(self.path)
         return self.path

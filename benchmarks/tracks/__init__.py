@@ -1,0 +1,1 @@
+"""Learning from tracks: against true labels, under the gate without labels, and at scale."""
