@@ -38,6 +38,10 @@ def test_someone_who_passes_each_camera_many_times_is_still_one_person():
     assert groups(link(*crowd(10, 2, passes=8))) == [list(range(person, 160, 10)) for person in range(10)]
 
 
+def test_strangers_on_one_camera_are_not_taken_for_a_few_who_pass_often():
+    assert len(groups(link(*crowd(300, cameras=1)))) > 290
+
+
 def test_tracks_in_one_frame_are_two_people_even_through_a_third():
     vectors, cameras, times = crowd(passes=2)
     times[[0, 60, 1, 61]] = [(0, 5), (5, 9), (0, 4), (5, 9)]

@@ -9,7 +9,8 @@ from reidloop_engine.linking.margins import measure_margins
 from reidloop_engine.linking.neighbours import centre_cameras, mean_vectors
 
 ONE_CAMERA = 0.12  # off the margin of two tracks of one camera, which are seldom one person
-FREQUENT = 0.6  # people come back often if linking leaves under this many views for each track
+# People come back often if linking leaves few views for each track, and neighbours form close circles.
+FREQUENT, CLOSE = 0.6, 0.45
 SHRINKING = 0.8  # their views are linked again for as long as that leaves under this share of them
 
 
@@ -26,7 +27,7 @@ def link(vectors: Vectors, cameras: Ids, times: Times, certain: Certainties | No
     join_groups(groups, tracks, margins)
     firsts, view_of = _views(groups, cameras)
 
-    if len(firsts) > FREQUENT * len(tracks):
+    if len(firsts) > FREQUENT * len(tracks) or margins.closeness < CLOSE:
         doubt = np.float32(ONE_CAMERA) * (cameras[margins.first] == cameras[margins.second])
         groups = Groups(cameras, times, certain)
         join_groups(groups, tracks, margins._replace(values=margins.values - doubt))

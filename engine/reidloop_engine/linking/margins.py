@@ -10,6 +10,7 @@ from reidloop_engine.linking.neighbours import nearest
 NEIGHBOURS = 32
 CAMERA_RIVALS, SITE_RIVALS = 3, 10
 SITE_SHARE = 0.25
+SAMPLED_TRACKS = 2000
 
 
 class Margins(NamedTuple):
@@ -18,6 +19,7 @@ class Margins(NamedTuple):
     first: Ids
     second: Ids
     values: Vectors
+    closeness: float  # the share of a track's nearest that those have among their own nearest
 
 
 def measure_margins(vectors: Vectors, cameras: Ids) -> Margins:
@@ -43,4 +45,9 @@ def measure_margins(vectors: Vectors, cameras: Ids) -> Margins:
         return mixed
 
     levels = (level(first, cameras[second]) + level(second, cameras[first])) / 2
-    return Margins(first, second, similarities.ravel()[once] - levels)
+    return Margins(first, second, similarities.ravel()[once] - levels, _closeness(numbers[:, :SITE_RIVALS]))
+
+
+def _closeness(numbers: Ids) -> float:
+    sample = numbers[:: 1 + len(numbers) // SAMPLED_TRACKS]
+    return float((numbers[sample][..., None] == sample[:, None, None]).any(-1).mean())
