@@ -39,11 +39,13 @@ def show_models(models: Sequence[Model]) -> None:
     for site, scores in (entry for model in reversed(models) for entry in _scores(model)):
         sets.setdefault(site, {}).update({scores["evaluation_set"]: None} if scores["evaluation_set"] else {})
     free = {one["evaluation_set"] for model in models for _, one in _scores(model) if is_label_free(one)}
+
+    def title(site: str, key: str, number: int) -> str:
+        kind = "label-free" if key in free else "mAP"
+        return f"{site} {kind}, set {number}" if len(sets[site]) > 1 else f"{site} {kind}"
+
     columns = {
-        f"{site} {'label-free' if key in free else 'mAP'}" + (f", set {number}" if len(own) > 1 else ""): (
-            site,
-            key,
-        )
+        title(site, key, number): (site, key)
         for site, own in sets.items()
         for number, key in enumerate(own or [""], 1)
     }

@@ -29,13 +29,13 @@ def list_links(context: Context, name: str, paging: Paging, unanswered: bool = F
         latest = session.scalar(_of_site(session, name).order_by(Link.id.desc()).limit(1))
         job_id = latest.job_id if latest else None
         query = select(Link).outerjoin(LinkAnswer, ANSWERS_IT).where(Link.job_id == job_id)
-        links, cursor = paging.fetch(
+        links, cursors = paging.fetch(
             session, query.where(LinkAnswer.answer.is_(None)) if unanswered else query, Link.id
         )
         answers = _answers(session, job_id)
     return LinkPage(
         items=[_view(name, link, answers.get(link.id)) for link in links],
-        next=cursor,
+        **cursors,
         summary=summarise(latest.upload_id if latest else None, list(answers.values())),
     )
 
