@@ -9,6 +9,7 @@ from hypothesis import settings
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_services.db.migrations import migrate
 from tests.support.deployment import FIRST, PATIENT, Deployment, open_context, wipe
+from tests.support.graphs import stock_graph
 from tests.support.servers import running_servers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -79,6 +80,7 @@ def _running(request, tmp_path_factory):
             request.addfinalizer(started[mode].stop)
             started[mode].start()
         wipe(started[mode].context)
+        stock_graph(started[mode].context)
         return started[mode]
 
     return get

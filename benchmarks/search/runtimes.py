@@ -25,6 +25,7 @@ from reidloop_engine.evaluation.metrics import score
 from reidloop_engine.index import Vectors
 from reidloop_engine.networks.inference import Network, Pixels, TorchNetwork, resized
 from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.portable.exporting import export_graph
 from reidloop_engine.portable.session import OnnxNetwork
 from reidloop_engine.recipes.named import DEFAULT
 from reidloop_engine.runtime import Runtime
@@ -88,10 +89,11 @@ def main(
     model = Stream(sites, [site], load_recipe("default", []), Pretrained()).model(0)
     pack = sites.pack(site, "evaluation")
     embedder, images = model.value().trained.embedder.cpu(), sites.open(pack)
+    graph = export_graph(embedder.network)
     networks: dict[str, Network] = {
         "torch": TorchNetwork(embedder, Runtime(cpu, bfloat16=False)),
-        "onnx": OnnxNetwork(embedder),
-        "onnx-int8": OnnxNetwork(embedder, int8=True),
+        "onnx": OnnxNetwork(graph, embedder),
+        "onnx-int8": OnnxNetwork(graph, embedder, int8=True),
     }
     gallery = None
     for name in filter(None, scored.split(",")):

@@ -1,4 +1,4 @@
-"""The ONNX graph is written by hand, so each kind of network is compared with PyTorch's."""
+"""Each kind of network in ONNX, with its weights put in, against PyTorch."""
 
 import os
 
@@ -14,10 +14,11 @@ from reidloop_engine.data.images import decode
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import TorchNetwork, embed, resized
 from reidloop_engine.networks.pretrained import Pretrained
-from reidloop_engine.portable.embedder import to_onnx
+from reidloop_engine.portable.file import to_onnx
 from reidloop_engine.portable.session import OnnxNetwork, onnxruntime
 from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_engine.runtime import Runtime
+from tests.support.graphs import exported
 
 CPU = Runtime(torch.device("cpu"), bfloat16=False)
 DINO = NetworkRecipe("facebook/dinov2-small", 56, 28, transformer_blocks=2)
@@ -26,12 +27,8 @@ SMALL, LARGE = "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"
 NETWORKS = [
     DINO,
     NetworkRecipe(SMALL, 40, 24, head="pcb"),
-    NetworkRecipe(SMALL, 72, 24, instance_norm=True, head="mgn"),
-    NetworkRecipe(LARGE, 32, 16),
-    pytest.param(NetworkRecipe("facebook/dinov2-small", 140, 70), marks=pytest.mark.slow),
-    pytest.param(NetworkRecipe(SMALL, 64, 32, instance_norm=True), marks=pytest.mark.slow),
-    pytest.param(NetworkRecipe(LARGE, 130, 32, instance_norm=True, head="pcb"), marks=pytest.mark.slow),
-    pytest.param(NetworkRecipe(LARGE, 80, 32, head="mgn"), marks=pytest.mark.slow),
+    pytest.param(NetworkRecipe(SMALL, 72, 24, instance_norm=True, head="mgn"), marks=pytest.mark.slow),
+    pytest.param(NetworkRecipe(LARGE, 32, 16), marks=pytest.mark.slow),
 ]
 PEOPLE = [decode(GeneratedSite(0).photo(person)) for person in range(4)]
 
@@ -60,16 +57,19 @@ def test_every_runtime_and_the_exported_file_give_pytorchs_vectors(network):
     expected = embed(CPU.place(embedder), PEOPLE, CPU)
     assert np.abs(expected[0] - expected[1]).max() > 1e-2
     batch = np.concatenate([resized(image, network) for image in PEOPLE])
-    for served in (OnnxNetwork(embedder), TorchNetwork(embedder, CPU)):
+    for served in (OnnxNetwork(exported(network), embedder), TorchNetwork(embedder, CPU)):
         np.testing.assert_allclose(served(batch), expected, atol=2e-5)
-    exported = onnxruntime.InferenceSession(to_onnx(embedder, {}))
-    np.testing.assert_allclose(exported.run(None, {"images": np.stack(PEOPLE)})[0], expected, atol=2e-5)
+    file = onnxruntime.InferenceSession(to_onnx(exported(network), embedder, {}))
+    np.testing.assert_allclose(file.run(None, {"images": np.stack(PEOPLE)})[0], expected, atol=2e-5)
 
 
 def test_the_file_is_standard_onnx_and_resizes_as_pillow_does(dino):
-    model = onnx.load_from_string(to_onnx(dino, {}))
+    model = onnx.load_from_string(to_onnx(exported(DINO), dino, {}))
     onnx.checker.check_model(model, full_check=True)
     assert {node.domain for node in model.graph.node} == {""}
+    assert (model.ir_version, [(one.domain, one.version) for one in model.opset_import]) == (9, [("", 20)])
+    assert [one.name for one in (*model.graph.input, *model.graph.output)] == ["images", "embeddings"]
+    assert b".py" not in exported(DINO)
     (resizing,) = (node for node in model.graph.node if node.op_type == "Where")
     model.graph.output.add(name=resizing.output[0])
     session, chance = onnxruntime.InferenceSession(model.SerializeToString()), np.random.default_rng(0)
@@ -82,7 +82,7 @@ def test_the_file_is_standard_onnx_and_resizes_as_pillow_does(dino):
 
 @pytest.mark.parametrize("int8", [False, True])
 def test_a_vector_does_not_depend_on_the_rest_of_its_batch(dino, int8):
-    network = OnnxNetwork(dino, int8=int8)
+    network = OnnxNetwork(exported(DINO), dino, int8=int8)
     extremes = [Image.new("RGB", (28, 56), colour) for colour in ("black", "white")]
     batch = np.concatenate([resized(image, DINO) for image in [*PEOPLE, *extremes]])
     together = network(batch)

@@ -12,6 +12,7 @@ from tests.faults.faults import KINDS
 from tests.faults.pauses import PATIENCE_SECONDS
 from tests.faults.user import Record, User
 from tests.support.deployment import is_alive, wipe
+from tests.support.graphs import stock_graph
 
 POLL_SECONDS = 0.5
 SWEEPER_SECONDS = 60  # twenty searches for orphans, where two should do
@@ -36,6 +37,7 @@ class Run:
 
     def start_afresh(self):
         wipe(self.context)
+        stock_graph(self.context)
         journal.clear(self.context.db)
         self.user.record = Record()
         self.user.make_galleries()

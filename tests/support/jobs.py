@@ -10,9 +10,11 @@ from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.scheduling import is_ready
 from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Stage
+from reidloop_services.updates.inputs import recipe_of
 from reidloop_services.updates.promotion import PROMOTION, PromotionRequest
 from reidloop_services.updates.uploads import create_domain
 from tests.support.files import person_folders, zipped
+from tests.support.graphs import stock_graph
 
 
 def accept(context, name, files=None, **options):
@@ -43,6 +45,8 @@ def pass_through(context, job, *names):
 
 
 def run(attempt):
+    if attempt.lease.stage == "train":
+        stock_graph(attempt.context, recipe_of(attempt).network)
     kind_of(attempt.job).step(attempt.lease.stage).run(attempt)
 
 

@@ -21,6 +21,7 @@ from reidloop_services.updates.recipes import dump_recipe, override
 from reidloop_services.updates.uploads import update_domain
 from tests.support.deployment import TINY
 from tests.support.files import zipped
+from tests.support.graphs import stock_graph
 from tests.support.jobs import accept, add_finished_job, work
 
 TINY_OPTIONS = {"recipe": "quick", "set": [f"{field}={value}" for field, value in TINY.items()]}
@@ -90,6 +91,7 @@ def add_mirrored_child(context, number, parent=1):
 
 def add_version(context, number=1, weights=None, **more):
     """A version that learned nothing, for tests that only need vectors. The first is live. Gives its key."""
+    stock_graph(context)
     key = context.store.put_bytes(f"models/{new_id()}.safetensors", weights or _untrained_weights())
     with context.db.write() as session:
         job = add_finished_job(session)

@@ -14,6 +14,7 @@ from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Stage
 from reidloop_worker.broker import Broker
 from tests.support.deployment import clean_environment, open_context
+from tests.support.graphs import stock_graph
 from tests.support.jobs import accept, run, work
 from tests.support.learning import TINY_OPTIONS, footage
 from tests.support.servers import wait_for
@@ -26,6 +27,7 @@ def test_a_stopped_worker_saves_its_training_and_leaves_the_stage_to_the_next(tm
     broker = Broker(open_context(environment).settings)
     context = open_context(environment, broker.send)
     migrate(context.db)
+    stock_graph(context)
     job = accept(context, "a", footage("a"), recipe="quick", set=[*TINY_OPTIONS["set"], "train.steps=100000"])
     leases.hand_back(context, work(context, job, until="train").lease)
     dispatch(context)

@@ -60,11 +60,11 @@ def promote_model(context: ContextDep, version: Number, response: Response) -> A
 )
 @needs(callers.EXPORT)
 def export_model(
-    context: ContextDep, version: Number, format: ExportFormat = "safetensors"
+    models: ModelsDep, version: Number, format: ExportFormat = "safetensors"
 ) -> StreamingResponse:
     """The embedding network, with its card in the file's metadata. The ONNX file takes images of any size."""
     headers = {"Content-Disposition": f'attachment; filename="reidloop-v{version}.{format}"'}
-    return StreamingResponse(export(context, version, format), media_type=FILE, headers=headers)
+    return StreamingResponse(export(models, version, format), media_type=FILE, headers=headers)
 
 
 @router.post("/embeddings")

@@ -1,6 +1,7 @@
 """ResNets whose embedding joins several parts of the body: PCB and MGN."""
 
 import copy
+import math
 from typing import cast
 
 import torch
@@ -18,6 +19,13 @@ MGN_GLOBALS, MGN_PARTS = 3, 8
 
 def _columns(part: int) -> slice:
     return slice(part * PART_DIMENSION, (part + 1) * PART_DIMENSION)
+
+
+def _stripe_maxima(maps: torch.Tensor, count: int) -> list[torch.Tensor]:
+    """Adaptive max pooling, which has no ONNX form. Stripes overlap where the rows do not divide evenly."""
+    rows = maps.shape[2]
+    stripes = (maps[:, :, n * rows // count : math.ceil((n + 1) * rows / count)] for n in range(count))
+    return [functional.max_pool2d(stripe, stripe.shape[2:]).flatten(1) for stripe in stripes]
 
 
 class PartedResNet(ResNet):
@@ -80,8 +88,8 @@ class Mgn(PartedResNet):
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         shared = self.stages.get_submodule("layer3.0")(self.through(STAGES[:-2], images))
         maps = [fourth(self.normalized_after("layer3", third(shared))) for third, fourth in self._arms()]
-        stripes = [functional.adaptive_max_pool2d(maps[arm], (arm + 1, 1))[..., 0] for arm in (1, 2)]
-        return self.joined([*(arm.amax((2, 3)) for arm in maps), *torch.cat(stripes, dim=2).unbind(2)])
+        stripes = [*_stripe_maxima(maps[1], 2), *_stripe_maxima(maps[2], 3)]
+        return self.joined([*(arm.amax((2, 3)) for arm in maps), *stripes])
 
     def _global_arm(self) -> nn.Sequential:
         third, fourth = list(self.stages)[-2:]

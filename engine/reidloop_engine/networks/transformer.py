@@ -45,6 +45,8 @@ class Transformer(nn.Module):
             use_naflex=False,
         )
         self.vit = cast(VisionTransformer, vit)
+        for tokens in vit.parameters(recurse=False):  # timm left them as the memory was
+            nn.init.zeros_(tokens)
         for layer in vit.modules():
             if isinstance(layer, LayerScale):  # at timm's 1e-5, random weights would pass on nothing
                 nn.init.ones_(layer.gamma)

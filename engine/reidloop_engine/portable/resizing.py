@@ -1,50 +1,76 @@
-"""Pillow's bicubic resizing as ONNX operators, to the last bit.
+"""Pillow's bicubic resizing, to the last bit, so that an exported file takes images of any size.
 
 ONNX's own `Resize` rounds a few pixels the other way, which moves a vector's components by up to 0.003.
+No network's code is repeated here, so it is written in ONNX's text syntax and costs no export.
 """
 
-import numpy as np
-from onnx import TensorProto
+from string import Template
 
-from reidloop_engine.portable.graph import Graph, Value
+import onnx
+from onnx import compose, inliner, parser
 
-F64 = np.float64
-FIXED_POINT = F64(2**22)  # Pillow's unit for a filter's weights
-NEAR, FAR = (1.5, -2.5, 0, 1), (-0.5, 2.5, -4, 2)  # Keys' cubic, within one pixel and within two
+from reidloop_engine.portable.exporting import IR_VERSION, OPSET
+
+# Each side is rounded to 8 bits, so their order shows. Pillow chooses it by the image's shape.
+# `Filter` gives each old pixel's weight in each new one: Keys' cubic, in Pillow's units of 2 ** -22.
+RESIZING = Template("""
+<ir_version: $ir_version, opset_import: ["": $opset, "pillow": 1]>
+resizing (uint8[batch, height, width, 3] images) => (float[batch, 3, $height, $width] resized)
+<double high = {$height}, double wide = {$width}, double zero = {0}, float white = {255}> {
+    doubles = Cast <to = 11> (images)           planes = Transpose <perm = [0, 3, 1, 2]> (doubles)
+    old_height = Shape <start = 2, end = 3> (planes)
+    old_width = Shape <start = 3> (planes)
+    rows, down = pillow.Filter (old_height, high)
+    columns, sideways = pillow.Filter (old_width, wide)
+    across = Transpose (sideways)
+    shorter = pillow.Apply (down, planes)       rows_first = pillow.Apply (shorter, across)
+    narrower = pillow.Apply (planes, across)    columns_first = pillow.Apply (down, narrower)
+    lost_rows = Sub (rows, high)                lost_columns = Sub (columns, wide)
+    twice = Add (lost_columns, lost_columns)    bar = Max (twice, zero)
+    is_tall = Greater (lost_rows, bar)
+    one_way = Cast <to = 1> (rows_first)        other_way = Cast <to = 1> (columns_first)
+    chosen = Where (is_tall, one_way, other_way)
+    resized = Div (chosen, white)
+}
+
+<domain: "pillow", opset_import: ["": $opset]>
+Apply (left, right) => (clipped) {
+    half = Constant <value = double {0.5}> ()   black = Constant <value = double {0}> ()
+    white = Constant <value = double {255}> ()
+    product = MatMul (left, right)              raised = Add (product, half)
+    nearest = Floor (raised)                    clipped = Clip (nearest, black, white)
+}
+
+<domain: "pillow", opset_import: ["": $opset]>
+Filter (shape, target) => (length, filter) {
+    half = Constant <value = double {0.5}> ()   one = Constant <value = double {1}> ()
+    two = Constant <value = double {2}> ()      four = Constant <value = double {4}> ()
+    unit = Constant <value = double {4194304}> ()
+    columns = Constant <value_ints = [1]> ()
+    whole = Squeeze (shape)                     length = Cast <to = 11> (whole)
+    old = Range (half, length, one)             new = Range (half, target, one)
+    scale = Div (length, target)                support = Max (scale, one)
+    upright = Unsqueeze (new, columns)          centres = Mul (upright, scale)
+    offsets = Sub (old, centres)                lengths = Abs (offsets)
+    distances = Div (lengths, support)
+    one_and_a_half = Add (one, half)            two_and_a_half = Add (two, half)
+    near = Min (distances, one)                 # ((1.5 x - 2.5) x) x + 1, which is 0 from 1 on
+    n1 = Mul (one_and_a_half, near)             n2 = Sub (n1, two_and_a_half)
+    n3 = Mul (n2, near)    n4 = Mul (n3, near)  inner = Add (n4, one)
+    far = Clip (distances, one, two)            # ((2.5 - 0.5 x) x - 4) x + 2, which is 0 at both ends
+    f1 = Mul (half, far)   f2 = Sub (two_and_a_half, f1)
+    f3 = Mul (f2, far)     f4 = Sub (f3, four)  f5 = Mul (f4, far)    outer = Add (f5, two)
+    weights = Add (inner, outer)                total = ReduceSum (weights, columns)
+    shares = Div (weights, total)               units = Mul (shares, unit)
+    rounded = Round (units)                     filter = Div (rounded, unit)
+}
+""")
 
 
-def resized(graph: Graph, images: Value, height: int, width: int) -> Value:
-    """From 8-bit [N, 3, any, any] to float32 [N, 3, height, width]."""
-    rows, columns = (graph.op("Gather", graph.op("Shape", images), axis) for axis in (2, 3))
-    down, across = _filter(graph, rows, height), graph.op("Transpose", _filter(graph, columns, width))
-
-    def filtered(left: Value, right: Value) -> Value:
-        nearest = graph.op("Floor", graph.op("Add", graph.op("MatMul", left, right), F64(0.5)))
-        return graph.op("Clip", nearest, F64(0), F64(255))
-
-    # Each side is rounded to 8 bits, so their order shows. Pillow chooses it by the image's shape.
-    pixels = graph.op("Cast", images, to=TensorProto.DOUBLE)
-    orders = filtered(filtered(down, pixels), across), filtered(down, filtered(pixels, across))
-    bar = graph.op("Max", graph.op("Mul", graph.op("Sub", columns, width), 2), 0)
-    rows_first = graph.op("Greater", graph.op("Sub", rows, height), bar)
-    return graph.op("Where", rows_first, *(graph.op("Cast", one, to=TensorProto.FLOAT) for one in orders))
-
-
-def _filter(graph: Graph, length: Value, target: int) -> Value:
-    """[target, length]: each old pixel's weight in each new one."""
-    end = graph.op("Cast", length, to=TensorProto.DOUBLE)
-    scale = graph.op("Div", end, F64(target))
-    centres = graph.op("Mul", np.arange(target)[:, None] + 0.5, scale)
-    offsets = graph.op("Sub", graph.op("Range", F64(0.5), end, F64(1)), centres)
-    distances = graph.op("Div", graph.op("Abs", offsets), graph.op("Max", scale, F64(1)))
-    near = _cubic(graph, NEAR, graph.op("Min", distances, F64(1)))  # each piece is 0 where it is cut off
-    weights = graph.op("Add", near, _cubic(graph, FAR, graph.op("Clip", distances, F64(1), F64(2))))
-    shares = graph.op("Div", weights, graph.op("ReduceSum", weights, [1]))
-    return graph.op("Div", graph.op("Round", graph.op("Mul", shares, FIXED_POINT)), FIXED_POINT)
-
-
-def _cubic(graph: Graph, coefficients: tuple[float, ...], x: Value) -> Value:
-    total = graph.op("Identity", F64(coefficients[0]))
-    for coefficient in coefficients[1:]:
-        total = graph.op("Add", graph.op("Mul", total, x), F64(coefficient))
-    return total
+def resizing(height: int, width: int) -> onnx.ModelProto:
+    """From 8-bit `images` [N, any, any, 3] to what `Embedder.forward` takes."""
+    text = RESIZING.substitute(ir_version=IR_VERSION, opset=OPSET, height=height, width=width)
+    model = inliner.inline_local_functions(parser.parse_model(text))
+    del model.opset_import[1:]
+    # With a prefix, no name can meet one of the exporter's.
+    return compose.add_prefix(model, "resizing.", rename_inputs=False)

@@ -1,14 +1,15 @@
 """Running an embedder in ONNX Runtime, on the CPU."""
 
+import numpy as np
+import onnx
 import onnxruntime
 import torch
 
 from reidloop_engine.index import Vectors
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import Pixels
-from reidloop_engine.portable.embedder import INPUT, write_embedder
-from reidloop_engine.portable.graph import Graph
-from reidloop_engine.portable.int8 import Int8Graph
+from reidloop_engine.portable.exporting import PIXELS, Arrays, take_weights
+from reidloop_engine.portable.int8 import round_linear_layers
 
 
 def _options() -> onnxruntime.SessionOptions:
@@ -22,20 +23,31 @@ def _options() -> onnxruntime.SessionOptions:
     return options
 
 
+def _declare_outside(model: onnx.ModelProto, weights: Arrays) -> None:
+    """The weights stay outside `model`, since protobuf copies under the interpreter's lock."""
+    for name, array in weights.items():
+        kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        outside = model.graph.initializer.add(name=name, data_type=kind, dims=array.shape)
+        outside.data_location = onnx.TensorProto.EXTERNAL
+        outside.external_data.add(key="location", value=name)
+
+
 class OnnxNetwork:
     """A ResNet stays in float32 even with `int8`: its work is in convolutions."""
 
-    def __init__(self, embedder: Embedder, *, int8: bool = False) -> None:
-        self.size = embedder.network
-        graph = Int8Graph() if int8 and self.size.is_transformer else Graph()
-        write_embedder(graph, embedder, any_size=False)
-        options = _options()
-        weights = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in graph.weights.values()]
-        options.add_external_initializers([*graph.weights], weights)
+    def __init__(self, graph: bytes, embedder: Embedder, *, int8: bool = False) -> None:
+        self.size, model, options = embedder.network, onnx.load_from_string(graph), _options()
+        weights = take_weights(model, embedder)
+        if int8 and self.size.is_transformer:
+            round_linear_layers(model, weights)
+        _declare_outside(model, weights)
+        values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
+        options.add_external_initializers([*weights], values)
         self._session = onnxruntime.InferenceSession(
-            graph.model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+            model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
         )
 
     def __call__(self, images: Pixels) -> Vectors:
-        vectors: Vectors = self._session.run(None, {INPUT: images})[0]
+        pixels = images.transpose(0, 3, 1, 2).astype(np.float32, order="C") / 255
+        vectors: Vectors = self._session.run(None, {PIXELS: pixels})[0]
         return vectors

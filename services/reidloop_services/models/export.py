@@ -4,23 +4,24 @@ import json
 from collections.abc import Iterator
 from typing import IO, Literal
 
-from reidloop_engine.portable.embedder import to_onnx
-from reidloop_services.context import Context
+from reidloop_engine.portable.file import to_onnx
 from reidloop_services.models.card import get_card
 from reidloop_services.models.service import open_weights
-from reidloop_services.models.serving import load_version
+from reidloop_services.models.serving import ModelServer, load_version
 
 ExportFormat = Literal["safetensors", "onnx"]
 CHUNK_BYTES = 2**20
 WORD = 8  # a safetensors header follows its length in one word, and is padded to whole ones
 
 
-def export(context: Context, number: int, format: ExportFormat) -> Iterator[bytes]:
+def export(models: ModelServer, number: int, format: ExportFormat) -> Iterator[bytes]:
     """Whatever can be refused is refused before the first chunk."""
+    context = models.context
     metadata = {"model_card": get_card(context, number).model_dump_json()}
     if format == "safetensors":
         return _with_metadata(open_weights(context, number), metadata)
-    data = to_onnx(load_version(context, number), metadata)
+    embedder = load_version(context, number)
+    data = to_onnx(models.exporter.graph_of(embedder.network), embedder, metadata)
     return (data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
 
 

@@ -49,6 +49,20 @@ class LoadedNetworks:
             except Exception as error:
                 structlog.get_logger().warning("weights not loaded ahead", key=key, error=repr(error))
 
+    def loaded(self) -> dict[str, Network]:
+        with self._lock:
+            return {key: slot.network for key, slot in self._slots.items() if slot.network}
+
+    def reload(self, key: str) -> None:
+        """Requests use the old network meanwhile. After a failure, the next one tries again."""
+        network = None
+        try:
+            network = self._read(key)
+        finally:
+            with self._lock:
+                if key in self._slots:
+                    self._slots[key] = _Slot(network)
+
     def _note_use(self, key: str) -> None:
         self._used = [*(other for other in self._used if other != key), key][-self._recent :]
 

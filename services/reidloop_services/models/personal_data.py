@@ -5,12 +5,12 @@ from sqlalchemy.orm import Session
 
 from reidloop_services.declaration import Held, PersonalData
 from reidloop_services.domains.personal_data import WEIGHTS
-from reidloop_services.models.tables import Score, Version, VersionDomain
+from reidloop_services.models.tables import Graph, Score, Version, VersionDomain
 from reidloop_services.settings import Settings
 
 
 class Models(PersonalData):
-    backed_up = (Version, VersionDomain, Score)
+    backed_up = (Version, VersionDomain, Score, Graph)
     objects = (Version.weights_key, Version.maps_key)
     kinds = (WEIGHTS,)
 

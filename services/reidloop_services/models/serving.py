@@ -17,11 +17,11 @@ from reidloop_services.budgets import current_budget, holding
 from reidloop_services.context import Context
 from reidloop_services.errors import InvalidError
 from reidloop_services.models.batching import Batcher
+from reidloop_services.models.graphs import Exporter, find_graph
 from reidloop_services.models.loading import LoadedNetworks
 from reidloop_services.models.schemas import Embeddings
 from reidloop_services.models.service import open_weights, require_live
 from reidloop_services.models.tables import Version
-from reidloop_services.settings import ServingRuntime
 
 MAX_IMAGES = 256
 LOADED_VERSIONS = 4
@@ -39,25 +39,16 @@ def load_version(context: Context, number: int) -> Embedder:
         return Embedder.from_bytes(file.read())
 
 
-def prepare(embedder: Embedder, runtime: ServingRuntime) -> Network:
-    """Never in bfloat16, which only some hosts have: their vectors share galleries."""
-    if runtime == "torch" or (runtime == "auto" and torch.cuda.is_available()):
-        return TorchNetwork(embedder, Runtime.detect("float32"))
-    # Imported late: the workers' fork server imports this module, and must start no thread.
-    from reidloop_engine.portable.session import OnnxNetwork
-
-    return OnnxNetwork(embedder, int8=runtime == "onnx-int8")
-
-
 class ModelServer:
     """Any number of threads may call it."""
 
     def __init__(self, context: Context) -> None:
-        self.context = context
+        self.context, self.exporter = context, Exporter(context)
         self._networks = LoadedNetworks(self._read, LOADED_VERSIONS)
         self._decoding = {for_search: threading.Semaphore(DECODED_AT_ONCE) for for_search in (True, False)}
         # A slice is as long as a search may have to wait for a large request.
         on_gpu = torch.cuda.is_available() and context.settings.serving_runtime in ("auto", "torch")
+        self._in_onnx = not on_gpu and context.settings.serving_runtime != "torch"
         by_cores = min(max(SMALLEST_SLICE, 2 * torch.get_num_threads()), LARGEST_SLICE)
         self._slice = LARGEST_SLICE if on_gpu else by_cores
         self._batcher = Batcher(SLICES_PER_PASS * self._slice)
@@ -80,10 +71,24 @@ class ModelServer:
     def load_ahead(self, keys: Sequence[str]) -> None:
         """Called often, it keeps a switch of version from making any request wait."""
         self._networks.keep_ready(keys)
+        for key, network in self._networks.loaded().items():
+            if self._in_onnx and isinstance(network, TorchNetwork):
+                if find_graph(self.context, network.size):
+                    self._networks.reload(key)
+                else:
+                    self.exporter.start(network.size)
 
     def _read(self, weights_key: str) -> Network:
+        """Never in bfloat16, which only some hosts have: their vectors share galleries."""
         embedder = Embedder.from_bytes(self.context.store.get(weights_key))
-        return prepare(embedder, self.context.settings.serving_runtime)
+        if not self._in_onnx:
+            return TorchNetwork(embedder, Runtime.detect("float32"))
+        if (graph := find_graph(self.context, embedder.network)) is None:  # nobody waits for its export
+            return TorchNetwork(embedder, Runtime(torch.device("cpu"), bfloat16=False))
+        # Imported late: the workers' fork server imports this module, and must start no thread.
+        from reidloop_engine.portable.session import OnnxNetwork
+
+        return OnnxNetwork(graph, embedder, int8=self.context.settings.serving_runtime == "onnx-int8")
 
     def _pixels(self, network: Network, number: int, photo: Photo) -> Pixels:
         budget = current_budget()

@@ -1,8 +1,11 @@
+import json
+from dataclasses import asdict
 from datetime import datetime
 
 from sqlalchemy import ForeignKey, Index, false, text
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
+from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_services.db.base import Base, Json, now
 from reidloop_services.domains.tables import EvaluationSet
 from reidloop_services.errors import ConflictError
@@ -35,6 +38,10 @@ class Version(Base):
     domains: Mapped[list["VersionDomain"]] = relationship(order_by="VersionDomain.position")
     scores: Mapped[list["Score"]] = relationship(viewonly=True)
 
+    @property
+    def network(self) -> NetworkRecipe:
+        return NetworkRecipe(**self.recipe["network"])
+
     def require_weights(self) -> str:
         """Their key."""
         if self.weights_key is None:
@@ -42,6 +49,20 @@ class Version(Base):
                 "model_pruned", f"Version {self.version} was pruned, so its weights are gone. Choose another."
             )
         return self.weights_key
+
+
+class Graph(Base):
+    """A network in ONNX, with no weights. The versions that have that network share it."""
+
+    __tablename__ = "graphs"
+
+    network: Mapped[str] = mapped_column(primary_key=True)
+    format: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    content: Mapped[bytes]
+
+    @staticmethod
+    def name_of(network: NetworkRecipe) -> str:
+        return json.dumps(asdict(network), sort_keys=True)
 
 
 class VersionDomain(Base):

@@ -14,7 +14,7 @@ from reidloop_services.errors import ConflictError
 from reidloop_services.galleries.tables import Gallery
 from reidloop_services.jobs.tables import ACTIVE, Job
 from reidloop_services.models.service import current_memory_id, find_version, live_version
-from reidloop_services.models.tables import Version, VersionDomain
+from reidloop_services.models.tables import Graph, Version, VersionDomain
 from reidloop_services.objects.trash import discard, empty_trash
 from reidloop_services.updates.job import UPDATE
 from reidloop_services.updates.plan import Plan
@@ -62,6 +62,8 @@ def prune(context: Context, request: PruneRequest) -> Pruning:
             for version in going:
                 discard(session, version.weights_key)
                 version.weights_key, version.pruned_at = None, now()
+            unused = {one.network for one in going} - {one.network for one in versions if one not in going}
+            session.execute(delete(Graph).where(Graph.network.in_([*map(Graph.name_of, unused)])))
     empty_trash(context)
     return Pruning(
         pruned=sorted(version.version for version in going),

@@ -11,6 +11,7 @@ from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.attempt import Attempt, StoppedError
 from reidloop_services.jobs.tables import Artifact
 from reidloop_services.links.proposals import record_proposals, store_proposals
+from reidloop_services.models.graphs import ensure_graph
 from reidloop_services.models.service import live_version
 from reidloop_services.models.serving import load_version
 from reidloop_services.storage import keys
@@ -22,6 +23,7 @@ from reidloop_services.updates.recipes import extra_memory_id, parse_recipe, req
 
 
 def run_train(attempt: Attempt) -> None:
+    ensure_graph(attempt.context, recipe_of(attempt).network)  # the API will load the weights at once
     plan = Plan.of(attempt.job) if attempt.job.plan else _make_plan(attempt)
     with open_update(attempt, plan) as update:
         parent = (

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from tests.docs.generated.commands import commands_page
+from tests.docs.generated.pretrained import pretrained_page
 from tests.docs.generated.recipes import recipes_page
 from tests.docs.generated.routes import routes_page
 from tests.docs.generated.settings import settings_page
@@ -10,6 +11,7 @@ from tests.docs.generated.settings import settings_page
 REFERENCE = Path(__file__).parents[3] / "docs" / "reference"
 PAGES = {
     "commands.md": commands_page,
+    "pretrained.md": pretrained_page,
     "recipes.md": recipes_page,
     "routes.md": routes_page,
     "settings.md": settings_page,

@@ -1,0 +1,41 @@
+"""The page of pretrained networks, from their records."""
+
+from reidloop_engine.recipes.backbones import BACKBONES, PRETRAINED
+from reidloop_engine.recipes.named import RECIPES
+from tests.docs.generated.markdown import code, page, table
+
+INTRODUCTION = """
+reidloop ships no weights. A worker downloads each file from huggingface.co when it first needs it, always
+at the revision below. A file `NAME.safetensors` in the folder that `REIDLOOP_PRETRAINED_DIR` names is used
+instead. Check what each licence and its further terms mean for your use.
+"""
+
+
+def pretrained_page():
+    files = [
+        (
+            f"`{one.name}`",
+            code(recipe.name for recipe in RECIPES if one.name in recipe.pretrained_names),
+            f"Revision `{one.revision[:7]}`" if one.revision else "You supply it",
+            one.licence or "None of its own",
+            one.terms or "",
+        )
+        for one in PRETRAINED
+    ]
+    backbones = [
+        (
+            f"`{one.name}`",
+            f"`{one.architecture}`",
+            str(one.blocks),
+            str(one.dimension),
+            f"Multiples of {one.patch}" if one.patch else "Any",
+        )
+        for one in BACKBONES
+    ]
+    return page(
+        "Pretrained networks",
+        INTRODUCTION,
+        f"## Files\n\n{table(('Name', 'Recipes that use it', 'Source', 'Licence', 'Further terms'), files)}",
+        "## Backbones\n\nA recipe's `network.backbone` is one of these.",
+        table(("Name", "Architecture in timm", "Blocks", "Length of a vector", "Image sides"), backbones),
+    )
