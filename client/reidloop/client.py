@@ -9,7 +9,7 @@ from types import EllipsisType
 from typing import Any, Literal, Self, TypedDict, Unpack, cast
 
 from reidloop.connection import Connection, given, once, route
-from reidloop.errors import ReidloopError
+from reidloop.errors import ApiError, ReidloopError
 from reidloop.packing import OnProgress
 from reidloop.recipe_file import as_assignments, read_recipe
 from reidloop.sending import Target, send_archive
@@ -342,8 +342,14 @@ class Client:
         return self._api.pages(route("erasures"))
 
     def export_erasures(self, path: Location) -> Path:
-        """Save the whole list, for `reidloop restore --erasures`."""
-        Path(path).write_text(json.dumps({"format": 1, "erasures": [*self.erasures()]}))
+        """Save the list, with revoked keys and galleries' options, for `reidloop restore --erasures`."""
+        try:
+            head = {"format": 2, "restrictions": self._api.call("GET", route("erasures", "restrictions"))}
+        except ApiError as error:
+            if error.status not in (403, 404):  # the key is limited to galleries, or the server is older
+                raise
+            head = {"format": 1}
+        Path(path).write_text(json.dumps(head | {"erasures": [*self.erasures()]}))
         return Path(path)
 
     def inventory(self) -> Iterator[Holding]:

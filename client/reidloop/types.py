@@ -310,6 +310,24 @@ class Erasure(TypedDict):
     job: Job
 
 
+class Revocation(TypedDict):
+    id: int
+    created_at: str
+    revoked_at: str
+
+
+class GalleryOptions(TypedDict):
+    keep_images: bool
+    retention_days: float | None
+
+
+class Restrictions(TypedDict):
+    as_of: str
+    revoked_keys: list[Revocation]
+    galleries: dict[str, GalleryOptions]
+    counters: dict[str, int]
+
+
 class Candidate(TypedDict):
     person_id: str | None
     item_id: int | None

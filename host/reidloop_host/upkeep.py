@@ -97,13 +97,13 @@ def restore(
 ) -> None:
     """Fill an empty installation, embedded or cluster, from a backup of either. Start the service after."""
     from reidloop_host import hosting
-    from reidloop_services.backups.erasures import parse_erasures
+    from reidloop_services.backups.erasure_list import parse_erasures
     from reidloop_services.backups.restore import restore
 
     use_home(home)
     context = replace(hosting.connect()[0], send=lambda queue, stage_id: None)  # the sweeper will send them
     with hosting.explained("The restore failed; mend the cause, and run it again."):
-        done = restore(context, file, parse_erasures(erasures.read()) if erasures else ())
+        done = restore(context, file, parse_erasures(erasures.read()) if erasures else None)
     made = done.created_at.isoformat(timespec="seconds")
     summary = f"Restored the backup of {made}, and applied {done.erasures.repeated} erasures again."
     emit(asdict(done) | {"created_at": made}, as_json, lambda _: say(summary))
@@ -112,9 +112,11 @@ def restore(
         f"The site {name!r} is not in the backup. If you upload it again, erase its people again."
         for name in done.erasures.later_sites
     ]
-    if not erasures:
-        warnings.append("Without --erasures, whoever was erased since the backup is back.")
-    for warning in warnings:
+    warnings += [
+        f"The key {name!r} was revoked after the backup, and stays so." for name in done.revoked_keys
+    ]
+    warnings += [f"The gallery {name!r} has the options of the list." for name in done.changed_galleries]
+    for warning in [*warnings, done.unknown]:
         say(warning, "yellow", aside=True)
 
 

@@ -19,6 +19,7 @@ from reidloop_services.db.migrations import require_current_schema
 from reidloop_services.errors import UnavailableError
 from reidloop_services.objects.recording import StalledError
 from reidloop_services.settings import Settings
+from reidloop_services.storage.store import RefusedDeletionError
 
 OUTAGES: dict[type[Exception], str] = {
     exc.OperationalError: "database",
@@ -26,6 +27,7 @@ OUTAGES: dict[type[Exception], str] = {
     exc.InternalError: "database",  # it is a read-only standby, or has ended a transaction that stalled
     urllib3.exceptions.HTTPError: "object store",
     MinioException: "object store",  # it refuses our key, say
+    RefusedDeletionError: "object store",
     StalledError: "object store",
 }
 SERVERS = ("database", "object store", "broker", "disk")

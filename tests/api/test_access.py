@@ -61,6 +61,7 @@ ROUTES = {
     "POST /v1/galleries/{name}/search": ({A, S, LIMITED}, "search"),
     "POST /v1/erasures": ({A, LIMITED}, "erase"),
     "GET /v1/erasures": ({A, T, R, LIMITED}, None),
+    "GET /v1/erasures/restrictions": ({A, T, R}, None),
     "POST /v1/erasures/candidates": ({A, LIMITED}, "find_candidates"),
     "GET /v1/inventory": ({A, T, R}, None),
     "GET /metrics": ({A, T, R}, None),
@@ -181,7 +182,7 @@ def test_the_log_says_who_did_what_and_holds_no_person(api, context):
         ("view_image", "domain_not_found", None, None, "5", None),
     ]
     assert {(entry["key_name"], entry["role"]) for entry in log} == {("desk", A)}
-    context.db.rewrite_file()
+    assert context.db.scrub()
     assert not traces(context, "Ann-Example", picture(99))
 
     with context.db.write() as session:

@@ -18,7 +18,7 @@ from reidloop_services.galleries.service import find_gallery
 from reidloop_services.jobs.tables import Stage
 from reidloop_services.models.serving import Photo
 from reidloop_services.privacy.orphans import referenced_keys
-from reidloop_services.privacy.receipts import SILENT_PROCESS
+from reidloop_services.privacy.remnants import SILENT_PROCESS
 from reidloop_services.updates.publishing import SMALL_BACKLOG
 from tests.support.deployment import TINY
 from tests.support.files import picture, saved, write_folder

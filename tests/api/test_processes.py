@@ -10,7 +10,7 @@ from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import put_gallery
 from reidloop_services.privacy.deletion import delete_gallery
 from reidloop_services.privacy.erasure import erase
-from reidloop_services.privacy.receipts import SILENT_PROCESS
+from reidloop_services.privacy.remnants import SILENT_PROCESS
 from reidloop_services.privacy.schemas import ErasureRequest
 from tests.support.deployment import open_context
 from tests.support.files import picture

@@ -13,7 +13,8 @@ from reidloop_services.access.schemas import KeyOptions
 from reidloop_services.backups import stream
 from reidloop_services.backups.backup import back_up
 from reidloop_services.backups.contents import is_left_out
-from reidloop_services.backups.erasures import Applied, parse_erasures
+from reidloop_services.backups.erasure_list import parse_erasures
+from reidloop_services.backups.erasures import Applied
 from reidloop_services.backups.restore import restore
 from reidloop_services.db.migrations import migrate
 from reidloop_services.domains.schemas import UpdateOptions
@@ -167,7 +168,7 @@ def test_erasures_since_the_backup_are_applied_again(context, target, tmp_path):
     assert done.erasures == Applied(repeated=6, found_nothing=2, in_the_backup=1, later_sites=["later"])
     stays = {"stays", marked("crop", "returned"), marked("memory", "a-bea"), marked("photograph", "a-di")}
     assert traces(target, *stays, "by id", "by item", "a-ann", "a-cy", "inside", "deleted-") == stays
-    assert {entry.job.state for entry in exported(target)} == {"succeeded"}
+    assert {entry.job.state for entry in exported(target).erasures} == {"succeeded"}
     assert stored_keys(target) == referenced_keys(target)
 
     add_items(target, "lobby", "by id")

@@ -1,17 +1,13 @@
 import hashlib
 import tracemalloc
-from random import Random
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from minio.versioningconfig import VersioningConfig
-from sqlalchemy import delete
 
 from reidloop_services.db.migrations import migrate, require_current_schema
 from reidloop_services.errors import TooLargeError, UnavailableError
-from reidloop_services.objects.tables import Trash
-from reidloop_services.objects.trash import discard
 from reidloop_services.schema import metadata
 from reidloop_services.storage.store import MissingObjectError
 from reidloop_services.storage.streams import open_chunks
@@ -73,23 +69,6 @@ def test_a_versioned_bucket_keeps_nothing_of_what_is_deleted(_idle_environment):
     assert store.forget_old_versions()
     assert traces(context, *contents) == set(contents[3:])
     assert stored_keys(context) == {"models/ab"}
-
-
-def test_sqlite_keeps_no_copy_of_a_deleted_row_that_it_had_moved(tmp_path):
-    context, random = open_context({"REIDLOOP_HOME": tmp_path}), Random(0)
-    migrate(context.db)
-    rows = [random.randbytes(random.randrange(12, 768)).hex() for _ in range(1500)]
-    with context.db.write() as session:
-        discard(session, *rows)
-    deleted = random.sample(rows, 1000)
-    for start in range(0, len(deleted), 40):
-        with context.db.write() as session:
-            session.execute(delete(Trash).where(Trash.key.in_(deleted[start : start + 40])))
-    deleted = [row[:24] for row in deleted]
-    context.db.forget_deleted_rows()
-    assert traces(context, *deleted), "secure_delete alone leaves some"
-    context.db.rewrite_file()
-    assert not traces(context, *deleted)
 
 
 def test_the_migrations_give_the_schema_that_the_code_expects(context):

@@ -7,6 +7,7 @@ from reidloop_api.dependencies import ContextDep, PagingDep, SearcherDep, accept
 from reidloop_api.guard import CallerDep, EventDep, needs
 from reidloop_api.photos import read_photos
 from reidloop_services.access import callers
+from reidloop_services.backups.restrictions import Restrictions, read_restrictions
 from reidloop_services.errors import InvalidError
 from reidloop_services.galleries.search import MAX_K
 from reidloop_services.jobs.schemas import AcceptedJob
@@ -30,6 +31,13 @@ def erase(context: ContextDep, event: EventDep, request: ErasureRequest, respons
 def list_erasures(context: ContextDep, caller: CallerDep, paging: PagingDep) -> Page[ErasureView]:
     """The erasures, newest first, with the deletions of whole sites and galleries."""
     return ledger.list_erasures(context, paging, caller.galleries)
+
+
+@router.get("/erasures/restrictions")
+@needs(callers.READ_ERASURES._replace(for_limited_keys=False))
+def get_restrictions(context: ContextDep) -> Restrictions:
+    """What a restore needs beside the erasures: revoked keys, galleries' options and the last ids."""
+    return read_restrictions(context)
 
 
 @router.post("/erasures/candidates")

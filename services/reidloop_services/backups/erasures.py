@@ -1,11 +1,9 @@
 """Erasing again, in a restored installation, what was erased after its backup was made."""
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from pydantic import TypeAdapter
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -13,7 +11,7 @@ from reidloop_services.context import Context
 from reidloop_services.declaration import Erasing, Place
 from reidloop_services.erased.people import digests_of
 from reidloop_services.erased.tables import Erasure
-from reidloop_services.errors import InvalidError, NotFoundError
+from reidloop_services.errors import NotFoundError
 from reidloop_services.jobs import leases, transitions
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.schemas import JobView
@@ -27,8 +25,6 @@ from reidloop_services.privacy.job import ERASE, ERASURE, Receipt
 from reidloop_services.privacy.ledger import record_erasure
 from reidloop_services.privacy.schemas import ErasureRequest, ErasureView
 
-FORMAT = 1
-
 
 @dataclass
 class Applied:
@@ -36,19 +32,6 @@ class Applied:
     found_nothing: int = 0
     in_the_backup: int = 0
     later_sites: list[str] = field(default_factory=list)  # a new upload of one brings its erased people back
-
-
-def parse_erasures(content: bytes) -> list[ErasureView]:
-    """Of `reidloop erasures --export`. A bare list may be one page of many, and is refused."""
-    with suppress(ValueError, LookupError, TypeError):
-        exported = json.loads(content)
-        if exported["format"] <= FORMAT:
-            return TypeAdapter(list[ErasureView]).validate_python(exported["erasures"])
-    raise InvalidError(
-        "unusable_erasures",
-        "The list of erasures cannot be read, or comes from a newer release. "
-        "Make it with `reidloop erasures --export FILE`.",
-    )
 
 
 def apply_erasures(context: Context, listed: Sequence[ErasureView]) -> Applied:
@@ -100,7 +83,7 @@ def _list(session: Session, entry: ErasureView) -> Job:
     )
     job = record_erasure(session, Erasing(place, item_ids={*(entry.item_ids or ())}), entry.person_digest)
     request = ERASURE.request_of(job).model_copy(update={"repeats": entry.job.id})
-    ERASURE.conclude(job, receipts.receipt(request, {}, []))
+    ERASURE.conclude(job, receipts.receipt(request, {}))
     transitions.end_stage(job.stage(ERASE.name), "succeeded")
     return job
 

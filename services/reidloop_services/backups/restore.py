@@ -5,7 +5,7 @@ import re
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,7 +15,9 @@ from sqlalchemy import Connection, select, text, update
 
 from reidloop_services.backups import rows, stream
 from reidloop_services.backups.contents import is_left_out
+from reidloop_services.backups.erasure_list import ErasureList, what_is_unknown
 from reidloop_services.backups.erasures import Applied, apply_erasures
+from reidloop_services.backups.restrictions import revoke_keys, set_gallery_options, skip_used_ids
 from reidloop_services.backups.unfinished import settle_jobs
 from reidloop_services.context import Context
 from reidloop_services.db.base import new_id
@@ -29,9 +31,8 @@ from reidloop_services.objects.markers import (
     rename_installation,
     unfinished_restore,
 )
-from reidloop_services.objects.trash import empty_trash
+from reidloop_services.objects.trash import delete_objects, empty_trash
 from reidloop_services.privacy.orphans import referenced_keys
-from reidloop_services.privacy.schemas import ErasureView
 from reidloop_services.storage import keys
 
 SAFE_KEY = re.compile(r"[\w-][\w.-]*(/[\w-][\w.-]*)+", re.ASCII)
@@ -43,9 +44,12 @@ class Restored:
     release: str
     failed_jobs: list[str]  # each needs its upload again
     erasures: Applied
+    revoked_keys: list[str]
+    changed_galleries: list[str]  # their options are the list's
+    unknown: str  # what it could not know
 
 
-def restore(context: Context, source: IO[bytes], erasures: Sequence[ErasureView] = ()) -> Restored:
+def restore(context: Context, source: IO[bytes], listed: ErasureList | None = None) -> Restored:
     """The service refuses to start on a restore that stopped, and a second restore replaces it."""
     context.store.prepare()
     installation = _claim(context)
@@ -62,14 +66,20 @@ def restore(context: Context, source: IO[bytes], erasures: Sequence[ErasureView]
             _load(connection, manifest.revision, unpacked, installation)
     context.store.put_bytes(MARKER, installation.encode())
     failed = settle_jobs(context)
+    erasures, restrictions = (listed.erasures, listed.restrictions) if listed else ([], None)
+    skip_used_ids(context, restrictions, erasures)
+    revoked = revoke_keys(context, restrictions) if restrictions else []
+    changed = set_gallery_options(context, restrictions, manifest.created_at) if restrictions else []
     applied = apply_erasures(context, erasures)
     empty_trash(context)
+    context.db.scrub()
     named = referenced_keys(context)  # the rest was deleted while the backup ran
-    context.store.delete(key for key in _stored_keys(context) if key not in named)
+    delete_objects(context, (key for key in _stored_keys(context) if key not in named))
     with context.db.write() as session:
         session.execute(update(Stage).where(Stage.state == "queued").values(sent_at=None))
     context.store.delete([RESTORING])
-    return Restored(manifest.created_at, manifest.release, failed, applied)
+    unknown = what_is_unknown(listed, manifest.created_at)
+    return Restored(manifest.created_at, manifest.release, failed, applied, revoked, changed, unknown)
 
 
 def _claim(context: Context) -> str:

@@ -2,9 +2,11 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from datetime import datetime
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
@@ -15,10 +17,13 @@ from sqlalchemy.orm import Session
 from reidloop_services.budgets import Budget, current_budget, holding, within
 from reidloop_services.db.base import TURN, as_utc, now
 from reidloop_services.db.postgresql import WRITE_LOCK, open_postgresql, take_turn
+from reidloop_services.db.scrubbing import MOST_PAGES, PagedFile
 from reidloop_services.db.sqlite import Turn, open_sqlite
+from reidloop_services.room import require_room
 from reidloop_services.settings import Settings
 
-WAIT_SECONDS = 60  # for a reader to let go of SQLite's log
+PAGES_PER_TURN = 1024
+WAIT_SECONDS, SHORT_WAIT_SECONDS = 60, 2  # for a reader to let go of SQLite's log
 SEARCH_CONNECTIONS, OTHER_CONNECTIONS, WRITING_CONNECTIONS = 5, 8, 2
 
 
@@ -35,7 +40,8 @@ class Database:
         options = {"max_overflow": -1, "hide_parameters": True}
         if self.is_sqlite:
             self.engine = self._reader = open_sqlite(url, **options)
-            self._turn = Turn(Path(url.database or ""))
+            self._path = Path(url.database or "")
+            self._turn = Turn(self._path)
         else:
             self.engine = open_postgresql(url, **options)
             self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
@@ -95,29 +101,56 @@ class Database:
         """One clock for all hosts, so that a skewed worker cannot lose or keep a lease."""
         return now() if self.is_sqlite else as_utc(session.scalars(select(func.clock_timestamp())).one())
 
-    def forget_deleted_rows(self) -> None:
+    def forget_deleted_rows(self, seconds: float = WAIT_SECONDS) -> None:
         """`secure_delete` wipes SQLite's pages, but old copies stay in its log until that is emptied."""
         if self.is_sqlite:
-            self._empty_log()
+            self._empty_log(seconds)
 
-    def rewrite_file(self) -> None:
-        """When SQLite moves a row between pages it can leave a copy, which `secure_delete` never sees."""
-        if self.is_sqlite:
-            with self._turn.taken(), self._outside_a_transaction() as cursor:
-                cursor.execute("VACUUM")
-            if not self._empty_log():
-                raise TimeoutError("a reader keeps SQLite's log from being emptied")
+    def scrub(self) -> bool:
+        """Leave no copy of a deleted row in SQLite's files. False while a long reader prevents that.
 
-    def _empty_log(self) -> bool:
+        It reads the file once, with no lock, and writes only to the pages that hold stale bytes.
+        """
+        if not self.is_sqlite:
+            return True
+        if not self._empty_log(SHORT_WAIT_SECONDS):
+            return False
+        with self._outside_a_transaction() as cursor:
+            names = ("page_size", "page_count", "auto_vacuum")
+            size, pages, has_maps = (cursor.execute(f"PRAGMA {name}").fetchone()[0] for name in names)
+            if has_maps or pages >= MOST_PAGES:  # b-tree pages cannot be told from the rest
+                require_room(self._path.parent, 2 * size * pages)
+                with self._turn.taken():
+                    cursor.execute("VACUUM")
+                return self._empty_log(SHORT_WAIT_SECONDS)
+        file = PagedFile(self._path, size)
+        stale = file.stale_pages()
+        while batch := [*islice(stale, PAGES_PER_TURN)]:
+            if not self._empty_log(SHORT_WAIT_SECONDS, then=partial(self._wipe, file, batch)):
+                return False
+        return True
+
+    def _wipe(self, file: PagedFile, pages: list[int], cursor: Any) -> bool:
+        cursor.execute("BEGIN IMMEDIATE")
+        is_whole = not Path(f"{self._path}-wal").stat().st_size  # another program may just have written
+        if is_whole:
+            file.wipe(pages)
+        # A commit makes every connection drop its cache, from which it could write the old bytes back.
+        cursor.execute(f"PRAGMA user_version={cursor.execute('PRAGMA user_version').fetchone()[0]}")
+        cursor.execute("COMMIT")
+        return is_whole
+
+    def _empty_log(self, seconds: float, then: Callable[[Any], bool] = lambda _: True) -> bool:
         """In short tries, since a checkpoint that waits for a reader keeps every writer waiting too."""
-        deadline = monotonic() + WAIT_SECONDS
+        deadline = monotonic() + seconds
         with self._outside_a_transaction() as cursor:
             cursor.execute("PRAGMA busy_timeout=250")
             while True:
                 with self._turn.taken():
                     busy = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-                if not busy or monotonic() > deadline:
-                    return not busy
+                    done = not busy and then(cursor)
+                if done or monotonic() > deadline:
+                    return done
                 sleep(0.25)
 
     @contextmanager

@@ -10,11 +10,14 @@ from time import monotonic, sleep
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event
+from sqlalchemy.orm import Session
 
 from reidloop_services.budgets import OverdueError, current_budget, holding, waiting_for
 from reidloop_services.db.base import TURN
+from reidloop_services.room import require_room
 
 POLL_SECONDS = 0.002
+LOGGED_BYTES_PER_ITEM = 10 * 4096  # a page of each table and index that it is in
 
 
 def open_sqlite(url: URL, **pool: Any) -> Engine:
@@ -22,6 +25,14 @@ def open_sqlite(url: URL, **pool: Any) -> Engine:
     event.listen(engine, "connect", _configure)
     event.listen(engine, "begin", _begin)
     return engine
+
+
+def require_room_to_delete(session: Session, items: int) -> None:
+    """SQLite first writes each page that it wipes to its log."""
+    url = session.get_bind().engine.url
+    if url.get_backend_name() == "sqlite":
+        path = Path(url.database or "")
+        require_room(path.parent, min(items * LOGGED_BYTES_PER_ITEM, path.stat().st_size))
 
 
 class Turn:

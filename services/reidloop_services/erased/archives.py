@@ -24,6 +24,7 @@ from reidloop_services.jobs import transitions
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import ACTIVE, Job
 from reidloop_services.objects.trash import discard
+from reidloop_services.room import require_room
 from reidloop_services.storage.store import MissingObjectError
 
 UNREADABLE = (
@@ -101,8 +102,12 @@ def _rewrite(attempt: Attempt, archive: Archive) -> Rewritten | None:
             screen(files, listing, Report(), lambda _: None)[: archive.enrolled] if archive.enrolled else []
         )
         key = attempt.key(archive.folder, f"{new_id()}/archive")
+        kept = [row for row in listing.rows if not erasure_of(row.person_id)]
+        size = sum(files[row.path].size for row in kept)
+        require_room(tempfile.gettempdir(), size)
         with tempfile.TemporaryFile() as target:
-            kept = (row for row in listing.rows if not erasure_of(row.person_id))
             repack(files, kept, target, listing.captured_at)
+            if not attempt.settings.s3_endpoint:
+                require_room(attempt.settings.home, size)
             attempt.store.put(key, target)
     return Rewritten(key, removed, sum(not erasure_of(row.person_id) for row in enrolled))

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from reidloop_services.db.sqlite import require_room_to_delete
 from reidloop_services.declaration import Erasing, Held, Kind, PersonalData, Place
 from reidloop_services.erased.jobs import abandon_jobs
 from reidloop_services.galleries.removal import expire_gallery_items, remove_items
@@ -64,17 +65,16 @@ class Galleries(PersonalData):
 
     def erase(self, session: Session, erasing: Erasing) -> None:
         gallery = session.get_one(Gallery, erasing.place.id)
-        named = (
-            select(GalleryItem.id)
-            .filter_by(gallery_id=gallery.id)
-            .where(GalleryItem.id.in_(erasing.item_ids))
-        )
-        erasing.item_ids = set(session.scalars(named))
-        for chosen in (GalleryItem.id.in_(erasing.item_ids), GalleryItem.person_id.in_(erasing.people)):
+        own = select(GalleryItem.id).filter_by(gallery_id=gallery.id)
+        named, theirs = GalleryItem.id.in_(erasing.item_ids), GalleryItem.person_id.in_(erasing.people)
+        erasing.item_ids = set(session.scalars(own.where(named)))
+        require_room_to_delete(session, len(erasing.item_ids) + len(session.scalars(own.where(theirs)).all()))
+        for chosen in (named, theirs):  # apart, so that each uses its index
             erasing.removed.update(remove_items(session, gallery, chosen))
 
     def delete(self, session: Session, erasing: Erasing) -> None:
         gallery = session.get_one(Gallery, erasing.place.id)
+        require_room_to_delete(session, gallery.item_count)
         erasing.removed["items"] = gallery.item_count
         abandon_jobs(session, Job.gallery_id == gallery.id)
         discard(session, keys.gallery(gallery.id))

@@ -78,6 +78,14 @@ def missing_galleries(context: Context, names: Collection[str]) -> list[str]:
         return sorted(set(names).difference(known))
 
 
+def options_by_id(session: Session) -> dict[str, GalleryOptions]:
+    galleries = session.scalars(select(Gallery))
+    return {
+        one.id: GalleryOptions(keep_images=one.keep_images, retention_days=one.retention_days)
+        for one in galleries
+    }
+
+
 def count_items(session: Session, gallery_ids: Sequence[str]) -> dict[str, int]:
     counts = select(Gallery.id, Gallery.item_count).where(Gallery.id.in_(gallery_ids))
     return dict(session.execute(counts).all())

@@ -19,10 +19,12 @@ from reidloop_services.models.service import live_version
 from reidloop_services.models.serving import load_version
 from reidloop_services.monitoring.backlog import overdue_uploads, queue_loads
 from reidloop_services.objects.markers import require_finished_restore, store_is_ours
+from reidloop_services.objects.trash import undeleted
 from reidloop_services.pretrained_files import is_at_hand
 from reidloop_services.privacy.job import ERASURE
 from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.storage import keys
+from reidloop_services.storage.store import describe_refusals
 from reidloop_services.updates.recipes import parse_recipe
 
 State = Literal["ok", "warning", "failed", "skipped"]
@@ -137,6 +139,9 @@ class Doctor:
                 session.scalar(select(func.count(Job.id)).where(*unfinished)),
                 overdue_uploads(session),
             )
+            refused = undeleted(session)
+        if refused:
+            return "failed", f"{describe_refusals(refused)} Lift the hold, or mend the rights."
         if erasures:
             return "failed", f"{erasures} erasures have failed. `reidloop erasures` lists them; retry each."
         if uploads:

@@ -68,10 +68,11 @@ class InstallationMetrics:
 
 
 def _deletions(session: Session) -> Iterator[Metric]:
-    owed = session.scalars(select(func.count(Trash.id))).one()
+    owed, refused = session.execute(select(func.count(Trash.id), func.count(Trash.refusal))).one()
     yield _gauge(
         "pending_deletions", "Objects whose rows are gone, and which the store holds", [], {(): owed}
     )
+    yield _gauge("refused_deletions", "Those of them that the store refuses to delete", [], {(): refused})
     yield _gauge("overdue_uploads", "Uploads kept past their deadline", [], {(): overdue_uploads(session)})
 
 

@@ -1,3 +1,5 @@
+from datetime import datetime
+
 from sqlalchemy.orm import Mapped, mapped_column
 
 from reidloop_services.db.base import Base
@@ -11,6 +13,8 @@ class Trash(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     key: Mapped[str]
+    refusal: Mapped[str | None]  # the store's reason, when it last refused to
+    refused_at: Mapped[datetime | None]
 
 
 class Installation(Base):

@@ -4,7 +4,7 @@ from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
 from reidloop_services.errors import ConflictError
-from reidloop_services.jobs.kinds import JobKind, NoOutput, Step
+from reidloop_services.jobs.kinds import JobKind, Step
 from reidloop_services.jobs.tables import Job
 
 
@@ -21,10 +21,16 @@ class AcceptedErasure(BaseModel):
 
 class Receipt(AcceptedErasure):
     completed_at: str
+    undeleted_objects: int = 0  # the store refuses; `removed` counts what they hold all the same
+
+
+class Progress(BaseModel):
+    rewritten: bool = False
+    waiting_for: str | None = None
 
 
 ERASE = Step(
-    "erase", "control", "reidloop_services.privacy.erase_stage:run_erasure", NoOutput, only_deletes=True
+    "erase", "control", "reidloop_services.privacy.erase_stage:run_erasure", Progress, only_deletes=True
 )
 ERASURE = JobKind(
     "erasure", AcceptedErasure, Receipt, (ERASE,), before_retry="reidloop_services.privacy.job:prepare_retry"

@@ -11,6 +11,7 @@ from reidloop_services.context import Context
 from reidloop_services.declaration import PersonalData
 from reidloop_services.jobs.tables import Stage
 from reidloop_services.objects.markers import store_is_ours
+from reidloop_services.objects.trash import delete_objects
 from reidloop_services.privacy.features import FEATURES
 from reidloop_services.storage import keys
 from reidloop_services.storage.store import StoredObject
@@ -45,7 +46,7 @@ def remove_orphans(context: Context, suspects: set[StoredObject]) -> set[StoredO
         for found in context.store.list(prefix)
         if found.key not in referenced and running.isdisjoint(found.key.split("/"))
     }
-    context.store.delete(found.key for found in orphans & suspects)
+    delete_objects(context, (found.key for found in orphans & suspects))
     return orphans - suspects
 
 
@@ -59,10 +60,5 @@ def remove_leftovers(context: Context) -> None:
         running = {(job_id, name, str(attempt)) for job_id, name, attempt in session.execute(attempts)}
         # Galleries may have millions of rows, and none names an object of a site.
         referenced = _named_by(session, (one for one in FEATURES if one.erased_from != ("gallery",)))
-    context.store.delete(
-        key
-        for key in listed
-        if key not in referenced
-        and (made_by := ATTEMPT_FOLDER.search(key))
-        and made_by.groups() not in running
-    )
+    made = (ATTEMPT_FOLDER.search(key) for key in listed if key not in referenced)
+    delete_objects(context, (found.string for found in made if found and found.groups() not in running))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from reidloop_services.storage.store import MissingObjectError, Store, StoredObject
+from reidloop_services.storage.store import MissingObjectError, RefusedDeletionError, Store, StoredObject
 
 
 class FolderStore(Store):
@@ -60,8 +60,14 @@ class FolderStore(Store):
                     yield StoredObject(path.relative_to(self.root).as_posix(), path.stat().st_size)
 
     def delete(self, keys: Iterable[str]) -> None:
+        refused = {}
         for key in keys:
-            self._remove(self.root / key)
+            try:
+                self._remove(self.root / key)
+            except OSError as error:
+                refused[key] = error.strerror or str(error)
+        if refused:
+            raise RefusedDeletionError(refused)
 
     def _remove(self, path: Path) -> None:
         path.unlink(missing_ok=True)

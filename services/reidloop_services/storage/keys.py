@@ -1,7 +1,12 @@
 """Where objects lie. Whatever must be deleted together shares a prefix."""
 
-DOMAINS, MODELS = "domains/", "models/"
-TOP_LEVEL = (DOMAINS, "galleries/", MODELS, "transfers/")
+DOMAINS, MODELS, TRANSFERS = "domains/", "models/", "transfers/"
+TOP_LEVEL = (DOMAINS, "galleries/", MODELS, TRANSFERS)
+
+
+def owner_of(key: str) -> str:
+    """The id of its site or gallery, if it has one."""
+    return key.partition("/")[2].partition("/")[0]
 
 
 def domain(domain_id: str) -> str:
@@ -34,4 +39,4 @@ def imports(gallery_id: str) -> str:
 
 
 def transfer(transfer_id: str) -> str:
-    return f"transfers/{transfer_id}/"
+    return f"{TRANSFERS}{transfer_id}/"

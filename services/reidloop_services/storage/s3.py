@@ -16,17 +16,14 @@ from reidloop_services.errors import UnavailableError
 from reidloop_services.settings import Settings
 from reidloop_services.storage.keys import TOP_LEVEL
 from reidloop_services.storage.s3_client import S3Client
-from reidloop_services.storage.store import MissingObjectError, Store, StoredObject
+from reidloop_services.storage.store import MissingObjectError, RefusedDeletionError, Store, StoredObject
 
 PART_BYTES = 16 * 2**20
+PASSING_FAULTS = ("InternalError", "ServiceUnavailable", "SlowDown")
 MOST_PARTS = 10_000
 MOST_PART_BYTES = 5 * 2**30
 POLICY = "deploy/s3-policy.json"
 VERSION_PROBE = "versioning"  # an empty object
-
-
-class RefusedDeletionError(MinioException, OSError):
-    """S3 answers 200, and lists what it did not delete."""
 
 
 class S3Store(Store):
@@ -125,9 +122,13 @@ class S3Store(Store):
         self._remove(DeleteObject(str(found.object_name), found.version_id) for found in ordered)
 
     def _remove(self, objects: Iterable[DeleteObject]) -> None:
-        # The call is lazy: nothing is deleted until its errors are read.
-        if errors := [*self.client.remove_objects(self.bucket, objects)]:
-            raise RefusedDeletionError(f"The store refused to delete {errors[0].name}: {errors[0].message}")
+        # S3 answers 200, and lists what it did not delete. Nothing is sent until that list is read.
+        errors = [*self.client.remove_objects(self.bucket, objects)]
+        for error in errors:
+            if error.code in PASSING_FAULTS or not error.name:
+                raise MinioException(f"The store failed to delete {error.name}: {error.message}")
+        if errors:
+            raise RefusedDeletionError({str(error.name): error.message or error.code for error in errors})
 
     def _gives_versions(self) -> bool:
         """A bucket that will not say shows it by what it gives an object. It can never be turned off."""

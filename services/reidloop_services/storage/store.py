@@ -2,7 +2,7 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import IO, NamedTuple
 
@@ -17,6 +17,20 @@ class StoredObject(NamedTuple):
 class MissingObjectError(NotFoundError):
     def __init__(self, key: str) -> None:
         super().__init__("object_missing", f"The stored object {key} is gone. It may just have been deleted.")
+
+
+def describe_refusals(reasons: Mapping[str, str]) -> str:
+    key = min(reasons)
+    which = key if len(reasons) == 1 else f"{len(reasons):,} objects, such as {key}"
+    return f"The store refuses to delete {which}: {reasons[key].rstrip('.')}."
+
+
+class RefusedDeletionError(OSError):
+    """All the other objects were deleted."""
+
+    def __init__(self, reasons: Mapping[str, str]) -> None:
+        super().__init__(describe_refusals(reasons))
+        self.reasons = reasons  # by key
 
 
 class Store(ABC):
@@ -44,7 +58,7 @@ class Store(ABC):
 
     @abstractmethod
     def delete(self, keys: Iterable[str]) -> None:
-        """A key that is not there is no error."""
+        """A key that is not there is no error. Raises RefusedDeletionError."""
 
     def forget_old_versions(self) -> bool:
         """Delete what the store still keeps of deleted objects. False if it will not say whether it does."""
