@@ -1,5 +1,6 @@
 """Scores are compared only on one evaluation set, and belong to their site and not to its name."""
 
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -86,3 +87,23 @@ def test_a_deleted_site_leaves_no_score_and_its_namesake_is_not_learned(api, con
     assert ("site 1 Not learned 30.0" in overview, "90.0 Over 1 learned site" in overview) == (True, True)
     assert "30.0 , not learned" in words(visitor.get("/ui/models"))
     assert any(line.startswith("site 1 no 30") for line in printed(show_model, api.get("/v1/models/2")))
+
+
+@embedded_only
+def test_a_label_free_score_is_named_wherever_it_shows_and_joins_no_mean(context, sign_in):
+    write_history(context, 2, 2)
+    change(context, EvaluationSet, EvaluationSet.id == "e2", kind="label-free")
+    visitor = sign_in()
+    for page, table in (
+        ("/", "Sites' scores"),
+        ("/ui/sites", "Sites"),
+        ("/ui/models", "Score by version and site"),
+        ("/ui/models/2", "Scores"),
+        ("/ui/compare?first=1&second=2", "Scores"),
+    ):
+        shown = visitor.get(page)
+        named = {row[:6]: "Label-free" in row for row in table_rows(shown, table)}
+        assert (named, "It is not mAP" in words(shown)) == ({"site 1": False, "site 2": True}, True), page
+    assert "Mean mAP 89.5 Over 1 learned site" in words(visitor.get("/"))
+    assert "Label-free score 90.0" in words(visitor.get("/ui/sites/site 2"))
+    assert re.findall(r'"y": "(.*?)"', visitor.get("/ui/models").text) == ["mAP", "Label-free score"]

@@ -16,11 +16,11 @@ from reidloop_services.access.callers import Effect
 VALID_SECONDS = 600
 
 
-def shown(request: Request, address: str) -> str:
-    """The address, signed. The last number in its path is the image's id."""
+def shown(request: Request, address: str, number: int | None = None) -> str:
+    """The address, signed. The log knows the image by that number, or else by the last one in its path."""
     event, (path, _, query) = request.state.event, address.partition("?")
     assert event.action.effect is Effect.DISCLOSES, "a page that shows images must enter the audit log"
-    event.images.append(int(next(filter(str.isdecimal, reversed(path.split("/"))))))
+    event.images.append(number or int(next(filter(str.isdecimal, reversed(path.split("/"))))))
     signature = _signed(request, unquote(path), int(time()) + VALID_SECONDS)
     return f"{address}{'&' if query else '?'}shown={signature}"
 

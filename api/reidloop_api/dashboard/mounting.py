@@ -12,6 +12,7 @@ from reidloop_api.dashboard.pages import (
     galleries,
     items,
     jobs,
+    links,
     lost,
     models,
     overview,
@@ -26,7 +27,21 @@ from reidloop_services.access.sessions import Sessions
 from reidloop_services.site_views.restyling import Restyler
 
 STATIC = "/ui/static"
-PAGES = (sign_in, overview, sites, uploads, jobs, models, search, galleries, items, privacy, access, lost)
+PAGES = (
+    sign_in,
+    overview,
+    sites,
+    links,
+    uploads,
+    jobs,
+    models,
+    search,
+    galleries,
+    items,
+    privacy,
+    access,
+    lost,
+)
 
 
 class Assets(StaticFiles):

@@ -11,6 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from reidloop_api.dashboard import formats
 from reidloop_api.dashboard.cookies import csrf_token
 from reidloop_api.dashboard.images import shown
+from reidloop_api.dashboard.scores import measure
 from reidloop_api.dashboard.stages import joined
 from reidloop_engine.data.layouts import LAYOUTS
 from reidloop_engine.recipes.named import RECIPES
@@ -27,7 +28,7 @@ def make_templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(formats.FILTERS, joined=joined)
+    templates.filters.update(formats.FILTERS, joined=joined, measure=measure)
     templates.globals.update(actions=callers, layouts=LAYOUTS, recipes=[recipe.name for recipe in RECIPES])
     return templates
 

@@ -21,6 +21,11 @@ def sites_of(*models: ModelView) -> list[str]:
     ]
 
 
+def measure(scores: Metrics, name: str) -> float | None:
+    """Held-out tracks give one score. Their ranks would be taken for those of labelled people."""
+    return getattr(scores, name) if name == "map" or scores.kind == "labelled" else None
+
+
 class Trend(NamedTuple):
     """One site's mAP along a lineage, on the set of its latest score."""
 
@@ -96,7 +101,13 @@ class HeatMap:
             "previous": max(0, first_site - count) if first_site else None,
             "next": first_site + count if sites[first_site + count :] else None,
         }
-        scores = [score for row in self.rows for score in row.cells if score is not None]
+        scores = [
+            score
+            for row in self.rows
+            if row.scores.kind == "labelled"
+            for score in row.cells
+            if score is not None
+        ]
         self.low, self.high = min(scores, default=0), max(scores, default=0)
 
     def _rows_of(self, site: str) -> list[HeatRow]:

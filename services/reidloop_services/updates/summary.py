@@ -3,12 +3,15 @@
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
+from sqlalchemy import select
 
 from reidloop_engine.data.report import Report
 from reidloop_services.context import Context
+from reidloop_services.db.base import Json
 from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.domains.tables import Upload
 from reidloop_services.jobs.service import find_job
+from reidloop_services.jobs.tables import Job
 from reidloop_services.models.overrides import Departures, departures
 from reidloop_services.updates.job import UPDATE
 from reidloop_services.updates.recipes import dump_recipe, resolve_recipe
@@ -35,6 +38,15 @@ def summarise_update(context: Context, job_id: str) -> UpdateSummary | None:
             TypeAdapter(Report).validate_python(upload.report) if upload and upload.report else None,
             upload is not None and upload.purged_at is None,
         )
+
+
+def last_options(context: Context, upload_id: str) -> Json:
+    """Those that learn the upload again as it last was. A held version hands on no recipe."""
+    with context.db.read() as session:
+        updates = select(Job).where(Job.upload_id == upload_id, UPDATE.jobs).order_by(Job.number.desc())
+        request = UPDATE.request_of(session.scalars(updates.limit(1)).one())
+    base, overrides = departures(dump_recipe(request.recipe))
+    return {"recipe": base, "set": [f"name={request.recipe.name}", *overrides], "fresh": request.fresh}
 
 
 def next_recipe(context: Context) -> Departures:

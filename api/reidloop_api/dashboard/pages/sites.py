@@ -11,6 +11,7 @@ from reidloop_api.guard import EventDep, needs
 from reidloop_api.routes.domains import get_memory_image
 from reidloop_services.access import callers
 from reidloop_services.errors import InvalidError
+from reidloop_services.links.review import list_links
 from reidloop_services.models.lineage import live_lineage
 from reidloop_services.paging import Paging
 from reidloop_services.privacy.deletion import delete_domain
@@ -47,6 +48,7 @@ def site(request: Request, context: ContextDep, name: str) -> Response:
         site=get_domain(context, name),
         trend=next((trend for trend in trends(live_lineage(context)) if trend.site == name), None),
         inherited=next_recipe(context),
+        links=list_links(context, name, Paging(1)).summary,
         jobs=latest_jobs(context, name, JOBS),
         memory_images=count_memory_images(context, name),
     )

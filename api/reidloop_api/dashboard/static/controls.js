@@ -28,3 +28,10 @@ new MutationObserver(() => {
 
 // A page that the browser kept for its back button may show what has since been erased.
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+
+// A button's key. It waits for the images, so that nobody answers for a pair that they have not seen.
+document.addEventListener("keydown", ({ key, repeat, ctrlKey, metaKey, altKey }) => {
+  if (repeat || ctrlKey || metaKey || altKey || !/^[a-z]$/i.test(key)) return;
+  const button = document.querySelector(`[aria-keyshortcuts="${key}" i]`);
+  if (button && [...document.images].every((image) => image.complete)) button.click();
+});

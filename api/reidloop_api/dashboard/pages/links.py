@@ -1,0 +1,49 @@
+"""Reviewing links a pair at a time. The pairs come in their random order, which the estimate relies on."""
+
+from typing import Annotated
+from urllib.parse import quote
+
+from fastapi import APIRouter, Form, Request, Response
+from fastapi.responses import RedirectResponse
+
+from reidloop_api.dashboard.images import LOGGED_WITH_ITS_PAGE
+from reidloop_api.dashboard.rendering import render
+from reidloop_api.dashboard.routing import PageRoute
+from reidloop_api.dependencies import ContextDep, Number
+from reidloop_api.guard import needs
+from reidloop_api.routes.links import get_link_image
+from reidloop_services.access import callers
+from reidloop_services.links.review import answer_link, list_links
+from reidloop_services.links.tables import Answer
+from reidloop_services.paging import BACK, LAST, Paging
+from reidloop_services.updates.summary import last_options
+
+router = APIRouter(prefix="/ui/sites/{name}/links", tags=["domains"], route_class=PageRoute)
+router.add_api_route("/{link}/images/{image}", get_link_image, dependencies=LOGGED_WITH_ITS_PAGE)
+
+
+@router.get("")
+@needs(callers.VIEW_IMAGE)
+def review(request: Request, context: ContextDep, name: str) -> Response:
+    waiting = list_links(context, name, Paging(1), unanswered=True)
+    link = next(iter(waiting.items), None)
+    before = list_links(context, name, Paging(1, f"{BACK}{link.id}" if link else LAST))
+    return render(
+        request,
+        "links.html",
+        name=name,
+        link=link,
+        last=next(iter(before.items), None),
+        summary=waiting.summary,
+        options=last_options(context, waiting.summary.upload_id) if waiting.summary.upload_id else {},
+    )
+
+
+@router.post("/{link}")
+@needs(callers.ANSWER_LINK)
+def answer(
+    context: ContextDep, name: str, link: Number, answer: Annotated[Answer | None, Form()] = None
+) -> Response:
+    """With no answer, the earlier one is taken back."""
+    answer_link(context, name, link, answer)
+    return RedirectResponse(f"/ui/sites/{quote(name, safe='')}/links", 303)
