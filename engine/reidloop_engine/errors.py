@@ -25,6 +25,10 @@ class TrackerError(EngineError):
     code = "tracker_unavailable"
 
 
+class HubOutageError(WeightsError):
+    """The same download may succeed later."""
+
+
 class DeviceMemoryError(EngineError):
     code = "out_of_device_memory"
 

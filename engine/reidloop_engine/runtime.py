@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from reidloop_engine.errors import DeviceMemoryError
+from reidloop_engine.gpu import gpu_works
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -64,7 +65,7 @@ class Runtime:
 
     @classmethod
     def detect(cls, precision: str = "auto") -> "Runtime":
-        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        device = torch.device("cuda" if gpu_works() else "cpu")
         return cls(device, has_native_bfloat16(device) if precision == "auto" else precision == "bfloat16")
 
     @property

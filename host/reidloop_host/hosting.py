@@ -22,6 +22,7 @@ from reidloop_services.logs import configure_logging
 from reidloop_services.objects.markers import require_finished_restore
 from reidloop_services.settings import load_settings
 from reidloop_worker.broker import Broker
+from reidloop_worker.device import require_gpu
 from reidloop_worker.group import consumers
 
 
@@ -29,6 +30,7 @@ def serve(host: str, port: int, *, with_workers: bool) -> None:
     context, broker = _open()
     with _starting("settings"):
         key = admin_key(context.settings)
+    _check_gpu(context, QUEUES if with_workers else ())
     # Listening comes before the slow imports, so that an early request waits and is not refused.
     with _starting("host and port"):
         listener = socket.create_server(
@@ -50,7 +52,7 @@ def serve(host: str, port: int, *, with_workers: bool) -> None:
 def work(queues: Sequence[str]) -> None:
     if unknown := [queue for queue in queues if queue not in QUEUES]:
         raise ReidloopError(f"There is no queue {unknown[0]!r}. Choose from: {', '.join(QUEUES)}.")
-    _open()
+    _check_gpu(_open()[0], queues)
     with _running(queues):
         structlog.get_logger().info("working", queues=",".join(queues))
         signal.pause()
@@ -87,6 +89,12 @@ def _open() -> tuple[Context, Broker]:
         else:
             broker.ping()
     return context, broker
+
+
+def _check_gpu(context: Context, queues: Sequence[str]) -> None:
+    if context.settings.require_gpu and "gpu" in queues:
+        with _starting("GPU"):
+            require_gpu()
 
 
 @contextmanager

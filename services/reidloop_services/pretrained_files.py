@@ -4,17 +4,8 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from huggingface_hub import try_to_load_from_cache
-
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import named_recipe
-
-
-def is_at_hand(pretrained: Pretrained, name: str) -> bool:
-    """Whether it can be had with no download."""
-    if pretrained.folder and (pretrained.folder / f"{name}.safetensors").is_file():
-        return True
-    return isinstance(try_to_load_from_cache(name, "model.safetensors"), str)
 
 
 def fetch_pretrained(recipes: Iterable[str], folder: Path | None) -> dict[str, Path]:

@@ -41,6 +41,10 @@ class Settings(BaseSettings):
         "info", description="`debug` adds the probes' requests, and `warning` drops all requests and stages"
     )
     pretrained_dir: Path | None = Field(None, description="`NAME.safetensors` here wins over the model hub")
+    hub_retry_seconds: float = Field(
+        600, ge=0, description="How long a stage tries again while the model hub does not answer"
+    )
+    require_gpu: bool = Field(False, description="A `gpu` worker refuses to work without a usable GPU")
     detector: str = Field(
         DEFAULT_DETECTOR, description="Finds people in video: a hub's `NAME` or `NAME@REVISION`"
     )

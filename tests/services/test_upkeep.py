@@ -3,7 +3,7 @@
 import pytest
 
 from reidloop import ReidloopError
-from reidloop_engine.networks import pretrained
+from reidloop_engine.networks import hub
 from reidloop_engine.recipes.named import DEFAULT
 from reidloop_services.errors import InvalidError
 from reidloop_services.settings import load_settings
@@ -39,7 +39,7 @@ def test_fetched_files_serve_with_no_model_hub(tmp_path, monkeypatch):
     def offline(*_, **__):
         raise OSError("no internet access")
 
-    monkeypatch.setattr(pretrained, "hf_hub_download", offline)
+    monkeypatch.setattr(hub, "download", offline)
     assert (
         run("fetch", "--recipe=quick", "--json", environment={"REIDLOOP_PRETRAINED_DIR": tmp_path}) == files
     )

@@ -9,7 +9,7 @@ from multiprocessing.process import BaseProcess
 
 import structlog
 
-from reidloop_engine.errors import EngineError
+from reidloop_engine.errors import EngineError, HubOutageError
 from reidloop_services.context import Context
 from reidloop_services.errors import ServiceError
 from reidloop_services.job_control import KINDS, kind_of
@@ -37,6 +37,8 @@ def run_attempt(settings: Settings, lease: Lease) -> None:
         if supervisor and attempt.stage.queue != "control":
             os.nice(settings.update_niceness)  # search goes first; the supervisor renews at full priority
         signal.signal(signal.SIGTERM, partial(_stop, attempt))
+        if settings.require_gpu and attempt.stage.queue == "gpu":
+            _require_gpu_still()
         kind_of(attempt.job).step(lease.stage).run(attempt)
     except StoppedError:
         leases.hand_back(context, lease)
@@ -44,12 +46,23 @@ def run_attempt(settings: Settings, lease: Lease) -> None:
         pass
     except MissingObjectError as error:  # an input was deleted meanwhile; the next attempt does without
         leases.report_crash(context, lease, str(error))
+    except HubOutageError as error:
+        structlog.get_logger().warning("model hub does not answer", cause=str(error))
+        leases.report_outage(context, lease, error.code, str(error), settings.hub_retry_seconds)
     except (EngineError, ServiceError) as error:
         structlog.get_logger().warning("stage failed", code=error.code)  # the message may name a person
         leases.report_failure(context, lease, error.code, str(error))
     except Exception as error:
         structlog.get_logger().exception("stage crashed")
         leases.report_crash(context, lease, f"it raised {type(error).__name__}: {str(error)[:500]}")
+
+
+def _require_gpu_still() -> None:
+    """A card can go away under a running worker. That counts as a crash, so another worker may try."""
+    from reidloop_engine.gpu import examine_gpu  # it loads torch, which the other queues may do without
+
+    if fault := examine_gpu().explanation:
+        raise RuntimeError(f"REIDLOOP_REQUIRE_GPU is set, but the GPU is lost. {fault}")
 
 
 def _stop(attempt: Attempt, number: int, _frame: object) -> None:

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors.torch
-from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError
 
 from reidloop_engine.errors import WeightsError
+from reidloop_engine.networks import hub
 from reidloop_engine.networks.tensor_file import Tensors
 from reidloop_engine.recipes.backbones import PRETRAINED
+
+HUB_FILE = "model.safetensors"
 
 
 @dataclass(frozen=True)
@@ -19,21 +21,26 @@ class Pretrained:
     folder: Path | None = None
 
     def find(self, name: str) -> Path:
-        if self.folder and (supplied := self.folder / f"{name}.safetensors").is_file():
+        if supplied := self._supplied(name):
             return supplied
-        remedy = f"Save them as {name}.safetensors in the pretrained folder (REIDLOOP_PRETRAINED_DIR)."
-        revision = next((weights.revision for weights in PRETRAINED if weights.name == name), None)
-        if revision is None:
+        remedy = f"Save the weights as {name}.safetensors in the pretrained folder (REIDLOOP_PRETRAINED_DIR)."
+        if (revision := _revision(name)) is None:
             raise WeightsError(f"The recipe needs the weights of {name}, which you supply. {remedy}")
-        try:
-            return Path(hf_hub_download(name, "model.safetensors", revision=revision))
-        except OSError as error:
-            raise WeightsError(
-                f"The weights of {name} could not be downloaded ({error}). {remedy}"
-            ) from error
+        return hub.download(name, HUB_FILE, revision, remedy)
+
+    def is_at_hand(self, name: str) -> bool:
+        """Whether it can be had with no download."""
+        return bool(self._supplied(name) or hub.cached(name, HUB_FILE, _revision(name)))
 
     def load(self, name: str) -> Tensors:
         try:
             return safetensors.torch.load_file(self.find(name))
         except SafetensorError as error:
             raise WeightsError(f"The file for {name} is not valid safetensors ({error}).") from None
+
+    def _supplied(self, name: str) -> Path | None:
+        return path if self.folder and (path := self.folder / f"{name}.safetensors").is_file() else None
+
+
+def _revision(name: str) -> str | None:
+    return next((weights.revision for weights in PRETRAINED if weights.name == name), None)

@@ -4,9 +4,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
-
-from reidloop_engine.errors import WeightsError
+from reidloop_engine.networks import hub
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50@1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
 DEFAULT_MEGAPIXELS = 0.45
@@ -27,14 +25,12 @@ class DetectorChoice:
         """The folder that holds its files, downloaded if need be."""
         if self.folder and all((self.folder / self.name / file).is_file() for file in FILES):
             return self.folder / self.name
-        try:
-            return [self._from_hub(file) for file in FILES][-1].parent
-        except (OSError, ValueError) as error:  # the second for a name that the hub cannot have
-            raise WeightsError(
-                f"The detector {self.name} could not be downloaded ({error}). Save {', '.join(FILES)} in "
-                f"{self.name}/ in the pretrained folder (REIDLOOP_PRETRAINED_DIR), or put a tracker's MOT "
-                "file beside each video."
-            ) from error
+        remedy = (
+            f"Save the detector's {', '.join(FILES)} in {self.name}/ in the pretrained folder "
+            "(REIDLOOP_PRETRAINED_DIR), or put a tracker's MOT file beside each video."
+        )
+        revision = self.model.partition("@")[2] or None
+        return [hub.download(self.name, file, revision, remedy) for file in FILES][-1].parent
 
     def fetch(self) -> Path:
         """Into the folder or, with none, into the model hub's cache."""
@@ -44,10 +40,3 @@ class DetectorChoice:
             for file in FILES:
                 shutil.copyfile(found / file, target / "partial").replace(target / file)
         return self.find()
-
-    def _from_hub(self, file: str) -> Path:
-        revision = self.model.partition("@")[2] or None
-        try:
-            return Path(hf_hub_download(self.name, file, revision=revision, local_files_only=True))
-        except FileNotFoundError:
-            return Path(hf_hub_download(self.name, file, revision=revision))

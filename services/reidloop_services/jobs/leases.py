@@ -11,6 +11,8 @@ from reidloop_services.jobs import transitions
 from reidloop_services.jobs.scheduling import is_ready
 from reidloop_services.jobs.tables import DONE, Job, Stage
 
+OUTAGE_SWEEPS = 3  # between tries
+
 
 class Lease(NamedTuple):
     stage_id: int
@@ -84,6 +86,20 @@ def report_crash(context: Context, lease: Lease, cause: str) -> None:
     with context.db.write() as session:
         if stage := held_stage(session, lease):
             _count_crash(context, session, stage, cause)
+
+
+def report_outage(context: Context, lease: Lease, code: str, detail: str, patience_seconds: float) -> None:
+    """Something outside does not answer. The stage waits, and its attempts count only past the patience."""
+    with context.db.write() as session:
+        if stage := held_stage(session, lease):
+            moment = context.db.clock(session)
+            waited = (moment - (stage.started_at or moment)).total_seconds()
+            stage.crashes += waited >= patience_seconds
+            if stage.crashes < context.settings.max_attempts:
+                transitions.requeue(stage)
+                stage.not_before = moment + timedelta(seconds=OUTAGE_SWEEPS * context.settings.sweep_seconds)
+            else:
+                transitions.fail(stage, code, f"{detail} Then retry the job.")
 
 
 def reclaim_expired(context: Context) -> None:

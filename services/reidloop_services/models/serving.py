@@ -9,6 +9,7 @@ import torch
 
 from reidloop_engine.data import images
 from reidloop_engine.errors import ImageError
+from reidloop_engine.gpu import gpu_works
 from reidloop_engine.index import Vectors
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import Network, Pixels, TorchNetwork, resized
@@ -47,7 +48,7 @@ class ModelServer:
         self._networks = LoadedNetworks(self._read, LOADED_VERSIONS)
         self._decoding = {for_search: threading.Semaphore(DECODED_AT_ONCE) for for_search in (True, False)}
         # A slice is as long as a search may have to wait for a large request.
-        on_gpu = torch.cuda.is_available() and context.settings.serving_runtime in ("auto", "torch")
+        on_gpu = context.settings.serving_runtime in ("auto", "torch") and gpu_works()
         self._in_onnx = not on_gpu and context.settings.serving_runtime != "torch"
         by_cores = min(max(SMALLEST_SLICE, 2 * torch.get_num_threads()), LARGEST_SLICE)
         self._slice = LARGEST_SLICE if on_gpu else by_cores

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import func, select
 
+from reidloop_engine.gpu import examine_gpu
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import DEFAULT
 from reidloop_engine.runtime import Runtime
@@ -20,7 +21,6 @@ from reidloop_services.models.serving import load_version
 from reidloop_services.monitoring.backlog import overdue_uploads, queue_loads
 from reidloop_services.objects.markers import require_finished_restore, store_is_ours
 from reidloop_services.objects.trash import undeleted
-from reidloop_services.pretrained_files import is_at_hand
 from reidloop_services.privacy.job import ERASURE
 from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.storage import keys
@@ -153,7 +153,7 @@ class Doctor:
             live = live_version(session)
         recipe = parse_recipe(live.recipe) if live else DEFAULT
         pretrained = Pretrained(self.context.settings.pretrained_dir)
-        if absent := [name for name in recipe.pretrained_names if not is_at_hand(pretrained, name)]:
+        if absent := [name for name in recipe.pretrained_names if not pretrained.is_at_hand(name)]:
             return "warning", f"Training needs {' and '.join(absent)}. On a worker, run `reidloop fetch`."
         return "ok", f"Those of the recipe {recipe.name!r} are on this machine."
 
@@ -166,5 +166,11 @@ class Doctor:
         return "warning" if free < LOW_BYTES else "ok", f"{free / 2**30:.1f} GiB are free in {folder}."
 
     def _device(self) -> Verdict:
+        gpu = examine_gpu()
+        if gpu.fault and self.context.settings.require_gpu:
+            return "failed", f"REIDLOOP_REQUIRE_GPU is set, but no GPU can be used. {gpu.explanation}"
         runtime = Runtime.detect()
-        return "ok", f"A worker on this machine trains on {runtime.device.type}, in {runtime.precision}."
+        trains = f"A worker on this machine trains on {runtime.device.type}, in {runtime.precision}."
+        if gpu.fault and gpu.cards:
+            return "warning", f"{trains} {gpu.explanation}"
+        return "ok", f"{trains} A kernel ran on {gpu.cards}." if gpu.cards else f"{trains} It has no GPU."
