@@ -42,7 +42,7 @@ def service(service, sites):
 def upload(page, archive, overrides=()):
     page.goto("/ui/sites")
     drop(page, page.locator(".drop-zone"), archive)
-    expect(page.get_by_label("Name")).to_have_value(archive.stem)
+    expect(page.locator("[name=name]")).to_have_value(archive.stem)
     page.locator("summary", has_text="Options").click()
     page.get_by_label("Recipe overrides").fill("\n".join(overrides))
     press(page, "Upload and learn")
@@ -65,7 +65,7 @@ def test_from_upload_to_search_and_back_to_the_version_before(page, service, sit
 
     page.get_by_role("link", name="Galleries").click()
     press(page, "New gallery")
-    page.get_by_label("Name").fill("lobby")
+    page.locator("[name=name]").fill("lobby")
     page.get_by_label("Keep the images").check()
     press(page, "Create")
     for count, (person, camera) in enumerate(((0, "north"), (1, "south")), 1):
@@ -173,7 +173,7 @@ def test_a_gallery_is_imported_changed_and_deleted_and_the_log_shows_it(page, se
 def test_a_lesser_key_is_offered_only_what_it_may_do_until_it_is_revoked(page, service, photo):
     page.goto("/ui/keys")
     press(page, "New key")
-    page.get_by_label("Name").fill("desk")
+    page.locator("[name=name]").fill("desk")
     page.get_by_label("Role").select_option("search")
     page.get_by_label("Only these galleries").fill("visitors\nthe yard\n")
     press(page, "Create")
@@ -225,7 +225,7 @@ def test_a_script_as_an_id_stays_text(page, service, photo):
 
     page.goto("/ui/galleries")
     press(page, "New gallery")
-    page.get_by_label("Name").fill(SCRIPT)
+    page.locator("[name=name]").fill(SCRIPT)
     press(page, "Create")
     expect_refusal(page, SCRIPT, 409)
     press(page, "Go back")
@@ -246,7 +246,14 @@ def test_every_page_is_accessible_in_both_themes_and_fits_a_phone(page, service)
     expect(page.locator(".worker.good")).to_have_text([re.compile(r"CPU, \d+ core|GiB")] * 3)
     first_job = list(service.client.jobs())[-1]["id"]
     lists = ("sites", "jobs", "models", "search", "galleries", "inventory", "erasures", "audit", "keys")
-    details = ("sites/a", "sites/a/memory", f"jobs/{first_job}", "models/1", "galleries/visitors")
+    details = (
+        "sites/a",
+        "sites/a/memory",
+        f"jobs/{first_job}",
+        "models/1",
+        "galleries/visitors",
+        "galleries/visitors/items",
+    )
     paths = ["/", *(f"/ui/{path}" for path in (*lists, *details, "compare?first=1&second=1", "sign-in"))]
     for path in paths:
         page.goto(path)

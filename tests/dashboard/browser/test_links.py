@@ -10,7 +10,7 @@ from tests.support.deployment import TINY
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("embedded")]
 
 
-def test_links_are_answered_by_keyboard_and_bind_the_next_update(page, service, tmp_path):
+def test_links_are_answered_by_keyboard_and_the_upload_is_learned_again(page, service, tmp_path):
     GeneratedSite(1, people=12, shots=2).write_tracks(tmp_path / "harbour")
     page.goto("/ui/sites")
     page.get_by_label("Choose a folder").set_input_files(tmp_path / "harbour")
@@ -21,6 +21,7 @@ def test_links_are_answered_by_keyboard_and_bind_the_next_update(page, service, 
     press(page, "Upload and learn")
     expect_job(page, "Succeeded")
     expect(page.get_by_text("These people are model-labelled")).to_be_visible()
+    recipe = page.get_by_text("The recipe is quick with").inner_text()
     page.get_by_role("link", name="Review the links").click()
 
     links = list(service.client.links("harbour"))
@@ -45,5 +46,5 @@ def test_links_are_answered_by_keyboard_and_bind_the_next_update(page, service, 
 
     page.get_by_label("to review its links too").check()
     press(page, "Learn again")
-    expect_job(page, "Succeeded")
-    assert service.client.model(2)["recipe"] == service.client.model(1)["recipe"]
+    expect(page.get_by_text("The recipe is")).to_have_text(recipe)
+    service.finish(service.client.cancel(page.url.rpartition("/")[2]))

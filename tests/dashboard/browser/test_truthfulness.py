@@ -104,7 +104,7 @@ def test_loose_files_and_folders_are_packed_and_name_their_site(page, service, t
     for name in ("north.zip", "south.tar.gz"):
         (tmp_path / name).write_text("never sent")
     page.goto("/ui/sites")
-    zone, name = page.locator(".drop-zone"), page.get_by_label("Name")
+    zone, name = page.locator(".drop-zone"), page.locator("[name=name]")
     for chosen, suggested in (("north.zip", "north"), ("south.tar.gz", "south")):
         drop(page, zone, tmp_path / chosen)
         expect(name).to_have_value(suggested)
