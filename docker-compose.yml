@@ -23,6 +23,8 @@ x-reidloop: &reidloop
     REIDLOOP_GATE_MAX_FORGETTING: ${REIDLOOP_GATE_MAX_FORGETTING:-}
     REIDLOOP_GATE_MAX_UNSEEN_DROP: ${REIDLOOP_GATE_MAX_UNSEEN_DROP:-}
     REIDLOOP_UPLOAD_RETENTION_DAYS: ${REIDLOOP_UPLOAD_RETENTION_DAYS:-}
+    REIDLOOP_DETECTOR: ${REIDLOOP_DETECTOR:-}
+    REIDLOOP_DETECTOR_MEGAPIXELS: ${REIDLOOP_DETECTOR_MEGAPIXELS:-}
   depends_on:
     migrate: {condition: service_completed_successfully}
     redis: {condition: service_healthy}
@@ -103,7 +105,7 @@ services:
 
   s3:
     # A fork of MinIO, whose own images are reported withdrawn.
-    image: ${S3_IMAGE:-pgsty/silo:RELEASE.2026-09-16T00-00-00Z}
+    image: ${S3_IMAGE:-pgsty/silo:RELEASE.2026-11-12T00-00-00Z}
     restart: unless-stopped
     command: [server, /data]
     environment:

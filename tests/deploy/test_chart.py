@@ -10,9 +10,10 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from reidloop_api.app import create_app
 from reidloop_services.jobs.kinds import QUEUES
 from tests.support.commands import queues_of, settings_of
-from tests.support.jobs import accept
+from tests.support.jobs import accept, claim
 from tests.support.modes import embedded_only
 from tests.support.servers import free_port, install, succeeds, wait_for
 
@@ -27,6 +28,8 @@ LEAST = {
 MOST = LEAST | {
     "settings": {"S3_ENDPOINT": "s3:9000", "S3_SECURE": False, "MAX_UPLOAD_BYTES": 2**38},
     "pretrainedClaim": "files",
+    "serviceAccountName": "ours",
+    "scratchStorageClass": "fast",
     "extraEnv": [{"name": "SSL_CERT_FILE", "value": "/authority/ca.crt"}],
     "extraVolumes": [{"name": "authority", "configMap": {"name": "authority"}}],
     "extraVolumeMounts": [{"name": "authority", "mountPath": "/authority"}],
@@ -75,7 +78,7 @@ def pods(objects):
 def variables(container):
     def value(entry):
         secret = entry.get("valueFrom", {}).get("secretKeyRef")
-        return SECRET[secret["key"]] if secret else entry.get("value")
+        return entry.get("value") if not secret else None if secret["optional"] else SECRET[secret["key"]]
 
     return {entry["name"]: value(entry) for entry in container["env"]}
 
@@ -93,6 +96,9 @@ def test_with_everything_on_it_is_valid_and_its_parts_fit(helm):
     assert (settings.max_upload_bytes, settings.s3_secure) == (2**38, False)
     assert str(settings.pretrained_dir) in [mount["mountPath"] for mount in trainer["volumeMounts"]]
     assert trainer["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    claim = pods(objects)["site-reidloop-worker-gpu"]["volumes"][0]["ephemeral"]["volumeClaimTemplate"]
+    assert claim["spec"]["resources"]["requests"] == {"storage": "100Gi"}
+    assert "ephemeral-storage" not in trainer["resources"]["requests"]
 
     scaled = [
         one["spec"]["scaleTargetRef"]["name"] for (kind, _), one in objects.items() if kind == "ScaledObject"
@@ -121,9 +127,31 @@ def test_by_default_it_covers_every_queue_with_unprivileged_pods(helm):
         assert pod["securityContext"]["runAsNonRoot"]
         assert f"USER {pod['securityContext']['runAsUser']}" in (ROOT / "deploy" / "Dockerfile").read_text()
         assert container["resources"]["limits"].keys() == {"memory"}
+        scratch = pod["volumes"][0]["emptyDir"]["sizeLimit"]
+        assert container["resources"]["requests"]["ephemeral-storage"] == scratch
         release = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
         assert container["image"] == f"reidloop:{release}"
     assert sorted(queues) == sorted(QUEUES)
+
+
+def test_with_a_role_no_pod_asks_for_keys(helm):
+    role = {"serviceAccountName": "ours", "settings": LEAST["settings"] | {"S3_CREDENTIALS": "role"}}
+    for pod in pods(render(helm, LEAST | role)).values():
+        settings = settings_of(variables(pod["containers"][0]))
+        assert (settings.s3_credentials, settings.s3_access_key) == ("role", None)
+        assert pod["serviceAccountName"] == "ours"
+
+
+@embedded_only
+def test_a_pod_stays_ready_while_the_broker_is_down(helm, serve, context, monkeypatch):
+    def ping():
+        raise ConnectionError
+
+    monkeypatch.setattr("tests.api.conftest.create_app", lambda *given, **_: create_app(*given, ping))
+    api = serve(context)
+    (container,) = pods(render(helm, LEAST))["site-reidloop-api"]["containers"]
+    assert api.get("/readyz").status_code == 503
+    assert api.get(container["readinessProbe"]["httpGet"]["path"]).status_code == 200
 
 
 @pytest.mark.parametrize(
@@ -147,7 +175,7 @@ def test_prometheus_scrapes_two_processes_and_answers_the_rules_and_the_scaler(
     helm, serve, context, tmp_path
 ):
     apis = [serve(context), serve(context)]
-    accept(context, "a")
+    jobs = [accept(context, name) for name in "ab"]
     key = apis[0].post("/v1/keys", json={"name": "prometheus", "role": "read-only"}).json()["key"]
     labels = {"namespace": "default", "service": "site-reidloop-api"}  # as the operator sets them
     targets = [{"targets": [api.base_url.netloc.decode() for api in apis], "labels": labels}]
@@ -172,11 +200,25 @@ def test_prometheus_scrapes_two_processes_and_answers_the_rules_and_the_scaler(
             wait_for(lambda: succeeds(lambda: ask("up")) and len(ask("up == 1")) == 2, "both to be scraped")
             alerts = wait_for(lambda: ask('ALERTS{alertname="ReidloopQueueStalled"}'), "the alert")
             assert [alert["metric"]["queue"] for alert in alerts] == ["cpu"]
-            wanted = {
-                name.rpartition("-")[2]: ask(one["spec"]["triggers"][0]["metadata"]["query"])[0]["value"][1]
+            triggers = {
+                (name.rpartition("-")[2], trigger.get("metricType", "AverageValue")): trigger["metadata"]
                 for (kind, name), one in render(helm, MOST).items()
                 if kind == "ScaledObject"
+                for trigger in one["spec"]["triggers"]
             }
-            assert wanted == {"cpu": "1", "gpu": "0"}
+
+            def ratios():
+                return {
+                    key: float(ask(one["query"])[0]["value"][1]) / float(one["threshold"])
+                    for key, one in triggers.items()
+                }
+
+            idle = dict.fromkeys(triggers, 0)
+            assert ratios() == idle | {("cpu", "AverageValue"): 2}
+            for job in jobs:
+                claim(context, job, "ingest")
+            # However many run, the ratio is 1, by which Kubernetes multiplies the present number of pods.
+            busy = idle | {("cpu", "AverageValue"): 2, ("cpu", "Value"): 1}
+            wait_for(lambda: ratios() == busy, "the running stages to hold the pods", 30)
         finally:
             prometheus.terminate()

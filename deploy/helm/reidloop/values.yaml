@@ -5,8 +5,16 @@ image:
   pullSecrets: []
 
 # Required: a Secret of yours with REIDLOOP_DATABASE_URL, REIDLOOP_BROKER_URL, REIDLOOP_S3_ACCESS_KEY,
-# REIDLOOP_S3_SECRET_KEY and REIDLOOP_ADMIN_KEY. Only the API is given the last.
+# REIDLOOP_S3_SECRET_KEY and REIDLOOP_ADMIN_KEY. Only the API is given the last. It may also hold
+# REIDLOOP_S3_SESSION_TOKEN. With `S3_CREDENTIALS: role` among the settings, it needs no S3 keys.
 existingSecret: ""
+
+# A ServiceAccount of yours for every pod, such as one that is bound to a role for S3.
+serviceAccountName: ""
+
+# Each pod's `scratch` is the size of its /tmp, which is reserved on its node's disk. With a StorageClass, it is
+# a volume that lives as long as the pod, and the node's disk may be small.
+scratchStorageClass: ""
 
 # Any other setting of docs/reference/settings.md, without its prefix.
 settings:
@@ -22,7 +30,7 @@ extraVolumeMounts: []
 
 api:
   replicas: 2
-  scratch: 10Gi  # the limit of /tmp
+  scratch: 10Gi
   resources:
     requests: {cpu: "2", memory: 3Gi}
     limits: {memory: 8Gi}
@@ -76,7 +84,8 @@ monitoring:
   keySecret: ""  # a Secret whose `key` is a read-only API key
   labels: {}  # by which your Prometheus selects them
 
-# Needs KEDA, and a Prometheus that scrapes the API. Each queue gets a worker for each stage that is due.
+# Needs KEDA, and a Prometheus that scrapes the API. Each queue gets a worker for each stage that is due,
+# and loses none while a stage of that queue runs.
 autoscaling:
   enabled: false
   prometheusUrl: ""

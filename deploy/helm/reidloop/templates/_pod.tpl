@@ -26,13 +26,20 @@ labels:
 {{- $all := .root.Values -}}
 {{- $isApi := eq .component "api" -}}
 {{- $pretrained := and (eq .component "worker-gpu") $all.pretrainedClaim -}}
-{{- $secrets := list "DATABASE_URL" "BROKER_URL" "S3_ACCESS_KEY" "S3_SECRET_KEY" -}}
+{{- $keys := list "S3_ACCESS_KEY" "S3_SECRET_KEY" "S3_SESSION_TOKEN" -}}
+{{- $secrets := list "DATABASE_URL" "BROKER_URL" -}}
+{{- if ne (toString $all.settings.S3_CREDENTIALS) "role" -}}
+{{- $secrets = concat $secrets $keys -}}
+{{- end -}}
 {{- $_ := required "Set settings.S3_ENDPOINT to your store's host:port." $all.settings.S3_ENDPOINT -}}
 metadata:
   labels:
     {{- include "reidloop.selector" . | nindent 4 }}
 spec:
   restartPolicy: {{ ternary "Never" "Always" (eq .component "migrate") }}
+  {{- with $all.serviceAccountName }}
+  serviceAccountName: {{ quote . }}
+  {{- end }}
   automountServiceAccountToken: false
   enableServiceLinks: false  # their variables would begin with REIDLOOP_
   shareProcessNamespace: true  # the pause container then reaps the children of a killed consumer
@@ -59,6 +66,10 @@ spec:
       {{- with .values.gpus }}
       {{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" (toString .))) }}
       {{- end }}
+      {{- if not $all.scratchStorageClass }}
+      {{- /* An emptyDir's limit reserves nothing, and the scheduler would put pods on a disk too small for them. */}}
+      {{- $resources = merge $resources (dict "requests" (dict "ephemeral-storage" .values.scratch)) }}
+      {{- end }}
       resources: {{ toJson $resources }}
       env:
         - {name: HOME, value: /tmp}
@@ -74,9 +85,10 @@ spec:
             secretKeyRef:
               name: {{ required "Set existingSecret; values.yaml lists its keys." $all.existingSecret | quote }}
               key: REIDLOOP_{{ . }}
+              optional: {{ eq . "S3_SESSION_TOKEN" }}
         {{- end }}
         {{- range $name, $value := $all.settings }}
-        {{- if has $name (append $secrets "ADMIN_KEY") }}
+        {{- if has $name (concat $secrets $keys (list "ADMIN_KEY")) }}
         {{- fail (printf "settings.%s is secret. Put it in existingSecret." $name) }}
         {{- end }}
         {{- /* As JSON, since `quote` writes a large number with an exponent. */}}
@@ -109,17 +121,27 @@ spec:
         httpGet: {path: /healthz, port: http}
         timeoutSeconds: 10
         failureThreshold: 6
-      readinessProbe:
-        httpGet: {path: /readyz, port: http}
-        timeoutSeconds: 10
+      readinessProbe:  # search goes on without these two, and their outage would remove every pod at once
+        httpGet: {path: "/readyz?without=broker&without=store", port: http}
+        timeoutSeconds: 4
       lifecycle:
         preStop:  # while the Service stops sending requests
           sleep: {seconds: 5}
       {{- end }}
   volumes:
     - name: scratch
+      {{- if $all.scratchStorageClass }}
+      ephemeral:
+        volumeClaimTemplate:
+          spec:
+            accessModes: [ReadWriteOnce]
+            storageClassName: {{ quote $all.scratchStorageClass }}
+            resources:
+              requests: {storage: {{ quote .values.scratch }}}
+      {{- else }}
       emptyDir:
         sizeLimit: {{ .values.scratch | quote }}
+      {{- end }}
     {{- if $pretrained }}
     - name: pretrained
       persistentVolumeClaim: {claimName: {{ $pretrained | quote }}, readOnly: true}

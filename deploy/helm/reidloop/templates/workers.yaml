@@ -34,9 +34,18 @@ spec:
     - type: prometheus
       metadata:
         serverAddress: {{ required "Set autoscaling.prometheusUrl." $.Values.autoscaling.prometheusUrl | quote }}
-        # Running stages count, or a busy worker would be scaled away. Every API pod reports the same figure.
+        # A worker for each stage that waits or runs. Every API pod reports the same figure.
         query: {{ printf "max(reidloop_queue_depth%s + reidloop_stages_running%s)" $own $own | quote }}
         threshold: "1"
         ignoreNullValues: "false"  # an API that is down must not scale the workers to zero
+    # Kubernetes does not know which pod is busy, so none may go while any is. A `Value` at its threshold asks
+    # for the present number of pods, and the trigger that asks for more wins.
+    - type: prometheus
+      metricType: Value
+      metadata:
+        serverAddress: {{ quote $.Values.autoscaling.prometheusUrl }}
+        query: {{ printf "max(reidloop_stages_running%s) > bool 0" $own | quote }}
+        threshold: "1"
+        ignoreNullValues: "false"
 {{- end }}
 {{- end }}
