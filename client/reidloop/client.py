@@ -1,7 +1,7 @@
 """One method for each route."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
@@ -45,6 +45,7 @@ from reidloop.waiting import wait_for_job
 
 Location = str | PathLike[str]
 Image = Location | bytes
+AnyOf = str | Sequence[str] | None  # a filter keeps the items that have any of these ids
 
 
 class UpdateOptions(TypedDict, total=False):
@@ -267,8 +268,8 @@ class Client:
         self,
         gallery: str,
         *,
-        person_id: str | None = None,
-        camera: str | None = None,
+        person_id: AnyOf = None,
+        camera: AnyOf = None,
         captured_after: datetime | None = None,
         captured_before: datetime | None = None,
         enrolled_after: datetime | None = None,
@@ -297,8 +298,8 @@ class Client:
         images: Image | Sequence[Image],
         *,
         k: int = 10,
-        person_id: str | None = None,
-        camera: str | None = None,
+        person_id: AnyOf = None,
+        camera: AnyOf = None,
         captured_after: datetime | None = None,
         captured_before: datetime | None = None,
         group_by: Literal["person"] | None = None,
@@ -409,8 +410,9 @@ def _query(options: UpdateOptions) -> dict[str, object]:
 
 
 def _filters(
-    person_id: str | None, camera: str | None, after: datetime | None, before: datetime | None
+    person_id: AnyOf, camera: AnyOf, after: datetime | None, before: datetime | None
 ) -> dict[str, object]:
+    person_id, camera = _ids(person_id), _ids(camera)
     return _as_text(
         {"person_id": person_id, "camera": camera, "captured_after": after, "captured_before": before}
     )
@@ -420,6 +422,14 @@ def _as_text(fields: Mapping[str, object]) -> dict[str, Any]:
     return given(
         **{name: one.isoformat() if isinstance(one, datetime) else one for name, one in fields.items()}
     )
+
+
+def _ids(ids: AnyOf) -> AnyOf:
+    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+        return ids
+    if not (several := [*ids]):  # it would be sent as no filter, and so find everyone
+        raise ReidloopError("A filter's list of ids is empty. Name at least one, or pass None.")
+    return several
 
 
 def _files(field: str, images: Image | Sequence[Image]) -> list[tuple[str, tuple[str, bytes]]]:

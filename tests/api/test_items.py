@@ -17,6 +17,7 @@ from reidloop_services.jobs.service import get_job
 from reidloop_services.models.serving import ModelServer
 from reidloop_services.objects.trash import empty_trash
 from reidloop_services.privacy.orphans import referenced_keys
+from tests.support.commands import run
 from tests.support.deployment import KEY, stored_keys
 from tests.support.files import picture, write_folder
 from tests.support.jobs import work
@@ -90,6 +91,32 @@ def test_items_are_listed_read_and_deleted(api, client, context):
     assert refusal(lambda: client.item(NAME, ann["id"])) == (404, "item_not_found")
     assert client.gallery(NAME)["item_count"] == 2
     assert not traces(context, "Ann-Example", crop)
+
+
+def test_a_filter_takes_several_values(api, client, tmp_path):
+    seen = [("Ann", "gate"), ("Bea", "lobby"), ("Cy", "gate, north"), ("Ann", "yard"), (None, None)]
+    ids = [client.enrol(NAME, picture(), person_id=who, camera=where)[0]["id"] for who, where in seen]
+    for filters, kept in [
+        ({"camera": ["gate", " lobby", "nowhere"]}, [0, 1]),
+        ({"camera": "gate, north"}, [2]),
+        ({"camera": ("gate", "lobby"), "person_id": {"Ann", "Cy"}}, [0]),
+        ({"person_id": ["Ann", ""]}, [0, 3]),
+        ({"camera": ""}, [0, 1, 2, 3, 4]),
+    ]:
+        found = [match["item_id"] for match in client.search(NAME, picture(), **filters)["matches"]]
+        listed = [item["id"] for item in client.items(NAME, **filters)]
+        assert sorted(found) == listed == [ids[number] for number in kept], filters
+
+    (tmp_path / "photo").write_bytes(picture())
+    address = {"REIDLOOP_URL": api.base_url, "REIDLOOP_API_KEY": KEY}
+    flags = ("--camera=gate", "--camera=yard", "--json")
+    assert len(run("search", NAME, tmp_path / "photo", *flags, environment=address)["matches"]) == 2
+    assert len(run("gallery", "items", NAME, *flags, environment=address)) == 2
+
+    assert refusal(lambda: [*client.items(NAME, camera=["gate"] * 101)]) == (422, "invalid_request")
+    assert refusal(lambda: client.search(NAME, picture(), camera=["gate", "\0"])) == (422, "invalid_id")
+    with pytest.raises(ReidloopError, match="is empty"):
+        client.search(NAME, picture(), person_id=[])
 
 
 def test_an_enrolment_with_a_key_happens_once_and_stays_erased(api, client, context, monkeypatch):

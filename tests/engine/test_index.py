@@ -63,6 +63,7 @@ def index(vectors):
         (Filter(person_id="p7"), slice(21, 24)),
         (Filter(captured_before=NOON + timedelta(seconds=5)), slice(1, 5)),
         (Filter(camera="c1", captured_after=datetime.fromisoformat("2026-03-01T12:10")), slice(601, None, 2)),
+        (Filter(person_id=["p8", "p7", "nobody"]), slice(21, 27)),
         (Filter(camera="none"), slice(0)),
     ],
 )

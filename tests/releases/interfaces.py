@@ -122,7 +122,10 @@ def command_slots(command, name):
     yield name, {}
     arguments = [one for one in command.params if one.param_type_name == "argument"]
     for one in command.params:
-        slot = {"required": one.required} | typed(one.type_descriptor.annotation)
+        hint = one.type_descriptor.annotation
+        if typing.get_origin(hint) is list:  # what may repeat may also be given once
+            hint = hint | typing.get_args(hint)[0]
+        slot = {"required": one.required} | typed(hint)
         facets = {
             "default": one.default,
             "minimum": one.min,

@@ -37,6 +37,10 @@ IdempotencyKey = Annotated[
 ]
 
 
+AnyOf = list[str] | str | None
+REPEATS = "Repeat it for items with any of several"
+
+
 @router.get("")
 @needs(callers.READ_GALLERIES)
 def list_galleries(context: ContextDep, caller: CallerDep, paging: PagingDep) -> Page[GalleryView]:
@@ -98,8 +102,8 @@ def list_items(
     context: ContextDep,
     name: str,
     paging: PagingDep,
-    person_id: str | None = None,
-    camera: str | None = None,
+    person_id: Annotated[AnyOf, Query(description=REPEATS)] = None,
+    camera: Annotated[AnyOf, Query(description=REPEATS)] = None,
     captured_after: Annotated[Moment | None, Query()] = None,
     captured_before: Annotated[Moment | None, Query()] = None,
     enrolled_after: Annotated[Moment | None, Query()] = None,
@@ -164,8 +168,8 @@ def search_gallery(
     name: str,
     image: list[UploadFile],
     k: Annotated[int, Form(ge=1, le=MAX_K)] = 10,
-    person_id: Annotated[str | None, Form()] = None,
-    camera: Annotated[str | None, Form()] = None,
+    person_id: Annotated[AnyOf, Form(description=REPEATS)] = None,
+    camera: Annotated[AnyOf, Form(description=REPEATS)] = None,
     captured_after: Annotated[Moment | None, Form()] = None,
     captured_before: Annotated[Moment | None, Form()] = None,
     group_by: Annotated[

@@ -9,7 +9,7 @@ import typer
 
 from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.progress import Timeout, Wait, conclude, upload_bar
-from reidloop.cli.search import Images, Moment
+from reidloop.cli.search import AnyOf, Images, Moment
 from reidloop.cli.search import search as search  # a released name
 from reidloop.cli.sites import Pattern, Source, UnknownId
 from reidloop.cli.views import short_time, show_galleries, show_gallery
@@ -113,8 +113,8 @@ def import_images(
 @gallery.command("items")
 def list_items(
     name: str,
-    person_id: str | None = None,
-    camera: str | None = None,
+    person_id: AnyOf = None,
+    camera: AnyOf = None,
     captured_after: Moment = None,
     captured_before: Moment = None,
     limit: Annotated[int, typer.Option(min=1)] = 100,

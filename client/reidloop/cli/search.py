@@ -11,6 +11,9 @@ from reidloop.cli.views import show_matches
 from reidloop.client import Client
 
 Images = Annotated[list[Path], typer.Argument(exists=True, dir_okay=False, help="Crops of one person.")]
+AnyOf = Annotated[
+    list[str] | None, typer.Option(help="Only items with this id; repeat it for any of several.")
+]
 Moment = Annotated[
     datetime | None,
     typer.Option(parser=datetime.fromisoformat, metavar="TIME", help="ISO 8601; UTC by default."),
@@ -21,8 +24,8 @@ def search(
     name: Annotated[str, typer.Argument(metavar="GALLERY")],
     images: Images,
     k: Annotated[int, typer.Option("-k", "--k", help="How many matches.")] = 10,
-    person_id: str | None = None,
-    camera: str | None = None,
+    person_id: AnyOf = None,
+    camera: AnyOf = None,
     captured_after: Moment = None,
     captured_before: Moment = None,
     as_json: AsJson = False,

@@ -1,7 +1,7 @@
 """Who, where and when, as three integers for each item, so that a filter needs no database."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 Labels = npt.NDArray[np.int64]  # [3, N]
 Mask = npt.NDArray[np.bool_]
+AnyOf = str | Sequence[str] | None  # one id or several; an empty one is left out
 PERSON, CAMERA, TIME = range(3)
 UNKNOWN = -(2**63)
 EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
@@ -26,21 +27,24 @@ def encode_labels(items: Iterable[tuple[str | None, str | None, datetime | None]
 class Filter:
     """An item with no time is in no time range. A time without a zone is UTC."""
 
-    person_id: str | None = None
-    camera: str | None = None
+    person_id: AnyOf = None
+    camera: AnyOf = None
     captured_after: datetime | None = None
     captured_before: datetime | None = None
 
     def admits(self, labels: Labels, among: Mask) -> Mask:
-        if self.person_id:
-            among = among & (labels[PERSON] == _digest(self.person_id))
-        if self.camera:
-            among = among & (labels[CAMERA] == _digest(self.camera))
+        for row, wanted in ((PERSON, listed(self.person_id)), (CAMERA, listed(self.camera))):
+            if wanted:
+                among = among & np.isin(labels[row], np.array([*map(_digest, wanted)], np.int64))
         if self.captured_after or self.captured_before:
             among = among & (labels[TIME] >= max(_microseconds(self.captured_after), UNKNOWN + 1))
         if self.captured_before:
             among = among & (labels[TIME] < _microseconds(self.captured_before))
         return among
+
+
+def listed(ids: AnyOf) -> list[str]:
+    return [one for one in ([ids] if isinstance(ids, str) else ids or ()) if one]
 
 
 def _digest(text: str | None) -> int:

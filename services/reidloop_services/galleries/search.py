@@ -9,8 +9,9 @@ import numpy as np
 from sqlalchemy import ColumnElement
 
 from reidloop_engine.index import Ids, Vectors, track_vector
-from reidloop_engine.index.labels import Filter
+from reidloop_engine.index.labels import Filter, listed
 from reidloop_engine.index.ranking import Ranking
+from reidloop_services.errors import InvalidError
 from reidloop_services.galleries.index.cache import IndexCache
 from reidloop_services.galleries.index.reading import LABELS, ItemReader, OutdatedError
 from reidloop_services.galleries.schemas import Match, SearchResult
@@ -21,21 +22,25 @@ from reidloop_services.models.thresholds import threshold_for
 from reidloop_services.names import as_stored, require_ids
 
 MAX_K = 1000
+MAX_FILTER_IDS = 100  # each is a pass over a gallery's labels
 
 
 @dataclass(frozen=True)
 class Filters(Filter):
     def __post_init__(self) -> None:
-        for field, text in (("person_id", self.person_id), ("camera", self.camera)):
-            object.__setattr__(self, field, text and as_stored(text))
+        for field, ids in (("person_id", listed(self.person_id)), ("camera", listed(self.camera))):
+            if len(ids) > MAX_FILTER_IDS:
+                detail = f"A filter takes up to {MAX_FILTER_IDS} values of {field}, and this has {len(ids)}."
+                raise InvalidError("invalid_request", detail)
+            object.__setattr__(self, field, tuple(map(as_stored, ids)))
+        require_ids(*listed(self.person_id), *listed(self.camera))
 
     def conditions(self) -> list[ColumnElement[bool]]:
-        require_ids(self.person_id, self.camera)
-        conditions = []
+        conditions: list[ColumnElement[bool]] = []
         if self.person_id:
-            conditions.append(GalleryItem.person_id == self.person_id)
+            conditions.append(GalleryItem.person_id.in_(listed(self.person_id)))
         if self.camera:
-            conditions.append(GalleryItem.camera == self.camera)
+            conditions.append(GalleryItem.camera.in_(listed(self.camera)))
         if self.captured_after:
             conditions.append(GalleryItem.captured_at >= self.captured_after)
         if self.captured_before:
@@ -59,7 +64,6 @@ class Searcher:
         false_match_rate: float | None = None,
     ) -> SearchResult:
         """Several photos are one person's track."""
-        require_ids(filters.person_id, filters.camera)
         queries: dict[int, Vectors] = {}  # by version
         for _ in range(MAX_TRIES):
             with self.db.read() as session:
