@@ -10,7 +10,6 @@ import json
 import time
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +23,7 @@ from reidloop_engine.data.sources import open_source
 from reidloop_engine.runtime import Runtime
 from reidloop_engine.video.boxes import Detect, Floats, Sighting
 from reidloop_engine.video.choosing import Crop
+from reidloop_engine.video.cutting import LazyDetector
 from reidloop_engine.video.detector_files import DEFAULT_DETECTOR, DEFAULT_MEGAPIXELS, DetectorChoice
 from reidloop_engine.video.frames import Frame, image_frames
 from reidloop_engine.video.mot_file import Rows, read_mot
@@ -35,23 +35,20 @@ MATCH_IOU = 0.5
 
 @dataclass
 class CachedDetector:
-    choice: DetectorChoice
+    detect: Detect
     folder: Path
     seconds: float = 0  # of the bare detector, whenever it ran
     seconds_now: float = 0  # spent in here during this run
+    is_warm: bool = False
     frames: list[int] = field(default_factory=list)
-
-    @cached_property
-    def detect(self) -> Detect:
-        from reidloop_engine.video.detector import Detector  # a run from the cache is spared its import
-
-        return Detector(self.choice, Runtime.detect())
 
     def __call__(self, frame: Frame) -> Floats:
         entered = time.process_time()
         if not (path := self.folder / f"{frame.number}.json").exists():
-            detect, began = self.detect, time.process_time()
-            found = {"boxes": detect(frame).tolist(), "seconds": time.process_time() - began}
+            if not self.is_warm:
+                self.detect(frame)  # loads the detector, which is not timed
+            self.is_warm, began = True, time.process_time()
+            found = {"boxes": self.detect(frame).tolist(), "seconds": time.process_time() - began}
             self.folder.mkdir(parents=True, exist_ok=True)
             path.write_text(json.dumps(found))
         found = json.loads(path.read_text())
@@ -119,12 +116,12 @@ def main(
     detector: str = DEFAULT_DETECTOR,
     megapixels: float = DEFAULT_MEGAPIXELS,
 ) -> None:
-    choice = DetectorChoice(detector, megapixels)
-    typer.echo(f"{choice.name} at {megapixels} megapixels, {Runtime.detect().precision}, on {processor()}")
+    detect = LazyDetector(DetectorChoice(detector, megapixels))
+    typer.echo(f"{detector} at {megapixels} megapixels, {Runtime.detect().precision}, on {processor()}")
     for sequence in sequences:
         folder = cache / detector.replace("/", "--") / str(megapixels) / sequence.name
         typer.echo(f"\n{sequence.name}")
-        for name, figure in measure(sequence, CachedDetector(choice, folder)).items():
+        for name, figure in measure(sequence, CachedDetector(detect, folder)).items():
             typer.echo(f"  {name:34} {figure:.4g}")
 
 

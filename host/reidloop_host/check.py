@@ -21,7 +21,7 @@ def check(
 ) -> None:
     """Show what ingest would make of a site, with no server. Exit 1 if it is unusable."""
     from reidloop_host.cutting import report_on
-    from reidloop_host.hosting import explained
+    from reidloop_host.explaining import explained
 
     with explained("The site could not be checked."):
         report = report_on(path, layout, pattern, unknown_id, train)

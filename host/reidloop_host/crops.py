@@ -27,7 +27,7 @@ def crops(
     """Cut videos into crops and a manifest, with no server, so that whole frames never leave the site."""
     from reidloop_engine.video.joining import MANIFEST, NO_CROPS
     from reidloop_host.cutting import cut_into
-    from reidloop_host.hosting import explained
+    from reidloop_host.explaining import explained
 
     if out.exists() and any(out.iterdir()):
         raise ReidloopError(f"{out} is not empty. Choose a new folder for --out.")

@@ -9,14 +9,12 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 import structlog
 import uvicorn
 
-from reidloop.cli.failures import CommandError
 from reidloop.errors import ReidloopError
-from reidloop_engine.errors import EngineError
+from reidloop_host.explaining import explained
 from reidloop_services.access.admin_key import admin_key
 from reidloop_services.context import Context
 from reidloop_services.db import migrations
 from reidloop_services.db.database import Database
-from reidloop_services.errors import ServiceError
 from reidloop_services.jobs.kinds import QUEUES
 from reidloop_services.logs import configure_logging
 from reidloop_services.objects.markers import require_finished_restore
@@ -95,17 +93,6 @@ def _check_gpu(context: Context, queues: Sequence[str]) -> None:
     if context.settings.require_gpu and "gpu" in queues:
         with _starting("GPU"):
             require_gpu()
-
-
-@contextmanager
-def explained(failure: str) -> Iterator[None]:
-    """Any fault as the one line that the command prints."""
-    try:
-        yield
-    except (ServiceError, EngineError) as error:
-        raise CommandError(error.code, str(error)) from error
-    except Exception as error:
-        raise CommandError("failed", f"{failure} {' '.join(str(error).split())}") from error
 
 
 def _starting(part: str) -> AbstractContextManager[None]:

@@ -14,6 +14,7 @@ import typer
 from reidloop.cli.failures import report
 from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.errors import ReidloopError
+from reidloop_host.explaining import explained
 from reidloop_host.servers import Home, use_home
 
 
@@ -42,11 +43,10 @@ def fetch(
     as_json: AsJson = False,
 ) -> None:
     """Download the pretrained files now, for a machine that has no internet access when it trains."""
-    from reidloop_host import hosting
     from reidloop_services.pretrained_files import fetch_pretrained
     from reidloop_services.settings import load_settings
 
-    with hosting.explained("The files could not be saved."):
+    with explained("The files could not be saved."):
         folder = folder or load_settings().pretrained_dir
         files = fetch_pretrained(recipe or ["default"], folder)
         if detector:
@@ -72,7 +72,7 @@ def backup(
         raise ReidloopError(f"{file} exists, and a backup replaces nothing. Choose another name.")
     use_home(home)
     context, _ = hosting.connect()
-    with hosting.explained("The backup failed."), _created(file) as target:
+    with explained("The backup failed."), _created(file) as target:
         done = back_up(context, target)
     summary = f"Saved {done.rows:,} rows and {done.objects:,} objects. It holds personal data: encrypt it."
     emit(asdict(done), as_json, lambda _: say(summary, aside=piped))
@@ -102,7 +102,7 @@ def restore(
 
     use_home(home)
     context = replace(hosting.connect()[0], send=lambda queue, stage_id: None)  # the sweeper will send them
-    with hosting.explained("The restore failed; mend the cause, and run it again."):
+    with explained("The restore failed; mend the cause, and run it again."):
         done = restore(context, file, parse_erasures(erasures.read()) if erasures else None)
     made = done.created_at.isoformat(timespec="seconds")
     summary = f"Restored the backup of {made}, and applied {done.erasures.repeated} erasures again."

@@ -15,8 +15,9 @@ from reidloop_engine.recipes import named
 from reidloop_services.updates.recipes import override
 from tests.support.commands import run
 from tests.support.deployment import KEY
-from tests.support.files import read_folder, zipped
+from tests.support.files import read_folder, write_folder, zipped
 from tests.support.learning import RECIPE
+from tests.support.video import Scene
 
 ROOT = Path(__file__).parents[2]
 on_a_service = pytest.mark.parametrize("learned", ["embedded"], indirect=True)
@@ -34,6 +35,7 @@ def folder(tmp_path, monkeypatch):
     """What the examples take a user to have."""
     for seed, name in enumerate(("harbour", "station"), 10):
         GeneratedSite(seed, people=16, shots=2).write(tmp_path / name)
+    write_folder(Scene(people=6, frames=64).footage("gate", "lobby"), tmp_path / "footage")
     for shot, name in enumerate(("crop", "query", "frame-1", "frame-2", "frame-3")):
         (tmp_path / f"{name}.jpg").write_bytes(GeneratedSite(7).photo(17, shot=shot))
     monkeypatch.chdir(tmp_path)
@@ -61,11 +63,11 @@ def run_commands(page, words):
 @pytest.mark.slow
 @on_a_service
 def test_the_commands_for_a_first_site_search_export_keys_and_backup(client, learned):
-    steps = ("reidloop check", "reidloop upload", "models show", "gallery create", "reidloop dashboard")
+    steps = ("reidloop upload", "models show", "gallery create", "reidloop dashboard")
     printed = [run_commands("docs/tutorial.md", words) for words in steps]
-    assert "17" in printed[3].partition("score")[2]
+    assert "17" in printed[2].partition("score")[2]
     tutorial = [command for words in steps for command in commands("docs/tutorial.md", words)]
-    assert all(command in tutorial for command in commands("README.md", "reidloop check"))
+    assert all(command in tutorial for command in commands("README.md", "reidloop upload"))
     assert "17" in run_commands("docs/how-to/search.md", "--by-person")
     assert "Apache-2.0" in run_commands("docs/how-to/export.md", "reidloop export")
     run_commands("docs/how-to/control-access.md", "keys create")
@@ -94,6 +96,10 @@ def test_the_client_and_curl(client, learned, folder, capsys):
     printed = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=True).stdout
     assert '"kind":"update"' in printed
     assert '"matches":[' in printed
+
+
+def test_cutting_on_the_users_machine(folder):
+    assert "manifest" in run_commands("docs/how-to/learn-from-video.md", "reidloop crops")
 
 
 def test_the_engine_alone_and_the_recipe_file(folder, monkeypatch, capsys):

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import av
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 WIDTH, HEIGHT, BOX = 192, 128, (16, 40)
 COLOURS = [(220, 30, 30), (30, 200, 30), (30, 30, 220), (220, 210, 30), (210, 30, 210), (30, 210, 210)]
@@ -66,17 +66,27 @@ class Scene:
         return np.array(boxes, np.float32).reshape(-1, 5)
 
 
-def encode(pictures, format="mp4", codec="libx264", rate=30, rotation=0, milliseconds=None, pixels="yuv420p"):
+def encode(
+    pictures,
+    format="mp4",
+    codec="libx264",
+    rate=30,
+    rotation=0,
+    mirrored=False,
+    milliseconds=None,
+    pixels="yuv420p",
+):
     """A phone stores `rotation` beside frames that lie on their side. `milliseconds` times each frame."""
     buffer, stream = io.BytesIO(), None
     with av.open(buffer, "w", format) as container:
         for index, picture in enumerate(pictures):
-            frame = av.VideoFrame.from_image(picture.rotate(-rotation, expand=True))
+            stored = (ImageOps.mirror(picture) if mirrored else picture).rotate(-rotation, expand=True)
+            frame = av.VideoFrame.from_image(stored)
             if stream is None:
                 options = {"preset": "ultrafast", "crf": "16", "x265-params": "log-level=none:pools=none"}
                 stream = container.add_stream(codec, rate, options, width=frame.width, height=frame.height)
                 stream.pix_fmt = pixels
-                stream.set_display_rotation(rotation)
+                stream.set_display_rotation(rotation, hflip=mirrored)
                 if milliseconds:
                     stream.codec_context.time_base = Fraction(1, 1000)
             if milliseconds:

@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from PIL import ImageFilter
+from PIL import Image, ImageFilter
 
 from reidloop_engine.errors import TrackerError
 from reidloop_engine.video.boxes import Sighting
@@ -13,7 +13,7 @@ from reidloop_engine.video.cutting import built_in_tracker
 from reidloop_engine.video.frames import Frame
 from reidloop_engine.video.journal import Journal
 from reidloop_engine.video.passages import passages
-from tests.support.video import Scene
+from tests.support.video import Scene, encode
 
 SCENE = Scene()
 
@@ -34,6 +34,13 @@ def test_video_alone_is_detected_and_tracked(cut):
     found = cut({"gate.mp4": SCENE.video()}, SCENE.detect)
     assert found.people() == {"gate/1": {1}, "gate/2": {2}, "gate/3": {3}}
     assert all(3 <= len(crops) <= MAX_CROPS for crops in found.tracks.values())
+
+
+def test_a_track_that_passes_to_someone_else_is_ended_there(cut):
+    scene = Scene(people=1, walk=40, speed=1)
+    swapped = (Image.merge("RGB", one.split()[::-1]) for one in list(scene.pictures())[20:])  # red to blue
+    video = encode([*list(scene.pictures())[:20], *swapped])
+    assert cut({"gate.mp4": video}, scene.detect).people() == {"gate/1": {1}, "gate/2": {3}}
 
 
 def test_looks_follow_real_movement_whatever_rate_is_stated(cut):
@@ -96,8 +103,8 @@ def test_memory_does_not_grow_with_length():
         tracemalloc.stop()
         return most
 
-    short = min(peak(4), peak(4))  # the first also holds what is imported on the way
-    assert peak(24) < 1.15 * short
+    peak(1)  # imports what is needed on the way
+    assert peak(18) < 1.15 * peak(5)
 
 
 def test_missing_system_libraries_are_named(monkeypatch):

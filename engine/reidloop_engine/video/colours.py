@@ -7,7 +7,7 @@ from reidloop_engine.video.boxes import Floats
 
 LEVELS = np.linspace(0, 255, 6, dtype=np.float32)
 PATCH = (12, 32)
-MAX_CHANGE = 0.33
+MAX_CHANGE = 0.37  # lower gives purer tracks, and more of them for each passage
 MEMORY = 0.7  # the share of a track's colours that each new sighting leaves in place
 
 

@@ -12,7 +12,6 @@ from reidloop_engine.data.listing import Listing, Rejected, Row
 from reidloop_engine.data.sources import Files
 from reidloop_engine.data.tracks import Track
 from reidloop_engine.errors import DataError, TrackerError
-from reidloop_engine.runtime import Runtime
 from reidloop_engine.video.boxes import Detect, Floats, Follower
 from reidloop_engine.video.decoding import video_frames
 from reidloop_engine.video.detector_files import DetectorChoice
@@ -26,7 +25,7 @@ Save = Callable[[str, bytes], None]  # a path and its content
 
 
 class LazyDetector:
-    """Loaded at the first frame that needs it: `transformers` alone takes seconds to import."""
+    """Loaded at the first frame that needs it: torch and `transformers` take seconds to import."""
 
     def __init__(self, choice: DetectorChoice) -> None:
         self._choice = choice
@@ -35,7 +34,7 @@ class LazyDetector:
     def _loaded(self) -> Detect:
         from reidloop_engine.video.detector import Detector
 
-        return Detector(self._choice, Runtime.detect())
+        return Detector(self._choice)
 
     def __call__(self, frame: Frame) -> Floats:
         return self._loaded(frame)

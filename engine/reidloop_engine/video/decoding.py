@@ -7,8 +7,10 @@ from functools import partial
 from typing import IO
 
 import av
+import numpy as np
 from av.container import InputContainer
 from av.video import VideoFrame, VideoStream
+from PIL import ImageOps
 from PIL.Image import Image
 
 from reidloop_engine.data.images import MAX_PIXELS
@@ -101,4 +103,9 @@ def _is_cut_short(container: InputContainer, stream: VideoStream, packets: int, 
 
 def _upright(frame: VideoFrame) -> Image:
     picture: Image = frame.to_image()  # type: ignore[no-untyped-call]
-    return picture.rotate(frame.rotation, expand=True) if frame.rotation else picture
+    if not frame.rotation:
+        return picture
+    matrix = np.frombuffer(frame.side_data["DISPLAYMATRIX"], np.int32).reshape(3, 3)
+    if np.linalg.det(matrix[:2, :2]) < 0:  # a mirror, as of a front camera, reads as half a turn more
+        picture = ImageOps.flip(picture)
+    return picture.rotate(frame.rotation, expand=True)

@@ -21,10 +21,10 @@ SIDE_MULTIPLE = 32
 
 
 class Detector:
-    def __init__(self, choice: DetectorChoice, runtime: Runtime) -> None:
+    def __init__(self, choice: DetectorChoice) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        folder = choice.find()
+        folder, runtime = choice.find(), Runtime.detect()
         try:
             self._processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
             model, loading = transformers.AutoModelForObjectDetection.from_pretrained(

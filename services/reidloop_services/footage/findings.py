@@ -3,22 +3,22 @@
 from collections.abc import Iterable
 from typing import Self
 
-from pydantic import BaseModel
+from pydantic import Field
 
 from reidloop_engine.data.listing import Listing, Rejected
 from reidloop_engine.data.sources import Files
 from reidloop_engine.video.joining import joined
 from reidloop_services.footage.tables import Video
+from reidloop_services.footage.zips import Versioned
 
 # Those on the upload as a whole lie in its archive, since they may name the people of its ready crops.
 # An erasure that rewrites the archive leaves the file out.
 FILE = "findings.json"
 
 
-class Findings(BaseModel):
-    format: int = 1
-    warnings: list[str] = []
-    rejected: list[Rejected] = []
+class Findings(Versioned):
+    warnings: list[str] = Field(default_factory=list)
+    rejected: list[Rejected] = Field(default_factory=list)
 
     @classmethod
     def of(cls, listing: Listing) -> Self:

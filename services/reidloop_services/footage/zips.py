@@ -6,17 +6,29 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from reidloop_engine.data.sources import Files, open_source
+from reidloop_engine.errors import DataError
 from reidloop_engine.video.recordings import Recording
 from reidloop_services.storage.store import Store
 
+FORMAT = 1
 DESCRIPTION = "recording.json"
 
 
-class Description(BaseModel):
-    format: int = 1
+class Versioned(BaseModel):
+    format: int = FORMAT
+
+    @field_validator("format")
+    @classmethod
+    def _known(cls, format: int) -> int:
+        if format > FORMAT:
+            raise DataError(f"This upload's videos have format {format}. Upgrade reidloop to read them.")
+        return format
+
+
+class Description(Versioned):
     recording: Recording
 
 

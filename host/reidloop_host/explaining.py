@@ -1,0 +1,19 @@
+"""Faults of the engine and the services, as the command's own errors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from reidloop.cli.failures import CommandError
+from reidloop_engine.errors import EngineError
+from reidloop_services.errors import ServiceError
+
+
+@contextmanager
+def explained(failure: str) -> Iterator[None]:
+    """Any fault as the one line that the command prints."""
+    try:
+        yield
+    except (ServiceError, EngineError) as error:
+        raise CommandError(error.code, str(error)) from error
+    except Exception as error:
+        raise CommandError("failed", f"{failure} {' '.join(str(error).split())}") from error
