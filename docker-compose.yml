@@ -55,6 +55,9 @@ services:
   training-gpu:
     <<: *training-worker
     profiles: [gpu]
+    environment:
+      <<: *settings
+      REIDLOOP_REQUIRE_GPU: ${REIDLOOP_REQUIRE_GPU:-true}
     deploy:
       resources:
         reservations:

@@ -96,6 +96,7 @@ def test_with_everything_on_it_is_valid_and_its_parts_fit(helm):
     assert (settings.max_upload_bytes, settings.s3_secure) == (2**38, False)
     assert str(settings.pretrained_dir) in [mount["mountPath"] for mount in trainer["volumeMounts"]]
     assert trainer["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    assert settings.require_gpu
     claim = pods(objects)["site-reidloop-worker-gpu"]["volumes"][0]["ephemeral"]["volumeClaimTemplate"]
     assert claim["spec"]["resources"]["requests"] == {"storage": "100Gi"}
     assert "ephemeral-storage" not in trainer["resources"]["requests"]
@@ -124,6 +125,7 @@ def test_by_default_it_covers_every_queue_with_unprivileged_pods(helm):
         (container,) = pod["containers"]
         queues += queues_of(container["args"])
         assert bool(settings_of(variables(container)).admin_key) == name.endswith("-api")
+        assert not settings_of(variables(container)).require_gpu
         assert pod["securityContext"]["runAsNonRoot"]
         assert f"USER {pod['securityContext']['runAsUser']}" in (ROOT / "deploy" / "Dockerfile").read_text()
         assert container["resources"]["limits"].keys() == {"memory"}

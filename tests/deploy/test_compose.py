@@ -38,6 +38,7 @@ def render(tool, tmp_path_factory):
 def test_each_profile_covers_every_queue_with_valid_commands_and_settings(render, profile, trainer):
     services = json.loads(render(profile).stdout)["services"]
     assert [name for name in services if name.startswith("training")] == [trainer]
+    assert settings_of(services[trainer]["environment"]).require_gpu == (trainer == "training-gpu")
     ours = [service for service in services.values() if "build" in service]
     assert {settings_of(service["environment"]).s3_endpoint for service in ours} == {"s3:9000"}
     assert sorted(queue for service in ours for queue in queues_of(service["command"])) == sorted(QUEUES)

@@ -95,6 +95,9 @@ spec:
         - name: REIDLOOP_{{ $name }}
           value: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}
         {{- end }}
+        {{- if and .values.gpus (not (hasKey $all.settings "REQUIRE_GPU")) }}
+        - {name: REIDLOOP_REQUIRE_GPU, value: "true"}  # or it would train on the CPU beside a card that it cannot use
+        {{- end }}
         {{- if $pretrained }}
         - {name: REIDLOOP_PRETRAINED_DIR, value: /pretrained}
         {{- end }}
