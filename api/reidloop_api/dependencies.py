@@ -5,7 +5,7 @@ from typing import Annotated, cast
 from fastapi import Depends, Path, Query, Request, Response
 
 from reidloop_services.context import Context
-from reidloop_services.db.base import LARGEST_INTEGER
+from reidloop_services.db.base import LARGEST_ID, LARGEST_INTEGER
 from reidloop_services.galleries.search import Searcher
 from reidloop_services.jobs.schemas import AcceptedJob, JobView
 from reidloop_services.models.serving import ModelServer
@@ -33,6 +33,7 @@ ModelsDep = Annotated[ModelServer, Depends(_models)]
 SearcherDep = Annotated[Searcher, Depends(_searcher)]
 PagingDep = Annotated[Paging, Depends(_paging)]
 Number = Annotated[int, Path(ge=0, le=LARGEST_INTEGER)]
+ItemId = Annotated[int, Path(ge=0, le=LARGEST_ID)]
 
 
 def accepted(job: JobView, response: Response) -> AcceptedJob:

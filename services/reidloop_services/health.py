@@ -39,7 +39,7 @@ def outages_as_errors() -> Iterator[None]:
     """For requests alone. In a stage an outage must stay a crash, which gets another attempt."""
     try:
         yield
-    except (*OUTAGES, OSError) as error:
+    except Exception as error:
         if (detail := _describe(error)) is None:
             raise
         structlog.get_logger().warning("unavailable", detail=detail, error=str(error))

@@ -14,17 +14,17 @@ from tests.support.servers import free_port
 
 pytestmark = pytest.mark.parametrize("_idle_environment", ["cluster"], indirect=True)
 
-PHOTO = {"files": {"image": picture(), "images": picture()}, "data": {"gallery": "a"}}
+PHOTO, PHOTOS = {"files": {"image": picture()}}, {"files": {"images": picture()}}
 ARCHIVE = {"content": b"an archive", "params": {"name": "b"}}
 TRANSFER = {"json": {"domain": "a", "parts": [{"size": 1, "sha256": "0" * 64}]}}
 REQUESTS = {
     "POST /v1/domains": ARCHIVE,
     "POST /v1/domains/{name}/updates": {"content": b"an archive"},
     "POST /v1/galleries/{name}/imports": {"content": b"an archive"},
-    "POST /v1/galleries/{name}/items": PHOTO,
+    "POST /v1/galleries/{name}/items": PHOTOS,
     "POST /v1/galleries/{name}/search": PHOTO,
-    "POST /v1/embeddings": PHOTO,
-    "POST /v1/erasures/candidates": PHOTO,
+    "POST /v1/embeddings": PHOTOS,
+    "POST /v1/erasures/candidates": PHOTO | {"data": {"gallery": "a"}},
     "POST /v1/erasures": {"json": {"gallery": "a", "person_id": "7"}},
     "POST /v1/keys": {"json": {"name": "desk", "role": "search"}},
     "POST /v1/models/prune": {"json": {}},

@@ -119,7 +119,7 @@ def test_mistakes_get_a_problem_document_that_names_them(service):
         ("POST", "/v1/domains?name=a", cut_short, 422, "invalid_multipart", "ends too early"),
         ("GET", "/v1/domains/%00", {}, 404, "domain_not_found", "/v1/domains"),
         ("GET", "/v1/jobs/%00", {}, 404, "job_not_found", "/v1/jobs"),
-        ("GET", "/v1/jobs?cursor=99999999999999", {}, 422, "invalid_cursor", "next"),
+        ("GET", "/v1/jobs?cursor=9999999999999999999", {}, 422, "invalid_cursor", "next"),
         ("GET", "/v1/models/current", {}, 404, "no_model", "Upload a site"),
         ("GET", f"/v1/models/{2**70}", {}, 422, "invalid_request", "version"),
         ("POST", "/v1/models/3/promote", {}, 404, "model_not_found", "version 3"),

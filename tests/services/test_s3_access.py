@@ -19,6 +19,7 @@ from reidloop_services.db.base import now
 from reidloop_services.errors import TooLargeError, UnavailableError
 from reidloop_services.settings import Settings
 from reidloop_services.storage.s3 import PART_BYTES, POLICY, S3Store
+from reidloop_services.storage.store import RefusedDeletionError
 from reidloop_services.storage.streams import open_chunks
 
 DOCUMENT = (Path(__file__).parents[2] / POLICY).read_text()
@@ -104,7 +105,7 @@ def test_missing_rights_are_named_and_hidden_footage_is_never_taken_for_deleted(
     store = bucket.store(s3_access_key=bucket.name, s3_secret_key=bucket.secret, s3_region="us-east-1")
     assert store.missing_rights() == rights
     store.put_bytes("domains/a", b"footage")
-    with pytest.raises(MinioException, match=r"Access ?Denied"):
+    with pytest.raises(RefusedDeletionError, match="Access Denied"):
         store.delete(["domains/a"])
     assert bucket.versions() == ["domains/a"]
 

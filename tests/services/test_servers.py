@@ -1,5 +1,6 @@
 """Where a server or its client does not do what one would assume."""
 
+import fcntl
 import io
 import ssl
 import threading
@@ -7,7 +8,7 @@ import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from sqlalchemy import select, text
+from sqlalchemy import event, select, text
 
 from reidloop_services.db.migrations import migrate
 from reidloop_services.errors import UnavailableError
@@ -120,3 +121,31 @@ def test_the_broker_is_ours_and_its_certificate_is_checked(monkeypatch):
     app = Broker(Settings(broker_url="rediss://ours.example")).app
     for unopened in (app.connection_for_read(), app.connection_for_write()):
         assert (unopened.hostname, unopened.ssl) == ("ours.example", {"ssl_cert_reqs": ssl.CERT_REQUIRED})
+
+
+def test_on_sqlite_a_checkpoint_never_meets_another_connections_write(tmp_path):
+    """Together they can corrupt the file. A commit checkpoints by itself, after SQLite's own lock is free."""
+    db, inside = open_context({"REIDLOOP_HOME": tmp_path}).db, []
+
+    def has_the_turn():
+        with (tmp_path / "reidloop.db.lock").open() as other_process:
+            try:
+                fcntl.flock(other_process, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def trace(statement):
+        if statement.startswith(("COMMIT", "VACUUM", "PRAGMA wal_checkpoint")):
+            inside.append((statement, has_the_turn()))
+
+    event.listen(db.engine, "connect", lambda connection, _: connection.set_trace_callback(trace))
+    migrate(db)
+    for transaction in (db.write, db.append):
+        with transaction() as session:
+            discard(session, "a")
+    db.forget_deleted_rows()
+    assert db.scrub()
+    assert {statement for statement, _ in inside} >= {"COMMIT", "PRAGMA wal_checkpoint(TRUNCATE)"}
+    assert all(had_it for _, had_it in inside)
+    assert not has_the_turn()

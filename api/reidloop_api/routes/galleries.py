@@ -4,7 +4,7 @@ from fastapi import APIRouter, Form, Header, Query, Response, UploadFile
 
 from reidloop_api.archives import ARCHIVE_BODY, Archive
 from reidloop_api.bounded import BoundedRoute
-from reidloop_api.dependencies import ContextDep, ModelsDep, Number, PagingDep, SearcherDep, accepted
+from reidloop_api.dependencies import ContextDep, ItemId, ModelsDep, PagingDep, SearcherDep, accepted
 from reidloop_api.guard import CallerDep, needs
 from reidloop_api.photos import read_photos
 from reidloop_engine.index.ranking import Ranking
@@ -116,7 +116,7 @@ def list_items(
 
 @router.get("/{name}/items/{item}")
 @needs(callers.READ_ITEMS)
-def get_item(context: ContextDep, name: str, item: Number) -> ItemDetails:
+def get_item(context: ContextDep, name: str, item: ItemId) -> ItemDetails:
     """One item's ids and times, and the address of its kept crop."""
     return items.get_item(context, name, item)
 
@@ -125,7 +125,7 @@ def get_item(context: ContextDep, name: str, item: Number) -> ItemDetails:
     "/{name}/items/{item}/image", response_class=Response, responses={200: {"content": {"image/*": {}}}}
 )
 @needs(callers.VIEW_CROP)
-def get_item_image(context: ContextDep, name: str, item: Number) -> Response:
+def get_item_image(context: ContextDep, name: str, item: ItemId) -> Response:
     """The crop as it was enrolled, where the gallery keeps images."""
     content, media_type = items.read_crop(context, name, item)
     headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -134,7 +134,7 @@ def get_item_image(context: ContextDep, name: str, item: Number) -> Response:
 
 @router.delete("/{name}/items/{item}", status_code=202)
 @needs(callers.ERASE)
-def delete_item(context: ContextDep, name: str, item: Number, response: Response) -> AcceptedJob:
+def delete_item(context: ContextDep, name: str, item: ItemId, response: Response) -> AcceptedJob:
     """An erasure of the item. The job's result is the receipt."""
     request = ErasureRequest.model_construct(gallery=name, item_ids=[item])  # item 0 is a 404 like any other
     return accepted(erasure.erase(context, request), response)

@@ -1,10 +1,10 @@
 from datetime import datetime
 
-from sqlalchemy import BigInteger, ForeignKey, Integer, String
+from sqlalchemy import ForeignKey, String
 from sqlalchemy.orm import Mapped, mapped_column
 
 from reidloop_services.access.callers import Role
-from reidloop_services.db.base import Base, now
+from reidloop_services.db.base import Base, BigInt, now
 
 
 class ApiKey(Base):
@@ -42,7 +42,7 @@ class AuditEntry(Base):
     __table_args__ = ({"sqlite_autoincrement": True},)
 
     # Every search adds one, which can outgrow 32 bits. SQLite numbers rows only for the type INTEGER.
-    id: Mapped[int] = mapped_column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+    id: Mapped[BigInt] = mapped_column(primary_key=True)
     at: Mapped[datetime] = mapped_column(default=now, index=True)
     key_id: Mapped[int | None]  # None for the admin key of the settings
     key_name: Mapped[str]

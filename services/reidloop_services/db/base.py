@@ -2,13 +2,15 @@
 
 import uuid
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any
 
-from sqlalchemy import JSON, DateTime, Dialect, MetaData, TypeDecorator, func, select
+from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Integer, MetaData, TypeDecorator, func, select
 from sqlalchemy.orm import DeclarativeBase, InstrumentedAttribute, Session
 
 Json = dict[str, Any]
+BigInt = Annotated[int, BigInteger]  # for a column that counts items, requests or jobs
 LARGEST_INTEGER = 2**31 - 1
+LARGEST_ID = 2**53 - 1  # of a BigInt, so that any reader of JSON holds it exactly
 TURN = "its turn to write to the database"  # as messages say what was waited for
 
 
@@ -53,6 +55,7 @@ class Base(DeclarativeBase):
         }
     )
     type_annotation_map = {  # noqa: RUF012
+        BigInt: BigInteger().with_variant(Integer, "sqlite"),  # which has 64 bits, and alone counts by itself
         datetime: UtcDateTime,
         Json: JSON(none_as_null=True),
         list[str]: JSON(none_as_null=True),

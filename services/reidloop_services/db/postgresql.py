@@ -73,7 +73,6 @@ class _Connection(psycopg.Connection):
 def _connect(_dialect: object, _record: object, arguments: list[Any], options: dict[str, Any]) -> _Connection:
     with waiting_for("the database") as budget:
         seconds = min(int(options["connect_timeout"]) or math.inf, math.ceil(budget.wait_seconds))
+        options = {**options, "connect_timeout": seconds}
         # PgBouncer may give each transaction another session, which has other prepared statements.
-        return _Connection.connect(
-            *arguments, **options | {"connect_timeout": seconds}, prepare_threshold=None
-        )
+        return _Connection.connect(*arguments, **options, prepare_threshold=None)

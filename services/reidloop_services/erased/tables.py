@@ -1,7 +1,7 @@
 from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from reidloop_services.db.base import Base, Json
+from reidloop_services.db.base import Base, BigInt, Json
 from reidloop_services.jobs.tables import Job
 
 
@@ -11,7 +11,7 @@ class Erasure(Base):
     __tablename__ = "erasures"
     __table_args__ = ({"sqlite_autoincrement": True},)
 
-    id: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[BigInt] = mapped_column(primary_key=True)
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), unique=True)
     owner_id: Mapped[str] = mapped_column(index=True)  # a domain's or a gallery's; the row outlives it
     person_digest: Mapped[str | None] = mapped_column(index=True)

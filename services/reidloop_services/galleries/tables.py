@@ -3,7 +3,7 @@ from datetime import datetime
 from sqlalchemy import BigInteger, ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
-from reidloop_services.db.base import Base, new_id, now
+from reidloop_services.db.base import Base, BigInt, new_id, now
 
 VECTOR_TYPE = "<f4"
 
@@ -12,15 +12,15 @@ class Gallery(Base):
     __tablename__ = "galleries"
 
     id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
-    number: Mapped[int] = mapped_column(unique=True)
+    number: Mapped[BigInt] = mapped_column(unique=True)
     name: Mapped[str] = mapped_column(unique=True)
     keep_images: Mapped[bool] = mapped_column(default=False)
     retention_days: Mapped[float | None]
     # Each item has a vector of this version, or one that maps to it. An empty gallery follows the live one.
     version: Mapped[int | None] = mapped_column(ForeignKey("versions.version"))
-    last_item_id: Mapped[int] = mapped_column(default=0)
-    item_count: Mapped[int] = mapped_column(default=0, server_default="0")
-    removals: Mapped[int] = mapped_column(default=0)  # a change tells every cached index to follow
+    last_item_id: Mapped[BigInt] = mapped_column(default=0)
+    item_count: Mapped[BigInt] = mapped_column(default=0, server_default="0")
+    removals: Mapped[BigInt] = mapped_column(default=0)  # a change tells every cached index to follow
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
@@ -33,20 +33,22 @@ class GalleryItem(Base):
         {"sqlite_autoincrement": True},
     )
 
-    id: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[BigInt] = mapped_column(primary_key=True)
     gallery_id: Mapped[str] = mapped_column(ForeignKey("galleries.id", ondelete="CASCADE"))
     person_id: Mapped[str | None]
     camera: Mapped[str | None]
     captured_at: Mapped[datetime | None]
     image_key: Mapped[str | None]
-    request_id: Mapped[int | None]  # the KeyedRequest that brought it, which may have expired
+    request_id: Mapped[BigInt | None]  # the KeyedRequest that brought it, which may have expired
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
 class GalleryVector(Base):
     __tablename__ = "gallery_vectors"
 
-    item_id: Mapped[int] = mapped_column(ForeignKey("gallery_items.id", ondelete="CASCADE"), primary_key=True)
+    item_id: Mapped[BigInt] = mapped_column(
+        ForeignKey("gallery_items.id", ondelete="CASCADE"), primary_key=True
+    )
     version: Mapped[int] = mapped_column(ForeignKey("versions.version"), primary_key=True)
     vector: Mapped[bytes]  # VECTOR_TYPE, of unit length
 
@@ -57,7 +59,7 @@ class Removal(Base):
     __tablename__ = "gallery_removals"
 
     gallery_id: Mapped[str] = mapped_column(ForeignKey("galleries.id", ondelete="CASCADE"), primary_key=True)
-    number: Mapped[int] = mapped_column(primary_key=True)  # the gallery's `removals` after it
+    number: Mapped[BigInt] = mapped_column(primary_key=True)  # the gallery's `removals` after it
     item_ids: Mapped[list[int]]
     created_at: Mapped[datetime] = mapped_column(default=now)
 
@@ -71,12 +73,12 @@ class StoredSegment(Base):
     id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
     gallery_id: Mapped[str] = mapped_column(ForeignKey("galleries.id", ondelete="CASCADE"))
     version: Mapped[int] = mapped_column(ForeignKey("versions.version"))
-    last_item_id: Mapped[int]
+    last_item_id: Mapped[BigInt]
     built_from: Mapped[int]  # items
     item_count: Mapped[int]  # how many of them the gallery still has
     to_wipe: Mapped[list[int]]  # removed items that the object still holds
     key: Mapped[str | None]  # None once the object is found lost or damaged
-    size: Mapped[int]
+    size: Mapped[BigInt]
     checksum: Mapped[int] = mapped_column(BigInteger)  # CRC-32
     written_at: Mapped[datetime] = mapped_column(default=now)
 
@@ -87,6 +89,6 @@ class ApiProcess(Base):
     __tablename__ = "api_processes"
 
     id: Mapped[str] = mapped_column(primary_key=True)
-    asked: Mapped[int] = mapped_column(default=0)
-    answered: Mapped[int] = mapped_column(default=0)
+    asked: Mapped[BigInt] = mapped_column(default=0)
+    answered: Mapped[BigInt] = mapped_column(default=0)
     seen_at: Mapped[datetime]

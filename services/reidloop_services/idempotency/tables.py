@@ -3,7 +3,7 @@ from datetime import datetime
 from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
-from reidloop_services.db.base import Base, now
+from reidloop_services.db.base import Base, BigInt, now
 
 
 class KeyedRequest(Base):
@@ -15,7 +15,7 @@ class KeyedRequest(Base):
     __tablename__ = "keyed_requests"
     __table_args__ = ({"sqlite_autoincrement": True},)
 
-    id: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[BigInt] = mapped_column(primary_key=True)
     key_digest: Mapped[str] = mapped_column(unique=True)
     domain_id: Mapped[str | None] = mapped_column(ForeignKey("domains.id", ondelete="CASCADE"), index=True)
     gallery_id: Mapped[str | None]

@@ -5,7 +5,7 @@ from typing import Literal
 from sqlalchemy import ColumnElement, ForeignKey, String, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from reidloop_services.db.base import Base, Json, new_id, now
+from reidloop_services.db.base import Base, BigInt, Json, new_id, now
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 StageState = Literal["queued", "running", "succeeded", "failed", "cancelled", "skipped"]
@@ -17,8 +17,8 @@ class Job(Base):
     __tablename__ = "jobs"
 
     id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
-    number: Mapped[int] = mapped_column(unique=True)
-    turn: Mapped[int] = mapped_column(unique=True)  # its place in the queue; a retry goes to the back
+    number: Mapped[BigInt] = mapped_column(unique=True)
+    turn: Mapped[BigInt] = mapped_column(unique=True)  # its place in the queue; a retry goes to the back
     kind: Mapped[str]
     state: Mapped[JobState] = mapped_column(String, default="queued", index=True)
     domain_id: Mapped[str | None] = mapped_column(ForeignKey("domains.id", ondelete="SET NULL"), index=True)
@@ -54,7 +54,7 @@ class Stage(Base):
     __tablename__ = "stages"
     __table_args__ = (UniqueConstraint("job_id", "position", "part"),)
 
-    id: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[BigInt] = mapped_column(primary_key=True)
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"))
     position: Mapped[int]
     part: Mapped[int] = mapped_column(default=0, server_default="0")  # those of one position run side by side

@@ -2,7 +2,7 @@ from datetime import datetime
 
 from sqlalchemy.orm import Mapped, mapped_column
 
-from reidloop_services.db.base import Base
+from reidloop_services.db.base import Base, BigInt
 
 
 class StageTime(Base):
@@ -13,7 +13,7 @@ class StageTime(Base):
     stage: Mapped[str] = mapped_column(primary_key=True)
     finished: Mapped[bool] = mapped_column(primary_key=True)
     bound: Mapped[int] = mapped_column(primary_key=True)  # the first that the runs' seconds do not pass
-    runs: Mapped[int]
+    runs: Mapped[BigInt]
     seconds: Mapped[float]
 
 

@@ -2,7 +2,7 @@ from datetime import datetime
 
 from sqlalchemy.orm import Mapped, mapped_column
 
-from reidloop_services.db.base import Base
+from reidloop_services.db.base import Base, BigInt
 
 
 class Trash(Base):
@@ -11,7 +11,7 @@ class Trash(Base):
     __tablename__ = "trash"
     __table_args__ = ({"sqlite_autoincrement": True},)
 
-    id: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[BigInt] = mapped_column(primary_key=True)
     key: Mapped[str]
     refusal: Mapped[str | None]  # the store's reason, when it last refused to
     refused_at: Mapped[datetime | None]

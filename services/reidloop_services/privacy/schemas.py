@@ -3,7 +3,7 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from reidloop_services.db.base import LARGEST_INTEGER
+from reidloop_services.db.base import LARGEST_ID
 from reidloop_services.jobs.schemas import JobView
 
 MAX_ITEM_IDS = 1000
@@ -17,7 +17,7 @@ class ErasureRequest(BaseModel):
     domain: str | None = None
     gallery: str | None = None
     person_id: str | None = Field(None, min_length=1)
-    item_ids: list[Annotated[int, Field(ge=1, le=LARGEST_INTEGER)]] | None = Field(
+    item_ids: list[Annotated[int, Field(ge=1, le=LARGEST_ID)]] | None = Field(
         None, min_length=1, max_length=MAX_ITEM_IDS
     )
 

@@ -5,7 +5,8 @@ from typing import Any, Self
 
 import urllib3
 from minio import Minio
-from minio.credentials import Credentials, IamAwsProvider, Provider, StaticProvider
+from minio.credentials.credentials import Credentials
+from minio.credentials.providers import IamAwsProvider, Provider, StaticProvider
 from minio.datatypes import Upload
 from minio.error import MinioException
 from urllib3.exceptions import HTTPError, ReadTimeoutError

@@ -3,7 +3,7 @@ from datetime import datetime
 from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from reidloop_services.db.base import Base, now
+from reidloop_services.db.base import Base, BigInt, now
 
 
 class Transfer(Base):
@@ -12,7 +12,7 @@ class Transfer(Base):
     __tablename__ = "transfers"
 
     id: Mapped[str] = mapped_column(primary_key=True)  # a digest of its destination and its parts
-    number: Mapped[int] = mapped_column(unique=True)
+    number: Mapped[BigInt] = mapped_column(unique=True)
     domain: Mapped[str | None]
     gallery: Mapped[str | None]
     created_at: Mapped[datetime] = mapped_column(default=now)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy.orm import Session
 
 from reidloop_engine.index.blocks import Segment
-from reidloop_services.db.base import LARGEST_INTEGER
+from reidloop_services.db.base import LARGEST_ID
 from reidloop_services.galleries.index.job import INDEXING, IndexResult
 from reidloop_services.galleries.index.reading import ItemReader, removed_since
 from reidloop_services.galleries.index.roll_call import call_roll
@@ -24,7 +24,7 @@ TURN_SECONDS = 5  # then the job lets erasures and promotions pass
 
 class Gap(NamedTuple):
     after_id: int
-    last_id: int = LARGEST_INTEGER
+    last_id: int = LARGEST_ID
     replaces: str | None = None
 
 

@@ -1,0 +1,113 @@
+"""PostgreSQL behind a pooler, and after years of use."""
+
+import os
+import shutil
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+from sqlalchemy import BigInteger, text
+
+from reidloop_services.db.migrations import migrate
+from reidloop_services.jobs.service import get_job
+from reidloop_services.schema import metadata
+from tests.support.deployment import configured, open_context
+from tests.support.files import picture
+from tests.support.jobs import work
+from tests.support.learning import add_version
+from tests.support.servers import Server, free_port
+
+pytestmark = pytest.mark.parametrize("_idle_environment", ["cluster"], indirect=True)
+PGBOUNCER = """
+[databases]
+* = host=127.0.0.1 port={postgres} user=reidloop
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 2
+server_round_robin = 1
+"""
+
+
+@pytest.fixture
+def pooled(servers, environment):
+    program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+    assert program, "This test needs PgBouncer. On Debian: apt-get install pgbouncer"
+    servers.environment("pooled", 0)
+    port, root = free_port(), servers.programs.parents[1]
+    url = f"postgresql://reidloop@127.0.0.1:{port}/pooled"
+    (root / "pgbouncer.ini").write_text(
+        PGBOUNCER.format(postgres=servers.postgres_url.rpartition(":")[2], port=port)
+    )
+    command = [program, "--quiet", root / "pgbouncer.ini"]
+    owner = {"user": "nobody"} if os.geteuid() == 0 else {}
+    pooler = Server(
+        "PgBouncer", lambda: subprocess.Popen(command, **owner), lambda: psycopg.connect(url).close()
+    )
+    context = open_context(environment | {"REIDLOOP_DATABASE_URL": url, "REIDLOOP_S3_BUCKET": "pooled"})
+    try:
+        pooler.wait()
+        yield context
+    finally:
+        context.db.engine.dispose()
+        pooler.stop(signal.SIGKILL)
+
+
+def fill_search_and_erase(api, context, times):
+    def enrol(seed):
+        response = api.post(
+            "/v1/galleries/g/items", files={"images": picture(seed)}, headers={"Idempotency-Key": str(seed)}
+        )
+        return response.raise_for_status().json()["items"][0]["id"]
+
+    def found():
+        response = api.post("/v1/galleries/g/search", files={"image": picture()}, data={"k": 100})
+        return {match["item_id"] for match in response.raise_for_status().json()["matches"]}
+
+    with ThreadPoolExecutor(4) as pool:
+        first, *rest = ids = sorted(pool.map(enrol, range(times)))
+    assert found() == set(ids)
+    assert api.get(f"/v1/galleries/g/items/{first}").json()["id"] == first
+    page = api.get("/v1/galleries/g/items", params={"cursor": first}).json()
+    assert [item["id"] for item in page["items"]] == rest
+    job = api.delete(f"/v1/galleries/g/items/{first}").json()["job"]
+    assert work(context, get_job(context, job["id"])).state == "succeeded"
+    assert found() == set(rest)
+    return ids
+
+
+def test_everything_works_through_pgbouncer_in_transaction_mode(serve, pooled):
+    migrate(pooled.db)
+    pooled.store.prepare()
+    add_version(pooled)
+    api = serve(configured(pooled, serving_runtime="torch"))
+    api.put("/v1/galleries/g")
+    fill_search_and_erase(api, pooled, times=12)  # psycopg would prepare a statement at its sixth use
+    with pooled.db.read() as session:  # a newer PgBouncer can follow them, and would hide the fault
+        assert session.scalar(text("SELECT count(*) FROM pg_prepared_statements")) == 0
+
+
+def test_no_counter_ends_at_32_bits(serve, context):
+    add_version(context)
+    api = serve(configured(context, serving_runtime="torch"))
+    api.put("/v1/galleries/g", json={"keep_images": True})
+    counted = [table for table in metadata.tables.values() if table.autoincrement_column is not None]
+    wide = [table for table in counted if isinstance(table.autoincrement_column.type, BigInteger)]
+    assert {table.name for table in wide} >= {
+        "gallery_items",
+        "keyed_requests",
+        "trash",
+        "stages",
+        "erasures",
+    }
+    with context.db.write() as session:
+        for table in wide:
+            sequence = f"pg_get_serial_sequence('{table.name}', 'id')"
+            session.execute(text(f"SELECT setval({sequence}, nextval({sequence}) + 2147483647)"))
+        session.execute(text("UPDATE jobs SET number = number + 2147483647, turn = turn + 2147483647"))
+    assert min(fill_search_and_erase(api, context, times=3)) >= 2**31
