@@ -8,13 +8,16 @@ from typing import Annotated, Literal
 
 import typer
 
+from reidloop_services.jobs.kinds import QUEUES
 from tests.faults.deck import Deck, deal
-from tests.faults.faults import KINDS, STAGES
+from tests.faults.faults import KINDS, STAGES, STALLS
 from tests.faults.installation import running_installation
 from tests.faults.run import Run
-from tests.faults.story import play
+from tests.faults.story import erase_until_no_fault_is_left, play
 from tests.support.deployment import forget_outside_settings
 from tests.support.servers import running_servers
+
+DISK_MEBIBYTES = 1024
 
 
 def main(
@@ -23,22 +26,30 @@ def main(
     mode: Literal["cluster", "embedded"] = "cluster",
     fencing: Annotated[bool, typer.Option(help="Without it, the run ends at its first violation.")] = True,
     kind: Annotated[list[str] | None, typer.Option(help="Only this kind of fault. Repeat it.")] = None,
+    stalls: Annotated[bool, typer.Option(help="Each fault that might stall search, once.")] = False,
+    small_disk: Annotated[bool, typer.Option(help="Mount one for an embedded service, to fill it.")] = False,
     log: Annotated[Path | None, typer.Option(help="Keep the service's log in this file.")] = None,
 ):
-    kinds = [one for one in KINDS.values() if mode in one.modes]
+    if small_disk and mode == "cluster":
+        raise typer.BadParameter("--small-disk needs --mode embedded.")
+    modes = {mode, "small disk"} if small_disk else {mode}
+    kinds = [one for one in (STALLS if stalls else KINDS.values()) if modes & set(one.modes)]
     if unknown := set(kind or ()) - {one.name for one in kinds}:
         raise typer.BadParameter(f"{min(unknown)!r} is none of: {', '.join(one.name for one in kinds)}.")
     forget_outside_settings()
     random = Random(seed)
-    deck = Deck(deal(faults, [one for one in kinds if not kind or one.name in kind], random))
+    kinds = [one for one in kinds if not kind or one.name in kind]
+    deck = Deck(deal(len(kinds) if stalls else faults, kinds, random))
+    options = {"log": log, "patient": False, "disk_mebibytes": DISK_MEBIBYTES if small_disk else None}
+    options |= {"apis": 1, "workers": QUEUES} if stalls else {}
     with (
         running_servers() if mode == "cluster" else nullcontext() as servers,
-        running_installation(servers, log=log) as installation,
+        running_installation(servers, **options) as installation,
     ):
         installation.pauses.fencing = fencing
         run = Run(installation, deck, random)
         try:
-            play_out(run)
+            (erase_until_no_fault_is_left if stalls else play_out)(run)
         except AssertionError as stuck:
             traceback.print_exc()
             run.complain(str(stuck))
@@ -62,6 +73,8 @@ def report(run):
         if any(counts := [run.hits[kind, stage] for stage in STAGES]):
             print(f"| {kind} | {' | '.join(str(count or '') for count in counts)} | {sum(counts)} |")
     print(f"\nReplies by status: {dict(run.user.replies)}")
+    for (call, status), seconds in sorted(run.slowest.items(), key=str):
+        print(f"During a stall, {call} gave {status} within {seconds:.1f} s")
     run.say(f"{run.hits.total()} faults hit, {run.misses.total()} missed, {len(run.violations)} violations")
     for violation in run.violations:
         print(f"- {violation}")

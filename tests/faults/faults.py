@@ -10,6 +10,7 @@ import redis
 
 from reidloop_services import job_control
 from reidloop_services.jobs.tables import ACTIVE, DONE, Job, Stage
+from tests.faults import stalls
 from tests.faults.freezing import freeze_between_writes
 from tests.faults.installation import kill
 from tests.faults.user import KEPT
@@ -172,6 +173,19 @@ class Kind(NamedTuple):
 
 
 ANY_MOMENT, BOTH = (*RUNNING, "committing", "ended"), ("cluster", "embedded")
+# At an erasure, by when there is a version to search with.
+_stall = partial(Kind, moments=("begun",), stages=("erase",))
+STALLS = (
+    _stall("silent uploads", stalls.silence_uploads, modes=BOTH),
+    _stall("store frozen", stalls.freeze_store),
+    _stall("PostgreSQL frozen", stalls.freeze_postgresql),
+    _stall("Redis frozen", stalls.freeze_redis),
+    _stall("write lock held", stalls.hold_write_lock, modes=BOTH),
+    _stall("long reader", stalls.hold_snapshot, modes=("embedded",)),
+    _stall("flood of pixels", stalls.flood_with_pixels, modes=BOTH),
+    _stall("flood of bytes", stalls.flood_with_bytes, modes=BOTH),
+    _stall("disk full", stalls.fill_disk, modes=("small disk",)),
+)
 KINDS = {
     kind.name: kind
     for kind in (
@@ -199,5 +213,6 @@ KINDS = {
         # The service refuses to cancel a deletion.
         Kind("cancel", cancel, (*RUNNING, "ended"), (*STORING_STAGES, "publish"), BOTH),
         Kind("erasure", erase, (*RUNNING, "ended"), modes=BOTH),
+        *STALLS,
     )
 }

@@ -17,13 +17,15 @@ from tests.faults import journal
 from tests.faults.pauses import Pauses
 from tests.faults.pausing import ADDRESS
 from tests.faults.store_proxy import StoreProxy
-from tests.support.deployment import SETTINGS, clean_environment, is_alive, open_context
+from tests.support.deployment import PATIENT, SETTINGS, clean_environment, is_alive, open_context
 from tests.support.servers import free_port, succeeds, wait_for
+from tests.support.stalls import small_disk
 
 HERE = Path(__file__).parent
 HURRIED = {
     "REIDLOOP_LEASE_SECONDS": "3",
     "REIDLOOP_ORPHAN_SECONDS": "3",
+    "REIDLOOP_SILENT_CLIENT_SECONDS": "10",
     "REIDLOOP_CHECKPOINT_SECONDS": "0",
     "REIDLOOP_EXACT_SEARCH_ITEMS": "16",  # so that a small gallery has an index
 }
@@ -74,12 +76,14 @@ def kill(*processes):
 class Installation:
     """With `servers` a cluster, and else the embedded server."""
 
-    def __init__(self, folder, servers, stack):
+    def __init__(self, folder, servers, stack, patient):
         self.servers, self.log = servers, folder / "log"
         self.apis, self.workers = [], {queue: [] for queue in QUEUES}
         self.pauses = Pauses(str(folder / "pauses"))
         stack.callback(self.pauses.close)
         settings = SETTINGS | HURRIED | {"REIDLOOP_HOME": str(folder / "home")}
+        if not patient:
+            settings = {name: value for name, value in settings.items() if name not in PATIENT}
         if servers:
             settings |= servers.environment("faults", 9)
         self.context = open_context(settings)  # the checks go past the proxy
@@ -119,9 +123,11 @@ class Installation:
 
 
 @contextmanager
-def running_installation(servers, apis=2, workers=QUEUES * 2, log=None):
+def running_installation(servers, apis=2, workers=QUEUES * 2, log=None, patient=True, disk_mebibytes=None):
     with tempfile.TemporaryDirectory(prefix="reidloop-faults-") as folder, ExitStack() as stack:
-        installation = Installation(Path(folder), servers, stack)
+        if disk_mebibytes:
+            stack.enter_context(small_disk(Path(folder, "home"), disk_mebibytes))
+        installation = Installation(Path(folder), servers, stack, patient)
         installation.log = log or installation.log
         try:
             installation.start(apis, workers)

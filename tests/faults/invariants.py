@@ -132,7 +132,8 @@ def searches_find_every_item(context, user):
     with context.db.read() as session:
         held = set(session.scalars(select(GalleryItem.id).join(Gallery).where(Gallery.name == KEPT)))
     for url in user.urls if held else ():
-        if (found := user.search(url, KEPT)) != held:
+        tries = (user.search(url, KEPT) for _ in range(4))  # as the client would, while a new process loads
+        if (found := next((one for one in tries if one is not None), None)) != held:
             yield f"a search found {found and len(found)} of {len(held)} items"
 
 

@@ -25,7 +25,7 @@ class Run:
         self.user = User([api.url for api in installation.apis], self.complain)
         self.hits, self.misses, self.violations = Counter(), Counter(), []
         self._began = self._last_fault_at = time.monotonic()
-        self._retried_at = {}
+        self._retried_at, self.slowest = {}, {}
 
     def say(self, line):
         print(f"{time.monotonic() - self._began:6.0f} s  {line}", flush=True)

@@ -34,6 +34,20 @@ def play(run):
     run.check_at_rest()
 
 
+def erase_until_no_fault_is_left(run):
+    """The shortest way to the faults that need a live version and an erasure."""
+    user = run.user
+    run.start_afresh()
+    learn(run, user.upload("first"))
+    user.enrol(user.urls[0], KEPT)
+    for number in range(len(run.deck.cards)):
+        if run.deck.cards:
+            user.insist("PUT", f"/v1/galleries/spare-{number}").raise_for_status()
+            user.start_job("DELETE", f"/v1/galleries/spare-{number}")
+            run.settle()
+    run.check_at_rest()
+
+
 def learn(run, job_id):
     """Gives the version, which is promoted by hand if the gate holds it."""
     run.settle()
