@@ -224,7 +224,7 @@ def test_mistakes_in_keys_and_erasures_are_named(api):
         ("/v1/erasures", '{"gallery": "g", "item_ids": [99999999999]}', 422, "item_ids"),
         ("/v1/erasures", r'{"gallery": "g", "person_id": "\u0000"}', 422, "control character"),
         ("/v1/erasures", r'{"gallery": "g", "person_id": "\ud800"}', 422, "person_id"),
-        ("/v1/erasures", r'{"domain": "\ud800", "person_id": "7"}', 404, "no domain"),
+        ("/v1/erasures", r'{"domain": "\ud800", "person_id": "7"}', 404, "no site"),
         ("/v1/erasures", '{"gallery": "g", "person_id": "7"}', 404, "Nothing is stored"),
     ]
     for path, body, status, named in cases:

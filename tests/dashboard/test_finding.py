@@ -45,6 +45,7 @@ def test_the_audit_log_is_filtered_and_paged_both_ways(api, context, sign_in):
     assert [*walk("", "next")] == ["765", "432", "10"]
     assert [*walk("last", "previous")] == ["210", "543", "76"]
     assert api.get("/v1/audit?cursor=before-x").json()["code"] == "invalid_cursor"
+    assert api.get("/v1/audit/export?gallery=%00").status_code == 422
     page = sign_in().get("/ui/audit?since=2020-01-02T00:00&domain=a")
     assert [row[:10] for row in table_rows(page, "Audit log")] == ["2020-01-02"]
 

@@ -36,7 +36,7 @@ def test_a_wrong_layout_neither_hides_a_person_nor_costs_the_archive(context, la
     assert erase(context, "a-person-03").result["removed"]["upload_images"] == 4
     assert not traces(context, *photos_of(files, "a-person-03"))
     assert len(traces(context, *photos_of(files, "a-person-04"))) == 4
-    with pytest.raises(ConflictError, match="/updates"):
+    with pytest.raises(ConflictError, match="as an update"):
         start(context, "a", files)
 
 

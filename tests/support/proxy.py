@@ -12,6 +12,7 @@ from tests.support.servers import Server, free_port, install
 MANUAL = Path(__file__).parents[2] / "docs"
 CONFIGURATION = """
 daemon off;
+user root;  # or it looks for a group that Debian lacks. Other users get a warning
 master_process off;
 pid nginx.pid;
 events {{}}

@@ -19,7 +19,7 @@ from reidloop_services.context import Context
 from reidloop_services.db.base import now
 from reidloop_services.errors import UnavailableError
 from reidloop_services.health import outages_as_errors
-from reidloop_services.names import is_valid_name, require_name
+from reidloop_services.names import is_valid_name
 from reidloop_services.paging import Page, Paging
 
 BATCH = 1000
@@ -100,8 +100,6 @@ def list_audit(context: Context, paging: Paging, filters: AuditFilters) -> Page[
 
 def _conditions(filters: AuditFilters) -> Iterator[ColumnElement[bool]]:
     for column, value in filters.model_dump(exclude_none=True).items():
-        if column in ("domain", "gallery"):
-            require_name(value)
         if column in ("since", "before"):
             yield AuditEntry.at >= value if column == "since" else AuditEntry.at < value
         else:

@@ -1,11 +1,11 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from reidloop_services.access.callers import Role
 from reidloop_services.db.base import LARGEST_INTEGER
-from reidloop_services.names import Moment
+from reidloop_services.names import Moment, is_valid_name
 
 
 class KeyOptions(BaseModel):
@@ -53,6 +53,13 @@ class AuditFilters(BaseModel):
     )
     since: Moment | None = Field(None, description="A time without a zone is UTC")
     before: Moment | None = None
+
+    @field_validator("domain", "gallery")
+    @classmethod
+    def _can_be_a_name(cls, name: str | None) -> str | None:
+        if name is not None and not is_valid_name(name):
+            raise ValueError("no site or gallery can have this name")
+        return name
 
 
 class AuditView(BaseModel):
