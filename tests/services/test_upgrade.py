@@ -1,15 +1,19 @@
 """Migrations: from the first schema, at once, and against a newer one."""
 
 import hashlib
+import io
 import json
 import subprocess
 import sys
 from datetime import UTC, datetime
 
 import pytest
-from sqlalchemy import MetaData, insert, select, text
+from sqlalchemy import MetaData, insert, inspect, select, text
 
-from reidloop_services.db.migrations import migrate, require_current_schema, upgrade
+from reidloop_services.backups.backup import back_up
+from reidloop_services.backups.restore import restore
+from reidloop_services.backups.rows import stored_tables
+from reidloop_services.db.migrations import known_revisions, migrate, require_current_schema, upgrade
 from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.domains.tables import Memory
 from reidloop_services.errors import UnavailableError
@@ -103,7 +107,7 @@ ROWS = {
 }
 
 
-def upgraded(request, home, mode, revision, rows):
+def at_revision(request, home, mode, revision, rows):
     servers = (
         request.getfixturevalue("servers").environment(f"from-{revision}", 2) if mode == "cluster" else {}
     )
@@ -115,8 +119,16 @@ def upgraded(request, home, mode, revision, rows):
         old.reflect(session.connection())
         for table, row in rows:
             session.execute(insert(old.tables[table]).values(row))
-    migrate(context.db)
     return context
+
+
+def test_a_backup_of_any_schema_covers_all_of_its_tables(tmp_path):
+    context = open_context({"REIDLOOP_HOME": tmp_path})
+    for revision in reversed(known_revisions()):
+        with context.db.restructure() as connection:
+            upgrade(connection, revision)
+            there = set(inspect(connection).get_table_names()) - {"alembic_version"}
+            assert {table.name for table in stored_tables(connection)} == there, revision
 
 
 @pytest.mark.parametrize("mode", ["embedded", "cluster"])
@@ -128,13 +140,19 @@ def test_half_done_stages_keep_their_work_and_an_upload_keeps_its_idempotency_ke
     details = {"train": {"steps": 9, "replayed_people": 4}, "evaluate": {"candidate": {"set": scores}}}
     details |= {"publish": {"incoming": 7}, "import": {"enrolled": 32}}
     key = {"key_digest": digest([None, "once"]), "options_digest": digest(["a", {}]), "domain_id": "d"}
-    rows = [("domains", ROWS["domains"]), ("jobs", ROWS["jobs"])]
+    rows = [("domains", ROWS["domains"]), ("jobs", ROWS["jobs"] | {"state": "cancelled"})]
     rows += [("upload_requests", key | {"job_id": "j", "content_digest": hashlib.sha256(b"zip").hexdigest()})]
     rows += [
         ("stages", ROWS["stages"] | {"position": position, "name": name, "details": kept})
         for position, (name, kept) in enumerate(details.items())
     ]
-    context = upgraded(request, tmp_path, mode, "0008", rows)
+    context = at_revision(request, tmp_path, mode, "0008", rows)
+    backup, restored = io.BytesIO(), open_context({"REIDLOOP_HOME": tmp_path / "restored"})
+    back_up(context, backup)
+    restore(restored, io.BytesIO(backup.getvalue()))
+    assert update_domain(restored, "a", UpdateOptions(), iter([b"zip"]), caller_key(None, "once")).id == "j"
+
+    migrate(context.db)
     expire_keyed_requests(context)
     repeated = update_domain(context, "a", UpdateOptions(), iter([b"zip"]), caller_key(None, "once"))
     assert {stage.name: stage.details for stage in repeated.stages} == details
@@ -148,7 +166,8 @@ def test_half_done_stages_keep_their_work_and_an_upload_keeps_its_idempotency_ke
 
 @pytest.mark.parametrize("mode", ["embedded", "cluster"])
 def test_a_database_of_the_first_schema_upgrades_with_its_rows(request, tmp_path, mode):
-    context = upgraded(request, tmp_path, mode, "0001", ROWS.items())
+    context = at_revision(request, tmp_path, mode, "0001", ROWS.items())
+    migrate(context.db)
     require_current_schema(context.db)
     assert get_model(context, 1).domains == ["a"], "rebuilding a table keeps the rows that refer to it"
     assert get_domain(context, "a").uploads[0].purged_at == THEN

@@ -12,6 +12,7 @@ from sqlalchemy import JSON, Connection, DateTime, LargeBinary, MetaData, Table,
 from reidloop_services.db.base import Base, Json, UtcDateTime
 
 BATCH = 1000
+RETIRED_TABLES = ("upload_requests",)  # of earlier schemas; a migration moves their rows elsewhere
 
 
 def stored_tables(connection: Connection) -> list[Table]:
@@ -25,7 +26,7 @@ def stored_tables(connection: Connection) -> list[Table]:
         elif isinstance(column["type"], JSON):
             column["type"] = JSON(none_as_null=True)
 
-    stored.reflect(connection, only=lambda name, _: name in Base.metadata.tables)
+    stored.reflect(connection, only=lambda name, _: name in Base.metadata.tables or name in RETIRED_TABLES)
     return stored.sorted_tables
 
 

@@ -38,6 +38,14 @@ def dispatch(context: Context) -> None:
 
     A second message is harmless, since only one claim can win. So is a failed send: the sweeper calls this.
     """
+    try:
+        for queue, stage_id in _mark_as_sent(context):
+            context.send(queue, stage_id)
+    except Exception as error:  # the caller's change is committed, and must not look refused
+        structlog.get_logger().warning("stages were not sent; they will be later", error=str(error))
+
+
+def _mark_as_sent(context: Context) -> list[tuple[str, int]]:
     with context.db.write() as session:
         moment = context.db.clock(session)
         stale = moment - timedelta(seconds=context.settings.lease_seconds)
@@ -46,8 +54,4 @@ def dispatch(context: Context) -> None:
             select(Stage.queue, Stage.id).where(is_ready(moment), unsent).order_by(Stage.id)
         ).all()
         session.execute(update(Stage).where(Stage.id.in_([id for _, id in due])).values(sent_at=moment))
-    try:
-        for queue, stage_id in due:
-            context.send(queue, stage_id)
-    except Exception as error:
-        structlog.get_logger().warning("the broker took no message; it will be sent again", error=str(error))
+    return [(queue, stage_id) for queue, stage_id in due]
