@@ -21,6 +21,7 @@ from reidloop.types import (
     Domain,
     Embeddings,
     Erasure,
+    ErasurePreview,
     Gallery,
     Holding,
     Item,
@@ -321,10 +322,36 @@ class Client:
         domain: str | None = None,
         gallery: str | None = None,
         item_ids: Sequence[int] | None = None,
+        person_ids: Sequence[str] | None = None,
+        tracks: Sequence[str] | None = None,
+        uncut_videos: bool | None = None,
     ) -> Job:
-        """Remove a person from a domain or a gallery, or a gallery's items. The result is the receipt."""
-        fields = given(person_id=person_id, domain=domain, gallery=gallery, item_ids=item_ids and [*item_ids])
-        return self._start("POST", route("erasures"), json=fields)
+        """Remove people, a site's tracks or a gallery's items. The job's result is the one receipt.
+
+        A site's videos that are not yet cut go if `uncut_videos` says so, and by default if tracks do.
+        """
+        fields = given(person_id=person_id, domain=domain, gallery=gallery, uncut_videos=uncut_videos)
+        return self._start(
+            "POST",
+            route("erasures"),
+            json=fields | _lists(item_ids=item_ids, person_ids=person_ids, tracks=tracks),
+        )
+
+    def preview_erasure(
+        self,
+        person_id: str | None = None,
+        *,
+        domain: str | None = None,
+        gallery: str | None = None,
+        item_ids: Sequence[int] | None = None,
+        person_ids: Sequence[str] | None = None,
+        tracks: Sequence[str] | None = None,
+        uncut_videos: bool | None = None,
+    ) -> ErasurePreview:
+        """What `erase` would remove, and which of its ids are unknown."""
+        fields = given(person_id=person_id, domain=domain, gallery=gallery, uncut_videos=uncut_videos)
+        fields |= _lists(item_ids=item_ids, person_ids=person_ids, tracks=tracks)
+        return cast(ErasurePreview, self._api.call("POST", route("erasures", "preview"), json=fields))
 
     def erasure_candidates(
         self,
@@ -333,9 +360,13 @@ class Client:
         domain: str | None = None,
         gallery: str | None = None,
         k: int = 10,
+        pictures: bool = False,
     ) -> Candidates:
         """Whom these photos of one person may show. Nothing is erased, and the photos are not kept."""
-        path, fields = route("erasures", "candidates"), given(domain=domain, gallery=gallery, k=k)
+        path, fields = (
+            route("erasures", "candidates"),
+            given(domain=domain, gallery=gallery, k=k, pictures=pictures or None),
+        )
         return cast(Candidates, self._api.call("POST", path, files=_files("image", images), data=fields))
 
     def erasures(self) -> Iterator[Erasure]:
@@ -440,3 +471,8 @@ def _files(field: str, images: Image | Sequence[Image]) -> list[tuple[str, tuple
         )
         for image in ([images] if isinstance(images, str | bytes | PathLike) else images)
     ]
+
+
+def _lists(**sequences: Sequence[object] | None) -> dict[str, list[object]]:
+    """Without the empty ones. A bare string is one name, and not its letters."""
+    return {name: [one] if isinstance(one, str) else [*one] for name, one in sequences.items() if one}

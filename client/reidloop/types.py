@@ -336,12 +336,40 @@ class Candidate(TypedDict):
     image_url: str | None
     score: float
     is_match: bool
+    track: str | None
+    model_labelled: bool
+    picture: str | None
 
 
 class Candidates(TypedDict):
     model_version: int
     threshold: float | None
     candidates: list[Candidate]
+    more: bool
+    more_match: bool
+    uncut_videos: int
+    unread_archives: int
+
+
+class ErasurePreview(TypedDict):
+    removed: dict[str, int]
+    not_removed: list[str]
+    restarted_jobs: list[str]
+    linked_tracks: list[str]
+    unknown_person_ids: list[str]
+    unknown_item_ids: list[int]
+    unknown_tracks: list[str]
+    unread: bool
+    repeats: str | None
+
+
+class Share(TypedDict):
+    domain: str | None
+    gallery: str | None
+    count: int
+    objects: int
+    bytes: int
+    deadline: str | None
 
 
 class Holding(TypedDict):
@@ -352,6 +380,7 @@ class Holding(TypedDict):
     why: str
     until: str
     deadline: str | None
+    breakdown: list[Share]
 
 
 class Key(TypedDict):

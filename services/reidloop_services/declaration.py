@@ -49,8 +49,11 @@ class Picture(NamedTuple):
     """A stored image, to compare with a photo of someone."""
 
     person_id: str
-    content: bytes
+    track: str = ""
+    camera: str = ""
+    content: bytes = b""
     memory_item_id: int | None = None
+    model_labelled: bool = False
 
 
 @dataclass
@@ -59,12 +62,21 @@ class Erasing:
 
     place: Place
     people: set[str] = field(default_factory=set)  # in their clean spelling
+    tracks: set[str] = field(
+        default_factory=set
+    )  # as UPLOAD_ID/KEY; a linked person's other tracks join them
     item_ids: set[int] = field(default_factory=set)  # those that are not held drop out
-    unread: bool = False  # whether any feature `may_hold` them
+    videos: bool | None = None  # whether those that are not yet cut go; by default, if tracks do
+    found: set[str] = field(default_factory=set)  # the people and tracks that some row knew
+    unread: bool = False  # whether an object may hold more of them than the rows know
     removed: Counter[str] = field(default_factory=Counter)  # the receipt's counts
     changed: set[str] = field(default_factory=set)  # ids of the rows that lost someone, for later features
     restarted: set[str] = field(default_factory=set)  # jobs
     notes: list[str] = field(default_factory=list)  # on what is not removed
+
+    def tracks_of(self, upload_id: str) -> set[str]:
+        """Their keys."""
+        return {one.partition("/")[2] for one in self.tracks if one.startswith(f"{upload_id}/")}
 
 
 class PersonalData:
@@ -84,10 +96,11 @@ class PersonalData:
         return ()
 
     def known_ids(self, session: Session, place: Place) -> Iterable[str]:
-        """All in its rows that an erasure's digest may stand for."""
+        """The person ids and tracks in its rows, which an erasure's digest may stand for."""
         return ()
 
-    def pictures(self, context: Context, place: Place) -> Iterable[Picture]:
+    def pictures(self, context: Context, place: Place, unseen: Counter[str]) -> Iterable[Picture]:
+        """It counts what it cannot look into under `uncut_videos` or `unread_archives`."""
         return ()
 
     def may_hold(self, session: Session, place: Place, since_job: int) -> bool:

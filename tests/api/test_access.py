@@ -60,6 +60,7 @@ ROUTES = {
     "POST /v1/galleries/{name}/imports": ({A, T, LIMITED}, "enrol"),
     "POST /v1/galleries/{name}/search": ({A, S, LIMITED}, "search"),
     "POST /v1/erasures": ({A, LIMITED}, "erase"),
+    "POST /v1/erasures/preview": ({A, LIMITED}, None),
     "GET /v1/erasures": ({A, T, R, LIMITED}, None),
     "GET /v1/erasures/restrictions": ({A, T, R}, None),
     "POST /v1/erasures/candidates": ({A, LIMITED}, "find_candidates"),

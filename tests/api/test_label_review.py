@@ -51,4 +51,4 @@ def test_an_erasure_finds_a_suspect_by_its_label_its_likeness_or_its_path():
             ("7.jpg", "8", "77"),
         ]
     ]
-    assert Mentions("7").out_of_review({"suspects": suspects}) == {"suspects": suspects[3:]}
+    assert Mentions({"7"}).out_of_review({"suspects": suspects}) == {"suspects": suspects[3:]}

@@ -100,7 +100,8 @@ def test_erasure_keys_and_the_audit_log_through_the_command(learned, tmp_path):
     key = run("keys", "create", "[red]desk", "--role", "admin", "--gallery", "guests").stdout.strip()
     done = run("erase", "--gallery", "guests", "--photo", photo, typed="9\n1, 2\n", API_KEY=key)
     assert all(shown in done.stderr for shown in ("[red]Bea", "Cy", "Choose from 1 to 3"))
-    assert done.stdout.count("Removed 1 items, 1 vectors, 1 crops") == 2
+    assert done.stdout.count("Removed") == 1
+    assert "2 items, 2 vectors, 2 crops" in " ".join(done.stdout.split())
     run("erase", "Cy", "--gallery", "guests", status=1)  # it asks, and gets no answer
     assert [match["person_id"] for match in client.search("guests", photo)["matches"]] == ["Cy"]
     assert not traces(learned.context, "[red]Bea", visitors.photo(0))

@@ -12,8 +12,8 @@ from reidloop_services.errors import InvalidError
 from reidloop_services.galleries.search import MAX_K
 from reidloop_services.jobs.schemas import AcceptedJob
 from reidloop_services.paging import Page
-from reidloop_services.privacy import candidates, erasure, inventory, ledger
-from reidloop_services.privacy.schemas import Candidates, ErasureRequest, ErasureView, Holding
+from reidloop_services.privacy import candidates, erasure, inventory, ledger, previews
+from reidloop_services.privacy.schemas import Candidates, ErasurePreview, ErasureRequest, ErasureView, Holding
 
 router = APIRouter(tags=["privacy"], route_class=BoundedRoute)
 
@@ -21,9 +21,17 @@ router = APIRouter(tags=["privacy"], route_class=BoundedRoute)
 @router.post("/erasures", status_code=202)
 @needs(callers.ERASE)
 def erase(context: ContextDep, event: EventDep, request: ErasureRequest, response: Response) -> AcceptedJob:
-    """Remove a person from a domain or a gallery. The job's result is the receipt."""
+    """Remove people, tracks or items from a domain or a gallery. The job's result is the receipt."""
     event.concerns(request.domain, request.gallery)
     return accepted(erasure.erase(context, request), response)
+
+
+@router.post("/erasures/preview")
+@needs(callers.ERASE.previewed())
+def preview_erasure(context: ContextDep, event: EventDep, request: ErasureRequest) -> ErasurePreview:
+    """What that erasure would remove, and which of its ids are unknown. It changes nothing."""
+    event.concerns(request.domain, request.gallery)
+    return previews.preview_erasure(context, request)
 
 
 @router.get("/erasures")
@@ -49,13 +57,14 @@ def find_candidates(
     domain: Annotated[str | None, Form()] = None,
     gallery: Annotated[str | None, Form()] = None,
     k: Annotated[int, Form(ge=1, le=MAX_K)] = 10,
+    pictures: Annotated[bool, Form()] = False,
 ) -> Candidates:
     """Whom a photo may show. It erases nothing, and the photo is not kept."""
     event.concerns(domain, gallery)
     if gallery is not None and domain is None:
         return candidates.in_gallery(searcher, gallery, read_photos(image), k)
     if domain is not None and gallery is None:
-        return candidates.in_domain(searcher.models, domain, read_photos(image), k)
+        return candidates.in_domain(searcher.models, domain, read_photos(image), k, pictures)
     raise InvalidError("invalid_request", "Name either a domain or a gallery, as a field of the form.")
 
 

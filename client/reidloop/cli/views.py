@@ -109,6 +109,8 @@ def show_outcome(job: Job) -> None:
     elif "removed" in result:
         removed = ", ".join(f"{count} {kind.replace('_', ' ')}" for kind, count in result["removed"].items())
         say(f"Removed {removed}.")
+        if unknown := result.get("not_found"):
+            say(f"Nothing was stored under {unknown} of the ids. Check them.", "yellow")
         for note in result["not_removed"]:
             say(f"Not removed: {note}", "yellow")
         for job_id in result.get("restarted_jobs", ()):

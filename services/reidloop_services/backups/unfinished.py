@@ -19,7 +19,7 @@ def settle_jobs(context: Context) -> list[str]:
     with context.db.write() as session:
         for erasure in session.scalars(select(Erasure).join(Job).where(Job.state != "succeeded")).all():
             restart(session, erasure.job)  # its person may still be in the objects that were backed up
-            if erasure.person_digest and not any(erasure.removed.values()):
+            if erasure.person_digest and not (erasure.is_found or any(erasure.removed.values())):
                 # With nothing to its name it would leave the list, and the next upload would bring them back.
                 credit(session, "archives_left_out_of_backup", {erasure.id: 1})
         for job in session.scalars(select(Job).where(Job.state.in_(ACTIVE)).order_by(Job.number)).all():

@@ -1,66 +1,87 @@
-"""Taking people out of a site's rows."""
+"""Taking people and tracks out of a site's rows."""
 
-from sqlalchemy import delete, select
+from collections.abc import Sequence
+
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.listing import clean_id
+from reidloop_engine.data.tracks import Track
 from reidloop_services.declaration import Erasing
 from reidloop_services.domains.tables import Domain, EvaluationSet, Memory, MemoryItem, Upload
 from reidloop_services.erased.mentions import Mentions
 from reidloop_services.objects.trash import discard
 
 
-def listed_people(session: Session, domain: Domain) -> set[str]:
-    """In the spellings that were stored."""
-    remembered = select(MemoryItem.person_id).join(Memory).where(Memory.domain_id == domain.id).distinct()
-    return set(session.scalars(remembered)).union(
-        *(upload.train_people for upload in domain.uploads), *(one.people for one in domain.evaluation_sets)
-    )
+def memory_items(session: Session, domain_id: str) -> Sequence[MemoryItem]:
+    """Of every memory of the site: live, superseded or unpublished."""
+    own = select(MemoryItem).join(Memory).where(Memory.domain_id == domain_id)
+    return session.scalars(own.order_by(MemoryItem.id)).all()
 
 
 def remove_people(session: Session, erasing: Erasing) -> None:
     domain = session.get_one(Domain, erasing.place.id)
-    spellings = {one for one in listed_people(session, domain) if clean_id(one) in erasing.people}
-    _remove_memory_images(session, erasing, spellings)
-    trained = [upload for upload in domain.uploads if spellings.intersection(upload.train_people)]
-    for upload in trained:
-        upload.train_people = [one for one in upload.train_people if one not in spellings]
-    tested = [one for one in domain.evaluation_sets if spellings.intersection(one.people)]
-    for evaluation_set in tested:
-        _replace_with_smaller_set(session, evaluation_set, spellings)
-    erasing.changed |= {one.id for one in trained} | {one.id for one in tested}
-    mentioning = sum(
-        _remove_mentions(one, Mentions(whom)) for one in domain.uploads for whom in erasing.people
-    )
-    erasing.removed.update(evaluation_images=0, id_records=len(trained) + len(tested) + mentioning)
+    _remove_memory_images(session, erasing)
+    records = 0
+    for upload in domain.uploads:
+        if (people := _without(erasing, upload.train_people)) != upload.train_people:
+            upload.train_people, records = people, records + 1
+            erasing.changed.add(upload.id)
+    records += sum(_shrink(session, erasing, one) for one in domain.evaluation_sets)
+    mentions = Mentions(erasing.people)
+    for upload in domain.uploads:
+        records += _remove_mentions(upload, mentions)
+        _remove_examples(upload, erasing.tracks_of(upload.id))
+    erasing.found |= mentions.found
+    erasing.removed.update(evaluation_images=0, id_records=records)
 
 
-def _remove_memory_images(session: Session, erasing: Erasing, person_ids: set[str]) -> None:
-    """From every memory of the site: live, superseded or unpublished."""
-    memories = select(Memory.id).where(Memory.domain_id == erasing.place.id)
-    removal = delete(MemoryItem).where(
-        MemoryItem.memory_id.in_(memories), MemoryItem.person_id.in_(person_ids)
-    )
-    rows = session.execute(removal.returning(MemoryItem.memory_id, MemoryItem.key)).all()
-    discard(session, *(row.key for row in rows))
-    erasing.removed["memory_images"] = len(rows)
-    erasing.changed |= {row.memory_id for row in rows}
+def _without(erasing: Erasing, people: list[str]) -> list[str]:
+    """Earlier releases stored ids as they were typed."""
+    erasing.found |= erasing.people.intersection(map(clean_id, people))
+    return [one for one in people if clean_id(one) not in erasing.people]
 
 
-def _replace_with_smaller_set(session: Session, old: EvaluationSet, person_ids: set[str]) -> None:
+def _remove_memory_images(session: Session, erasing: Erasing) -> None:
+    """A linked person goes whole, with every track that the model took for them."""
+
+    def is_theirs(item: MemoryItem) -> bool:
+        return clean_id(item.person_id) in erasing.people or not erasing.tracks.isdisjoint(item.tracks)
+
+    items = memory_items(session, erasing.place.id)
+    linked = [item for item in items if item.model_labelled and is_theirs(item)]
+    erasing.tracks.update(*(item.tracks for item in linked))
+    gone = [item for item in items if is_theirs(item)]
+    for item in gone:
+        erasing.found |= {clean_id(item.person_id), *item.tracks}
+        erasing.changed.add(item.memory_id)
+        session.delete(item)
+    discard(session, *(item.key for item in gone))
+    erasing.removed["memory_images"] = len(gone)
+
+
+def _shrink(session: Session, erasing: Erasing, old: EvaluationSet) -> bool:
     """A smaller set is another set: under its new id, no version has a score yet."""
+    people, tracks = _without(erasing, old.people), [one for one in old.tracks if one not in erasing.tracks]
+    if (people, tracks) == (old.people, old.tracks):
+        return False
     session.add(
         EvaluationSet(
             domain_id=old.domain_id,
             upload_id=old.upload_id,
-            key=old.key,  # read without the person until the erase stage has rewritten it
+            key=old.key,  # read without them until the erase stage has rewritten it
             keep=old.keep,
-            people=[one for one in old.people if one not in person_ids],
+            people=people,
+            tracks=tracks,
             images=old.images,
             single_camera=old.single_camera,
+            kind=old.kind,
         )
     )
-    old.key, old.people = None, []
+    erasing.found |= erasing.tracks.intersection(old.tracks)
+    erasing.changed.add(old.id)
+    old.key, old.people, old.tracks = None, [], []
+    return True
 
 
 def _remove_mentions(upload: Upload, mentions: Mentions) -> int:
@@ -73,3 +94,11 @@ def _remove_mentions(upload: Upload, mentions: Mentions) -> int:
         upload.label_review = mentions.out_of_review(review)
         records += upload.label_review != review
     return records
+
+
+def _remove_examples(upload: Upload, track_keys: set[str]) -> None:
+    """A report's example does not say which recording it is of."""
+    if track_keys and upload.report and (examples := upload.report.get("examples")):
+        erased = {f"{key.partition('/')[0]}/{key.rpartition('/')[2]}" for key in track_keys}
+        kept = [one for one in examples if Track(one["camera"], one["track_id"]).key not in erased]
+        upload.report = upload.report | {"examples": kept}

@@ -7,7 +7,12 @@ from sqlalchemy import select
 
 from reidloop_engine.data.image_set import read_pack, write_pack
 from reidloop_services.db.base import new_id
-from reidloop_services.domains.evaluation_sets import can_be_scored, discard_evaluation_set, only_of
+from reidloop_services.domains.evaluation_sets import (
+    can_be_scored,
+    discard_evaluation_set,
+    only_of,
+    track_names,
+)
 from reidloop_services.domains.tables import EvaluationSet
 from reidloop_services.erased.people import credit, erased_people
 from reidloop_services.jobs.attempt import Attempt
@@ -32,7 +37,7 @@ def _rewrite(attempt: Attempt, found: EvaluationSet) -> str | None:
     key = None
     with attempt.store.open(str(found.key)) as source:
         whole = read_pack(source)
-        kept = only_of(whole, found.people)
+        kept = only_of(whole, found)
         if len(kept) == len(whole):
             return None
         if can_be_scored(kept):
@@ -46,8 +51,12 @@ def _rewrite(attempt: Attempt, found: EvaluationSet) -> str | None:
         if holder is None:
             discard(session, key)
             return None
-        erased, gone = erased_people(session, found.domain_id), whole.by_person.keys() - kept.by_person.keys()
-        erasures = (erased.erasure_of(label.person_id) for label in whole.labels if label.person_id in gone)
+        erased, people = erased_people(session, found.domain_id), (label.person_id for label in whole.labels)
+        stay = {*found.people, *found.tracks, ""}
+        gone = (
+            one for one in zip(people, track_names(whole, found), strict=True) if not stay.issuperset(one)
+        )
+        erasures = (erased.erasure_of(*one) for one in gone)
         credit(session, "evaluation_images", Counter(filter(None, erasures)))
         if key is None:
             discard_evaluation_set(session, holder)

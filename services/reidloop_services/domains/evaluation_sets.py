@@ -11,6 +11,7 @@ from reidloop_engine.data.splitting import answerable_queries
 from reidloop_engine.evaluation.label_free import has_tracks_to_score
 from reidloop_services.context import Context
 from reidloop_services.domains.tables import EvaluationSet
+from reidloop_services.erased.people import track_name
 from reidloop_services.objects.trash import discard
 from reidloop_services.storage.store import MissingObjectError
 
@@ -23,15 +24,27 @@ def open_evaluation_set(context: Context, set_id: str) -> Iterator[ImageSet | No
     if found is None or found.key is None:
         raise MissingObjectError(f"of the evaluation set {set_id}")
     with context.store.open(found.key) as file:
-        images = only_of(read_pack(file), found.people)
+        images = only_of(read_pack(file), found)
         yield images if can_be_scored(images) else None
 
 
-def only_of(images: ImageSet, people: list[str]) -> ImageSet:
-    """Distractors stay too."""
-    allowed = {*people, ""}
-    kept = [index for index, label in enumerate(images.labels) if label.person_id in allowed]
-    return images.at(kept)
+def only_of(images: ImageSet, found: EvaluationSet) -> ImageSet:
+    """Those of the pack that the row still lists. Distractors stay too."""
+    people, tracks = {*found.people, ""}, {name.partition("/")[2] for name in found.tracks}
+    gone = {index for track, own in images.by_track.items() if track.key not in tracks for index in own}
+    return images.at(
+        [
+            index
+            for index, label in enumerate(images.labels)
+            if label.person_id in people and index not in gone
+        ]
+    )
+
+
+def track_names(images: ImageSet, found: EvaluationSet) -> list[str]:
+    """Each image's, or nothing. A set that is not kept may have passed to a later upload."""
+    upload_id = found.tracks[0].partition("/")[0] if found.tracks else found.upload_id
+    return [track_name(upload_id, track) for track in images.tracks] or [""] * len(images)
 
 
 def can_be_scored(images: ImageSet) -> bool:
@@ -42,4 +55,4 @@ def can_be_scored(images: ImageSet) -> bool:
 
 def discard_evaluation_set(session: Session, evaluation_set: EvaluationSet) -> None:
     discard(session, evaluation_set.key)
-    evaluation_set.key, evaluation_set.people = None, []
+    evaluation_set.key, evaluation_set.people, evaluation_set.tracks = None, [], []

@@ -58,6 +58,7 @@ class EvaluationSet(Base):
     key: Mapped[str | None]  # None once deleted
     keep: Mapped[bool]  # otherwise it serves its own upload alone, and is purged with it
     people: Mapped[list[str]]
+    tracks: Mapped[list[str]] = mapped_column(default=list, server_default="[]")  # as UPLOAD/KEY
     images: Mapped[int]
     single_camera: Mapped[bool]
     kind: Mapped[ScoreKind] = mapped_column(String, default="labelled", server_default="labelled")

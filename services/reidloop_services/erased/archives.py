@@ -13,12 +13,12 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.layouts import ids_in_path
-from reidloop_engine.data.listing import Listing, is_image
+from reidloop_engine.data.listing import Listing, Row, is_image
 from reidloop_engine.data.report import Report
 from reidloop_engine.data.screening import screen
 from reidloop_engine.data.sources import Files, open_source
 from reidloop_services.db.base import new_id
-from reidloop_services.erased.people import Erased, credit
+from reidloop_services.erased.people import Erased, credit, track_name
 from reidloop_services.erased.repacking import repack
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.attempt import Attempt
@@ -40,6 +40,7 @@ class Archive:
     erased: Erased
     listing: Callable[[Files], Listing]
     enrolled: int = 0  # how many of its usable images an import is past
+    upload_id: str = ""  # which its tracks belong to
 
 
 @dataclass(frozen=True)
@@ -88,13 +89,14 @@ def give_up(session: Session, readers: ColumnElement[bool], erasure_id: int) -> 
 
 def _rewrite(attempt: Attempt, archive: Archive) -> Rewritten | None:
     """None if it holds no erased person."""
-    erasure_of = archive.erased.erasure_of
+
+    def erasure_of(row: Row) -> int | None:
+        return archive.erased.erasure_of(row.person_id, track_name(archive.upload_id, row.track))
+
     with attempt.store.open(archive.key) as source, open_source(source) as files:
         listing = archive.listing(files)
         unlisted = set(filter(is_image, files)) - {row.path for row in listing.rows}
-        named = [row.person_id for row in listing.rows] + [
-            one for path in unlisted for one in ids_in_path(path)
-        ]
+        named = [*listing.rows, *(Row(path, one) for path in unlisted for one in ids_in_path(path))]
         removed = Counter(filter(None, map(erasure_of, named)))
         if not removed:
             return None
@@ -102,7 +104,7 @@ def _rewrite(attempt: Attempt, archive: Archive) -> Rewritten | None:
             screen(files, listing, Report(), lambda _: None)[: archive.enrolled] if archive.enrolled else []
         )
         key = attempt.key(archive.folder, f"{new_id()}/archive")
-        kept = [row for row in listing.rows if not erasure_of(row.person_id)]
+        kept = [row for row in listing.rows if not erasure_of(row)]
         size = sum(files[row.path].size for row in kept)
         require_room(tempfile.gettempdir(), size)
         with tempfile.TemporaryFile() as target:
@@ -110,4 +112,4 @@ def _rewrite(attempt: Attempt, archive: Archive) -> Rewritten | None:
             if not attempt.settings.s3_endpoint:
                 require_room(attempt.settings.home, size)
             attempt.store.put(key, target)
-    return Rewritten(key, removed, sum(not erasure_of(row.person_id) for row in enrolled))
+    return Rewritten(key, removed, sum(not erasure_of(row) for row in enrolled))

@@ -1,8 +1,7 @@
 """File names and messages that name an erased person."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
 
 from reidloop_engine.data.layouts import ids_in_path
 from reidloop_engine.data.listing import clean_id
@@ -13,45 +12,34 @@ WITHHELD = "This message may have named a person, and was deleted with their dat
 QUOTES_PATHS = ("unusable_upload", "unusable_data", "unreadable_image", "attempts_exhausted")
 
 
-@dataclass(frozen=True)
 class Mentions:
-    person_id: str | None  # None for everyone
+    def __init__(self, people: Collection[str] | None) -> None:
+        """Their ids in the clean spelling, or None for everyone."""
+        self._everyone, self._people = people is None, set(people or ())
+        self.found = set[str]()  # those who had a rejected file, and may be known by nothing else
+        # As words, or a short id would be found in every message.
+        ids = "|".join(map(re.escape, sorted(self._people, key=len, reverse=True))) or "(?!)"
+        self._words = re.compile(rf"(?<![^\W_])(?:{ids})(?![^\W_])")
 
     def out_of_report(self, report: Json) -> Json:
         """Of ingest's report, or of an import's result."""
-        rejected = [entry for entry in report["rejected"] if not self._are_named_by(entry["path"])]
-        messages = {
-            field: [WITHHELD if self._are_in(message) else message for message in report[field]]
-            for field in ("warnings", "errors")
-            if field in report
-        }
-        examples = [
-            one
-            for one in report.get("examples", ())
-            if not (self._is(one["person_id"]) or self._are_named_by(one["path"]))
-        ]
-        return (
-            report
-            | messages
-            | {"rejected": rejected}
-            | ({"examples": examples} if "examples" in report else {})
-        )
+        self.found.update(*(self._named_by(entry["path"]) for entry in report["rejected"]))
+        kept: Json = {"rejected": [entry for entry in report["rejected"] if not self._are_named_by(entry)]}
+        for field in {"warnings", "errors"} & report.keys():
+            kept[field] = [WITHHELD if self._are_in(message) else message for message in report[field]]
+        if "examples" in report:
+            kept["examples"] = [entry for entry in report["examples"] if not self._are_named_by(entry)]
+        return report | kept
 
     def out_of_review(self, review: Json) -> Json:
         """Of the images that look mislabelled: the person's own, and those that may show them."""
-
-        def names_them(suspect: Json) -> bool:
-            people = suspect["person_id"], suspect["nearest_person_id"]
-            return any(map(self._is, people)) or self._are_named_by(suspect["path"])
-
-        return review | {"suspects": [one for one in review["suspects"] if not names_them(one)]}
+        return review | {"suspects": [one for one in review["suspects"] if not self._are_named_by(one)]}
 
     def has_file_in(self, report: Json) -> bool:
-        """A person whose images were all rejected is known by nothing else."""
-        return any(self._are_named_by(entry["path"]) for entry in report["rejected"])
+        return any(map(self._are_named_by, report["rejected"]))
 
     def remove_from(self, jobs: Iterable[Job]) -> int:
-        """Gives the number of results that named a file of the person."""
+        """Gives the number of results that named a file of theirs."""
         named = 0
         for job in jobs:
             if job.result and "rejected" in job.result:
@@ -61,21 +49,17 @@ class Mentions:
                 job.error = job.error | {"detail": WITHHELD}
         return named
 
-    def _is(self, person_id: str) -> bool:
-        return self.person_id is None or clean_id(person_id) == clean_id(self.person_id)
+    def _are_named_by(self, entry: Json) -> bool:
+        ids = {clean_id(entry.get(field, "")) for field in ("person_id", "nearest_person_id")}
+        return self._everyone or bool(ids & self._people or self._named_by(entry["path"]))
 
-    def _are_named_by(self, path: str) -> bool:
+    def _named_by(self, path: str) -> set[str]:
         """A manifest's paths may hold an id anywhere. A bare number is as likely a frame or a camera."""
-        if self.person_id is None or clean_id(self.person_id) in ids_in_path(path):
-            return True
-        return not self.person_id.isdigit() and self._are_in(path)
+        words = {word for word in self._words.findall(clean_id(path)) if not word.isdigit()}
+        return self._people.intersection(ids_in_path(path)) | words
 
     def _are_in(self, message: str) -> bool:
-        if self.person_id is None:
-            return True
-        # As a word, or a short id would be found in every message.
-        word = re.escape(clean_id(self.person_id) or self.person_id)
-        return bool(re.search(rf"(?<![^\W_]){word}(?![^\W_])", clean_id(message)))
+        return self._everyone or bool(self._words.search(clean_id(message)))
 
 
 def ids_in_report(report: Json | None) -> set[str]:

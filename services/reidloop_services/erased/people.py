@@ -9,12 +9,23 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.listing import clean_id
+from reidloop_engine.data.tracks import Track
 from reidloop_services.erased.tables import Erasure
 from reidloop_services.jobs.tables import Job
+
+UNCUT_VIDEOS = "videos"  # in the place of a track, for all that are not yet cut from earlier uploads
 
 
 def person_digest(owner_id: str, person_id: str) -> str:
     return _digest(owner_id, clean_id(person_id))
+
+
+def track_name(upload_id: str, track: Track | None) -> str:
+    return f"{upload_id}/{track.key}" if track else ""
+
+
+def track_digest(owner_id: str, name: str) -> str:
+    return hashlib.sha256(f"{owner_id}/{name}".encode()).hexdigest()
 
 
 def digests_of(owner_id: str, person_id: str) -> list[str]:
@@ -30,13 +41,14 @@ def _digest(owner_id: str, spelling: str) -> str:
 
 @dataclass(frozen=True)
 class Erased:
-    """People who were erased from one domain or gallery."""
+    """People and tracks that were erased from one domain or gallery."""
 
     owner_id: str
     erasure_ids: Mapping[str, int]  # by digest
 
-    def erasure_of(self, person_id: str) -> int | None:
+    def erasure_of(self, person_id: str = "", track: str = "") -> int | None:
         digests = digests_of(self.owner_id, person_id) if person_id else []
+        digests += [track_digest(self.owner_id, track)] if track else []
         return next(filter(None, map(self.erasure_ids.get, digests)), None)
 
 

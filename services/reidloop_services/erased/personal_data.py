@@ -29,8 +29,10 @@ class Records(PersonalData):
         return (one for job in _jobs_of(session, place) for one in ids_in_report(job.result))
 
     def erase(self, session: Session, erasing: Erasing) -> None:
-        for person_id in erasing.people:
-            erasing.removed["id_records"] += Mentions(person_id).remove_from(_jobs_of(session, erasing.place))
+        if erasing.people:
+            mentions = Mentions(erasing.people)
+            erasing.removed["id_records"] += mentions.remove_from(_jobs_of(session, erasing.place))
+            erasing.found |= mentions.found
 
 
 def _jobs_of(session: Session, place: Place) -> Iterator[Job]:

@@ -25,6 +25,7 @@ RETENTION = "The item is erased or expires, or the gallery is deleted"
 VECTORS = Kind(
     "gallery_vectors", "To search; each item has them, with its person id, camera and time", RETENTION
 )
+IDS = Kind("gallery_person_ids", "Who each item shows, to name a match", RETENTION)
 INDEXED = Kind(
     "indexed_vectors",
     "Compressed copies, with times and digests of ids, to search large galleries",
@@ -39,7 +40,7 @@ class Galleries(PersonalData):
     backed_up = (Gallery, GalleryItem, GalleryVector)
     left_out = (StoredSegment, Removal, ApiProcess)  # indexes are built again, by other processes
     objects = (GalleryItem.image_key, StoredSegment.key)
-    kinds = (VECTORS, INDEXED, CROPS)
+    kinds = (VECTORS, IDS, INDEXED, CROPS)
     expiries = (expire_gallery_items,)
     erased_from = ("gallery",)
 
@@ -47,17 +48,21 @@ class Galleries(PersonalData):
         return (Place("gallery", *row) for row in session.execute(select(Gallery.id, Gallery.name)))
 
     def held(self, session: Session, settings: Settings) -> Iterator[Held]:
-        for gallery in session.scalars(select(Gallery)).all():
-            own = GalleryItem.gallery_id == gallery.id
-            last = _expiry(gallery, session.scalar(select(func.max(GalleryItem.created_at)).where(own)))
-            vectors = select(func.count(GalleryVector.item_id)).join(GalleryItem).where(own)
-            yield Held(VECTORS, gallery.id, None, last, session.scalars(vectors).one())
-            for one in session.scalars(select(StoredSegment).filter_by(gallery_id=gallery.id)):
-                if one.key:
-                    yield Held(INDEXED, gallery.id, one.key, last, one.item_count + len(one.to_wipe))
-            crops = select(GalleryItem.image_key, GalleryItem.created_at).where(own)
-            for key, enrolled_at in session.execute(crops.where(GalleryItem.image_key.is_not(None))):
-                yield Held(CROPS, gallery.id, key, _expiry(gallery, enrolled_at))
+        galleries, last = {one.id: one for one in session.scalars(select(Gallery))}, {}
+        owner = GalleryItem.gallery_id
+        items = select(owner, func.max(GalleryItem.created_at), func.count(GalleryItem.person_id.distinct()))
+        for id, newest, people in session.execute(items.group_by(owner)):
+            last[id] = _expiry(galleries[id], newest)
+            yield Held(IDS, id, None, last[id], people)
+        for id, vectors in session.execute(select(owner, func.count()).join(GalleryVector).group_by(owner)):
+            yield Held(VECTORS, id, None, last[id], vectors)
+        for one in session.scalars(select(StoredSegment).where(StoredSegment.key.is_not(None))):
+            yield Held(
+                INDEXED, one.gallery_id, one.key, last.get(one.gallery_id), one.item_count + len(one.to_wipe)
+            )
+        crops = select(owner, GalleryItem.image_key, GalleryItem.created_at)
+        for id, key, enrolled_at in session.execute(crops.where(GalleryItem.image_key.is_not(None))):
+            yield Held(CROPS, id, key, _expiry(galleries[id], enrolled_at))
 
     def known_ids(self, session: Session, place: Place) -> Iterator[str]:
         enrolled = select(GalleryItem.person_id).filter_by(gallery_id=place.id).distinct()
@@ -68,7 +73,9 @@ class Galleries(PersonalData):
         own = select(GalleryItem.id).filter_by(gallery_id=gallery.id)
         named, theirs = GalleryItem.id.in_(erasing.item_ids), GalleryItem.person_id.in_(erasing.people)
         erasing.item_ids = set(session.scalars(own.where(named)))
-        require_room_to_delete(session, len(erasing.item_ids) + len(session.scalars(own.where(theirs)).all()))
+        people = session.scalars(own.with_only_columns(GalleryItem.person_id).where(theirs)).all()
+        erasing.found.update(filter(None, people))
+        require_room_to_delete(session, len(erasing.item_ids) + len(people))
         for chosen in (named, theirs):  # apart, so that each uses its index
             erasing.removed.update(remove_items(session, gallery, chosen))
 
@@ -81,6 +88,6 @@ class Galleries(PersonalData):
         session.delete(gallery)
 
 
-def _expiry(gallery: Gallery, enrolled_at: datetime | None) -> datetime | None:
+def _expiry(gallery: Gallery, enrolled_at: datetime) -> datetime | None:
     days = gallery.retention_days
-    return enrolled_at + timedelta(days=days) if enrolled_at and days else None
+    return enrolled_at + timedelta(days=days) if days else None

@@ -1,10 +1,14 @@
 """The erase stage: it has the features rewrite what holds several people, and sees the bytes gone."""
 
+from collections import Counter
+from collections.abc import Sequence
 from datetime import timedelta
 
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from reidloop_services.db.base import now
+from reidloop_services.erased.people import UNCUT_VIDEOS, track_digest
 from reidloop_services.erased.tables import Erasure
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.attempt import Attempt
@@ -12,41 +16,58 @@ from reidloop_services.jobs.tables import Stage
 from reidloop_services.privacy import receipts
 from reidloop_services.privacy.features import features_of
 from reidloop_services.privacy.job import ERASE, ERASURE, Progress
-from reidloop_services.privacy.ledger import last_erasure
-from reidloop_services.privacy.remnants import remove_remnants
+from reidloop_services.privacy.ledger import last_erasures
+from reidloop_services.privacy.remnants import Remnants, remove_remnants
 
 READER = "a backup, or another program that reads the database"
+WENT_UNREAD = {"unreadable_archives", "unfinished_transfers"}
 LONGEST_WAIT = timedelta(hours=6)
 
 
 def run_erasure(attempt: Attempt) -> None:
     request = ERASURE.request_of(attempt.job)
+    own = select(Erasure).filter_by(job_id=attempt.job.id).order_by(Erasure.id)
     with attempt.db.read() as session:
-        erasure = session.scalars(select(Erasure).filter_by(job_id=attempt.job.id)).one()
-    if erasure.person_digest and not ERASE.output_of(attempt.stage).rewritten:
+        entries = session.scalars(own).all()
+    owner_id = entries[0].owner_id if entries else ""  # the first release kept no list
+    if any(entry.person_digest for entry in entries) and not ERASE.output_of(attempt.stage).rewritten:
         for feature in reversed(features_of("gallery" if request.gallery else "domain")):
-            feature.rewrite(attempt, erasure.owner_id, erasure.id)
-    remnants = remove_remnants(attempt.context, erasure.owner_id, request.gallery is not None)
-
+            feature.rewrite(attempt, owner_id, entries[0].id)
+    remnants = remove_remnants(attempt.context, owner_id, request.gallery is not None)
     with attempt.write() as (session, stage):
         if remnants is None:
             _wait_for_reader(attempt, stage)
+        else:
+            ERASE.record(stage, Progress())
+            _conclude(session, stage, session.scalars(own).all(), remnants)
+
+
+def _conclude(session: Session, stage: Stage, entries: Sequence[Erasure], remnants: Remnants) -> None:
+    """A repeat leaves the list. So does a mistyped id, unless something that may have held it went unread."""
+    request, removed = ERASURE.request_of(stage.job), Counter[str]()
+    for tally in [entry.removed for entry in entries] or [request.removed]:
+        removed.update(tally)
+    idle = [one for one in entries if one.person_digest and not (one.is_found or any(one.removed.values()))]
+    videos = {track_digest(one.owner_id, UNCUT_VIDEOS) for one in idle}
+    if removed.keys() & WENT_UNREAD:
+        idle = [one for one in idle if one.person_digest in videos]
+    for entry in idle:
+        session.delete(entry)
+    digests = {str(entry.person_digest) for entry in idle} - videos
+    earlier = last_erasures(session, digests)
+    receipt = receipts.receipt(request, removed, remnants.notes)
+    if not_found := len(digests - earlier.keys()):
+        receipt.not_found += not_found
+    if remnants.undeleted_objects:
+        receipt.undeleted_objects = remnants.undeleted_objects
+    if idle and len(idle) == len(entries):
+        if not_found or not earlier:
+            error = receipts.nothing_stored(request.domain or request.gallery)
+            transitions.fail(stage, error.code, str(error))
             return
-        ERASE.record(stage, Progress())
-        erasure = session.get_one(Erasure, erasure.id)
-        receipt = receipts.receipt(request, erasure.removed, remnants.notes)
-        if remnants.undeleted_objects:
-            receipt.undeleted_objects = remnants.undeleted_objects
-        if erasure.person_digest and not any(erasure.removed.values()):  # a repeat, or a mistyped id
-            session.delete(erasure)
-            other = last_erasure(session, str(erasure.person_digest))
-            if other is None:
-                error = receipts.nothing_stored(request.domain or request.gallery)
-                transitions.fail(stage, error.code, str(error))
-                return
-            receipt = ERASURE.result_of(other) or receipt
-        ERASURE.conclude(stage.job, receipt)
-        transitions.end_stage(stage, "succeeded")
+        receipt = ERASURE.result_of(max(earlier.values(), key=lambda job: job.number)) or receipt
+    ERASURE.conclude(stage.job, receipt)
+    transitions.end_stage(stage, "succeeded")
 
 
 def _wait_for_reader(attempt: Attempt, stage: Stage) -> None:

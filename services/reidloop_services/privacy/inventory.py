@@ -1,12 +1,14 @@
 """What personal data is held, why and until when. Counts come from the rows, sizes from the store."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from reidloop_services.context import Context
-from reidloop_services.declaration import Held, Kind
+from reidloop_services.db.base import Json
+from reidloop_services.declaration import Held, Kind, Place
 from reidloop_services.paging import Page
-from reidloop_services.privacy.features import FEATURES
-from reidloop_services.privacy.schemas import Holding
+from reidloop_services.privacy.features import FEATURES, places_by_id
+from reidloop_services.privacy.schemas import Holding, Share
 from reidloop_services.storage import keys
 
 UNCLAIMED = Kind("unclaimed_objects", "Being written, or waiting to be deleted", "The sweeper removes them")
@@ -21,20 +23,31 @@ def take_inventory(context: Context) -> Page[Holding]:
             if held.key not in claimed if held.key else held.amount:  # two rows may name one object
                 by_kind[held.kind].append(held)
                 claimed.add(held.key)
+        places = places_by_id(session)
     sizes = {found.key: found.size for prefix in keys.TOP_LEVEL for found in context.store.list(prefix)}
-    by_kind[UNCLAIMED] = [Held(UNCLAIMED, key=key) for key in sizes if key not in claimed]
-    return Page(items=[_holding(kind, held, sizes) for kind, held in by_kind.items()], next=None)
+    by_kind[UNCLAIMED] = [Held(UNCLAIMED, keys.owner_of(key), key) for key in sizes if key not in claimed]
+    return Page(items=[_holding(kind, held, sizes, places) for kind, held in by_kind.items()], next=None)
 
 
-def _holding(kind: Kind, held: Sequence[Held], sizes: Mapping[str, int]) -> Holding:
+def _holding(
+    kind: Kind, held: Sequence[Held], sizes: Mapping[str, int], places: Mapping[str, Place]
+) -> Holding:
+    by_place: dict[Place | None, list[Held]] = defaultdict(list)
+    for one in held:
+        by_place[places.get(one.place_id or "")].append(one)
+    named = sorted(filter(None, by_place), key=lambda place: (place.kind, place.name))
+    shares = [Share(**place.named, **_total(by_place[place], sizes)) for place in named]
+    if named and None in by_place:
+        shares.append(Share(**_total(by_place[None], sizes)))
+    return Holding(kind=kind.name, why=kind.why, until=kind.until, breakdown=shares, **_total(held, sizes))
+
+
+def _total(held: Sequence[Held], sizes: Mapping[str, int]) -> Json:
     stored = [sizes[one.key] for one in held if one.key and one.key in sizes]
     deadlines = [one.deadline for one in held if one.deadline]
-    return Holding(
-        kind=kind.name,
-        count=sum(one.amount for one in held),
-        objects=len(stored),
-        bytes=sum(stored),
-        why=kind.why,
-        until=kind.until,
-        deadline=max(deadlines, default=None) if len(deadlines) == len(held) else None,
-    )
+    return {
+        "count": sum(one.amount for one in held),
+        "objects": len(stored),
+        "bytes": sum(stored),
+        "deadline": max(deadlines, default=None) if len(deadlines) == len(held) else None,
+    }

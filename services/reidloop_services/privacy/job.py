@@ -13,9 +13,10 @@ class AcceptedErasure(BaseModel):
 
     domain: str | None = None
     gallery: str | None = None
-    removed: dict[str, int] = {}  # where there is nothing to rewrite
+    removed: dict[str, int] = {}  # in a request, only of earlier releases; the list of erasures has the tally
     not_removed: list[str]
     restarted_jobs: list[str] = []
+    not_found: int = 0  # ids, tracks and items under which nothing was stored
     repeats: str | None = None  # the job whose erasure a restore applies again
 
 

@@ -1,48 +1,56 @@
 """The list of erasures."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
 from reidloop_services.context import Context
 from reidloop_services.declaration import Erasing
+from reidloop_services.erased.people import UNCUT_VIDEOS, person_digest, track_digest
 from reidloop_services.erased.tables import Erasure
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.tables import Job
 from reidloop_services.paging import Page, Paging
 from reidloop_services.privacy.job import ERASURE, AcceptedErasure
-from reidloop_services.privacy.receipts import BACKUPS, DIGEST
+from reidloop_services.privacy.receipts import notes_on
 from reidloop_services.privacy.schemas import ErasureView
 
 
-def record_erasure(session: Session, erasing: Erasing, digest: str | None = None) -> Job:
-    """Call `dispatch` after the commit."""
-    notes = [*erasing.notes, BACKUPS, *([DIGEST] if digest else [])]
-    request = AcceptedErasure(**erasing.place.named, not_removed=notes)
-    if not digest:
-        request.removed = dict(erasing.removed)
+def record_erasure(session: Session, erasing: Erasing, unknown_items: int = 0) -> Job:
+    """An entry for each person and track, and one for all items. Call `dispatch` after the commit."""
+    place, tracks = erasing.place, {*erasing.tracks, *([UNCUT_VIDEOS] if erasing.videos else [])}
+    request = AcceptedErasure(**place.named, not_removed=notes_on(erasing))
     if request.domain:
         request.restarted_jobs = sorted(erasing.restarted)
-    job, item_ids = ERASURE.create(session, request), sorted(erasing.item_ids) or None
-    tally = dict(erasing.removed)
-    session.add(
-        Erasure(
-            job_id=job.id, owner_id=erasing.place.id, person_digest=digest, item_ids=item_ids, removed=tally
-        )
-    )
+    if unknown_items:
+        request.not_found = unknown_items
+    entries = [
+        Erasure(person_digest=digest(place.id, one), is_found=one in erasing.found)
+        for digest, names in ((person_digest, erasing.people), (track_digest, tracks))
+        for one in sorted(names)
+    ]
+    if erasing.item_ids or not entries:
+        entries.append(Erasure(item_ids=sorted(erasing.item_ids) or None, is_found=True))
+    entries.sort(key=lambda entry: not entry.is_found)
+    job = ERASURE.create(session, request)
+    for entry in entries:
+        entry.job_id, entry.owner_id = job.id, place.id
+        entry.removed = dict(erasing.removed) if entry is entries[0] else {}
+    session.add_all(entries)
     return job
 
 
-def last_erasure(session: Session, digest: str) -> Job | None:
-    own = select(Job).join(Erasure).where(Erasure.person_digest == digest)
-    return session.scalar(own.order_by(Erasure.id.desc()).limit(1))
+def last_erasures(session: Session, digests: Iterable[str]) -> dict[str, Job]:
+    """By digest."""
+    own = select(Erasure.person_digest, Job).join(Job).where(Erasure.person_digest.in_([*digests]))
+    return {str(digest): job for digest, job in session.execute(own.order_by(Erasure.id))}
 
 
-def last_erasure_of_items(session: Session, gallery_id: str, item_ids: set[int]) -> Job | None:
+def last_erasures_of_items(session: Session, gallery_id: str, item_ids: set[int]) -> dict[int, Job]:
     by_item = select(Erasure).where(Erasure.owner_id == gallery_id, Erasure.item_ids.is_not(None))
-    newest_first = session.scalars(by_item.order_by(Erasure.id.desc())).all()
-    return next((one.job for one in newest_first if item_ids.intersection(one.item_ids or ())), None)
+    erasures = session.scalars(by_item.order_by(Erasure.id)).all() if item_ids else []
+    return {one: each.job for each in erasures for one in item_ids.intersection(each.item_ids or ())}
 
 
 def list_erasures(

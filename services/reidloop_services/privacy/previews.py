@@ -1,21 +1,26 @@
 """What an erasure would take, for whoever must confirm it."""
 
 from reidloop_services.context import Context
-from reidloop_services.declaration import Erasing
-from reidloop_services.names import as_stored, require_ids
-from reidloop_services.privacy.features import features_of, find_place
-from reidloop_services.privacy.schemas import ErasureRequest
+from reidloop_services.privacy.erasure import erase_rows
+from reidloop_services.privacy.receipts import notes_on
+from reidloop_services.privacy.schemas import ErasurePreview, ErasureRequest
 
 
-def count_erased(context: Context, request: ErasureRequest) -> int:
-    """A domain's memory images, or a gallery's items. It erases them, and takes that back."""
-    require_ids(request.person_id)
-    people = {as_stored(request.person_id)} if request.person_id else set()
+def preview_erasure(context: Context, request: ErasureRequest) -> ErasurePreview:
+    """It erases the rows and takes that back, so it cannot differ from what the erasure would do."""
     with context.db.write() as session:
-        erasing = Erasing(
-            find_place(session, request.domain, request.gallery), people, {*(request.item_ids or ())}
+        outcome = erase_rows(session, request)
+        erasing = outcome.erasing
+        preview = ErasurePreview(
+            removed=erasing.removed,
+            not_removed=notes_on(erasing),
+            restarted_jobs=sorted(erasing.restarted),
+            linked_tracks=sorted(erasing.tracks.difference(request.tracks or ())),
+            unknown_person_ids=outcome.unknown_people,
+            unknown_item_ids=outcome.unknown_items,
+            unknown_tracks=outcome.unknown_tracks,
+            unread=erasing.unread,
+            repeats=outcome.repeats.id if outcome.repeats else None,
         )
-        for feature in features_of(erasing.place.kind):
-            feature.erase(session, erasing)
         session.rollback()
-    return erasing.removed["memory_images"] + erasing.removed["items"]
+    return preview

@@ -3,11 +3,16 @@
 from collections.abc import Sequence
 
 from reidloop_services.db.base import now
+from reidloop_services.declaration import Erasing
 from reidloop_services.errors import NotFoundError
 from reidloop_services.privacy.job import AcceptedErasure, Receipt
 
 BACKUPS = "Backups made earlier still hold the data."
 DIGEST = "A digest of the person's id stays in the list of erasures."
+
+
+def notes_on(erasing: Erasing) -> list[str]:
+    return [*erasing.notes, BACKUPS, *([DIGEST] if erasing.people else [])]
 
 
 def receipt(request: AcceptedErasure, removed: dict[str, int], remnants: Sequence[str] = ()) -> Receipt:
@@ -18,7 +23,7 @@ def receipt(request: AcceptedErasure, removed: dict[str, int], remnants: Sequenc
 def nothing_stored(place: str | None) -> NotFoundError:
     return NotFoundError(
         "person_not_found",
-        f"Nothing is stored under that person id in {place!r}. If the person was in a "
+        f"Nothing is stored under that person id or track in {place!r}. If the person was in a "
         "site's footage, the model's weights may still have learned from them. Check the id, or look for "
         "the person by photo.",
     )

@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -9,8 +9,11 @@ from reidloop_services.jobs.schemas import JobView
 MAX_ITEM_IDS = 1000
 
 
+Name = Annotated[str, Field(min_length=1)]
+
+
 class ErasureRequest(BaseModel):
-    """A `domain` or a `gallery`, and a `person_id` or, in a gallery, `item_ids`."""
+    """A `domain` or a `gallery`, and whom to erase from it. All that it names share one receipt."""
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
@@ -20,29 +23,57 @@ class ErasureRequest(BaseModel):
     item_ids: list[Annotated[int, Field(ge=1, le=LARGEST_ID)]] | None = Field(
         None, min_length=1, max_length=MAX_ITEM_IDS
     )
+    person_ids: list[Name] | None = Field(None, min_length=1, max_length=MAX_ITEM_IDS)
+    tracks: list[Name] | None = Field(
+        None, min_length=1, max_length=MAX_ITEM_IDS, description="A site's, as its candidates name them"
+    )
+    uncut_videos: bool | None = Field(
+        None,
+        description="Whether a site's videos that are not yet cut go too. By default they do if tracks do",
+    )
+
+    @property
+    def people(self) -> list[str]:
+        return [*filter(None, [self.person_id]), *(self.person_ids or ())]
 
     @model_validator(mode="after")
     def _unambiguous(self) -> Self:
         if (self.domain is None) == (self.gallery is None):
             raise ValueError("name either a domain or a gallery")
-        if (self.person_id is None) == (self.item_ids is None):
-            raise ValueError("give either person_id or item_ids")
+        if not (self.people or self.item_ids or self.tracks or self.uncut_videos):
+            raise ValueError("give person_id or item_ids, or person_ids or tracks")
         if self.item_ids and self.gallery is None:
             raise ValueError("only a gallery has item_ids; give a person_id")
+        if (self.tracks or self.uncut_videos) and self.domain is None:
+            raise ValueError("only a site has tracks and videos; give a person_id or item_ids")
         return self
 
 
+class ErasurePreview(BaseModel):
+    removed: dict[str, int] = Field(
+        description="What would go at once. Images in packs and archives are counted later"
+    )
+    not_removed: list[str]
+    restarted_jobs: list[str]
+    linked_tracks: list[str] = Field(description="They go too, since the model took them for the same people")
+    unknown_person_ids: list[str] = Field(description="No row and no earlier erasure names them")
+    unknown_item_ids: list[int]
+    unknown_tracks: list[str]
+    unread: bool = Field(description="Whether a kept archive may hold more, of the unknown ones too")
+    repeats: str | None = Field(description="The earlier job, if nothing is new")
+
+
 class ErasureView(BaseModel):
-    """With neither a digest nor items, the whole domain or gallery was deleted."""
+    """Of one person or track, or of items. With neither, the whole domain or gallery was deleted."""
 
     owner_id: str = Field(description="The domain's or gallery's id, which a reused name does not share")
-    person_digest: str | None = Field(description="SHA-256 of `OWNER_ID:PERSON_ID`")
+    person_digest: str | None = Field(description="SHA-256 of `OWNER_ID:PERSON_ID`, or of `OWNER_ID/TRACK`")
     item_ids: list[int] | None
     job: JobView = Field(description="It names the domain or gallery, and its result is the receipt")
 
 
 class Candidate(BaseModel):
-    """A gallery's item, or a domain's person."""
+    """A gallery's item, or a domain's person or track."""
 
     person_id: str | None
     item_id: int | None = None
@@ -51,12 +82,37 @@ class Candidate(BaseModel):
     image_url: str | None = Field(None, description="A memory image of the person, if there is one")
     score: float
     is_match: bool
+    track: str | None = Field(None, description="Its name, if it is a track with no person id")
+    model_labelled: bool = Field(False, description="The model made this person by linking tracks")
+    picture: str | None = Field(None, description="With `pictures`, a site's nearest image as a `data:` URL")
 
 
 class Candidates(BaseModel):
     model_version: int
     threshold: float | None
     candidates: list[Candidate]
+    more: bool = Field(False, description="Whether `k` cut the list short")
+    more_match: bool = Field(False, description="Whether the next one passes the threshold too")
+    uncut_videos: int = Field(0, description="Nobody can tell yet whom they show")
+    unread_archives: int = Field(0, description="Kept uploads that could not be read")
+
+    @classmethod
+    def best(cls, ranked: list[Candidate], k: int, **fields: Any) -> Self:
+        rest = ranked[k:]
+        return cls(
+            candidates=ranked[:k], more=bool(rest), more_match=any(one.is_match for one in rest), **fields
+        )
+
+
+class Share(BaseModel):
+    """With no name, what belongs to no site or gallery, or to one that is deleted."""
+
+    domain: str | None = None
+    gallery: str | None = None
+    count: int
+    objects: int
+    bytes: int
+    deadline: datetime | None
 
 
 class Holding(BaseModel):
@@ -67,3 +123,4 @@ class Holding(BaseModel):
     why: str
     until: str
     deadline: datetime | None = Field(description="When the last of it expires, if all of it does")
+    breakdown: list[Share] = Field(description="By site and gallery")

@@ -27,7 +27,7 @@ class Transfers(PersonalData):
         return (Held(PARTS, None, key, deadline) for key, deadline in parts if key)
 
     def erase(self, session: Session, erasing: Erasing) -> None:
-        if erasing.people:  # nobody can tell whom half an archive shows
+        if erasing.people or erasing.tracks or erasing.videos:  # nobody can tell whom half an archive shows
             self.delete(session, erasing)
 
     def delete(self, session: Session, erasing: Erasing) -> None:

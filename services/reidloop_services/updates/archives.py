@@ -1,6 +1,7 @@
 """Taking erased people out of an upload's archive."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TypedDict
@@ -8,14 +9,18 @@ from typing import TypedDict
 from sqlalchemy import ColumnElement, exists, select
 from sqlalchemy.orm import Session
 
+from reidloop_engine.data.images import MAX_BYTES
 from reidloop_engine.data.layouts import list_images
 from reidloop_engine.data.listing import Listing
 from reidloop_engine.data.sources import Files
 from reidloop_engine.errors import DataError
 from reidloop_engine.video.footage import find_footage
+from reidloop_services.context import Context
+from reidloop_services.declaration import Picture
 from reidloop_services.domains.tables import Domain, Upload
 from reidloop_services.erased.archives import Archive, Rewritten, strip
-from reidloop_services.erased.people import erased_people
+from reidloop_services.erased.people import erased_people, track_name
+from reidloop_services.erased.pictures import a_few_of_each
 from reidloop_services.footage.splitting import split_footage
 from reidloop_services.footage.zips import open_archive
 from reidloop_services.jobs.attempt import Attempt
@@ -23,6 +28,7 @@ from reidloop_services.jobs.tables import Job
 from reidloop_services.storage import keys
 from reidloop_services.storage.store import MissingObjectError
 from reidloop_services.updates.job import INGEST, UPDATE, UpdateRequest
+from reidloop_services.updates.videos import discard_erased_videos
 
 
 class HowToRead(TypedDict):
@@ -39,9 +45,8 @@ def strip_upload(attempt: Attempt, upload_id: str) -> None:
         if upload is None or upload.archive_key is None:
             return None
         folder, erased = keys.upload(upload.domain_id, upload.id), erased_people(session, upload.domain_id)
-        return Archive(
-            upload.archive_key, folder, erased, partial(_list_upload, reading=_reading(session, upload))
-        )
+        listing = partial(_list_upload, reading=_reading(session, upload))
+        return Archive(upload.archive_key, folder, erased, listing, upload_id=upload.id)
 
     def adopt(session: Session, rewritten: Rewritten) -> None:
         upload = session.get_one(Upload, upload_id)
@@ -49,7 +54,28 @@ def strip_upload(attempt: Attempt, upload_id: str) -> None:
         upload.erased_images += rewritten.removed.total()
 
     _take_videos_out(attempt, upload_id)
+    discard_erased_videos(attempt, upload_id)
     strip(attempt, find, adopt)
+
+
+def pictures_in_upload(context: Context, upload_id: str, unseen: Counter[str]) -> Iterator[Picture]:
+    """From the archive: the training images lack some of it, and go with an erasure."""
+    with context.db.read() as session:
+        upload = session.get(Upload, upload_id)
+        if upload is None or upload.archive_key is None:
+            return
+        reading = _reading(session, upload)
+    try:
+        with open_archive(context.store, upload.archive_key) as files:
+            footage = None
+            with suppress(DataError):
+                footage = find_footage(files, **reading)
+            unseen["uncut_videos"] += len(footage.recordings) if footage else 0
+            rows = (footage.listing if footage else _list_upload(files, reading)).rows
+            images = (Picture(row.person_id, track_name(upload_id, row.track), row.camera) for row in rows)
+            yield from a_few_of_each(images, lambda index: files[rows[index].path].read(MAX_BYTES))
+    except (DataError, MissingObjectError):  # or it has just been replaced
+        unseen["unread_archives"] += 1
 
 
 def _take_videos_out(attempt: Attempt, upload_id: str) -> None:

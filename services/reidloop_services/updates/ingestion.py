@@ -15,6 +15,7 @@ from reidloop_engine.video.footage import find_footage
 from reidloop_engine.video.joining import add_findings
 from reidloop_services.domains.evaluation_sets import discard_evaluation_set
 from reidloop_services.domains.tables import Domain, EvaluationSet, Upload
+from reidloop_services.erased.people import track_name
 from reidloop_services.footage.findings import findings_of
 from reidloop_services.footage.joining import join_crops
 from reidloop_services.footage.splitting import split_footage
@@ -139,6 +140,7 @@ def _record_evaluation_set(session: Session, domain: Domain, upload: Upload, sit
                 key=key,
                 keep=keep,
                 people=list(site.evaluation.by_person),
+                tracks=[track_name(upload.id, track) for track in site.evaluation.by_track],
                 images=len(site.evaluation),
                 single_camera=site.single_camera,
                 kind="label-free" if site.evaluation.is_held_out_tracks else "labelled",

@@ -1,6 +1,7 @@
 """What an upload holds until its purge: the archive, and all that its updates make of it."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -11,18 +12,26 @@ from reidloop_services.declaration import Erasing, Held, Kind, PersonalData, Pic
 from reidloop_services.domains.personal_data import WEIGHTS
 from reidloop_services.domains.tables import Domain, Upload
 from reidloop_services.erased.archives import give_up
-from reidloop_services.erased.pictures import pictures_in_pack
+from reidloop_services.erased.people import UNCUT_VIDEOS
 from reidloop_services.footage.personal_data import VIDEOS
+from reidloop_services.footage.videos import waiting
 from reidloop_services.idempotency.forgetting import free_key
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.settings import Settings
-from reidloop_services.updates.archives import came_before, is_accounted_for, retained_uploads, strip_upload
+from reidloop_services.updates.archives import (
+    came_before,
+    is_accounted_for,
+    pictures_in_upload,
+    retained_uploads,
+    strip_upload,
+)
 from reidloop_services.updates.deleted_sites import forget_site
 from reidloop_services.updates.job import INGEST, UPDATE
 from reidloop_services.updates.purge import expire_uploads, purge_upload
 from reidloop_services.updates.rewinding import IS_CHECKPOINT, forget_scores, restart_ingests, undo_learning
 from reidloop_services.updates.tables import LossCurve
+from reidloop_services.updates.videos import ERASED, discard_video
 
 PURGE = "The version goes live, or the upload's deadline passes with no job at work on it"
 ARCHIVES = Kind("archives", "Uploads as they were sent, to learn from and for a retry", PURGE)
@@ -53,17 +62,25 @@ class Updates(PersonalData):
             elif artifact.name in ("weights", "maps", "style"):
                 yield Held(WEIGHTS, upload.domain_id, artifact.key)
 
-    def pictures(self, context: Context, place: Place) -> Iterator[Picture]:
-        training = select(Artifact.key).join(Job).where(Job.domain_id == place.id, Artifact.name == "train")
+    def pictures(self, context: Context, place: Place, unseen: Counter[str]) -> Iterator[Picture]:
         with context.db.read() as session:
-            packs = session.scalars(training).all()
-        return (picture for key in packs for picture in pictures_in_pack(context.store, key))
+            uploads = retained_uploads(session, Upload.domain_id == place.id)
+            unseen["uncut_videos"] += len(waiting(session, place.id))
+        for upload in uploads:
+            yield from pictures_in_upload(context, upload.id, unseen)
 
     def may_hold(self, session: Session, place: Place, since_job: int) -> bool:
         uploads = retained_uploads(session, Upload.domain_id == place.id, ~came_before(since_job))
         return not all(is_accounted_for(session.get_one(Domain, place.id), upload) for upload in uploads)
 
     def erase(self, session: Session, erasing: Erasing) -> None:
+        uploads = retained_uploads(session, Upload.domain_id == erasing.place.id)
+        if holding := {
+            upload.id for upload in uploads if erasing.tracks_of(upload.id)
+        }:  # no row lists its tracks
+            erasing.changed |= holding
+            erasing.unread = True
+        _erase_videos(session, erasing, uploads)
         undone, rewound = undo_learning(session, erasing.changed)
         erasing.removed.update(undone, upload_images=0, training_packs=0, checkpoints=0)
         erasing.restarted.update(rewound, forget_scores(session, erasing.changed))
@@ -91,3 +108,20 @@ class Updates(PersonalData):
             free_key(session, job_id)
         for upload in session.scalars(select(Upload).where(Upload.purged_at.is_(None))).all():
             purge_upload(session, upload)
+
+
+def _erase_videos(session: Session, erasing: Erasing, uploads: Sequence[Upload]) -> None:
+    """Nobody can tell whom a video shows until it is cut."""
+    videos = waiting(session, erasing.place.id)
+    if erasing.videos is None:
+        erasing.videos = bool(erasing.tracks)
+    if erasing.videos:
+        for video in videos:
+            discard_video(session, video, ERASED)
+            erasing.removed["videos"] += 1
+            erasing.found.add(UNCUT_VIDEOS)
+        erasing.unread |= any(not upload.report or upload.failed_ingest for upload in uploads)
+    elif videos:
+        erasing.notes.append(
+            f"Videos that are not yet cut may show the person, and were kept: {len(videos)}."
+        )

@@ -1,9 +1,11 @@
 """What an update does about videos that are not yet cut."""
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.listing import Rejected
+from reidloop_services.domains.tables import Upload
+from reidloop_services.erased.people import UNCUT_VIDEOS, credit, erased_people
 from reidloop_services.footage.findings import Findings
 from reidloop_services.footage.tables import Video
 from reidloop_services.footage.videos import videos_of
@@ -12,6 +14,8 @@ from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Job, Stage
 from reidloop_services.objects.trash import discard
 from reidloop_services.updates.job import CUT, INGEST, Cut
+
+ERASED = "deleted by an erasure, since nobody could tell whom it shows"
 
 
 def wait_for_cuts(attempt: Attempt) -> bool:
@@ -24,6 +28,20 @@ def wait_for_cuts(attempt: Attempt) -> bool:
             for one, video in zip(added, uncut, strict=True):
                 one.queue = INGEST.queue if video.has_boxes else CUT.queue
         return bool(uncut)
+
+
+def discard_erased_videos(attempt: Attempt, upload_id: str) -> None:
+    """Those that were still inside their archive when an erasure asked for them."""
+    with attempt.write() as (session, _):
+        videos = [video for video in videos_of(session, upload_id) if video.key or video.crops_key]
+        if not videos:
+            return
+        arrived = session.scalars(select(func.min(Job.number)).filter_by(upload_id=upload_id)).one()
+        erased = erased_people(session, session.get_one(Upload, upload_id).domain_id, arrived)
+        if erasure_id := erased.erasure_of(track=UNCUT_VIDEOS):
+            for video in videos:
+                discard_video(session, video, ERASED)
+            credit(session, "videos", {erasure_id: len(videos)})
 
 
 def discard_video(session: Session, video: Video, reason: str) -> None:

@@ -14,7 +14,7 @@ from reidloop_services.galleries.crops import with_crops
 from reidloop_services.privacy import erasure
 from reidloop_services.privacy.inventory import take_inventory
 from reidloop_services.privacy.ledger import list_erasures
-from reidloop_services.privacy.previews import count_erased
+from reidloop_services.privacy.previews import preview_erasure
 from reidloop_services.privacy.schemas import Candidates, ErasureRequest
 
 router = APIRouter(prefix="/ui", route_class=PageRoute)
@@ -51,7 +51,8 @@ def candidates(
 @needs(callers.ERASE.previewed())
 def ask_about_erasure(request: Request, context: ContextDep, event: EventDep, wanted: Wanted) -> Response:
     event.concerns(wanted.domain, wanted.gallery)
-    return render(request, "ask_erasure.html", wanted=wanted, count=count_erased(context, wanted))
+    count = preview_erasure(context, wanted).removed["memory_images" if wanted.domain else "items"]
+    return render(request, "ask_erasure.html", wanted=wanted, count=count)
 
 
 @router.post("/erasures")
