@@ -20,7 +20,7 @@ def footage(tmp_path):
 
 def test_crops_writes_what_check_makes_of_the_videos(footage, tmp_path):
     out = tmp_path / "crops"
-    made = run("crops", *sorted(footage.glob("*.[ma]*")), "--out", out, "--json", environment={})
+    made = run("crops", *sorted(footage.iterdir()), "--out", out, "--json", environment={})
     assert (made["cameras"], made["tracks"], made["rejected"][0]["path"]) == (2, 12, "yard.avi")
     of_crops, of_videos = (run("check", path, "--json", environment={}) for path in (out, footage))
     assert (of_videos["layout"], of_videos["tracks"], of_videos["people"]) == ("video", 12, 0)

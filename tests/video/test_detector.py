@@ -13,7 +13,7 @@ def test_the_real_detector_finds_a_person_from_the_pretrained_folder(tmp_path):
     (tmp_path / "mine").symlink_to(DetectorChoice().find())
     scene = Image.new("RGB", (768, 512), "grey")
     scene.paste(Image.fromarray(skimage.data.astronaut()), (256, 0))
-    found = LazyDetector(DetectorChoice("mine", 0.06, tmp_path))(Frame(1, None, 0, lambda: scene))
+    found = LazyDetector(DetectorChoice("mine", 0.06, tmp_path))(Frame(1, 0, 0, lambda: scene))
     [(left, top, right, bottom, _)] = found[found[:, 4] > 0.9]
     assert (left, top, right, bottom) == pytest.approx((270, 15, 620, 510), abs=50)
 

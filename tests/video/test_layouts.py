@@ -87,6 +87,11 @@ def test_thumbnails_and_misnamed_mot_files_are_passed_over_aloud():
     assert "such as gate/tracks.txt" in listing.warnings[1]
 
 
+def test_a_folder_named_as_a_video_holds_no_frames():
+    upload = {"gate.mp4": b"", "gate.txt": SCENE.mot(), "gate/1.jpg": picture(), "gate/2.jpg": picture()}
+    assert [one.path for one in footage_of(upload).recordings] == ["gate.mp4"]
+
+
 def test_a_named_layout_needs_its_files():
     with pytest.raises(DataError, match="The layout is 'video', but there is no MP4"):
         footage_of(person_folders(), "video")

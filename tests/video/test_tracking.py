@@ -27,7 +27,7 @@ def counting(scene, asked):
 
 
 def frames_of(scene):
-    return (Frame(n, None, 0, lambda n=n: scene.picture(n)) for n in range(1, scene.frames + 1))
+    return (Frame(n, 0, 0, lambda n=n: scene.picture(n)) for n in range(1, scene.frames + 1))
 
 
 def test_video_alone_is_detected_and_tracked(cut):
@@ -89,7 +89,7 @@ def test_the_sharp_and_whole_crops_are_kept_from_all_along_the_track():
 def test_someone_who_stands_still_gets_few_crops():
     passage, picture = Passage(1, 1), SCENE.picture(1)
     for number in range(1, 100):
-        passage.see(Frame(number, None, 0, lambda: picture), Sighting(1, np.float32([4, 2, 20, 42]), 1))
+        passage.see(Frame(number, 0, 0, lambda: picture), Sighting(1, np.float32([4, 2, 20, 42]), 1))
     assert len(passage.crops()) == 3
 
 

@@ -93,6 +93,7 @@ def _read_names(files: Files, layout: str | None, pattern: str | None, gallery: 
         raise DataError(
             "The upload holds no JPEG, PNG, BMP or WebP image. Check what was packed: "
             "an archive inside an archive is not opened."
+            + ("" if gallery else " A video must end in .mp4, .mkv, .mov or .avi.")
         )
     if pattern is not None:
         listing = read_by_pattern(PathPattern(pattern), folders)

@@ -46,7 +46,7 @@ def video_frames(file: IO[bytes], notes: list[str]) -> Iterator[Frame]:
             for frame in decoded:
                 number += 1
                 seconds = max(seconds, frame.time or 0.0)
-                yield Frame(number, frame.time, min(file.tell() / size, 1), partial(_upright, frame))
+                yield Frame(number, frame.time or 0.0, min(file.tell() / size, 1), partial(_upright, frame))
         if number == damaged:
             raise DataError(f"none of its frames can be decoded as {stream.codec_context.name}")
         if damaged:

@@ -7,7 +7,7 @@ from reidloop_engine.data.listing import Listing, is_image
 from reidloop_engine.data.manifest import find_manifest
 from reidloop_engine.data.sources import Files
 from reidloop_engine.errors import DataError
-from reidloop_engine.video.recordings import Found, Recording, find_recordings, name_cameras
+from reidloop_engine.video.recordings import Recording, find_recordings, name_cameras
 
 MAX_RECORDINGS = 1000
 STRAY_IMAGES = 2  # besides a thumbnail for each recording
@@ -36,30 +36,23 @@ def find_footage(
         )
     if not found:
         return None
+    used = {path for one in found for path in (one.path, *one.frames, one.mot)}
+    others = {path: file for path, file in files.items() if path not in used}
+    listing = _ready_crops(others, len(found), unknown_id)
+    if listing.rows and not layout and not any(one.mot or one.frames for one in found):
+        return None
     if len(found) > MAX_RECORDINGS:
         raise DataError(
             f"The upload passes the limit of {MAX_RECORDINGS:,} videos. Send it in several updates."
         )
-    used = {path for one in found for path in (one.path, *one.frames, one.mot)}
-    others = {path: file for path, file in files.items() if path not in used}
-    listing = _ready_crops(others, len(found), unknown_id)
-    if listing.rows and not layout and not any(map(_has_tracks_or_frames, found)):
-        return None
     listing.layout = "mot" if all(one.is_sequence for one in found) else "video"
-    if strays := [path for path in others if _may_be_mot(path, found)]:
+    strays = [path for path in others if path.lower().endswith(".txt")]
+    if strays and not all(one.mot or one.frames for one in found):
         listing.warnings.append(
             f"{len(strays)} text files were passed over, such as {strays[0]}. A MOT file must have its "
             "video's name, as gate.txt beside gate.mp4."
         )
     return Footage(name_cameras(found, listing.warnings), listing)
-
-
-def _has_tracks_or_frames(found: Found) -> bool:
-    return bool(found.mot or found.frames)
-
-
-def _may_be_mot(path: str, found: list[Found]) -> bool:
-    return path.lower().endswith(".txt") and not any(one.is_sequence or one.mot for one in found)
 
 
 def _ready_crops(others: Files, recordings: int, unknown_id: str | None) -> Listing:

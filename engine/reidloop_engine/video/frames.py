@@ -18,7 +18,7 @@ MAX_NUMBER_IN_NAME = 10**8  # a larger one is a time of day
 @dataclass
 class Frame:
     number: int  # from 1, as in MOT files
-    seconds: float | None  # as the file states it, which may be wrong
+    seconds: float  # as the file states it, which may be wrong; 0 where it states none
     share: float  # of the recording, up to here
     load: Callable[[], Image]
 
@@ -31,7 +31,7 @@ class Frame:
 def image_frames(files: Files, paths: Sequence[str]) -> Iterator[Frame]:
     """An image that does not decode raises ImageError when its picture is asked for."""
     for done, (number, path) in enumerate(_numbered(paths), 1):
-        yield Frame(number, None, done / len(paths), partial(_decode, files[path], path))
+        yield Frame(number, 0.0, done / len(paths), partial(_decode, files[path], path))
 
 
 def _numbered(paths: Sequence[str]) -> list[tuple[int, str]]:

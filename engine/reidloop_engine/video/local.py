@@ -7,8 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from reidloop_engine.data.listing import is_video
 from reidloop_engine.data.sources import File, Files, normal_path, open_source
+
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz")
 
 
 @contextmanager
@@ -19,7 +20,7 @@ def open_paths(sources: Sequence[Path]) -> Iterator[Files]:
     files: Files = {}
     with ExitStack() as stack:
         for path in paths:
-            alone = path.is_file() and is_video(path.name)
+            alone = path.is_file() and not path.name.lower().endswith(ARCHIVE_SUFFIXES)
             mot = path.with_suffix(".txt") if alone else Path(f"{path}.txt")
             for one in filter(Path.is_file, [path, mot] if alone else [mot]):
                 files[_name(one, root)] = File(one.stat().st_size, partial(_open, one))

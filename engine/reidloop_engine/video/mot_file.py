@@ -15,6 +15,7 @@ from itertools import islice
 import numpy as np
 import numpy.typing as npt
 
+from reidloop_engine.data.entries import ARCHIVE_FAULTS
 from reidloop_engine.data.sources import File
 from reidloop_engine.errors import DataError
 
@@ -29,7 +30,10 @@ ROW = np.dtype([("frame", "i8"), ("id", "i8"), ("box", "f4", 4), ("score", "f4")
 
 
 def is_mot(file: File) -> bool:
-    return any(map(_numbers, islice(_lines(file), HEADER_WITHIN_LINES)))
+    try:
+        return any(map(_numbers, islice(_lines(file), HEADER_WITHIN_LINES)))
+    except ARCHIVE_FAULTS:
+        return False
 
 
 def read_mot(file: File, notes: list[str]) -> Rows:

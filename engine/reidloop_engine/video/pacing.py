@@ -20,7 +20,7 @@ class Pace:
     def __init__(self) -> None:
         self._gap = float(FIRST_GAP)
         self._number = -MAX_GAP
-        self._seconds: float | None = None
+        self._seconds = 0.0
         self._frames_passed = 0
         self._glance: npt.NDArray[np.int16] | None = None
         self._boxes: Floats = np.zeros((0, 4), np.float32)
@@ -28,10 +28,7 @@ class Pace:
     def wants(self, frame: Frame) -> bool:
         """Whether the frame is due, and something has moved since the last one that was wanted."""
         passed = frame.number - self._number
-        late = None not in (frame.seconds, self._seconds) and (
-            abs((frame.seconds or 0) - (self._seconds or 0)) >= MAX_SECONDS
-        )
-        if passed < round(self._gap) and not late:
+        if passed < round(self._gap) and abs(frame.seconds - self._seconds) < MAX_SECONDS:
             return False
         self._number, self._seconds, self._frames_passed = frame.number, frame.seconds, passed
         glance = np.asarray(frame.picture.resize(GLANCE_SIZE, Image.Resampling.BOX), np.int16)

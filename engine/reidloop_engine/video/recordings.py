@@ -54,9 +54,11 @@ def find_recordings(files: Files) -> Iterator[Found]:
     lower = {path.lower(): path for path in files if not is_image(path)}
     for path in filter(is_video, files):
         yield Found(path, mot=lower.get(f"{posixpath.splitext(path)[0]}.txt".lower()))
+    of_videos = {posixpath.splitext(path)[0] for path in filter(is_video, files)}
     folders = defaultdict(list)
     for path in filter(is_image, files):
-        folders[posixpath.dirname(path)].append(path)
+        if (folder := posixpath.dirname(path)) not in of_videos:  # there a tracker saves crops
+            folders[folder].append(path)
     for folder, frames in folders.items():
         above, name = posixpath.split(folder)
         info, *own = (
