@@ -23,7 +23,8 @@ def labelled_archive(tracks: Path, truth: Path, folder: Path) -> Path:
     writer.writeheader()
     with zipfile.ZipFile(tracks) as source, zipfile.ZipFile(partial, "w") as target:
         for row in csv.DictReader(io.StringIO(source.read("manifest.csv").decode())):
-            writer.writerow(row | {"person_id": people.get(row["path"], row["person_id"])})
-            target.writestr(row["path"], source.read(row["path"]))
+            path = row["path"].removeprefix("./")
+            writer.writerow(row | {"person_id": people.get(path, row["person_id"])})
+            target.writestr(path, source.read(path))
         target.writestr("manifest.csv", manifest.getvalue())
     return partial.rename(archive)

@@ -186,8 +186,8 @@ class MemoryRecipe:
 class LinkRecipe:
     """For a site with tracks that nobody named."""
 
-    rounds: int = 4  # how often training links them, at most
-    images_per_track: int = 2  # that a round embeds
+    rounds: int = 4  # how often training links the tracks, at most
+    images_per_track: int = 2  # the crops of each track that one linking embeds
 
     def __post_init__(self) -> None:
         _within(self, "link", rounds=(1, 100), images_per_track=(1, 64))
