@@ -1,11 +1,13 @@
 """A site of tracks, from its proposed links and an operator's answers to its memory."""
 
 import json
+import re
 
 import pytest
 from sqlalchemy import func, select
 from typer.testing import CliRunner
 
+from reidloop.cli.links import show_linking
 from reidloop.cli.main import app
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.data.images import decode
@@ -29,7 +31,7 @@ def remembered(context, job):
         return {item.person_id: (item.model_labelled, item.tracks) for item in items}
 
 
-def test_answers_bind_the_next_linking_and_go_with_the_upload(api, context, tmp_path):
+def test_answers_bind_the_next_linking_and_go_with_the_upload(api, context, tmp_path, capsys):
     def command(*arguments):
         environment = {"REIDLOOP_URL": str(api.base_url), "REIDLOOP_API_KEY": KEY}
         result = CliRunner().invoke(app, list(map(str, arguments)), env=environment)
@@ -42,7 +44,9 @@ def test_answers_bind_the_next_linking_and_go_with_the_upload(api, context, tmp_
         run(attempt)
         return links["people"]
 
-    work(context, start(context, "a", tracks(tmp_path / "a", 1, 12), promote=False))
+    held = work(context, start(context, "a", tracks(tmp_path / "a", 1, 12), promote=False))
+    show_linking(held.model_dump())
+    assert re.search(r"linked \d+ of \d+ tracks into \d+ model-labelled people", capsys.readouterr().out)
     model = api.get("/v1/models/1").json()
     assert (model["metrics"]["a"]["kind"], model["gate"]["checks"][0]["domain"]) == ("label-free", "a")
     assert "label-free score" in model["gate"]["checks"][0]["reason"]

@@ -18,7 +18,7 @@ from reidloop_engine.training.loading import draw
 from reidloop_engine.training.schedule import linking_steps
 from reidloop_engine.training.start import start_training
 from reidloop_engine.training.task import Task
-from reidloop_engine.update import run_to_the_end
+from reidloop_engine.update import learn_site, run_to_the_end
 
 GENERATED = GeneratedSite(1, people=30, shots=2)
 SMALL = replace(QUICK, network=replace(QUICK.network, transformer_blocks=2))
@@ -70,6 +70,21 @@ def test_a_run_that_resumes_before_or_after_a_linking_gives_the_same_weights_and
         resumed.restore(saved[step])
         assert run_to_the_end(resumed).embedder.to_bytes() == whole.result().to_bytes()
         assert resumed.links == whole.links
+
+
+def test_a_mixed_site_is_remembered_as_given_and_as_linked_people(tmp_path):
+    recipe = replace(
+        SMALL,
+        network=replace(SMALL.network, transformer_blocks=1),
+        train=replace(SMALL.train, steps=2),
+        style=replace(SMALL.style, steps=1, batch_size=2),
+        memory=replace(SMALL.memory, epochs=1, dynamic=True),
+    )
+    with ingest(replace(GENERATED, people=8).write_tracks(tmp_path, labelled=2, tested=2)) as site:
+        learned = learn_site("a", site.train, recipe)
+    people = {image.person_id for image in learned.memories["a"]}
+    assert people == {"person-000", "person-001", *learned.links.people.values()}
+    assert any(person.startswith("linked-") for person in people)
 
 
 def test_a_short_run_on_a_large_site_links_less_often():

@@ -7,7 +7,7 @@ import typer
 
 from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.client import Client
-from reidloop.types import Answer, Link, LinkSummary
+from reidloop.types import Answer, Job, Link, LinkSummary
 
 links = typer.Typer(help="Review the model-labelled links between a site's tracks.", no_args_is_help=True)
 
@@ -50,6 +50,13 @@ def skip(name: str, link: int, as_json: AsJson = False) -> None:
 def undo(name: str, link: int, as_json: AsJson = False) -> None:
     """Take an answer back."""
     _answer(name, link, None, as_json)
+
+
+def show_linking(job: Job) -> None:
+    """Of an update, if it linked any tracks."""
+    for counts in filter(None, (stage["details"].get("links") for stage in job["stages"])):
+        tracks = f"{counts['linked_tracks']} of {counts['tracks']} tracks"
+        say(f"It linked {tracks} into {counts['people']} model-labelled people, and trained on those.")
 
 
 def _answer(name: str, link: int, answer: Answer | None, as_json: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from reidloop.cli.label_view import latest_review, show_suspect_count
+from reidloop.cli.links import show_linking
 from reidloop.cli.memory_view import show_privacy_note
 from reidloop.cli.output import AsJson, say
 from reidloop.cli.progress import RequirePromoted, Timeout, Wait, follow, show_and_exit, upload_bar
@@ -167,3 +168,4 @@ def _show_findings(client: Client, job: Job, name: str) -> None:
     if job["result"] and (version := job["result"]["model_version"]):
         show_privacy_note(client.privacy(name, version=version))
         show_suspect_count(latest_review(domain))
+        show_linking(job)

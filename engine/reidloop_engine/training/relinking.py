@@ -55,6 +55,7 @@ class RelinkingTrainer(Trainer):
             for index in spread(passage.indices, recipe.link.images_per_track, number)
         ]
         pooled = pooled_features(embedder, ((images, index) for _, index in samples), self.runtime)
+        tensor_file.require_finite(pooled)
         if number == 0 and self.previous is None:
             set_neck(embedder, pooled)
         crops, rows = unit_rows(embedder.neck(pooled).cpu().numpy()), np.array([row for row, _ in samples])
