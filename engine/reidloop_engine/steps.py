@@ -1,7 +1,7 @@
 """The steps of an update, and every decision in them. Whoever calls them only stores and schedules."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 from reidloop_engine.audit.auditor import audit_memory
@@ -117,7 +117,11 @@ class Update:
         return build_memory(self._people, checkpoints, recipe, runtime, earlier, ceiling, others, progress)
 
     def audit(self, built: BuiltMemory, model: Embedder) -> Audit:
-        return audit_memory(self._people, built, model, self.recipe, self.pretrained, self.runtime)
+        audit = audit_memory(self._people, built, model, self.recipe, self.pretrained, self.runtime)
+        if linked := len(built.sources.keys() - self.images.by_person.keys()):
+            note = f"{linked} people are model-labelled: the figures take each for one real person."
+            return replace(audit, notes=[*audit.notes, note])
+        return audit
 
     @property
     def _people(self) -> ImageSet:

@@ -72,7 +72,12 @@ def test_answers_bind_the_next_linking_and_go_with_the_upload(api, context, tmp_
     again = start_update(context, "a")
     people = stored_links(again)
     assert len({people.get(one["track"], one["track"]) for one in second["tracks"]}) == 2
-    assert len({people.get(one["track"]) for one in first["tracks"]}) == 1
+    before, after = (
+        {tuple(one["track"] for one in link["tracks"]) for link in links}
+        for links in (page["items"][:2], api.get("/v1/domains/a/links?limit=200").json()["items"])
+    )
+    assert after
+    assert not before & after, "both answers reached the linking"
     assert api.put(f"/v1/domains/a/links/{first['id']}/answer", json={"answer": "same"}).status_code == 404
     upload = page["summary"]["upload_id"]
     for person, (_, own) in remembered(context, again).items():

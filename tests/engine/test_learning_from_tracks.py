@@ -85,6 +85,7 @@ def test_a_mixed_site_is_remembered_as_given_and_as_linked_people(tmp_path):
     people = {image.person_id for image in learned.memories["a"]}
     assert people == {"person-000", "person-001", *learned.links.people.values()}
     assert any(person.startswith("linked-") for person in people)
+    assert f"{len(people) - 2} people are model-labelled" in learned.audits["a"].notes[-1]
 
 
 def test_a_short_run_on_a_large_site_links_less_often():

@@ -110,6 +110,16 @@ def test_whom_one_camera_alone_sees_sits_out_unless_that_is_everyone():
     assert len(linked_site(without=range(60, 180))[1].people) == 60
 
 
+def test_labelled_people_do_not_make_the_tracks_of_one_camera_sit_out():
+    named = {number: str(number) for number in range(20)}
+    assert len(linked_site(ids=named, without=range(60, 180))[1].people) == 40
+
+
+def test_a_confirmed_pair_is_one_person_however_unlike():
+    people = linked_site(answers={("0/000", "1/061"): True})[1].people
+    assert people["0/000"] == people["1/061"]
+
+
 def test_proposals_are_the_open_links_in_random_order():
     answers = {("0/000", "1/060"): True, ("0/000", "gone/1"): False}
     pairs = [one[:2] for one in linked_site(ids={1: "ann", 61: "ann"}, answers=answers)[1].proposals]

@@ -81,7 +81,7 @@ def show_model(model: Model) -> None:
     if any(is_label_free(scores) for _, scores in _scores(model)):
         say(LABEL_FREE)
     if mapping := model["mapping"]:
-        say("mAP of a gallery without images, across the maps to its parent")
+        say("The score of a gallery without images, of each site's kind above, across the maps to its parent")
         columns = ["site", "parent", "this version", "parent's vectors here", "these after a rollback"]
         table(columns, ([site, *(f"{value:.1f}" for value in one.values())] for site, one in mapping.items()))
     show_gate(model["gate"])

@@ -159,7 +159,7 @@ def show_gallery(gallery: Gallery) -> None:
 
     show_galleries([gallery])
     rows = ([made["version"], made["items"], kept(made)] for made in gallery["versions"] or ())
-    table(["made by version", "items", "kept of re-embedding's mAP"], rows)
+    table(["made by version", "items", "kept of re-embedding's score"], rows)
 
 
 def show_matches(result: SearchResult) -> None:

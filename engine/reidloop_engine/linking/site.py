@@ -60,7 +60,9 @@ def _worth_training_on(groups: list[list[int]], passages: Sequence[Passage]) -> 
         for rows in groups
         if len({passages[row].camera for row in rows}) > 1 or any(passages[row].person_id for row in rows)
     ]
-    enough = len(crossing) > 1 and sum(map(len, crossing)) >= FEWEST_CROSSING * len(passages)
+    unnamed = sum(not one.person_id for one in passages)
+    linked = sum(not passages[row].person_id for rows in crossing for row in rows)
+    enough = len(crossing) > 1 and linked >= FEWEST_CROSSING * unnamed
     return crossing if enough else groups
 
 

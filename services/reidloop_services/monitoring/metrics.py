@@ -57,14 +57,18 @@ class InstallationMetrics:
         except NotFoundError:
             return
         yield _gauge("live_version", "The version that is live", [], {(): live.version})
-        for figure, name in (("map", "mAP"), ("rank1", "rank-1")):
+        for gauge, kind, figure, name in (
+            ("site_map", "labelled", "map", "mAP"),
+            ("site_rank1", "labelled", "rank1", "rank-1"),
+            ("site_label_free_score", "label-free", "map", "label-free score"),
+        ):
             values = {
                 (site, str(site in live.domains).lower()): value
                 for site, scores in live.metrics.items()
-                if (value := getattr(scores, figure)) is not None
+                if scores.kind == kind and (value := getattr(scores, figure)) is not None
             }
             meaning = f"The live version's {name} on a site, in percent"
-            yield _gauge(f"site_{figure}", meaning, ["site", "learned"], values)
+            yield _gauge(gauge, meaning, ["site", "learned"], values)
 
 
 def _deletions(session: Session) -> Iterator[Metric]:
