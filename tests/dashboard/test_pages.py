@@ -13,7 +13,9 @@ from sqlalchemy import event, update
 
 from reidloop_services.db.base import now
 from reidloop_services.galleries.tables import GalleryItem
+from reidloop_services.jobs.tables import Job
 from tests.api.test_access import entries
+from tests.dashboard.test_status import change
 from tests.support.deployment import stored_keys, wipe
 from tests.support.files import person_folders, picture, zipped
 from tests.support.history import write_history
@@ -78,6 +80,7 @@ def test_users_text_stays_text_and_every_link_leads_somewhere(context, sign_in):
     assert f"/ui/sites/{quote(f'site 2{HOSTILE}')}/memory" in found
     for link in found - {link for link in found if "/export" in link}:
         assert visitor.get(link).status_code == 200, link
+    change(context, Job, state="succeeded")  # these rows lack the stages that an erasure would rewind
     asked = visitor.post("/ui/erasures/ask", data={"domain": f"site 2{HOSTILE}", "person_id": HOSTILE}).text
     assert ("<script>" in asked, "2 memory images" in asked) == (False, True)
 

@@ -5,7 +5,7 @@ import tarfile
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import confirm, drop, expect_job, expect_refusal, press
+from tests.support.browser import confirm, drop, expect_job, expect_refusal, press, serious_findings
 from tests.support.learning import add_version
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("embedded")]
@@ -133,3 +133,28 @@ def test_a_download_after_the_session_has_ended_leads_to_signing_in_and_back(pag
     page.get_by_label("API key").fill(service.environment["REIDLOOP_ADMIN_KEY"])
     page.keyboard.press("Enter")
     page.wait_for_url("/ui/models/1")
+
+
+def test_every_candidate_can_be_seen_and_erased_with_one_receipt(page, service, photo):
+    service.client.put_gallery("crowd")
+    service.client.enrol("crowd", [photo(0)] * 48)
+    service.client.enrol("crowd", [photo(0), photo(1)], person_id="ann")
+    service.client.enrol("crowd", photo(2), person_id="bea")
+    page.goto("/ui/galleries/crowd")
+    page.get_by_text("Find the person by photo").click()
+    drop(page, page.locator("details .drop-zone"), photo(0))
+    expect(page.get_by_text("More of them match than are shown")).to_be_visible()
+    press(page, "Show more")
+    expect(page.get_by_text("All 51 candidates")).to_be_visible()
+    press(page, "Erase what is ticked…")
+    expect(page.get_by_text("Tick what is to be erased first")).to_be_visible()
+    press(page, "Tick all matches")
+    page.locator("[name=person_ids][value=bea]").uncheck()  # the untrained network takes everyone for a match
+    assert serious_findings(page) == []
+    press(page, "Erase what is ticked…")
+    expect(page.get_by_role("dialog")).to_contain_text("Erase ann and 48 items from crowd?")
+    confirm(page, "50 items", "Erase for good")
+    expect_job(page, "Succeeded")
+    assert [item["person_id"] for item in service.client.items("crowd")] == ["bea"]
+    page.goto("/ui/erasures")
+    expect(page.get_by_role("link", name="Receipt")).to_have_count(1)

@@ -51,8 +51,7 @@ def candidates(
 @needs(callers.ERASE.previewed())
 def ask_about_erasure(request: Request, context: ContextDep, event: EventDep, wanted: Wanted) -> Response:
     event.concerns(wanted.domain, wanted.gallery)
-    count = preview_erasure(context, wanted).removed["memory_images" if wanted.domain else "items"]
-    return render(request, "ask_erasure.html", wanted=wanted, count=count)
+    return render(request, "ask_erasure.html", wanted=wanted, preview=preview_erasure(context, wanted))
 
 
 @router.post("/erasures")

@@ -4,8 +4,16 @@ document.addEventListener("click", ({ target }) => {
   const opener = target.closest("[data-opens]");
   if (opener) document.getElementById(opener.dataset.opens).showModal();
   if (target.closest("[data-closes]")) target.closest("dialog").close();
+  const ticker = target.closest("[data-ticks]");
+  for (const box of ticker?.form.querySelectorAll(ticker.dataset.ticks) ?? []) if (!box.checked) box.click();
   const copier = target.closest("[data-copies]");
   if (copier) copy(copier);
+});
+
+// Several candidates may stand for one person, who is erased whole or not at all.
+document.addEventListener("change", ({ target: box }) => {
+  if (box.name !== "person_ids") return;
+  for (const other of box.form.querySelectorAll("[name=person_ids]")) if (other.value === box.value) other.checked = box.checked;
 });
 
 async function copy(button) {

@@ -6,14 +6,14 @@ export const CSRF = { "X-CSRF-Token": document.querySelector("meta[name=csrf-tok
 
 const on = (name, handler) => document.addEventListener(name, (event) => handler(event.detail.ctx, event));
 
-// An empty field is left out, and each line of a text area is a value of its own.
+// An empty or repeated value is left out, and each line of a text area is a value of its own.
 function tidy(fields, form) {
   const entries = [...fields];
   for (const [name] of entries) fields.delete(name);
   for (const [name, value] of entries) {
     const isList = form.elements[name] instanceof HTMLTextAreaElement;
     const values = isList ? value.split("\n").map((line) => line.trim()) : [value];
-    for (const one of values) if (one !== "") fields.append(name, one);
+    for (const one of values) if (one !== "" && !(typeof one === "string" && fields.getAll(name).includes(one))) fields.append(name, one);
   }
 }
 
@@ -22,6 +22,10 @@ document.addEventListener("formdata", ({ formData, target }) => tidy(formData, t
 on("htmx:config:request", ({ request, sourceElement }, event) => {
   if (sourceElement.id === "poll" && document.hidden) return event.preventDefault();
   if (sourceElement.ariaBusy && !sourceElement.hasAttribute("hx-sync")) return event.preventDefault();
+  if ("needsTick" in sourceElement.dataset && !sourceElement.querySelector(":checked")) {
+    showProblem(sourceElement, "Tick what is to be erased first.");
+    return event.preventDefault();
+  }
   Object.assign(request.headers, CSRF, "once" in sourceElement.dataset && keyHeader(request.action, sourceElement));
   // An address may name a field, as in /ui/galleries/{gallery}/search.
   if (request.form) {
