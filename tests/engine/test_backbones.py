@@ -70,15 +70,13 @@ def check_contract(backbone, embedder):
 @pytest.mark.parametrize("backbone", BACKBONES, ids=lambda backbone: backbone.name)
 def test_a_backbone_loads_its_pinned_weights_and_is_the_network_that_its_record_describes(backbone):
     assert backbone.licence or backbone.terms
-    if backbone.revision is None:
-        return check_contract(backbone, Embedder(small(backbone)).eval())
     assert re.fullmatch("[0-9a-f]{40}", backbone.revision)
     assert Pretrained().find(backbone.name).parent.name == backbone.revision
-    return check_contract(backbone, Embedder.from_pretrained(small(backbone), Pretrained()))
+    check_contract(backbone, Embedder.from_pretrained(small(backbone), Pretrained()))
 
 
 def test_a_record_alone_adds_a_transformer_with_registers_or_its_own_normalisation(monkeypatch):
-    common = {"revision": None, "licence": None, "blocks": 1}
+    common = {"revision": "", "licence": None, "blocks": 1}
     registers = {"architecture": "vit_small_patch14_reg4_dinov2", "dimension": 384, "patch": 14}
     clip = {
         "architecture": "vit_base_patch16_clip_224",

@@ -51,8 +51,8 @@ def test_pickles_missing_files_and_newer_formats_are_refused(monkeypatch):
     torch.save({"weight": torch.ones(1)}, pickled)
     with pytest.raises(WeightsError, match="not valid safetensors"):
         Embedder.from_bytes(pickled.getvalue())
-    with pytest.raises(WeightsError, match=r"torchvision/resnet50\.safetensors"):
-        Embedder.from_pretrained(NetworkRecipe(), Pretrained())
+    with pytest.raises(WeightsError, match=r"some/other\.safetensors"):
+        Pretrained().load("some/other")
     with monkeypatch.context() as future:
         future.setattr(tensor_file, "FORMAT", 2)
         newer = tensor_file.dump("model", {})

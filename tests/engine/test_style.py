@@ -1,9 +1,12 @@
 from dataclasses import replace
 
+import pytest
+import timm
 import torch
 from torch.nn import functional
 
 from reidloop_engine import pixels
+from reidloop_engine.errors import WeightsError
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import QUICK
 from reidloop_engine.style.network import StyleModel, apply_kernels
@@ -40,3 +43,15 @@ def test_the_model_moves_a_shifted_image_toward_its_domain(site, runtime):
 
     assert distance_to_domain(restyled) < 0.7 * distance_to_domain(shifted)
     assert functional.l1_loss(restyled, unseen) < functional.l1_loss(shifted, unseen)
+
+
+@torch.no_grad()
+def test_the_style_model_starts_from_timms_mobilenet_as_from_torchvisions():
+    reference, model = timm.create_model("mobilenetv3_small_100", bn_eps=0.001), StyleModel()
+    images = torch.rand(4, 3, 64, 32, generator=torch.Generator().manual_seed(0))
+    model.load_pretrained(reference.state_dict())
+    torch.testing.assert_close(
+        model.features(images), reference.forward_features(images), atol=1e-4, rtol=1e-4
+    )
+    with pytest.raises(WeightsError, match="Missing key"):
+        model.load_pretrained({"conv_stem.weight": reference.conv_stem.weight})

@@ -3,6 +3,7 @@
 import pytest
 
 from reidloop import ReidloopError
+from reidloop_engine.errors import WeightsError
 from reidloop_engine.networks import hub
 from reidloop_engine.recipes.named import DEFAULT
 from reidloop_services.errors import InvalidError
@@ -37,13 +38,13 @@ def test_fetched_files_serve_with_no_model_hub(tmp_path, monkeypatch):
     assert [*files] == DEFAULT.pretrained_names
 
     def offline(*_, **__):
-        raise OSError("no internet access")
+        raise WeightsError("There is no internet access.")
 
     monkeypatch.setattr(hub, "download", offline)
     assert (
         run("fetch", "--recipe=quick", "--json", environment={"REIDLOOP_PRETRAINED_DIR": tmp_path}) == files
     )
-    with pytest.raises(ReidloopError, match="torchvision/resnet50, which you supply"):
+    with pytest.raises(ReidloopError, match="no internet access"):
         run("fetch", tmp_path, "--recipe=paper", environment={})
 
 

@@ -9,14 +9,14 @@ from safetensors import SafetensorError
 from reidloop_engine.errors import WeightsError
 from reidloop_engine.networks import hub
 from reidloop_engine.networks.tensor_file import Tensors
-from reidloop_engine.recipes.backbones import PRETRAINED
+from reidloop_engine.recipes.backbones import PRETRAINED, Weights
 
 HUB_FILE = "model.safetensors"
 
 
 @dataclass(frozen=True)
 class Pretrained:
-    """`folder/NAME.safetensors` wins over the model hub, and is the only source of the other names."""
+    """`folder/NAME.safetensors` wins over the model hub."""
 
     folder: Path | None = None
 
@@ -24,13 +24,16 @@ class Pretrained:
         if supplied := self._supplied(name):
             return supplied
         remedy = f"Save the weights as {name}.safetensors in the pretrained folder (REIDLOOP_PRETRAINED_DIR)."
-        if (revision := _revision(name)) is None:
+        if (weights := _record(name)) is None:
             raise WeightsError(f"The recipe needs the weights of {name}, which you supply. {remedy}")
-        return hub.download(name, HUB_FILE, revision, remedy)
+        return hub.download(weights.repository, HUB_FILE, weights.revision, remedy)
 
     def is_at_hand(self, name: str) -> bool:
         """Whether it can be had with no download."""
-        return bool(self._supplied(name) or hub.cached(name, HUB_FILE, _revision(name)))
+        weights = _record(name)
+        return bool(
+            self._supplied(name) or (weights and hub.cached(weights.repository, HUB_FILE, weights.revision))
+        )
 
     def load(self, name: str) -> Tensors:
         try:
@@ -42,5 +45,5 @@ class Pretrained:
         return path if self.folder and (path := self.folder / f"{name}.safetensors").is_file() else None
 
 
-def _revision(name: str) -> str | None:
-    return next((weights.revision for weights in PRETRAINED if weights.name == name), None)
+def _record(name: str) -> Weights | None:
+    return next((weights for weights in PRETRAINED if weights.name == name), None)

@@ -11,10 +11,15 @@ IMAGENET_TERMS = "Trained on ImageNet, whose terms allow non-commercial research
 
 @dataclass(frozen=True, kw_only=True)
 class Weights:
-    name: str  # in recipes, in the pretrained folder and on the model hub
-    revision: str | None  # the hub's commit; with none, the user supplies the file
+    name: str  # in recipes and in the pretrained folder
+    source: str | None = None  # on the model hub, where that is another name
+    revision: str  # the hub's commit
     licence: str | None  # an SPDX name
     terms: str | None = None  # what else may bind those who use them
+
+    @property
+    def repository(self) -> str:
+        return self.source or self.name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +62,8 @@ BACKBONES = (
     ),
     Backbone(
         name="torchvision/resnet50",
-        revision=None,
+        source="timm/resnet50.tv_in1k",
+        revision="78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
         licence=None,
         terms=IMAGENET_TERMS,
         architecture="resnet50",
@@ -67,8 +73,20 @@ BACKBONES = (
 )
 
 # The style model starts from the first, and its loss can look through the second.
-MOBILENET = Weights(name="torchvision/mobilenet_v3_small", revision=None, licence=None, terms=IMAGENET_TERMS)
-VGG = Weights(name="torchvision/vgg16", revision=None, licence=None, terms=IMAGENET_TERMS)
+MOBILENET = Weights(
+    name="torchvision/mobilenet_v3_small",
+    source="timm/mobilenetv3_small_100.lamb_in1k",  # the same network, from timm's own training
+    revision="76b303ec28c466e9df37f4745dfb7aef20ab87ae",
+    licence="Apache-2.0",
+    terms=IMAGENET_TERMS,
+)
+VGG = Weights(
+    name="torchvision/vgg16",
+    source="timm/vgg16.tv_in1k",
+    revision="b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
+    licence=None,
+    terms=IMAGENET_TERMS,
+)
 PRETRAINED = (*BACKBONES, MOBILENET, VGG)
 
 

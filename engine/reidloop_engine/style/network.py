@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import timm
 import torch
 import torchvision
 from torch import nn
@@ -9,6 +10,7 @@ from torch.nn import functional
 
 from reidloop_engine.networks import tensor_file
 from reidloop_engine.networks.normalize import Normalize
+from reidloop_engine.recipes.backbones import MOBILENET
 
 KERNEL_VALUES = 3 * 3 * 3 * 3
 BIASES = 3
@@ -38,6 +40,16 @@ class StyleModel(nn.Module):
             output.weight.zero_()
             output.bias.zero_()
             nn.init.dirac_(output.bias[:KERNEL_VALUES].view(3, 3, 3, 3))
+
+    def load_pretrained(self, tensors: tensor_file.Tensors) -> None:
+        """MobileNetV3-Small in torchvision's names or in timm's, which list the same layers in one order."""
+        features = tensor_file.section(tensors, "features.")
+        if not features:
+            with torch.device("meta"):
+                timms = timm.create_model("mobilenetv3_small_100").state_dict()
+            names = zip(self.features.state_dict(), timms, strict=False)  # timm's go on with the classifier
+            features = {ours: tensors[theirs] for ours, theirs in names if theirs in tensors}
+        tensor_file.load_strictly(self.features, features, MOBILENET.name)
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         """Pixels from 0 to 1, in and out, like the batch that the result replaces. It is not clamped."""

@@ -8,7 +8,8 @@ import torch
 from reidloop_engine import pixels
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.networks.pretrained import Pretrained
-from reidloop_engine.networks.tensor_file import load_strictly, require_finite, section
+from reidloop_engine.networks.tensor_file import require_finite
+from reidloop_engine.recipes.backbones import MOBILENET
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.runtime import Runtime, memory_limited_by
 from reidloop_engine.style.losses import early_layers, reconstruction_loss
@@ -49,8 +50,7 @@ def train_style(
         torch.default_generator.manual_seed(recipe.seed)
         model = StyleModel()
     if style.pretrained:
-        name = "torchvision/mobilenet_v3_small"
-        load_strictly(model.features, section(pretrained.load(name), "features."), name)
+        model.load_pretrained(pretrained.load(MOBILENET.name))
     runtime.place(model).train()
     extractor = runtime.place(early_layers(style.perceptual_network, pretrained))
     optimizer = torch.optim.Adam(model.parameters(), style.learning_rate)

@@ -24,7 +24,7 @@ def pretrained_page():
         (
             f"`{one.name}`",
             code(recipe.name for recipe in RECIPES if one.name in recipe.pretrained_names),
-            f"Revision `{one.revision[:7]}`" if one.revision else "You supply it",
+            f"`{one.repository}` at `{one.revision[:7]}`",
             one.licence or "None of its own",
             one.terms or "",
         )
