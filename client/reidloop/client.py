@@ -12,6 +12,7 @@ from reidloop.connection import Connection, given, once, route
 from reidloop.errors import ApiError, ReidloopError
 from reidloop.packing import OnProgress
 from reidloop.recipe_file import as_assignments, read_recipe
+from reidloop.retries import NEVER
 from reidloop.sending import Target, send_archive
 from reidloop.types import (
     Answer,
@@ -196,6 +197,13 @@ class Client:
 
     def model_card(self, version: int) -> ModelCard:
         return cast(ModelCard, self._api.call("GET", route("models", version, "card")))
+
+    def bring_model(self, path: Location, *, format: str = "safetensors") -> Job:
+        """A reidloop export, or a ResNet-50 of `torchreid` or `fast-reid`. It becomes a held version."""
+        with Path(path).open("rb") as file:
+            return self._start(
+                "POST", route("models"), params={"format": format}, content=file, retries=NEVER
+            )
 
     def promote(self, version: int) -> Job:
         """Promotion and rollback alike."""

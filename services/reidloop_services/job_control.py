@@ -3,6 +3,7 @@
 import pkgutil
 from typing import Any
 
+from reidloop_services.bringing.job import BRINGING
 from reidloop_services.context import Context
 from reidloop_services.errors import ConflictError
 from reidloop_services.galleries.index.job import INDEXING
@@ -17,7 +18,7 @@ from reidloop_services.privacy.job import ERASURE
 from reidloop_services.updates.job import UPDATE
 from reidloop_services.updates.promotion import PROMOTION
 
-KINDS: tuple[JobKind[Any, Any], ...] = (UPDATE, PROMOTION, IMPORT, ERASURE, INDEXING)
+KINDS: tuple[JobKind[Any, Any], ...] = (UPDATE, PROMOTION, IMPORT, ERASURE, INDEXING, BRINGING)
 
 
 def kind_of(job: Job) -> JobKind[Any, Any]:

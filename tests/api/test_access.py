@@ -41,6 +41,7 @@ ROUTES = {
     "POST /v1/jobs/{job_id}/cancel": ({A, T, LIMITED}, "cancel_job"),
     "POST /v1/jobs/{job_id}/retry": ({A, T, LIMITED}, "retry_job"),
     "GET /v1/models": ({A, T, S, R, LIMITED}, None),
+    "POST /v1/models": ({A, T}, "bring_model"),
     "GET /v1/models/current": ({A, T, S, R, LIMITED}, None),
     "GET /v1/models/{version}": ({A, T, S, R, LIMITED}, None),
     "GET /v1/models/{version}/card": ({A, T, S, R, LIMITED}, None),

@@ -45,6 +45,8 @@ ROUTES = {
     "POST /ui/jobs/{job_id}/retry": ({A, T, LIMITED}, "retry_job"),
     "GET /ui/models": (ALL, None),
     "GET /ui/models/{version}": (ALL, None),
+    "GET /ui/model-files": ({A, T}, None),
+    "POST /ui/model-files": ({A, T}, "bring_model"),
     "GET /ui/compare": (ALL, None),
     "GET /ui/models/{version}/export": ({A, T}, "export"),
     "GET /ui/models/{version}/promote": ({A, T}, None),

@@ -36,11 +36,13 @@ def timms_features(backbone, embedder, pixels):
     with torch.device("meta"):
         reference = timm.create_model(backbone.architecture, num_classes=0).eval()
     reference.load_state_dict(embedder.backbone.stages.state_dict(), assign=True)
-    for layer in reference.layer4[0].modules():
+    for layer in reference.layer4[0].modules() if backbone.last_stride == 1 else ():
         layer.stride = (1, 1)
+    if not backbone.padded_pooling:
+        reference.maxpool.padding, reference.maxpool.ceil_mode = 0, True
     maps = reference.forward_features(images)
-    assert maps.shape[2:] == (4, 2)
-    return gem_pool(maps)
+    assert maps.shape[2:] == (4 // backbone.last_stride, 2 // backbone.last_stride)
+    return gem_pool(maps) if backbone.gem else maps.mean((2, 3))
 
 
 @torch.no_grad()

@@ -1,12 +1,15 @@
 from fastapi import APIRouter, Response, UploadFile
 from fastapi.responses import StreamingResponse
 
+from reidloop_api.archives import RAW_BODY, RawBody
 from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, ModelsDep, Number, PagingDep, accepted
 from reidloop_api.guard import needs
 from reidloop_api.photos import read_photos
 from reidloop_api.preloading import loading_ahead
 from reidloop_services.access import callers
+from reidloop_services.bringing.job import ModelFormat
+from reidloop_services.bringing.starting import bring_model
 from reidloop_services.jobs.schemas import AcceptedJob
 from reidloop_services.models import service
 from reidloop_services.models.card import ModelCard, get_card
@@ -25,6 +28,13 @@ router = APIRouter(tags=["models"], route_class=BoundedRoute, lifespan=loading_a
 def list_models(context: ContextDep, paging: PagingDep) -> Page[ModelView]:
     """The versions, newest first."""
     return service.list_models(context, paging)
+
+
+@router.post("/models", status_code=202, openapi_extra=RAW_BODY)
+@needs(callers.BRING_MODEL)
+def create_model(context: ContextDep, format: ModelFormat, body: RawBody, response: Response) -> AcceptedJob:
+    """Bring a reidloop export, or a ResNet-50 of torchreid or fast-reid. It becomes a held version."""
+    return accepted(bring_model(context, format, body), response)
 
 
 @router.get("/models/current")

@@ -13,7 +13,7 @@ from reidloop.types import ModelCard
 
 VersionOrLive = Annotated[int | None, typer.Argument(help="Default: the live version.")]
 
-models = typer.Typer(help="List and show versions; promote and roll back.")
+models = typer.Typer(help="List and show versions; promote and roll back; bring a model.")
 
 
 @models.callback(invoke_without_command=True)
@@ -56,6 +56,19 @@ def _show_card(card: ModelCard) -> None:
     table(["part", "licence", ""], terms)
     for line in [*(f"{format}: {usage}" for format, usage in card["usage"].items()), *card["limits"]]:
         say(line)
+
+
+@models.command()
+def bring(
+    path: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The model's file.")],
+    format: Annotated[str, typer.Option(help="safetensors, torchreid or fast-reid.")] = "safetensors",
+    wait: Wait = False,
+    as_json: AsJson = False,
+    timeout: Timeout = None,
+) -> None:
+    """Make a version of a reidloop export, or of another toolkit's ResNet-50. It is scored, and held."""
+    with Client() as client:
+        conclude(client, client.bring_model(path, format=format), wait, as_json, timeout)
 
 
 @models.command()

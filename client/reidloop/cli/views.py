@@ -106,6 +106,12 @@ def show_outcome(job: Job) -> None:
         say(f"Job {job['id']} is {job['state']}. Follow it with: reidloop jobs wait {job['id']}")
     elif job["state"] == "cancelled":
         say(f"Job {job['id']} is cancelled.")
+    elif "lacks" in result:
+        version = result["model_version"]
+        say(f"The model is version {version}. See its scores with: reidloop models show {version}")
+        for lack in result["lacks"]:
+            say(lack, "yellow")
+        say(f"Make it live with: reidloop models promote {version}")
     elif "removed" in result:
         removed = ", ".join(f"{count} {kind.replace('_', ' ')}" for kind, count in result["removed"].items())
         say(f"Removed {removed}.")

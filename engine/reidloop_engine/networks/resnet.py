@@ -1,4 +1,4 @@
-"""timm's ResNets as re-identification uses them: last stride 1, GeM pooling."""
+"""timm's ResNets as re-identification uses them: mostly with a last stride of 1 and GeM pooling."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -30,8 +30,10 @@ class ResNet(nn.Module):
         convolutions = (layer for layer in last_stage.modules() if isinstance(layer, nn.Conv2d))
         self.unstrided = [layer for layer in convolutions if layer.stride != (1, 1)]
         for layer in self.unstrided:
-            layer.stride = (1, 1)
-        self.name, self.dimension = name, record.dimension
+            layer.stride = (record.last_stride, record.last_stride)
+        if not record.padded_pooling:
+            whole.maxpool = nn.MaxPool2d(3, 2, ceil_mode=True)
+        self.name, self.dimension, self.gem = name, record.dimension, record.gem
         self.stages = nn.Sequential(OrderedDict((stage, getattr(whole, stage)) for stage in STAGES))
         widths = {f"layer{number}": self.dimension // 2 ** (4 - number) for number in (1, 2, 3)}
         self.instance_norms = nn.ModuleDict(
@@ -50,7 +52,8 @@ class ResNet(nn.Module):
         load_strictly(self.stages, features, self.name)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return gem_pool(self.through(STAGES, images))
+        maps = self.through(STAGES, images)
+        return gem_pool(maps) if self.gem else maps.float().mean((2, 3))
 
     def through(self, stages: Sequence[str], maps: torch.Tensor) -> torch.Tensor:
         for stage in stages:

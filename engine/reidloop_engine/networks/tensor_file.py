@@ -27,14 +27,17 @@ def parse(kind: str, data: bytes) -> tuple[Tensors, dict[str, Any]]:
         tensors = safetensors.torch.load(data)
     except SafetensorError as error:
         raise WeightsError(f"The {kind} file is not valid safetensors ({error}).") from None
-    # The library reads metadata only from a named file, and these bytes never touch the disk.
-    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    description = json.loads(header.get("__metadata__", {}).get("reidloop", "{}"))
+    description = json.loads(metadata(data).get("reidloop", "{}"))
     if description.get("kind") != kind:
         raise WeightsError(f"The file is not a reidloop {kind}.")
     if description["format"] > FORMAT:
         raise WeightsError(f"The {kind} file has format {description['format']}. Upgrade reidloop.")
     return tensors, description
+
+
+def metadata(data: bytes) -> dict[str, str]:
+    """The library reads it only from a named file, and these bytes never touch the disk."""
+    return dict(json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__") or {})
 
 
 def load_strictly(module: nn.Module, tensors: Tensors, what: str) -> None:

@@ -1,12 +1,13 @@
 """The pretrained networks that a recipe can name. A new backbone is one more record in `BACKBONES`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reidloop_engine.errors import RecipeError
 
 Colour = tuple[float, float, float]
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 IMAGENET_TERMS = "Trained on ImageNet, whose terms allow non-commercial research only."
+BROUGHT_TERMS = f"{IMAGENET_TERMS} A checkpoint that was brought also has the terms of its own training data."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +31,22 @@ class Backbone(Weights):
     patch: int | None = None  # a transformer's, in pixels: an image's sides are multiples of it
     mean: Colour = IMAGENET_MEAN
     std: Colour = IMAGENET_STD
+    # How a ResNet ends and begins, which other toolkits decide otherwise.
+    last_stride: int = 1
+    gem: bool = True  # or else the plain mean of its last maps
+    padded_pooling: bool = True  # in its stem
 
 
+_RESNET50 = Backbone(
+    name="torchvision/resnet50",
+    source="timm/resnet50.tv_in1k",
+    revision="78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+    licence=None,
+    terms=IMAGENET_TERMS,
+    architecture="resnet50",
+    blocks=16,
+    dimension=2048,
+)
 BACKBONES = (
     Backbone(
         name="facebook/dinov2-small",
@@ -60,16 +75,10 @@ BACKBONES = (
         blocks=16,
         dimension=2048,
     ),
-    Backbone(
-        name="torchvision/resnet50",
-        source="timm/resnet50.tv_in1k",
-        revision="78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
-        licence=None,
-        terms=IMAGENET_TERMS,
-        architecture="resnet50",
-        blocks=16,
-        dimension=2048,
-    ),
+    _RESNET50,
+    # The networks of checkpoints that users bring. Both toolkits start from torchvision's weights.
+    replace(_RESNET50, name="torchreid/resnet50", terms=BROUGHT_TERMS, gem=False, last_stride=2),
+    replace(_RESNET50, name="fast-reid/resnet50", terms=BROUGHT_TERMS, gem=False, padded_pooling=False),
 )
 
 # The style model starts from the first, and its loss can look through the second.

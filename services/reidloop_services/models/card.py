@@ -50,7 +50,7 @@ def get_card(context: Context, number: int) -> ModelCard:
             "Scale `embedding` to unit length.",
         },
         licences=[
-            Licence(covers="reidloop, which trained it", licence="MIT"),
+            Licence(covers=f"reidloop, which {'trained' if model.domains else 'exported'} it", licence="MIT"),
             Licence(
                 covers=f"{backbone.name}, the pretrained backbone",
                 licence=backbone.licence,

@@ -3,6 +3,7 @@
 from sqlalchemy.orm import Session
 
 from reidloop_services.access.personal_data import Access
+from reidloop_services.bringing.personal_data import BroughtModels
 from reidloop_services.declaration import PersonalData, Place, PlaceKind
 from reidloop_services.domains.personal_data import Sites
 from reidloop_services.domains.service import find_domain
@@ -28,6 +29,7 @@ FEATURES = (
     KeyedRequests(),
     Transfers(),
     Models(),
+    BroughtModels(),
     Galleries(),
     Imports(),
     Sites(),

@@ -11,13 +11,15 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from reidloop_api.archives import Archive
+from reidloop_api.archives import Archive, RawBody
 from reidloop_api.dashboard.routing import PageRoute, go_to_job
 from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import EventDep, needs
 from reidloop_api.routes.domains import RepeatKey
 from reidloop_api.routes.galleries import IdempotencyKey
 from reidloop_services.access import callers
+from reidloop_services.bringing.job import ModelFormat
+from reidloop_services.bringing.starting import bring_model
 from reidloop_services.domains.schemas import NewDomainOptions, UpdateOptions
 from reidloop_services.imports.starting import start_import
 from reidloop_services.reading import Reading
@@ -74,6 +76,18 @@ def upload_import(
 @needs(callers.ENROL.previewed())
 def check_import(context: ContextDep, name: str, reading: Import) -> Response:
     return _rehearse(partial(start_import, context, name, reading=reading))
+
+
+@router.post("/model-files")
+@needs(callers.BRING_MODEL)
+def upload_model(context: ContextDep, event: EventDep, format: ModelFormat, body: RawBody) -> Response:
+    return go_to_job(event, bring_model(context, format, body))
+
+
+@router.get("/model-files")
+@needs(callers.BRING_MODEL.previewed())
+def check_model(context: ContextDep, format: ModelFormat) -> Response:
+    return _rehearse(partial(bring_model, context, format))
 
 
 class _BodyWantedError(Exception):

@@ -33,7 +33,8 @@ async function upload(form) {
   if (!files.length && "needsFiles" in form.dataset) return showProblem(form, "Choose what to send first.");
   if (archive && files.length > 1) return showProblem(form, `Send ${archive.name} by itself, or unpack it first.`);
   if (files.length === 1 && !files[0].size) return showProblem(form, `${files[0].name} is empty. Choose another file.`);
-  const body = archive ?? (files.length ? pack(files) : null);
+  const asItIs = "sendsOneFile" in form.dataset ? files[0] : archive;
+  const body = asItIs ?? (files.length ? pack(files) : null);
   const headers = { ...HEADERS, ...keyHeader(address, form) };
   let reply = await send("GET", address, headers, form); // what would be refused is refused before a long upload
   if (reply.status === 204) reply = await send("POST", address, headers, form, body);

@@ -1,0 +1,1 @@
+"""Making a version of a model that was trained elsewhere."""

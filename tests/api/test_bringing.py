@@ -1,0 +1,94 @@
+"""A model from elsewhere, through the client. The test plays the workers."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+import safetensors.torch
+import torch
+
+from reidloop import ApiError, Client
+from reidloop_engine.errors import EngineError
+from reidloop_services.bringing import starting
+from reidloop_services.bringing.personal_data import expire_files
+from reidloop_services.objects.trash import empty_trash
+from tests.support.deployment import KEY, configured, stored_keys
+from tests.support.files import picture
+from tests.support.jobs import work
+from tests.support.learning import add_version, go_live, start
+from tests.support.modes import embedded_only
+from tests.support.traces import undeclared
+
+
+@pytest.fixture
+def client(api):
+    with Client(str(api.base_url), KEY) as opened:
+        yield opened
+
+
+def finish(context, job):
+    return work(context, SimpleNamespace(**job))
+
+
+def test_an_export_becomes_a_version_that_is_scored_served_and_learned_from(client, context, tmp_path):
+    add_version(context)
+    original, file = client.embed(picture())["embeddings"], client.export(1, tmp_path / "model")
+    early = finish(context, client.bring_model(file)).result
+    assert "no match threshold" in early["lacks"][-1]
+
+    work(context, start(context, "a", train=False))
+    job = client.bring_model(file)
+    assert not undeclared(context)
+    result = finish(context, job).result
+    assert (result["model_version"], result["promoted"], len(result["lacks"])) == (3, False, 2)
+    brought, own = client.model(3), client.model(1)
+    assert (brought["live"], brought["domains"], brought["recipe"]) == (False, [], own["recipe"])
+    assert brought["metrics"]["a"]["map"] == own["metrics"]["a"]["map"] > 0
+    assert brought["threshold"] is not None
+    assert "no memory" in str(brought["gate"])
+    assert not [key for key in stored_keys(context) if "brought" in key]
+
+    finish(context, client.promote(3))
+    assert client.embed(picture()) == {"model_version": 3, "embeddings": original}
+    child = client.model(go_live(context, start(context, "b")))
+    assert (child["parent"], child["fresh"], child["domains"]) == (3, False, ["b"])
+
+
+@embedded_only
+@pytest.mark.parametrize(
+    ("format", "description", "cause"),
+    [
+        ("safetensors", {}, "not a reidloop model"),
+        ("safetensors", {"kind": "model", "format": 1}, "description is damaged"),
+        (
+            "safetensors",
+            {"kind": "model", "format": 1, "network": {"backbone": "osnet"}},
+            "cannot be 'osnet'",
+        ),
+        ("torchreid", {}, "no PyTorch checkpoint"),
+    ],
+)
+def test_a_file_that_is_refused_is_deleted(client, context, tmp_path, format, description, cause):
+    safetensors.torch.save_file(
+        {"a": torch.ones(1)}, tmp_path / "model", {"reidloop": json.dumps(description)}
+    )
+    job = client.bring_model(tmp_path / "model", format=format)
+    with pytest.raises(EngineError, match=cause):
+        finish(context, job)
+    assert not stored_keys(context)
+
+
+@embedded_only
+def test_a_cancelled_jobs_file_expires_and_bad_requests_store_nothing(api, client, context, monkeypatch):
+    job = api.post("/v1/models?format=torchreid", content=b"weights").json()["job"]
+    api.post(f"/v1/jobs/{job['id']}/cancel").raise_for_status()
+    expire_files(configured(context, upload_retention_days=0))
+    empty_trash(context)
+    assert api.post(f"/v1/jobs/{job['id']}/retry").json()["code"] == "upload_purged"
+
+    monkeypatch.setattr(starting, "LARGEST_BYTES", 5)
+    assert api.post("/v1/models?format=torchreid", content=b"weights").status_code == 413
+    assert api.post("/v1/models?format=torchreid").json()["code"] == "model_missing"
+    with pytest.raises(ApiError, match="fast-reid"):
+        client.bring_model(__file__, format="onnx")
+    assert not stored_keys(context)
