@@ -27,6 +27,13 @@ def apply_kernels(images: torch.Tensor, predicted: torch.Tensor) -> torch.Tensor
     return filtered.reshape(count, 3, height, width)
 
 
+def _for_our_eps(name: str, tensor: torch.Tensor) -> torch.Tensor:
+    """Our batch norms' eps is 100 times timm's, so they compute the same from inputs 10 times as large."""
+    if name.endswith("running_var"):
+        return 100 * tensor
+    return 10 * tensor if name.endswith((".0.weight", "running_mean")) else tensor
+
+
 class StyleModel(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -48,7 +55,7 @@ class StyleModel(nn.Module):
             with torch.device("meta"):
                 timms = timm.create_model("mobilenetv3_small_100").state_dict()
             names = zip(self.features.state_dict(), timms, strict=False)  # timm's go on with the classifier
-            features = {ours: tensors[theirs] for ours, theirs in names if theirs in tensors}
+            features = {ours: _for_our_eps(ours, tensors[one]) for ours, one in names if one in tensors}
         tensor_file.load_strictly(self.features, features, MOBILENET.name)
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:

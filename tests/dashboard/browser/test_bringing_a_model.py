@@ -19,4 +19,7 @@ def test_a_model_is_brought_through_the_form_and_the_command(page, service, tmp_
     expect(page.locator("main")).to_contain_text("It has no memory")
 
     environment = {"REIDLOOP_URL": service.url, "REIDLOOP_API_KEY": KEY}
-    assert run("models", "bring", file, "--wait", "--json", environment=environment)["result"]["model_version"] == 3
+    assert (
+        run("models", "bring", file, "--wait", "--json", environment=environment)["result"]["model_version"]
+        == 3
+    )
