@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 import zipfile
 
 import torch
@@ -30,7 +31,9 @@ def read_tensors(data: bytes) -> Tensors:
     """The model's, without the optimiser's."""
     try:
         _require_small(data)
-        with torch.serialization.safe_globals([(_Ignored, name) for name in NUMPY]):
+        stand_ins = torch.serialization.safe_globals([(_Ignored, name) for name in NUMPY])
+        # Files from Python 2 need the encoding, which PyTorch uses though it warns that it does not.
+        with stand_ins, warnings.catch_warnings(action="ignore"):
             saved = torch.load(io.BytesIO(data), "cpu", weights_only=True, encoding="latin1")
     except (WeightsError, MemoryError):
         raise
