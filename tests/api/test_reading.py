@@ -1,11 +1,8 @@
 """Patterns, tracks and the spelling of ids, from the client to the stages."""
 
 import hashlib
-from importlib import import_module
 
 import pytest
-from alembic.migration import MigrationContext
-from alembic.operations import Operations
 from sqlalchemy import select, update
 
 from reidloop import ApiError, Client
@@ -15,6 +12,7 @@ from reidloop_engine.errors import DataError
 from reidloop_services.domains.tables import EvaluationSet
 from reidloop_services.erased.people import Erased
 from reidloop_services.galleries.tables import GalleryItem, StoredSegment
+from reidloop_services.imports.job import ENROL, Enrolling
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Job
@@ -24,6 +22,7 @@ from tests.support.files import picture, pictures, write_folder
 from tests.support.jobs import claim, run, work
 from tests.support.learning import add_version
 from tests.support.modes import embedded_only
+from tests.support.respelling import migrate_again
 
 BY_CAMERA = pictures(f"{camera}/{p}/1.jpg" for camera in ("gate", "yard") for p in (-1, *range(1, 7)))
 
@@ -140,10 +139,19 @@ def test_an_upload_that_was_read_as_people_goes_on_being_read_so(client, context
     assert finish(context, client.erase("3", domain="a")).result["removed"]["upload_images"] == 2
 
 
-def migrate_again(context):
-    revision = import_module("reidloop_migrations.versions.0010_one_spelling_for_ids")
-    with context.db.write() as session, Operations.context(MigrationContext.configure(session.connection())):
-        revision.upgrade()
+@pytest.mark.parametrize(
+    ("enrolled", "people"), [(0, ["ana", "bo", "ana", "bo"]), (1, ["gate", "yard", "yard"])]
+)
+def test_an_import_goes_on_under_the_reading_that_it_began_with(
+    client, context, gallery, tmp_path, enrolled, people
+):
+    files = pictures(f"{place}/{name}/1.jpg" for place in ("gate", "yard") for name in ("ana", "bo"))
+    job = client.import_gallery(gallery, write_folder(files, tmp_path))
+    with context.db.write() as session:
+        ENROL.record(session.get_one(Job, job["id"]).stage(ENROL.name), Enrolling(enrolled=enrolled))
+    migrate_again(context)
+    finish(context, job)
+    assert [one["person_id"] for one in client.items(gallery)] == people
 
 
 def test_an_erasure_that_kept_a_no_break_space_still_binds():

@@ -37,6 +37,7 @@ from reidloop_services.updates.promotion import SWITCH, promote
 from tests.support.deployment import stored_keys
 from tests.support.jobs import run, work
 from tests.support.learning import add_version
+from tests.support.respelling import migrate_again
 from tests.support.traces import traces
 
 VECTORS = np.random.default_rng(0).normal(size=(100, 32)).astype(np.float32)
@@ -138,6 +139,21 @@ def test_a_growing_gallery_gets_an_index_that_processes_load_and_follow(context,
     )
     assert sorted(find(running, 0)) == [*range(20), *range(21, 44), 50, 51, *range(60, 70)]
     assert get_gallery(context, "g").item_count == 55
+    assert stored_keys(context) == referenced_keys(context)
+
+
+def test_an_index_is_rebuilt_once_its_ids_are_respelt(context):
+    add(context, range(32))
+    with context.db.write() as session:
+        session.execute(update(GalleryItem).filter_by(camera="c1").values(camera="c1\u00a0"))
+    sweep(context)
+    assert find(start(context), 1, camera="c1") == []
+    migrate_again(context)
+    assert sorted(find(start(context), 1, camera="c1")) == [*range(1, 32, 4)], "before it is rebuilt"
+    assert sweep(context) == [{"indexed": 32}]
+    searcher = start(context)
+    assert sorted(find(searcher, 1, camera="c1")) == [*range(1, 32, 4)]
+    assert [type(block) for block in held(searcher)] == [Segment] * 2
     assert stored_keys(context) == referenced_keys(context)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from reidloop_engine.data.given_splits import part_named
 from reidloop_engine.data.levels import NAMED, Level, Tree
+from reidloop_engine.data.track_folders import ends_in_tracks
 from reidloop_engine.errors import DataError
 
 # Folders of published data sets whose ids start again in each, so that only their own layouts read them.
@@ -27,6 +28,10 @@ class UnknownLayoutError(DataError):
             "or name the layout."
         )
         super().__init__(f"Unknown layout: {cause}. {remedy}")
+
+
+class UnclearOrderError(UnknownLayoutError):
+    """No name speaks against PERSON/CAMERA, but the numbers of folders do."""
 
 
 class Arrangement(NamedTuple):
@@ -52,10 +57,19 @@ def arrange(tree: Tree, *, named: bool, names_give_people: bool, gallery: bool) 
         found = []
     elif len(levels) == 1:
         found = [_only_level(tree, levels[0], names_give_people, gallery)]
+        if gallery and found == ["person"] and not roles:
+            warning = _doubt_of_one_level(tree, levels[0])
     elif len(levels) == 2:
         found, warning = _two_levels(tree, *levels, tested=bool(roles) or names_give_people)
     else:
         found = _three_levels(tree, levels)
+    if not (named or roles or names_give_people or "track" in found) and ends_in_tracks(tree):
+        warning = (
+            f"{tree.example} was read as {'/'.join(found).upper()}. If the last folders are a tracker's "
+            "tracks and nobody is named, "
+            + ("" if gallery else "set layout=tracks or ")
+            + f"give the pattern {'{camera}/' * (len(found) - 1)}{{track}}/*."
+        )
     roles |= dict(zip(rest, found, strict=False))
     return Arrangement("".join(f"{{{roles[at]}}}/" if at in roles else "*/" for at in below) + "*", warning)
 
@@ -84,30 +98,52 @@ def _only_level(tree: Tree, level: Level, names_give_people: bool, gallery: bool
     raise UnknownLayoutError(f"folders such as {min(level.names)!r} seem to name cameras, not people")
 
 
+def _doubt_of_one_level(tree: Tree, level: Level) -> str | None:
+    """A gallery may hold one person, whose name then looks like a folder that wraps the others."""
+    few = len(level.names) <= FEW_CAMERAS and level.kind != "person" and not _is_padded(level)
+    if tree.root and few:
+        return _doubt(tree, "PERSON", "{person}/{camera}/*")
+    return _doubt(tree, "PERSON", "{camera}/*") if level.is_numbered_places else None
+
+
 def _two_levels(tree: Tree, first: Level, second: Level, *, tested: bool) -> tuple[list[str], str | None]:
     """`tested` says that the upload has splits, or people in its file names, as a tracker's has not."""
-    question = _question(tree, "{camera}/{person}/*", "{camera}/{track}/*", "{person}/{camera}/*")
+    readings = "{camera}/{person}/*", "{camera}/{track}/*", "{person}/{camera}/*"
+    doubt = _doubt(tree, "PERSON/CAMERA", *readings[:2])
     if first.kind == "day":
         raise _no_person(tree)
+    surely_cameras = all(re.fullmatch(NAMED["camera"], name, re.IGNORECASE) for name in first.names)
+    if first.kind == "camera" and second.kind == "camera" and not surely_cameras:
+        return ["person", "camera"], doubt  # as in Hall/cam1
+    of_people = second.kind == "word" or (second.kind == "number" and tested)
+    if (second.kind == "person" and first.kind != "person") or (
+        first.kind == "camera" and of_people and len(second.names) >= len(first.names)
+    ):
+        return ["camera", "person"], None if surely_cameras else _doubt(tree, "CAMERA/PERSON", readings[2])
     if first.kind == "camera":
-        if second.kind == "camera" and not re.fullmatch(NAMED["camera"], min(first.names), re.IGNORECASE):
-            return ["person", "camera"], None  # as in office_7/cam1
-        of_people = second.kind == "word" or (second.kind == "number" and tested)
-        if second.kind == "person" or (of_people and len(second.names) >= len(first.names)):
-            return ["camera", "person"], None
-        raise question
-    if second.kind == "person" and first.kind != "person":
-        return ["camera", "person"], None
-    padded = first.kind == "number" and min(map(len, first.names)) > max(2, *map(len, second.names))
-    person_first = first.kind == "person" or second.kind in ("camera", "day") or padded
-    if person_first or len(second.names) <= len(first.names):
+        raise _question(tree, *readings)
+    if first.kind == "person" or second.kind in ("camera", "day", "track") or _is_padded(first, second):
         return ["person", "camera"], None
-    if len(second.names) > FEW_CAMERAS:
-        raise question
-    return ["person", "camera"], (
-        f"There seem to be more cameras than people, as {tree.example} was read as PERSON/CAMERA. If the "
-        "camera comes first, give the pattern {camera}/{person}/* or {camera}/{track}/*."
-    )
+    people, cameras = len(first.names), len(second.names)
+    if cameras > max(people, FEW_CAMERAS) and not _may_be_many_cameras(tree, people, cameras):
+        raise _question(tree, *readings, kind=UnclearOrderError)
+    if cameras > people:
+        return ["person", "camera"], f"There seem to be more cameras than people. {doubt}"
+    alike = cameras == people or (people <= FEW_CAMERAS and cameras >= FEW_CAMERAS // 2)
+    return ["person", "camera"], doubt if alike or first.is_numbered_places or _is_padded(
+        second, first
+    ) else None
+
+
+def _may_be_many_cameras(tree: Tree, people: int, cameras: int) -> bool:
+    """The first folders are many, and those below are not far more, or each person's own, like sessions."""
+    return people > FEW_CAMERAS and (cameras <= 2 * people or cameras == len(tree.folders))
+
+
+def _is_padded(level: Level, *beside: Level) -> bool:
+    """Long numbers, as ids are and cameras are not."""
+    lengths = [len(name) for other in beside for name in other.names]
+    return level.kind == "number" and min(map(len, level.names)) > max([2, *lengths])
 
 
 def _three_levels(tree: Tree, levels: list[Level]) -> list[str]:
@@ -121,10 +157,20 @@ def _no_person(tree: Tree) -> UnknownLayoutError:
     return UnknownLayoutError(f"no person can be read from a path such as {tree.example!r}")
 
 
-def _question(tree: Tree, *patterns: str) -> UnknownLayoutError:
-    *_, first, second, _ = map(repr, tree.example.split("/"))
-    choices = (f"{one} if {MEANINGS[one].format(first=first, second=second)}" for one in patterns)
-    return UnknownLayoutError(
+def _question(
+    tree: Tree, *patterns: str, kind: type[UnknownLayoutError] = UnknownLayoutError
+) -> UnknownLayoutError:
+    return kind(
         f"a path such as {tree.example!r} can be read in several ways, and does not say which level is which",
-        f"Give a pattern: {'; '.join(choices)}.",
+        _choices(tree, patterns),
     )
+
+
+def _doubt(tree: Tree, read_as: str, *patterns: str) -> str:
+    return f"{tree.example} was read as {read_as}, which may be wrong. {_choices(tree, patterns)}"
+
+
+def _choices(tree: Tree, patterns: tuple[str, ...]) -> str:
+    *_, first, second, _ = map(repr, ["", *tree.example.split("/")])
+    choices = (f"{one} if {MEANINGS[one].format(first=first, second=second)}" for one in patterns)
+    return f"Give a pattern: {'; '.join(choices)}."

@@ -25,6 +25,7 @@ NAMES = {
 }
 VAGUE_PERSON = ("id", "label")  # beside a track's column they may be a row's number, or a detector's class
 OF_TRACKS = ("recording", "frame", "first_frame", "last_frame")
+FIRST_COLUMNS = ("path", "person_id", "camera", "split", "captured_at")  # all that version 0.1 read
 
 
 @dataclass(frozen=True)
@@ -33,18 +34,24 @@ class Header:
     separator: str
     names: list[str]
     columns: dict[str, int]  # each known column's place
+    unclear: dict[str, str]  # why a column was passed over that several could be
 
 
-def find_header(lines: Iterable[str], *, with_times: bool) -> Header:
+def find_header(lines: Iterable[str], *, with_times: bool, as_at_first: bool = False) -> Header:
     for number, line in enumerate(islice(lines, HEADER_WITHIN_LINES)):
         for separator in SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             names = [re.sub(r"[\s_-]+", "_", cell.strip().lower()) for cell in cells]
             found = {column: _places(names, usual) for column, usual in NAMES.items()}
-            if not (found["person_id"] or found["track_id"]):
+            if as_at_first:
+                found = {
+                    column: [at for at, name in enumerate(names) if name == column and name in FIRST_COLUMNS]
+                    for column in NAMES
+                }
+            elif not (found["person_id"] or found["track_id"]):
                 found["person_id"] = _places(names, VAGUE_PERSON)
             if found["path"] and (found["person_id"] or found["track_id"]):
-                return Header(number, separator, names, _columns(found, names, with_times))
+                return Header(number, separator, names, *_columns(found, names, with_times))
     raise DataError(
         "no header row names the columns path and person_id, or path and track_id. Add: path,person_id,camera"
     )
@@ -57,19 +64,25 @@ def _places(names: list[str], usual: Iterable[str]) -> list[int]:
     return []
 
 
-def _columns(found: dict[str, list[int]], names: list[str], with_times: bool) -> dict[str, int]:
+def _columns(
+    found: dict[str, list[int]], names: list[str], with_times: bool
+) -> tuple[dict[str, int], dict[str, str]]:
     if found["frame"] and not found["track_id"] and names[found["person_id"][0]] == "id":
         raise DataError(
             "beside a frame, the column id may be a person's or a track's. Name it person_id or track_id."
         )
     unused = {*(() if found["track_id"] else OF_TRACKS), *(() if with_times else ["captured_at"])}
     found = {column: places for column, places in found.items() if places and column not in unused}
+    unclear = {}
     for column, places in found.items():
         first, *others = (names[place] for place in places)
         if first in others:
-            raise DataError(f"the column {first} appears twice. Remove one.")
-        if others:
-            raise DataError(
+            unclear[column] = f"the column {first} appears twice. Remove one."
+        elif others:
+            unclear[column] = (
                 f"both {first} and {others[0]} could be the column {column}. Name one of them so."
             )
-    return {column: places[0] for column, places in found.items()}
+        needed = column in ("path", "person_id") or (first == column and column in FIRST_COLUMNS)
+        if others and needed:
+            raise DataError(unclear[column])
+    return {column: places[0] for column, places in found.items() if column not in unclear}, unclear

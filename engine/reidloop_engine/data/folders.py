@@ -34,7 +34,10 @@ def read_folders(folders: Folders, *, named: bool, gallery: bool) -> Listing:
     if naming and ("person" not in pattern.fields or _names_agree(naming, found)):
         found = list(_with_names(naming, found, listing))
     elif "person" not in pattern.fields:
-        listing.warnings.append("The folders were read as cameras, so the images have no person ids.")
+        listing.warnings.append(
+            "The folders were read as cameras, so the images have no person ids. "
+            "If they are people, give the pattern {person}/*."
+        )
     else:
         if not named:
             _refuse_reused_ids(found, pattern)

@@ -35,7 +35,7 @@ def forget_unknown(listing: Listing, unknown_id: str, *, keep_rows: bool) -> Non
 def check_ids(rows: list[Row], earlier: Collection[str] = ()) -> list[str]:
     """Gives warnings, or raises DataError where one id has two spellings. `earlier` is the site's people."""
     people = Counter(row.person_id for row in rows)
-    tracks = {row.track.track_id for row in rows if row.track}
+    tracks = {row.track.track_id for row in rows if row.track and not row.person_id}
     for kind, ids in (("person", people.keys()), ("camera", {row.camera for row in rows}), ("track", tracks)):
         for text in sorted(ids):
             if (number := re.fullmatch(WITH_POINT, text)) and number[1] in ids:

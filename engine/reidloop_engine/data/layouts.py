@@ -4,7 +4,8 @@ import posixpath
 import re
 from contextlib import suppress
 
-from reidloop_engine.data.arrangement import UnknownLayoutError
+from reidloop_engine.data.arrangement import UnclearOrderError, UnknownLayoutError
+from reidloop_engine.data.first_reading import BEGUN, QUEUED, read_as_at_first
 from reidloop_engine.data.folders import MARS_NAME, read_by_pattern, read_folders
 from reidloop_engine.data.id_checks import forget_unknown
 from reidloop_engine.data.listing import Listing, Row, clean_id, is_image, is_video
@@ -23,7 +24,7 @@ LAYOUTS = ("manifest", "folders", "tracks", *OF_FOOTAGE, *(pattern.name for patt
 
 def check_reading(layout: str | None, pattern: str | None, *, gallery: bool = False) -> None:
     """Raises DataError for choices that could fit no upload."""
-    if layout is not None and layout not in LAYOUTS:
+    if layout is not None and layout not in (*LAYOUTS, BEGUN, QUEUED):
         raise UnknownLayoutError(f"none is named {layout!r}", f"Choose one of: {', '.join(LAYOUTS)}.")
     if pattern is not None:
         if layout is not None:
@@ -45,11 +46,11 @@ def list_images(
 
 
 def list_gallery_images(
-    files: Files, *, pattern: str | None = None, unknown_id: str | None = None
+    files: Files, layout: str | None = None, *, pattern: str | None = None, unknown_id: str | None = None
 ) -> Listing:
     """Any layout, or one folder of images with no person ids."""
     try:
-        return _list(files, None, pattern, unknown_id, gallery=True)
+        return _list(files, layout, pattern, unknown_id, gallery=True)
     except UnknownLayoutError:
         paths = [path for path in files if is_image(path)]
         if len(set(map(posixpath.dirname, paths))) > 1:
@@ -64,8 +65,8 @@ def _list(
     check_reading(layout, pattern, gallery=gallery)
     if layout in OF_FOOTAGE:
         raise DataError(f"The layout is {layout!r}, but the upload holds no video or sequence of frames.")
-    if layout == "manifest" or (layout is None and pattern is None and find_manifest(files)):
-        listing = read_manifest(files, with_times=gallery)
+    if layout == "manifest" or (layout in (None, BEGUN, QUEUED) and pattern is None and find_manifest(files)):
+        listing = read_manifest(files, with_times=gallery, as_at_first=layout == BEGUN)
     else:
         listing = _read_names(files, layout, pattern, gallery)
     if unknown_id:
@@ -101,6 +102,14 @@ def _read_names(files: Files, layout: str | None, pattern: str | None, gallery: 
         listing = read_tracks(folders, detected=False)
     elif layout == "folders":
         listing = read_folders(folders, named=True, gallery=gallery)
+    elif layout == BEGUN:
+        listing = read_as_at_first(files, folders)
+    elif layout == QUEUED:
+        try:
+            listing = _detect(files, folders, gallery)
+        except UnclearOrderError as question:
+            listing = read_as_at_first(files, folders)
+            listing.warnings.append(f"The first folders were read as people. {question}")
     elif layout:
         listing = read_pattern(next(one for one in PATTERNS if one.name == layout), files, folders)
     else:
@@ -116,12 +125,17 @@ def _read_names(files: Files, layout: str | None, pattern: str | None, gallery: 
 def _detect(files: Files, folders: Folders, gallery: bool) -> Listing:
     published = detect(files, folders)
     if published is None:
-        if saved_by_tracker(folders):
+        if saved_by_tracker(folders, gallery=gallery):
             return read_tracks(folders, detected=True)
         return read_folders(folders, named=False, gallery=gallery)
     listing = read_pattern(published, files, folders)
     if published.caution:
         listing.warnings.append(published.caution)
+    if gallery and published.name == "cuhk01" and len({row.person_id for row in listing.rows}) == 1:
+        listing.warnings.append(
+            f"Names such as {listing.rows[0].path} were read as CUHK01's, and all as one person. "
+            "If they only count the images, give the pattern *."
+        )
     if published.name == "market" and any(published.match(one.path) for one in listing.rejected):
         with suppress(UnknownLayoutError):  # some of its folders may have been renamed
             renamed = read_folders(folders, named=False, gallery=gallery)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from reidloop_engine.data.given_splits import part_named
@@ -22,6 +22,9 @@ PLACES = (
     "|door|doorway|driveway|elevator|entrance|entry|escalator|exit|floor|foyer|garage|gate|hall|hallway|kitchen"
     "|lift|lobby|office|parking|platform|porch|reception|room|stairs|stairwell|street|turnstile|warehouse|yard"
 )
+WHEREABOUTS = (
+    "(north|south)?(east|west)?|front|back|rear|side|main|left|right|upper|lower|inner|outer|loading"
+)
 MOST_PLACES = 24  # more such names are ids, as in gate_0001
 
 
@@ -29,6 +32,11 @@ MOST_PLACES = 24  # more such names are ids, as in gate_0001
 class Level:
     names: frozenset[str]
     kind: Kind
+
+    @property
+    def is_numbered_places(self) -> bool:
+        """As office_01, which may be a camera or one of the office's staff."""
+        return _mostly_places(self.names) and not _mostly_places(self.names, numbered=False)
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,12 @@ class Tree:
         depth = usual_depth(folders)
         usual = {folder: paths for folder, paths in folders.items() if len(parts_of(folder)) == depth}
         columns = map(frozenset, zip(*map(parts_of, usual), strict=True))
-        return cls([Level(names, kind_of(names)) for names in columns], usual)
+        levels = [Level(names, kind_of(names)) for names in columns]
+        for at, level in enumerate(levels):
+            if len(level.names) > 1 and level.kind != "split":  # where the person usually is
+                levels[at] = replace(level, kind="word") if level.is_numbered_places else level
+                break
+        return cls(levels, usual)
 
     @property
     def root(self) -> int:
@@ -72,7 +85,17 @@ def kind_of(names: Collection[str]) -> Kind:
     for kind, expression in NAMED.items():
         if all(re.fullmatch(expression, name, re.IGNORECASE) for name in names):
             return kind
-    place = re.compile(f"(?<![a-z])({PLACES})(?![a-z])", re.IGNORECASE)
-    if len(names) <= MOST_PLACES and 2 * sum(1 for name in names if place.search(name)) > len(names):
-        return "camera"
-    return "word"
+    return "camera" if _mostly_places(names) else "word"
+
+
+def _mostly_places(names: Collection[str], *, numbered: bool = True) -> bool:
+    return len(names) <= MOST_PLACES and 2 * sum(_is_place(name, numbered) for name in names) > len(names)
+
+
+def _is_place(name: str, numbered: bool) -> bool:
+    """The whole name, so front_door is one and Ann Hall is not."""
+    words = re.findall(r"[^\W\d_]+|\d+", name.lower())
+    others = [word for word in words if not re.fullmatch(PLACES, word)]
+    counts = numbered or {"cam", "camera", "cctv"}.intersection(words)
+    allowed = rf"{WHEREABOUTS}|\d+|[a-z]" if counts else WHEREABOUTS
+    return len(others) < len(words) and all(re.fullmatch(allowed, word) for word in others)

@@ -12,7 +12,7 @@ from reidloop_engine.data import given_splits
 from reidloop_engine.data.columns import NAMES, Header, find_header
 from reidloop_engine.data.listing import Listing, Rejected, Row, clean_id, is_image, parse_time
 from reidloop_engine.data.manifest_paths import locate
-from reidloop_engine.data.sources import MAX_ENTRIES, Files
+from reidloop_engine.data.sources import MAX_ENTRIES, Files, normal_path
 from reidloop_engine.data.tracks import Track
 from reidloop_engine.errors import DataError
 
@@ -30,23 +30,29 @@ def find_manifest(files: Files) -> str | None:
     return found[0] if found else None
 
 
-def read_manifest(files: Files, *, with_times: bool = False) -> Listing:
+def read_manifest(files: Files, *, with_times: bool = False, as_at_first: bool = False) -> Listing:
+    """`as_at_first` knows no other names for columns, and no other machine's paths."""
     manifest = find_manifest(files)
     if manifest is None:
         raise DataError("The layout is 'manifest', but there is no manifest.csv. Add one.")
     listing = Listing("manifest")
     try:
         text = files[manifest].read(MAX_BYTES).decode("utf-8-sig")
-        written = list(_rows(text, _header(text, listing, with_times), listing, splits_matter=not with_times))
-        places = locate(
-            [row.path for row, _ in written], posixpath.dirname(manifest), files, listing.warnings
-        )
+        header = find_header(_lines(text), with_times=with_times, as_at_first=as_at_first)
+        _settle_columns(text, header, listing)
+        written = list(_rows(text, header, listing, splits_matter=not with_times))
+        paths, root = [row.path for row, _ in written], posixpath.dirname(manifest)
+        if as_at_first:
+            places = {path: normal_path(f"{root}/{path}") for path in paths}
+        else:
+            places = locate(paths, root, files, listing.warnings)
     except UnicodeDecodeError:
         raise DataError(f"{manifest} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     except (csv.Error, DataError) as error:
         raise DataError(f"{manifest}: {error}") from None
     listing.captured_at = {places[path]: time for path, time in listing.captured_at.items()}
-    parted = dict.fromkeys((row._replace(path=places[row.path]), part) for row, part in written)
+    placed = ((row._replace(path=places[row.path]), part) for row, part in written)
+    parted = {(*row[:3], part): (row, part) for row, part in placed}.values()  # a repeated row counts once
     owners: dict[str, str] = {}
     for row, _ in parted:
         if owners.setdefault(row.path, row.person_id) != row.person_id:
@@ -79,16 +85,25 @@ def _lines(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
 
 
-def _header(text: str, listing: Listing, with_times: bool) -> Header:
-    header = find_header(_lines(text), with_times=with_times)
+def _settle_columns(text: str, header: Header, listing: Listing) -> None:
     if "split" in header.columns and "split" not in header.names:  # `set` may as well mean something else
-        words = (values["split"] for _, values in _records(text, header))
-        if not all(map(given_splits.part_named, words)):
+        parts = {given_splits.part_named(values["split"]) for _, values in _records(text, header)}
+        if None in parts or len(parts) < 2:
             del header.columns["split"]
+    for column, cause in header.unclear.items():
+        tells_tracks_apart = column == "track_id" or (
+            column in ("camera", "recording") and "track_id" in header.columns
+        )
+        if tells_tracks_apart and any(_needs_track(values) for _, values in _records(text, header)):
+            raise DataError(cause)
+        listing.warnings.append(f"The manifest's {column} was not read, since {cause}")
     used = header.columns.values()
     if ignored := [name for place, name in enumerate(header.names) if name and place not in used]:
         listing.warnings.append(f"These manifest columns were passed over: {', '.join(ignored)}.")
-    return header
+
+
+def _needs_track(values: dict[str, str]) -> bool:
+    return not values.get("person_id") and values.get("split", "").lower() != "gallery"
 
 
 def _records(text: str, header: Header) -> Iterator[tuple[str, dict[str, str]]]:

@@ -5,29 +5,43 @@ import re
 from reidloop_engine.data.levels import Tree, kind_of, parts_of
 from reidloop_engine.data.listing import Listing, Rejected, Row, clean_id
 from reidloop_engine.data.published import Folders
+from reidloop_engine.data.splitting import MIN_EVALUATION_PEOPLE, MIN_TRAIN_PEOPLE
 from reidloop_engine.data.tracks import Track
 
 # Trackers built on YOLO write crops/CLASS/TRACK, with the class's name or its number in COCO.
 CLASS_FOLDER = r"(?:^|/)crops/(?:[^/]+/)??(?P<kind>[^/]+)/(?P<track>\d+)$"
 PERSON_CLASS = r"persons?|people|pedestrians?|0"
+HOLDS_TRACKS = r"track(let)?s"
 SCAFFOLDING = rf"crops|track(let)?s?|runs|images|{PERSON_CLASS}"
 
 
-def saved_by_tracker(folders: Folders) -> bool:
+def saved_by_tracker(folders: Folders, *, gallery: bool) -> bool:
+    """People keep their own tracks in folders too, so a track's name alone is not enough."""
     if _by_class(folders, sure=False):
         return True
     tree = Tree.of(folders)
+    if not ends_in_tracks(tree):
+        return False
+    *above, last = tree.levels
+    if any(level.kind == "person" for level in above):
+        return False
+    if tree.root == len(above):
+        return any(level.kind == "camera" for level in above)
+    first, *between = above[tree.root :]
+    if first.kind in ("camera", "day"):
+        return True
+    if gallery or first.kind == "split" or any(level.kind == "camera" for level in between):
+        return False
+    return len(first.names) < min(MIN_TRAIN_PEOPLE + MIN_EVALUATION_PEOPLE, len(last.names))
+
+
+def ends_in_tracks(tree: Tree) -> bool:
+    """Whether the last folders are named like tracks."""
     if tree.root == len(tree.levels):
         return False
     *above, last = tree.levels
-    under_tracks = any(re.fullmatch(r"track(let)?s", min(level.names), re.IGNORECASE) for level in above)
-    if not (last.kind == "track" or (last.kind == "number" and under_tracks)):
-        return False
-    first, *between = tree.levels[tree.root :]
-    if first is last or first.kind in ("camera", "day"):
-        return not any(level.kind == "person" for level in between)
-    has_camera = any(level.kind == "camera" for level in between)
-    return first.kind in ("word", "number") and not has_camera and len(first.names) < len(last.names)
+    under_tracks = any(re.fullmatch(HOLDS_TRACKS, min(level.names), re.IGNORECASE) for level in above)
+    return last.kind == "track" or (last.kind == "number" and under_tracks)
 
 
 def read_tracks(folders: Folders, *, detected: bool) -> Listing:
@@ -76,7 +90,8 @@ def _by_class(folders: Folders, *, sure: bool) -> Folders:
     runs = {folder[: match.start()] for folder, match in matches.items()}
     if not sure and len(runs) == 1 and len(kinds) > 1 and kind_of(kinds) == "number":
         return {}  # as likely PERSON/CAMERA, counted from 0
-    wanted = {kind for kind in kinds if re.fullmatch(PERSON_CLASS, kind, re.IGNORECASE)}
+    classes = PERSON_CLASS if sure else "person|pedestrian|0"  # crops/people/7 is a person's own folder
+    wanted = {kind for kind in kinds if re.fullmatch(classes, kind, re.IGNORECASE)}
     return {folder: folders[folder] for folder, match in matches.items() if match["kind"] in wanted}
 
 

@@ -9,10 +9,16 @@ from alembic import op
 revision = "0010"
 down_revision = "0009"
 
+BEGUN, QUEUED = "begun-by-0.1", "queued-by-0.1"  # layouts of the engine's `first_reading`
+JOBS = sa.table(
+    "jobs", *map(sa.column, ("id", "kind", "state", "upload_id")), sa.column("request", sa.JSON())
+)
+
 
 def upgrade() -> None:
     _respell_items()
-    _pin_folders()
+    _pin_updates()
+    _pin_imports()
 
 
 def _clean(text: str) -> str:
@@ -40,15 +46,28 @@ def _respell_items() -> None:
         op.execute(segments.update().where(*outdated).values(key=None))
 
 
-def _pin_folders() -> None:
+def _pin_updates() -> None:
     """Detection may now read them otherwise, and an erasure must find the people who were learned."""
     uploads = sa.table("uploads", sa.column("id"), sa.column("archive_key"), sa.column("report", sa.JSON()))
-    jobs = sa.table("jobs", *map(sa.column, ("id", "kind", "upload_id")), sa.column("request", sa.JSON()))
-    retained = sa.select(jobs.c.id, jobs.c.request, uploads.c.report).where(
-        jobs.c.upload_id == uploads.c.id, jobs.c.kind == "update", uploads.c.archive_key.is_not(None)
+    retained = sa.select(JOBS.c.id, JOBS.c.request, uploads.c.report).where(
+        JOBS.c.upload_id == uploads.c.id, JOBS.c.kind == "update", uploads.c.archive_key.is_not(None)
     )
     for job_id, request, report in op.get_bind().execute(retained).all():
-        if report and report["layout"] == "folders" and not report["errors"] and not request.get("layout"):
-            op.execute(
-                jobs.update().where(jobs.c.id == job_id).values(request=request | {"layout": "folders"})
-            )
+        if not (report and report["errors"]):  # nothing was learned from a refused one, which may now be read
+            _pin(job_id, request, begun=bool(report))
+
+
+def _pin_imports() -> None:
+    """An import resumes after as many rows as it has enrolled, so the rows must stay the same."""
+    stages = sa.table("stages", sa.column("job_id"), sa.column("name"), sa.column("output", sa.JSON()))
+    unfinished = sa.select(JOBS.c.id, JOBS.c.request, stages.c.output).where(
+        stages.c.job_id == JOBS.c.id, stages.c.name == "import", JOBS.c.state != "succeeded"
+    )
+    for job_id, request, output in op.get_bind().execute(unfinished).all():
+        _pin(job_id, request, begun=bool(output and output.get("enrolled")))
+
+
+def _pin(job_id: str, request: dict[str, object], *, begun: bool) -> None:
+    if not request.get("layout"):
+        pinned = request | {"layout": BEGUN if begun else QUEUED}
+        op.execute(JOBS.update().where(JOBS.c.id == job_id).values(request=pinned))

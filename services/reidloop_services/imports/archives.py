@@ -31,7 +31,12 @@ def strip_import(attempt: Attempt, job_id: str) -> Archive | None:
         erased = erased_people(session, job.gallery_id, job.number)
         enrolled = ENROL.output_of(job).enrolled
         request = IMPORT.request_of(job)
-        listing = partial(list_gallery_images, pattern=request.pattern or None, unknown_id=request.unknown_id)
+        listing = partial(
+            list_gallery_images,
+            layout=request.layout,
+            pattern=request.pattern or None,
+            unknown_id=request.unknown_id,
+        )
         return Archive(artifact.key, keys.imports(job.gallery_id), erased, listing, enrolled)
 
     def adopt(session: Session, rewritten: Rewritten) -> None:

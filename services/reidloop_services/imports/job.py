@@ -13,6 +13,7 @@ from reidloop_services.reading import Reading
 
 class ImportRequest(Reading):
     gallery: str
+    layout: str | None = None  # only a migration sets it
 
 
 class ImportResult(BaseModel):
