@@ -105,7 +105,7 @@ def _upright(frame: VideoFrame) -> Image:
     picture: Image = frame.to_image()  # type: ignore[no-untyped-call]
     if not frame.rotation:
         return picture
-    matrix = np.frombuffer(frame.side_data["DISPLAYMATRIX"], np.int32).reshape(3, 3)
+    matrix = np.frombuffer(bytes(frame.side_data["DISPLAYMATRIX"]), np.int32).reshape(3, 3)
     if np.linalg.det(matrix[:2, :2]) < 0:  # a mirror, as of a front camera, reads as half a turn more
         picture = ImageOps.flip(picture)
     return picture.rotate(frame.rotation, expand=True)
