@@ -42,7 +42,7 @@ def read_checkpoint(data: bytes, toolkit: Toolkit) -> Embedder:
     embedder = Embedder(NetworkRecipe(f"{toolkit}/resnet50", HEIGHT, WIDTH)).eval()
     if toolkit == "torchreid":
         embedder.neck.running_var = torch.full([embedder.dimension], 1 - embedder.neck.eps)  # it has no neck
-        load_strictly(embedder.backbone.stages, tensors, "the checkpoint")
+        load_strictly(embedder.backbone.get_submodule("stages"), tensors, "the checkpoint")
         return embedder
     ours = {f"normalize.{name}": value for name, value in embedder.normalize.state_dict().items()}
     for name, tensor in tensors.items():

@@ -86,7 +86,7 @@ def _was_made_good(context: Context) -> ColumnElement[bool]:
     alike = (Job.kind, Job.domain_id, Job.gallery_id, Job.request["train"].as_boolean())
     last_success = func.max(case((Job.state == "succeeded", Job.number))).over(partition_by=alike)
     recent = select(Job.number, last_success.label("last_success")).where(_is_recent(context)).subquery()
-    left_footage = Job.error["stage"].as_string().is_not_distinct_from(PURGE.name)
+    left_footage: ColumnElement[bool] = Job.error["stage"].as_string().is_not_distinct_from(PURGE.name)
     return (
         Job.number.in_(select(recent.c.number).where(recent.c.number < recent.c.last_success)) & ~left_footage
     )
