@@ -58,9 +58,10 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Session]:
         """Every other writer waits, so the block must be short and must not touch the store."""
+        began = monotonic()
         with self._writing(), Session(self._writer, expire_on_commit=False) as session, session.begin():
             if not self.is_sqlite:
-                take_turn(session)
+                take_turn(session, waited=monotonic() - began)
             yield session
 
     @contextmanager

@@ -35,17 +35,18 @@ def open_postgresql(url: URL, **pool: Any) -> Engine:
     return engine
 
 
-def take_turn(session: Session) -> None:
+def take_turn(session: Session, waited: float) -> None:
     """Until the transaction ends. Nothing is set for the session, which a pooler would give to others."""
     with waiting_for(TURN) as budget:
+        left = max(budget.wait_seconds - waited, budget.wait_seconds / 10)
         limits = {
             "idle_in_transaction_session_timeout": FROZEN_WRITER_SECONDS,
-            "lock_timeout": budget.wait_seconds,
+            "lock_timeout": left,
             "statement_timeout": budget.statement_seconds or 0,  # or it would keep the lock after we gave up
         }
         limited = [func.set_config(name, f"{seconds * 1000:.0f}", True) for name, seconds in limits.items()]
         try:
-            with within(replace(budget, statement_seconds=budget.wait_seconds + PING_SECONDS)):
+            with within(replace(budget, statement_seconds=left + PING_SECONDS)):
                 session.execute(select(*limited, func.pg_advisory_xact_lock(WRITE_LOCK)))
         except OperationalError as error:
             if isinstance(error.orig, psycopg.errors.LockNotAvailable):
