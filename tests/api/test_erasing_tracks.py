@@ -176,3 +176,6 @@ def test_videos_that_are_not_yet_cut_go_if_asked_for(client, context, moment):
 
     work(context, start_update(context, "a", footage), until="cut")
     assert traces(context, footage["gate.mp4"]), "a later upload is not bound"
+
+    finish(context, client.delete_domain("a"))
+    assert not traces(context, "gate.mp4")

@@ -5,11 +5,13 @@ from sqlalchemy import select
 
 from reidloop_services.errors import NotFoundError
 from reidloop_services.galleries.enrolment import Entry, enrol
+from reidloop_services.galleries.removal import remove_items
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.search import Filters, Searcher
-from reidloop_services.galleries.service import get_gallery, put_gallery
+from reidloop_services.galleries.service import find_gallery, get_gallery, put_gallery
 from reidloop_services.galleries.tables import GalleryItem, GalleryVector
 from reidloop_services.imports import stage as importing
+from reidloop_services.imports.archives import expire_imports
 from reidloop_services.imports.starting import start_import
 from reidloop_services.job_control import cancel_job, retry_job
 from reidloop_services.jobs import leases
@@ -169,3 +171,21 @@ def test_spaces_around_an_id_make_no_other_person(context, models):
     for seed, person_id in enumerate(["Ann", "Ann ", "Anna"]):
         add(models, seed, person_id)
     assert work(context, request(context, person_id="Ann")).result["removed"]["items"] == 2
+
+
+@pytest.mark.parametrize("cause", ["an item is erased", "the items expire", "the id is erased"])
+def test_an_imports_examples_do_not_outlast_its_items(context, models, cause):
+    work(context, start_import(context, "g", iter([zipped(pictures(["Ann-Example/0.jpg"]))])))
+    assert {one.kind: one.count for one in take_inventory(context).items}["report_examples"] == 1
+    with context.db.write() as session:
+        item_id = session.scalar(select(GalleryItem.id))
+        if cause != "an item is erased":
+            remove_items(session, find_gallery(session, "g"), GalleryItem.id == item_id)
+    if cause == "the items expire":
+        put_gallery(context, "g", GalleryOptions(retention_days=1e-9))
+        expire_imports(context)
+        assert context.db.scrub()
+    else:
+        whom = {"item_ids": [item_id]} if cause == "an item is erased" else {"person_id": "Ann-Example"}
+        assert work(context, request(context, **whom)).state == "succeeded"
+    assert not traces(context, "Ann-Example")

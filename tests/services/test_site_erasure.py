@@ -314,6 +314,7 @@ def test_the_inventory_agrees_with_the_store(context):
     assert sum(one.objects for one in held.values()) == len(sizes)
     assert sum(one.bytes for one in held.values()) == sum(sizes)
     assert held.pop("suspect_labels").count == len(get_domain(context, "a").uploads[0].label_review.suspects)
+    assert held.pop("report_examples").count == len(get_domain(context, "a").report.examples)
     assert {kind: one.count for kind, one in held.items() if one.count} == {
         "archives": 1,
         "training_images": 40,

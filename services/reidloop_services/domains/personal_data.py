@@ -16,7 +16,8 @@ from reidloop_services.domains.evaluation_packs import strip_evaluation_sets
 from reidloop_services.domains.evaluation_sets import track_names
 from reidloop_services.domains.service import remove_domain
 from reidloop_services.domains.tables import Domain, EvaluationSet, Memory, MemoryItem, Upload
-from reidloop_services.erased.mentions import ids_in_report
+from reidloop_services.erased.mentions import examples_in, ids_in_report
+from reidloop_services.erased.personal_data import EXAMPLES
 from reidloop_services.erased.pictures import a_few_of_each
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.settings import Settings
@@ -62,10 +63,11 @@ class Sites(PersonalData):
             names[IDS, one.domain_id].update(one.people)
             names[TRACKS, one.domain_id].update(one.tracks)
             yield Held(EVALUATION, one.domain_id, one.key, amount=one.images)
-        for site, people, review in session.execute(
-            select(Upload.domain_id, Upload.train_people, Upload.label_review)
+        for site, people, review, report in session.execute(
+            select(Upload.domain_id, Upload.train_people, Upload.label_review, Upload.report)
         ):
             names[IDS, site].update(people)
+            yield Held(EXAMPLES, site, amount=len(examples_in(report)))
             yield Held(SUSPECTS, site, amount=len(review["suspects"]) if review else 0)
         yield from (Held(kind, site, amount=len(own)) for (kind, site), own in names.items())
         yield from (

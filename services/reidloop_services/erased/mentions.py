@@ -16,7 +16,7 @@ class Mentions:
     def __init__(self, people: Collection[str] | None) -> None:
         """Their ids in the clean spelling, or None for everyone."""
         self._everyone, self._people = people is None, set(people or ())
-        self.found = set[str]()  # those who had a rejected file, and may be known by nothing else
+        self.found = set[str]()  # those of a rejected file or an example, who may be known by nothing else
         # As words, or a short id would be found in every message.
         ids = "|".join(map(re.escape, sorted(self._people, key=len, reverse=True))) or "(?!)"
         self._words = re.compile(rf"(?<![^\W_])(?:{ids})(?![^\W_])")
@@ -28,6 +28,7 @@ class Mentions:
         for field in {"warnings", "errors"} & report.keys():
             kept[field] = [WITHHELD if self._are_in(message) else message for message in report[field]]
         if "examples" in report:
+            self.found |= self._people.intersection(entry["person_id"] for entry in report["examples"])
             kept["examples"] = [entry for entry in report["examples"] if not self._are_named_by(entry)]
         return report | kept
 
@@ -63,6 +64,11 @@ class Mentions:
 
 
 def ids_in_report(report: Json | None) -> set[str]:
-    """Whatever its rejected files' names may be the id of. Some people are known by nothing else."""
+    """Its examples' ids, and whatever its rejected files' names may be the id of."""
     paths = [entry["path"] for entry in (report or {}).get("rejected", ())]
-    return {one for path in paths for one in (*ids_in_path(path), *re.findall(r"[^\W_]+", path))}
+    shown = {entry["person_id"] for entry in examples_in(report)}
+    return shown | {one for path in paths for one in (*ids_in_path(path), *re.findall(r"[^\W_]+", path))}
+
+
+def examples_in(report: Json | None) -> list[Json]:
+    return list((report or {}).get("examples", ()))

@@ -6,7 +6,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from reidloop_services.declaration import Erasing, Held, Kind, PersonalData, Place
-from reidloop_services.erased.mentions import Mentions, ids_in_report
+from reidloop_services.erased.mentions import Mentions, examples_in, ids_in_report
 from reidloop_services.erased.tables import Erasure
 from reidloop_services.jobs.tables import Job
 from reidloop_services.settings import Settings
@@ -14,16 +14,24 @@ from reidloop_services.settings import Settings
 RECORDS = Kind(
     "erasure_records", "Digests of erased ids, to repeat a receipt and keep the person out", "Never deleted"
 )
+EXAMPLES = Kind(
+    "report_examples",
+    "A few paths and ids of each upload and import, to show how it was read",
+    "The person is erased. An import's and a failed upload's also go at the upload's deadline",
+)
+HAS_EXAMPLES = Job.result["examples", 0, "path"].as_string().is_not(None)
 
 
 class Records(PersonalData):
     backed_up = (Erasure,)
-    kinds = (RECORDS,)
+    kinds = (RECORDS, EXAMPLES)
     erased_from = ("domain", "gallery")
 
     def held(self, session: Session, settings: Settings) -> Iterator[Held]:
         records = select(Erasure.owner_id, func.count(Erasure.person_digest)).group_by(Erasure.owner_id)
-        return (Held(RECORDS, owner_id, amount=count) for owner_id, count in session.execute(records))
+        for gallery_id, result in session.execute(select(Job.gallery_id, Job.result).where(HAS_EXAMPLES)):
+            yield Held(EXAMPLES, gallery_id, amount=len(examples_in(result)))
+        yield from (Held(RECORDS, owner_id, amount=count) for owner_id, count in session.execute(records))
 
     def known_ids(self, session: Session, place: Place) -> Iterator[str]:
         return (one for job in _jobs_of(session, place) for one in ids_in_report(job.result))

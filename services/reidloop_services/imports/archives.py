@@ -12,6 +12,8 @@ from reidloop_services.context import Context
 from reidloop_services.db.base import now
 from reidloop_services.erased.archives import Archive, Rewritten, strip
 from reidloop_services.erased.people import erased_people
+from reidloop_services.erased.personal_data import HAS_EXAMPLES
+from reidloop_services.galleries.tables import Gallery
 from reidloop_services.idempotency.forgetting import forget_bodies
 from reidloop_services.idempotency.tables import KeyedRequest
 from reidloop_services.imports.job import ENROL, IMPORT, Enrolling, ImportRequest
@@ -60,3 +62,16 @@ def expire_imports(context: Context) -> None:
     due = select(Job.id).where(IMPORT.jobs, Job.state.not_in(ACTIVE), Job.created_at < oldest)
     with context.db.write() as session:
         discard_artifacts(session, Artifact.job_id.in_(due))
+        shown = (
+            select(Job, Gallery.retention_days)
+            .join(Gallery, Gallery.id == Job.gallery_id)
+            .where(HAS_EXAMPLES)
+        )
+        for job, days in session.execute(shown).all():
+            if job.created_at < oldest or (days and job.created_at < now() - timedelta(days=days)):
+                forget_examples(job)
+
+
+def forget_examples(job: Job) -> None:
+    """They name a few of its people, and must not outlast those people's items."""
+    job.result = (job.result or {}) | {"examples": []}

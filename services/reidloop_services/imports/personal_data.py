@@ -7,9 +7,10 @@ from sqlalchemy.orm import Session
 from reidloop_engine.errors import DataError
 from reidloop_services.declaration import Erasing, Held, Kind, PersonalData, Place
 from reidloop_services.erased.archives import give_up
+from reidloop_services.erased.personal_data import HAS_EXAMPLES
 from reidloop_services.idempotency.forgetting import forget_bodies, free_key
 from reidloop_services.idempotency.tables import KeyedRequest
-from reidloop_services.imports.archives import expire_imports, retained_imports, strip_import
+from reidloop_services.imports.archives import expire_imports, forget_examples, retained_imports, strip_import
 from reidloop_services.imports.job import ENROL, IMPORT
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.attempt import Attempt
@@ -36,8 +37,13 @@ class Imports(PersonalData):
     def erase(self, session: Session, erasing: Erasing) -> None:
         if erasing.people:
             erasing.removed["upload_images"] = 0
-        if erasing.item_ids and retained_imports(session, erasing.place.id):
-            erasing.notes.append(UNFINISHED)
+        if erasing.item_ids:
+            for job in session.scalars(
+                select(Job).where(Job.gallery_id == erasing.place.id, HAS_EXAMPLES)
+            ).all():
+                forget_examples(job)
+            if retained_imports(session, erasing.place.id):
+                erasing.notes.append(UNFINISHED)
 
     def rewrite(self, attempt: Attempt, place_id: str, erasure_id: int) -> None:
         with attempt.db.read() as session:

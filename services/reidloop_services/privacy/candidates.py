@@ -39,7 +39,10 @@ def in_domain(
     stored = (
         one for feature in features_of("domain") for one in feature.pictures(models.context, place, unseen)
     )
-    pictures = (one for one in stored if not erased.erasure_of(one.person_id, one.track))
+    # Packs and archives may lag behind an erasure. A memory never does, and a linked id can come back.
+    pictures = (
+        one for one in stored if one.memory_item_id or not erased.erasure_of(one.person_id, one.track)
+    )
 
     def embedded(batch: Sequence[Picture]) -> Iterator[tuple[Picture, Vectors]]:
         try:

@@ -79,6 +79,8 @@ def erase_rows(session: Session, request: ErasureRequest) -> Outcome:
         erasing.unread = any(feature.may_hold(session, place, since) for feature in features)
     for feature in features:
         feature.erase(session, erasing)
+    if erasing.found and not erasing.removed.total():  # they were only among a report's examples
+        erasing.removed["id_records"] = 1
     known = erasing.found | earlier.keys()
     return Outcome(
         erasing,

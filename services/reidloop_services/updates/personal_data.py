@@ -31,7 +31,7 @@ from reidloop_services.updates.job import INGEST, UPDATE
 from reidloop_services.updates.purge import expire_uploads, purge_upload
 from reidloop_services.updates.rewinding import IS_CHECKPOINT, forget_scores, restart_ingests, undo_learning
 from reidloop_services.updates.tables import LossCurve
-from reidloop_services.updates.videos import ERASED, discard_video
+from reidloop_services.updates.videos import ERASED, discard_video, forget_video_names
 
 PURGE = "The version goes live, or the upload's deadline passes with no job at work on it"
 ARCHIVES = Kind("archives", "Uploads as they were sent, to learn from and for a retry", PURGE)
@@ -101,6 +101,7 @@ class Updates(PersonalData):
 
     def delete(self, session: Session, erasing: Erasing) -> None:
         forget_site(session, erasing.place.name)
+        forget_video_names(session)
         erasing.restarted.update(undo_learning(session, erasing.changed)[1])
 
     def restored(self, session: Session, failed_jobs: list[str]) -> None:

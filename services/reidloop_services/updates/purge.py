@@ -47,6 +47,8 @@ def purge_upload(session: Session, upload: Upload) -> None:
     session.execute(delete(LinkAnswer).where(LinkAnswer.upload_id == upload.id))
     session.execute(delete(Video).where(Video.upload_id == upload.id))
     discard(session, keys.upload(upload.domain_id, upload.id))
+    if upload.report and upload.failed_ingest:  # nothing else is kept of these people
+        upload.report = upload.report | {"examples": []}
     upload.archive_key, upload.purged_at = None, upload.purged_at or now()
 
 

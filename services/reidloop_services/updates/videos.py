@@ -44,6 +44,14 @@ def discard_erased_videos(attempt: Attempt, upload_id: str) -> None:
             credit(session, "videos", {erasure_id: len(videos)})
 
 
+def forget_video_names(session: Session) -> None:
+    """In the jobs of deleted sites."""
+    for stage in session.scalars(
+        select(Stage).join(Job).where(Job.domain_id.is_(None), Stage.name == CUT.name)
+    ).all():
+        CUT.record(stage, CUT.output_of(stage).model_copy(update={"video": ""}))
+
+
 def discard_video(session: Session, video: Video, reason: str) -> None:
     """With its crops. The upload's report names it, and the update goes on without it."""
     discard(session, video.key, video.crops_key)
