@@ -143,7 +143,9 @@ def test_a_steps_loss_reads_no_value_from_the_device(covariance):
     batches = make_batches(task, load(draw(task, 0), TRANSFORMER), 0, meta, 0.5)
     regularisers = Regularisers(task, model.embedder).to("meta")
 
-    pass_loss(model, model.embedder, batches, recipe, CPU, regularisers).backward()
+    pass_loss(
+        model, model.embedder, batches, recipe, CPU, regularisers, torch.zeros(5, device="meta")
+    ).backward()
 
     assert model.classifier.weight.grad.is_meta
 

@@ -12,6 +12,9 @@ from reidloop_engine.runtime import Runtime
 from reidloop_engine.training import losses
 from reidloop_engine.training.regularisers import Regularisers
 
+# The parts of a step's loss, which add up to it. `replay` is the first three, on the memory's images.
+TERMS = ("classification", "metric", "centre", "replay", "distillation")
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -26,28 +29,27 @@ def overall_loss(
     batches: Sequence[Batch], identity: Sequence[torch.Tensor], replay: ReplayRecipe
 ) -> torch.Tensor:
     """Eq. 14: L(B) + gamma L(B') + lambda (L(M) + gamma L(M'))."""
-    weighted = [
-        (replay.weight if batch.replayed else 1)
-        * (replay.style_weight if batch.restyled else 1)
-        * loss.mean()
-        for batch, loss in zip(batches, identity, strict=True)
-    ]
+    weighted = [_weight(batch, replay) * loss.mean() for batch, loss in zip(batches, identity, strict=True)]
     return torch.stack(weighted).sum()
 
 
-def identity_loss(
+def _weight(batch: Batch, replay: ReplayRecipe) -> float:
+    return (replay.weight if batch.replayed else 1) * (replay.style_weight if batch.restyled else 1)
+
+
+def identity_losses(
     features: Features,
     logits: torch.Tensor,
     labels: torch.Tensor,
     train: TrainRecipe,
     metric_weight: float = 1.0,
-) -> torch.Tensor:
-    """The L of Eq. 14, for each image."""
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The two parts of the L of Eq. 14, for each image."""
     if train.metric_loss == "triplet":
         metric = losses.triplet_loss(features.pooled, labels)
     else:
         metric = losses.contrastive_loss(features.embedding, labels)
-    return losses.classification_loss(logits, labels, train.label_smoothing) + metric_weight * metric
+    return losses.classification_loss(logits, labels, train.label_smoothing), metric_weight * metric
 
 
 def branches_loss(
@@ -56,9 +58,12 @@ def branches_loss(
     labels: torch.Tensor,
     train: TrainRecipe,
     regularisers: Regularisers | None,
-) -> torch.Tensor:
-    """L over the embedding's branches. Each one's classifier is its own columns of the model's."""
-    terms = []
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """L over the embedding's branches. Each one's classifier is its own columns of the model's.
+
+    Beside it, only to be shown: a row for each of the first three TERMS.
+    """
+    terms, shown = [], torch.zeros(3, len(labels), device=labels.device)
     for number, branch in enumerate(model.embedder.backbone.branches):
         part = Features(*(whole[:, branch.columns] for whole in features))
         weights = model.classifier.weight[:, branch.columns]
@@ -67,10 +72,14 @@ def branches_loss(
             if regularisers
             else (part.embedding @ weights.T, labels)
         )
-        terms.append(branch.weight * identity_loss(part, logits, targets, train, branch.metric_weight))
-    return torch.stack(terms).sum(0) + (
-        regularisers.centre_loss(features.pooled, labels) if regularisers else 0
-    )
+        classification, metric = identity_losses(part, logits, targets, train, branch.metric_weight)
+        terms.append(branch.weight * (classification + metric))
+        shown[:2] += branch.weight * torch.stack([classification, metric]).detach()
+    total = torch.stack(terms).sum(0)
+    centre = regularisers.centre_loss(features.pooled, labels) if regularisers else 0
+    with torch.no_grad():
+        shown[2] += centre
+    return total + centre, shown
 
 
 def distillation_loss(
@@ -94,8 +103,9 @@ def pass_loss(
     recipe: Recipe,
     runtime: Runtime,
     regularisers: Regularisers | None = None,
+    terms: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """The terms of the batches that share one forward pass."""
+    """The loss of the batches that share one forward pass. Its TERMS are added to `terms`."""
     sizes = [len(batch.labels) for batch in batches]
     patches = [batch.patches for batch in batches if batch.patches is not None]
     with runtime.autocast():
@@ -106,9 +116,20 @@ def pass_loss(
         if regularisers and not batch.restyled:
             regularisers.observe(own, batch.labels)
     labels = torch.cat([batch.labels for batch in batches])
-    identity = branches_loss(model, features, labels, recipe.train, regularisers)
+    identity, shown = branches_loss(model, features, labels, recipe.train, regularisers)
     loss = overall_loss(batches, identity.split(sizes), recipe.replay)
+    distillation = []
     if teacher is not None:
         for batch, own in zip(batches, per_batch, strict=True):
-            loss = loss + distillation_loss(teacher, batch, own.embedding, recipe.replay, runtime)
+            distillation.append(distillation_loss(teacher, batch, own.embedding, recipe.replay, runtime))
+            loss = loss + distillation[-1]
+    if terms is not None:
+        with torch.no_grad():
+            for batch, rows in zip(batches, shown.split(sizes, dim=1), strict=True):
+                means = _weight(batch, recipe.replay) * rows.mean(1)
+                if batch.replayed:
+                    terms[3] += means.sum()
+                else:
+                    terms[:3] += means
+            terms[4] += sum(distillation)
     return loss

@@ -15,7 +15,7 @@ from reidloop_engine.runtime import LateReader, Runtime, memory_limited_by
 from reidloop_engine.training.batches import make_batches
 from reidloop_engine.training.classifier_rows import sample_people, set_neck, set_rows
 from reidloop_engine.training.loading import prefetch
-from reidloop_engine.training.objective import Batch, pass_loss
+from reidloop_engine.training.objective import TERMS, Batch, pass_loss
 from reidloop_engine.training.optimizer import make_optimizer
 from reidloop_engine.training.regularisers import Regularisers
 from reidloop_engine.training.schedule import checkpoint_steps, dropped_patches, learning_rate_factor
@@ -53,6 +53,8 @@ class Trainer:
         self.optimizer = make_optimizer(self.model, task.recipe.train)
         self.regularisers = Regularisers(task, start).to(runtime.device)
         self.step = 0
+        self.terms: dict[str, float] = {}  # the parts of the loss that `run` gave last
+        self._terms = torch.zeros(len(TERMS), device=runtime.device)
 
     def run(self) -> Iterator[float]:
         """Train to the last step, giving each step's loss. On a GPU, it is that of the step before."""
@@ -61,9 +63,10 @@ class Trainer:
             for loaded in (one for steps in self._stretches() for one in prefetch(self.task, steps)):
                 dropped = dropped_patches(self.task.recipe.train, self.step, self.steps)
                 batches = make_batches(self.task, loaded, self.step, self.runtime, dropped)
-                loss = losses.read(self.take_step(batches))
-                tensor_file.require_finite(loss)
-                yield loss.item()
+                figures = losses.read(torch.cat([self.take_step(batches)[None], self._terms]))
+                tensor_file.require_finite(figures[0])
+                self.terms = dict(zip(TERMS, figures[1:].tolist(), strict=True))
+                yield figures[0].item()
 
     def take_step(self, batches: Sequence[Batch]) -> torch.Tensor:
         """Nothing in here reads a value from the device."""
@@ -75,9 +78,11 @@ class Trainer:
         if recipe.replay.frozen_neck and self.previous is not None:
             self.model.embedder.neck.eval()
         self.regularisers.begin_step(self.step, self.steps)
-        total = torch.zeros((), device=self.runtime.device)
+        total, terms = torch.zeros((), device=self.runtime.device), self._terms.zero_()
         for together in [batches] if recipe.replay.one_pass else [[batch] for batch in batches]:
-            loss = pass_loss(self.model, self.previous, together, recipe, self.runtime, self.regularisers)
+            loss = pass_loss(
+                self.model, self.previous, together, recipe, self.runtime, self.regularisers, terms
+            )
             loss.backward()
             total += loss.detach()
         self.optimizer.step()
