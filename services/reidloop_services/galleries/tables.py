@@ -3,7 +3,7 @@ from datetime import datetime
 from sqlalchemy import BigInteger, ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
-from reidloop_services.db.base import Base, BigInt, new_id, now
+from reidloop_services.db.base import Base, BigInt, Json, new_id, now
 
 VECTOR_TYPE = "<f4"
 
@@ -37,7 +37,10 @@ class GalleryItem(Base):
     gallery_id: Mapped[str] = mapped_column(ForeignKey("galleries.id", ondelete="CASCADE"))
     person_id: Mapped[str | None]
     camera: Mapped[str | None]
-    captured_at: Mapped[datetime | None]
+    captured_at: Mapped[datetime | None]  # of a track, its first time
+    captured_until: Mapped[datetime | None]  # a track's last time
+    track_id: Mapped[str | None]  # the tracker's own, which need not be unique
+    user_metadata: Mapped[Json | None] = mapped_column("metadata")  # SQLAlchemy keeps that name for itself
     image_key: Mapped[str | None]
     request_id: Mapped[BigInt | None]  # the KeyedRequest that brought it, which may have expired
     created_at: Mapped[datetime] = mapped_column(default=now)
@@ -54,13 +57,14 @@ class GalleryVector(Base):
 
 
 class Removal(Base):
-    """What one transaction removed, kept for a while so that indexes can follow without reloading."""
+    """What one transaction removed or relabelled, kept for a while so that indexes can follow it."""
 
     __tablename__ = "gallery_removals"
 
     gallery_id: Mapped[str] = mapped_column(ForeignKey("galleries.id", ondelete="CASCADE"), primary_key=True)
     number: Mapped[BigInt] = mapped_column(primary_key=True)  # the gallery's `removals` after it
     item_ids: Mapped[list[int]]
+    relabelled: Mapped[list[int]] = mapped_column(default=list, server_default="[]")
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
@@ -77,6 +81,7 @@ class StoredSegment(Base):
     built_from: Mapped[int]  # items
     item_count: Mapped[int]  # how many of them the gallery still has
     to_wipe: Mapped[list[int]]  # removed items that the object still holds
+    to_relabel: Mapped[list[int]] = mapped_column(default=list, server_default="[]")  # stale in the object
     key: Mapped[str | None]  # None once the object is found lost or damaged
     size: Mapped[BigInt]
     checksum: Mapped[int] = mapped_column(BigInteger)  # CRC-32
