@@ -223,7 +223,7 @@ def test_mistakes_in_keys_and_erasures_are_named(api):
         ("/v1/erasures", '{"gallery": "g"}', 422, "person_id or item_ids"),
         ("/v1/erasures", '{"gallery": "g", "person_id": ""}', 422, "person_id"),
         ("/v1/erasures", '{"domain": "a", "item_ids": [1]}', 422, "only a gallery"),
-        ("/v1/erasures", '{"gallery": "g", "item_ids": [99999999999]}', 422, "item_ids"),
+        ("/v1/erasures", '{"gallery": "g", "item_ids": [99999999999999999999]}', 422, "item_ids"),
         ("/v1/erasures", r'{"gallery": "g", "person_id": "\u0000"}', 422, "control character"),
         ("/v1/erasures", r'{"gallery": "g", "person_id": "\ud800"}', 422, "person_id"),
         ("/v1/erasures", r'{"domain": "\ud800", "person_id": "7"}', 404, "no site"),

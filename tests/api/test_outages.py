@@ -26,6 +26,7 @@ REQUESTS = {
     "POST /v1/embeddings": PHOTOS,
     "POST /v1/erasures/candidates": PHOTO | {"data": {"gallery": "a"}},
     "POST /v1/erasures": {"json": {"gallery": "a", "person_id": "7"}},
+    "POST /v1/erasures/preview": {"json": {"gallery": "a", "person_id": "7"}},
     "POST /v1/keys": {"json": {"name": "desk", "role": "search"}},
     "POST /v1/models/prune": {"json": {}},
     "POST /v1/transfers": TRANSFER,
