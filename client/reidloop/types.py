@@ -187,6 +187,7 @@ class MapScores(TypedDict):
 class Threshold(TypedDict):
     false_match_rate: float
     threshold: float
+    calibrated: bool
 
 
 class Model(TypedDict):

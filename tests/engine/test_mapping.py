@@ -67,7 +67,8 @@ def test_each_threshold_is_the_lowest_that_keeps_its_rate():
     assert calibrate(vectors[:1], labels[:1], vectors[200:201], labels[200:201]) is None
 
 
-def test_the_strictest_site_sets_each_threshold():
-    rising = np.linspace(0.2, 0.8, len(RATES)).tolist()
-    both = strictest([Calibration(10, rising), Calibration(5000, [0.5] * len(RATES))])
-    assert (both.threshold(0.1), both.threshold(1e-6), both.rates[-1]) == (0.5, 0.8, 2e-4)
+def test_the_strictest_site_with_enough_pairs_sets_each_threshold():
+    rising, tiny = np.linspace(0.2, 0.8, len(RATES)).tolist(), Calibration(84, [0.9] * len(RATES))
+    every = strictest([Calibration(3000, rising), tiny, Calibration(5000, [0.5] * len(RATES))])
+    assert (every.threshold(0.1), every.threshold(1e-6), every.rates[-1]) == (0.5, 0.8, 2e-4)
+    assert strictest([tiny, Calibration(500, rising)]) == Calibration(500, rising)

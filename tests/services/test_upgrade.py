@@ -25,6 +25,8 @@ from reidloop_services.imports.job import ENROL
 from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.service import get_model
+from reidloop_services.models.tables import Version
+from reidloop_services.models.thresholds import threshold_for
 from reidloop_services.objects.tables import Installation
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.schemas import ErasureRequest
@@ -107,9 +109,11 @@ ROWS = {
 }
 
 
-def at_revision(request, home, mode, revision, rows):
+def at_revision(request, home, mode, revision, rows, suffix=""):
     servers = (
-        request.getfixturevalue("servers").environment(f"from-{revision}", 2) if mode == "cluster" else {}
+        request.getfixturevalue("servers").environment(f"from-{revision}{suffix}", 2)
+        if mode == "cluster"
+        else {}
     )
     context = open_context({"REIDLOOP_HOME": home} | servers)
     context.store.prepare()
@@ -161,6 +165,45 @@ def test_half_done_stages_keep_their_work_and_an_upload_keeps_its_idempotency_ke
         assert EVALUATE.output_of(job).candidate["set"].map == 50
         assert (TRAIN.output_of(job).replayed_people, ENROL.output_of(job).enrolled) == (4, 32)
         assert incoming_versions(session) == {7}
+    context.db.engine.dispose()
+
+
+@pytest.mark.parametrize("mode", ["embedded", "cluster"])
+@pytest.mark.parametrize("counted", [True, False])
+def test_a_stored_threshold_that_a_small_site_set_is_not_calibrated(request, tmp_path, mode, counted):
+    """Versions 1 and 2 learned the same two sites. The small one was the stricter only for the first."""
+    rows, sites = [], {"large": (400, 40_000), "small": (20, 84)}
+    for number, (site, (images, _)) in enumerate(sites.items()):
+        kept = {"keep": True, "people": [], "images": images, "single_camera": False, "created_at": THEN}
+        rows += [
+            ("domains", ROWS["domains"] | {"id": site, "name": site, "number": number}),
+            ("uploads", ROWS["uploads"] | {"id": site, "domain_id": site}),
+            ("evaluation_sets", kept | {"id": site, "domain_id": site, "upload_id": site}),
+        ]
+    for version, by_site in {1: {"large": 0.774, "small": 0.9}, 2: {"large": 0.774, "small": 0.6}}.items():
+        job, threshold = {"job_id": f"j{version}"}, max(by_site.values())
+        each = {site: {"pairs": sites[site][1], "thresholds": [by_site[site]] * 16} for site in sites}
+        stored = {"threshold": threshold, "calibration": {"pairs": 40_000, "thresholds": [threshold] * 16}}
+        output = {"calibration": each} if counted else {}
+        rows += [
+            ("jobs", ROWS["jobs"] | {"id": job["job_id"], "number": version, "turn": version}),
+            ("stages", ROWS["stages"] | job | {"name": "evaluate", "output": output}),
+            ("versions", ROWS["versions"] | job | stored | {"version": version, "live": False}),
+        ]
+        for position, site in enumerate(sites):
+            scores = dict.fromkeys(("map", "rank1", "rank5", "rank10", "minp", "threshold"), by_site[site])
+            rows += [
+                ("version_domains", {"version": version, "position": position, "name": site}),
+                ("scores", scores | {"version": version, "evaluation_set_id": site}),
+            ]
+    context = at_revision(request, tmp_path, mode, "0017", rows, f"-{counted}".lower())
+    migrate(context.db)
+    with context.db.read() as session:
+        versions = [session.get_one(Version, number) for number in (1, 2)]
+    assert [one.threshold_pairs for one in versions] == [84 if counted else 100, 40_000]
+    found = [threshold_for(one, None) for one in versions]
+    assert [(one.threshold, one.calibrated) for one in found] == [(0.9, False), (0.774, True)]
+    assert not threshold_for(versions[1], 5e-5).calibrated, "two false matches do not show a rate"
     context.db.engine.dispose()
 
 

@@ -183,6 +183,8 @@ def show_matches(result: SearchResult) -> None:
     if result["calibrated"]:
         rate = result["false_match_rate"]
         meaning = f"whose threshold is {result['threshold']} at a false-match rate of {rate:g}"
+    elif result["threshold"] is not None:
+        meaning = f"whose threshold of {result['threshold']} rests on too few pairs to be calibrated"
     else:
         meaning = "which is uncalibrated: it had no evaluation set, so nothing counts as a match"
     say(f"Searched with version {result['model_version']}, {meaning}.")

@@ -11,6 +11,12 @@ from reidloop_engine.index import Vectors
 
 # Stored calibrations have a threshold for each of these, so the list is part of their format.
 RATES = (0.1, *(float(f"{digit}e-{power}") for power in range(2, 7) for digit in (5, 2, 1)))
+# The rule of three: with fewer pairs than would give so many, even a count of none does not show the rate.
+FEWEST_FALSE_MATCHES = 3
+
+
+def pairs_needed(rate: float) -> int:
+    return round(FEWEST_FALSE_MATCHES / rate)
 
 
 @dataclass(frozen=True)
@@ -53,8 +59,10 @@ def calibrate_on(similarities: Iterable[Vectors]) -> Calibration | None:
 
 
 def strictest(sites: Sequence[Calibration]) -> Calibration | None:
-    """Thresholds that hold on each of the sites."""
+    """Thresholds that hold on each site with enough pairs for the default rate, or else on the largest."""
     if not sites:
         return None
-    by_rate = zip(*(site.thresholds for site in sites), strict=True)
-    return Calibration(max(site.pairs for site in sites), list(map(max, by_rate)))
+    most = max(site.pairs for site in sites)
+    enough = min(most, pairs_needed(FALSE_MATCH_RATE))
+    by_rate = zip(*(site.thresholds for site in sites if site.pairs >= enough), strict=True)
+    return Calibration(most, list(map(max, by_rate)))

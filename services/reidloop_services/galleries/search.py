@@ -80,7 +80,7 @@ class Searcher:
                     model_version=version.version,
                     threshold=threshold,
                     false_match_rate=calibrated.false_match_rate if calibrated else None,
-                    calibrated=calibrated is not None,
+                    calibrated=calibrated is not None and calibrated.calibrated,
                     matches=matches,
                 )
         raise keeps_changing(name)

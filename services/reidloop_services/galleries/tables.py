@@ -1,6 +1,6 @@
 from datetime import datetime
 
-from sqlalchemy import BigInteger, ForeignKey, Index, UniqueConstraint
+from sqlalchemy import BigInteger, ForeignKey, Index, UniqueConstraint, false
 from sqlalchemy.orm import Mapped, mapped_column
 
 from reidloop_services.db.base import Base, BigInt, Json, new_id, now
@@ -16,6 +16,7 @@ class Gallery(Base):
     name: Mapped[str] = mapped_column(unique=True)
     keep_images: Mapped[bool] = mapped_column(default=False)
     retention_days: Mapped[float | None]
+    centre_cameras: Mapped[bool] = mapped_column(default=False, server_default=false())
     # Each item has a vector of this version, or one that maps to it. An empty gallery follows the live one.
     version: Mapped[int | None] = mapped_column(ForeignKey("versions.version"))
     last_item_id: Mapped[BigInt] = mapped_column(default=0)

@@ -45,6 +45,7 @@ class MapScores(BaseModel):
 class Threshold(BaseModel):
     false_match_rate: float = Field(description="The share of pairs of two people that reach the threshold")
     threshold: float
+    calibrated: bool = Field(description="If not, it rests on too few pairs to hold that rate")
 
 
 class ModelView(BaseModel):

@@ -6,7 +6,7 @@ from sqlalchemy import ForeignKey, Index, false, text
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from reidloop_engine.recipes.schema import NetworkRecipe
-from reidloop_services.db.base import Base, Json, now
+from reidloop_services.db.base import Base, BigInt, Json, now
 from reidloop_services.domains.tables import EvaluationSet
 from reidloop_services.errors import ConflictError
 
@@ -30,6 +30,7 @@ class Version(Base):
     pruned_at: Mapped[datetime | None]
     threshold: Mapped[float | None]
     calibration: Mapped[Json | None]
+    threshold_pairs: Mapped[BigInt | None]  # of the site that set it, where an earlier release chose that
     maps_key: Mapped[str | None]  # from the parent's embedding and back; earlier releases made none
     mapping: Mapped[Json | None]  # what they score, by site
     gate: Mapped[Json]

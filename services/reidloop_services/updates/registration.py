@@ -5,7 +5,8 @@ from dataclasses import asdict
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.evaluation.calibration import strictest
+from reidloop_engine.evaluation.calibration import pairs_needed, strictest
+from reidloop_engine.evaluation.metrics import FALSE_MATCH_RATE
 from reidloop_services.db.base import Json, next_number
 from reidloop_services.domains.tables import EvaluationSet, Memory
 from reidloop_services.galleries.switching import has_items_to_map
@@ -44,7 +45,7 @@ def register(session: Session, job: Job, settings: Settings) -> Version:
         maps_key=adopt_artifact(session, job.id, "maps") if session.get(Artifact, (job.id, "maps")) else None,
         mapping={site: scores.model_dump() for site, scores in mapping.items()} or None,
         **_thresholds(
-            evaluated, [found.id for found in sets if dict(domains).get(found.domain.name) in memories]
+            evaluated, [found for found in sets if dict(domains).get(found.domain.name) in memories]
         ),
         gate=_decide(session, job, sets, mapping, settings).model_dump(),
         domains=[
@@ -66,10 +67,13 @@ def register(session: Session, job: Job, settings: Settings) -> Version:
     return version
 
 
-def _thresholds(evaluated: Evaluated, set_ids: list[str]) -> Json:
-    if not evaluated.calibration:  # an earlier release evaluated it
-        return {"threshold": max((evaluated.candidate[one].threshold for one in set_ids), default=None)}
-    calibration = strictest([*filter(None, map(evaluated.calibration.get, set_ids))])
+def _thresholds(evaluated: Evaluated, sets: list[EvaluationSet]) -> Json:
+    if sets and not evaluated.calibration:  # an earlier release evaluated it, and counted no pairs
+        by_site = [(evaluated.candidate[one.id].threshold, one.images**2 // 4) for one in sets]
+        enough = min(max(pairs for _, pairs in by_site), pairs_needed(FALSE_MATCH_RATE))
+        threshold, pairs = max(one for one in by_site if one[1] >= enough)
+        return {"threshold": threshold, "threshold_pairs": pairs}
+    calibration = strictest([found for one in sets if (found := evaluated.calibration.get(one.id))])
     return {"threshold": calibration.threshold(), "calibration": asdict(calibration)} if calibration else {}
 
 
