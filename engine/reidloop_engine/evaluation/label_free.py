@@ -19,10 +19,18 @@ Pairs = npt.NDArray[np.bool_]
 
 
 def has_tracks_to_score(images: ImageSet) -> bool:
-    return len(_whole_tracks(images)) > 1
+    return len(whole_tracks(images)) > 1
 
 
 def score_tracks(images: ImageSet, vectors: Vectors, enrolled: Vectors) -> Scores:
+    ranks = track_ranks(images, vectors, enrolled)
+    score = 100 * float((1 / ranks).mean())
+    rank1, rank5, rank10 = (100 * float((ranks < k + 1).mean()) for k in (1, 5, 10))
+    calibration = calibrate_tracks(images, vectors)
+    return Scores(score, rank1, rank5, rank10, score, calibration.threshold() if calibration else 1.0)
+
+
+def track_ranks(images: ImageSet, vectors: Vectors, enrolled: Vectors) -> npt.NDArray[np.float64]:
     """A track's first crop seeks its last among STRANGERS others, who are as alike as the site's strangers.
 
     Both ends share a camera, so the match gives up what sharing a camera adds to any pair. Without that, a
@@ -30,7 +38,7 @@ def score_tracks(images: ImageSet, vectors: Vectors, enrolled: Vectors) -> Score
     """
     if not has_tracks_to_score(images):
         raise DataError("Fewer than two held-out tracks have two crops, so nothing can be scored.")
-    tracks = _whole_tracks(images)
+    tracks = whole_tracks(images)
     similarities = (
         vectors[[one.indices[0] for one in tracks]] @ enrolled[[one.indices[-1] for one in tracks]].T
     )
@@ -42,11 +50,7 @@ def score_tracks(images: ImageSet, vectors: Vectors, enrolled: Vectors) -> Score
     matches = similarities.diagonal()
     if one_camera.any() and two_cameras.any():
         matches = matches - max(0, similarities[one_camera].mean() - similarities[two_cameras].mean())
-    ranks = 1 + STRANGERS * (1 - np.searchsorted(strangers, matches) / len(strangers))
-    score = 100 * float((1 / ranks).mean())
-    rank1, rank5, rank10 = (100 * float((ranks < k + 1).mean()) for k in (1, 5, 10))
-    calibration = calibrate_tracks(images, vectors)
-    return Scores(score, rank1, rank5, rank10, score, calibration.threshold() if calibration else 1.0)
+    return 1 + STRANGERS * (1 - np.searchsorted(strangers, matches) / len(strangers))
 
 
 def calibrate_tracks(images: ImageSet, vectors: Vectors) -> Calibration | None:
@@ -58,7 +62,7 @@ def calibrate_tracks(images: ImageSet, vectors: Vectors) -> Calibration | None:
     return calibrate_on([(vectors[rows] @ vectors[rows].T)[strangers]])
 
 
-def _whole_tracks(images: ImageSet) -> list[Passage]:
+def whole_tracks(images: ImageSet) -> list[Passage]:
     return [one for one in passages_of(images) if len(one.indices) > 1]
 
 

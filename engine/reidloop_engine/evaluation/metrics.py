@@ -52,7 +52,7 @@ def score(
             if len(matches):
                 row[own] = -np.inf
                 others = np.sort(row[row >= min(floor, matches[0])])  # the rest change no figure
-                per_query.append(_query_scores(matches, others))
+                per_query.append(query_scores(matches, others))
                 impostors_at += _at_least(others, THRESHOLDS)
                 impostors += len(row) - len(own)
     if not per_query:
@@ -67,7 +67,7 @@ def _at_least(ascending: Vectors, values: Vectors) -> npt.NDArray[np.intp]:
     return len(ascending) - np.searchsorted(ascending, values)
 
 
-def _query_scores(matches: Vectors, others: Vectors) -> tuple[float, ...]:
+def query_scores(matches: Vectors, others: Vectors) -> tuple[float, ...]:
     """Average precision, hits at 1, 5 and 10, and the inverse negative penalty. Both inputs ascend."""
     hits, misses = _at_least(matches, matches), _at_least(others, matches)
     precision = hits / (hits + misses)

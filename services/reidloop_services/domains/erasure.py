@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 from reidloop_engine.data.listing import clean_id
 from reidloop_engine.data.tracks import Track
 from reidloop_services.declaration import Erasing
+from reidloop_services.domains.evaluation_sets import empty_row
 from reidloop_services.domains.tables import Domain, EvaluationSet, Memory, MemoryItem, Upload
 from reidloop_services.erased.mentions import Mentions
 from reidloop_services.objects.trash import discard
@@ -80,7 +81,7 @@ def _shrink(session: Session, erasing: Erasing, old: EvaluationSet) -> bool:
     )
     erasing.found |= erasing.tracks.intersection(old.tracks)
     erasing.changed.add(old.id)
-    old.key, old.people, old.tracks = None, [], []
+    empty_row(session, old)
     return True
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.image_set import ImageSet, read_pack
@@ -10,7 +11,7 @@ from reidloop_engine.data.listing import Row
 from reidloop_engine.data.splitting import answerable_queries
 from reidloop_engine.evaluation.label_free import has_tracks_to_score
 from reidloop_services.context import Context
-from reidloop_services.domains.tables import EvaluationSet
+from reidloop_services.domains.tables import EvaluationSet, StoredDiagnosis
 from reidloop_services.erased.people import track_name
 from reidloop_services.objects.trash import discard
 from reidloop_services.storage.store import MissingObjectError
@@ -55,4 +56,10 @@ def can_be_scored(images: ImageSet) -> bool:
 
 def discard_evaluation_set(session: Session, evaluation_set: EvaluationSet) -> None:
     discard(session, evaluation_set.key)
+    empty_row(session, evaluation_set)
+
+
+def empty_row(session: Session, evaluation_set: EvaluationSet) -> None:
+    """Only its scores stay, which are about nobody in particular."""
     evaluation_set.key, evaluation_set.people, evaluation_set.tracks = None, [], []
+    session.execute(delete(StoredDiagnosis).filter_by(evaluation_set_id=evaluation_set.id))

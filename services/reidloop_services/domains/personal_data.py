@@ -15,7 +15,14 @@ from reidloop_services.domains.erasure import memory_items, remove_people
 from reidloop_services.domains.evaluation_packs import strip_evaluation_sets
 from reidloop_services.domains.evaluation_sets import track_names
 from reidloop_services.domains.service import remove_domain
-from reidloop_services.domains.tables import Domain, EvaluationSet, Memory, MemoryItem, Upload
+from reidloop_services.domains.tables import (
+    Domain,
+    EvaluationSet,
+    Memory,
+    MemoryItem,
+    StoredDiagnosis,
+    Upload,
+)
 from reidloop_services.erased.mentions import examples_in, ids_in_report
 from reidloop_services.erased.personal_data import EXAMPLES
 from reidloop_services.erased.pictures import a_few_of_each
@@ -28,6 +35,11 @@ MEMORY = Kind(
     "memory_images", "Each is made from one person's photographs, and replayed against forgetting", ERASURE
 )
 EVALUATION = Kind("evaluation_images", "Real photographs with blurred heads, to score each version", ERASURE)
+DIAGNOSES = Kind(
+    "diagnoses",
+    "Each held-out person's score under a model, and which queries went worst, to compare and explain scores",
+    "Anyone is erased from the evaluation set, or the set is replaced or deleted",
+)
 IDS = Kind("person_ids", "Who was trained on or held out, to keep the two apart in later footage", ERASURE)
 TRACKS = Kind(
     "track_names", "Which tracks were held out, or make up a person of the memory, to erase them", ERASURE
@@ -43,10 +55,10 @@ UNNAMED = "Tracks that have no person id may show the same person. Look for them
 
 
 class Sites(PersonalData):
-    backed_up = (Domain, Upload, EvaluationSet, Memory, MemoryItem)
+    backed_up = (Domain, Upload, EvaluationSet, StoredDiagnosis, Memory, MemoryItem)
     left_out = (Upload.archive_key,)  # raw footage
     objects = (Upload.archive_key, EvaluationSet.key, Memory.style_key, MemoryItem.key)
-    kinds = (MEMORY, EVALUATION, IDS, TRACKS, SUSPECTS, WEIGHTS)
+    kinds = (MEMORY, EVALUATION, DIAGNOSES, IDS, TRACKS, SUSPECTS, WEIGHTS)
     erased_from = ("domain",)
 
     def places(self, session: Session) -> Iterator[Place]:
@@ -63,6 +75,8 @@ class Sites(PersonalData):
             names[IDS, one.domain_id].update(one.people)
             names[TRACKS, one.domain_id].update(one.tracks)
             yield Held(EVALUATION, one.domain_id, one.key, amount=one.images)
+        for site in session.scalars(select(EvaluationSet.domain_id).join(StoredDiagnosis)):
+            yield Held(DIAGNOSES, site)
         for site, people, review, report in session.execute(
             select(Upload.domain_id, Upload.train_people, Upload.label_review, Upload.report)
         ):

@@ -1,7 +1,7 @@
 from datetime import datetime
 from typing import Literal
 
-from sqlalchemy import ForeignKey, String, false
+from sqlalchemy import JSON, ForeignKey, String, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from reidloop_services.db.base import Base, Json, new_id, now
@@ -65,6 +65,21 @@ class EvaluationSet(Base):
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     domain: Mapped[Domain] = relationship(viewonly=True, lazy="selectin")
+
+
+class StoredDiagnosis(Base):
+    """The engine's Diagnosis of one model on one set. It is about the set's people, and goes when they do."""
+
+    __tablename__ = "diagnoses"
+
+    evaluation_set_id: Mapped[str] = mapped_column(
+        ForeignKey("evaluation_sets.id", ondelete="CASCADE"), primary_key=True
+    )
+    # The job that made the model, which is scored before it has a version.
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    people: Mapped[list[tuple[int, float]]] = mapped_column(JSON)
+    cameras: Mapped[list[Json]] = mapped_column(JSON)
+    worst: Mapped[list[Json]] = mapped_column(JSON)
 
 
 class Memory(Base):

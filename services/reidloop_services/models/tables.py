@@ -93,5 +93,6 @@ class Score(Base):
     rank10: Mapped[float]
     minp: Mapped[float]
     threshold: Mapped[float]
+    map_interval: Mapped[Json | None]  # earlier releases measured none
 
     evaluation_set: Mapped[EvaluationSet] = relationship(viewonly=True, lazy="selectin")

@@ -1,7 +1,7 @@
 from sqlalchemy import JSON, ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
-from reidloop_services.db.base import Base
+from reidloop_services.db.base import Base, Json
 
 
 class LossCurve(Base):
@@ -11,3 +11,4 @@ class LossCurve(Base):
     points: Mapped[list[list[float]]] = mapped_column(
         JSON
     )  # a step, and the mean loss since the point before
+    terms: Mapped[Json | None]  # such points for each part of the loss; earlier releases kept none
