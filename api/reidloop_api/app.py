@@ -31,6 +31,7 @@ from reidloop_api.routes import (
     privacy,
     pruning,
     transfers,
+    vectors,
 )
 from reidloop_api.unknown_fields import refuse_unknown_fields
 from reidloop_services.context import Context
@@ -64,7 +65,7 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
         ],
         responses={"4XX": {"model": Problem, "description": "A problem document"}},
     )
-    for feature in (domains, links, jobs, models, pruning, galleries, privacy, access, transfers):
+    for feature in (domains, links, jobs, models, pruning, galleries, vectors, privacy, access, transfers):
         v1.include_router(feature.router)
     app.include_router(v1)
     app.include_router(health.router)

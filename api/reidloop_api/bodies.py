@@ -22,6 +22,7 @@ class BodyLimit(NamedTuple):
 
 
 WITH_IMAGES = BodyLimit(256 * MIB)
+WITH_VECTORS = BodyLimit(96 * MIB, values=5_000_000)  # 10,000 vectors of 384 values, with their labels
 PLAIN = BodyLimit(2 * MIB, values=50_000)  # the largest transfer declares 30,000
 
 

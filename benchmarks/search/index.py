@@ -24,7 +24,8 @@ from reidloop_engine.index.blocks import ExactBlock, Segment
 from reidloop_engine.index.gallery import GalleryIndex
 from reidloop_engine.index.labels import Filter, Mask, encode_labels
 from reidloop_engine.index.ranking import Ranking
-from reidloop_services.galleries.enrolment import Entry, enrol
+from reidloop_services.galleries.enrolment import enrol
+from reidloop_services.galleries.entries import Entry
 from reidloop_services.galleries.index.upkeep import maintain_indexes
 from reidloop_services.galleries.removal import expire_gallery_items
 from reidloop_services.galleries.search import Filters

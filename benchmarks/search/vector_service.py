@@ -12,7 +12,8 @@ from reidloop_engine.index.gallery import GalleryIndex
 from reidloop_engine.index.ranking import Ranking
 from reidloop_services.context import Context
 from reidloop_services.db.migrations import migrate
-from reidloop_services.galleries.enrolment import Entry, insert_items
+from reidloop_services.galleries.enrolment import insert_items
+from reidloop_services.galleries.entries import Entry
 from reidloop_services.galleries.index.building import run_index
 from reidloop_services.galleries.index.upkeep import maintain_indexes
 from reidloop_services.galleries.schemas import GalleryOptions, Match

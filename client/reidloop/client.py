@@ -1,15 +1,16 @@
 """One method for each route."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
 from types import EllipsisType
-from typing import Any, Literal, Self, TypedDict, Unpack, cast
+from typing import Literal, Self, TypedDict, Unpack, cast
 
 from reidloop.connection import Connection, given, once, route
 from reidloop.errors import ApiError, ReidloopError
+from reidloop.filters import AnyOf, as_text, filter_fields
 from reidloop.packing import OnProgress
 from reidloop.recipe_file import as_assignments, read_recipe
 from reidloop.retries import NEVER
@@ -43,11 +44,11 @@ from reidloop.types import (
     State,
     Transfer,
 )
+from reidloop.vectors import Vector, VectorMethods, as_base64
 from reidloop.waiting import wait_for_job
 
 Location = str | PathLike[str]
 Image = Location | bytes
-AnyOf = str | Sequence[str] | None  # a filter keeps the items that have any of these ids
 
 
 class UpdateOptions(TypedDict, total=False):
@@ -70,7 +71,7 @@ class AuditFilters(TypedDict, total=False):
     before: datetime | None
 
 
-class Client:
+class Client(VectorMethods):
     """`url` and `api_key` default to REIDLOOP_URL and REIDLOOP_API_KEY, and then to the local service's."""
 
     def __init__(self, url: str | None = None, api_key: str | None = None, *, timeout: float = 300) -> None:
@@ -248,12 +249,18 @@ class Client:
         person_id: str | None = None,
         camera: str | None = None,
         captured_at: datetime | None = None,
+        captured_until: datetime | None = None,
+        track_id: str | None = None,
+        metadata: Mapping[str, object] | None = None,
         idempotency_key: str | None = None,
     ) -> list[Item]:
-        """A repeat with the same `idempotency_key` enrols nothing, and gives the same items."""
-        fields = given(
-            person_id=person_id, camera=camera, captured_at=captured_at and captured_at.isoformat()
-        )
+        """With a `track_id`, the images become one item.
+
+        A repeat with the same `idempotency_key` enrols nothing, and gives the same items.
+        """
+        fields = as_text({"captured_at": captured_at, "captured_until": captured_until})
+        fields |= given(person_id=person_id, camera=camera, track_id=track_id)
+        fields |= {} if metadata is None else {"metadata": json.dumps(metadata)}
         path, headers = route("galleries", gallery, "items"), once(idempotency_key)
         reply = self._api.call("POST", path, files=_files("images", images), data=fields, headers=headers)
         return cast(list[Item], reply["items"])
@@ -285,8 +292,8 @@ class Client:
         enrolled_before: datetime | None = None,
     ) -> Iterator[ItemDetails]:
         """In the order of enrolment."""
-        filters = _filters(person_id, camera, captured_after, captured_before)
-        enrolled = _as_text({"enrolled_after": enrolled_after, "enrolled_before": enrolled_before})
+        filters = filter_fields(person_id, camera, captured_after, captured_before)
+        enrolled = as_text({"enrolled_after": enrolled_after, "enrolled_before": enrolled_before})
         return self._api.pages(route("galleries", gallery, "items"), **filters, **enrolled)
 
     def item(self, gallery: str, item_id: int) -> ItemDetails:
@@ -304,8 +311,11 @@ class Client:
     def search(
         self,
         gallery: str,
-        images: Image | Sequence[Image],
+        images: Image | Sequence[Image] = (),
         *,
+        vector: Vector | None = None,
+        model_version: int | None = None,
+        item_id: int | None = None,
         k: int = 10,
         person_id: AnyOf = None,
         camera: AnyOf = None,
@@ -315,11 +325,13 @@ class Client:
         rerank: bool = False,
         false_match_rate: float | None = None,
     ) -> SearchResult:
-        """Several images are one person's track."""
-        filters = _filters(person_id, camera, captured_after, captured_before)
+        """From images of one person, a `vector` with the `model_version` that made it, or a stored item."""
+        filters = filter_fields(person_id, camera, captured_after, captured_before)
         fields = given(
             k=k, group_by=group_by, rerank=rerank or None, false_match_rate=false_match_rate, **filters
         )
+        fields |= given(item_id=item_id, model_version=model_version)
+        fields |= {} if vector is None else {"vector": as_base64(vector)}
         path = route("galleries", gallery, "search")
         return cast(SearchResult, self._api.call("POST", path, files=_files("image", images), data=fields))
 
@@ -422,7 +434,7 @@ class Client:
         self, *, action: str | None = None, key_id: int | None = None, **filters: Unpack[AuditFilters]
     ) -> Iterator[AuditEntry]:
         """Newest first."""
-        return self._api.pages(route("audit"), action=action, key_id=key_id, **_as_text(filters))
+        return self._api.pages(route("audit"), action=action, key_id=key_id, **as_text(filters))
 
     def export_audit(
         self,
@@ -434,7 +446,7 @@ class Client:
     ) -> Path:
         """Save the audit log as CSV."""
         return self._api.download(
-            route("audit", "export"), Path(path), action=action, key_id=key_id, **_as_text(filters)
+            route("audit", "export"), Path(path), action=action, key_id=key_id, **as_text(filters)
         )
 
     def _start(self, method: str, path: str, **request: object) -> Job:
@@ -446,29 +458,6 @@ def _query(options: UpdateOptions) -> dict[str, object]:
     base, from_file = read_recipe(chosen) if chosen else (None, [])
     assignments = [*from_file, *as_assignments(options.get("overrides", {}))]
     return given(**{**options, "recipe": base, "overrides": None}, set=assignments)
-
-
-def _filters(
-    person_id: AnyOf, camera: AnyOf, after: datetime | None, before: datetime | None
-) -> dict[str, object]:
-    person_id, camera = _ids(person_id), _ids(camera)
-    return _as_text(
-        {"person_id": person_id, "camera": camera, "captured_after": after, "captured_before": before}
-    )
-
-
-def _as_text(fields: Mapping[str, object]) -> dict[str, Any]:
-    return given(
-        **{name: one.isoformat() if isinstance(one, datetime) else one for name, one in fields.items()}
-    )
-
-
-def _ids(ids: AnyOf) -> AnyOf:
-    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
-        return ids
-    if not (several := [*ids]):  # it would be sent as no filter, and so find everyone
-        raise ReidloopError("A filter's list of ids is empty. Name at least one, or pass None.")
-    return several
 
 
 def _files(field: str, images: Image | Sequence[Image]) -> list[tuple[str, tuple[str, bytes]]]:

@@ -279,6 +279,9 @@ class Item(TypedDict):
     person_id: str | None
     camera: str | None
     captured_at: str | None
+    captured_until: str | None
+    track_id: str | None
+    metadata: dict[str, Any] | None
 
 
 class ItemDetails(Item):
@@ -286,11 +289,23 @@ class ItemDetails(Item):
     image_url: str | None
 
 
+class ItemVector(Item):
+    model_version: int
+    vector: list[float] | str
+
+
+class NewItem(TypedDict):
+    id: int
+
+
 class Match(TypedDict):
     item_id: int
     person_id: str | None
     camera: str | None
     captured_at: str | None
+    captured_until: str | None
+    track_id: str | None
+    metadata: dict[str, Any] | None
     score: float
     is_match: bool
     rerank_score: float | None

@@ -13,7 +13,8 @@ from reidloop_engine.data.images import decode
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import embed
 from reidloop_engine.runtime import Runtime
-from reidloop_services.galleries.enrolment import Entry, insert_items
+from reidloop_services.galleries.enrolment import insert_items
+from reidloop_services.galleries.entries import Entry
 from reidloop_services.galleries.service import find_gallery
 from reidloop_services.jobs.tables import Stage
 from reidloop_services.models.serving import Photo

@@ -1,4 +1,4 @@
-"""PostgreSQL behind a pooler, and after years of use."""
+"""PostgreSQL behind a pooler, with several writers, and after years of use."""
 
 import os
 import shutil
@@ -10,14 +10,16 @@ import psycopg
 import pytest
 from sqlalchemy import BigInteger, text
 
+from reidloop_engine.networks.embedder import dimension_of
+from reidloop_services.context import Context
 from reidloop_services.db.migrations import migrate
 from reidloop_services.jobs.service import get_job
 from reidloop_services.schema import metadata
 from tests.support.deployment import configured, open_context
 from tests.support.files import picture
 from tests.support.jobs import work
-from tests.support.learning import add_version
-from tests.support.servers import Server, free_port
+from tests.support.learning import RECIPE, add_version
+from tests.support.servers import Server, free_port, wait_for
 
 pytestmark = pytest.mark.parametrize("_idle_environment", ["cluster"], indirect=True)
 PGBOUNCER = """
@@ -111,3 +113,34 @@ def test_no_counter_ends_at_32_bits(serve, context):
             session.execute(text(f"SELECT setval({sequence}, nextval({sequence}) + 2147483647)"))
         session.execute(text("UPDATE jobs SET number = number + 2147483647, turn = turn + 2147483647"))
     assert min(fill_search_and_erase(api, context, times=3)) >= 2**31
+
+
+def test_no_gallery_waits_for_another_and_other_writers_wait_for_all(serve, context):
+    add_version(context)
+    # Its own connections and queues, as another process has.
+    settings = context.settings.model_copy(update={"wait_seconds": 0.5})
+    elsewhere = Context.open(settings, context.send)
+    api, hasty = serve(context), serve(elsewhere)
+    body = {"model_version": 1, "items": [{"vector": [1] * dimension_of(RECIPE.network)}] * 20}
+    for name in "abcd":
+        api.put(f"/v1/galleries/{name}")
+
+    def enrol(http, name):
+        return http.post(f"/v1/galleries/{name}/vectors", json=body).status_code
+
+    def have_checked_in():  # which takes the turn of all, and so would wait here and hold up the rest
+        with context.db.read() as session:
+            return session.scalar(text("SELECT count(*) FROM api_processes")) >= 2
+
+    wait_for(have_checked_in, "both processes")
+    with ThreadPoolExecutor(5) as pool:
+        with context.db.write(gallery="a"), context.db.write(gallery="b"), context.db.write(gallery="c"):
+            queued = [pool.submit(enrol, api, "a") for _ in range(5)]  # more than there are connections
+            assert (enrol(hasty, "a"), hasty.put("/v1/galleries/e").status_code) == (503, 503)
+            assert enrol(api, "d") == 201
+            assert not any(one.done() for one in queued)
+        assert [one.result() for one in queued] == [201] * 5
+    with context.db.write():
+        assert enrol(hasty, "d") == 503
+    assert [one["item_count"] for one in api.get("/v1/galleries").json()["items"]] == [100, 0, 0, 20]
+    elsewhere.db.engine.dispose()

@@ -7,7 +7,7 @@ SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool, "nul
 # Elsewhere a type has its schema's name, without "View".
 RENAMED = {"AuditView": "AuditEntry", "GateDecision": "Gate", "MemoryPrivacy": "Privacy"}
 # The client's methods give what is inside these, and inside pages.
-ENVELOPES = {"AcceptedDomain", "AcceptedJob", "Enrolled", "SignInLink"}
+ENVELOPES = {"AcceptedDomain", "AcceptedJob", "Enrolled", "EnrolledVectors", "Relabelled", "SignInLink"}
 
 
 class Comparison:

@@ -4,7 +4,8 @@ import pytest
 from sqlalchemy import select
 
 from reidloop_services.errors import NotFoundError
-from reidloop_services.galleries.enrolment import Entry, enrol
+from reidloop_services.galleries.enrolment import enrol
+from reidloop_services.galleries.entries import Entry
 from reidloop_services.galleries.removal import remove_items
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.search import Filters, Searcher

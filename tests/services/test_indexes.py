@@ -10,14 +10,17 @@ import pytest
 from sqlalchemy import delete, event, select, update
 
 from reidloop_engine.index.blocks import Segment
+from reidloop_engine.index.labels import encode_labels
 from reidloop_engine.index.ranking import Ranking
 from reidloop_services.db.base import now
-from reidloop_services.galleries.enrolment import Entry, enrol
+from reidloop_services.galleries.enrolment import enrol
+from reidloop_services.galleries.entries import Entry
 from reidloop_services.galleries.index import building, upkeep
 from reidloop_services.galleries.index.reading import ItemReader
 from reidloop_services.galleries.reembedding import reembed
+from reidloop_services.galleries.relabelling import relabel
 from reidloop_services.galleries.removal import expire_gallery_items
-from reidloop_services.galleries.schemas import GalleryOptions
+from reidloop_services.galleries.schemas import GalleryOptions, Labels
 from reidloop_services.galleries.search import Filters, Searcher
 from reidloop_services.galleries.service import find_gallery, get_gallery, put_gallery
 from reidloop_services.galleries.switching import Switching
@@ -343,3 +346,33 @@ def test_grouping_and_re_ranking_change_the_order_and_not_the_scores(context):
             best.setdefault(match.person_id or match.item_id, match)
         assert search(8, group_by_person=True, **ranking) == [*best.values()][:8]
         assert len(search(50, group_by_person=True, **ranking)) == 22
+
+
+def test_indexes_follow_relabelled_items_and_segments_lose_the_old_labels(context, monkeypatch):
+    ids, running, compress = add(context, range(40)), start(context), Segment.compress
+    assert find(running, 0, camera="moved") == []
+
+    def move(*numbers):
+        for number in numbers:
+            relabel(context, "g", [ids[number]], Labels(person_id=f"q{number}", camera="moved"))
+
+    def relabelled_while_it_is_built(block):
+        if ids[20] in block.ids:
+            move(20)
+        return compress(block)
+
+    monkeypatch.setattr(Segment, "compress", relabelled_while_it_is_built)
+    sweep(context)
+    running.drop_stale_indexes()
+    move(3, 39)
+    assert sum(len(one.to_relabel) for one in segments(context)) >= 2
+    for searcher in (running, start(context)):
+        assert sorted(find(searcher, 0, camera="moved")) == [3, 20, 39]
+        assert (find(searcher, 3, person_id="p3"), find(searcher, 3, person_id="q3")) == ([], [3])
+
+    old = encode_labels([("p3", None, None)])[0].tobytes()
+    assert old in context.store.get(segments(context)[0].key)
+    monkeypatch.setattr(upkeep, "REWRITE_PAUSE", timedelta())
+    sweep(context)
+    assert not any(one.to_relabel or old in context.store.get(one.key) for one in segments(context))
+    assert sorted(find(start(context), 0, camera="moved")) == [3, 20, 39]

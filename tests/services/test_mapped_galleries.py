@@ -8,7 +8,8 @@ from sqlalchemy import select, update
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_services.domains.schemas import NewDomainOptions
 from reidloop_services.errors import InvalidError
-from reidloop_services.galleries.enrolment import Entry, enrol
+from reidloop_services.galleries.enrolment import enrol
+from reidloop_services.galleries.entries import Entry
 from reidloop_services.galleries.index import building
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.search import Filters, Searcher

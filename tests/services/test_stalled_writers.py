@@ -12,7 +12,8 @@ from reidloop_engine.index.blocks import ExactBlock, Segment
 from reidloop_engine.index.labels import encode_labels
 from reidloop_services.db.base import now
 from reidloop_services.errors import UnavailableError
-from reidloop_services.galleries.enrolment import Entry, enrol
+from reidloop_services.galleries.enrolment import enrol
+from reidloop_services.galleries.entries import Entry
 from reidloop_services.galleries.index.segments import writing
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import put_gallery

@@ -5,18 +5,28 @@ from fastapi import APIRouter, Form, Header, Query, Response, UploadFile
 from reidloop_api.archives import ARCHIVE_BODY, Archive
 from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, ItemId, ModelsDep, PagingDep, SearcherDep, accepted
-from reidloop_api.guard import CallerDep, needs
+from reidloop_api.guard import CallerDep, EventDep, needs
 from reidloop_api.photos import read_photos
 from reidloop_engine.index.ranking import Ranking
 from reidloop_services.access import callers
+from reidloop_services.access.audit import as_target
+from reidloop_services.db.base import LARGEST_ID, LARGEST_INTEGER
 from reidloop_services.errors import InvalidError
 from reidloop_services.galleries import items, service
-from reidloop_services.galleries.enrolment import Entry, enrol
+from reidloop_services.galleries.enrolment import enrol
+from reidloop_services.galleries.entries import Entry, joined_into_tracks, parse_metadata
+from reidloop_services.galleries.given_vectors import parse_vector
+from reidloop_services.galleries.queries import ItemQuery, VectorQuery
+from reidloop_services.galleries.queries import Query as SearchQuery
+from reidloop_services.galleries.relabelling import relabel
 from reidloop_services.galleries.schemas import (
     Enrolled,
     GalleryOptions,
     GalleryView,
     ItemDetails,
+    Labels,
+    Relabelled,
+    Relabelling,
     SearchResult,
 )
 from reidloop_services.galleries.search import MAX_K, Filters
@@ -83,17 +93,27 @@ def enrol_items(
     camera: Annotated[list[str] | None, Form()] = None,
     captured_at: Annotated[list[Moment] | None, Form()] = None,
     idempotency_key: IdempotencyKey = None,
+    captured_until: Annotated[list[Moment] | None, Form(description="A track's last time")] = None,
+    track_id: Annotated[list[str] | None, Form()] = None,
+    metadata: Annotated[list[str] | None, Form(description="A JSON object of your own")] = None,
 ) -> Enrolled:
-    """Enrol images. Give each field once for all, or once for each. A time without a zone is UTC."""
+    """Enrol images. Give each field once for all, or once for each. A time without a zone is UTC.
+
+    Images with the same camera and `track_id` become one item.
+    """
     count = len(images)
     fields = zip(
         read_photos(images),
         _for_each("person_id", person_id, count),
         _for_each("camera", camera, count),
         _for_each("captured_at", captured_at, count),
+        _for_each("captured_until", captured_until, count),
+        _for_each("track_id", track_id, count),
+        _for_each("metadata", [*map(parse_metadata, metadata or ())], count),
         strict=True,
     )
-    return enrol(models, name, [Entry(*values) for values in fields], idempotency_key=idempotency_key)
+    entries = joined_into_tracks(Entry(*values) for values in fields)
+    return enrol(models, name, entries, idempotency_key=idempotency_key)
 
 
 @router.get("/{name}/items")
@@ -119,6 +139,21 @@ def list_items(
 def get_item(context: ContextDep, name: str, item: ItemId) -> ItemDetails:
     """One item's ids and times, and the address of its kept crop."""
     return items.get_item(context, name, item)
+
+
+@router.patch("/{name}/items")
+@needs(callers.RELABEL)
+def relabel_items(context: ContextDep, event: EventDep, name: str, changes: Relabelling) -> Relabelled:
+    """Give many items the same labels. A field that is left out keeps its value, and null clears it."""
+    event.target = as_target("items", changes.item_ids)
+    return Relabelled(items=relabel(context, name, changes.item_ids, changes))
+
+
+@router.patch("/{name}/items/{item}")
+@needs(callers.RELABEL)
+def relabel_item(context: ContextDep, name: str, item: ItemId, changes: Labels) -> ItemDetails:
+    """Change one item's ids, times or metadata."""
+    return relabel(context, name, [item], changes)[0]
 
 
 @router.get(
@@ -166,7 +201,13 @@ def import_items(
 def search_gallery(
     searcher: SearcherDep,
     name: str,
-    image: list[UploadFile],
+    event: EventDep,
+    image: list[UploadFile] | None = None,
+    item_id: Annotated[int | None, Form(ge=0, le=LARGEST_ID, description="In place of `image`")] = None,
+    vector: Annotated[str | None, Form(description="In place of `image`: a JSON array, or base64")] = None,
+    model_version: Annotated[
+        int | None, Form(ge=0, le=LARGEST_INTEGER, description="The version that made `vector`")
+    ] = None,
     k: Annotated[int, Form(ge=1, le=MAX_K)] = 10,
     person_id: Annotated[AnyOf, Form(description=REPEATS)] = None,
     camera: Annotated[AnyOf, Form(description=REPEATS)] = None,
@@ -180,10 +221,26 @@ def search_gallery(
         float | None, Form(gt=0, le=1, description="Of pairs, for `is_match`; 0.001 by default")
     ] = None,
 ) -> SearchResult:
-    """Find the items most like an image. Repeat `image` for a track. The images are not kept."""
+    """Find the items most like an image, a vector or an item. Repeat `image` for a track. None is kept."""
+    event.target = None if item_id is None else str(item_id)
+    query = _query(image, item_id, vector, model_version)
     filters = Filters(person_id, camera, captured_after, captured_before)
     ranking = Ranking(group_by == "person", rerank)
-    return searcher.search(name, read_photos(image), k, filters, ranking, false_match_rate)
+    return searcher.search(name, query, k, filters, ranking, false_match_rate)
+
+
+def _query(
+    images: list[UploadFile] | None, item_id: int | None, vector: str | None, model_version: int | None
+) -> SearchQuery:
+    if sum(one is not None for one in (images or None, item_id, vector)) != 1:
+        raise InvalidError(
+            "invalid_request", "Send exactly one of the form fields image, vector and item_id."
+        )
+    if vector is not None and model_version is not None:
+        return VectorQuery(parse_vector(vector), model_version)
+    if vector is not None or model_version is not None:
+        raise InvalidError("invalid_request", "Send vector together with the model_version that made it.")
+    return read_photos(images or []) if item_id is None else ItemQuery(item_id)
 
 
 def _for_each(field: str, values: list[Value] | None, count: int) -> list[Value | None]:

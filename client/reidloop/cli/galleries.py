@@ -1,6 +1,9 @@
 """`gallery`."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -12,12 +15,18 @@ from reidloop.cli.progress import Timeout, Wait, conclude, upload_bar
 from reidloop.cli.search import AnyOf, Images, Moment
 from reidloop.cli.search import search as search  # a released name
 from reidloop.cli.sites import Pattern, Source, UnknownId
-from reidloop.cli.views import short_time, show_galleries, show_gallery
+from reidloop.cli.views import short_time, show_galleries, show_gallery, track_cells, track_columns
 from reidloop.client import Client
 from reidloop.types import ItemDetails
 
 IdempotencyKey = Annotated[
     str | None, typer.Option(help="Any unique text. A repeat with it adds nothing, for 24 hours.")
+]
+LastTime = Annotated[
+    datetime | None, typer.Option(parser=datetime.fromisoformat, metavar="TIME", help="A track's last time.")
+]
+Metadata = Annotated[
+    str | None, typer.Option(metavar="JSON", help="An object of your own, returned as given.")
 ]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
 
@@ -71,6 +80,9 @@ def enrol(
     captured_at: Moment = None,
     as_json: AsJson = False,
     idempotency_key: IdempotencyKey = None,
+    track_id: Annotated[str | None, typer.Option(help="With it, the images become one item.")] = None,
+    captured_until: LastTime = None,
+    metadata: Metadata = None,
 ) -> None:
     """Add images of one person."""
     with Client() as client:
@@ -80,9 +92,21 @@ def enrol(
             person_id=person_id,
             camera=camera,
             captured_at=captured_at,
+            captured_until=captured_until,
+            track_id=track_id,
+            metadata=parse_metadata(metadata),
             idempotency_key=idempotency_key,
         )
     emit(items, as_json, lambda _: say(f"Enrolled as items {', '.join(str(item['id']) for item in items)}."))
+
+
+def parse_metadata(text: str | None) -> dict[str, object] | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        if isinstance(metadata := json.loads(text), dict):
+            return metadata
+    raise typer.BadParameter('It must be a JSON object, such as {"clip": "a.mp4"}.', param_hint="--metadata")
 
 
 @gallery.command("import")
@@ -96,7 +120,7 @@ def import_images(
     as_json: AsJson = False,
     idempotency_key: IdempotencyKey = None,
 ) -> None:
-    """Add every image of a folder or an archive."""
+    """Add the images, tracks or videos of a folder or an archive."""
     with Client() as client:
         with upload_bar() as on_progress:
             job = client.import_gallery(
@@ -133,7 +157,7 @@ def list_items(
             enrolled_after=enrolled_after,
             enrolled_before=enrolled_before,
         )
-        emit(list(islice(every, limit)), as_json, _show_items)
+        emit(list(islice(every, limit)), as_json, show_items)
 
 
 @gallery.command("item")
@@ -148,15 +172,17 @@ def show_item(
         item = client.item(name, item_id)
         if image:
             image.write_bytes(client.item_image(name, item_id))
-    emit(item, as_json, lambda one: _show_items([one]))
+    emit(item, as_json, lambda one: show_items([one]))
 
 
-def _show_items(items: Sequence[ItemDetails]) -> None:
+def show_items(items: Sequence[ItemDetails]) -> None:
     def row(item: ItemDetails) -> list[object]:
         times = short_time(item["captured_at"]), short_time(item["created_at"])
-        return [item["id"], item["person_id"], item["camera"], *times, "yes" if item["image_url"] else "no"]
+        own = [item["id"], item["person_id"], item["camera"], *times, "yes" if item["image_url"] else "no"]
+        return [*own, *track_cells(item, more)]
 
-    table(["item", "person", "camera", "captured", "enrolled", "image"], map(row, items))
+    more = track_columns(items)
+    table(["item", "person", "camera", "captured", "enrolled", "image", *more], map(row, items))
 
 
 @gallery.command()

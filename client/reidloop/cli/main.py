@@ -21,6 +21,7 @@ from reidloop.cli import (
     search,
     sites,
     transfers,
+    vectors,
 )
 from reidloop.cli.failures import report
 from reidloop.cli.host_commands import add_host_commands
@@ -35,6 +36,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 add_host_commands(app)
+for command in (vectors.enrol_vectors, vectors.export_vectors, vectors.relabel):
+    galleries.gallery.command()(command)
 models.models.command()(pruning.prune)
 for use in (sites.upload, sites.update, search.search, models.export):
     app.command(rich_help_panel="Use it")(use)

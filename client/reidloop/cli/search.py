@@ -22,7 +22,9 @@ Moment = Annotated[
 
 def search(
     name: Annotated[str, typer.Argument(metavar="GALLERY")],
-    images: Images,
+    images: Annotated[
+        list[Path] | None, typer.Argument(exists=True, dir_okay=False, help="Crops of one person.")
+    ] = None,
     k: Annotated[int, typer.Option("-k", "--k", help="How many matches.")] = 10,
     person_id: AnyOf = None,
     camera: AnyOf = None,
@@ -36,12 +38,22 @@ def search(
     false_match_rate: Annotated[
         float | None, typer.Option(help="Of pairs of two people. Default: 0.001.")
     ] = None,
+    item: Annotated[int | None, typer.Option(help="Start from this stored item, and no image.")] = None,
+    vector: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="Start from the JSON array in this file.")
+    ] = None,
+    model_version: Annotated[int | None, typer.Option(help="The version that made the vector.")] = None,
 ) -> None:
     """Find a person in a gallery."""
+    if sum(one is not None for one in (images or None, item, vector)) != 1:
+        raise typer.BadParameter("Give one of these: images, --item or --vector.")
     with Client() as client:
         result = client.search(
             name,
-            images,
+            images or (),
+            vector=vector.read_text(errors="replace").strip() if vector else None,
+            model_version=model_version,
+            item_id=item,
             k=k,
             person_id=person_id,
             camera=camera,

@@ -1,6 +1,8 @@
 """How replies look in a terminal."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from reidloop.cli.output import say, table
 from reidloop.types import (
@@ -16,6 +18,7 @@ from reidloop.types import (
 )
 
 SHOWN_REJECTIONS = 20
+TRACK_FIELDS = {"track": "track_id", "from": "captured_at", "until": "captured_until", "metadata": "metadata"}
 
 
 def show_report(report: Report) -> None:
@@ -168,7 +171,21 @@ def show_gallery(gallery: Gallery) -> None:
     table(["made by version", "items", "kept of re-embedding's score"], rows)
 
 
+def track_columns(items: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Only where some item has a value for them."""
+    tracks = ["track", "from", "until"] * any(
+        one.get("track_id") or one.get("captured_until") for one in items
+    )
+    return tracks + ["metadata"] * any(one.get("metadata") for one in items)
+
+
+def track_cells(item: Mapping[str, Any], columns: Sequence[str]) -> list[object]:
+    values = (item[TRACK_FIELDS[column]] for column in columns)
+    return [json.dumps(one, ensure_ascii=False) if isinstance(one, dict) else one for one in values]
+
+
 def show_matches(result: SearchResult) -> None:
+    more = track_columns(result["matches"])
     rows = (
         [
             one["item_id"],
@@ -176,10 +193,11 @@ def show_matches(result: SearchResult) -> None:
             one["camera"],
             f"{one['score']:.3f}",
             "yes" if one["is_match"] else "no",
+            *track_cells(one, more),
         ]
         for one in result["matches"]
     )
-    table(["item", "person", "camera", "score", "match"], rows)
+    table(["item", "person", "camera", "score", "match", *more], rows)
     if result["calibrated"]:
         rate = result["false_match_rate"]
         meaning = f"whose threshold is {result['threshold']} at a false-match rate of {rate:g}"

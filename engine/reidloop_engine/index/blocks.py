@@ -36,6 +36,11 @@ class Block(ABC):
         rows = np.searchsorted(self.ids, ids).clip(max=len(self.ids) - 1)
         self.wipe(rows[self.ids[rows] == ids])
 
+    def relabel(self, ids: Ids, labels: Labels) -> None:
+        rows = np.searchsorted(self.ids, ids).clip(max=len(self.ids) - 1)
+        own = (self.ids[rows] == ids) & self.alive[rows]
+        self.labels[:, rows[own]] = labels[:, own]
+
     def wipe(self, rows: Ids) -> None:
         self.alive[rows], self.labels[:, rows] = False, 0
 

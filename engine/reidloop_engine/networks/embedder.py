@@ -8,7 +8,7 @@ from torch import nn
 
 from reidloop_engine.networks import tensor_file
 from reidloop_engine.networks.normalize import Normalize
-from reidloop_engine.networks.parts import Mgn, Pcb
+from reidloop_engine.networks.parts import PART_DIMENSION, Mgn, Pcb
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.networks.resnet import ResNet
 from reidloop_engine.networks.transformer import Transformer
@@ -25,6 +25,12 @@ def _backbone(network: NetworkRecipe) -> Transformer | ResNet:
     if network.is_transformer:
         return Transformer(network)
     return {"global": ResNet, "pcb": Pcb, "mgn": Mgn}[network.head](network.backbone, network.instance_norm)
+
+
+def dimension_of(network: NetworkRecipe) -> int:
+    """The length of its vectors, without building it."""
+    parts = {"pcb": Pcb.branches, "mgn": Mgn.branches}.get(network.head)
+    return len(parts) * PART_DIMENSION if parts else backbone_named(network.backbone).dimension
 
 
 class Embedder(nn.Module):

@@ -11,5 +11,6 @@ def upgrade() -> None:
     op.add_column("gallery_items", sa.Column("track_id", sa.String()))
     op.add_column("gallery_items", sa.Column("captured_until", sa.DateTime(timezone=True)))
     op.add_column("gallery_items", sa.Column("metadata", sa.JSON()))
+    op.add_column("gallery_items", sa.Column("is_renamed", sa.Boolean()))
     op.add_column("gallery_removals", sa.Column("relabelled", sa.JSON(), nullable=False, server_default="[]"))
     op.add_column("index_segments", sa.Column("to_relabel", sa.JSON(), nullable=False, server_default="[]"))

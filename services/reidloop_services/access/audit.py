@@ -132,6 +132,12 @@ def expire_audit_entries(context: Context) -> None:
                 return
 
 
+def as_target(kind: str, numbers: Iterable[int]) -> str:
+    """Such as "items 1-3, 7", or only their count where that would be too long."""
+    distinct = set(numbers)
+    return listed if is_valid_name(listed := f"{kind} {_as_ranges(distinct)}") else f"{len(distinct)} {kind}"
+
+
 def _as_ranges(numbers: Iterable[int]) -> str:
     """Such as 1-3, 7."""
     runs = groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])

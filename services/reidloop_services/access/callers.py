@@ -55,6 +55,8 @@ VIEW_IMAGE = Action("view_image", TRAINERS, Effect.DISCLOSES)
 VIEW_CROP = VIEW_IMAGE._replace(for_limited_keys=True)
 READ_ITEMS = Action("read_items", TRAINERS, Effect.DISCLOSES, for_limited_keys=True)
 ENROL = Action("enrol", TRAINERS, Effect.CHANGES, for_limited_keys=True)
+RELABEL = Action("relabel", TRAINERS, Effect.CHANGES, for_limited_keys=True)
+EXPORT_VECTORS = Action("export_vectors", ADMIN, Effect.DISCLOSES, for_limited_keys=True)
 CANCEL_JOB = Action("cancel_job", TRAINERS, Effect.CHANGES, for_limited_keys=True)
 RETRY_JOB = Action("retry_job", TRAINERS, Effect.CHANGES, for_limited_keys=True)
 SET_GALLERY = Action("set_gallery", ADMIN, Effect.CHANGES, for_limited_keys=True)  # its options delete data

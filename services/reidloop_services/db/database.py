@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
+from weakref import WeakValueDictionary
 
 from sqlalchemy import URL, Connection, func, make_url, select
 from sqlalchemy.orm import Session
@@ -24,7 +25,7 @@ from reidloop_services.settings import Settings
 
 PAGES_PER_TURN = 1024
 WAIT_SECONDS, SHORT_WAIT_SECONDS = 60, 2  # for a reader to let go of SQLite's log
-SEARCH_CONNECTIONS, OTHER_CONNECTIONS, WRITING_CONNECTIONS = 5, 8, 2
+SEARCH_CONNECTIONS, OTHER_CONNECTIONS, WRITING_CONNECTIONS, GALLERY_CONNECTIONS = 5, 8, 2, 4
 
 
 class Database:
@@ -49,6 +50,9 @@ class Database:
         self._search_share = threading.Semaphore(SEARCH_CONNECTIONS)
         self._other_share = threading.Semaphore(OTHER_CONNECTIONS)
         self._writing_share = threading.Semaphore(WRITING_CONNECTIONS)
+        self._gallery_share = threading.Semaphore(GALLERY_CONNECTIONS)
+        self._queues: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
+        self._queues_lock = threading.Lock()
 
     @contextmanager
     def read(self) -> Iterator[Session]:
@@ -56,12 +60,17 @@ class Database:
             yield session
 
     @contextmanager
-    def write(self) -> Iterator[Session]:
-        """Every other writer waits, so the block must be short and must not touch the store."""
+    def write(self, *, gallery: str | None = None) -> Iterator[Session]:
+        """Every other writer waits, so the block must be short and must not touch the store.
+
+        A block that names a gallery may change only that gallery's rows. On PostgreSQL it then runs beside
+        those that name other galleries.
+        """
         began = monotonic()
-        with self._writing(), Session(self._writer, expire_on_commit=False) as session, session.begin():
+        place = self._writing() if gallery is None or self.is_sqlite else self._writing_to(gallery)
+        with place, Session(self._writer, expire_on_commit=False) as session, session.begin():
             if not self.is_sqlite:
-                take_turn(session, waited=monotonic() - began)
+                take_turn(session, monotonic() - began, gallery)
             yield session
 
     @contextmanager
@@ -97,6 +106,14 @@ class Database:
 
     def _writing(self) -> AbstractContextManager[None]:
         return self._turn.taken() if self.is_sqlite else holding(self._writing_share, TURN)
+
+    @contextmanager
+    def _writing_to(self, gallery: str) -> Iterator[None]:
+        """A gallery's writers queue before they take a connection, so a busy one holds only one."""
+        with self._queues_lock:
+            queue = self._queues.setdefault(gallery, threading.Semaphore())
+        with holding(queue, TURN), holding(self._gallery_share, TURN):
+            yield
 
     def clock(self, session: Session) -> datetime:
         """One clock for all hosts, so that a skewed worker cannot lose or keep a lease."""

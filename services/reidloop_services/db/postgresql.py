@@ -1,5 +1,6 @@
 """Connections to PostgreSQL, none of which waits for ever."""
 
+import hashlib
 import math
 from dataclasses import replace
 from time import monotonic
@@ -7,7 +8,7 @@ from typing import Any, TypeVar
 
 import psycopg
 from psycopg.abc import PQGen
-from sqlalchemy import URL, Engine, create_engine, event, func, select
+from sqlalchemy import URL, BigInteger, Engine, Function, create_engine, event, func, literal, select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
@@ -35,7 +36,7 @@ def open_postgresql(url: URL, **pool: Any) -> Engine:
     return engine
 
 
-def take_turn(session: Session, waited: float) -> None:
+def take_turn(session: Session, waited: float, gallery: str | None = None) -> None:
     """Until the transaction ends. Nothing is set for the session, which a pooler would give to others."""
     with waiting_for(TURN) as budget:
         left = max(budget.wait_seconds - waited, budget.wait_seconds / 10)
@@ -47,11 +48,20 @@ def take_turn(session: Session, waited: float) -> None:
         limited = [func.set_config(name, f"{seconds * 1000:.0f}", True) for name, seconds in limits.items()]
         try:
             with within(replace(budget, statement_seconds=left + PING_SECONDS)):
-                session.execute(select(*limited, func.pg_advisory_xact_lock(WRITE_LOCK)))
+                session.execute(select(*limited, *_locks(gallery)))
         except OperationalError as error:
             if isinstance(error.orig, psycopg.errors.LockNotAvailable):
                 raise OverdueError(TURN, budget.wait_seconds) from error
             raise
+
+
+def _locks(gallery: str | None) -> list[Function[Any]]:
+    """The gallery's own comes first, so that whoever waits for it keeps no other writer waiting."""
+    if gallery is None:
+        return [func.pg_advisory_xact_lock(WRITE_LOCK)]
+    digest = hashlib.blake2b(gallery.encode(errors="replace"), digest_size=8).digest()
+    own = literal(int.from_bytes(digest, signed=True), BigInteger)
+    return [func.pg_advisory_xact_lock(own), func.pg_advisory_xact_lock_shared(WRITE_LOCK)]
 
 
 class _Connection(psycopg.Connection):

@@ -3,36 +3,30 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
 
-from sqlalchemy import insert
 from sqlalchemy.orm import Session
 
-from reidloop_engine.data.listing import clean_id
 from reidloop_engine.index import Vectors
-from reidloop_services.db.base import Json, as_utc, new_id, now
-from reidloop_services.galleries.schemas import Enrolled, ItemView
+from reidloop_services.context import Context
+from reidloop_services.db.base import now
+from reidloop_services.db.bulk import insert_numbered, insert_rows
+from reidloop_services.errors import InvalidError
+from reidloop_services.galleries.entries import Entry
+from reidloop_services.galleries.given_vectors import as_unit_vectors, find_maker
+from reidloop_services.galleries.kept_images import embed_items, keep_images
+from reidloop_services.galleries.schemas import Enrolled, EnrolledVectors, GivenVectors, ItemView
 from reidloop_services.galleries.service import MAX_TRIES, find_gallery, keeps_changing, version_for
 from reidloop_services.galleries.switching import incoming_versions
 from reidloop_services.galleries.tables import VECTOR_TYPE, Gallery, GalleryItem, GalleryVector
 from reidloop_services.idempotency.submissions import Submission, gallery_key
 from reidloop_services.jobs.attempt import LeaseLostError
 from reidloop_services.models.service import find_version
-from reidloop_services.models.serving import ModelServer, Photo
+from reidloop_services.models.serving import ModelServer, require_image_count
 from reidloop_services.models.tables import Version
-from reidloop_services.names import require_ids
 from reidloop_services.objects.recording import StalledError, require_recent
 from reidloop_services.objects.trash import discard
-from reidloop_services.storage import keys
 
-
-@dataclass(frozen=True)
-class Entry:
-    photo: Photo
-    person_id: str | None = None
-    camera: str | None = None
-    captured_at: datetime | None = None
+FIRST_LABELS = ("person_id", "camera", "captured_at")  # earlier releases digested them even when empty
 
 
 def enrol(
@@ -48,30 +42,25 @@ def enrol(
 
     `request_id` names the keyed request that they are a part of.
     """
-    context = models.context
-    require_ids(*(text for entry in entries for text in (entry.person_id, entry.camera)))
+    context, images = models.context, [entry.photos for entry in entries]
+    for entry in entries:
+        entry.require_valid()
     key = gallery_key(name, idempotency_key)
     submission = Submission(key, preamble=_content(entries) if key else "")
     for _ in range(MAX_TRIES):
         with context.db.read() as session:
             before = find_gallery(session, name)
-            if earlier := submission.earlier(session):
-                submission.require_same_body(earlier)
-                assert earlier.version
-                assert earlier.item_ids
-                return _reply(earlier.version, earlier.item_ids, entries)
+            if repeated := _repeated(session, submission):
+                return _reply(*repeated, entries)
             versions = _versions_to_embed(session, before)
-        photos = [entry.photo for entry in entries]
-        vectors = {version.version: models.embed(version, photos) for version in versions}
+        require_image_count(sum(map(len, images)))
+        vectors = {version.version: embed_items(models, version, images) for version in versions}
         stored_since = now()
         image_keys = [
-            context.store.put_bytes(f"{keys.gallery(before.id)}images/{new_id()}", photo.content)
-            if before.keep_images
-            else None
-            for photo in photos
+            keep_images(context.store, before.id, own) if before.keep_images else None for own in images
         ]
         try:
-            with context.db.write() as session:
+            with context.db.write(gallery=name) as session:
                 gallery = session.get(Gallery, before.id)
                 if gallery and gallery.keep_images == before.keep_images:
                     needed = [version.version for version in _versions_to_embed(session, gallery)]
@@ -95,6 +84,51 @@ def enrol(
     raise keeps_changing(name)
 
 
+def enrol_vectors(
+    context: Context, name: str, given: GivenVectors, idempotency_key: str | None = None
+) -> EnrolledVectors:
+    """All or none. They are stored as their own version made them, and mapped when they are read."""
+    entries = [
+        Entry(
+            None, one.person_id, one.camera, one.captured_at, one.captured_until, one.track_id, one.metadata
+        )
+        for one in given.items
+    ]
+    for place, entry in enumerate(entries):
+        try:
+            entry.require_valid()
+        except InvalidError as error:
+            raise InvalidError(error.code, f"items.{place}: {error}") from None
+    with context.db.read() as session:
+        maker, _ = find_maker(session, given.model_version, version_for(session, find_gallery(session, name)))
+    vectors = as_unit_vectors([one.vector for one in given.items], maker, "items.{}.vector".format)
+    key = gallery_key(name, idempotency_key)
+    content = f"{maker.version} {hashlib.sha256(vectors).hexdigest()} {_content(entries)}" if key else ""
+    submission = Submission(key, preamble=content)
+    with context.db.write(gallery=name) as session:
+        gallery = find_gallery(session, name)
+        if repeated := _repeated(session, submission):
+            return EnrolledVectors.of(*repeated)
+        own = version_for(session, gallery)
+        find_maker(session, maker.version, own)  # a switch may have come between
+        request = submission.record(session, gallery_id=gallery.id)
+        made, no_images = {maker.version: vectors}, [None] * len(entries)
+        ids = insert_items(session, gallery, own.version, entries, made, no_images, request and request.id)
+        if request:
+            request.version, request.item_ids = own.version, ids
+    return EnrolledVectors.of(own.version, ids)
+
+
+def _repeated(session: Session, submission: Submission) -> tuple[int, list[int]] | None:
+    """The version and the ids that the same request got before."""
+    if (earlier := submission.earlier(session)) is None:
+        return None
+    submission.require_same_body(earlier)
+    assert earlier.version
+    assert earlier.item_ids
+    return earlier.version, earlier.item_ids
+
+
 def _versions_to_embed(session: Session, gallery: Gallery) -> list[Version]:
     """The gallery's own comes first."""
     own = version_for(session, gallery)
@@ -111,38 +145,36 @@ def insert_items(
     image_keys: Sequence[str | None],
     request_id: int | None = None,
 ) -> list[int]:
-    """Their ids. `vectors` are by the version that made them, and must include the gallery's `version`."""
+    """Their ids. `vectors` are by the version that made them, which is `version` or maps to it."""
+    shared = {"gallery_id": gallery.id, "request_id": request_id, "created_at": now()}
     items = [
-        {"gallery_id": gallery.id, "image_key": image_key, "request_id": request_id, **_labels(entry)}
+        {**shared, "image_key": image_key, **entry.labels()}
         for entry, image_key in zip(entries, image_keys, strict=True)
     ]
-    adding = insert(GalleryItem).returning(GalleryItem.id, sort_by_parameter_order=True)
-    ids = [*session.scalars(adding.execution_options(render_nulls=True), items)]
+    ids = insert_numbered(session, GalleryItem, items)
     rows = [
-        {"item_id": item_id, "version": made_by, "vector": vector.astype(VECTOR_TYPE).tobytes()}
+        {"item_id": item_id, "version": made_by, "vector": vector.tobytes()}
         for made_by, made in vectors.items()
-        for item_id, vector in zip(ids, made, strict=True)
+        for item_id, vector in zip(ids, made.astype(VECTOR_TYPE, copy=False), strict=True)
     ]
-    session.execute(insert(GalleryVector), rows)
+    insert_rows(session, GalleryVector, rows)
     gallery.version, gallery.last_item_id = version, ids[-1]
     gallery.item_count += len(ids)
     return ids
 
 
-def _labels(entry: Entry) -> Json:
-    return {
-        "person_id": clean_id(entry.person_id or "") or None,
-        "camera": clean_id(entry.camera or "") or None,
-        "captured_at": entry.captured_at and as_utc(entry.captured_at),
-    }
-
-
 def _reply(version: int, ids: Sequence[int], entries: Sequence[Entry]) -> Enrolled:
-    items = [ItemView(id=item_id, **_labels(entry)) for item_id, entry in zip(ids, entries, strict=True)]
+    items = [ItemView(id=item_id, **entry.labels()) for item_id, entry in zip(ids, entries, strict=True)]
     return Enrolled(model_version=version, items=items)
 
 
 def _content(entries: Sequence[Entry]) -> str:
     """What is enrolled. File names and a form's boundary may differ between two tries."""
-    parts = [[hashlib.sha256(entry.photo.content).hexdigest(), _labels(entry)] for entry in entries]
+    parts = [
+        [
+            *(hashlib.sha256(photo.content).hexdigest() for photo in entry.photos),
+            {name: one for name, one in entry.labels().items() if name in FIRST_LABELS or one is not None},
+        ]
+        for entry in entries
+    ]
     return json.dumps(parts, default=str)

@@ -9,6 +9,8 @@ from sqlalchemy.orm import Session
 from reidloop_engine.data.images import media_type
 from reidloop_services.context import Context
 from reidloop_services.errors import NotFoundError
+from reidloop_services.galleries.kept_images import read_images
+from reidloop_services.galleries.queries import no_such_item
 from reidloop_services.galleries.schemas import ItemDetails
 from reidloop_services.galleries.search import Filters
 from reidloop_services.galleries.service import find_gallery
@@ -31,39 +33,37 @@ def list_items(
         if enrolled_before:
             own = own.where(GalleryItem.created_at < enrolled_before)
         items, cursors = paging.fetch(session, own.where(*filters.conditions()), GalleryItem.id)
-        return Page(items=[_details(name, item) for item in items], **cursors)
+        return Page(items=[describe_item(name, item) for item in items], **cursors)
 
 
 def get_item(context: Context, name: str, item_id: int) -> ItemDetails:
     with context.db.read() as session:
-        return _details(name, _find_item(session, name, item_id))
+        return describe_item(name, _find_item(session, name, item_id))
 
 
 def read_crop(context: Context, name: str, item_id: int) -> tuple[bytes, str]:
-    """As it was enrolled, and its media type."""
+    """As it was enrolled, and its media type. Of a track it is the middle one."""
     with context.db.read() as session:
         key = _find_item(session, name, item_id).image_key
     if key is None:
         detail = f"Item {item_id} has no image. A gallery keeps crops only while it is set to keep images."
         raise NotFoundError("image_not_kept", detail)
-    content = context.store.get(key)
+    images = read_images(context.store, key)
+    content = images[len(images) // 2]
     return content, media_type(content)
 
 
 def _find_item(session: Session, name: str, item_id: int) -> GalleryItem:
     gallery, item = find_gallery(session, name), session.get(GalleryItem, item_id)
     if item is None or item.gallery_id != gallery.id:
-        detail = f"The gallery {name!r} holds no item {item_id}. It may have been erased, or have expired."
-        raise NotFoundError("item_not_found", detail)
+        raise no_such_item(name, item_id)
     return item
 
 
-def _details(name: str, item: GalleryItem) -> ItemDetails:
+def describe_item(name: str, item: GalleryItem) -> ItemDetails:
     return ItemDetails(
         id=item.id,
-        person_id=item.person_id,
-        camera=item.camera,
-        captured_at=item.captured_at,
+        **item.labels(),
         created_at=item.created_at,
         image_url=item.image_key and f"/v1/galleries/{quote(name, safe='')}/items/{item.id}/image",
     )

@@ -23,7 +23,7 @@ from reidloop_services.storage import keys
 
 RETENTION = "The item is erased or expires, or the gallery is deleted"
 VECTORS = Kind(
-    "gallery_vectors", "To search; each item has them, with its person id, camera and time", RETENTION
+    "gallery_vectors", "To search; each item has them, with its ids, times and metadata", RETENTION
 )
 IDS = Kind("gallery_person_ids", "Who each item shows, to name a match", RETENTION)
 INDEXED = Kind(
@@ -76,6 +76,8 @@ class Galleries(PersonalData):
         people = session.scalars(own.with_only_columns(GalleryItem.person_id).where(theirs)).all()
         erasing.found.update(filter(None, people))
         require_room_to_delete(session, len(erasing.item_ids) + len(people))
+        renamed = session.scalars(own.where(theirs, GalleryItem.is_renamed)).all()
+        erasing.item_ids.update(renamed)  # so that a restore erases them under their earlier person id too
         for chosen in (named, theirs):  # apart, so that each uses its index
             erasing.removed.update(remove_items(session, gallery, chosen))
 

@@ -2,6 +2,7 @@
 
 from sqlalchemy import select
 
+from reidloop_services.galleries.kept_images import embed_items, read_images
 from reidloop_services.galleries.switching import backlog, moving_galleries
 from reidloop_services.galleries.tables import VECTOR_TYPE, GalleryItem, GalleryVector
 from reidloop_services.jobs.attempt import Attempt
@@ -23,14 +24,14 @@ def reembed(attempt: Attempt, number: int) -> None:
         photos = _read_photos(attempt, list(ids[start : start + BATCH]))
         if not photos:
             continue
-        vectors = dict(zip(photos, models.embed(version, list(photos.values())), strict=True))
+        vectors = dict(zip(photos, embed_items(models, version, [*photos.values()]), strict=True))
         with attempt.write() as (session, _):
             for item_id in session.scalars(select(GalleryItem.id).where(GalleryItem.id.in_(vectors))).all():
                 vector = vectors[item_id].astype(VECTOR_TYPE).tobytes()
                 session.merge(GalleryVector(item_id=item_id, version=number, vector=vector))
 
 
-def _read_photos(attempt: Attempt, ids: list[int]) -> dict[int, Photo]:
+def _read_photos(attempt: Attempt, ids: list[int]) -> dict[int, list[Photo]]:
     def image_keys() -> dict[int, str]:
         with attempt.db.read() as session:
             rows = session.execute(
@@ -41,7 +42,7 @@ def _read_photos(attempt: Attempt, ids: list[int]) -> dict[int, Photo]:
     photos = {}
     for item_id, key in image_keys().items():
         try:
-            photos[item_id] = Photo(f"item {item_id}", attempt.store.get(key))
+            photos[item_id] = [Photo(f"item {item_id}", one) for one in read_images(attempt.store, key)]
         except MissingObjectError:
             if item_id in image_keys():  # otherwise it was deleted a moment ago
                 raise

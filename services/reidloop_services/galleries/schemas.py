@@ -1,6 +1,17 @@
+from array import array
+from collections.abc import Sequence
 from datetime import datetime
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, StrictFloat, field_validator
+
+from reidloop_services.db.base import LARGEST_ID, LARGEST_INTEGER, Json
+from reidloop_services.names import Moment
+
+MAX_VECTORS, MAX_RELABELLED = 10_000, 1000  # in one request
+Id = Annotated[str, Field(coerce_numbers_to_str=True)]  # trackers count their tracks and cameras
+LastTime = Annotated[datetime | None, Field(description="A track's last time; `captured_at` is its first")]
+Metadata = Annotated[Json | None, Field(description="The user's own, such as where the footage is")]
 
 
 class GalleryOptions(BaseModel):
@@ -36,6 +47,9 @@ class ItemView(BaseModel):
     person_id: str | None
     camera: str | None
     captured_at: datetime | None
+    captured_until: LastTime
+    track_id: str | None
+    metadata: Metadata
 
 
 class ItemDetails(ItemView):
@@ -48,11 +62,75 @@ class Enrolled(BaseModel):
     items: list[ItemView]
 
 
+class Labels(BaseModel):
+    """What a user says about an item."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    person_id: Id | None = None
+    camera: Id | None = None
+    captured_at: Moment | None = Field(None, description="Of a track, its first time. With no zone it is UTC")
+    captured_until: Moment | None = Field(None, description="A track's last time")
+    track_id: Id | None = None
+    metadata: Metadata = None
+
+
+class Relabelling(Labels):
+    item_ids: list[Annotated[int, Field(ge=0, le=LARGEST_ID)]] = Field(
+        min_length=1, max_length=MAX_RELABELLED
+    )
+
+
+class Relabelled(BaseModel):
+    items: list[ItemDetails]
+
+
+class ItemVector(ItemView):
+    model_version: int = Field(description="The version whose embedding the vector is in")
+    vector: list[float] | str = Field(description="Of unit length; base64 is of little-endian 32-bit floats")
+
+
+class GivenItem(Labels):
+    vector: Annotated[list[StrictFloat], Field(fail_fast=True)] | str = Field(
+        description="Numbers, or base64 of little-endian 32-bit floats. It need not have unit length",
+        union_mode="left_to_right",
+    )
+
+    @field_validator("vector")
+    @classmethod
+    def _packed(cls, vector: list[float] | str) -> Sequence[float] | str:
+        """A list would take eight times the memory."""
+        return vector if isinstance(vector, str) else array("f", vector)
+
+
+class GivenVectors(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    model_version: int = Field(ge=0, le=LARGEST_INTEGER, description="The version that made the vectors")
+    items: list[GivenItem] = Field(min_length=1, max_length=MAX_VECTORS, fail_fast=True)
+
+
+class NewItem(BaseModel):
+    id: int
+
+
+class EnrolledVectors(BaseModel):
+    model_version: int = Field(description="The version that searches them")
+    items: list[NewItem]
+
+    @classmethod
+    def of(cls, version: int, ids: Sequence[int]) -> Self:
+        return cls(model_version=version, items=[NewItem(id=one) for one in ids])
+
+
 class Match(BaseModel):
     item_id: int
     person_id: str | None
     camera: str | None
     captured_at: datetime | None
+    captured_until: LastTime
+    track_id: str | None
+    metadata: Metadata
     score: float
     is_match: bool
     rerank_score: float | None = Field(None, description="With `rerank`, what the matches are ordered by")

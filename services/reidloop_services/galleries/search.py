@@ -1,23 +1,24 @@
 """Searching a gallery. The database is the truth; each process keeps an index that follows it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from sqlalchemy import ColumnElement
+from sqlalchemy import ColumnElement, select
 
-from reidloop_engine.index import Ids, Vectors, track_vector
+from reidloop_engine.index import Ids, Vectors
 from reidloop_engine.index.labels import Filter, listed
 from reidloop_engine.index.ranking import Ranking
 from reidloop_services.errors import InvalidError
 from reidloop_services.galleries.index.cache import IndexCache
-from reidloop_services.galleries.index.reading import LABELS, ItemReader, OutdatedError
+from reidloop_services.galleries.index.reading import ItemReader, OutdatedError
+from reidloop_services.galleries.queries import Query, query_vector
 from reidloop_services.galleries.schemas import Match, SearchResult
 from reidloop_services.galleries.service import MAX_TRIES, find_gallery, keeps_changing, version_for
 from reidloop_services.galleries.tables import Gallery, GalleryItem
-from reidloop_services.models.serving import ModelServer, Photo
+from reidloop_services.models.serving import ModelServer
 from reidloop_services.models.thresholds import threshold_for
 from reidloop_services.names import as_stored, require_ids
 
@@ -51,19 +52,18 @@ class Filters(Filter):
 class Searcher:
     def __init__(self, models: ModelServer) -> None:
         self.models, self.db = models, models.context.db
-        self._reader = ItemReader(models.context)
-        self.indexes = IndexCache(self._reader)
+        self.reader = ItemReader(models.context)
+        self.indexes = IndexCache(self.reader)
 
     def search(
         self,
         name: str,
-        photos: Sequence[Photo],
+        query: Query,
         k: int,
         filters: Filters,
         ranking: Ranking | None = None,
         false_match_rate: float | None = None,
     ) -> SearchResult:
-        """Several photos are one person's track."""
         queries: dict[int, Vectors] = {}  # by version
         for _ in range(MAX_TRIES):
             with self.db.read() as session:
@@ -71,10 +71,10 @@ class Searcher:
                 version = version_for(session, gallery)
             calibrated = threshold_for(version, false_match_rate)
             threshold = calibrated.threshold if calibrated else None
-            if version.version not in queries:
-                queries[version.version] = track_vector(self.models.embed(version, photos))
             # No connection is held while the network runs, so a switch meanwhile may mean embedding again.
             with suppress(OutdatedError):
+                if version.version not in queries:
+                    queries[version.version] = query_vector(self.models, self.reader, gallery, version, query)
                 matches = self.nearest(gallery, queries[version.version], k, filters, threshold, ranking)
                 return SearchResult(
                     model_version=version.version,
@@ -103,14 +103,14 @@ class Searcher:
         ranked = ranking.order(hits, query, k, partial(self._vectors, gallery, version))
         ids = [one.item_id for one in ranked]
         with self.db.read() as session:
-            items = {item.id: item for item in session.execute(LABELS.where(GalleryItem.id.in_(ids)))}
+            items = {
+                item.id: item for item in session.scalars(select(GalleryItem).where(GalleryItem.id.in_(ids)))
+            }
         self._require_held(gallery, version, set(ids) - items.keys())
         return [
             Match(
                 **one._asdict(),
-                person_id=items[one.item_id].person_id,
-                camera=items[one.item_id].camera,
-                captured_at=items[one.item_id].captured_at,
+                **items[one.item_id].labels(),
                 is_match=threshold is not None and one.score >= threshold,
             )
             for one in ranked
@@ -122,7 +122,7 @@ class Searcher:
 
     def _vectors(self, gallery: Gallery, version: int, ids: Ids) -> Vectors:
         with self.db.read() as session:
-            found = self._reader.vectors(session, version, [GalleryItem.id.in_(ids.tolist())])
+            found = self.reader.vectors(session, version, [GalleryItem.id.in_(ids.tolist())])
         self._require_held(gallery, version, np.setdiff1d(ids, found.ids).tolist())
         return found.vectors[np.searchsorted(found.ids, ids)]
 

@@ -21,7 +21,7 @@ class Gallery(Base):
     version: Mapped[int | None] = mapped_column(ForeignKey("versions.version"))
     last_item_id: Mapped[BigInt] = mapped_column(default=0)
     item_count: Mapped[BigInt] = mapped_column(default=0, server_default="0")
-    removals: Mapped[BigInt] = mapped_column(default=0)  # a change tells every cached index to follow
+    removals: Mapped[BigInt] = mapped_column(default=0)  # relabellings too; cached indexes follow it
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
@@ -42,9 +42,21 @@ class GalleryItem(Base):
     captured_until: Mapped[datetime | None]  # a track's last time
     track_id: Mapped[str | None]  # the tracker's own, which need not be unique
     user_metadata: Mapped[Json | None] = mapped_column("metadata")  # SQLAlchemy keeps that name for itself
+    is_renamed: Mapped[bool | None]  # so a backup may hold it under another person id
     image_key: Mapped[str | None]
     request_id: Mapped[BigInt | None]  # the KeyedRequest that brought it, which may have expired
     created_at: Mapped[datetime] = mapped_column(default=now)
+
+    def labels(self) -> Json:
+        """What the user said about it, by the names that replies use."""
+        return {
+            "person_id": self.person_id,
+            "camera": self.camera,
+            "captured_at": self.captured_at,
+            "captured_until": self.captured_until,
+            "track_id": self.track_id,
+            "metadata": self.user_metadata,
+        }
 
 
 class GalleryVector(Base):

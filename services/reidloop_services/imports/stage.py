@@ -13,7 +13,8 @@ from reidloop_engine.data.sources import open_source
 from reidloop_engine.errors import DataError
 from reidloop_services.erased.archives import Archive
 from reidloop_services.erased.people import erased_people
-from reidloop_services.galleries.enrolment import Entry, enrol
+from reidloop_services.galleries.enrolment import enrol
+from reidloop_services.galleries.entries import Entry
 from reidloop_services.idempotency.tables import KeyedRequest
 from reidloop_services.imports.archives import strip_import
 from reidloop_services.imports.job import ENROL, IMPORT, Enrolling, ImportResult

@@ -35,6 +35,11 @@ class Photo(NamedTuple):
     content: bytes
 
 
+def require_image_count(count: int) -> None:
+    if not 0 < count <= MAX_IMAGES:
+        raise InvalidError("image_count", f"Send between 1 and {MAX_IMAGES} images in one request.")
+
+
 def load_version(context: Context, number: int) -> Embedder:
     with open_weights(context, number) as file:
         return Embedder.from_bytes(file.read())
@@ -55,8 +60,7 @@ class ModelServer:
         self._batcher = Batcher(SLICES_PER_PASS * self._slice)
 
     def embed(self, version: Version, photos: Sequence[Photo]) -> Vectors:
-        if not 0 < len(photos) <= MAX_IMAGES:
-            raise InvalidError("image_count", f"Send between 1 and {MAX_IMAGES} images in one request.")
+        require_image_count(len(photos))
         network, vectors = self._networks.get(version.require_weights()), []
         for start in range(0, len(photos), self._slice):
             numbered = enumerate(photos[start : start + self._slice], start + 1)

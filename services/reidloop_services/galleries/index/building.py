@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from reidloop_engine.index.blocks import Segment
 from reidloop_services.db.base import LARGEST_ID
 from reidloop_services.galleries.index.job import INDEXING, IndexResult
-from reidloop_services.galleries.index.reading import ItemReader, removed_since
+from reidloop_services.galleries.index.reading import ItemReader, relabelled_since, removed_since
 from reidloop_services.galleries.index.roll_call import call_roll
 from reidloop_services.galleries.index.segments import stored_segments, wipe_removed, writing
 from reidloop_services.galleries.tables import Gallery, StoredSegment
@@ -108,7 +108,8 @@ def _fill_a_gap(attempt: Attempt, reader: ItemReader, gallery_id: str, version: 
         if gallery is None or _next_gap(session, attempt.settings, gallery, version) != gap:
             return True
         gone = removed_since(session, gallery, before.removals)
-        to_wipe = sorted(set(gone.tolist()).intersection(segment.ids.tolist()))
+        held = set(segment.ids.tolist())
+        to_wipe = sorted(held.intersection(gone.tolist()))
         if len(to_wipe) == len(segment):
             return True
         if gap.replaces:
@@ -123,6 +124,7 @@ def _fill_a_gap(attempt: Attempt, reader: ItemReader, gallery_id: str, version: 
             built_from=len(segment),
             item_count=len(segment) - len(to_wipe),
             to_wipe=to_wipe,
+            to_relabel=sorted(held.intersection(relabelled_since(session, gallery, before.removals))),
             **written._asdict(),
         )
         session.add(stored)

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.index import FlatIndex, Ids
-from reidloop_engine.index.blocks import ExactBlock
+from reidloop_engine.index.blocks import Block, ExactBlock
 from reidloop_engine.index.labels import encode_labels
 from reidloop_services.context import Context
 from reidloop_services.errors import ConflictError
@@ -16,6 +16,7 @@ from reidloop_services.galleries.vectors import read_vectors
 from reidloop_services.models.maps import Maps
 
 LABELS = select(GalleryItem.id, GalleryItem.person_id, GalleryItem.camera, GalleryItem.captured_at)
+LABELS_AT_ONCE = 5000
 
 
 class OutdatedError(Exception):
@@ -24,12 +25,12 @@ class OutdatedError(Exception):
 
 class ItemReader:
     def __init__(self, context: Context) -> None:
-        self.context, self._maps = context, Maps(context.store)
+        self.context, self.maps = context, Maps(context.store)
 
     def vectors(
         self, session: Session, version: int, chosen: Sequence[ColumnElement[bool]], limit: int | None = None
     ) -> FlatIndex:
-        return read_vectors(self._maps, session, version, chosen, limit)
+        return read_vectors(self.maps, session, version, chosen, limit)
 
     def block(
         self, session: Session, gallery_id: str, version: int, after_id: int, last_id: int, limit: int
@@ -51,3 +52,19 @@ def removed_since(session: Session, gallery: Gallery, removals: int) -> Ids:
     if len(lists) != gallery.removals - removals:
         raise OutdatedError
     return np.array([item_id for ids in lists for item_id in ids], np.int64)
+
+
+def relabelled_since(session: Session, gallery: Gallery, removals: int) -> list[int]:
+    """Call `removed_since` first, which notices when the record no longer goes back that far."""
+    later = select(Removal.relabelled).where(Removal.gallery_id == gallery.id, Removal.number > removals)
+    lists = session.scalars(later).all() if gallery.removals > removals else []
+    return sorted({item_id for ids in lists for item_id in ids})
+
+
+def refresh_labels(session: Session, blocks: Sequence[Block], item_ids: Sequence[int]) -> None:
+    for start in range(0, len(item_ids), LABELS_AT_ONCE):
+        chosen = GalleryItem.id.in_(item_ids[start : start + LABELS_AT_ONCE])
+        rows = session.execute(LABELS.where(chosen)).all()
+        ids, labels = np.array([row[0] for row in rows], np.int64), encode_labels(row[1:] for row in rows)
+        for block in blocks:
+            block.relabel(ids, labels)

@@ -9,7 +9,13 @@ from sqlalchemy.orm import Session
 
 from reidloop_engine.index.gallery import OPEN_ROWS, GalleryIndex
 from reidloop_services.budgets import current_budget
-from reidloop_services.galleries.index.reading import ItemReader, OutdatedError, removed_since
+from reidloop_services.galleries.index.reading import (
+    ItemReader,
+    OutdatedError,
+    refresh_labels,
+    relabelled_since,
+    removed_since,
+)
 from reidloop_services.galleries.index.segments import load_segment, stored_segments
 from reidloop_services.galleries.tables import Gallery
 
@@ -58,6 +64,7 @@ class Replica:
             if segment is not None:
                 with self._present() as (session, gallery):
                     segment.remove(removed_since(session, gallery, listed_at.removals))
+                    refresh_labels(session, [segment], relabelled_since(session, gallery, listed_at.removals))
                     self.index.replace(after_id, stored.last_item_id, segment)
                     self._last_id = max(self._last_id, stored.last_item_id)
                     self.segment_ids.add(stored.id)
@@ -84,11 +91,13 @@ class Replica:
 
     @contextmanager
     def _present(self) -> Iterator[tuple[Session, Gallery]]:
-        """A new snapshot, with the removals up to it applied."""
+        """A new snapshot, with the removals and relabellings up to it applied."""
         with self.lock, self._context.db.read() as session:
             gallery = self._gallery(session)
             if self._removals not in (None, gallery.removals):
                 self.index.remove(removed_since(session, gallery, self._removals or 0))
+                relabelled = relabelled_since(session, gallery, self._removals or 0)
+                refresh_labels(session, self.index.blocks, relabelled)
             self._removals = gallery.removals
             yield session, gallery
 

@@ -14,6 +14,7 @@ from reidloop_engine.errors import DataError
 from reidloop_engine.index.blocks import Segment
 from reidloop_services.context import Context
 from reidloop_services.db.base import new_id, now
+from reidloop_services.galleries.index.reading import refresh_labels
 from reidloop_services.galleries.tables import StoredSegment
 from reidloop_services.objects.recording import require_recent
 from reidloop_services.objects.trash import discard
@@ -62,6 +63,9 @@ def load_segment(context: Context, stored: StoredSegment) -> Segment | None:
         give_up(context, stored.key, str(error))
         return None
     segment.remove(np.array(stored.to_wipe, np.int64))
+    if stored.to_relabel:
+        with context.db.read() as session:
+            refresh_labels(session, [segment], stored.to_relabel)
     return segment
 
 
@@ -74,8 +78,9 @@ def give_up(context: Context, key: str, cause: str) -> None:
 
 
 def wipe_removed(context: Context, *chosen: ColumnElement[bool]) -> None:
-    """Rewrite the segments that hold removed items. Their old objects go to the trash."""
-    holds_some = (func.json_array_length(StoredSegment.to_wipe) > 0) & StoredSegment.key.is_not(None)
+    """Rewrite the segments that hold removed items or old labels. Their old objects go to the trash."""
+    stale = func.json_array_length(StoredSegment.to_wipe) + func.json_array_length(StoredSegment.to_relabel)
+    holds_some = (stale > 0) & StoredSegment.key.is_not(None)
     with context.db.read() as session:
         due = session.scalars(select(StoredSegment.id).where(holds_some, *chosen)).all()
     for segment_id in due:
@@ -97,4 +102,5 @@ def _rewrite(context: Context, stored: StoredSegment) -> bool:
             discard(session, current.key)
             current.key, current.size, current.checksum = written
             current.to_wipe, current.written_at = current.to_wipe[len(stored.to_wipe) :], now()
+            current.to_relabel = current.to_relabel[len(stored.to_relabel) :]
         return current is not None
