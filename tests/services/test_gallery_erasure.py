@@ -176,10 +176,10 @@ def test_spaces_around_an_id_make_no_other_person(context, models):
 
 @pytest.mark.parametrize("cause", ["an item is erased", "the items expire", "the id is erased"])
 def test_an_imports_examples_do_not_outlast_its_items(context, models, cause):
-    work(context, start_import(context, "g", iter([zipped(pictures(["Ann-Example/0.jpg"]))])))
-    assert {one.kind: one.count for one in take_inventory(context).items}["report_examples"] == 1
+    work(context, start_import(context, "g", iter([zipped(pictures(["Ann-Example/0.jpg", "Bo/0.jpg"]))])))
+    assert {one.kind: one.count for one in take_inventory(context).items}["report_examples"] == 2
     with context.db.write() as session:
-        item_id = session.scalar(select(GalleryItem.id))
+        item_id = session.scalars(select(GalleryItem.id).filter_by(person_id="Ann-Example")).one()
         if cause != "an item is erased":
             remove_items(session, find_gallery(session, "g"), GalleryItem.id == item_id)
     if cause == "the items expire":

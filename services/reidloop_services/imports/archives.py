@@ -11,6 +11,7 @@ from reidloop_engine.data.layouts import list_gallery_images
 from reidloop_services.context import Context
 from reidloop_services.db.base import now
 from reidloop_services.erased.archives import Archive, Rewritten, strip
+from reidloop_services.erased.mentions import Mentions, examples_in
 from reidloop_services.erased.people import erased_people
 from reidloop_services.erased.personal_data import HAS_EXAMPLES
 from reidloop_services.galleries.tables import Gallery
@@ -73,5 +74,6 @@ def expire_imports(context: Context) -> None:
 
 
 def forget_examples(job: Job) -> None:
-    """They name a few of its people, and must not outlast those people's items."""
-    job.result = (job.result or {}) | {"examples": []}
+    """They name a few of its people, as a warning may, and must not outlast those people's items."""
+    shown = {one["person_id"] for one in examples_in(job.result)} - {""}
+    job.result = Mentions(shown).out_of_report(job.result or {}) | {"examples": []}
