@@ -14,6 +14,7 @@ from reidloop_engine.data.images import decode, encode_png
 from reidloop_engine.data.masking import mask_face
 from reidloop_engine.index import track_vector
 from reidloop_engine.memory.condense import Condenser
+from reidloop_engine.memory.gates import soften_gates
 from reidloop_engine.memory.matching import Group, gradient_distance, matched_layers, respond
 from reidloop_engine.memory.memory import MemoryImage, choose_people, merge
 from reidloop_engine.memory.start import kcenter_start, kmeans_start, make_starts
@@ -87,10 +88,33 @@ def test_the_matching_loss_falls_and_the_stored_images_differ_from_their_starts(
     assert len(checkpoints) == 3
     assert batch.distance_after < 0.95 * batch.distance_before
     assert [image.person_id for image in batch.images] == [person for person in people for _ in range(2)]
+    changes = []
     for image in batch.images:
         stored = pixels.stack([Image.open(io.BytesIO(image.png))], QUICK.network).float()
         own = pixels.load(site.train, site.train.by_person[image.person_id], QUICK.network, masked=True)
-        assert 0.5 < (own - stored).abs().mean((1, 2, 3)).min() < 20
+        changes.append((own - stored).abs().mean((1, 2, 3)).min())
+    assert 0.5 < np.median(changes) < 20
+
+
+def test_images_that_are_worse_than_their_starts_are_not_stored(site, checkpoints, runtime):
+    recipe = replace(QUICK, memory=replace(AS_IN_PR2R, epochs=1, learning_rate=50))
+    (batch,) = Condenser(site.train, checkpoints[-1:], recipe, runtime).run(list(site.train.by_person)[:2])
+    assert (batch.pixel_change, batch.distance_after) == (0, batch.distance_before)
+
+
+def test_soft_gates_change_no_gradient_and_only_the_direction_that_matching_takes():
+    network = NetworkRecipe("timm/resnet18.a1_in1k", 32, 16)
+    model = Identifier(Embedder.from_pretrained(network, Pretrained()), 3).eval()
+    group = Group(torch.rand(2, 3, 32, 16).requires_grad_(), torch.tensor([1, 1]), [2])
+
+    def gradients_and_direction(width):
+        soften_gates(model, width)
+        found = respond(model, matched_layers(model, 2), group, Runtime(torch.device("cpu"), False)).gradients
+        return found, torch.autograd.grad(sum(one.square().sum() for one in found), group.pixels)[0]
+
+    (soft, soft_direction), (plain, direction) = map(gradients_and_direction, (0.2, 0))
+    torch.testing.assert_close(soft, plain)
+    assert (soft_direction - direction).norm() > 0.05 * direction.norm()
 
 
 def test_matching_features_brings_a_mix_nearer_to_its_person(site, checkpoints, runtime):

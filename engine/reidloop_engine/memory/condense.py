@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from reidloop_engine import pixels
 from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.memory.gates import soften_gates
 from reidloop_engine.memory.matching import Group, Response, gradient_distance, matched_layers, respond
 from reidloop_engine.memory.memory import MemoryImage
 from reidloop_engine.memory.similarity import likeness_to_person
@@ -25,6 +26,7 @@ from reidloop_engine.training.augment import crop_and_flip
 from reidloop_engine.training.losses import triplet_loss
 
 MAX_CLUSTERED_IMAGES = 32
+EPOCHS_BETWEEN_RATINGS = 5
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,24 @@ class Target(NamedTuple):
     embeddings: torch.Tensor | None  # for each synthetic image
 
 
+class Rated(NamedTuple):
+    """Images in 8 bits, and how the last checkpoint rates each person's."""
+
+    group: Group
+    loss: torch.Tensor
+    distance: torch.Tensor
+
+    def improved_by(self, other: "Rated", start: "Rated") -> "Rated":
+        """Each person takes the images with the lower loss, unless their distance is above the start's."""
+        wins = (other.loss < self.loss) & (other.distance <= start.distance)
+        own = wins.repeat_interleave(torch.tensor(self.group.counts, device=wins.device))
+        chosen = torch.where(own[:, None, None, None], other.group.pixels, self.group.pixels)
+        loss, distance = (
+            torch.where(wins, theirs, ours) for ours, theirs in zip(self[1:], other[1:], strict=True)
+        )
+        return Rated(self.group._replace(pixels=chosen), loss, distance)
+
+
 def sample_loss(
     response: Response,
     real: list[torch.Tensor],
@@ -63,13 +83,25 @@ def sample_loss(
     embeddings: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Eq. 11, summed over people, so that a person's step does not depend on the size of the batch."""
+    return _losses(response, real, group, memory, embeddings)[0].sum()
+
+
+def _losses(
+    response: Response,
+    real: list[torch.Tensor],
+    group: Group,
+    memory: MemoryRecipe,
+    embeddings: torch.Tensor | None,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Eq. 11 and its D, for each person."""
     identity = response.classification + triplet_loss(response.features.pooled, group.labels)
     per_image = memory.identity_weight * identity
     if embeddings is not None:
         apart = 1 - functional.cosine_similarity(response.features.embedding, embeddings)
         per_image = per_image + memory.feature_weight * apart
-    loss = torch.stack([own.mean() for own in per_image.split(group.counts)]).sum()
-    return loss + memory.matching_weight * gradient_distance(response.gradients, real).sum() if real else loss
+    loss = torch.stack([own.mean() for own in per_image.split(group.counts)])
+    distance = gradient_distance(response.gradients, real) if real else torch.zeros_like(loss)
+    return loss + memory.matching_weight * distance, distance
 
 
 class Condenser:
@@ -85,6 +117,7 @@ class Condenser:
         ]
         for model, layers in zip(self.models, self.layers, strict=True):
             use_plain_attention(model)
+            soften_gates(model, self.memory.gate_width)
             for layer in layers:
                 layer.weight.requires_grad_(True)
         self.labels = {person: label for label, person in enumerate(images.by_person)}
@@ -99,9 +132,10 @@ class Condenser:
     def _condense(self, subjects: list[Subject]) -> Condensed:
         start = self._group(subjects, [torch.stack([s.pixels for s in one.starts]) for one in subjects])
         targets = [self._target(checkpoint, subjects) for checkpoint in range(len(self.models))]
-        end = start._replace(
-            pixels=self.runtime.pixels(self._optimise(start, targets, subjects[0].indices[0]))
-        )
+        best = first = self._rate(start, start.pixels, targets[-1])
+        for iterate in self._optimise(start, targets, subjects[0].indices[0]):
+            best = best.improved_by(self._rate(start, iterate, targets[-1]), first)
+        end = best.group
         images, sources, blurred = [], {}, 0
         for subject, made in zip(subjects, end.pixels.split(end.counts), strict=True):
             if passed := self._under_the_ceiling(subject, made):
@@ -112,10 +146,11 @@ class Condenser:
                 sources[subject.person] = [subject.indices[row] for row in sorted(rows)]
                 blurred += sum(subject.starts[number].blurred for number in passed)
         change = 255 * (end.pixels - start.pixels).abs().mean().item()
-        before, after = (self._distance(group, targets[-1]) for group in (start, end))
+        before, after = (rated.distance.mean().item() for rated in (first, best))
         return Condensed(images, change, before, after, sources, len(end.pixels) - len(images), blurred)
 
-    def _optimise(self, start: Group, targets: list[Target], seed: int) -> torch.Tensor:
+    def _optimise(self, start: Group, targets: list[Target], seed: int) -> Iterator[torch.Tensor]:
+        """The images after every few epochs, and after the last."""
         # The optimiser lives as long as this batch, so momentum stays with each person's own pixels.
         memory, random = self.memory, np.random.default_rng([self.recipe.seed, 7, seed])
         normalize = self.models[0].embedder.normalize
@@ -125,7 +160,7 @@ class Condenser:
             if memory.optimizer == "sgd"
             else torch.optim.Adam([synthetic], memory.learning_rate)
         )
-        for _ in range(memory.epochs):
+        for epoch in range(1, memory.epochs + 1):
             for checkpoint, target in enumerate(targets):
                 shown = normalize.undo(synthetic)
                 group = start._replace(pixels=crop_and_flip(shown, random) if memory.jitter else shown)
@@ -135,8 +170,9 @@ class Condenser:
                 optimizer.step()
                 with torch.no_grad():
                     synthetic.copy_(normalize(normalize.undo(synthetic).clamp(0, 1)))
-        require_finite(synthetic)
-        return pixels.quantize(normalize.undo(synthetic))
+            if epoch % EPOCHS_BETWEEN_RATINGS == 0 or epoch == memory.epochs:
+                require_finite(synthetic)
+                yield normalize.undo(synthetic.detach())
 
     def _subject(self, person: str) -> Subject:
         usable = divide_photographs(self.images, person, self.recipe.seed).usable
@@ -169,10 +205,10 @@ class Condenser:
         )
         return [number for number, score in enumerate(scores) if score <= self.memory.max_similarity]
 
-    def _distance(self, group: Group, target: Target) -> float:
-        if not self.matches:
-            return 0.0
-        return gradient_distance(self._respond(-1, group).gradients, target.gradients).mean().item()
+    def _rate(self, start: Group, images: torch.Tensor, target: Target) -> Rated:
+        group = start._replace(pixels=self.runtime.pixels(pixels.quantize(images)))
+        figures = _losses(self._respond(-1, group), target.gradients, group, self.memory, target.embeddings)
+        return Rated(group, *(figure.detach() for figure in figures))
 
     def _respond(self, checkpoint: int, group: Group) -> Response:
         return respond(self.models[checkpoint], self.layers[checkpoint], group, self.runtime)

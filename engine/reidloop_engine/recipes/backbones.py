@@ -67,6 +67,15 @@ BACKBONES = (
         dimension=512,
     ),
     Backbone(
+        name="timm/resnet18.tv_in1k",
+        revision="bbd144b3e5565108aad885f145491d11bc6ce807",
+        licence="BSD-3-Clause",
+        terms=IMAGENET_TERMS,
+        architecture="resnet18",
+        blocks=8,
+        dimension=512,
+    ),
+    Backbone(
         name="timm/resnet50.a1_in1k",
         revision="767268603ca0cb0bfe326fa87277f19c419566ef",
         licence="Apache-2.0",

@@ -91,7 +91,9 @@ PAPER_LITE = Recipe(
     style=StyleRecipe(perceptual_network="timm/resnet18.a1_in1k", pretrained=False),
 )
 
-RECIPES = (DEFAULT, QUICK, PAPER, PAPER_LITE)
+PAPER_SMALL = replace(PAPER, name="paper-small", network=NetworkRecipe("timm/resnet18.tv_in1k", 128, 64))
+
+RECIPES = (DEFAULT, QUICK, PAPER, PAPER_LITE, PAPER_SMALL)
 
 
 def named_recipe(name: str) -> Recipe:

@@ -167,6 +167,7 @@ class MemoryRecipe:
     identity_weight: float = 1.0
     optimizer: Literal["sgd", "adam"] = "sgd"
     learning_rate: float = 0.002  # in standard deviations of a pixel
+    gate_width: float = 0.0  # above 0, matching foresees a ResNet's ReLUs opening and shutting
     start: Literal["kmeans", "mixed", "random", "kcenter"] = "kmeans"
     feature_weight: float = 0.0  # toward the mean embedding of the photographs that an image stands for
     jitter: bool = False  # shift and flip the images at each step, as replay will
@@ -179,7 +180,7 @@ class MemoryRecipe:
         _within(self, "memory", epochs=(0, 1000), people_per_batch=(1, 256), matched_blocks=(0, 64))
         _within(self, "memory", real_images_per_person=(1, 256), learning_rate=(1e-6, 100))
         _within(self, "memory", matching_weight=(0, 1000), identity_weight=(0, 1000))
-        _within(self, "memory", feature_weight=(0, 1000), max_similarity=(0.1, 1))
+        _within(self, "memory", feature_weight=(0, 1000), gate_width=(0, 10), max_similarity=(0.1, 1))
 
 
 @dataclass(frozen=True)
