@@ -60,6 +60,8 @@ class UpdateOptions(TypedDict, total=False):
     train: bool
     fresh: bool
     promote: bool  # False holds the new version, whatever the gate says
+    defer: bool  # only ingest it now, for a later update that names this site in `together`
+    together: Sequence[str]
     keep_evaluation_set: bool | None
 
 

@@ -1,6 +1,6 @@
 """The steps of an update, and every decision in them. Whoever calls them only stores and schedules."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
@@ -25,6 +25,7 @@ from reidloop_engine.style.training import train_style
 from reidloop_engine.training.schedule import style_steps
 from reidloop_engine.training.start import Schedule, plan_training, start_training
 from reidloop_engine.training.task import Task
+from reidloop_engine.training.together import joined, with_rows_first
 from reidloop_engine.training.trainer import Trainer
 
 Progress = Callable[[float], None]
@@ -66,6 +67,7 @@ class Update:
     pretrained: Pretrained = field(default_factory=Pretrained)
     answers: Answers = field(default_factory=dict)  # an operator's, about earlier links of these tracks
     links: Links | None = None  # the trainer's last, for the steps that follow training
+    together: Mapping[str, ImageSet] = field(default_factory=dict)  # other sites that it learns at once
 
     @property
     def runtime(self) -> Runtime:
@@ -83,7 +85,9 @@ class Update:
 
     def plan(self, *, first: bool) -> Schedule:
         """Keep it with a run that may resume on another kind of machine."""
-        return plan_training(self.recipe, len(self._trained_on), first=first)
+        train, sites = self.recipe.train, self._trained_on
+        train = replace(train, max_cpu_steps=train.max_cpu_steps and train.max_cpu_steps * len(sites))
+        return plan_training(replace(self.recipe, train=train), sum(map(len, sites.values())), first=first)
 
     def trainer(
         self, parent: Embedder | None, style: StyleModel | None, schedule: Schedule | None = None
@@ -92,13 +96,27 @@ class Update:
         needs = training_needs(self.recipe, self.domain, list(self.past))
         memories = {site: as_image_set(self.past[site].memory) for site in needs.memories}
         rehearsed = None if needs.style is None else self.past[needs.style].style
+        sites = self._trained_on
         task = Task(
-            self.recipe, self.domain, self._trained_on, style, memories, rehearsed, answers=self.answers
+            self.recipe, self.domain, sites[self.domain], style, memories, rehearsed, answers=self.answers
         )
-        return start_training(task, parent, self.pretrained, schedule)
+        task = joined(task, sites) if self.together else task
+        return start_training(task, parent, self.pretrained, schedule or self.plan(first=parent is None))
+
+    def by_site(self, checkpoints: Sequence[Identifier]) -> Iterator[tuple["Update", Sequence[Identifier]]]:
+        """For the steps that follow training: each site as an update of its own, and this one's last."""
+        if not self.together:
+            yield self, checkpoints
+            return
+        trained_on = self._trained_on
+        sources = list(joined(Task(self.recipe, self.domain, self.images), trained_on).sources)
+        for number, (name, images) in enumerate(self._sites.items()):
+            turned = [with_rows_first(one, sources.index(number)) for one in checkpoints]
+            yield replace(self, domain=name, images=images, together={}), turned
 
     def fit_maps(self, parent: Embedder, model: Embedder, progress: Progress = lambda _: None) -> MapPair:
-        images = fitting_images(self.images, [as_image_set(site.memory) for site in self.past.values()])
+        memories = [as_image_set(site.memory) for site in self.past.values()]
+        images = fitting_images(self.images, [*memories, *self.together.values()])
         return fit_maps(parent, model, images, Runtime.detect(), progress)
 
     def review_labels(self, checkpoints: Sequence[Identifier], steps: int) -> LabelReview | None:
@@ -128,5 +146,9 @@ class Update:
         return self.links.for_the_memory(self.images) if self.links else self.images
 
     @property
-    def _trained_on(self) -> ImageSet:
-        return set_probe_aside(self.images, self.recipe)[0]
+    def _sites(self) -> dict[str, ImageSet]:
+        return {**self.together, self.domain: self.images}
+
+    @property
+    def _trained_on(self) -> dict[str, ImageSet]:
+        return {name: set_probe_aside(images, self.recipe)[0] for name, images in self._sites.items()}

@@ -32,7 +32,9 @@ Pattern = Annotated[
 UnknownId = Annotated[str | None, typer.Option(help="The person id that means unknown, such as -1.")]
 Recipe = Annotated[
     str | None,
-    typer.Option(help="default, quick, paper, paper-lite, or a .toml or .json file. Default: the live one."),
+    typer.Option(
+        help="default, quick, paper, paper-lite, paper-small, or a .toml or .json file. Default: inherited."
+    ),
 ]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="Override a field of the recipe.")
@@ -43,6 +45,12 @@ Train = Annotated[
 Fresh = Annotated[bool, typer.Option("--fresh", help="Start a new lineage from pretrained weights.")]
 Promote = Annotated[
     bool, typer.Option(help="Let the gate make the new version live, or hold it in any case.")
+]
+Defer = Annotated[
+    bool, typer.Option("--defer", help="Only ingest it now, to learn it later with --together.")
+]
+Together = Annotated[
+    list[str] | None, typer.Option(metavar="SITE", help="Learn this deferred site in the same update.")
 ]
 KeepEvaluationSet = Annotated[
     bool | None, typer.Option(help="Keep blurred photographs to score later versions on. A new site does.")
@@ -63,6 +71,8 @@ def upload(
     train: Train = True,
     fresh: Fresh = False,
     promote: Promote = True,
+    defer: Defer = False,
+    together: Together = None,
     keep_evaluation_set: KeepEvaluationSet = None,
     wait: Wait = False,
     timeout: Timeout = None,
@@ -73,7 +83,8 @@ def upload(
     """Upload a new site and learn it. Run it again to resume a large upload."""
     options = _options(recipe, overrides, layout, train, fresh, promote, keep_evaluation_set)
     options.update({"pattern": pattern, "unknown_id": unknown_id})
-    _refuse_contradiction(train, promote, require_promoted)
+    options.update(_several_sites(defer, together))
+    _refuse_contradiction(options, require_promoted)
     with Client() as client:
         with upload_bar() as on_progress:
             job = client.upload(
@@ -93,6 +104,8 @@ def update(
     train: Train = True,
     fresh: Fresh = False,
     promote: Promote = True,
+    defer: Defer = False,
+    together: Together = None,
     keep_evaluation_set: KeepEvaluationSet = None,
     wait: Wait = False,
     timeout: Timeout = None,
@@ -103,7 +116,8 @@ def update(
     """Learn new footage of a known site."""
     options = _options(recipe, overrides, layout, train, fresh, promote, keep_evaluation_set)
     options.update({"pattern": pattern, "unknown_id": unknown_id})
-    _refuse_contradiction(train, promote, require_promoted)
+    options.update(_several_sites(defer, together))
+    _refuse_contradiction(options, require_promoted)
     with Client() as client:
         with upload_bar() as on_progress:
             job = client.update(
@@ -134,9 +148,20 @@ def _options(
     return options
 
 
-def _refuse_contradiction(train: bool, promote: bool, require_promoted: bool) -> None:
-    if require_promoted and not (train and promote):
-        flag = "--no-promote" if train else "--no-train"
+def _several_sites(defer: bool, together: list[str] | None) -> UpdateOptions:
+    options = UpdateOptions(together=together or [])
+    if defer:
+        options["defer"] = True
+    return options
+
+
+def _refuse_contradiction(options: UpdateOptions, require_promoted: bool) -> None:
+    holding = {
+        "--no-train": not options["train"],
+        "--no-promote": not options.get("promote", True),
+        "--defer": options.get("defer"),
+    }
+    if require_promoted and (flag := next(filter(holding.get, holding), None)):
         raise typer.BadParameter(f"No version goes live with {flag}, so leave out --require-promoted.")
 
 

@@ -131,6 +131,8 @@ def show_outcome(job: Job) -> None:
             say(note, "yellow")
     elif "indexed" in result:
         say(f"The gallery's index holds {result['indexed']} items.")
+    elif result.get("deferred"):
+        say("The upload is ready. Name its site with --together when you upload the last one.")
     elif (version := result.get("model_version")) is None:
         say("The site is for evaluation only, so no version was made.")
     elif result["promoted"]:

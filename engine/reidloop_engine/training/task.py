@@ -27,6 +27,7 @@ class Task:
     previous_style: StyleModel | None = None
     sources: Sequence[int] = ()  # in multi-source training, each new person's site, numbered from 0
     answers: Answers = field(default_factory=dict)  # they bind the linking of its tracks
+    source_names: Sequence[str] = ()  # of those sites, where their memories may be replayed
 
     @cached_property
     def new_people(self) -> list[Person]:
@@ -36,7 +37,7 @@ class Task:
     @cached_property
     def remembered_people(self) -> list[Person]:
         """Ids belong to a domain. In the new footage's own domain they carry over."""
-        labels = {(self.domain, person): label for label, person in enumerate(self.images.by_person)}
+        labels = {self._site_and_id(person): label for label, person in enumerate(self.images.by_person)}
         return [
             Person(labels.setdefault((domain, person), len(labels)), memory, own)
             for domain, memory in self.memories.items()
@@ -53,6 +54,12 @@ class Task:
         """DEX's domain for each class. All earlier sites count as one, or steps would slow with each."""
         new = list(self.sources) or [0] * len(self.new_people)
         return new + [max(new) + 1] * (self.classes - len(new))
+
+    def _site_and_id(self, person: str) -> tuple[str, str]:
+        if not self.source_names:
+            return self.domain, person
+        number, _, own_id = person.partition("/")
+        return self.source_names[int(number)], own_id
 
 
 def multi_source_task(recipe: Recipe, sites: Sequence[ImageSet]) -> Task:

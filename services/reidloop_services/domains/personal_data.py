@@ -131,6 +131,7 @@ class Sites(PersonalData):
             uploads=sum(1 for upload in domain.uploads if upload.archive_key),
         )
         erasing.changed.update(session.scalars(select(Memory.id).where(own)))
+        erasing.changed.update(upload.id for upload in domain.uploads)  # another site's update may use one
         erasing.notes.append(NOT_UNLEARNED)
         remove_domain(session, domain)
 

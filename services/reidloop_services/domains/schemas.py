@@ -20,6 +20,10 @@ class UpdateOptions(Reading):
     )
     fresh: bool = Field(False, description="Start a new lineage from pretrained weights")
     promote: bool = Field(True, description="False holds the new version, whatever the gate says")
+    defer: bool = Field(False, description="Only ingest it now. A later update names the site in `together`")
+    together: list[str] = Field(
+        [], description="Other sites, whose deferred uploads are learned with this one"
+    )
     keep_evaluation_set: bool | None = Field(
         None, description="True for a new domain; later, its last choice"
     )

@@ -22,7 +22,7 @@ def find_domain(session: Session, name: str) -> Domain:
 
 def require_idle(session: Session, upload_id: str) -> None:
     """Either of two jobs on one upload could purge it under the other."""
-    if job_id := session.scalar(select(Job.id).where(Job.upload_id == upload_id, Job.state.in_(ACTIVE))):
+    if job_id := session.scalar(select(Job.id).where(Job.on_upload(upload_id), Job.state.in_(ACTIVE))):
         raise ConflictError(
             "upload_in_use", f"Job {job_id} is working on this upload. Wait for it, or cancel it."
         )

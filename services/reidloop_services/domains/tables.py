@@ -1,7 +1,7 @@
 from datetime import datetime
 from typing import Literal
 
-from sqlalchemy import JSON, ForeignKey, String, false
+from sqlalchemy import JSON, ForeignKey, String, UniqueConstraint, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from reidloop_services.db.base import Base, Json, new_id, now
@@ -86,10 +86,11 @@ class Memory(Base):
     """What one update made of a domain. Versions name the memories they replay, so a rollback has its own."""
 
     __tablename__ = "memories"
+    __table_args__ = (UniqueConstraint("job_id", "domain_id"),)
 
     id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
     domain_id: Mapped[str] = mapped_column(ForeignKey("domains.id", ondelete="CASCADE"), index=True)
-    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), unique=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
     style_key: Mapped[str]
     audit: Mapped[Json | None]  # None for a memory that predates audits
     difficulty: Mapped[Json | None]  # where the recipe has dynamic memory

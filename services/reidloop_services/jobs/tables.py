@@ -2,7 +2,7 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Literal
 
-from sqlalchemy import ColumnElement, ForeignKey, String, UniqueConstraint
+from sqlalchemy import ColumnElement, ForeignKey, String, UniqueConstraint, select
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from reidloop_services.db.base import Base, BigInt, Json, new_id, now
@@ -41,6 +41,12 @@ class Job(Base):
         name: ColumnElement[str] = cls.request["gallery"].as_string()
         return name.in_(names)
 
+    @classmethod
+    def on_upload(cls, upload_id: "str | Mapped[str]") -> ColumnElement[bool]:
+        """Its own, or one that it has borrowed."""
+        borrowers = select(BorrowedUpload.job_id).where(BorrowedUpload.upload_id == upload_id)
+        return (cls.upload_id == upload_id) | cls.id.in_(borrowers.correlate_except(BorrowedUpload))
+
     def stage(self, name: str) -> "Stage":
         return next(stage for stage in self.stages if stage.name == name)
 
@@ -75,6 +81,16 @@ class Stage(Base):
     finished_at: Mapped[datetime | None]
 
     job: Mapped[Job] = relationship(back_populates="stages")
+
+
+class BorrowedUpload(Base):
+    """Another site's upload, which a job works on beside its own."""
+
+    __tablename__ = "borrowed_uploads"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    upload_id: Mapped[str] = mapped_column(index=True)  # no foreign key: the job must learn that it went
 
 
 class Artifact(Base):

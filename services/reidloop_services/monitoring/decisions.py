@@ -83,7 +83,8 @@ def _is_recent(context: Context) -> ColumnElement[bool]:
 
 def _was_made_good(context: Context) -> ColumnElement[bool]:
     """A later job of its kind has succeeded for the same site or gallery. To evaluate is not to learn."""
-    alike = (Job.kind, Job.domain_id, Job.gallery_id, Job.request["train"].as_boolean())
+    learns = Job.request["train"].as_boolean() & Job.request["defer"].as_boolean().is_not(True)
+    alike = (Job.kind, Job.domain_id, Job.gallery_id, learns)
     last_success = func.max(case((Job.state == "succeeded", Job.number))).over(partition_by=alike)
     recent = select(Job.number, last_success.label("last_success")).where(_is_recent(context)).subquery()
     left_footage: ColumnElement[bool] = Job.error["stage"].as_string().is_not_distinct_from(PURGE.name)

@@ -1,7 +1,9 @@
 """The condense stage, which also audits the memory that it makes."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import asdict
+from typing import NamedTuple
 
 from sqlalchemy import select
 
@@ -9,77 +11,118 @@ from reidloop_engine.linking.links import Origin, origins
 from reidloop_engine.memory.building import BuiltMemory
 from reidloop_engine.networks.classifier import Identifier
 from reidloop_engine.networks.embedder import Embedder
-from reidloop_engine.steps import Update
+from reidloop_engine.steps import Progress, Update
+from reidloop_services.db.base import Json, new_id
 from reidloop_services.domains.tables import Memory, MemoryItem, Upload
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.storage import keys
+from reidloop_services.updates.companions import companions_of
 from reidloop_services.updates.inputs import domain_id_of, open_update
 from reidloop_services.updates.plan import Plan
 
 AUDIT_SHARE = 0.15  # of the progress bar
 
 
+class Site(NamedTuple):
+    domain_id: str
+    upload_id: str
+    style: str  # its artifact's name
+
+
+class Condensed(NamedTuple):
+    memory: Memory
+    items: list[MemoryItem]
+    label_review: Json | None
+    details: Json
+
+
 def run_condense(attempt: Attempt) -> None:
-    plan, domain_id = Plan.of(attempt.job), domain_id_of(attempt)
     checkpoints = [
         Identifier.from_bytes(attempt.store.get(key))
         for name, key in sorted(attempt.artifacts.items())
         if name.startswith("checkpoint-")
     ]
+    with attempt.db.read() as session:
+        companions = companions_of(session, attempt.job)
+    sites = [Site(one.domain_id, one.upload_id, f"style-{one.domain_id}") for one in companions]
+    sites.append(Site(domain_id_of(attempt), str(attempt.job.upload_id), "style"))
+    made: list[Condensed] = []
 
     def progress(share: float) -> None:
-        attempt.progress(share * (1 - AUDIT_SHARE))
+        attempt.progress((len(made) + share * (1 - AUDIT_SHARE)) / len(sites))
 
-    with open_update(attempt, plan) as update:
-        progress(0)
-        review = update.review_labels(checkpoints, plan.steps)
-        built = update.condense(checkpoints, progress)
-        origin_of = _origins(attempt, plan, update, built)
-        began = time.monotonic()
-        audit = update.audit(built, Embedder.from_bytes(attempt.store.get(attempt.artifacts["weights"])))
-        audit_seconds = round(time.monotonic() - began, 1)
+    with open_update(attempt, Plan.of(attempt.job)) as whole:
+        for site, (update, own_checkpoints) in zip(sites, whole.by_site(checkpoints), strict=True):
+            made.append(_condense(attempt, site, update, own_checkpoints, progress))
 
+    with attempt.finish() as (session, stage):
+        for site, one in zip(sites, made, strict=True):
+            session.add(one.memory)
+            session.get_one(Upload, site.upload_id).label_review = one.label_review
+            session.flush()
+            session.add_all(one.items)
+        stage.details = made[-1].details
+
+
+def _condense(
+    attempt: Attempt, site: Site, update: Update, checkpoints: Sequence[Identifier], progress: Progress
+) -> Condensed:
+    plan, folder = Plan.of(attempt.job), keys.memory(site.domain_id)
+    progress(0)
+    style_key = attempt.artifacts.get(site.style) or _learn_style(attempt, site, update, progress)
+    review = update.review_labels(checkpoints, plan.steps)
+    built = update.condense(checkpoints, progress)
+    origin_of = _origins(attempt, site, update, built)
+    began = time.monotonic()
+    audit = update.audit(built, Embedder.from_bytes(attempt.store.get(attempt.artifacts["weights"])))
+    audit_seconds = round(time.monotonic() - began, 1)
+    memory = Memory(
+        id=new_id(),
+        domain_id=site.domain_id,
+        job_id=attempt.job.id,
+        style_key=style_key,
+        audit=asdict(audit),
+        difficulty=built.difficulty._asdict() if built.difficulty else None,
+    )
     items = [
         MemoryItem(
+            memory_id=memory.id,
             person_id=image.person_id,
-            key=attempt.store.put_bytes(attempt.key(keys.memory(domain_id), f"{number}.png"), image.png),
+            key=attempt.store.put_bytes(attempt.key(folder, f"{number}.png"), image.png),
             **origin_of.get(image.person_id, Origin([], False))._asdict(),
         )
         for number, image in enumerate(built.images)
     ]
-    with attempt.finish() as (session, stage):
-        row = Memory(
-            domain_id=domain_id,
-            job_id=attempt.job.id,
-            style_key=attempt.artifacts["style"],
-            audit=asdict(audit),
-            difficulty=built.difficulty._asdict() if built.difficulty else None,
-        )
-        session.add(row)
-        session.get_one(Upload, attempt.job.upload_id).label_review = asdict(review) if review else None
-        session.flush()
-        for item in items:
-            item.memory_id = row.id
-        session.add_all(items)
-        stage.details = built.figures | {
-            "people": len({item.person_id for item in items}),
-            "images": len(items),
-            "people_left_out": built.people_left_out,
-            "difficulty": row.difficulty,
-            "audit_seconds": audit_seconds,
-        }
+    details = built.figures | {
+        "people": len({item.person_id for item in items}),
+        "images": len(items),
+        "people_left_out": built.people_left_out,
+        "difficulty": memory.difficulty,
+        "audit_seconds": audit_seconds,
+    }
+    return Condensed(memory, items, asdict(review) if review else None, details)
 
 
-def _origins(attempt: Attempt, plan: Plan, update: Update, built: BuiltMemory) -> dict[str, Origin]:
+def _learn_style(attempt: Attempt, site: Site, update: Update, progress: Progress) -> str:
+    """A companion's, which only later updates need."""
+    model = update.learn_style(lambda _: progress(0))
+    key = attempt.key(keys.memory(site.domain_id), "style.safetensors")
+    attempt.store.put_bytes(key, model.to_bytes())
+    with attempt.write() as (session, _):
+        attempt.keep(session, site.style, key)
+    return key
+
+
+def _origins(attempt: Attempt, site: Site, update: Update, built: BuiltMemory) -> dict[str, Origin]:
     """An erasure finds a track's memory images by these. An image that is carried over keeps its own."""
-    earlier = select(MemoryItem).where(MemoryItem.memory_id == dict(plan.domains).get(update.domain))
+    earlier_id = dict(Plan.of(attempt.job).domains).get(update.domain)
     with attempt.db.read() as session:
         carried = {
             item.person_id: Origin(item.tracks, item.model_labelled)
-            for item in session.scalars(earlier)
+            for item in session.scalars(select(MemoryItem).where(MemoryItem.memory_id == earlier_id))
             if item.person_id not in built.sources
         }
     return {
-        person: origin._replace(tracks=[f"{attempt.job.upload_id}/{key}" for key in origin.tracks])
+        person: origin._replace(tracks=[f"{site.upload_id}/{key}" for key in origin.tracks])
         for person, origin in origins(update.images, update.links).items()
     } | carried

@@ -15,15 +15,16 @@ from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.runtime import Runtime
 from reidloop_services.domains.evaluation_sets import open_evaluation_set
-from reidloop_services.domains.tables import EvaluationSet
+from reidloop_services.domains.tables import Domain, EvaluationSet
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.schemas import MapScores
 from reidloop_services.models.service import live_number
 from reidloop_services.models.serving import load_version
 from reidloop_services.models.tables import Score
+from reidloop_services.updates.companions import borrowed_by
 from reidloop_services.updates.inputs import recipe_of
-from reidloop_services.updates.job import EVALUATE, Evaluated
+from reidloop_services.updates.job import EVALUATE, UPDATE, Evaluated
 from reidloop_services.updates.mapping import make_maps
 from reidloop_services.updates.plan import Plan
 
@@ -62,9 +63,9 @@ def run_evaluate(attempt: Attempt) -> None:
 
 def _sets_to_score(session: Session, job: Job) -> list[EvaluationSet]:
     """Each site's latest; the site's own alone where the upload is for evaluation only."""
-    is_own = EvaluationSet.upload_id == job.upload_id
+    is_own = EvaluationSet.upload_id.in_([job.upload_id, *borrowed_by(session, job)])
     # Later footage may have marked this site's set for deletion; its purge comes after our turn.
-    in_reach = EvaluationSet.keep | (EvaluationSet.domain_id == job.domain_id)
+    in_reach = EvaluationSet.keep | EvaluationSet.domain.has(Domain.name.in_(UPDATE.request_of(job).sites))
     usable = select(EvaluationSet).where(EvaluationSet.key.is_not(None), in_reach)
     by_domain = {found.domain_id: found for found in session.scalars(usable.order_by(is_own))}
     return [found for found in by_domain.values() if job.plan or found.domain_id == job.domain_id]
@@ -106,7 +107,7 @@ class Evaluator:
     ) -> None:
         job, runtime, rows = self.attempt.job, Runtime.detect(), rows_to_measure(images)
         measured, of_parent, old = Evaluated(), None, None
-        if parent_is_due or (self.parent is None and found.domain_id == job.domain_id):
+        if parent_is_due or (self.parent is None and found.domain.name in UPDATE.request_of(job).sites):
             whole = embed_set(self.before, images, runtime, lambda share: progress(share / 2))
             if self.parent:
                 of_parent = score_images(images, whole)

@@ -33,37 +33,36 @@ def decide(
     *,
     first: bool,
     mapped: Mapping[str, Change] | None = None,
+    together: Collection[str] = (),
 ) -> GateDecision:
     """`learned` are the sites that the parent knows. Before the `first` is the untrained backbone.
 
     `mapped` is what a gallery of the parent's vectors would score, where such a gallery exists.
     """
-    checks = []
-    if domain not in changes:
-        checks.append(
-            GateCheck(
-                passed=False, reason=f"{domain} is not measurable: its evaluation set is gone.", domain=domain
-            )
-        )
-    elif first:
-        own = changes[domain]
-        reason = f"{domain} goes {own}; it must beat the untrained backbone."
-        checks.append(GateCheck(passed=own.gain > 0 or own.after == 100, reason=reason, domain=domain))
-    elif domain not in learned:
-        least = settings.gate_min_gain
-        reason = f"{domain} goes {changes[domain]}; a new site must gain at least {least:g}."
-        checks.append(GateCheck(passed=changes[domain].gain >= least, reason=reason, domain=domain))
+    checks, trained = [], (*together, domain)
+    for name in trained:
+        if name not in changes:
+            reason = f"{name} is not measurable: its evaluation set is gone."
+            checks.append(GateCheck(passed=False, reason=reason, domain=name))
+        elif first:
+            own = changes[name]
+            reason = f"{name} goes {own}; it must beat the untrained backbone."
+            checks.append(GateCheck(passed=own.gain > 0 or own.after == 100, reason=reason, domain=name))
+        elif name not in learned:
+            least = settings.gate_min_gain
+            reason = f"{name} goes {changes[name]}; a new site must gain at least {least:g}."
+            checks.append(GateCheck(passed=changes[name].gain >= least, reason=reason, domain=name))
     for name in (name for name in learned if name in changes):
         most = settings.gate_max_forgetting
         reason = f"{name} goes {changes[name]}; a learned site may lose at most {most:g}."
         checks.append(GateCheck(passed=-changes[name].gain <= most, reason=reason, domain=name))
-    unseen = [change for name, change in changes.items() if name != domain and name not in learned]
+    unseen = [change for name, change in changes.items() if name not in (*trained, *learned)]
     for kind in sorted({change.kind for change in unseen}):  # the two kinds of score share no mean
         alike, most = [one for one in unseen if one.kind == kind], settings.gate_max_unseen_drop
         mean = Change(fmean(one.before for one in alike), fmean(one.after for one in alike), kind)
         reason = f"The unseen sites' mean goes {mean}; it may lose at most {most:g}."
         checks.append(GateCheck(passed=-mean.gain <= most, reason=reason))
-    if own_sites := {name: change for name, change in (mapped or {}).items() if name in (domain, *learned)}:
+    if own_sites := {name: change for name, change in (mapped or {}).items() if name in (*trained, *learned)}:
         worst, most = min(own_sites, key=lambda name: own_sites[name].gain), settings.gate_max_mapping_loss
         reason = f"A gallery without images goes {own_sites[worst]} on {worst}; it may lose at most {most:g}."
         checks.append(GateCheck(passed=-own_sites[worst].gain <= most, reason=reason, domain=worst))

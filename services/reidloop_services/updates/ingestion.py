@@ -25,7 +25,7 @@ from reidloop_services.jobs import transitions
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.storage import keys
 from reidloop_services.updates.archives import reading_of, strip_upload
-from reidloop_services.updates.job import EVALUATE, INGEST, UPDATE, Ingested, UpdateResult
+from reidloop_services.updates.job import EVALUATE, INGEST, PURGE, UPDATE, Ingested, UpdateResult
 from reidloop_services.updates.videos import wait_for_cuts
 
 
@@ -92,6 +92,9 @@ def _ingest_crops(attempt: Attempt, upload: Upload, files: Files) -> None:
             upload.train_people = sorted({*upload.train_people, *site.train.by_person})
             attempt.keep(session, "train", train_key)
             INGEST.record(stage, Ingested(training_images=len(site.train)))
+            if request.defer:
+                UPDATE.conclude(stage.job, UpdateResult(model_version=None, promoted=False, deferred=True))
+                transitions.skip(stage.job, *UPDATE.outdated_by("train"), PURGE.name)
         else:
             UPDATE.conclude(stage.job, UpdateResult(model_version=None, promoted=False))
             transitions.skip(

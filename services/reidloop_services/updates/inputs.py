@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from reidloop_engine.data.image_set import read_pack
+from reidloop_engine.data.image_set import ImageSet, read_pack
 from reidloop_engine.linking.links import Links
 from reidloop_engine.memory.dynamic import Difficulty
 from reidloop_engine.memory.memory import MemoryImage
@@ -18,6 +18,7 @@ from reidloop_engine.style.network import StyleModel
 from reidloop_services.domains.tables import Memory, MemoryItem
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.links.proposals import sure_answers
+from reidloop_services.updates.companions import companions_of
 from reidloop_services.updates.job import UPDATE
 from reidloop_services.updates.plan import Plan
 
@@ -39,11 +40,18 @@ def open_update(attempt: Attempt, plan: Plan | None = None) -> Iterator[Update]:
         found = session.scalars(select(Memory).where(Memory.id.in_(dict(replayed).values())))
         rows = {memory.id: memory for memory in found}
         answers = sure_answers(session, attempt.job.upload_id)
+        companions = companions_of(session, attempt.job)
     past = {name: StoredSite(attempt, rows[memory_id]) for name, memory_id in replayed if memory_id in rows}
     request, pretrained = UPDATE.request_of(attempt.job), Pretrained(attempt.settings.pretrained_dir)
     links = Links.from_bytes(attempt.store.get(key)) if (key := attempt.artifacts.get("links")) else None
-    with attempt.store.open(attempt.artifacts["train"]) as file:
-        yield Update(request.domain, read_pack(file), request.recipe, past, pretrained, answers, links)
+    with ExitStack() as files:
+
+        def opened(key: str) -> ImageSet:
+            return read_pack(files.enter_context(attempt.store.open(key)))
+
+        images = opened(attempt.artifacts["train"])
+        together = {one.name: opened(one.training_images) for one in companions}
+        yield Update(request.domain, images, request.recipe, past, pretrained, answers, links, together)
 
 
 @dataclass(frozen=True)

@@ -23,12 +23,20 @@ class UpdateRequest(Reading):
     fresh: bool
     keep_evaluation_set: bool | None
     promote: bool = True
+    defer: bool = False
+    together: tuple[str, ...] = ()
+
+    @property
+    def sites(self) -> list[str]:
+        """In the order in which they count as learned."""
+        return [*self.together, self.domain]
 
 
 class UpdateResult(BaseModel):
     model_version: int | None  # None for an upload that is for evaluation only
     promoted: bool
     gate: GateDecision | None = None
+    deferred: bool = False  # it waits for an update that names its site in `together`
 
 
 class Cut(BaseModel):

@@ -59,7 +59,7 @@ class Updates(PersonalData):
                 yield Held(CHECKPOINTS, upload.domain_id, artifact.key, upload.retained_until)
             elif artifact.name.startswith("detections-"):
                 yield Held(VIDEOS, upload.domain_id, artifact.key, upload.retained_until, 0)
-            elif artifact.name in ("weights", "maps", "style"):
+            elif artifact.name.partition("-")[0] in ("weights", "maps", "style"):
                 yield Held(WEIGHTS, upload.domain_id, artifact.key)
 
     def pictures(self, context: Context, place: Place, unseen: Counter[str]) -> Iterator[Picture]:
@@ -96,7 +96,7 @@ class Updates(PersonalData):
             except DataError:
                 with attempt.write() as (session, _):
                     if unreadable := session.get(Upload, upload.id):
-                        give_up(session, Job.upload_id == upload.id, erasure_id)
+                        give_up(session, Job.on_upload(upload.id), erasure_id)
                         purge_upload(session, unreadable)
 
     def delete(self, session: Session, erasing: Erasing) -> None:

@@ -12,6 +12,7 @@ from reidloop_services.jobs.scheduling import dispatch
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.service import find_version
+from reidloop_services.updates.companions import borrow, borrowed_by
 from reidloop_services.updates.job import PURGE
 
 
@@ -43,15 +44,18 @@ def promote(context: Context, number: int) -> JobView:
         made_by = session.get_one(Job, find_version(session, number).job_id)
         upload = session.get(Upload, made_by.upload_id) if made_by.upload_id else None
         retained = upload.id if upload and not upload.purged_at else None
-        if retained:
-            require_idle(session, retained)
-        job = JobView.of(PROMOTION.create(session, PromotionRequest(version=number), upload_id=retained))
+        borrowed = borrowed_by(session, made_by)
+        for upload_id in filter(None, [retained, *borrowed]):
+            require_idle(session, upload_id)
+        promotion = PROMOTION.create(session, PromotionRequest(version=number), upload_id=retained)
+        borrow(session, promotion, borrowed)
+        job = JobView.of(promotion)
     dispatch(context)
     return job
 
 
 def prepare_retry(session: Session, job: Job) -> None:
-    if job.upload_id:
-        require_idle(session, job.upload_id)
+    for upload_id in filter(None, [job.upload_id, *borrowed_by(session, job)]):
+        require_idle(session, upload_id)
     if not PROMOTION.only_deletion_is_left(job):
         find_version(session, PROMOTION.request_of(job).version).require_weights()

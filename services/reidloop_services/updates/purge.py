@@ -15,18 +15,21 @@ from reidloop_services.links.tables import LinkAnswer
 from reidloop_services.models.tables import Version
 from reidloop_services.objects.trash import discard
 from reidloop_services.storage import keys
+from reidloop_services.updates.companions import borrowed_by
+from reidloop_services.updates.job import CONDENSE, TRAIN
 
 
 def run_purge(attempt: Attempt) -> None:
     with attempt.write() as (session, stage):
-        if stage.job.upload_id:
-            purge_upload(session, session.get_one(Upload, stage.job.upload_id))
+        used = Upload.id.in_([stage.job.upload_id, *borrowed_by(session, stage.job)])
+        for upload in session.scalars(select(Upload).where(used)).all():
+            purge_upload(session, upload)
     run_deletion(attempt)
 
 
 def is_overdue() -> ColumnElement[bool]:
     """Of an upload. One that a job still works on waits for that job to end."""
-    in_use = exists().where(Job.upload_id == Upload.id, Job.state.in_(ACTIVE))
+    in_use = exists().where(Job.on_upload(Upload.id), Job.state.in_(ACTIVE))
     return Upload.purged_at.is_(None) & (Upload.retained_until < now()) & ~in_use
 
 
@@ -39,8 +42,10 @@ def expire_uploads(context: Context) -> None:
 def purge_upload(session: Session, upload: Upload) -> None:
     """The archive, any videos, the training images, the checkpoints, and whatever else no version needs."""
     jobs = select(Job.id).where(Job.upload_id == upload.id)
-    discard_unpublished_memories(session, Memory.job_id.in_(jobs))
-    discard_artifacts(session, Artifact.job_id.in_(jobs))
+    users = select(Job.id).where(Job.on_upload(upload.id))
+    discard_unpublished_memories(session, Memory.job_id.in_(users))
+    is_learned = Artifact.job_id.in_(users) & Artifact.stage.in_((TRAIN.name, CONDENSE.name))
+    discard_artifacts(session, Artifact.job_id.in_(jobs) | is_learned)
     unkept = select(EvaluationSet).where(EvaluationSet.upload_id == upload.id, ~EvaluationSet.keep)
     for evaluation_set in session.scalars(unkept).all():
         discard_evaluation_set(session, evaluation_set)

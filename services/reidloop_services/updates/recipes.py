@@ -110,6 +110,7 @@ def _expected_lineage(session: Session) -> Recipe | None:
     queued = select(Job).where(UPDATE.jobs, Job.state.in_(ACTIVE), publishing)
     for request in map(UPDATE.request_of, session.scalars(queued.order_by(Job.turn.desc())).all()):
         # One that chose no recipe may yet turn out to be for evaluation only, and binds nobody.
-        if request.train and request.promote and request.recipe_chosen and (request.fresh or live is None):
+        goes_live = request.train and request.promote and not request.defer
+        if goes_live and request.recipe_chosen and (request.fresh or live is None):
             return request.recipe
     return parse_recipe(live.recipe) if live else None

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from reidloop_engine.evaluation.calibration import pairs_needed, strictest
 from reidloop_engine.evaluation.metrics import FALSE_MATCH_RATE
 from reidloop_services.db.base import Json, next_number
-from reidloop_services.domains.tables import EvaluationSet, Memory
+from reidloop_services.domains.tables import Domain, EvaluationSet, Memory
 from reidloop_services.galleries.switching import has_items_to_map
 from reidloop_services.jobs.artifacts import adopt_artifact
 from reidloop_services.jobs.tables import Artifact, Job
@@ -26,15 +26,20 @@ def register(session: Session, job: Job, settings: Settings) -> Version:
     if registered := session.scalar(select(Version).where(Version.job_id == job.id)):
         return registered
     plan, request, evaluated = Plan.of(job), UPDATE.request_of(job), EVALUATE.output_of(job)
-    name, measured, mapped = request.domain, evaluated.candidate, evaluated.maps
+    measured, mapped = evaluated.candidate, evaluated.maps
     sets = list(session.scalars(select(EvaluationSet).where(EvaluationSet.id.in_(measured))))
-    own_memory = session.scalars(select(Memory.id).where(Memory.job_id == job.id)).one()
-    domains = [entry for entry in plan.domains if entry.domain != name] + [Replayed(name, own_memory)]
+    made = dict(
+        session.execute(select(Domain.name, Memory.id).join(Memory).where(Memory.job_id == job.id)).all()
+    )
+    domains = [entry for entry in plan.domains if entry.domain not in made]
+    domains += (Replayed(name, made[name]) for name in request.sites)
     # A site may have been deleted since the plan was made.
     memories = set(session.scalars(select(Memory.id).where(Memory.id.in_(dict(domains).values()))))
     mapping = {found.domain.name: mapped[found.id] for found in sets if found.id in mapped}
 
-    adopt_artifact(session, job.id, "style")
+    styles = select(Artifact.name).where(Artifact.job_id == job.id, Artifact.name.startswith("style"))
+    for style in session.scalars(styles).all():
+        adopt_artifact(session, job.id, style)
     version = Version(
         version=next_number(session, Version.version),
         parent=plan.parent,
@@ -101,5 +106,6 @@ def _decide(
         changes,
         learned,
         first=plan.parent is None,
+        together=UPDATE.request_of(job).together,
         mapped=mapped if plan.parent and has_items_to_map(session, plan.parent) else None,
     )

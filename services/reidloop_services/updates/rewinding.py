@@ -12,6 +12,7 @@ from reidloop_services.jobs import transitions
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.tables import ACTIVE, Artifact, Job, Stage
 from reidloop_services.models.tables import Version
+from reidloop_services.updates.companions import borrowed_by
 from reidloop_services.updates.job import (
     ARCHIVE,
     EVALUATE,
@@ -51,7 +52,7 @@ def undo_learning(session: Session, changed: Collection[str]) -> tuple[Counter[s
         own = Artifact.job_id == job.id
         trains = job.upload_id in changed and session.get(Artifact, (job.id, "train")) is not None
         replays = job.plan and any(entry.memory_id in changed for entry in Plan.of(job).domains)
-        if not (trains or replays):
+        if not (trains or replays or any(one in changed for one in borrowed_by(session, job))):
             continue
         removed["training_packs"] += trains
         removed["checkpoints"] += len(session.scalars(select(Artifact.key).where(own, IS_CHECKPOINT)).all())

@@ -26,6 +26,7 @@ from reidloop_services.site_views.domains import get_domain
 from reidloop_services.storage import keys
 from reidloop_services.storage.streams import open_chunks
 from reidloop_services.transfers.joining import body_or_transfer, finish_transfer, require_archive
+from reidloop_services.updates.companions import borrow, choose_uploads
 from reidloop_services.updates.job import INGEST, UPDATE, UpdateRequest
 from reidloop_services.updates.recipes import require_private_memory, resolve_recipe
 
@@ -145,9 +146,11 @@ def _request(context: Context, session: Session, name: str, options: UpdateOptio
     if options.train:
         require_private_memory(recipe, context.settings)
     passed_on = options.model_dump(include=set(UpdateRequest.model_fields) - {"recipe"})
-    return UpdateRequest(
+    request = UpdateRequest(
         domain=name, recipe=recipe, recipe_chosen=bool(options.recipe or options.set), **passed_on
     )
+    choose_uploads(session, request)
+    return request
 
 
 @contextmanager
@@ -163,5 +166,6 @@ def _start(session: Session, upload: Upload, request: UpdateRequest, submission:
     session.add(upload)
     session.flush()
     job = UPDATE.create(session, request, domain_id=upload.domain_id, upload_id=upload.id)
+    borrow(session, job, choose_uploads(session, request))
     submission.record(session, domain_id=upload.domain_id, job_id=job.id)
     return JobView.of(job)
