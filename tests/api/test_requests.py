@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from reidloop_engine.recipes.named import named_recipe
 from tests.support.deployment import KEY
 from tests.support.files import person_folders, picture, tarred, zipped
 from tests.support.servers import wait_for
@@ -99,10 +100,14 @@ def test_a_bad_upload_fails_at_ingest_and_frees_its_name(service):
     assert problem(service.http.post("/v1/domains?name=a", content=ARCHIVE), 409)[0] == "domain_exists"
 
 
-def test_a_missing_pretrained_file_fails_the_job_before_any_training(service):
+def test_a_damaged_pretrained_file_fails_the_job_before_any_training(service):
+    for name in named_recipe("paper").pretrained_names:
+        file = service.context.settings.pretrained_dir / f"{name}.safetensors"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(b"cut short")
     job = service.finish(service.http.post("/v1/domains?name=a&recipe=paper", content=ARCHIVE).json()["job"])
     assert (job["error"]["code"], job["error"]["stage"]) == ("unusable_weights", "style")
-    assert "REIDLOOP_PRETRAINED_DIR" in job["error"]["detail"]
+    assert "not valid safetensors" in job["error"]["detail"]
 
 
 def test_mistakes_get_a_problem_document_that_names_them(service):
@@ -117,14 +122,14 @@ def test_mistakes_get_a_problem_document_that_names_them(service):
         ("POST", "/v1/domains?name=a&keep_evaluation=false", {}, 422, "invalid_request", "keep_evaluation"),
         ("POST", "/v1/domains?name=a", {"files": {"upload": ARCHIVE}}, 422, "invalid_multipart", "'upload'"),
         ("POST", "/v1/domains?name=a", cut_short, 422, "invalid_multipart", "ends too early"),
-        ("GET", "/v1/domains/%00", {}, 404, "domain_not_found", "/v1/domains"),
-        ("GET", "/v1/jobs/%00", {}, 404, "job_not_found", "/v1/jobs"),
+        ("GET", "/v1/domains/%00", {}, 404, "domain_not_found", "list of sites"),
+        ("GET", "/v1/jobs/%00", {}, 404, "job_not_found", "list of jobs"),
         ("GET", "/v1/jobs?cursor=9999999999999999999", {}, 422, "invalid_cursor", "next"),
         ("GET", "/v1/models/current", {}, 404, "no_model", "Upload a site"),
         ("GET", f"/v1/models/{2**70}", {}, 422, "invalid_request", "version"),
         ("POST", "/v1/models/3/promote", {}, 404, "model_not_found", "version 3"),
         ("POST", "/v1/embeddings", image, 409, "no_model", "Upload a site"),
-        ("POST", "/v1/galleries/none/items", image, 404, "gallery_not_found", "PUT"),
+        ("POST", "/v1/galleries/none/items", image, 404, "gallery_not_found", "create it"),
         (
             "PUT",
             "/v1/galleries/g",

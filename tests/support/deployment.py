@@ -84,7 +84,8 @@ class Deployment:
     def __init__(self, folder, environment):
         self.folder, self.processes = folder, []
         self.is_cluster = "REIDLOOP_DATABASE_URL" in environment
-        self.environment = SETTINGS | {"REIDLOOP_HOME": str(folder / "home")} | environment
+        folders = {"REIDLOOP_HOME": folder / "home", "REIDLOOP_PRETRAINED_DIR": folder / "pretrained"}
+        self.environment = SETTINGS | {name: str(path) for name, path in folders.items()} | environment
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.client = Client(self.url, KEY)
