@@ -276,9 +276,12 @@ class Client(VectorMethods):
         idempotency_key: str | None = None,
         pattern: str | None = None,
         unknown_id: str | None = None,
+        layout: str | None = None,
+        whole_tracks: bool = True,
     ) -> Job:
-        """Enrol every image of a folder or an archive."""
-        query = given(pattern=pattern, unknown_id=unknown_id)
+        """Enrol a folder, an archive or a video. Without `whole_tracks`, each image of a track is an item."""
+        query = given(pattern=pattern, unknown_id=unknown_id, layout=layout)
+        query |= {} if whole_tracks else {"whole_tracks": False}
         target = Target(route("galleries", gallery, "imports"), {"gallery": gallery}, query)
         return send_archive(self._api, target, path, on_progress, idempotency_key)
 

@@ -43,3 +43,22 @@ def test_a_pattern_says_how_an_import_is_read_and_the_report_shows_it(api, conte
     page, job = sent(context, visitor, address + "{camera}/{person}/*", {"gate/ann/1.jpg": picture()})
     work(context, job)
     assert table_rows(visitor.get(page), "How paths were read")[0].startswith("gate/ann/1.jpg ann gate")
+
+
+@embedded_only
+def test_a_track_is_enrolled_relabelled_and_searched_from(api, context, sign_in):
+    add_version(context)
+    api.put("/v1/galleries/g")
+    visitor, own = sign_in(), "/ui/galleries/g"
+    form = {"track_id": "t7", "camera": "gate", "metadata": '{"clip": "<b>.mp4"}'}
+    files = [("images", picture(seed)) for seed in range(2)]
+    assert "1 track enrolled" in words(visitor.post(f"{own}/items", files=files, data=form))
+    (item,) = api.get("/v1/galleries/g/items").json()["items"]
+    assert 'value="gate"' in visitor.get(f"{own}/items/{item['id']}/labels").text
+    visitor.post(f"{own}/items/{item['id']}/labels", data={"person_id": "Ann", "track_id": "t7"})
+    assert api.get("/v1/galleries/g/items").json()["items"] == [item | {"person_id": "Ann", "camera": None}]
+
+    assert 'name="item_id"' in visitor.get(f"/ui/search?gallery=g&item={item['id']}").text
+    for page in (visitor.get(f"{own}/items"), visitor.post(f"{own}/search", data={"item_id": item["id"]})):
+        assert ("Track t7" in page.text, "&lt;b&gt;.mp4" in page.text) == (True, True)
+        assert f"Search from item {item['id']}" in page.text

@@ -56,6 +56,8 @@ ROUTES = {
     "GET /ui/galleries/{name}/items/{item}/image": ({A, T, LIMITED}, "view_image"),
     "GET /ui/galleries/{name}/items": ({A, T, LIMITED}, "read_items"),
     "POST /ui/galleries/{name}/items/find": ({A, T, LIMITED}, "read_items"),
+    "GET /ui/galleries/{name}/items/{item}/labels": ({A, T, LIMITED}, "read_items"),
+    "POST /ui/galleries/{name}/items/{item}/labels": ({A, T, LIMITED}, "relabel"),
     "GET /ui/galleries": (ALL, None),
     "POST /ui/galleries": ({A, LIMITED}, "set_gallery"),
     "GET /ui/galleries/{name}": (ALL, None),

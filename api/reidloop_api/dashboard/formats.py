@@ -1,5 +1,6 @@
 """How values read on a page."""
 
+import json
 from collections.abc import Callable
 from datetime import datetime
 
@@ -43,6 +44,10 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
 def label(name: str) -> str:
     return name.replace("_", " ").capitalize()
 
@@ -54,5 +59,5 @@ def page_image(image_url: str) -> str:
 
 FILTERS: dict[str, Callable[..., str]] = {
     format.__name__: format
-    for format in (duration, relative, utc, figure, exactly, counted, label, page_image)
+    for format in (duration, relative, utc, figure, exactly, counted, as_json, label, page_image)
 }

@@ -31,6 +31,7 @@ from reidloop_services.galleries.schemas import (
 )
 from reidloop_services.galleries.search import MAX_K, Filters
 from reidloop_services.imports import starting
+from reidloop_services.imports.job import ImportOptions
 from reidloop_services.jobs.schemas import AcceptedJob
 from reidloop_services.names import Moment
 from reidloop_services.paging import Page
@@ -188,9 +189,13 @@ def import_items(
     unknown_id: Annotated[
         str | None, Query(description=Reading.model_fields["unknown_id"].description)
     ] = None,
+    layout: Annotated[str | None, Query(description="By default it is detected")] = None,
+    whole_tracks: Annotated[
+        bool, Query(description=ImportOptions.model_fields["whole_tracks"].description)
+    ] = True,
 ) -> AcceptedJob:
-    """Enrol every image of an archive, in any layout that ingest reads."""
-    reading = Reading(pattern=pattern, unknown_id=unknown_id)
+    """Enrol the images, tracks or videos of an archive, in any layout that ingest reads."""
+    reading = ImportOptions(pattern=pattern, unknown_id=unknown_id, layout=layout, whole_tracks=whole_tracks)
     return accepted(
         starting.start_import(context, name, archive, idempotency_key, transfer, reading), response
     )

@@ -14,7 +14,7 @@ from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.progress import Timeout, Wait, conclude, upload_bar
 from reidloop.cli.search import AnyOf, Images, Moment
 from reidloop.cli.search import search as search  # a released name
-from reidloop.cli.sites import Pattern, Source, UnknownId
+from reidloop.cli.sites import Layout, Pattern, Source, UnknownId
 from reidloop.cli.views import short_time, show_galleries, show_gallery, track_cells, track_columns
 from reidloop.client import Client
 from reidloop.types import ItemDetails
@@ -119,6 +119,10 @@ def import_images(
     timeout: Timeout = None,
     as_json: AsJson = False,
     idempotency_key: IdempotencyKey = None,
+    layout: Layout = None,
+    whole_tracks: Annotated[
+        bool, typer.Option(help="An item for each track, or else for each of its images.")
+    ] = True,
 ) -> None:
     """Add the images, tracks or videos of a folder or an archive."""
     with Client() as client:
@@ -130,6 +134,8 @@ def import_images(
                 idempotency_key=idempotency_key,
                 pattern=pattern,
                 unknown_id=unknown_id,
+                layout=layout,
+                whole_tracks=whole_tracks,
             )
         conclude(client, job, wait, as_json, timeout)
 

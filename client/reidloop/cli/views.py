@@ -125,7 +125,8 @@ def show_outcome(job: Job) -> None:
         for job_id in result.get("restarted_jobs", ()):
             say(f"Job {job_id} does some of its work again, without this data.")
     elif "enrolled" in result:
-        say(f"Enrolled {result['enrolled']} images, and rejected {len(result['rejected'])}.")
+        items = f" as {result['items']} items" if result.get("tracks") and result.get("items") else ""
+        say(f"Enrolled {result['enrolled']} images{items}, and rejected {len(result['rejected'])}.")
         _show_examples(result.get("examples", []))
         for note in [f"{one['path']}: {one['reason']}" for one in result["rejected"]] + result["warnings"]:
             say(note, "yellow")

@@ -41,6 +41,7 @@ class Archive:
     listing: Callable[[Files], Listing]
     enrolled: int = 0  # how many of its usable images an import is past
     upload_id: str = ""  # which its tracks belong to
+    uncut: Callable[[Files], set[str]] = lambda _: set()  # an import's footage, in which nobody has an id
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Rewritten:
     key: str
     removed: Counter[int]  # images, by erasure
     enrolled: int
+    has_uncut: bool
 
 
 def strip(
@@ -94,8 +96,8 @@ def _rewrite(attempt: Attempt, archive: Archive) -> Rewritten | None:
         return archive.erased.erasure_of(row.person_id, track_name(archive.upload_id, row.track))
 
     with attempt.store.open(archive.key) as source, open_source(source) as files:
-        listing = archive.listing(files)
-        unlisted = set(filter(is_image, files)) - {row.path for row in listing.rows}
+        listing, uncut = archive.listing(files), archive.uncut(files)
+        unlisted = set(filter(is_image, files)) - uncut - {row.path for row in listing.rows}
         named = [*listing.rows, *(Row(path, one) for path in unlisted for one in ids_in_path(path))]
         removed = Counter(filter(None, map(erasure_of, named)))
         if not removed:
@@ -105,11 +107,11 @@ def _rewrite(attempt: Attempt, archive: Archive) -> Rewritten | None:
         )
         key = attempt.key(archive.folder, f"{new_id()}/archive")
         kept = [row for row in listing.rows if not erasure_of(row)]
-        size = sum(files[row.path].size for row in kept)
+        size = sum(files[row.path].size for row in kept) + sum(files[path].size for path in uncut)
         require_room(tempfile.gettempdir(), size)
         with tempfile.TemporaryFile() as target:
-            repack(files, kept, target, listing.captured_at)
+            repack(files, kept, target, listing.captured_at, uncut)
             if not attempt.settings.s3_endpoint:
                 require_room(attempt.settings.home, size)
             attempt.store.put(key, target)
-    return Rewritten(key, removed, sum(not erasure_of(row) for row in enrolled))
+    return Rewritten(key, removed, sum(not erasure_of(row) for row in enrolled), bool(uncut))

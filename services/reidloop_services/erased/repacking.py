@@ -1,6 +1,7 @@
 """An archive with some of its people alone."""
 
 import posixpath
+import shutil
 import zipfile
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -16,7 +17,11 @@ MANIFEST = "manifest.csv"
 
 
 def repack(
-    files: Files, rows: Iterable[Row], target: IO[bytes], captured_at: Mapping[str, datetime] | None = None
+    files: Files,
+    rows: Iterable[Row],
+    target: IO[bytes],
+    captured_at: Mapping[str, datetime] | None = None,
+    uncut: Iterable[str] = (),
 ) -> None:
     """A zip of these rows' images in order, with a manifest: fewer folders might read as another layout.
 
@@ -34,5 +39,8 @@ def repack(
                     continue
                 written.add(row.path)
             kept.append(row)
+        for path in sorted(uncut):
+            with files[path].open() as source, archive.open(path, "w", force_zip64=True) as copy:
+                shutil.copyfileobj(source, copy)
         archive.writestr(MANIFEST, write_manifest(kept, captured_at))
     target.seek(0)

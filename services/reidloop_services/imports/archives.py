@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from functools import partial
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.data.layouts import list_gallery_images
+from reidloop_engine.data.listing import Listing
+from reidloop_engine.data.sources import Files
+from reidloop_engine.video.footage import Footage
 from reidloop_services.context import Context
 from reidloop_services.db.base import now
 from reidloop_services.erased.archives import Archive, Rewritten, strip
@@ -17,7 +18,8 @@ from reidloop_services.erased.personal_data import HAS_EXAMPLES
 from reidloop_services.galleries.tables import Gallery
 from reidloop_services.idempotency.forgetting import forget_bodies
 from reidloop_services.idempotency.tables import KeyedRequest
-from reidloop_services.imports.job import ENROL, IMPORT, Enrolling, ImportRequest
+from reidloop_services.imports.job import ENROL, IMPORT, Enrolling
+from reidloop_services.imports.reading import files_of_footage, footage_in, list_crops, with_whole_tracks
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import ACTIVE, Artifact, Job
@@ -34,28 +36,34 @@ def strip_import(attempt: Attempt, job_id: str) -> Archive | None:
         erased = erased_people(session, job.gallery_id, job.number)
         enrolled = ENROL.output_of(job).enrolled
         request = IMPORT.request_of(job)
-        listing = partial(
-            list_gallery_images,
-            layout=request.layout,
-            pattern=request.pattern or None,
-            unknown_id=request.unknown_id,
-        )
-        return Archive(artifact.key, keys.imports(job.gallery_id), erased, listing, enrolled)
+
+        def footage(files: Files) -> Footage | None:
+            return None if enrolled else footage_in(files, request)
+
+        def listing(files: Files) -> Listing:
+            found = footage(files)
+            return with_whole_tracks(found.listing, request) if found else list_crops(files, request)
+
+        def uncut(files: Files) -> set[str]:
+            return files_of_footage(files, found) if (found := footage(files)) else set()
+
+        return Archive(artifact.key, keys.imports(job.gallery_id), erased, listing, enrolled, uncut=uncut)
 
     def adopt(session: Session, rewritten: Rewritten) -> None:
         session.get_one(Artifact, (job_id, "archive")).key = rewritten.key
         job = session.get_one(Job, job_id)
         ENROL.record(job.stage(ENROL.name), Enrolling(enrolled=rewritten.enrolled))
-        job.request = ImportRequest(
-            gallery=IMPORT.request_of(job).gallery
-        ).model_dump()  # it has a manifest now
+        job.request = (
+            IMPORT.request_of(job).for_rewritten("video" if rewritten.has_uncut else None).model_dump()
+        )
         forget_bodies(session, KeyedRequest.job_id == job_id)
 
     return strip(attempt, find, adopt)
 
 
 def retained_imports(session: Session, gallery_id: str) -> Sequence[Job]:
-    return session.scalars(select(Job).join(Artifact).where(Job.gallery_id == gallery_id)).all()
+    own = select(Job).join(Artifact).where(Job.gallery_id == gallery_id, Artifact.name == "archive")
+    return session.scalars(own).all()
 
 
 def expire_imports(context: Context) -> None:

@@ -1,6 +1,6 @@
 """An import: what it is asked, what it gives, and its stages."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.listing import Rejected
@@ -11,16 +11,26 @@ from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.reading import Reading
 
 
-class ImportRequest(Reading):
+class ImportOptions(Reading):
+    layout: str | None = Field(None, description="By default it is detected")
+    whole_tracks: bool = Field(True, description="An item for each track, or else for each of its images")
+
+
+class ImportRequest(ImportOptions):
     gallery: str
-    layout: str | None = None  # only a migration sets it
+    whole_tracks: bool = False  # as the jobs of earlier releases go on
+
+    def for_rewritten(self, layout: str | None) -> "ImportRequest":
+        """Such an archive has a manifest, which says all."""
+        return ImportRequest(gallery=self.gallery, layout=layout, whole_tracks=self.whole_tracks)
 
 
 class ImportResult(BaseModel):
-    enrolled: int
+    enrolled: int  # images
     rejected: list[Rejected]
     warnings: list[str]
     tracks: int = 0
+    items: int | None = None  # that those images made
     examples: list[Example] = []
 
 
@@ -28,6 +38,16 @@ class Enrolling(BaseModel):
     enrolled: int = 0  # how many of the archive's usable images it is past
 
 
+CUT = Step(
+    "cut",
+    "gpu",  # videos that all have MOT files need no detector, and go to the import's queue
+    "reidloop_services.imports.cutting:run_cut",
+    NoOutput,
+    reads=("archive",),
+    writes=("detections",),
+    on_demand=True,
+    preloaded=False,
+)
 ENROL = Step(
     "import",
     "cpu",
@@ -41,7 +61,7 @@ IMPORT = JobKind(
     "import",
     ImportRequest,
     ImportResult,
-    (ENROL, PURGE),
+    (CUT, ENROL, PURGE),
     before_retry="reidloop_services.imports.job:prepare_retry",
     lost_upload="Backups leave out the archives of imports. Import again what it had not yet enrolled.",
 )

@@ -17,7 +17,11 @@ from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.settings import Settings
 
-ARCHIVES = Kind("import_archives", "Imports as they were sent", "The import succeeds, or its deadline passes")
+ARCHIVES = Kind(
+    "import_archives",
+    "Imports as they were sent, and the crops of their videos",
+    "The import succeeds, or its deadline passes. Videos go once they are cut",
+)
 UNFINISHED = "The archive of an unfinished import may hold these images until it is deleted."
 
 

@@ -13,7 +13,7 @@ from reidloop_services.jobs import transitions
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Job, Stage
 from reidloop_services.objects.trash import discard
-from reidloop_services.updates.job import CUT, INGEST, Cut
+from reidloop_services.updates.job import CUT, INGEST, UPDATE, Cut
 
 ERASED = "deleted by an erasure, since nobody could tell whom it shows"
 
@@ -47,7 +47,7 @@ def discard_erased_videos(attempt: Attempt, upload_id: str) -> None:
 def forget_video_names(session: Session) -> None:
     """In the jobs of deleted sites."""
     for stage in session.scalars(
-        select(Stage).join(Job).where(Job.domain_id.is_(None), Stage.name == CUT.name)
+        select(Stage).join(Job).where(UPDATE.jobs, Job.domain_id.is_(None), Stage.name == CUT.name)
     ).all():
         CUT.record(stage, CUT.output_of(stage).model_copy(update={"video": ""}))
 

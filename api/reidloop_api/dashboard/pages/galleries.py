@@ -101,7 +101,8 @@ def set_options(context: ContextDep, name: str, form: Options) -> Response:
 @router.post("/{name}/items")
 @needs(callers.ENROL)
 def enrol(request: Request, enrolled: Annotated[Enrolled, Depends(enrol_items)]) -> Response:
-    return stored(render(request, "enrolled.html", count=len(enrolled.items)))
+    are_tracks = all(item.track_id for item in enrolled.items)
+    return stored(render(request, "enrolled.html", count=len(enrolled.items), are_tracks=are_tracks))
 
 
 @router.get("/{name}/delete")

@@ -6,12 +6,14 @@ from fastapi import APIRouter, Form, Request, Response
 from pydantic import BaseModel
 
 from reidloop_api.dashboard.rendering import render
-from reidloop_api.dashboard.routing import ROWS, PageRoute
-from reidloop_api.dependencies import ContextDep
+from reidloop_api.dashboard.routing import ROWS, PageRoute, stored
+from reidloop_api.dependencies import ContextDep, ItemId
 from reidloop_api.guard import needs
+from reidloop_api.routes.galleries import relabel_item
 from reidloop_services.access import callers
 from reidloop_services.context import Context
-from reidloop_services.galleries.items import list_items
+from reidloop_services.galleries.items import get_item, list_items
+from reidloop_services.galleries.schemas import Labels
 from reidloop_services.galleries.search import Filters
 from reidloop_services.names import Moment
 from reidloop_services.paging import Paging
@@ -29,6 +31,12 @@ class Asked(BaseModel):
     cursor: str | None = None
 
 
+class Ids(BaseModel):
+    person_id: str | None = None
+    camera: str | None = None
+    track_id: str | None = None
+
+
 @router.get("/{name}/items")
 @needs(callers.READ_ITEMS)
 def items(request: Request, context: ContextDep, name: str) -> Response:
@@ -39,6 +47,20 @@ def items(request: Request, context: ContextDep, name: str) -> Response:
 @needs(callers.READ_ITEMS)
 def find_items(request: Request, context: ContextDep, name: str, asked: Annotated[Asked, Form()]) -> Response:
     return _listed(request, "item_list.html", context, name, asked)
+
+
+@router.get("/{name}/items/{item}/labels")
+@needs(callers.READ_ITEMS)
+def ask_for_labels(request: Request, context: ContextDep, name: str, item: ItemId) -> Response:
+    return render(request, "ask_labels.html", name=name, item=get_item(context, name, item))
+
+
+@router.post("/{name}/items/{item}/labels")
+@needs(callers.RELABEL)
+def set_labels(context: ContextDep, name: str, item: ItemId, ids: Annotated[Ids, Form()]) -> Response:
+    """A form leaves out what was emptied."""
+    relabel_item(context, name, item, Labels(**ids.model_dump()))
+    return stored(Response())
 
 
 def _listed(request: Request, template: str, context: Context, name: str, asked: Asked) -> Response:

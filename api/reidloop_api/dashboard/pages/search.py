@@ -24,14 +24,19 @@ CHOICES = 100
 @router.get("/search")
 @needs(callers.SEARCH.previewed())
 def search_form(
-    request: Request, context: ContextDep, caller: CallerDep, event: EventDep, gallery: str | None = None
+    request: Request,
+    context: ContextDep,
+    caller: CallerDep,
+    event: EventDep,
+    gallery: str | None = None,
+    item: int | None = None,
 ) -> Response:
     """A gallery beyond the first CHOICES is reached from its own page."""
     galleries = list_galleries(context, Paging(CHOICES), caller.galleries).items
     if gallery is not None and gallery not in (one.name for one in galleries):
         event.concerns(None, gallery)
         galleries.append(get_gallery(context, gallery))
-    return render(request, "search.html", galleries=galleries, chosen=gallery)
+    return render(request, "search.html", galleries=galleries, chosen=gallery, item=item)
 
 
 @router.post("/galleries/{name}/search")

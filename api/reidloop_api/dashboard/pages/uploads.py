@@ -21,14 +21,14 @@ from reidloop_services.access import callers
 from reidloop_services.bringing.job import ModelFormat
 from reidloop_services.bringing.starting import bring_model
 from reidloop_services.domains.schemas import NewDomainOptions, UpdateOptions
+from reidloop_services.imports.job import ImportOptions
 from reidloop_services.imports.starting import start_import
-from reidloop_services.reading import Reading
 from reidloop_services.updates.uploads import create_domain, update_domain
 
 router = APIRouter(prefix="/ui", route_class=PageRoute)
 NewSite = Annotated[NewDomainOptions, Query()]
 Update = Annotated[UpdateOptions, Query()]
-Import = Annotated[Reading, Query()]
+Import = Annotated[ImportOptions, Query()]
 
 
 @router.post("/uploads", tags=["domains"])

@@ -1,0 +1,146 @@
+"""Imports of tracks and of video. The network is left out, and what it is given is counted."""
+
+import numpy as np
+import pytest
+
+from reidloop_engine.errors import DataError
+from reidloop_services.galleries.items import list_items
+from reidloop_services.galleries.schemas import GalleryOptions
+from reidloop_services.galleries.search import Filters
+from reidloop_services.galleries.service import put_gallery
+from reidloop_services.imports import cutting, stage
+from reidloop_services.imports.job import ImportOptions
+from reidloop_services.imports.starting import start_import
+from reidloop_services.jobs.service import get_job
+from reidloop_services.models.serving import ModelServer
+from reidloop_services.paging import Paging
+from reidloop_services.privacy.erasure import erase
+from reidloop_services.privacy.schemas import ErasureRequest
+from tests.support.files import picture, zipped
+from tests.support.jobs import run, work
+from tests.support.learning import add_version
+from tests.support.modes import embedded_only
+from tests.support.traces import traces, undeclared
+from tests.support.video import Scene
+
+SCENE = Scene()
+MANIFEST = b"""path,person_id,camera,track_id,frame,captured_at
+0.jpg,,gate,7,11,2026-03-01T12:00:05
+1.jpg,,gate,8,12,
+2.jpg,,gate,7,10,2026-03-01T13:00+01:00
+3.jpg,Ann,yard,7,40,
+4.jpg,,gate,,,
+5.jpg,,yard,7,41,
+"""
+TRACKS = {f"{number}.jpg": picture(number) for number in range(6)} | {"manifest.csv": MANIFEST}
+
+
+@pytest.fixture
+def embedded(context, monkeypatch):
+    """The size of each batch."""
+    sizes = []
+
+    def embed(_, version, photos):
+        sizes.append(len(photos))
+        return np.full((len(photos), 4), 0.5, np.float32)
+
+    monkeypatch.setattr(ModelServer, "embed", embed)
+    add_version(context)
+    put_gallery(context, "g", GalleryOptions())
+    return sizes
+
+
+def start(context, files, **options):
+    return start_import(context, "g", iter([zipped(files)]), reading=ImportOptions(**options))
+
+
+def items(context):
+    return list_items(context, "g", Filters(), Paging()).items
+
+
+def labels(context):
+    return [(one.person_id, one.camera, one.track_id) for one in items(context)]
+
+
+def erase_ann(context):
+    return work(context, erase(context, ErasureRequest(gallery="g", person_id="Ann")))
+
+
+@embedded_only
+def test_each_track_becomes_one_item_unless_its_images_are_asked_for(context, embedded):
+    result = work(context, start(context, TRACKS)).result
+    assert (result["enrolled"], result["tracks"], result["items"]) == (6, 3, 4)
+    assert labels(context) == [
+        (None, "gate", "7"),
+        (None, "gate", "8"),
+        ("Ann", "yard", "7"),
+        (None, "gate", None),
+    ]
+    first = items(context)[0]
+    assert (first.captured_until - first.captured_at).total_seconds() == 5
+    assert first.metadata == {"first_frame": 10, "last_frame": 11}
+
+    assert work(context, start(context, TRACKS, whole_tracks=False)).result["items"] == 6
+    assert [(one.track_id, one.metadata) for one in items(context)[4:6]] == [
+        ("7", {"frame": 11}),
+        ("8", {"frame": 12}),
+    ]
+    long = {f"hall/3/{number}.jpg": picture(number) for number in range(40)}
+    assert work(context, start(context, long, layout="tracks")).result["items"] == 1
+    assert (labels(context)[-1], embedded[-1]) == ((None, "hall", "3"), 16)
+
+
+@embedded_only
+def test_an_erasure_midway_takes_the_whole_track_and_nothing_is_enrolled_twice(
+    context, embedded, monkeypatch
+):
+    enrol = stage.enrol
+
+    def erasing_after_the_first(*arguments, **options):
+        enrol(*arguments, **options)
+        if len(embedded) == 1:
+            erase_ann(context)
+
+    monkeypatch.setattr(stage, "BATCH", 1)
+    monkeypatch.setattr(stage, "enrol", erasing_after_the_first)
+    work(context, start(context, TRACKS))
+    assert labels(context) == [(None, "gate", "7"), (None, "gate", "8"), (None, "gate", None)]
+
+
+def test_videos_are_cut_and_deleted_and_survive_the_erasure_of_someone_else(context, embedded, monkeypatch):
+    monkeypatch.setattr(cutting, "LazyDetector", lambda choice: SCENE.detect)
+    footage = SCENE.footage("gate/monday") | {"yard.mp4": SCENE.video(), "hall.avi": b"no video"}
+    ready = {
+        "a.jpg": picture(1),
+        "b.jpg": picture(2),
+        "manifest.csv": b"path,person_id\na.jpg,Ann\nb.jpg,Bea",
+    }
+    job = start(context, footage | ready)
+    attempt = work(context, job, until="cut")
+    assert attempt.stage.queue == "gpu"
+    assert erase_ann(context).result["removed"]["upload_images"] == 1
+    assert traces(context, footage["yard.mp4"], ready["a.jpg"]) == {footage["yard.mp4"]}
+    run(attempt)
+    assert not traces(context, footage["yard.mp4"])
+    assert not undeclared(context)
+
+    done = work(context, job)
+    assert [(one.name, one.state) for one in done.stages] == [
+        (name, "succeeded") for name in ("cut", "import", "purge")
+    ]
+    assert [one["path"] for one in done.result["rejected"]] == ["hall.avi"]
+    assert [one[:2] for one in labels(context)] == [("Bea", None)] + [(None, "gate")] * 3 + [
+        (None, "yard")
+    ] * 3
+    second = next(one for one in items(context) if (one.camera, one.track_id) == ("gate", "2"))
+    assert second.metadata == {"recording": "monday", "first_frame": 9, "last_frame": 32}
+
+
+@embedded_only
+def test_a_video_that_gives_nothing_is_named_and_a_stray_one_hides_no_crops(context, embedded):
+    job = start(context, {"hall.avi": b"no video", "hall.txt": SCENE.mot()})
+    with pytest.raises(DataError, match="No video gave a crop"):
+        work(context, job)
+    assert get_job(context, job.id).result["rejected"][0]["path"] == "hall.avi"
+    loose = {f"{name}.jpg": picture() for name in "abcd"} | {"clip.mp4": b"no video"}
+    assert work(context, start(context, loose)).result["items"] == 4
