@@ -19,8 +19,11 @@ def stack(images: Iterable[Image.Image], size: NetworkRecipe) -> torch.Tensor:
 
 
 def load(images: ImageSet, indices: Iterable[int], size: NetworkRecipe, masked: bool = False) -> torch.Tensor:
-    decoded = (decode(images.read(index)) for index in indices)
-    return stack(map(mask_face, decoded) if masked else decoded, size)
+    def read(index: int) -> Image.Image:
+        image = decode(images.read(index))
+        return mask_face(image, tracked=bool(images.tracks and images.tracks[index])) if masked else image
+
+    return stack(map(read, indices), size)
 
 
 def quantize(pixels: torch.Tensor) -> torch.Tensor:

@@ -106,7 +106,7 @@ def _divide(files: Files, rows: list[Row], report: Report, train: bool, history:
         if site.single_camera:
             tested = [evaluation_rows.as_own_camera(files, row) for row in tested]
         kept = evaluation_rows.choose(tested, report, split_is_given, site.single_camera)
-        site.evaluation = evaluation_set(files, [row._replace(track=None) for row in kept])
+        site.evaluation = evaluation_set(files, kept, with_tracks=False)
     return site
 
 
@@ -132,7 +132,7 @@ def _divide_tracks(
     return Site(
         report,
         training_set(files, training) if train else None,
-        evaluation_set(files, held) if held else None,
+        evaluation_set(files, held, with_tracks=True) if held else None,
     )
 
 

@@ -25,12 +25,11 @@ def training_set(files: Files, rows: list[Row]) -> ImageSet:
     return _image_set(rows, labels, lambda index: files[paths[index]].load(), paths)
 
 
-def evaluation_set(files: Files, rows: list[Row]) -> ImageSet:
+def evaluation_set(files: Files, rows: list[Row], *, with_tracks: bool) -> ImageSet:
     def read(index: int) -> bytes:
         image = images.decode(files[rows[index].path].load())
         image.thumbnail((MAX_EVALUATION_SIDE, MAX_EVALUATION_SIDE))
-        return images.encode_jpeg(mask_face(image))
+        return images.encode_jpeg(mask_face(image, tracked=bool(rows[index].track)))
 
-    return _image_set(
-        rows, [Label(row.person_id, row.camera, row.split or "gallery") for row in rows], read, ()
-    )
+    labels = [Label(row.person_id, row.camera, row.split or "gallery") for row in rows]
+    return _image_set(rows, labels, read, ()) if with_tracks else ImageSet(labels, read)

@@ -1,5 +1,6 @@
 """Keeping a few sharp, whole and different crops of a track, however long it is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,6 +8,7 @@ from PIL import Image
 
 from reidloop_engine.data.images import MIN_SIDE, encode_jpeg
 from reidloop_engine.video.boxes import PARTLY_WHOLE, WHOLE, Floats, Sighting, areas
+from reidloop_engine.video.bystanders import hide_other_heads
 from reidloop_engine.video.frames import Frame
 
 MAX_CROPS, FEW_CROPS = 8, 3
@@ -37,9 +39,9 @@ class Passage:
     _crops: list[Crop] = field(default_factory=list)
     _next_try: int = 0
 
-    def see(self, frame: Frame, sighting: Sighting) -> None:
+    def see(self, frame: Frame, sighting: Sighting, in_frame: Sequence[Sighting] = ()) -> None:
         self.last_frame = frame.number
-        if frame.number < self._next_try or not (crop := _cut(frame, sighting)):
+        if frame.number < self._next_try or not (crop := _cut(frame, sighting, in_frame)):
             return
         self._next_try = frame.number + (frame.number - self.first_frame) // TRIES_AS_AGE_DOUBLES
         self._crops.append(crop)
@@ -69,7 +71,7 @@ def _penalties(crops: list[Crop]) -> Floats:
     return np.select([flawed, alike], [1e-4, 1e-2], 1).astype(np.float32)
 
 
-def _cut(frame: Frame, sighting: Sighting) -> Crop | None:
+def _cut(frame: Frame, sighting: Sighting, in_frame: Sequence[Sighting]) -> Crop | None:
     if sighting.clear < PARTLY_WHOLE:
         return None
     inside = sighting.box.clip(0, np.tile(frame.picture.size, 2)).astype(np.float32)
@@ -82,7 +84,9 @@ def _cut(frame: Frame, sighting: Sighting) -> Crop | None:
     if min(picture.size) < MIN_SIDE:
         return None
     look = np.asarray(picture.resize(LOOK_SIZE, Image.Resampling.BOX), np.float32)
-    return Crop(frame.number, inside, encode_jpeg(picture), whole, _sharpness(picture), look)
+    others = [one.box for one in in_frame if one.track != sighting.track]
+    jpeg = encode_jpeg(hide_other_heads(picture, inside, others))
+    return Crop(frame.number, inside, jpeg, whole, _sharpness(picture), look)
 
 
 def _sharpness(picture: Image.Image) -> float:

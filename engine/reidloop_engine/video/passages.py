@@ -18,8 +18,9 @@ def _finished(frames: Iterable[Frame], follower: Follower, notes: list[str]) -> 
     faults, first_fault = 0, ""
     for frame in frames:
         try:
-            for sighting in follower.sightings(frame):
-                in_view.setdefault(sighting.track, Passage(sighting.track, frame.number)).see(frame, sighting)
+            for sighting in (in_frame := follower.sightings(frame)):
+                passage = in_view.setdefault(sighting.track, Passage(sighting.track, frame.number))
+                passage.see(frame, sighting, in_frame)
         except ImageError as fault:
             faults, first_fault = faults + 1, first_fault or str(fault)
         for track in [track for track in in_view if follower.is_over(track)]:
