@@ -167,6 +167,7 @@ def test_a_memory_of_copies_is_flagged(tools, raw, deviation, shift):
     assert "no ceiling" in audit.notes[0]
     assert shift or audit.copying.memory.ssim > audit.copying.photographs.ssim
     assert audit.linkage.chance == 2
+    assert (audit.presence.others, audit.presence.auc) == (0, None), "everyone is in this memory"
     assert deviation or min(audit.linkage.model, audit.linkage.pretrained) > 40
     assert audit.membership.by_pixels.auc.low > 0.9
     assert audit.membership.by_pixels.true_positives.value > 80
@@ -181,6 +182,26 @@ def test_a_memory_of_pure_noise_comes_out_at_chance(tools, raw):
     for found in (audit.membership.by_pixels, audit.membership.by_embedding):
         assert found.auc.value == pytest.approx(0.5, abs=0.12), "three standard errors, at this size"
         assert found.true_positives.value < 8
+
+
+def test_whether_a_person_went_in_shows_in_a_memory_of_them_and_not_in_one_of_strangers(tools):
+    def dressed(person, shot):
+        clothes = np.random.default_rng(person).integers(0, 256, (4, 1, 3), np.uint8)
+        plain = Image.fromarray(clothes).resize((28, 56), Image.Resampling.NEAREST)
+        return encode_png(Image.blend(plain, decode(textured(0, 5 * person + shot)), 0.15))
+
+    site, recipe = site_of(56, 5, dressed), replace(RAW, memory=replace(RAW.memory, people=30, masked=False))
+    built = tools[0](site, recipe)
+    found = tools[1](site, built, recipe).presence
+    assert (found.members, found.others) == (30, 26)
+    assert 0.6 < found.auc.low <= found.auc.value <= found.auc.high
+
+    strangers = [MemoryImage(one.person_id, dressed(100 + n, 0)) for n, one in enumerate(built.images)]
+    carried = min(site.by_person.keys() - built.sources.keys())
+    control = replace(built, images=[*strangers, MemoryImage(carried, dressed(999, 0))])
+    found = tools[1](site, control, recipe).presence
+    assert found.others == 25, "someone who is carried over is in the memory"
+    assert found.auc.low < 0.5 < found.auc.high
 
 
 def test_true_positives_need_a_hundred_withheld_photographs():

@@ -1,6 +1,7 @@
 """The audit of a new memory, while its site's photographs are still there."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,16 +12,25 @@ from reidloop_engine import pixels
 from reidloop_engine.audit.copying import nearest_photographs, summarise
 from reidloop_engine.audit.linkage import chance_rate, linkage_rate
 from reidloop_engine.audit.membership import FEWEST_PEOPLE, FEWEST_WITHHELD_FOR_A_RATE, Suspicion, attack
-from reidloop_engine.audit.report import COPY_SSIM, Audit, Copying, Linkage, Membership
+from reidloop_engine.audit.presence import is_measurable, presence
+from reidloop_engine.audit.report import (
+    CARRIED_OVER,
+    COPY_SSIM,
+    Audit,
+    Copying,
+    Linkage,
+    Membership,
+    Presence,
+)
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.index import Vectors
 from reidloop_engine.memory.building import BuiltMemory
 from reidloop_engine.memory.dynamic import set_probe_aside
 from reidloop_engine.memory.memory import as_image_set
 from reidloop_engine.memory.similarity import likeness, likeness_to_person, smooth
-from reidloop_engine.memory.withholding import divide_photographs
+from reidloop_engine.memory.withholding import ONE_IN, divide_photographs
 from reidloop_engine.networks.embedder import Embedder
-from reidloop_engine.networks.inference import embed_pixels
+from reidloop_engine.networks.inference import BATCH_SIZE, embed_pixels
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.runtime import Runtime, memory_limited_by
@@ -63,18 +73,32 @@ def audit_memory(
 ) -> Audit:
     """`images` is the training split that `built` was made from, and `embedder` the update's model."""
     new = as_image_set([image for image in built.images if image.person_id in built.sources])
-    copying = linkage = membership = None
+    copying = linkage = membership = present = None
     if len(new):
         auditor = _Auditor(set_probe_aside(images, recipe)[0], new, recipe, runtime)
         networks = [embedder, Embedder.from_pretrained(recipe.network, pretrained)]
         extractor = runtime.place(early_layers(recipe.style.perceptual_network, pretrained))
         sample = np.random.default_rng([recipe.seed, 9]).permutation(list(new.by_person))[:SAMPLED_PEOPLE]
-        evidence = [auditor.gather(one, built.sources[one], networks, extractor) for one in sample.tolist()]
+        gathered = {
+            one: auditor.gather(one, built.sources[one], networks, extractor) for one in sample.tolist()
+        }
+        evidence = [*gathered.values()]
+        present = auditor.presence(as_image_set(built.images), gathered, embedder)
         copying = _copying(auditor.likenesses(), evidence)
         linkage, membership = _linkage(evidence), _membership(evidence, recipe.seed)
     ceiling, flagged = recipe.memory.max_similarity, bool(copying and copying.copies)
-    notes = list(_notes(built, len(new), ceiling, copying, membership))
-    return Audit(ceiling, flagged, len(new), built.people_left_out, copying, linkage, membership, notes)
+    notes = list(_notes(built, len(new), ceiling, copying, membership, present))
+    return Audit(
+        ceiling,
+        flagged,
+        len(new),
+        built.people_left_out,
+        copying,
+        linkage,
+        membership,
+        notes,
+        presence=present,
+    )
 
 
 class _Auditor(NamedTuple):
@@ -116,6 +140,38 @@ class _Auditor(NamedTuple):
             by_pretrained,
         )
 
+    def presence(self, whole: ImageSet, gathered: Mapping[str, Evidence], model: Embedder) -> Presence:
+        """`whole` has the carried images too. The others were trained on, as the members were."""
+        attacked = (one.by_model.photographs[one.members :] for one in gathered.values())
+        members = [withheld for withheld in attacked if len(withheld)]
+        own, seed = self.photographs.by_person, self.recipe.seed
+        absent = [person for person in own if person not in whole.by_person and len(own[person]) >= ONE_IN]
+        others = np.random.default_rng([seed, 12]).permutation(absent)[:SAMPLED_PEOPLE].tolist()
+        if not is_measurable(len(members), len(others)):
+            return Presence(len(members), len(others), None)
+        # Drawn by the members' rule, so that their number gives nobody away.
+        shown = [
+            divide_photographs(self.photographs, one, seed).withheld[:ATTACKED_PHOTOGRAPHS] for one in others
+        ]
+        vectors = np.concatenate([*self._embed(model, self.photographs, [*chain(*shown)])])
+        rest = [index for index, label in enumerate(whole.labels) if label.person_id not in gathered]
+        known = [one.by_model for one in gathered.values()]
+        memories = (
+            np.concatenate([*(one.images for one in known), *self._embed(model, whole, rest)]),
+            np.concatenate(
+                [*(one.smoothed for one in known), *self._embed(model, whole, rest, smoothed=True)]
+            ),
+        )
+        return presence(memories, members, np.split(vectors, np.cumsum([*map(len, shown)])[:-1]), seed)
+
+    def _embed(
+        self, model: Embedder, images: ImageSet, indices: list[int], *, smoothed: bool = False
+    ) -> Iterator[Vectors]:
+        model = self.runtime.place(model).eval()
+        for at in range(0, len(indices), BATCH_SIZE):
+            batch = self._load(images, indices[at : at + BATCH_SIZE])
+            yield embed_pixels(model, smooth(batch) if smoothed else batch, self.runtime).cpu().numpy()
+
     def _load(self, images: ImageSet, indices: list[int]) -> torch.Tensor:
         return self.runtime.pixels(pixels.load(images, indices, self.recipe.network))
 
@@ -155,6 +211,7 @@ def _notes(
     ceiling: float | None,
     copying: Copying | None,
     membership: Membership | None,
+    present: Presence | None,
 ) -> Iterator[str]:
     if ceiling is None:
         yield "The recipe has no ceiling on similarity, so nothing keeps copies of photographs out."
@@ -165,7 +222,7 @@ def _notes(
     if built.people_left_out:
         yield f"{built.people_left_out} people were left out, since no image of theirs passed the ceiling."
     if carried := len(built.images) - new:
-        yield f"{carried} images come from earlier footage, which is gone. These figures omit them."
+        yield f"{carried} {CARRIED_OVER}"
     if membership is None:
         return
     yield "Replay needs identity, so expect high linkage: the memory is pseudonymous, not anonymous."
@@ -173,3 +230,8 @@ def _notes(
         yield f"Membership is not measurable: it takes {FEWEST_PEOPLE} people with five photographs or more."
     elif membership.by_pixels.true_positives is None:
         yield f"True positives are not measurable below {FEWEST_WITHHELD_FOR_A_RATE} withheld photographs."
+    if present and present.auc is None:
+        yield (
+            f"Whether a person went in is not measurable: it takes {FEWEST_PEOPLE} people in the memory and "
+            f"{FEWEST_PEOPLE} outside it, each with five photographs or more."
+        )

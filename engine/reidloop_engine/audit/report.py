@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 AUDIT_FORMAT = 1
 COPY_SSIM = 0.8
+# Stored audits tell only by this note that they leave images out, so its words must not change.
+CARRIED_OVER = "images come from earlier footage, which is gone. These figures omit them."
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,15 @@ class Membership:
 
 
 @dataclass(frozen=True)
+class Presence:
+    """Telling the memory's people from the site's others, by photographs that did not go in."""
+
+    members: int
+    others: int
+    auc: Estimate | None  # None is "not measurable"
+
+
+@dataclass(frozen=True)
 class Audit:
     ceiling: float | None
     flagged: bool  # whether any image is a copy
@@ -69,3 +80,4 @@ class Audit:
     membership: Membership | None
     notes: list[str]
     format: int = AUDIT_FORMAT
+    presence: Presence | None = None  # None where no image was stored, and from releases without this test
