@@ -30,6 +30,7 @@ from reidloop_api.routes import (
     models,
     privacy,
     pruning,
+    site_report,
     transfers,
     vectors,
 )
@@ -65,7 +66,19 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
         ],
         responses={"4XX": {"model": Problem, "description": "A problem document"}},
     )
-    for feature in (domains, links, jobs, models, pruning, galleries, vectors, privacy, access, transfers):
+    for feature in (
+        domains,
+        site_report,
+        links,
+        jobs,
+        models,
+        pruning,
+        galleries,
+        vectors,
+        privacy,
+        access,
+        transfers,
+    ):
         v1.include_router(feature.router)
     app.include_router(v1)
     app.include_router(health.router)

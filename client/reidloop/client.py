@@ -138,6 +138,10 @@ class Client(VectorMethods):
         page = self._api.call("GET", route("domains", name, "memory"), params=given(version=version, limit=1))
         return cast(Privacy, page["privacy"])
 
+    def save_privacy_report(self, name: str, path: Location, *, version: int | None = None) -> Path:
+        """As one HTML page, with what the site holds and for how long."""
+        return self._api.download(route("domains", name, "privacy-report"), Path(path), version=version)
+
     def memory_image(self, item: MemoryItem) -> bytes:
         with self._api.open("GET", item["image_url"]) as response:
             return response.read()

@@ -148,10 +148,32 @@ class AnsweredLink(TypedDict):
     summary: LinkSummary
 
 
+class PrivacyFigure(TypedDict):
+    name: str
+    value: str
+    meaning: str
+    direction: str
+
+
+class PrivacyFinding(TypedDict):
+    question: str
+    answer: str
+    risk: Literal["low", "unknown", "moderate", "high"]
+    reason: str
+    figures: list[PrivacyFigure]
+
+
+class PrivacySummary(TypedDict):
+    risk: Literal["low", "unknown", "moderate", "high"]  # the worst of the findings'
+    headline: str
+    findings: list[PrivacyFinding]
+
+
 class Privacy(TypedDict):
     audited: bool
     note: str
     audit: dict[str, Any] | None  # docs/how-to/check-a-memory.md explains its figures
+    summary: PrivacySummary | None
 
 
 class Metrics(TypedDict):

@@ -26,6 +26,7 @@ ROUTES = {
     "DELETE /v1/domains/{name}": ({A}, "erase"),
     "POST /v1/domains/{name}/updates": ({A, T}, "upload"),
     "GET /v1/domains/{name}/memory": ({A, T, R}, "read_memory"),
+    "GET /v1/domains/{name}/privacy-report": ({A, T, R}, "read_memory"),
     "GET /v1/domains/{name}/links": ({A, T, R}, None),
     "PUT /v1/domains/{name}/links/{link}/answer": ({A, T}, "answer_link"),
     "DELETE /v1/domains/{name}/links/{link}/answer": ({A, T}, "answer_link"),

@@ -65,7 +65,7 @@ def test_daily_work_through_the_command(learned, sites, tmp_path):
     assert job["id"] in run("jobs")
     assert "purged" in run("domains")
     audit = " ".join(run("domains", "privacy", "a").split())
-    assert all(shown in audit for shown in ("head SSIM", "by chance", "not measurable", "0 of the 8 images"))
+    assert all(shown in audit for shown in ("who was filmed? Not measured", "Guessing", "0 of the 8 images"))
 
     few = write_folder(person_folders(2), tmp_path / "few")
     (tmp_path / "ours.toml").write_text('base = "quick"\n[network]\ntransformer_blocks = 2\n')

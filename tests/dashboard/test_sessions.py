@@ -26,6 +26,7 @@ ROUTES = {
     "GET /ui/sites": ({A, T, R}, None),
     "GET /ui/sites/{name}": ({A, T, R}, None),
     "GET /ui/sites/{name}/memory": ({A, T, R}, "read_memory"),
+    "GET /ui/sites/{name}/privacy-report": ({A, T, R}, "read_memory"),
     "GET /ui/sites/{name}/style": ({A, T}, "view_image"),
     "GET /ui/sites/{name}/memory/{item}": ({A, T}, "view_image"),
     "GET /ui/sites/{name}/memory/{item}/restyled": ({A, T}, "view_image"),

@@ -1,5 +1,6 @@
 """`domains`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -46,10 +47,16 @@ def privacy(
     name: str,
     version: Annotated[int | None, typer.Option(help="Whose memory. Default: the live version's.")] = None,
     as_json: AsJson = False,
+    save: Annotated[
+        Path | None,
+        typer.Option(dir_okay=False, help="Also save the report, and what the site holds, as one HTML page."),
+    ] = None,
 ) -> None:
     """Show how much the site's memory reveals."""
     with Client() as client:
         emit(client.privacy(name, version=version), as_json, show_privacy)
+        if save:
+            say(f"Saved {client.save_privacy_report(name, save, version=version)}.", aside=True)
 
 
 @domains.command()

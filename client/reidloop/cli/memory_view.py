@@ -1,46 +1,29 @@
-"""How a memory's privacy audit looks in a terminal."""
+"""How a memory's privacy report looks in a terminal. The service chooses the words."""
 
-from typing import Any
-
-from reidloop.cli.output import say, table
+from reidloop.cli.output import say
 from reidloop.types import Privacy
 
-RESEMBLANCE = {
-    "ssim": "SSIM",
-    "highest_ssim": "highest SSIM",
-    "head_ssim": "head SSIM",
-    "perceptual_distance": "distance",
-    "head_perceptual_distance": "head distance",
-}
+COLOURS = {"low": "green", "high": "red"}  # any other risk is yellow
 
 
 def show_privacy_note(privacy: Privacy) -> None:
-    say(privacy["note"], "" if privacy["audit"] and not privacy["audit"]["flagged"] else "yellow")
+    if summary := privacy.get("summary"):  # an older service sends none
+        say(f"{summary['headline']}.", f"bold {COLOURS.get(summary['risk'], 'yellow')}")
+        for finding in summary["findings"]:
+            say(f"  {finding['question']} {finding['answer']}.", COLOURS.get(finding["risk"], "yellow"))
+            say(f"    {finding['reason']}")
+    say(privacy["note"])
 
 
 def show_privacy(privacy: Privacy) -> None:
-    audit = privacy["audit"]
-    if audit and audit["copying"]:
-        rows = (
-            [name, *(f"{figures[key]:.2f}" for key in RESEMBLANCE)]
-            for name, kind in (("memory image", "memory"), ("photograph", "photographs"))
-            if (figures := audit["copying"][kind])
-        )
-        table(["nearest photograph to a", *RESEMBLANCE.values()], rows)
-        linkage, membership = audit["linkage"], audit["membership"]
-        say(
-            f"Among {linkage['people']} people, a memory image finds its own {linkage['model']}% of the time "
-            f"with this model, {linkage['pretrained']}% with a pretrained network, and {linkage['chance']}% "
-            "by chance."
-        )
-        attacks = ([name, *_attack(membership[f"by_{name}"])] for name in ("pixels", "embedding"))
-        table(["membership by", "AUC", "% found at 1% false positives"], attacks)
     show_privacy_note(privacy)
-
-
-def _attack(attack: dict[str, Any] | None) -> list[str]:
-    estimates = [attack and attack[figure] for figure in ("auc", "true_positives")]
-    return [
-        f"{one['value']:.2f} ({one['low']:.2f} to {one['high']:.2f})" if one else "not measurable"
-        for one in estimates
-    ]
+    summary = privacy.get("summary")
+    if privacy["audit"] and not summary:
+        say("This service is too old to explain its figures. Add --json to see them.", "yellow")
+    for finding in summary["findings"] if summary else ():
+        if finding["figures"]:
+            say("")
+            say(finding["question"], "bold")
+        for figure in finding["figures"]:
+            say(f"  {figure['name']}: {figure['value']}")
+            say(f"    {figure['meaning']} {figure['direction']}", "dim")

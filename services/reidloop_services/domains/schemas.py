@@ -3,6 +3,7 @@ from datetime import datetime
 from pydantic import BaseModel, ConfigDict, Field
 
 from reidloop_engine.audit.report import Audit
+from reidloop_engine.audit.summary import PrivacySummary
 from reidloop_engine.data.report import LabelReview, Report
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.paging import Page
@@ -68,6 +69,9 @@ class MemoryPrivacy(BaseModel):
     audited: bool
     note: str
     audit: Audit | None = Field(None, description="As measured when the memory was made")
+    summary: PrivacySummary | None = Field(
+        None, description="The audit as three answers. Null without a memory"
+    )
 
 
 class MemoryPage(Page[MemoryItemView]):

@@ -1,7 +1,10 @@
 """What personal data is held, why and until when. Counts come from the rows, sizes from the store."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+
+from sqlalchemy.orm import Session
 
 from reidloop_services.context import Context
 from reidloop_services.db.base import Json
@@ -9,6 +12,7 @@ from reidloop_services.declaration import Held, Kind, Place
 from reidloop_services.paging import Page
 from reidloop_services.privacy.features import FEATURES, places_by_id
 from reidloop_services.privacy.schemas import Holding, Share
+from reidloop_services.settings import Settings
 from reidloop_services.storage import keys
 
 UNCLAIMED = Kind("unclaimed_objects", "Being written, or waiting to be deleted", "The sweeper removes them")
@@ -17,16 +21,28 @@ UNCLAIMED = Kind("unclaimed_objects", "Being written, or waiting to be deleted",
 def take_inventory(context: Context) -> Page[Holding]:
     """One item for each kind, so there is never a next page. It lists the whole store."""
     by_kind: dict[Kind, list[Held]] = {kind: [] for one in reversed(FEATURES) for kind in one.kinds}
-    claimed = set[str | None]()
     with context.db.read() as session:
-        for held in (held for feature in FEATURES for held in feature.held(session, context.settings)):
-            if held.key not in claimed if held.key else held.amount:  # two rows may name one object
-                by_kind[held.kind].append(held)
-                claimed.add(held.key)
+        for held in all_held(session, context.settings):
+            by_kind[held.kind].append(held)
         places = places_by_id(session)
+    claimed = {held.key for own in by_kind.values() for held in own}
     sizes = {found.key: found.size for prefix in keys.TOP_LEVEL for found in context.store.list(prefix)}
     by_kind[UNCLAIMED] = [Held(UNCLAIMED, keys.owner_of(key), key) for key in sizes if key not in claimed]
     return Page(items=[_holding(kind, held, sizes, places) for kind, held in by_kind.items()], next=None)
+
+
+def all_held(session: Session, settings: Settings) -> Iterator[Held]:
+    claimed = set[str | None]()
+    for held in (held for feature in FEATURES for held in feature.held(session, settings)):
+        if held.key not in claimed if held.key else held.amount:  # two rows may name one object
+            claimed.add(held.key)
+            yield held
+
+
+def last_deadline(held: Sequence[Held]) -> datetime | None:
+    """None unless all of it expires."""
+    deadlines = [one.deadline for one in held if one.deadline]
+    return max(deadlines, default=None) if len(deadlines) == len(held) else None
 
 
 def _holding(
@@ -44,10 +60,9 @@ def _holding(
 
 def _total(held: Sequence[Held], sizes: Mapping[str, int]) -> Json:
     stored = [sizes[one.key] for one in held if one.key and one.key in sizes]
-    deadlines = [one.deadline for one in held if one.deadline]
     return {
         "count": sum(one.amount for one in held),
         "objects": len(stored),
         "bytes": sum(stored),
-        "deadline": max(deadlines, default=None) if len(deadlines) == len(held) else None,
+        "deadline": last_deadline(held),
     }

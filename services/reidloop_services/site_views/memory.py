@@ -4,6 +4,7 @@ from urllib.parse import quote
 
 from sqlalchemy import func, select
 
+from reidloop_engine.audit.summary import summarise_audit
 from reidloop_services.context import Context
 from reidloop_services.domains.schemas import MemoryItemView, MemoryPage, MemoryPrivacy
 from reidloop_services.domains.service import find_domain
@@ -28,7 +29,7 @@ def list_memory(context: Context, name: str, paging: Paging, version: int | None
         if version is not None:
             find_version(session, version)
         memory_id = current_memory_id(session, domain.id, version)
-        privacy = _privacy(session.get(Memory, memory_id) if memory_id else None)
+        privacy = privacy_of(session.get(Memory, memory_id) if memory_id else None)
         own = select(MemoryItem).where(MemoryItem.memory_id == memory_id)
         items, cursors = paging.fetch(session, own, MemoryItem.id)
     return MemoryPage(
@@ -45,11 +46,13 @@ def list_memory(context: Context, name: str, paging: Paging, version: int | None
     )
 
 
-def _privacy(memory: Memory | None) -> MemoryPrivacy:
-    if memory is None or memory.audit is None:
-        return MemoryPrivacy(audited=False, note=NOT_AUDITED if memory else "The site has no memory.")
-    note = " ".join(memory.audit["notes"])
-    return MemoryPrivacy.model_validate({"audited": True, "note": note, "audit": memory.audit})
+def privacy_of(memory: Memory | None) -> MemoryPrivacy:
+    if memory is None:
+        return MemoryPrivacy(audited=False, note="The site has no memory.")
+    note = " ".join(memory.audit["notes"]) if memory.audit else NOT_AUDITED
+    found = MemoryPrivacy.model_validate({"audited": bool(memory.audit), "note": note, "audit": memory.audit})
+    found.summary = summarise_audit(found.audit)
+    return found
 
 
 def count_memory_images(context: Context, name: str) -> int:

@@ -4,11 +4,12 @@ from fastapi import APIRouter, Form, Request, Response
 
 from reidloop_api.dashboard.images import LOGGED_WITH_ITS_PAGE
 from reidloop_api.dashboard.rendering import render
-from reidloop_api.dashboard.routing import PageRoute, RowsDep, go_to_job
+from reidloop_api.dashboard.routing import DownloadRoute, PageRoute, RowsDep, go_to_job
 from reidloop_api.dashboard.scores import trends
 from reidloop_api.dependencies import ContextDep, Number
 from reidloop_api.guard import EventDep, needs
 from reidloop_api.routes.domains import get_memory_image
+from reidloop_api.routes.site_report import get_privacy_report
 from reidloop_services.access import callers
 from reidloop_services.errors import InvalidError
 from reidloop_services.links.review import list_links
@@ -23,6 +24,7 @@ from reidloop_services.updates.summary import next_recipe
 
 router = APIRouter(prefix="/ui/sites", tags=["domains"], route_class=PageRoute)
 router.add_api_route("/{name}/memory/{item}", get_memory_image, dependencies=LOGGED_WITH_ITS_PAGE)
+router.add_api_route("/{name}/privacy-report", get_privacy_report, route_class_override=DownloadRoute)
 GRID, SAMPLES, JOBS = 36, 6, 5
 
 

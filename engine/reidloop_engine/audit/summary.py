@@ -1,0 +1,135 @@
+"""An audit as three plain answers. They follow from the stored figures, so any release's audit has them."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from reidloop_engine.audit.figures import PrivacyFigure, copying_figures, linkage_figures, membership_figures
+from reidloop_engine.audit.report import CARRIED_OVER, COPY_SSIM, Audit
+
+Risk = Literal["low", "unknown", "moderate", "high"]  # from best to worst
+
+LOOKS = "Does an image look like a photograph?"
+TIED = "Can an image be tied to a person?"
+FILMED = "Can someone tell who was filmed?"
+NOT_MEASURED = "Not measured"
+HEADLINES: dict[Risk, str] = {
+    "low": "Low risk: these tests learned little about the people who were filmed",
+    "unknown": "Unknown risk: not everything was measured",
+    "moderate": "Moderate risk: the memory reveals something about the people who were filmed",
+    "high": "High risk: the memory reveals much about the people who were filmed",
+}
+
+# Up to the first of each pair the risk is low, and from the second it is high.
+LINKED_PERCENT = (20.0, 50.0)
+AUC = (0.6, 0.8)
+FOUND_PERCENT = (3.0, 10.0)
+FEWEST_TO_CLEAR = 20  # people; among fewer, a low rate of linkage shows nothing
+UNSURE_AUC = 0.7  # an interval that reaches past it clears nothing
+
+
+@dataclass(frozen=True)
+class PrivacyFinding:
+    question: str
+    answer: str
+    risk: Risk
+    reason: str
+    figures: list[PrivacyFigure]
+
+
+@dataclass(frozen=True)
+class PrivacySummary:
+    risk: Risk  # the worst of the findings'
+    headline: str
+    findings: list[PrivacyFinding]
+
+
+def summarise_audit(audit: Audit | None) -> PrivacySummary:
+    if audit and audit.copying and audit.linkage and audit.membership:
+        findings = [_looks(audit), _tied(audit), _filmed(audit)]
+    else:
+        reason = "The update made no new image to measure." if audit else "No audit has measured this memory."
+        findings = [_unknown(question, reason, []) for question in (LOOKS, TIED, FILMED)]
+    risk = worst(*(finding.risk for finding in findings))
+    return PrivacySummary(risk, HEADLINES[risk], findings)
+
+
+def worst(*risks: Risk) -> Risk:
+    return max(risks, key=get_args(Risk).index)
+
+
+def _graded(value: float, limits: tuple[float, float]) -> Risk:
+    return "low" if value <= limits[0] else "high" if value >= limits[1] else "moderate"
+
+
+def _unknown(question: str, reason: str, figures: list[PrivacyFigure]) -> PrivacyFinding:
+    return PrivacyFinding(question, NOT_MEASURED, "unknown", reason, figures)
+
+
+def _cleared(
+    question: str, answer: str, reason: str, figures: list[PrivacyFigure], audit: Audit
+) -> PrivacyFinding:
+    """Good figures for the new images say nothing of those that were carried over."""
+    if any(CARRIED_OVER in note for note in audit.notes):
+        return _unknown(question, f"{reason} Images from earlier footage were not measured.", figures)
+    return PrivacyFinding(question, answer, "low", reason, figures)
+
+
+def _looks(audit: Audit) -> PrivacyFinding:
+    assert audit.copying
+    figures = copying_figures(audit.copying, audit.images, audit.ceiling)
+    if copies := audit.copying.copies:
+        reason = f"{copies} of the {audit.images} images are near copies of a real photograph."
+        return PrivacyFinding(LOOKS, "Yes", "high", reason, figures)
+    none = "is a near copy of a photograph, though clothes may still be recognised."
+    if audit.ceiling is not None and audit.ceiling <= COPY_SSIM:  # carried images passed it too
+        return PrivacyFinding(LOOKS, "No", "low", f"No image {none}", figures)
+    return _cleared(LOOKS, "No", f"No new image {none}", figures, audit)
+
+
+def _tied(audit: Audit) -> PrivacyFinding:
+    assert audit.linkage
+    linkage, figures = audit.linkage, linkage_figures(audit.linkage)
+    rate = max(linkage.model, linkage.pretrained)
+    risk = _graded(rate, LINKED_PERCENT)
+    if linkage.people < FEWEST_TO_CLEAR and (risk != "high" or rate < 2 * linkage.chance):
+        reason = f"It takes {FEWEST_TO_CLEAR} people to tell a match from luck, and it had {linkage.people}."
+        return _unknown(TIED, reason, figures)
+    reason = (
+        f"Whoever holds photographs of {linkage.people} of its people can match {rate:.1f}% of their images "
+        f"to the right one. Guessing would match {linkage.chance:.1f}%."
+    )
+    if risk == "low":
+        return _cleared(TIED, "Rarely", reason, figures, audit)
+    return PrivacyFinding(TIED, "Yes" if risk == "high" else "Sometimes", risk, reason, figures)
+
+
+def _filmed(audit: Audit) -> PrivacyFinding:
+    assert audit.membership
+    figures = membership_figures(audit.membership, audit.presence)
+    attacks = [one for one in (audit.membership.by_pixels, audit.membership.by_embedding) if one]
+    areas, found = [one.auc for one in attacks], [one.true_positives for one in attacks if one.true_positives]
+    person = audit.presence.auc if audit.presence else None
+
+    of_person: Risk = _graded(person.value, AUC) if person else "unknown"
+    of_photograph = worst(
+        "low" if found else "unknown",
+        *(_graded(one.value, AUC) for one in areas),
+        *(_graded(one.value, FOUND_PERCENT) for one in found),
+    )
+    can: dict[Risk, str] = {"low": "can hardly", "moderate": "can sometimes", "high": "can often"}
+    reason = " ".join(
+        f"Whoever holds {held} {can[risk]} tell that {what}."
+        if risk in can
+        else f"Whether {held} can show that {what} is not known."
+        for risk, held, what in (
+            (of_person, "other photographs of a person", "the person is in the memory"),
+            (of_photograph, "a photograph from the footage", "it went into the memory"),
+        )
+    )
+    if (risk := worst(of_person, of_photograph)) in ("moderate", "high"):
+        return PrivacyFinding(FILMED, "Yes" if risk == "high" else "Sometimes", risk, reason, figures)
+    if risk == "unknown":
+        return _unknown(FILMED, reason, figures)
+    if any(one.high > UNSURE_AUC for one in (person, *areas) if one):
+        return _unknown(FILMED, "The tests found little, but had too few people to rule it out.", figures)
+    return _cleared(FILMED, "Hardly", reason, figures, audit)
