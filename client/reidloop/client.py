@@ -14,6 +14,7 @@ from reidloop.filters import AnyOf, as_text, filter_fields
 from reidloop.packing import OnProgress
 from reidloop.recipe_file import as_assignments, read_recipe
 from reidloop.retries import NEVER
+from reidloop.scoring import ScoringMethods
 from reidloop.sending import Target, send_archive
 from reidloop.types import (
     Answer,
@@ -73,7 +74,7 @@ class AuditFilters(TypedDict, total=False):
     before: datetime | None
 
 
-class Client(VectorMethods):
+class Client(ScoringMethods, VectorMethods):
     """`url` and `api_key` default to REIDLOOP_URL and REIDLOOP_API_KEY, and then to the local service's."""
 
     def __init__(self, url: str | None = None, api_key: str | None = None, *, timeout: float = 300) -> None:

@@ -176,6 +176,14 @@ class Privacy(TypedDict):
     summary: PrivacySummary | None
 
 
+class Interval(TypedDict):
+    low: float
+    high: float
+    people: int
+    queries: int
+    too_few: bool
+
+
 class Metrics(TypedDict):
     map: float | None
     rank1: float | None
@@ -186,12 +194,83 @@ class Metrics(TypedDict):
     evaluation_set: str | None
     evaluation_set_created_at: str | None
     kind: Literal["labelled", "label-free"]
+    interval: Interval | None
+
+
+class SiteComparison(TypedDict):
+    domain: str
+    first: Metrics
+    second: Metrics
+    change: float | None
+    interval: Interval | None
+
+
+class RecipeDifference(TypedDict):
+    field: str
+    first: Any
+    second: Any
+
+
+class Comparison(TypedDict):
+    first: int
+    second: int
+    sites: list[SiteComparison]
+    recipe: list[RecipeDifference]
+
+
+class CameraScores(TypedDict):
+    query_camera: str
+    gallery_camera: str
+    map: float
+    rank1: float
+    interval: Interval
+
+
+class Diagnosis(TypedDict):
+    model_version: int
+    domain: str
+    scores: Metrics
+    cameras: list[CameraScores]
+
+
+class SetImage(TypedDict):
+    image: int
+    person_id: str | None
+    camera: str | None
+    track: str | None
+    picture: str | None
+
+
+class RankedImage(SetImage):
+    rank: int
+    similarity: float
+    is_right: bool
+
+
+class WorstQuery(TypedDict):
+    query: SetImage
+    score: float
+    results: list[RankedImage]
+
+
+class WorstQueries(TypedDict):
+    model_version: int
+    domain: str
+    scores: Metrics
+    queries: list[WorstQuery]
+
+
+class Losses(TypedDict):
+    total: list[list[float]]
+    terms: dict[str, list[list[float]]]
 
 
 class GateCheck(TypedDict):
     passed: bool
     reason: str
     domain: str | None
+    interval: Interval | None
+    conclusive: bool | None
 
 
 class Gate(TypedDict):

@@ -15,10 +15,11 @@ from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.service import find_job
 from reidloop_services.jobs.tables import ACTIVE, Job
 from reidloop_services.privacy.job import ERASURE
+from reidloop_services.scoring.job import SCORING
 from reidloop_services.updates.job import UPDATE
 from reidloop_services.updates.promotion import PROMOTION
 
-KINDS: tuple[JobKind[Any, Any], ...] = (UPDATE, PROMOTION, IMPORT, ERASURE, INDEXING, BRINGING)
+KINDS: tuple[JobKind[Any, Any], ...] = (UPDATE, PROMOTION, IMPORT, ERASURE, INDEXING, BRINGING, SCORING)
 
 
 def kind_of(job: Job) -> JobKind[Any, Any]:

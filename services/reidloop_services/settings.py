@@ -69,6 +69,9 @@ class Settings(BaseSettings):
     gate_max_mapping_loss: float = Field(
         5, description="The mAP that a gallery without images may lose by following it, on any of its sites"
     )
+    gate_max_doubt: float = Field(
+        5, ge=0, description="A miss that may be chance passes if its interval ends this near the limit"
+    )
 
     max_memory_similarity: float | None = Field(
         None, ge=0.1, le=1, description="Refuse recipes whose memory has a higher ceiling, or none"

@@ -80,8 +80,10 @@ def test_a_loss_curve_is_bounded_and_goes_on_from_a_checkpoint(context, monkeypa
     for first_step, offset in ((0, 0), (5, 100)):
         recorder = losses.LossRecorder(attempt, first_step, 10)
         for step in range(first_step + 1, 11):
-            recorder.add(step, step + offset)
-    assert losses.loss_curve(context, job.id) == [[3, 2], [6, 106], [9, 108], [10, 110]]
+            recorder.add(step, step + offset, {"metric": offset + 1, "centre": 0})
+    curves = losses.job_losses(context, job.id)
+    assert curves.total == [[3, 2], [6, 106], [9, 108], [10, 110]]
+    assert curves.terms == {"metric": [[3, 1], [6, 101], [9, 101], [10, 101]]}
 
 
 def test_a_failed_update_waits_until_it_is_retried_or_its_upload_is_gone(context):

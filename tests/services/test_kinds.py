@@ -15,7 +15,7 @@ from tests.support.jobs import accept, claim
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
 def test_each_stage_has_code_and_reads_only_what_exists_by_then(kind):
-    there = {ARCHIVE, PARENT, MEMORIES, EVALUATION_SETS}
+    there = {ARCHIVE, PARENT, MEMORIES, EVALUATION_SETS, "file"}
     for step in kind.steps:
         assert callable(pkgutil.resolve_name(step.code))
         assert set(step.reads) <= there, step.name

@@ -321,6 +321,7 @@ def test_the_inventory_agrees_with_the_store(context):
         "checkpoints": 1,
         "memory_images": sum(map(len, memory_images(context).values())),
         "evaluation_images": 8,
+        "diagnoses": 1,
         "person_ids": 12,
         "trained_weights": 2,
         "unclaimed_objects": 1,

@@ -9,6 +9,7 @@ from starlette.types import Scope
 
 from reidloop_api.dashboard.pages import (
     access,
+    diagnoses,
     galleries,
     items,
     jobs,
@@ -35,6 +36,7 @@ PAGES = (
     uploads,
     jobs,
     models,
+    diagnoses,
     search,
     galleries,
     items,

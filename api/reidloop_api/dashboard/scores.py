@@ -3,22 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from reidloop_services.models.overrides import recipe_fields
 from reidloop_services.models.schemas import Metrics, ModelView
+from reidloop_services.scoring.comparison import sites_of
 
 SHADES = 8
-
-
-def sites_of(*models: ModelView) -> list[str]:
-    """Without those that are deleted."""
-    return [
-        *dict.fromkeys(
-            site
-            for model in models
-            for site in model.metrics
-            if model.scores_on(site) or model.has_learned(site)
-        )
-    ]
 
 
 def measure(scores: Metrics, name: str) -> float | None:
@@ -54,32 +42,6 @@ def trends(lineage: Sequence[ModelView]) -> list[Trend]:
         points = [(version, own.map) for version, own in on_its_set if own and own.map is not None]
         found.append(Trend(site, learned, latest, points, restarts=0 < len(points) < len(scored)))
     return sorted(found, key=lambda trend: -trend.below_best)
-
-
-class Pair(NamedTuple):
-    """Two versions' scores on a site."""
-
-    site: str
-    before: Metrics
-    after: Metrics
-
-    @property
-    def is_comparable(self) -> bool:
-        return (
-            self.after.evaluation_set is not None and self.before.evaluation_set == self.after.evaluation_set
-        )
-
-
-def side_by_side(first: ModelView, second: ModelView) -> list[Pair]:
-    """On the newest set that both were scored on, or else each on its own."""
-
-    def pair(site: str) -> Pair:
-        for after in second.scores_on(site):
-            if before := first.score_on(site, after.evaluation_set):
-                return Pair(site, before, after)
-        return Pair(site, first.metrics.get(site, Metrics()), second.metrics.get(site, Metrics()))
-
-    return [*map(pair, sites_of(first, second))]
 
 
 class HeatRow(NamedTuple):
@@ -125,10 +87,3 @@ class HeatMap:
     def shade(self, score: float) -> int:
         span = self.high - self.low
         return round((SHADES - 1) * ((score - self.low) / span if span else 0.5))
-
-
-def recipe_differences(first: ModelView, second: ModelView) -> list[tuple[str, object, object]]:
-    left, right = recipe_fields(first.recipe), recipe_fields(second.recipe)
-    return [
-        (name, left.get(name), right.get(name)) for name in left | right if left.get(name) != right.get(name)
-    ]

@@ -9,6 +9,7 @@ from reidloop_services.jobs import service
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.tables import JobState
 from reidloop_services.paging import Page
+from reidloop_services.updates.losses import Losses, job_losses
 
 router = APIRouter(prefix="/jobs", tags=["jobs"], route_class=BoundedRoute)
 
@@ -35,6 +36,13 @@ def list_jobs(
 def get_job(context: ContextDep, job_id: str) -> JobView:
     """One job, with the progress of each stage and an estimate of the time left."""
     return service.get_job(context, job_id)
+
+
+@router.get("/{job_id}/losses", dependencies=WITHIN_REACH)
+@needs(callers.READ_JOBS)
+def get_job_losses(context: ContextDep, job_id: str) -> Losses:
+    """The curves of an update's training so far: the whole loss, and each of its parts."""
+    return job_losses(context, job_id)
 
 
 @router.post("/{job_id}/cancel", dependencies=WITHIN_REACH)

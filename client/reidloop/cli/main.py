@@ -18,6 +18,7 @@ from reidloop.cli import (
     models,
     privacy,
     pruning,
+    scoring,
     search,
     sites,
     transfers,
@@ -39,6 +40,7 @@ add_host_commands(app)
 for command in (vectors.enrol_vectors, vectors.export_vectors, vectors.relabel):
     galleries.gallery.command()(command)
 models.models.command()(pruning.prune)
+scoring.add_commands(models.models, jobs.jobs)
 for use in (sites.upload, sites.update, search.search, models.export):
     app.command(rich_help_panel="Use it")(use)
 app.command(rich_help_panel="Use it")(dashboard.dashboard)

@@ -4,9 +4,14 @@ from collections.abc import Sequence
 
 from reidloop.cli.output import say, table
 from reidloop.cli.views import short_time, show_gate
-from reidloop.types import Metrics, Model, ModelCard
+from reidloop.types import Interval, Metrics, Model, ModelCard
 
 LABEL_FREE = "A label-free score is no mAP. It comes from held-out tracks that nobody labelled."
+TOO_FEW = "too few queries"
+
+
+def interval_of(ends: Interval | None, sign: str = "") -> str | None:
+    return f"{ends['low']:{sign}.1f} to {ends['high']:{sign}.1f}" if ends else None
 
 
 def is_label_free(scores: Metrics) -> bool:
@@ -67,16 +72,31 @@ def show_models(models: Sequence[Model]) -> None:
 
 def show_model(model: Model) -> None:
     def row(site: str, scores: Metrics) -> list[object]:
-        figures = [scores["map"], scores["rank1"], scores["rank5"], scores["rank10"], scores["minp"]]
+        ends = scores.get("interval")  # an older server sends none
+        figures = [
+            scores["map"],
+            interval_of(ends),
+            scores["rank1"],
+            scores["rank5"],
+            scores["rank10"],
+            scores["minp"],
+        ]
         of_set = f"set of {short_time(scores['evaluation_set_created_at'])}"
-        notes = filter(None, (scores["note"], of_set if site in model["earlier_metrics"] else None))
+        notes = filter(
+            None,
+            (
+                scores["note"],
+                TOO_FEW if ends and ends["too_few"] else None,
+                of_set if site in model["earlier_metrics"] else None,
+            ),
+        )
         return [site, "yes" if has_learned(model, site) else "no", *figures, ", ".join(notes)]
 
     live = "live" if model["live"] else "not live"
     say(f"Version {model['version']} ({live}), recipe {model['recipe']['name']}")
     if overrides := ", ".join(model["overrides"]):
         say(f"It differs from {model['base_recipe']} in these, which later updates inherit: {overrides}")
-    columns = ["site", "learned", "mAP", "rank-1", "rank-5", "rank-10", "mINP", ""]
+    columns = ["site", "learned", "mAP", "95% interval", "rank-1", "rank-5", "rank-10", "mINP", ""]
     table(columns, (row(*entry) for entry in _scores(model)))
     if any(is_label_free(scores) for _, scores in _scores(model)):
         say(LABEL_FREE)

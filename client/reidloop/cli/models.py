@@ -13,7 +13,7 @@ from reidloop.types import ModelCard
 
 VersionOrLive = Annotated[int | None, typer.Argument(help="Default: the live version.")]
 
-models = typer.Typer(help="List and show versions; promote and roll back; bring a model.")
+models = typer.Typer(help="List, show, score and compare versions; promote and roll back; bring a model.")
 
 
 @models.callback(invoke_without_command=True)

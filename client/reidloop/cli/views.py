@@ -109,6 +109,9 @@ def show_outcome(job: Job) -> None:
         say(f"Job {job['id']} is {job['state']}. Follow it with: reidloop jobs wait {job['id']}")
     elif job["state"] == "cancelled":
         say(f"Job {job['id']} is cancelled.")
+    elif "scored" in result:
+        version, sites = result["model_version"], ", ".join(result["scored"]) or "no site"
+        say(f"Version {version} is scored on {sites}. See its scores with: reidloop models show {version}")
     elif "lacks" in result:
         version = result["model_version"]
         say(f"The model is version {version}. See its scores with: reidloop models show {version}")

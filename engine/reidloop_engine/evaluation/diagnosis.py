@@ -178,6 +178,7 @@ def _people(queries: Iterable[_Figures]) -> list[Person]:
 
 
 def _results(images: Rows, similarities: Vectors, is_right: npt.NDArray[np.bool_]) -> list[Result]:
+    similarities = np.nan_to_num(similarities)  # a ruined model must still be storable as JSON
     order = np.lexsort((is_right, -similarities))  # ties count against the query
     places = sorted({*range(min(RESULTS, len(order))), int(is_right[order].argmax())})
     return [

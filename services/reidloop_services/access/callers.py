@@ -48,6 +48,8 @@ ABANDON_TRANSFER = Action("abandon_transfer", TRAINERS, Effect.CHANGES, for_limi
 READ_TRANSFERS = Action("read_transfers", READERS, Effect.READS, for_limited_keys=True)
 ANSWER_LINK = Action("answer_link", TRAINERS, Effect.CHANGES)
 BRING_MODEL = Action("bring_model", TRAINERS, Effect.CHANGES)
+EVALUATE = Action("evaluate", TRAINERS, Effect.CHANGES)
+READ_QUERIES = Action("read_queries", TRAINERS, Effect.DISCLOSES)
 PROMOTE = Action("promote", TRAINERS, Effect.CHANGES)
 EXPORT = Action("export", TRAINERS, Effect.DISCLOSES)
 READ_MEMORY = Action("read_memory", READERS, Effect.DISCLOSES)

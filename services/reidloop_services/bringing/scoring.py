@@ -7,8 +7,7 @@ from functools import partial
 from sqlalchemy import select
 
 from reidloop_engine.evaluation.calibration import Calibration, strictest
-from reidloop_engine.evaluation.evaluate import calibrate_images, embed_set, score_images
-from reidloop_engine.evaluation.metrics import Scores
+from reidloop_engine.evaluation.evaluate import calibrate_images, embed_set
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.runtime import Runtime
 from reidloop_services.bringing.job import BRINGING, READ, BringResult
@@ -18,7 +17,9 @@ from reidloop_services.domains.tables import EvaluationSet
 from reidloop_services.jobs.artifacts import adopt_artifact
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.models.schemas import GateCheck, GateDecision
-from reidloop_services.models.tables import Score, Version
+from reidloop_services.models.tables import Version
+from reidloop_services.scoring.measuring import measure
+from reidloop_services.scoring.records import IS_KEPT, Measured, keep_score
 from reidloop_services.updates.recipes import dump_recipe
 
 UNJUDGED = "It was brought from a file, so it goes live only when you promote it."
@@ -49,28 +50,25 @@ def run_score(attempt: Attempt) -> None:
         )
         session.add(version)
         session.flush()
-        session.add_all(
-            Score(version=version.version, evaluation_set_id=set_id, **asdict(measured[set_id][0]))
-            for set_id in left
-        )
+        for set_id in left:
+            keep_score(session, version.version, set_id, measured[set_id][0])
         BRINGING.conclude(stage.job, BringResult(model_version=version.version, promoted=False, lacks=lacks))
 
 
-def _measure(attempt: Attempt) -> dict[str, tuple[Scores, Calibration | None]]:
-    kept = select(EvaluationSet).where(EvaluationSet.key.is_not(None), EvaluationSet.keep)
+def _measure(attempt: Attempt) -> dict[str, tuple[Measured, Calibration | None]]:
     with attempt.db.read() as session:
-        latest = {one.domain_id: one.id for one in session.scalars(kept.order_by(EvaluationSet.created_at))}
+        kept = session.scalars(select(EvaluationSet).where(IS_KEPT)).all()
     embedder, runtime = Embedder.from_bytes(attempt.store.get(attempt.artifacts["weights"])), Runtime.detect()
 
     def progress(done: int, share: float) -> None:
-        attempt.progress((done + share) / len(latest))
+        attempt.progress((done + share) / len(kept))
 
     measured = {}
-    for done, set_id in enumerate(latest.values()):
-        with open_evaluation_set(attempt.context, set_id) as images:
+    for done, one in enumerate(kept):
+        with open_evaluation_set(attempt.context, one.id) as images:
             if images is not None:
                 vectors = embed_set(embedder, images, runtime, partial(progress, done))
-                measured[set_id] = score_images(images, vectors), calibrate_images(images, vectors, ())
+                measured[one.id] = measure(one, images, vectors), calibrate_images(images, vectors, ())
     return measured
 
 

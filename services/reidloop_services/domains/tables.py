@@ -66,6 +66,11 @@ class EvaluationSet(Base):
 
     domain: Mapped[Domain] = relationship(viewonly=True, lazy="selectin")
 
+    @property
+    def has_cameras(self) -> bool:
+        """Where people are not seen across cameras, ingest makes each image a camera of its own."""
+        return self.kind == "label-free" or not self.single_camera
+
 
 class StoredDiagnosis(Base):
     """The engine's Diagnosis of one model on one set. It is about the set's people, and goes when they do."""

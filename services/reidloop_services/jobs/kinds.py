@@ -37,7 +37,7 @@ class Step(Generic[Output]):
     writes: tuple[str, ...] = ()
     lane: str | None = None  # jobs pass the stages of one lane in turn; `{domain_id}` gives each its own
     only_deletes: bool = False  # once nothing else is left, the job cannot be cancelled
-    on_demand: bool = False  # a job has it only after `insert_before`
+    on_demand: bool = False  # a job has it only after `insert_before` or `add_parts`
     preloaded: bool = True  # its queue's worker imports the code at its start
 
     def run(self, attempt: Attempt) -> None:
@@ -57,11 +57,17 @@ class Step(Generic[Output]):
 
     def insert_before(self, stage: Stage, parts: Sequence[Output]) -> None:
         """A stage for each part, which starts with that output. They run side by side, and then `stage`."""
-        for number, part in enumerate(parts):
-            added = Stage(position=stage.position - 1, part=number, name=self.name, queue=self.queue)
-            self.record(added, part)
-            stage.job.stages.append(added)
+        self.add_parts(stage.job, stage.position - 1, parts)
         transitions.requeue(stage)
+
+    def add_parts(self, job: Job, position: int, parts: Sequence[Output]) -> None:
+        """They run side by side with any stages that the job has at that position, and in their lane."""
+        beside = [stage for stage in job.stages if stage.position == position]
+        lane = beside[0].lane if beside else None
+        for number, part in enumerate(parts, len(beside)):
+            added = Stage(position=position, part=number, name=self.name, queue=self.queue, lane=lane)
+            self.record(added, part)
+            job.stages.append(added)
 
 
 @dataclass(frozen=True)

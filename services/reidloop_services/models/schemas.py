@@ -1,9 +1,21 @@
 from datetime import datetime
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from reidloop_services.db.base import Json
 from reidloop_services.domains.tables import ScoreKind
+
+
+class IntervalView(BaseModel):
+    """Where a figure lies with 95% confidence, if other people of the site had been held out."""
+
+    model_config = ConfigDict(from_attributes=True)
+
+    low: float
+    high: float
+    people: int = Field(description="Who have a query. For a label-free score, tracks")
+    queries: int
+    too_few: bool = Field(description="Whether they are too few to judge by")
 
 
 class Metrics(BaseModel):
@@ -20,12 +32,15 @@ class Metrics(BaseModel):
     kind: ScoreKind = Field(
         "labelled", description="If `label-free`, the figures are from held-out tracks, and `map` is no mAP"
     )
+    interval: IntervalView | None = Field(None, description="Of `map`. Earlier releases measured none")
 
 
 class GateCheck(BaseModel):
     passed: bool
     reason: str
     domain: str | None = Field(None, description="The site that it is about, if it is about one")
+    interval: IntervalView | None = Field(None, description="Of the change that it judged, person by person")
+    conclusive: bool | None = Field(None, description="Whether chance is ruled out; null with no interval")
 
 
 class GateDecision(BaseModel):

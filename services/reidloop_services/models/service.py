@@ -5,11 +5,12 @@ from typing import IO
 from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
+from reidloop_engine.evaluation.intervals import Interval
 from reidloop_services.context import Context
 from reidloop_services.domains.tables import EvaluationSet, Memory
 from reidloop_services.errors import ConflictError, NotFoundError
 from reidloop_services.models.overrides import departures
-from reidloop_services.models.schemas import Metrics, ModelView
+from reidloop_services.models.schemas import IntervalView, Metrics, ModelView
 from reidloop_services.models.tables import Score, Version, VersionDomain
 from reidloop_services.models.thresholds import thresholds_of
 from reidloop_services.paging import Page, Paging
@@ -67,7 +68,7 @@ def open_weights(context: Context, number: int) -> IO[bytes]:
     return context.store.open(key)
 
 
-def _metrics(score: Score) -> Metrics:
+def metrics_of(score: Score) -> Metrics:
     figures = {name: round(getattr(score, name), 2) for name in ("map", "rank1", "rank5", "rank10", "minp")}
     kind, one_camera = score.evaluation_set.kind, score.evaluation_set.single_camera
     return Metrics(
@@ -76,13 +77,14 @@ def _metrics(score: Score) -> Metrics:
         kind=kind,
         evaluation_set=score.evaluation_set_id,
         evaluation_set_created_at=score.evaluation_set.created_at,
+        interval=IntervalView.model_validate(Interval(**score.map_interval)) if score.map_interval else None,
     )
 
 
 def _view(version: Version) -> ModelView:
     by_site: dict[str, list[Metrics]] = {entry.name: [] for entry in version.domains}
     for score in sorted(version.scores, key=lambda score: score.evaluation_set.created_at):
-        by_site.setdefault(score.evaluation_set.domain.name, []).insert(0, _metrics(score))
+        by_site.setdefault(score.evaluation_set.domain.name, []).insert(0, metrics_of(score))
     base, overrides = departures(version.recipe)
     return ModelView(
         version=version.version,

@@ -1,6 +1,6 @@
 """The evaluate stage."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from dataclasses import asdict
 from functools import cached_property, partial
 
@@ -8,57 +8,85 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.evaluation.diagnosis import score_people
 from reidloop_engine.evaluation.evaluate import calibrate_images, embed_set, score_images
+from reidloop_engine.evaluation.intervals import Person, change_interval
 from reidloop_engine.mapping.maps import MapPair
 from reidloop_engine.mapping.measuring import measure_maps, rows_to_measure
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.runtime import Runtime
 from reidloop_services.domains.evaluation_sets import open_evaluation_set
-from reidloop_services.domains.tables import Domain, EvaluationSet
+from reidloop_services.domains.tables import Domain, EvaluationSet, StoredDiagnosis
+from reidloop_services.jobs import transitions
 from reidloop_services.jobs.attempt import Attempt
-from reidloop_services.jobs.tables import Job
+from reidloop_services.jobs.tables import Job, Stage
 from reidloop_services.models.schemas import MapScores
 from reidloop_services.models.service import live_number
 from reidloop_services.models.serving import load_version
-from reidloop_services.models.tables import Score
+from reidloop_services.scoring.job import OneSite
+from reidloop_services.scoring.measuring import measure
+from reidloop_services.scoring.records import (
+    Measured,
+    diagnosed_sets,
+    keep_diagnosis,
+    keep_score,
+    people_by_set,
+)
 from reidloop_services.updates.companions import borrowed_by
 from reidloop_services.updates.inputs import recipe_of
-from reidloop_services.updates.job import EVALUATE, UPDATE, Evaluated
+from reidloop_services.updates.job import EVALUATE, EVALUATE_SITE, UPDATE, Evaluated
 from reidloop_services.updates.mapping import make_maps
 from reidloop_services.updates.plan import Plan
 
 MAPS_SHARE = 0.3  # of the progress bar
+SPREAD_IMAGES = 2000  # fewer are not worth a process and two loads of a network for each set
 Progress = Callable[[float], None]
 
 
 def run_evaluate(attempt: Attempt) -> None:
-    job = attempt.job
+    """Its first part fits the maps. It then scores the sets itself, or hands each to a part of its own."""
+    job, is_first = attempt.job, attempt.stage.part == 0
     with attempt.db.read() as session:
         parent = Plan.of(job).parent if job.plan else live_number(session)
         sets = _sets_to_score(session, job) if job.plan or parent else []
-        scored = set(session.scalars(select(Score.evaluation_set_id).where(Score.version == parent)))
+        if not is_first:
+            sets = [one for one in sets if one.domain_id == EVALUATE_SITE.output_of(attempt.stage).domain_id]
+        known = diagnosed_sets(session, parent)
+        parent_lacks = {one.id for one in sets if parent and one.id not in known}
+        calibrated = EVALUATE.output_of(job).calibration
+        due = [one for one in sets if one.id in parent_lacks or (job.plan and one.id not in calibrated)]
         trained_on = {
-            one.id: {person for upload in one.domain.uploads for person in upload.train_people}
-            for one in sets
+            one.id: {person for upload in one.domain.uploads for person in upload.train_people} for one in due
         }
-    evaluator = Evaluator(attempt, parent)
-    done = MAPS_SHARE if evaluator.maps else 0.0
-    per_image = (1 - done) / max(1, sum(one.images for one in sets))
+    evaluator, images_due = Evaluator(attempt, parent), sum(one.images for one in due)
+    done = MAPS_SHARE if evaluator.maps and is_first else 0.0
+    if len(due) > 1 and images_due >= SPREAD_IMAGES:
+        with attempt.finish() as (_, stage):
+            _hand_out(stage, due)
+        return
+    per_image = (1 - done) / max(1, images_due)
 
     def progress(start: float, length: float, share: float) -> None:
         attempt.progress(start + length * share)
 
-    for one in sets:
+    for one in due:
         report = partial(progress, done, per_image * one.images)
-        parent_is_due = parent is not None and one.id not in scored
-        if parent_is_due or (job.plan and one.id not in EVALUATE.output_of(job).calibration):
-            with open_evaluation_set(attempt.context, one.id) as images:
-                if images is not None:
-                    evaluator.measure(one, images, parent_is_due, trained_on[one.id], report)
+        with open_evaluation_set(attempt.context, one.id) as images:
+            if images is not None:
+                evaluator.measure(one, images, one.id in parent_lacks, trained_on[one.id], report)
         done += per_image * one.images
     with attempt.finish("succeeded" if sets or evaluator.maps else "skipped"):
         pass
+
+
+def _hand_out(first: Stage, sets: Sequence[EvaluationSet]) -> None:
+    """The largest first, so that the workers end together. A rewound job has parts that can serve again."""
+    new = {one.domain_id: OneSite.of(one) for one in sorted(sets, key=lambda one: -one.images)}
+    for part in (one for one in first.job.stages if one.position == first.position and one.part):
+        if new.pop(EVALUATE_SITE.output_of(part).domain_id, None):
+            transitions.requeue(part)
+    EVALUATE_SITE.add_parts(first.job, first.position, [*new.values()])
 
 
 def _sets_to_score(session: Session, job: Job) -> list[EvaluationSet]:
@@ -106,24 +134,41 @@ class Evaluator:
         progress: Progress,
     ) -> None:
         job, runtime, rows = self.attempt.job, Runtime.detect(), rows_to_measure(images)
-        measured, of_parent, old = Evaluated(), None, None
+        figures, of_parent, of_candidate, old, people = Evaluated(), None, None, None, None
         if parent_is_due or (self.parent is None and found.domain.name in UPDATE.request_of(job).sites):
             whole = embed_set(self.before, images, runtime, lambda share: progress(share / 2))
             if self.parent:
-                of_parent = score_images(images, whole)
+                of_parent = measure(found, images, whole)
             else:
-                measured.untrained[found.id] = score_images(images, whole)
+                figures.untrained[found.id], people = score_images(images, whole), score_people(images, whole)
             old = whole[rows]
         elif self.maps:
             old = embed_set(self.before, images.at(rows), runtime, lambda share: progress(share / 2))
         if job.plan:
             new = embed_set(self.candidate, images, runtime, lambda share: progress((1 + share) / 2))
-            measured.candidate[found.id] = score_images(images, new)
-            measured.calibration[found.id] = calibrate_images(images, new, trained_on)
+            of_candidate = measure(found, images, new)
+            figures.candidate[found.id], figures.intervals[found.id], _ = of_candidate
+            figures.calibration[found.id] = calibrate_images(images, new, trained_on)
+            if people := people or self._parents_people(found.id, of_parent):
+                figures.gains[found.id] = change_interval(people, of_candidate.diagnosis.people)
             if self.maps and old is not None:
-                mapped = measure_maps(self.maps, images.at(rows), old, new[rows])
-                measured.maps[found.id] = MapScores(**asdict(mapped))
+                some = images.at(rows)
+                figures.maps[found.id] = MapScores(**asdict(measure_maps(self.maps, some, old, new[rows])))
+                mapped = score_people(some, new[rows], self.maps.forward(old))
+                figures.mapped_gains[found.id] = change_interval(score_people(some, old), mapped)
         with self.attempt.write() as (session, stage):
-            EVALUATE.record(stage, EVALUATE.output_of(stage).joined(measured))
-            if of_parent and session.get(EvaluationSet, found.id):  # its site may have been deleted meanwhile
-                session.merge(Score(version=self.parent, evaluation_set_id=found.id, **asdict(of_parent)))
+            EVALUATE.record(stage.job.stage(EVALUATE.name), EVALUATE.output_of(stage.job).joined(figures))
+            if of_candidate:
+                keep_diagnosis(session, job.id, found.id, of_candidate.diagnosis)
+            if self.parent and of_parent:
+                keep_score(session, self.parent, found.id, of_parent)
+
+    def _parents_people(self, set_id: str, measured: Measured | None) -> list[Person] | None:
+        if measured:
+            return measured.diagnosis.people
+        if self.parent is None:
+            return None
+        with self.attempt.db.read() as session:
+            return people_by_set(session, self.parent, StoredDiagnosis.evaluation_set_id == set_id).get(
+                set_id
+            )

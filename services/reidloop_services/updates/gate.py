@@ -1,11 +1,12 @@
 """Whether a candidate may go live by itself."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from reidloop_engine.evaluation.intervals import Interval, mean_interval
 from reidloop_services.domains.tables import ScoreKind
-from reidloop_services.models.schemas import GateCheck, GateDecision
+from reidloop_services.models.schemas import GateCheck, GateDecision, IntervalView
 from reidloop_services.settings import Settings
 
 
@@ -15,10 +16,20 @@ class Change(NamedTuple):
     before: float
     after: float
     kind: ScoreKind = "labelled"
+    interval: Interval | None = None  # of the gain; None where an earlier release measured it
 
     @property
     def gain(self) -> float:
         return self.after - self.before
+
+    def reaches(self, least: float, doubt: float) -> bool:
+        """A miss is put down to chance only if the interval also rules out a miss of more than `doubt`.
+
+        A wide interval thus excuses nothing, or a small site would let a ruined model through.
+        """
+        ends = self.interval
+        is_excused = ends is not None and not ends.too_few and least - doubt <= ends.low < least <= ends.high
+        return self.gain >= least or is_excused
 
     def __str__(self) -> str:
         unit = "mAP" if self.kind == "labelled" else "in its label-free score"
@@ -39,35 +50,78 @@ def decide(
 
     `mapped` is what a gallery of the parent's vectors would score, where such a gallery exists.
     """
-    checks, trained = [], (*together, domain)
+    checks, trained, doubt = [], (*together, domain), settings.gate_max_doubt
+
+    def check(change: Change, least: float, reason: str, site: str | None = None) -> None:
+        checks.append(_weighed(change, least, change.reaches(least, doubt), reason, site))
+
     for name in trained:
-        if name not in changes:
+        if (own := changes.get(name)) is None:
             reason = f"{name} is not measurable: its evaluation set is gone."
             checks.append(GateCheck(passed=False, reason=reason, domain=name))
         elif first:
-            own = changes[name]
             reason = f"{name} goes {own}; it must beat the untrained backbone."
-            checks.append(GateCheck(passed=own.gain > 0 or own.after == 100, reason=reason, domain=name))
+            checks.append(_weighed(own, 0, own.gain > 0 or own.after == 100, reason, name))
         elif name not in learned:
             least = settings.gate_min_gain
-            reason = f"{name} goes {changes[name]}; a new site must gain at least {least:g}."
-            checks.append(GateCheck(passed=changes[name].gain >= least, reason=reason, domain=name))
+            check(own, least, f"{name} goes {own}; a new site must gain at least {least:g}.", name)
     for name in (name for name in learned if name in changes):
-        most = settings.gate_max_forgetting
-        reason = f"{name} goes {changes[name]}; a learned site may lose at most {most:g}."
-        checks.append(GateCheck(passed=-changes[name].gain <= most, reason=reason, domain=name))
+        own, most = changes[name], settings.gate_max_forgetting
+        check(own, -most, f"{name} goes {own}; a learned site may lose at most {most:g}.", name)
     unseen = [change for name, change in changes.items() if name not in (*trained, *learned)]
     for kind in sorted({change.kind for change in unseen}):  # the two kinds of score share no mean
-        alike, most = [one for one in unseen if one.kind == kind], settings.gate_max_unseen_drop
-        mean = Change(fmean(one.before for one in alike), fmean(one.after for one in alike), kind)
-        reason = f"The unseen sites' mean goes {mean}; it may lose at most {most:g}."
-        checks.append(GateCheck(passed=-mean.gain <= most, reason=reason))
+        mean, most = _mean([one for one in unseen if one.kind == kind]), settings.gate_max_unseen_drop
+        check(mean, -most, f"The unseen sites' mean goes {mean}; it may lose at most {most:g}.")
     if own_sites := {name: change for name, change in (mapped or {}).items() if name in (*trained, *learned)}:
-        worst, most = min(own_sites, key=lambda name: own_sites[name].gain), settings.gate_max_mapping_loss
-        reason = f"A gallery without images goes {own_sites[worst]} on {worst}; it may lose at most {most:g}."
-        checks.append(GateCheck(passed=-own_sites[worst].gain <= most, reason=reason, domain=worst))
-    return GateDecision(passed=all(check.passed for check in checks), checks=checks)
+        most = settings.gate_max_mapping_loss
+        name, own = min(own_sites.items(), key=lambda item: (item[1].reaches(-most, doubt), item[1].gain))
+        check(
+            own, -most, f"A gallery without images goes {own} on {name}; it may lose at most {most:g}.", name
+        )
+    return GateDecision(passed=all(one.passed for one in checks), checks=checks)
 
 
 def hold(decision: GateDecision, reason: str) -> GateDecision:
     return GateDecision(passed=False, checks=[*decision.checks, GateCheck(passed=False, reason=reason)])
+
+
+def _mean(alike: Sequence[Change]) -> Change:
+    known = [(one.gain, one.interval) for one in alike if one.interval]
+    return Change(
+        fmean(one.before for one in alike),
+        fmean(one.after for one in alike),
+        alike[0].kind,
+        mean_interval(known) if len(known) == len(alike) else None,
+    )
+
+
+def _weighed(change: Change, least: float, passed: bool, reason: str, site: str | None) -> GateCheck:
+    """The check, with how sure it is."""
+    if (ends := change.interval) is None:
+        return GateCheck(passed=passed, reason=reason, domain=site)
+    conclusive = not ends.too_few and (ends.low >= least if passed else ends.high < least)
+    sample = _sample(ends, change.kind)
+    if ends.too_few:
+        weight = f"There are too few queries to judge by ({sample}), so this may be chance."
+    else:
+        weight = f"The change is between {ends.low:+.1f} and {ends.high:+.1f} ({sample})"
+        if conclusive:
+            weight += "."
+        elif passed and change.gain < least:
+            weight += ", so the miss is small and may be chance."
+        else:
+            weight += f", so it may {'miss' if passed else 'meet'} the limit on other people."
+    return GateCheck(
+        passed=passed,
+        reason=f"{reason} {weight}",
+        domain=site,
+        interval=IntervalView.model_validate(ends),
+        conclusive=conclusive,
+    )
+
+
+def _sample(ends: Interval, kind: ScoreKind) -> str:
+    if kind == "label-free":
+        return f"{ends.people:,} tracks"
+    people = "1 person" if ends.people == 1 else f"{ends.people:,} people"
+    return f"{ends.queries:,} {'query' if ends.queries == 1 else 'queries'} of {people}"

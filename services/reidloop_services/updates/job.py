@@ -6,12 +6,14 @@ An erasure rewinds it to the stages that read what has changed: ARCHIVE, MEMORIE
 from pydantic import BaseModel
 
 from reidloop_engine.evaluation.calibration import Calibration
+from reidloop_engine.evaluation.intervals import Interval
 from reidloop_engine.evaluation.metrics import Scores
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_services.galleries.switching import Switching
 from reidloop_services.jobs.kinds import JobKind, NoOutput, Step
 from reidloop_services.models.schemas import GateDecision, MapScores
 from reidloop_services.reading import Reading
+from reidloop_services.scoring.job import OneSite
 
 
 class UpdateRequest(Reading):
@@ -61,6 +63,9 @@ class Evaluated(BaseModel):
     untrained: dict[str, Scores] = {}
     calibration: dict[str, Calibration | None] = {}
     maps: dict[str, MapScores] = {}
+    intervals: dict[str, Interval] = {}  # of the candidate's scores
+    gains: dict[str, Interval] = {}  # from the parent, or else from the untrained backbone
+    mapped_gains: dict[str, Interval] = {}  # of a gallery that follows the map
 
     def joined(self, other: "Evaluated") -> "Evaluated":
         return Evaluated(**{name: by_set | getattr(other, name) for name, by_set in self})
@@ -112,6 +117,8 @@ EVALUATE = Step(
     writes=("maps", "scores"),
     lane="training",
 )
+# Further parts of that stage, which its first hands out. They record their figures in the first's output.
+EVALUATE_SITE = Step(EVALUATE.name, EVALUATE.queue, EVALUATE.code, OneSite)
 CONDENSE = Step(
     "condense",
     "gpu",

@@ -16,6 +16,7 @@ from reidloop_services.jobs.tables import ACTIVE, Job
 from reidloop_services.models.service import current_memory_id, find_version, live_version
 from reidloop_services.models.tables import Graph, Version, VersionDomain
 from reidloop_services.objects.trash import discard, empty_trash
+from reidloop_services.scoring.job import SCORING
 from reidloop_services.updates.job import UPDATE
 from reidloop_services.updates.plan import Plan
 from reidloop_services.updates.promotion import PROMOTION
@@ -108,6 +109,8 @@ def _needs(session: Session) -> Iterator[tuple[int | None, str]]:
 def _used_by(session: Session, job: Job) -> Iterator[int | None]:
     if PROMOTION.includes(job):
         yield PROMOTION.request_of(job).version
+    if SCORING.includes(job):
+        yield SCORING.request_of(job).version
     if not UPDATE.includes(job):
         return
     if job.plan:

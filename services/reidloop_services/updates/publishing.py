@@ -15,6 +15,7 @@ from reidloop_services.jobs.tables import Artifact, Job, Stage
 from reidloop_services.models.schemas import GateDecision
 from reidloop_services.models.service import find_version, live_number
 from reidloop_services.models.tables import Version
+from reidloop_services.scoring.starting import score_where_missing
 from reidloop_services.settings import Settings
 from reidloop_services.updates import gate
 from reidloop_services.updates.job import EVALUATE, PUBLISH, PURGE, UPDATE, UpdateResult
@@ -142,4 +143,5 @@ def _switch(session: Session, version: Version) -> None:
     if not version.live:
         session.execute(update(Version).where(Version.live).values(live=False))
         version.live, version.went_live_at = True, now()
+        score_where_missing(session, version.version)
     switching.move_galleries(session, version.version)

@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from reidloop_services.context import Context
 from reidloop_services.db.base import now
 from reidloop_services.domains.evaluation_sets import discard_evaluation_set
-from reidloop_services.domains.tables import EvaluationSet, Memory, MemoryItem, Upload
+from reidloop_services.domains.tables import EvaluationSet, Memory, MemoryItem, StoredDiagnosis, Upload
 from reidloop_services.footage.tables import Video
 from reidloop_services.jobs.artifacts import discard_artifacts, run_deletion
 from reidloop_services.jobs.attempt import Attempt
@@ -46,6 +46,8 @@ def purge_upload(session: Session, upload: Upload) -> None:
     discard_unpublished_memories(session, Memory.job_id.in_(users))
     is_learned = Artifact.job_id.in_(users) & Artifact.stage.in_((TRAIN.name, CONDENSE.name))
     discard_artifacts(session, Artifact.job_id.in_(jobs) | is_learned)
+    made_no_version = jobs.where(~exists().where(Version.job_id == Job.id))
+    session.execute(delete(StoredDiagnosis).where(StoredDiagnosis.job_id.in_(made_no_version)))
     unkept = select(EvaluationSet).where(EvaluationSet.upload_id == upload.id, ~EvaluationSet.keep)
     for evaluation_set in session.scalars(unkept).all():
         discard_evaluation_set(session, evaluation_set)

@@ -13,7 +13,8 @@ from reidloop_services.galleries.switching import has_items_to_map
 from reidloop_services.jobs.artifacts import adopt_artifact
 from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.models.schemas import GateDecision, MapScores
-from reidloop_services.models.tables import Score, Version, VersionDomain
+from reidloop_services.models.tables import Version, VersionDomain
+from reidloop_services.scoring.records import score_row
 from reidloop_services.settings import Settings
 from reidloop_services.updates import gate
 from reidloop_services.updates.job import EVALUATE, UPDATE, Evaluated
@@ -66,7 +67,7 @@ def register(session: Session, job: Job, settings: Settings) -> Version:
     session.add(version)
     session.flush()
     session.add_all(
-        Score(version=version.version, evaluation_set_id=found.id, **asdict(measured[found.id]))
+        score_row(version.version, found.id, measured[found.id], evaluated.intervals.get(found.id))
         for found in sets
     )
     return version
@@ -94,12 +95,17 @@ def _decide(
         before = {score.evaluation_set_id: score.map for score in parent.scores}
         learned = [entry.name for entry in parent.domains if entry.memory_id]
     changes = {
-        found.domain.name: gate.Change(before[found.id], evaluated.candidate[found.id].map, found.kind)
+        found.domain.name: gate.Change(
+            before[found.id], evaluated.candidate[found.id].map, found.kind, evaluated.gains.get(found.id)
+        )
         for found in sets
         if found.id in before
     }
-    kinds = {found.domain.name: found.kind for found in sets}
-    mapped = {site: gate.Change(scores.old, scores.forward, kinds[site]) for site, scores in mapping.items()}
+    mapped = {
+        found.domain.name: gate.Change(own.old, own.forward, found.kind, evaluated.mapped_gains.get(found.id))
+        for found in sets
+        if (own := mapping.get(found.domain.name))
+    }
     return gate.decide(
         settings,
         UPDATE.request_of(job).domain,

@@ -72,7 +72,8 @@ def forget_scores(session: Session, changed: Collection[str]) -> list[str]:
     for set_id, job in product(sets, _unfinished_updates(session)):
         stage, evaluated = job.stage(EVALUATE.name), EVALUATE.output_of(job)
         rest = evaluated.without(set_id)
-        if (rest != evaluated or stage.state == "running") and not has_version(session, job):
+        is_running = any(one.name == EVALUATE.name and one.state == "running" for one in job.stages)
+        if (rest != evaluated or is_running) and not has_version(session, job):
             EVALUATE.record(stage, rest)
             _run_again(job, UPDATE.outdated_by(EVALUATION_SETS))
             rewound.append(job.id)
@@ -96,6 +97,8 @@ def _unfinished_updates(session: Session) -> Sequence[Job]:
 
 def _run_again(job: Job, names: Sequence[str]) -> None:
     for stage in (stage for stage in job.stages if stage.name in names and stage.state != "skipped"):
-        if stage.state in ("running", "succeeded"):
+        if stage.name == EVALUATE.name and stage.part:  # the first part will hand out what is then due
+            transitions.end_stage(stage, "skipped")
+        elif stage.state in ("running", "succeeded"):
             transitions.requeue(stage)
         stage.progress = 0.0

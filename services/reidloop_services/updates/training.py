@@ -106,7 +106,7 @@ def _train(attempt: Attempt, trainer: Trainer) -> None:
     curve = LossRecorder(attempt, trainer.step, trainer.steps)
     for loss in trainer.run():
         attempt.saves_before_stopping = True
-        curve.add(trainer.step, loss)
+        curve.add(trainer.step, loss, trainer.terms)
         attempt.progress(trainer.step / trainer.steps, loss=round(loss, 4))
         if trainer.at_checkpoint:
             save(f"checkpoint-{trainer.step:08d}", trainer.model.to_bytes())

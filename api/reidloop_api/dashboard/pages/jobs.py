@@ -11,7 +11,7 @@ from reidloop_services.jobs import service
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.tables import JobState
 from reidloop_services.models.service import get_model
-from reidloop_services.updates.losses import loss_curve
+from reidloop_services.updates.losses import job_losses
 from reidloop_services.updates.summary import summarise_update
 
 router = APIRouter(prefix="/ui/jobs", route_class=PageRoute)
@@ -36,7 +36,7 @@ def job(request: Request, context: ContextDep, job_id: str) -> Response:
         job=shown,
         update=summarise_update(context, job_id),
         model=get_model(context, number) if number else None,
-        losses=loss_curve(context, job_id),
+        losses=job_losses(context, job_id),
     )
 
 

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from reidloop_api.dashboard.rendering import render
 from reidloop_api.dashboard.routing import ROWS, DownloadRoute, PageRoute, go_to_job
-from reidloop_api.dashboard.scores import HeatMap, recipe_differences, side_by_side, sites_of, trends
+from reidloop_api.dashboard.scores import HeatMap, trends
 from reidloop_api.dependencies import ContextDep, Number
 from reidloop_api.guard import EventDep, needs
 from reidloop_api.routes.models import export_model
@@ -14,7 +14,9 @@ from reidloop_services.models.lineage import live_lineage
 from reidloop_services.models.overrides import recipe_fields
 from reidloop_services.models.service import get_model, list_models
 from reidloop_services.paging import Paging
+from reidloop_services.scoring import comparison
 from reidloop_services.updates import promotion
+from reidloop_services.updates.losses import version_losses
 
 router = APIRouter(prefix="/ui", route_class=PageRoute)
 router.add_api_route("/models/{version}/export", export_model, route_class_override=DownloadRoute)
@@ -38,7 +40,8 @@ def model(request: Request, context: ContextDep, version: Number) -> Response:
         request,
         "model.html",
         model=shown,
-        sites=sites_of(shown),
+        sites=comparison.sites_of(shown),
+        losses=version_losses(context, version),
         parent=get_model(context, shown.parent) if shown.parent else None,
         live=lineage[-1] if lineage else None,
         recipe=recipe_fields(shown.recipe),
@@ -49,7 +52,8 @@ def model(request: Request, context: ContextDep, version: Number) -> Response:
 @needs(callers.READ_MODELS)
 def compare(request: Request, context: ContextDep, first: Count, second: Count) -> Response:
     pair = get_model(context, first), get_model(context, second)
-    parts = {"scores": side_by_side(*pair), "differences": recipe_differences(*pair)}
+    compared = comparison.compare(context, *pair)
+    parts = {"scores": compared.sites, "differences": compared.recipe}
     return render(request, "compare.html", first=pair[0], second=pair[1], **parts)
 
 

@@ -1,0 +1,1 @@
+"""Scoring any version on any kept set, comparing versions, and showing where a score comes from."""
