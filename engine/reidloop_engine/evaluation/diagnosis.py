@@ -70,7 +70,8 @@ def diagnose(images: ImageSet, vectors: Vectors, *, by_camera: bool = True) -> D
     """Turn `by_camera` off for a single-camera set, in which each image stands for a camera of its own."""
     search = _search_of(images, vectors, vectors)
     queries = list(search.queries(by_camera))
-    pairs, each_ones_worst = defaultdict(list), {}
+    pairs = defaultdict(list)
+    each_ones_worst: dict[str, _Query] = {}
     for query in sorted(queries, key=lambda query: query.figures.score):
         each_ones_worst.setdefault(query.figures.person, query)
         for cameras, figures in query.by_cameras.items():
