@@ -22,6 +22,7 @@ from reidloop_api.readiness import Readiness
 from reidloop_api.routes import (
     access,
     domains,
+    exports,
     galleries,
     health,
     jobs,
@@ -34,10 +35,12 @@ from reidloop_api.routes import (
     site_report,
     transfers,
     vectors,
+    webhooks,
 )
 from reidloop_api.unknown_fields import refuse_unknown_fields
 from reidloop_services.context import Context
 from reidloop_services.galleries.search import Searcher
+from reidloop_services.models.downloads import Downloads
 from reidloop_services.models.serving import ModelServer
 
 
@@ -51,6 +54,7 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
     )
     app.state.context, app.state.readiness = context, Readiness(context, ping_broker)
     app.state.models = ModelServer(context)
+    app.state.downloads = Downloads(app.state.models)
     app.state.searcher = Searcher(app.state.models)
     app.state.admission = Admission(context.settings.max_queued_requests)
     app.state.bodies = Bodies()
@@ -82,6 +86,8 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
         transfers,
     ):
         v1.include_router(feature.router)
+    v1.include_router(webhooks.router)
+    v1.include_router(exports.router)
     app.include_router(v1)
     app.include_router(health.router)
     app.include_router(metrics.router, dependencies=[Depends(HTTPBearer(auto_error=False))])

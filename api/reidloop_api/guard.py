@@ -64,7 +64,7 @@ class GuardedRoute(APIRoute):
             action,
             domain=path.get("name", request.query_params.get("name")) if "domains" in self.tags else None,
             gallery=path.get("name") if "galleries" in self.tags else None,
-            target=path.get("version") or path.get("item") or path.get("key_id"),
+            target=path.get("version") or path.get("item") or path.get("key_id") or path.get("webhook_id"),
             job_id=path.get("job_id"),
         )
 

@@ -9,6 +9,7 @@ from types import EllipsisType
 from typing import Literal, Self, TypedDict, Unpack, cast
 
 from reidloop.connection import Connection, given, once, route
+from reidloop.downloading import Pulled, pull_export, save_export
 from reidloop.errors import ApiError, ReidloopError
 from reidloop.filters import AnyOf, as_text, filter_fields
 from reidloop.packing import OnProgress
@@ -47,6 +48,7 @@ from reidloop.types import (
 )
 from reidloop.vectors import Vector, VectorMethods, as_base64
 from reidloop.waiting import wait_for_job
+from reidloop.webhooks import WebhookMethods
 
 Location = str | PathLike[str]
 Image = Location | bytes
@@ -74,7 +76,7 @@ class AuditFilters(TypedDict, total=False):
     before: datetime | None
 
 
-class Client(ScoringMethods, VectorMethods):
+class Client(ScoringMethods, VectorMethods, WebhookMethods):
     """`url` and `api_key` default to REIDLOOP_URL and REIDLOOP_API_KEY, and then to the local service's."""
 
     def __init__(self, url: str | None = None, api_key: str | None = None, *, timeout: float = 300) -> None:
@@ -224,8 +226,23 @@ class Client(ScoringMethods, VectorMethods):
         fields = given(versions=versions and [*versions], keep=keep, dry_run=dry_run)
         return cast(Pruning, self._api.call("POST", route("models", "prune"), json=fields))
 
-    def export(self, version: int, path: Location, *, format: str = "safetensors") -> Path:
-        return self._api.download(route("models", version, "export"), Path(path), format=format)
+    def export(
+        self,
+        version: int | Literal["current"],
+        path: Location,
+        *,
+        format: str = "safetensors",
+        input: str | None = None,
+    ) -> Path:
+        """`format="onnx"` with `input="nchw"` is for trackers, and `"deepstream"` gives their settings."""
+        query = given(format=format, input=input)
+        save_export(self._api, route("models", version, "export"), query, Path(path))
+        return Path(path)
+
+    def pull_model(self, path: Location, *, format: str = "onnx", input: str | None = None) -> Pulled:
+        """Make the file the live version's export. If it is that already, nothing is downloaded."""
+        query = given(format=format, input=input)
+        return pull_export(self._api, route("models", "current", "export"), query, Path(path))
 
     def embed(self, images: Image | Sequence[Image]) -> Embeddings:
         return cast(Embeddings, self._api.call("POST", route("embeddings"), files=_files("images", images)))

@@ -72,7 +72,7 @@ class Connection:
             try:
                 with self._reaching():
                     response = self.http.send(self.http.build_request(method, path, **request), stream=True)
-                    if response.is_success:
+                    if response.is_success or response.status_code == httpx.codes.NOT_MODIFIED:
                         return response
                     with closing(response):
                         raise _refusal(response)

@@ -3,7 +3,7 @@
 from typing import Any, Literal, TypedDict
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-Role = Literal["admin", "trainer", "search", "read-only"]
+Role = Literal["admin", "trainer", "search", "read-only", "device"]
 
 
 class Stage(TypedDict):
@@ -514,6 +514,30 @@ class Key(TypedDict):
 class NewKey(Key):
     key: str
     missing_galleries: list[str]
+
+
+class Webhook(TypedDict):
+    id: int
+    url: str
+    events: list[str]
+    state: Literal["active", "needs_secret", "gone", "host_not_allowed"]
+    created_at: str
+
+
+class NewWebhook(Webhook):
+    secret: str
+
+
+class Delivery(TypedDict):
+    id: int
+    message_id: str
+    event: str
+    data: dict[str, Any]
+    state: Literal["pending", "delivered", "failed"]
+    attempts: int
+    outcome: str | None
+    next_attempt_at: str | None
+    created_at: str
 
 
 class AuditEntry(TypedDict):

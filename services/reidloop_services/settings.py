@@ -10,6 +10,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from reidloop_engine.video.detector_files import DEFAULT_DETECTOR, DEFAULT_MEGAPIXELS, DetectorChoice
 from reidloop_services.errors import InvalidError
+from reidloop_services.origins import listed_origins
 
 ServingRuntime = Literal["auto", "torch", "onnx", "onnx-int8"]
 
@@ -88,6 +89,12 @@ class Settings(BaseSettings):
     requests_per_minute: int = Field(
         30_000, ge=0, description="For each key, in each API process; 0 for no limit"
     )
+    webhook_hosts: str | None = Field(
+        None, description="Where webhooks may go: `HOST` or `http://HOST:PORT`, with commas. Unset, nowhere"
+    )
+    webhook_seconds: float = Field(
+        15, gt=0, le=300, description="How long a webhook's receiver has to answer"
+    )
     lease_seconds: float = Field(60, ge=1, description="How long a silent worker keeps its stage")
     max_attempts: int = Field(3, ge=1, description="Crashes of one stage before its job fails")
     checkpoint_seconds: float = Field(300, ge=0, description="Time between saves of the training state")
@@ -113,6 +120,11 @@ class Settings(BaseSettings):
             raise ValueError("it must start with redis:// or rediss://")
         return url
 
+    @field_validator("webhook_hosts")
+    @classmethod
+    def _plain_hosts(cls, hosts: str | None) -> str | None:
+        return hosts and ",".join(listed_origins(hosts))
+
     @model_validator(mode="after")
     def _complete_store(self) -> Self:
         if self.s3_endpoint and "/" in self.s3_endpoint:
@@ -130,6 +142,10 @@ class Settings(BaseSettings):
     @property
     def detector_choice(self) -> DetectorChoice:
         return DetectorChoice(self.detector, self.detector_megapixels, self.pretrained_dir)
+
+    @property
+    def webhook_origins(self) -> set[str]:
+        return set(listed_origins(self.webhook_hosts or ""))
 
     def make_home(self) -> Path:
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)

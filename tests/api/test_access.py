@@ -16,6 +16,7 @@ from tests.support.learning import add_version
 from tests.support.traces import traces
 
 A, T, S, R = "admin", "trainer", "search", "read-only"
+DEVICE = "device"
 LIMITED = "an admin key that is limited to the gallery 0"
 PUBLIC = {"GET /healthz", "GET /readyz"}
 # Who may call each route, and the action that the audit log records. A new route must be added here.
@@ -54,6 +55,7 @@ ROUTES = {
     "GET /v1/models/{version}/losses": ({A, T, S, R, LIMITED}, None),
     "POST /v1/models/{version}/promote": ({A, T}, "promote"),
     "GET /v1/models/{version}/export": ({A, T}, "export"),
+    "GET /v1/models/current/export": ({A, T, DEVICE}, "export"),
     "POST /v1/models/prune": ({A}, "prune"),
     "POST /v1/embeddings": ({A, S, LIMITED}, "embed"),
     "GET /v1/galleries": ({A, T, S, R, LIMITED}, None),
@@ -81,6 +83,14 @@ ROUTES = {
     "POST /v1/keys": ({A}, "create_key"),
     "GET /v1/keys": ({A}, None),
     "DELETE /v1/keys/{key_id}": ({A}, "revoke_key"),
+    "POST /v1/webhooks": ({A}, "create_webhook"),
+    "GET /v1/webhooks": ({A}, None),
+    "GET /v1/webhooks/{webhook_id}": ({A}, None),
+    "DELETE /v1/webhooks/{webhook_id}": ({A}, "delete_webhook"),
+    "POST /v1/webhooks/{webhook_id}/secret": ({A}, "renew_webhook"),
+    "POST /v1/webhooks/{webhook_id}/test": ({A}, "send_webhook"),
+    "GET /v1/webhooks/{webhook_id}/deliveries": ({A}, None),
+    "POST /v1/webhooks/{webhook_id}/deliveries/{delivery_id}/retry": ({A}, "send_webhook"),
     "POST /v1/sign-in-links": ({A, T, S, R, LIMITED}, "create_link"),
     "GET /v1/audit": ({A}, None),
     "GET /v1/audit/export": ({A}, "export_audit"),
@@ -112,7 +122,9 @@ def test_every_route_admits_its_roles_alone_and_is_logged(api):
             }
             assert statuses == dict.fromkeys(ROUTES, 401) | dict.fromkeys(PUBLIC, 200)
 
-    keys = {role: new_key(api, role) for role in (A, T, S, R)} | {LIMITED: new_key(api, A, galleries=["0"])}
+    keys = {role: new_key(api, role) for role in (A, T, S, R, DEVICE)} | {
+        LIMITED: new_key(api, A, galleries=["0"])
+    }
     for who, key in keys.items():
         for route, (allowed, _) in ROUTES.items():
             status = api.request(*calls[route], headers=using(key)).status_code
@@ -227,6 +239,7 @@ def test_mistakes_in_keys_and_erasures_are_named(api):
     cases = [
         ("/v1/keys", '{"name": "a", "role": "owner"}', 422, "read-only"),
         ("/v1/keys", '{"name": "a", "role": "search", "gallery": "g"}', 422, "gallery"),
+        ("/v1/keys", '{"name": "a", "role": "device", "galleries": ["g"]}', 422, "no gallery"),
         ("/v1/keys", '{"name": "a", "role": "search", "galleries": []}', 422, "galleries"),
         ("/v1/keys", '{"name": "a", "role": "search", "expires_in_days": NaN}', 422, "expires_in_days"),
         ("/v1/keys", r'{"name": "\u0000", "role": "search"}', 422, "printable"),

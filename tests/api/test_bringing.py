@@ -13,6 +13,7 @@ from reidloop_services.bringing import starting
 from reidloop_services.bringing.personal_data import expire_files
 from reidloop_services.objects.trash import empty_trash
 from tests.support.deployment import KEY, configured, stored_keys
+from tests.support.events import listen_for
 from tests.support.files import picture
 from tests.support.jobs import work
 from tests.support.learning import add_version, go_live, start
@@ -37,10 +38,11 @@ def test_an_export_becomes_a_version_that_is_scored_served_and_learned_from(clie
     assert "no match threshold" in early["lacks"][-1]
 
     work(context, start(context, "a", train=False))
-    job = client.bring_model(file)
+    job, heard = client.bring_model(file), listen_for(context, "version.held")
     assert not undeclared(context)
     result = finish(context, job).result
     assert (result["model_version"], result["promoted"], len(result["lacks"])) == (3, False, 2)
+    assert heard() == [("version.held", {"model_version": 3, "job_id": job["id"]})]
     brought, own = client.model(3), client.model(1)
     assert (brought["live"], brought["domains"], brought["recipe"]) == (False, [], own["recipe"])
     assert brought["metrics"]["a"]["map"] == own["metrics"]["a"]["map"] > 0

@@ -16,6 +16,7 @@ from reidloop_services.links.precision import summarise
 from reidloop_services.links.tables import Link, LinkAnswer
 from reidloop_services.updates.promotion import promote
 from tests.support.deployment import KEY
+from tests.support.events import listen_for
 from tests.support.jobs import run, work
 from tests.support.learning import start, start_update
 
@@ -44,7 +45,9 @@ def test_answers_bind_the_next_linking_and_go_with_the_upload(api, context, tmp_
         run(attempt)
         return links["people"]
 
+    heard = listen_for(context, "version.held", "version.promoted")
     held = work(context, start(context, "a", tracks(tmp_path / "a", 1, 12), promote=False))
+    assert heard() == [("version.held", {"model_version": 1, "job_id": held.id})]
     show_linking(held.model_dump())
     assert re.search(r"linked \d+ of \d+ tracks into \d+ model-labelled people", capsys.readouterr().out)
     model = api.get("/v1/models/1").json()

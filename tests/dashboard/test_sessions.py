@@ -83,6 +83,13 @@ ROUTES = {
     "GET /ui/keys": ({A}, None),
     "POST /ui/keys": ({A}, "create_key"),
     "POST /ui/keys/{key_id}/revoke": ({A}, "revoke_key"),
+    "GET /ui/webhooks": ({A}, None),
+    "POST /ui/webhooks": ({A}, "create_webhook"),
+    "GET /ui/webhooks/{webhook_id}": ({A}, None),
+    "POST /ui/webhooks/{webhook_id}/secret": ({A}, "renew_webhook"),
+    "POST /ui/webhooks/{webhook_id}/test": ({A}, "send_webhook"),
+    "POST /ui/webhooks/{webhook_id}/deliveries/{delivery_id}/retry": ({A}, "send_webhook"),
+    "POST /ui/webhooks/{webhook_id}/delete": ({A}, "delete_webhook"),
     "POST /ui/sign-out": (ALL, "sign_out"),
 }
 CALLS = {route: re.sub(r"\{\w+\}", "0", route).split() for route in ROUTES}

@@ -15,7 +15,9 @@ from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import TorchNetwork, embed, resized
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.portable.file import to_onnx
+from reidloop_engine.portable.lowering import lower
 from reidloop_engine.portable.session import OnnxNetwork, onnxruntime
+from reidloop_engine.portable.tracker_file import to_tracker_onnx
 from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_engine.runtime import Runtime
 from tests.support.graphs import exported
@@ -61,6 +63,30 @@ def test_every_runtime_and_the_exported_file_give_pytorchs_vectors(network):
         np.testing.assert_allclose(served(batch), expected, atol=2e-5)
     file = onnxruntime.InferenceSession(to_onnx(exported(network), embedder, {}))
     np.testing.assert_allclose(file.run(None, {"images": np.stack(PEOPLE)})[0], expected, atol=2e-5)
+
+    for_trackers = to_tracker_onnx(exported(network), embedder, {})
+    onnx.checker.check_model(for_trackers, full_check=True)
+    model = onnx.shape_inference.infer_shapes(for_trackers)
+    assert (model.ir_version, [(one.domain, one.version) for one in model.opset_import]) == (8, [("", 17)])
+    types = {one.type.tensor_type.elem_type for one in model.graph.value_info}
+    assert onnx.TensorProto.FLOAT in types
+    assert onnx.TensorProto.DOUBLE not in types | {one.data_type for one in model.graph.initializer}
+    file = onnxruntime.InferenceSession(for_trackers)
+    assert [(one.type, one.shape) for one in (*file.get_inputs(), *file.get_outputs())] == [
+        ("tensor(float)", ["batch", 3, network.height, network.width]),
+        ("tensor(float)", ["batch", embedder.dimension]),
+    ]
+    normalised = np.float32((batch / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225])
+    vectors = file.run(None, {"images": normalised.transpose(0, 3, 1, 2)})[0]
+    np.testing.assert_allclose(vectors, expected, atol=2e-5)
+
+
+def test_an_operator_that_opset_17_would_read_otherwise_is_refused():
+    model = onnx.load_from_string(exported(DINO))
+    gelu = next(node for node in model.graph.node if node.op_type == "Gelu")
+    gelu.attribute[0].s = b"tanh"
+    with pytest.raises(NotImplementedError, match="Gelu"):
+        lower(model)
 
 
 def test_the_file_is_standard_onnx_and_resizes_as_pillow_does(dino):

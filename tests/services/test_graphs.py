@@ -10,7 +10,7 @@ from sqlalchemy import delete, select
 from reidloop_engine.networks.inference import TorchNetwork
 from reidloop_engine.portable.session import OnnxNetwork
 from reidloop_services.models import graphs
-from reidloop_services.models.export import export
+from reidloop_services.models.export import find_export, write_export
 from reidloop_services.models.graphs import Exporter, find_graph
 from reidloop_services.models.serving import ModelServer, Photo
 from reidloop_services.models.tables import Graph, Version
@@ -58,7 +58,9 @@ def test_pytorch_serves_a_stored_version_until_its_graph_is_there(context, store
 @pytest.mark.slow
 @pytest.mark.parametrize("_idle_environment", ["embedded"], indirect=True)
 def test_a_stored_version_is_exported_with_no_worker(context, stored):
-    assert len(b"".join(export(ModelServer(context), 1, "onnx"))) > len(context.store.get(stored))
+    assert len(write_export(ModelServer(context), find_export(context, 1, "onnx"))) > len(
+        context.store.get(stored)
+    )
     assert find_graph(context, TINY_NETWORK) == exported(TINY_NETWORK)
 
 

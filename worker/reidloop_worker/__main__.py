@@ -12,6 +12,7 @@ from reidloop_services.context import Context
 from reidloop_services.logs import configure_logging
 from reidloop_services.settings import load_settings
 from reidloop_worker.broker import TASK, Broker
+from reidloop_worker.courier import deliver_webhooks
 from reidloop_worker.heartbeat import send_heartbeats
 from reidloop_worker.supervisor import Supervisor
 from reidloop_worker.sweeper import Sweeper
@@ -33,6 +34,7 @@ def consume(queue: str) -> None:
     threading.Thread(target=send_heartbeats, args=(context, queue, supervisor.stopping), daemon=True).start()
     if queue == "control":
         threading.Thread(target=Sweeper(context, broker).run, args=[supervisor.stopping], daemon=True).start()
+        threading.Thread(target=deliver_webhooks, args=(context, supervisor.stopping), daemon=True).start()
     broker.app.Worker(
         hostname=f"{queue}-{os.getpid()}@{socket.gethostname()}",
         queues=[queue],

@@ -22,6 +22,7 @@ from reidloop_api.dashboard.pages import (
     sign_in,
     sites,
     uploads,
+    webhooks,
 )
 from reidloop_api.dashboard.rendering import make_templates
 from reidloop_services.access.sessions import Sessions
@@ -42,6 +43,7 @@ PAGES = (
     items,
     privacy,
     access,
+    webhooks,
     lost,
 )
 

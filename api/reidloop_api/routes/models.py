@@ -1,5 +1,4 @@
 from fastapi import APIRouter, Response, UploadFile
-from fastapi.responses import StreamingResponse
 
 from reidloop_api.archives import RAW_BODY, RawBody
 from reidloop_api.bounded import BoundedRoute
@@ -13,12 +12,9 @@ from reidloop_services.bringing.starting import bring_model
 from reidloop_services.jobs.schemas import AcceptedJob
 from reidloop_services.models import service
 from reidloop_services.models.card import ModelCard, get_card
-from reidloop_services.models.export import ExportFormat, export
 from reidloop_services.models.schemas import Embeddings, ModelView
 from reidloop_services.paging import Page
 from reidloop_services.updates import promotion
-
-FILE = "application/octet-stream"
 
 router = APIRouter(tags=["models"], route_class=BoundedRoute, lifespan=loading_ahead)
 
@@ -63,18 +59,6 @@ def get_model_card(context: ContextDep, version: Number) -> ModelCard:
 def promote_model(context: ContextDep, version: Number, response: Response) -> AcceptedJob:
     """Make this version live, whatever the gate said. Rolling back is promoting an earlier version."""
     return accepted(promotion.promote(context, version), response)
-
-
-@router.get(
-    "/models/{version}/export", response_class=StreamingResponse, responses={200: {"content": {FILE: {}}}}
-)
-@needs(callers.EXPORT)
-def export_model(
-    models: ModelsDep, version: Number, format: ExportFormat = "safetensors"
-) -> StreamingResponse:
-    """The embedding network, with its card in the file's metadata. The ONNX file takes images of any size."""
-    headers = {"Content-Disposition": f'attachment; filename="reidloop-v{version}.{format}"'}
-    return StreamingResponse(export(models, version, format), media_type=FILE, headers=headers)
 
 
 @router.post("/embeddings")

@@ -23,6 +23,7 @@ from reidloop.cli import (
     sites,
     transfers,
     vectors,
+    webhooks,
 )
 from reidloop.cli.failures import report
 from reidloop.cli.host_commands import add_host_commands
@@ -53,6 +54,7 @@ app.add_typer(galleries.gallery, name="gallery", rich_help_panel="Use it")
 for care in (erasing.erase, privacy.erasures, privacy.inventory, access.audit):
     app.command(rich_help_panel="Privacy and access")(care)
 app.add_typer(access.keys, name="keys", rich_help_panel="Privacy and access")
+app.add_typer(webhooks.webhooks, name="webhooks", rich_help_panel="Use it")
 
 
 def _show_version(wanted: bool) -> None:

@@ -12,8 +12,10 @@ from reidloop.client import Client
 from reidloop.types import ModelCard
 
 VersionOrLive = Annotated[int | None, typer.Argument(help="Default: the live version.")]
+Format = Annotated[str, typer.Option(help="safetensors, onnx, or deepstream for that tracker's settings.")]
+Input = Annotated[str | None, typer.Option(help="nchw gives the ONNX file that trackers expect.")]
 
-models = typer.Typer(help="List, show, score and compare versions; promote and roll back; bring a model.")
+models = typer.Typer(help="List, show, score and compare versions; promote and roll back; bring or pull one.")
 
 
 @models.callback(invoke_without_command=True)
@@ -78,16 +80,33 @@ def promote(version: int, wait: Wait = False, as_json: AsJson = False, timeout: 
         conclude(client, client.promote(version), wait, as_json, timeout)
 
 
+@models.command()
+def pull(
+    path: Annotated[Path, typer.Argument(dir_okay=False, help="The file to keep current.")],
+    format: Format = "onnx",
+    input: Input = None,
+    as_json: AsJson = False,
+) -> None:
+    """Download the live version, unless the file holds it already. A device's key is enough."""
+    with Client() as client:
+        pulled = client.pull_model(path, format=format, input=input)
+    news = "Saved version {} as {}." if pulled["changed"] else "Version {} is in {} already."
+    emit(pulled, as_json, lambda _: say(news.format(pulled["version"], path)))
+
+
 def export(
     version: VersionOrLive = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Default: reidloop-vN.FORMAT.")
     ] = None,
-    format: Annotated[str, typer.Option(help="safetensors or onnx.")] = "safetensors",
+    format: Format = "safetensors",
     as_json: AsJson = False,
+    input: Input = None,
 ) -> None:
     """Save a version's network to a file, with its model card inside."""
     with Client() as client:
         number = client.model(version)["version"]
-        path = client.export(number, output or f"reidloop-v{number}.{format}", format=format)
+        stem = f"reidloop-v{number}{'-nchw' if input == 'nchw' or format == 'deepstream' else ''}"
+        name = f"{stem}.{'deepstream.yml' if format == 'deepstream' else format}"
+        path = client.export(number, output or name, format=format, input=input)
     emit({"version": number, "path": str(path)}, as_json, lambda _: say(f"Saved version {number} as {path}."))

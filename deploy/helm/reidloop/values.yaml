@@ -19,6 +19,7 @@ scratchStorageClass: ""
 # Any other setting of docs/reference/settings.md, without its prefix.
 settings:
   S3_ENDPOINT: ""  # required: host:port
+  WEBHOOK_HOSTS: ""  # where webhooks may go, as one string with commas; the control worker sends them
 
 # A PersistentVolumeClaim that `reidloop fetch` has filled. Unset, each training pod downloads the files.
 pretrainedClaim: ""

@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 
 from reidloop_services.errors import ForbiddenError
 
-Role = Literal["admin", "trainer", "search", "read-only"]
+Role = Literal["admin", "trainer", "search", "read-only", "device"]
 ADMIN: tuple[Role, ...] = ("admin",)
 TRAINERS: tuple[Role, ...] = ("admin", "trainer")
 SEARCHERS: tuple[Role, ...] = ("admin", "search")
 READERS: tuple[Role, ...] = ("admin", "trainer", "read-only")
-EVERYONE: tuple[Role, ...] = ("admin", "trainer", "search", "read-only")
+EVERYONE: tuple[Role, ...] = ("admin", "trainer", "search", "read-only")  # but devices
 
 
 class Effect(Enum):
@@ -52,6 +52,7 @@ EVALUATE = Action("evaluate", TRAINERS, Effect.CHANGES)
 READ_QUERIES = Action("read_queries", TRAINERS, Effect.DISCLOSES)
 PROMOTE = Action("promote", TRAINERS, Effect.CHANGES)
 EXPORT = Action("export", TRAINERS, Effect.DISCLOSES)
+EXPORT_LIVE = EXPORT._replace(roles=(*TRAINERS, "device"))
 READ_MEMORY = Action("read_memory", READERS, Effect.DISCLOSES)
 VIEW_IMAGE = Action("view_image", TRAINERS, Effect.DISCLOSES)
 VIEW_CROP = VIEW_IMAGE._replace(for_limited_keys=True)
@@ -70,6 +71,11 @@ EXPORT_AUDIT = Action("export_audit", ADMIN, Effect.DISCLOSES)
 READ_KEYS = Action("read_keys", ADMIN, Effect.READS)
 CREATE_KEY = Action("create_key", ADMIN, Effect.CHANGES)
 REVOKE_KEY = Action("revoke_key", ADMIN, Effect.CHANGES)
+READ_WEBHOOKS = Action("read_webhooks", ADMIN, Effect.READS)
+CREATE_WEBHOOK = Action("create_webhook", ADMIN, Effect.CHANGES)
+RENEW_WEBHOOK = Action("renew_webhook", ADMIN, Effect.CHANGES)
+SEND_WEBHOOK = Action("send_webhook", ADMIN, Effect.CHANGES)
+DELETE_WEBHOOK = Action("delete_webhook", ADMIN, Effect.CHANGES)
 CREATE_LINK = Action("create_link", EVERYONE, Effect.CHANGES, for_limited_keys=True)
 SIGN_IN = Action("sign_in", EVERYONE, Effect.DISCLOSES, for_limited_keys=True)
 SIGN_OUT = Action("sign_out", EVERYONE, Effect.CHANGES, for_limited_keys=True)

@@ -11,7 +11,7 @@ from reidloop_services.access.schemas import KeyOptions, KeyView, NewKey
 from reidloop_services.access.tables import ApiKey
 from reidloop_services.context import Context
 from reidloop_services.db.base import now
-from reidloop_services.errors import NotFoundError, UnauthorizedError
+from reidloop_services.errors import InvalidError, NotFoundError, UnauthorizedError
 from reidloop_services.names import require_name
 from reidloop_services.paging import Page, Paging
 
@@ -40,6 +40,8 @@ def caller_of(key: ApiKey) -> Caller:
 def create_key(context: Context, options: KeyOptions) -> NewKey:
     for name in (options.name, *(options.galleries or ())):
         require_name(name)
+    if options.role == "device" and options.galleries:
+        raise InvalidError("invalid_request", "A device's key reaches no gallery. Leave the galleries out.")
     secret, days = new_secret(), options.expires_in_days
     key = ApiKey(
         name=options.name,

@@ -21,6 +21,7 @@ from reidloop_services.models.tables import Version
 from reidloop_services.scoring.measuring import measure
 from reidloop_services.scoring.records import IS_KEPT, Measured, keep_score
 from reidloop_services.updates.recipes import dump_recipe
+from reidloop_services.webhooks.events import announce_hold
 
 UNJUDGED = "It was brought from a file, so it goes live only when you promote it."
 NO_MEMORY = (
@@ -52,6 +53,7 @@ def run_score(attempt: Attempt) -> None:
         session.flush()
         for set_id in left:
             keep_score(session, version.version, set_id, measured[set_id][0])
+        announce_hold(session, version.version, stage.job_id)
         BRINGING.conclude(stage.job, BringResult(model_version=version.version, promoted=False, lacks=lacks))
 
 

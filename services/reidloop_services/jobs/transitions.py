@@ -1,9 +1,10 @@
 """How stages and jobs change state."""
 
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, object_session
 
 from reidloop_services.db.base import next_number, now
-from reidloop_services.jobs.tables import ACTIVE, DONE, Job, Stage, StageState
+from reidloop_services.jobs.tables import ACTIVE, DONE, Job, JobState, Stage, StageState
+from reidloop_services.webhooks.events import announce_end
 
 
 def requeue(stage: Stage) -> None:
@@ -17,7 +18,7 @@ def end_stage(stage: Stage, state: StageState) -> None:
     if state == "succeeded":
         stage.progress = 1.0
     if all(other.state in DONE for other in stage.job.stages):
-        stage.job.state, stage.job.finished_at = "succeeded", now()
+        _end_job(stage.job, "succeeded")
 
 
 def skip(job: Job, *names: str) -> None:
@@ -28,18 +29,23 @@ def skip(job: Job, *names: str) -> None:
 def fail(stage: Stage, code: str, detail: str) -> None:
     end_stage(stage, "failed")
     _stop(stage.job)
-    stage.job.state = "failed"
+    _end_job(stage.job, "failed", code)
     stage.job.error = {"code": code, "detail": detail, "stage": stage.name}
 
 
 def cancel(job: Job) -> None:
     """A running attempt loses its fence here, and its supervisor then kills it."""
     _stop(job)
-    job.state = "cancelled"
+    _end_job(job, "cancelled")
+
+
+def _end_job(job: Job, state: JobState, error_code: str | None = None) -> None:
+    if job.state in ACTIVE and (session := object_session(job)):
+        announce_end(session, job.id, job.kind, state, error_code)
+    job.state, job.finished_at = state, now()
 
 
 def _stop(job: Job) -> None:
-    job.finished_at = now()
     for stage in job.stages:
         if stage.state in ACTIVE:
             end_stage(stage, "cancelled")

@@ -45,6 +45,8 @@ def get_card(context: Context, number: int) -> ModelCard:
         usage={
             "onnx": "Input `images`: uint8 [batch, height, width, 3], upright RGB crops of one person each, "
             "of any size. Output `embeddings`: float32 unit vectors, whose inner product is the score.",
+            "onnx-nchw": f"Input `images`: float32 [batch, 3, height, width], RGB stretched to {size}, "
+            "divided by 255 and normalised with ImageNet's mean and deviation. Output as for `onnx`.",
             "safetensors": "reidloop_engine's `Embedder.from_bytes` loads it. It takes RGB from 0 to 1, "
             f"[batch, 3, height, width], resized with Pillow's bicubic filter to {size}. "
             "Scale `embedding` to unit length.",

@@ -1,35 +1,72 @@
 """A version as a file, with its card in the metadata."""
 
 import json
-from collections.abc import Iterator
-from typing import IO, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 from reidloop_engine.portable.file import to_onnx
+from reidloop_engine.portable.tracker_file import deepstream_settings, to_tracker_onnx
+from reidloop_engine.recipes.schema import NetworkRecipe
+from reidloop_services.context import Context
+from reidloop_services.errors import InvalidError
 from reidloop_services.models.card import get_card
-from reidloop_services.models.service import open_weights
+from reidloop_services.models.service import find_version, open_weights
 from reidloop_services.models.serving import ModelServer, load_version
 
-ExportFormat = Literal["safetensors", "onnx"]
-CHUNK_BYTES = 2**20
+ExportFormat = Literal["safetensors", "onnx", "deepstream"]
+OnnxInput = Literal["nhwc", "nchw"]
 WORD = 8  # a safetensors header follows its length in one word, and is padded to whole ones
 
 
-def export(models: ModelServer, number: int, format: ExportFormat) -> Iterator[bytes]:
-    """Whatever can be refused is refused before the first chunk."""
-    context = models.context
-    metadata = {"model_card": get_card(context, number).model_dump_json()}
-    if format == "safetensors":
-        return _with_metadata(open_weights(context, number), metadata)
-    embedder = load_version(context, number)
-    data = to_onnx(models.exporter.graph_of(embedder.network), embedder, metadata)
-    return (data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
+@dataclass(frozen=True)
+class Export:
+    """All that decides a file's bytes."""
+
+    version: int
+    weights_key: str
+    network: NetworkRecipe
+    card: str
+    format: ExportFormat
+    for_trackers: bool
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.stem}.{'deepstream.yml' if self.format == 'deepstream' else self.format}"
+
+    @property
+    def stem(self) -> str:
+        return f"reidloop-v{self.version}{'-nchw' if self.for_trackers else ''}"
 
 
-def _with_metadata(file: IO[bytes], metadata: dict[str, str]) -> Iterator[bytes]:
-    with file:
+def find_export(
+    context: Context, number: int, format: ExportFormat, input: OnnxInput | None = None
+) -> Export:
+    if input and format != "onnx" and (format, input) != ("deepstream", "nchw"):
+        raise InvalidError("invalid_request", f"input={input} is for ONNX files. Ask for the format onnx.")
+    with context.db.read() as session:
+        version = find_version(session, number)
+    key, card = version.require_weights(), get_card(context, number).model_dump_json()
+    return Export(number, key, version.network, card, format, input == "nchw" or format == "deepstream")
+
+
+def write_export(models: ModelServer, export: Export) -> bytes:
+    """Every process gives the same bytes, so their checksum can be the ETag."""
+    metadata = {"model_card": export.card}
+    if export.format == "safetensors":
+        return _safetensors(models.context, export.version, metadata)
+    embedder = load_version(models.context, export.version)
+    if not export.for_trackers:
+        return to_onnx(models.exporter.graph_of(export.network), embedder, metadata)
+    settings = metadata["deepstream"] = deepstream_settings(embedder, f"{export.stem}.onnx")
+    if export.format == "deepstream":
+        return settings.encode()
+    return to_tracker_onnx(models.exporter.graph_of(export.network), embedder, metadata)
+
+
+def _safetensors(context: Context, number: int, metadata: dict[str, str]) -> bytes:
+    with open_weights(context, number) as file:
         header = json.loads(file.read(int.from_bytes(file.read(WORD), "little")))
         header["__metadata__"] |= metadata
         encoded = json.dumps(header).encode()
         encoded += b" " * (-len(encoded) % WORD)
-        yield len(encoded).to_bytes(WORD, "little") + encoded
-        yield from iter(lambda: file.read(CHUNK_BYTES), b"")
+        return len(encoded).to_bytes(WORD, "little") + encoded + file.read()

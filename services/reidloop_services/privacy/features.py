@@ -19,12 +19,14 @@ from reidloop_services.models.personal_data import Models
 from reidloop_services.objects.personal_data import Objects
 from reidloop_services.transfers.personal_data import Transfers
 from reidloop_services.updates.personal_data import Updates
+from reidloop_services.webhooks.personal_data import Webhooks
 
 # An erasure passes them in this order. Updates comes late, to undo what was learned from whatever went.
 FEATURES = (
     Objects(),
     Jobs(),
     Access(),
+    Webhooks(),
     Records(),
     KeyedRequests(),
     Transfers(),

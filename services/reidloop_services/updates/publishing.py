@@ -23,6 +23,7 @@ from reidloop_services.updates.plan import Plan
 from reidloop_services.updates.promotion import PROMOTION, PromotionResult
 from reidloop_services.updates.registration import register
 from reidloop_services.updates.rewinding import has_version
+from reidloop_services.webhooks.events import announce_hold, announce_promotion
 
 # Up to this many images are embedded on the control queue, so that a rollback need not wait for training.
 SMALL_BACKLOG = 256
@@ -46,6 +47,7 @@ def run_publish(attempt: Attempt) -> None:
         if _may_go_live(session, version) and UPDATE.request_of(stage.job).promote:
             return version
         conclude(stage.job, version, promoted=False)
+        announce_hold(session, version.version, stage.job_id)
         transitions.end_stage(stage, "succeeded")
         transitions.skip(stage.job, PURGE.name)
         return None
@@ -141,6 +143,7 @@ def _may_go_live(session: Session, version: Version) -> bool:
 
 def _switch(session: Session, version: Version) -> None:
     if not version.live:
+        announce_promotion(session, version.version, previous=live_number(session))
         session.execute(update(Version).where(Version.live).values(live=False))
         version.live, version.went_live_at = True, now()
         score_where_missing(session, version.version)

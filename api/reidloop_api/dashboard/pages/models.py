@@ -7,7 +7,7 @@ from reidloop_api.dashboard.routing import ROWS, DownloadRoute, PageRoute, go_to
 from reidloop_api.dashboard.scores import HeatMap, trends
 from reidloop_api.dependencies import ContextDep, Number
 from reidloop_api.guard import EventDep, needs
-from reidloop_api.routes.models import export_model
+from reidloop_api.routes.exports import export_model
 from reidloop_services.access import callers
 from reidloop_services.db.base import LARGEST_INTEGER
 from reidloop_services.models.lineage import live_lineage
