@@ -9,6 +9,7 @@ from reidloop.cli.output import AsJson, emit
 from reidloop.cli.sites import Layout, Pattern, Source, Train, UnknownId
 from reidloop.cli.views import show_report
 from reidloop.types import Report
+from reidloop_host.explaining import explained
 
 
 def check(
@@ -21,7 +22,6 @@ def check(
 ) -> None:
     """Show what ingest would make of a site, with no server. Exit 1 if it is unusable."""
     from reidloop_host.cutting import report_on
-    from reidloop_host.explaining import explained
 
     with explained("The site could not be checked."):
         report = report_on(path, layout, pattern, unknown_id, train)

@@ -21,7 +21,6 @@ from reidloop_engine.video.footage import Footage, find_footage
 from reidloop_engine.video.joining import add_findings, cut_footage
 from reidloop_engine.video.local import open_paths
 from reidloop_engine.video.recordings import Recording
-from reidloop_services.settings import load_settings
 
 
 def cut_into(out: Path, sources: Sequence[Path], camera: str | None) -> Listing:
@@ -56,6 +55,8 @@ def report_on(
 
 
 def _cut(footage: Footage, files: Files, save: Save) -> Listing:
+    from reidloop_services.settings import load_settings  # checking crops should not wait for it
+
     console = Console(stderr=True)
     name = TextColumn("{task.description}", markup=False)
     columns = (name, BarColumn(), TaskProgressColumn(), TimeRemainingColumn())

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from reidloop.cli.failures import CommandError
-from reidloop_engine.errors import EngineError
-from reidloop_services.errors import ServiceError
 
 
 @contextmanager
@@ -13,7 +11,11 @@ def explained(failure: str) -> Iterator[None]:
     """Any fault as the one line that the command prints."""
     try:
         yield
-    except (ServiceError, EngineError) as error:
-        raise CommandError(error.code, str(error)) from error
     except Exception as error:
+        # Imported late, or every command would load the services, and `--help` too.
+        from reidloop_engine.errors import EngineError
+        from reidloop_services.errors import ServiceError
+
+        if isinstance(error, ServiceError | EngineError):
+            raise CommandError(error.code, str(error)) from error
         raise CommandError("failed", f"{failure} {' '.join(str(error).split())}") from error

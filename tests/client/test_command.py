@@ -39,10 +39,12 @@ def test_help_and_check_import_only_what_they_need(arguments, tmp_path):
 
 def test_check_prints_the_report_and_exits_1_if_unusable(tmp_path):
     good = json.loads(reidloop("check", write_folder(person_folders(), tmp_path / "site"), "--json").stdout)
+    assert good.pop("examples")[0]["path"] == "p0/c1/0.jpg"
     assert good == {
         "layout": "folders",
         "images": 40,
         "people": 10,
+        "tracks": 0,
         "cameras": 2,
         "splits": {"train": 32, "query": 4, "gallery": 4},
         "warnings": [],

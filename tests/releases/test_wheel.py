@@ -96,7 +96,7 @@ def test_the_wheels_demo_learns_two_sites_and_finds_its_visitor(from_wheel):
     assert "Version 2 went live" in output
     assert "station label-free" in output
     assert output.count("purged") == 2
-    best = output[output.index("score") :].splitlines()[2]
+    best = output[output.rindex(" item ") :].splitlines()[2]
     assert "visitor-7" in best
 
 

@@ -59,7 +59,7 @@ def test_from_upload_to_search_and_back_to_the_version_before(page, service, sit
     page.get_by_text("1 file rejected").click()
     expect(page.get_by_text("x/y/cut.jpg")).to_be_visible()
     page.get_by_role("link", name="Memory").click()
-    expect(page.get_by_text("No image is a near copy")).to_be_visible()
+    expect(page.get_by_text("No image is a near copy").first).to_be_visible()
     press(page, "Show examples")
     expect(page.get_by_alt_text("The same, restyled").first).to_have_js_property("naturalWidth", 28)
 
@@ -73,7 +73,7 @@ def test_from_upload_to_search_and_back_to_the_version_before(page, service, sit
         page.wait_for_load_state()
         drop(page, page.locator(".drop-zone").first, photo(person))
         page.get_by_label("Person id").fill(f"guest-{person}")
-        page.get_by_label("Camera").fill(camera)
+        page.get_by_label("Camera", exact=True).fill(camera)
         press(page, "Enrol")
     expect(page.locator(".stat", has_text="Items").first.locator("dd")).to_have_text("2")
     page.get_by_role("link", name="Search it").click()
