@@ -10,6 +10,7 @@ from reidloop_engine.data.generated import GeneratedSite
 from reidloop_services.db.migrations import migrate
 from tests.support.deployment import FIRST, PATIENT, Deployment, open_context, wipe
 from tests.support.graphs import stock_graph
+from tests.support.receiver import receiving
 from tests.support.servers import running_servers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -67,7 +68,14 @@ def sites(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def _running(request, tmp_path_factory):
+def allowed_receiver():
+    """The one place to which the deployments may send webhooks."""
+    with receiving() as receiver:
+        yield receiver
+
+
+@pytest.fixture(scope="session")
+def _running(request, tmp_path_factory, allowed_receiver):
     """Each deployment starts when it is first needed, and serves the rest of the run."""
     started = {}
 
@@ -76,6 +84,7 @@ def _running(request, tmp_path_factory):
             environment = (
                 request.getfixturevalue("servers").environment("service", 0) if mode == "cluster" else {}
             )
+            environment |= {"REIDLOOP_WEBHOOK_HOSTS": allowed_receiver.url}
             started[mode] = Deployment(tmp_path_factory.mktemp(mode), environment)
             request.addfinalizer(started[mode].stop)
             started[mode].start()
