@@ -167,13 +167,13 @@ class MemoryRecipe:
     identity_weight: float = 1.0
     optimizer: Literal["sgd", "adam"] = "sgd"
     learning_rate: float = 0.002  # in standard deviations of a pixel
-    gate_width: float = 0.0  # above 0, matching foresees a ResNet's ReLUs opening and shutting
     start: Literal["kmeans", "mixed", "random", "kcenter"] = "kmeans"
     feature_weight: float = 0.0  # toward the mean embedding of the photographs that an image stands for
     jitter: bool = False  # shift and flip the images at each step, as replay will
     max_similarity: float | None = None  # the ceiling on SSIM to any photograph of the person
     dynamic: bool = False  # size the memory by how hard the site is
     masked: bool = True  # false, like 0 epochs, stores photographs; both are for the engine alone
+    gate_width: float = 0.0  # above 0, matching foresees a ResNet's ReLUs opening and shutting
 
     def __post_init__(self) -> None:
         _within(self, "memory", people=(2, 10_000), images_per_person=(1, 16), checkpoints=(1, 8))
