@@ -23,7 +23,8 @@ from reidloop_services.updates.gate import Change
 SIZES = (4, 20, 100, 400)
 # The length of the noise that is added to unit vectors. Two draws of one length are two equally good models.
 PARENT_NOISE = 0.4
-CANDIDATES = {"As good": 0.4, "A little worse": 0.5, "Worse": 0.6, "Much worse": 0.75, "Ruined": 2.0}
+CANDIDATES = {"As good": 0.4, "Worse": 0.64, "Too bad": 0.75, "Ruined": 2.0}
+DOUBTS = (0, 2, 5)  # values of REIDLOOP_GATE_MAX_DOUBT; with 0, the change alone decides
 
 
 def mean_of(people: Sequence[Person]) -> float:
@@ -47,10 +48,14 @@ def report(images: ImageSet, vectors: Vectors, trials: int) -> None:
         held = fmean(one.low <= mean_of(parent) <= one.high for one in ends)
         typer.echo(f"| {size} | {held:.0%} | {median(one.high - one.low for one in ends):.1f} |")
 
-    typer.echo(
-        "\n| Candidate | True change | People | Holds it | Median width | Passes by the figure | Passes |"
-    )
-    typer.echo("|---|--:|--:|--:|--:|--:|--:|")
+    columns = [
+        "True change",
+        "People",
+        "Holds it",
+        "Median width",
+        *(f"Passes, doubt {one}" for one in DOUBTS),
+    ]
+    typer.echo(f"\n| Candidate | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     least = -settings.gate_max_forgetting
     for name, length in CANDIDATES.items():
         candidate = with_noise(length)
@@ -62,12 +67,11 @@ def report(images: ImageSet, vectors: Vectors, trials: int) -> None:
                 Change(mean_of(before), mean_of(after), interval=own)
                 for (before, after), own in zip(pairs, ends, strict=True)
             ]
+            held = fmean(one.low <= truth <= one.high for one in ends)
+            width = median(one.high - one.low for one in ends)
+            passes = (f"{fmean(one.reaches(least, doubt) for one in changes):.0%}" for doubt in DOUBTS)
             typer.echo(
-                f"| {name} | {truth:+.1f} | {size} "
-                f"| {fmean(one.low <= truth <= one.high for one in ends):.0%} "
-                f"| {median(one.high - one.low for one in ends):.1f} "
-                f"| {fmean(one.gain >= least for one in changes):.0%} "
-                f"| {fmean(one.reaches(least, settings.gate_max_doubt) for one in changes):.0%} |"
+                f"| {name} | {truth:+.1f} | {size} | {held:.0%} | {width:.1f} | {' | '.join(passes)} |"
             )
 
 

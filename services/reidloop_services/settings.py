@@ -71,7 +71,7 @@ class Settings(BaseSettings):
         5, description="The mAP that a gallery without images may lose by following it, on any of its sites"
     )
     gate_max_doubt: float = Field(
-        5, ge=0, description="A miss that may be chance passes if its interval ends this near the limit"
+        2, ge=0, description="A miss that may be chance passes if its interval ends this near the limit"
     )
 
     max_memory_similarity: float | None = Field(

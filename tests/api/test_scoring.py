@@ -42,6 +42,7 @@ def erase_one_held_out(client, context, site):
     return person, get_job(context, client.erase(person, domain=site)["id"])
 
 
+@pytest.mark.parametrize("_idle_environment", ["cluster"], indirect=True)
 def test_an_engineers_day(api, client, context, sign_in, monkeypatch, tmp_path):  # noqa: F811
     def command(*arguments):
         address = {"REIDLOOP_URL": api.base_url, "REIDLOOP_API_KEY": KEY}

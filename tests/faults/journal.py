@@ -6,7 +6,7 @@ TABLE = "CREATE TABLE endings (job_id TEXT, stage TEXT, attempt INTEGER)"
 CHANGED = "OLD.state <> NEW.state OR OLD.finished_at <> NEW.finished_at"
 ENDINGS = {
     "jobs": ("'succeeded', 'failed', 'cancelled'", "NEW.id, NULL, NULL"),
-    "stages": ("'succeeded'", "NEW.job_id, NEW.name, NEW.attempt"),
+    "stages": ("'succeeded'", "NEW.job_id, NEW.name || ' ' || NEW.part, NEW.attempt"),
 }
 
 

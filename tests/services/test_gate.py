@@ -60,11 +60,12 @@ def test_a_label_free_score_is_called_so_and_shares_no_mean_with_map():
     [
         (69, Interval(-2, 0, 300, 900), True, True, "between -2.0 and +0.0 (900 queries of 300 people)."),
         (66, Interval(-8, 0, 50, 100), True, False, "it may miss the limit"),
-        (64.5, Interval(-8, -3, 100, 200), True, False, "the miss is small and may be chance"),
+        (64.5, Interval(-6.9, -4, 100, 200), True, False, "the miss is small and may be chance"),
         (63, Interval(-8, -6, 300, 900), False, True, "between -8.0 and -6.0"),
+        (64.5, Interval(-8, -3, 50, 100), False, False, "it may meet the limit"),
         (50, Interval(-40, 0, 20, 20), False, False, "it may meet the limit"),
         (10, Interval(-90, 30, 2, 4), False, False, "too few queries to judge by (4 queries of 2 people)"),
-        (64.5, Interval(-8, -3, 2, 4), False, False, "too few queries"),
+        (64.5, Interval(-6.9, -4, 2, 4), False, False, "too few queries"),
         (70, Interval(0, 0, 2, 4), True, False, "too few queries"),
     ],
 )
@@ -78,8 +79,8 @@ def test_only_a_narrow_interval_excuses_a_miss(after, interval, passed, conclusi
 
 def test_an_excused_site_hides_no_other_that_maps_badly():
     mapped = {
-        "new": Change(70, 63, interval=Interval(-9.5, -4.5, 100, 200)),
-        "old": Change(70, 64, interval=Interval(-6.5, -5.5, 900, 2000)),
+        "new": Change(70, 64.1, interval=Interval(-6.9, -4.9, 100, 200)),
+        "old": Change(70, 64.3, interval=Interval(-6.1, -5.3, 900, 2000)),
     }
     last = decide(Settings(), "new", GOOD, ["old"], first=False, mapped=mapped).checks[-1]
     assert (last.passed, last.domain) == (False, "old")

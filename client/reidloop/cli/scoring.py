@@ -178,7 +178,7 @@ def _show_losses(losses: Losses) -> None:
         return
     shown = sorted({steps[(len(steps) - 1) * row // (LOSS_ROWS - 1)] for row in range(LOSS_ROWS)})
     rows = (
-        [int(step), *(f"{own[step]:.3f}" if step in own else None for own in curves.values())]
+        [int(step), *(f"{own[step]:z.3f}" if step in own else None for own in curves.values())]
         for step in shown
     )
     table(["step", *curves], rows)

@@ -15,6 +15,7 @@ from reidloop.types import (
     Rejected,
     Report,
     SearchResult,
+    Stage,
 )
 
 SHOWN_REJECTIONS = 20
@@ -92,8 +93,11 @@ def show_jobs(jobs: Sequence[Job]) -> None:
 
 
 def show_job(job: Job) -> None:
+    def name(stage: Stage) -> str:
+        return f"{stage['name']} {stage['details'].get('site', '')}".rstrip()
+
     rows = (
-        [stage["name"], stage["state"], stage["attempt"], f"{stage['progress']:.0%}", stage["eta_seconds"]]
+        [name(stage), stage["state"], stage["attempt"], f"{stage['progress']:.0%}", stage["eta_seconds"]]
         for stage in job["stages"]
     )
     table(["stage", "state", "attempt", "progress", "seconds left"], rows)
