@@ -38,7 +38,7 @@ PEOPLE_PER_BATCH, ENROLLERS, ENROLMENTS = 2000, 4, 400
 START, STEP = datetime(2026, 1, 1, tzinfo=UTC), timedelta(seconds=1)
 
 
-def _fill(service: VectorService, crowd: Crowd, flat: faiss.Index, items: int) -> tuple[Vectors, Ids]:
+def fill(service: VectorService, crowd: Crowd, flat: faiss.Index, items: int) -> tuple[Vectors, Ids]:
     """The queries, and each item's camera. Row n of the flat index is item n + 1, captured n seconds in."""
     queries, cameras, random = [], [], np.random.default_rng(1)
     for batch in crowd.batches(PEOPLE_PER_BATCH):
@@ -131,7 +131,7 @@ def measure(sites: Sequence[Embedded], settings: Settings, items: int) -> None:
     service, crowd = VectorService(settings), Crowd.fitted_to(sites)
     service.create()
     flat = faiss.IndexFlatIP(len(crowd.mean))
-    queries, cameras = _fill(service, crowd, flat, items)
+    queries, cameras = fill(service, crowd, flat, items)
     typer.echo(f"{items:,} vectors of {flat.d} dimensions. {RECIPE}\n{_recall_on(sites)}\n")
 
     built = seconds(service.build_index)

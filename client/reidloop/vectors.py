@@ -84,7 +84,8 @@ def as_base64(vector: Vector) -> str:
         if convert := getattr(vector, "astype", None):
             content = convert("<f4").tobytes()
         else:
-            content = struct.pack(f"<{len(numbers := [*vector])}f", *numbers)
+            numbers = [*vector]
+            content = struct.pack(f"<{len(numbers)}f", *numbers)
     except (struct.error, OverflowError, TypeError, ValueError) as error:
         raise ReidloopError(
             f"A vector is a flat sequence of 32-bit numbers, and this is not: {error}."

@@ -1,6 +1,7 @@
 """Putting the API, the broker and the workers together, which none of them may do for the others."""
 
 import fcntl
+import gc
 import signal
 import socket
 from collections.abc import Iterator, Sequence
@@ -43,6 +44,7 @@ def serve(host: str, port: int, *, with_workers: bool) -> None:
         url = f"http://{host}:{listener.getsockname()[1]}"
         structlog.get_logger().info("serving", url=url, key_in=str(key_in))
         app = create_app(context, key, broker.ping)
+        gc.freeze()  # or each full collection would walk torch's objects, and hold up every request
         config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=10)
         uvicorn.Server(config).run([listener])
 

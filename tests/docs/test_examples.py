@@ -69,6 +69,8 @@ def test_the_commands_for_a_first_site_search_export_keys_and_backup(client, lea
     tutorial = [command for words in steps for command in commands("docs/tutorial.md", words)]
     assert all(command in tutorial for command in commands("README.md", "reidloop upload"))
     assert "17" in run_commands("docs/how-to/search.md", "--by-person")
+    exec(example("docs/how-to/send-vectors.md", "enrol_vectors"), {})
+    assert [one["metadata"]["second"] for one in client.items("visitors", camera="gate")] == [1800]
     assert "Apache-2.0" in run_commands("docs/how-to/export.md", "reidloop export")
     run_commands("docs/how-to/control-access.md", "keys create")
     assert "visitors" in Path("searches.csv").read_text()

@@ -70,4 +70,4 @@ def clean_id(text: str) -> str:
 
 
 def is_valid_id(text: str) -> bool:
-    return len(text) <= MAX_ID_LENGTH and not any(character < " " for character in text)
+    return len(text) <= MAX_ID_LENGTH and min(text, default=" ") >= " "

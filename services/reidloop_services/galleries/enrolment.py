@@ -103,7 +103,7 @@ def enrol_vectors(
         maker, _ = find_maker(session, given.model_version, version_for(session, find_gallery(session, name)))
     vectors = as_unit_vectors([one.vector for one in given.items], maker, "items.{}.vector".format)
     key = gallery_key(name, idempotency_key)
-    content = f"{maker.version} {hashlib.sha256(vectors).hexdigest()} {_content(entries)}" if key else ""
+    content = f"{maker.version} {hashlib.sha256(vectors.data).hexdigest()} {_content(entries)}" if key else ""
     submission = Submission(key, preamble=content)
     with context.db.write(gallery=name) as session:
         gallery = find_gallery(session, name)
@@ -112,8 +112,9 @@ def enrol_vectors(
         own = version_for(session, gallery)
         find_maker(session, maker.version, own)  # a switch may have come between
         request = submission.record(session, gallery_id=gallery.id)
+        brought_by = request.id if request else None
         made, no_images = {maker.version: vectors}, [None] * len(entries)
-        ids = insert_items(session, gallery, own.version, entries, made, no_images, request and request.id)
+        ids = insert_items(session, gallery, own.version, entries, made, no_images, brought_by)
         if request:
             request.version, request.item_ids = own.version, ids
     return EnrolledVectors.of(own.version, ids)

@@ -76,7 +76,7 @@ class Galleries(PersonalData):
         people = session.scalars(own.with_only_columns(GalleryItem.person_id).where(theirs)).all()
         erasing.found.update(filter(None, people))
         require_room_to_delete(session, len(erasing.item_ids) + len(people))
-        renamed = session.scalars(own.where(theirs, GalleryItem.is_renamed)).all()
+        renamed = session.scalars(own.where(theirs, GalleryItem.is_renamed.is_(True))).all()
         erasing.item_ids.update(renamed)  # so that a restore erases them under their earlier person id too
         for chosen in (named, theirs):  # apart, so that each uses its index
             erasing.removed.update(remove_items(session, gallery, chosen))
