@@ -248,10 +248,15 @@ class Client(ScoringMethods, VectorMethods, WebhookMethods):
         return cast(Embeddings, self._api.call("POST", route("embeddings"), files=_files("images", images)))
 
     def put_gallery(
-        self, name: str, *, keep_images: bool | None = None, retention_days: float | EllipsisType | None = ...
+        self,
+        name: str,
+        *,
+        keep_images: bool | None = None,
+        retention_days: float | EllipsisType | None = ...,
+        centre_cameras: bool | None = None,
     ) -> Gallery:
         """Create a gallery or change the options given. `retention_days=None` removes the limit."""
-        options = given(keep_images=keep_images)
+        options = given(centre_cameras=centre_cameras, keep_images=keep_images)
         if retention_days is not ...:
             options["retention_days"] = retention_days
         return cast(Gallery, self._api.call("PUT", route("galleries", name), json=options))
@@ -351,6 +356,8 @@ class Client(ScoringMethods, VectorMethods, WebhookMethods):
         group_by: Literal["person"] | None = None,
         rerank: bool = False,
         false_match_rate: float | None = None,
+        false_alarm_rate: float | None = None,
+        query_camera: str | None = None,
     ) -> SearchResult:
         """From images of one person, a `vector` with the `model_version` that made it, or a stored item."""
         filters = filter_fields(person_id, camera, captured_after, captured_before)
@@ -358,6 +365,7 @@ class Client(ScoringMethods, VectorMethods, WebhookMethods):
             k=k, group_by=group_by, rerank=rerank or None, false_match_rate=false_match_rate, **filters
         )
         fields |= given(item_id=item_id, model_version=model_version)
+        fields |= given(false_alarm_rate=false_alarm_rate, query_camera=query_camera)
         fields |= {} if vector is None else {"vector": as_base64(vector)}
         path = route("galleries", gallery, "search")
         return cast(SearchResult, self._api.call("POST", path, files=_files("image", images), data=fields))

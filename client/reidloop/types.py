@@ -367,6 +367,7 @@ class MadeBy(TypedDict):
 
 class Gallery(TypedDict):
     name: str
+    centre_cameras: bool
     keep_images: bool
     retention_days: float | None
     item_count: int
@@ -416,7 +417,11 @@ class SearchResult(TypedDict):
     model_version: int
     threshold: float | None
     false_match_rate: float | None
+    false_alarm_rate: float | None
     calibrated: bool
+    calibrated_on: Literal["gallery", "version"] | None
+    note: str | None
+    centred: bool
     matches: list[Match]
 
 
@@ -434,6 +439,7 @@ class Revocation(TypedDict):
 
 
 class GalleryOptions(TypedDict):
+    centre_cameras: bool
     keep_images: bool
     retention_days: float | None
 

@@ -225,13 +225,22 @@ def search_gallery(
     false_match_rate: Annotated[
         float | None, Form(gt=0, le=1, description="Of pairs, for `is_match`; 0.001 by default")
     ] = None,
+    false_alarm_rate: Annotated[
+        float | None,
+        Form(
+            ge=1e-6, lt=1, description="In its place: the share of searches for a stranger that find a match"
+        ),
+    ] = None,
+    query_camera: Annotated[
+        str | None, Form(description="The camera that saw the query, for a gallery with `centre_cameras`")
+    ] = None,
 ) -> SearchResult:
     """Find the items most like an image, a vector or an item. Repeat `image` for a track. None is kept."""
     event.target = None if item_id is None else str(item_id)
     query = _query(image, item_id, vector, model_version)
     filters = Filters(person_id, camera, captured_after, captured_before)
     ranking = Ranking(group_by == "person", rerank)
-    return searcher.search(name, query, k, filters, ranking, false_match_rate)
+    return searcher.search(name, query, k, filters, ranking, false_match_rate, false_alarm_rate, query_camera)
 
 
 def _query(

@@ -63,11 +63,16 @@ def create(
         float | None, typer.Option(help="Delete items after this long; 0 never.")
     ] = None,
     as_json: AsJson = False,
+    centre_cameras: Annotated[
+        bool | None, typer.Option(help="Search without each camera's mean vector.")
+    ] = None,
 ) -> None:
     """Create a gallery, or change its options."""
     days = ... if retention_days is None else retention_days or None
     with Client() as client:
-        created = client.put_gallery(name, keep_images=keep_images, retention_days=days)
+        created = client.put_gallery(
+            name, keep_images=keep_images, retention_days=days, centre_cameras=centre_cameras
+        )
     emit(created, as_json, lambda one: show_galleries([one]))
 
 

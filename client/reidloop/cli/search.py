@@ -43,6 +43,12 @@ def search(
         Path | None, typer.Option(exists=True, dir_okay=False, help="Start from the JSON array in this file.")
     ] = None,
     model_version: Annotated[int | None, typer.Option(help="The version that made the vector.")] = None,
+    false_alarm_rate: Annotated[
+        float | None, typer.Option(help="The share of searches for a stranger that may find a match.")
+    ] = None,
+    query_camera: Annotated[
+        str | None, typer.Option(help="The camera that saw the query, for a gallery that centres cameras.")
+    ] = None,
 ) -> None:
     """Find a person in a gallery."""
     if sum(one is not None for one in (images or None, item, vector)) != 1:
@@ -62,5 +68,7 @@ def search(
             group_by="person" if by_person else None,
             rerank=rerank,
             false_match_rate=false_match_rate,
+            false_alarm_rate=false_alarm_rate,
+            query_camera=query_camera,
         )
     emit(result, as_json, show_matches)

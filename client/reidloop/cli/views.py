@@ -179,6 +179,8 @@ def show_gallery(gallery: Gallery) -> None:
     show_galleries([gallery])
     rows = ([made["version"], made["items"], kept(made)] for made in gallery["versions"] or ())
     table(["made by version", "items", "kept of re-embedding's score"], rows)
+    if gallery.get("centre_cameras"):
+        say("It is searched without each camera's mean.")
 
 
 def track_columns(items: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -208,14 +210,18 @@ def show_matches(result: SearchResult) -> None:
         for one in result["matches"]
     )
     table(["item", "person", "camera", "score", "match", *more], rows)
-    if result["calibrated"]:
-        rate = result["false_match_rate"]
-        meaning = f"whose threshold is {result['threshold']} at a false-match rate of {rate:g}"
-    elif result["threshold"] is not None:
-        meaning = f"whose threshold of {result['threshold']} rests on too few pairs to be calibrated"
-    else:
-        meaning = "which is uncalibrated: it had no evaluation set, so nothing counts as a match"
-    say(f"Searched with version {result['model_version']}, {meaning}.")
+    centred = ", without each camera's mean" if result.get("centred") else ""
+    say(f"Searched with version {result['model_version']}{centred}.")
+    if result["threshold"] is not None:
+        alarms = result.get("false_alarm_rate")
+        rate = (
+            f"false-alarm rate of {alarms:g}"
+            if alarms
+            else f"false-match rate of {result['false_match_rate']:g}"
+        )
+        say(f"The threshold is {result['threshold']}, for a {rate}.")
+    if not result["calibrated"]:
+        say(f"Not calibrated. {result.get('note') or ''}", "yellow")
 
 
 def short_time(timestamp: str | None) -> str | None:

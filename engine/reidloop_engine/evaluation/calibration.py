@@ -32,6 +32,14 @@ class Calibration:
     def threshold(self, rate: float = FALSE_MATCH_RATE) -> float:
         return self.thresholds[RATES.index(rate)]
 
+    def estimate(self, rate: float) -> float:
+        """For any rate. Below the lowest on offer, the threshold goes on rising as it did just above that."""
+        depths, thresholds = -np.log(self.rates), self.thresholds[: len(self.rates)]
+        slope = (thresholds[-1] - thresholds[-4]) / (depths[-1] - depths[-4])
+        return float(
+            np.interp(-np.log(rate), depths, thresholds) + slope * max(0, -np.log(rate) - depths[-1])
+        )
+
 
 def calibrate(
     queries: Vectors, query_labels: Sequence[Label], gallery: Vectors, gallery_labels: Sequence[Label]

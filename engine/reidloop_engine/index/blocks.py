@@ -44,6 +44,16 @@ class Block(ABC):
     def wipe(self, rows: Ids) -> None:
         self.alive[rows], self.labels[:, rows] = False, 0
 
+    def rows_of(self, ids: Ids) -> Ids:
+        """Of those that it holds."""
+        rows = np.searchsorted(self.ids, ids).clip(max=len(self.ids) - 1)
+        held: Ids = rows[(self.ids[rows] == ids) & self.alive[rows]]
+        return held
+
+    @abstractmethod
+    def vectors_at(self, rows: Ids) -> Vectors:
+        """A copy."""
+
     @abstractmethod
     def candidates(self, query: Vectors, count: int, among: Mask) -> Candidates:
         """The `count` most promising rows of `among`, or all of them."""
@@ -64,6 +74,9 @@ class ExactBlock(Block):
     def wipe(self, rows: Ids) -> None:
         super().wipe(rows)
         self.vectors[rows] = 0
+
+    def vectors_at(self, rows: Ids) -> Vectors:
+        return self.vectors[rows]
 
     def candidates(self, query: Vectors, count: int, among: Mask) -> Candidates:
         # vecdot stays on this thread, where a matrix product would wake a pool that then spins.
@@ -114,6 +127,9 @@ class Segment(Block):
         self.codes[rows], self.scales[rows] = 0, 0
         if self.sketch:
             self.sketch.wipe(rows)
+
+    def vectors_at(self, rows: Ids) -> Vectors:
+        return self.codes[rows] * self.scales[rows, None]
 
     def candidates(self, query: Vectors, count: int, among: Mask) -> Candidates:
         if self.sketch and np.count_nonzero(among) > max(count, SCORED_WHOLE):

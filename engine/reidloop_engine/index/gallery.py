@@ -6,7 +6,7 @@ import numpy as np
 
 from reidloop_engine.index.blocks import Block, ExactBlock
 from reidloop_engine.index.flat import Ids, Vectors, best_rows
-from reidloop_engine.index.labels import PERSON, UNKNOWN, Filter
+from reidloop_engine.index.labels import PERSON, UNKNOWN, Filter, Labels, Mask
 
 OPEN_ROWS = 2048  # the most that an enrolment copies
 SHORTLIST, WIDENING = 200, 4
@@ -27,6 +27,15 @@ class Hits(NamedTuple):
         first = self.people == UNKNOWN
         first[np.unique(self.people, return_index=True)[1]] = True
         return np.flatnonzero(first)
+
+
+class Items(NamedTuple):
+    ids: Ids
+    labels: Labels
+    vectors: Vectors
+
+    def at(self, places: Ids | Mask | slice) -> "Items":
+        return Items(self.ids[places], self.labels[:, places], self.vectors[places])
 
 
 class GalleryIndex:
@@ -57,6 +66,21 @@ class GalleryIndex:
         for block in self.blocks:
             block.remove(ids)
         self.blocks = [*filter(len, self.blocks)]
+
+    def ids_of(self, wanted: Filter) -> Ids:
+        admitted = (block.ids[wanted.admits(block.labels, block.alive)] for block in self.blocks)
+        return np.concatenate([np.empty(0, np.int64), *admitted])
+
+    def read(self, ids: Ids) -> Items:
+        """A copy, in the order given. It must hold them all, and there must be one at least."""
+        held = [(block, rows) for block in self.blocks if len(rows := block.rows_of(ids))]
+        found = Items(
+            np.concatenate([block.ids[rows] for block, rows in held]),
+            np.concatenate([block.labels[:, rows] for block, rows in held], axis=1),
+            np.concatenate([block.vectors_at(rows) for block, rows in held]),
+        )
+        by_id = np.argsort(found.ids)
+        return found.at(by_id[np.searchsorted(found.ids, ids, sorter=by_id)])
 
     def search(self, query: Vectors, k: int, wanted: Filter, people: int = 0) -> Hits:
         """The best `k` items that the filter admits, and more until they show that many `people`."""

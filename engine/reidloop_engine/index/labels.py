@@ -18,7 +18,7 @@ EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 
 
 def encode_labels(items: Iterable[tuple[str | None, str | None, datetime | None]]) -> Labels:
-    digest = cache(_digest)
+    digest = cache(digest_of)
     rows = [(digest(person_id), digest(camera), _microseconds(time)) for person_id, camera, time in items]
     return np.array(rows, np.int64).reshape(-1, 3).T.copy()
 
@@ -35,7 +35,7 @@ class Filter:
     def admits(self, labels: Labels, among: Mask) -> Mask:
         for row, wanted in ((PERSON, listed(self.person_id)), (CAMERA, listed(self.camera))):
             if wanted:
-                among = among & np.isin(labels[row], np.array([*map(_digest, wanted)], np.int64))
+                among = among & np.isin(labels[row], np.array([*map(digest_of, wanted)], np.int64))
         if self.captured_after or self.captured_before:
             among = among & (labels[TIME] >= max(_microseconds(self.captured_after), UNKNOWN + 1))
         if self.captured_before:
@@ -47,7 +47,7 @@ def listed(ids: AnyOf) -> list[str]:
     return [one for one in ([ids] if isinstance(ids, str) else ids or ()) if one]
 
 
-def _digest(text: str | None) -> int:
+def digest_of(text: str | None) -> int:
     if not text:
         return UNKNOWN
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)

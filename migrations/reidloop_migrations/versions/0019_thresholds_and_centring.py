@@ -26,8 +26,8 @@ def upgrade() -> None:
     )
     op.add_column("versions", sa.Column("threshold_pairs", sa.BigInteger()))
     connection = op.get_bind()
-    columns = map(sa.column, ("version", "job_id", "threshold", "threshold_pairs"))
-    versions = sa.table("versions", *columns, sa.column("calibration", sa.JSON()))
+    names = ("version", "job_id", "threshold", "threshold_pairs")
+    versions = sa.table("versions", *map(sa.column, names), sa.column("calibration", sa.JSON()))
     for version in connection.execute(sa.select(versions).where(versions.c.threshold.is_not(None))).all():
         pairs = _counted(connection, version.job_id, version.threshold)
         pairs = pairs or _at_most(connection, version.version, version.threshold)

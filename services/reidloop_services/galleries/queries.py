@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sqlalchemy.orm import Session
+
 from reidloop_engine.index import Vectors, track_vector
 from reidloop_services.errors import NotFoundError
 from reidloop_services.galleries.given_vectors import GivenVector, as_unit_vectors, find_maker
@@ -45,6 +47,11 @@ def query_vector(
             raise OutdatedError
         return found.vectors.reshape(-1)
     return track_vector(models.embed(version, query))
+
+
+def stored_camera(session: Session, query: Query) -> str | None:
+    item = session.get(GalleryItem, query.item_id) if isinstance(query, ItemQuery) else None
+    return item.camera if item else None
 
 
 def no_such_item(name: str, item_id: int) -> NotFoundError:

@@ -1,7 +1,7 @@
 from array import array
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat, field_validator
 
@@ -21,6 +21,7 @@ class GalleryOptions(BaseModel):
 
     keep_images: bool = Field(False, description="Keep the crops, so that new versions can re-embed them")
     retention_days: float | None = Field(None, gt=0, le=36500, description="Counted from enrolment")
+    centre_cameras: bool = Field(False, description="Search without each camera's mean vector")
 
 
 class MadeBy(BaseModel):
@@ -36,6 +37,7 @@ class GalleryView(BaseModel):
     name: str
     keep_images: bool
     retention_days: float | None
+    centre_cameras: bool
     item_count: int
     model_version: int | None = Field(description="The version that searches it")
     versions: list[MadeBy] | None = Field(None, description="Which made its vectors. Null in a list")
@@ -136,9 +138,16 @@ class Match(BaseModel):
     rerank_score: float | None = Field(None, description="With `rerank`, what the matches are ordered by")
 
 
-class SearchResult(BaseModel):
-    model_version: int
+class Verdict(BaseModel):
     threshold: float | None
     false_match_rate: float | None = Field(None, description="The share of pairs of two people that reach it")
-    calibrated: bool = Field(False, description="If not, it had no evaluation set, and nothing is a match")
+    false_alarm_rate: float | None = Field(None, description="The share of searches for a stranger that do")
+    calibrated: bool = Field(False, description="Whether enough was measured to hold that rate")
+    calibrated_on: Literal["gallery", "version"] | None = Field(None, description="Whose people set it")
+    note: str | None = Field(None, description="Why it is not calibrated")
+
+
+class SearchResult(Verdict):
+    model_version: int
+    centred: bool = Field(False, description="Whether the scores are without each camera's mean")
     matches: list[Match]

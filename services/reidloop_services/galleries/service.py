@@ -81,7 +81,9 @@ def missing_galleries(context: Context, names: Collection[str]) -> list[str]:
 def options_by_id(session: Session) -> dict[str, GalleryOptions]:
     galleries = session.scalars(select(Gallery))
     return {
-        one.id: GalleryOptions(keep_images=one.keep_images, retention_days=one.retention_days)
+        one.id: GalleryOptions(
+            keep_images=one.keep_images, retention_days=one.retention_days, centre_cameras=one.centre_cameras
+        )
         for one in galleries
     }
 
@@ -114,6 +116,7 @@ def _describe(session: Session, galleries: Sequence[Gallery]) -> list[GalleryVie
             name=gallery.name,
             keep_images=gallery.keep_images,
             retention_days=gallery.retention_days,
+            centre_cameras=gallery.centre_cameras,
             item_count=counts.get(gallery.id, 0),
             model_version=gallery.version or live,
             created_at=gallery.created_at,

@@ -69,6 +69,7 @@ def get_card(context: Context, number: int) -> ModelCard:
             "Scores are in percent, on this installation's evaluation sets. Other cameras may do far worse.",
             *([LABEL_FREE] if any(one.kind == "label-free" for one in model.metrics.values()) else []),
             "The threshold is a cosine for one pair of images, so false alarms grow with the gallery.",
+            *(["The threshold rests on too few pairs to hold its rate."] if model.is_provisional else []),
             "It goes mostly by clothes, and a match is no proof of identity.",
             "The weights hold no row for any person, but an erasure does not unlearn them.",
         ],

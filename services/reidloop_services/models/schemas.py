@@ -2,6 +2,7 @@ from datetime import datetime
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from reidloop_engine.evaluation.metrics import FALSE_MATCH_RATE
 from reidloop_services.db.base import Json
 from reidloop_services.domains.tables import ScoreKind
 
@@ -74,7 +75,9 @@ class ModelView(BaseModel):
     )
     metrics: dict[str, Metrics] = Field(description="By site, on the newest set that it was scored on")
     earlier_metrics: dict[str, list[Metrics]] = Field(description="On the sets before that one, newest first")
-    threshold: float | None = Field(description="For a false-match rate of 0.001; null if uncalibrated")
+    threshold: float | None = Field(
+        description="For a false-match rate of 0.001; null with no evaluation set"
+    )
     thresholds: list[Threshold] = Field(description="The rates that a search can ask for")
     mapping: dict[str, MapScores] | None = Field(description="Null if it has no maps to its parent")
     gate: GateDecision
@@ -84,6 +87,11 @@ class ModelView(BaseModel):
     created_at: datetime
     went_live_at: datetime | None = Field(None, description="The latest time; null if it never has")
     pruned_at: datetime | None = Field(None, description="Since then it cannot be promoted or exported")
+
+    @property
+    def is_provisional(self) -> bool:
+        """Whether its default threshold rests on too few pairs."""
+        return any(one.false_match_rate == FALSE_MATCH_RATE and not one.calibrated for one in self.thresholds)
 
     def has_learned(self, site: str) -> bool:
         return site in self.domains and site not in self.deleted_domains

@@ -84,7 +84,7 @@ def test_from_upload_to_search_and_back_to_the_version_before(page, service, sit
     expect(page.locator(".match img").first).to_have_js_property("naturalWidth", 48)
     assert serious_findings(page) == []
     page.locator("summary", has_text="Filters").click()
-    page.get_by_label("Camera").fill("north")
+    page.get_by_label("Camera", exact=True).fill("north")
     page.get_by_label("One result for each person").check()
     page.get_by_label("Re-rank").check()
     press(page, "Search")

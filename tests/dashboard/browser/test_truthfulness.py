@@ -47,7 +47,7 @@ def test_no_answer_stays_beside_a_new_question(page, service, photo, not_a_photo
     answered()
     filters.click()
     page.get_by_label("Results").fill("0")
-    page.get_by_label("Camera").fill("gate")
+    page.get_by_label("Camera", exact=True).fill("gate")
     filters.click()
     assert filters.inner_text() == "Filters Results, Camera"
     drop(page, zone, photo(1))

@@ -26,6 +26,7 @@ class NewGallery(GalleryOptions):
 class OptionsForm(GalleryOptions):
     """A form leaves out what is unticked or empty, so it also says what it showed."""
 
+    shown_centre_cameras: bool = False
     shown_keep_images: bool = False
     shown_retention_days: float | None = None
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from sqlalchemy import select
 
-from reidloop_engine.index.gallery import GalleryIndex
+from reidloop_engine.matching.profiled_index import ProfiledIndex
 from reidloop_services.galleries.index.reading import ItemReader, OutdatedError
 from reidloop_services.galleries.index.replica import Replica
 from reidloop_services.galleries.switching import incoming_versions
@@ -23,7 +23,7 @@ class IndexCache:
         self._lock = threading.Lock()
 
     @contextmanager
-    def current(self, gallery: Gallery, version: int) -> Iterator[GalleryIndex]:
+    def current(self, gallery: Gallery, version: int) -> Iterator[ProfiledIndex]:
         """The caller's alone, and no older than the gallery's row. Raises OutdatedError."""
         with self._lock:
             versions = self.replicas[gallery.id] = self.replicas.pop(gallery.id, {})

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 import structlog
 from sqlalchemy.orm import Session
 
-from reidloop_engine.index.gallery import OPEN_ROWS, GalleryIndex
+from reidloop_engine.index.gallery import OPEN_ROWS
+from reidloop_engine.matching.profiled_index import ProfiledIndex
 from reidloop_services.budgets import current_budget
 from reidloop_services.galleries.index.reading import (
     ItemReader,
@@ -28,7 +29,7 @@ class Replica:
     def __init__(self, reader: ItemReader, gallery_id: str, version: int) -> None:
         self._reader, self._context = reader, reader.context
         self._gallery_id, self._version = gallery_id, version
-        self.index, self.lock = GalleryIndex(), threading.RLock()
+        self.index, self.lock = ProfiledIndex(), threading.RLock()
         self.segment_ids: set[str] = set()
         self._removals: int | None = None
         self._last_id = 0  # it holds every item up to this one
@@ -98,6 +99,7 @@ class Replica:
                 self.index.remove(removed_since(session, gallery, self._removals or 0))
                 relabelled = relabelled_since(session, gallery, self._removals or 0)
                 refresh_labels(session, self.index.blocks, relabelled)
+                self.index.note_relabelled(relabelled)
             self._removals = gallery.removals
             yield session, gallery
 

@@ -1,0 +1,106 @@
+"""What centring cameras gains, and what it and a false-alarm rate cost.
+
+python -m benchmarks.search.centring ARCHIVES --cache DIR
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from math import inf
+from statistics import median
+from time import process_time
+
+import numpy as np
+import typer
+
+from benchmarks.embeddings import Embedded, embedded
+from benchmarks.lifelong import Archives, Cache
+from benchmarks.results import table
+from benchmarks.search.crowd import Crowd
+from benchmarks.search.matches import LEARNED, UNSEEN, indexed, rows_of
+from reidloop_engine.data.image_set import Label
+from reidloop_engine.evaluation.metrics import score
+from reidloop_engine.index import FlatIndex, Vectors
+from reidloop_engine.index.blocks import ExactBlock, Segment
+from reidloop_engine.index.labels import Filter
+from reidloop_engine.matching.profiled_index import ProfiledIndex
+from reidloop_services.galleries.index.building import SEGMENT_ITEMS
+
+K, QUERIES = 10, 100
+
+
+def gains(queries: Embedded, items: Embedded) -> list[str]:
+    """mAP as it is, with each query's camera given, and with it guessed."""
+    index = indexed(items)
+    profile, figures = index.profile(True), []
+    asking, known = ([*map(Label, one.person_id, one.camera)] for one in (queries, items))
+    plain, centred = score(queries.vectors, asking, items.vectors, known).map, profile.searched(index)
+    for cameras in (queries.camera.tolist(), [None] * len(asking)):
+        vectors = np.array([*map(profile.query, queries.vectors, cameras)])
+        figures.append(score(vectors, asking, centred.read(index.ids_of(Filter())).vectors, known).map)
+    return [f"{plain:.1f}", *(f"{one:.1f} ({one - plain:+.1f})" for one in figures)]
+
+
+def gain_rows(sites: dict[str, Embedded]) -> Iterator[list[str]]:
+    for name, site in sites.items():
+        queries, items = (rows_of(site, site.split == split) for split in ("query", "gallery"))
+        yield [name, *gains(queries, items)]
+        if len(set(items.camera)) == 1:  # a query's own camera is never scored, so it cannot find itself
+            yield [f"{name}, with both cameras enrolled", *gains(queries, site)]
+
+
+def compressed(items: Embedded) -> ProfiledIndex:
+    (whole,), index = indexed(items).blocks, ProfiledIndex()
+    for start in range(0, len(whole.ids), SEGMENT_ITEMS):
+        rows = np.arange(len(whole.ids))[start : start + SEGMENT_ITEMS]
+        part = ExactBlock(whole.ids[rows], whole.labels[:, rows], whole.vectors_at(rows))
+        index.replace(start, int(part.ids[-1]), Segment.compress(part))
+    return index
+
+
+def costs(items: Embedded, queries: Vectors) -> list[str]:
+    """In processor time, which other work on the machine hardly changes."""
+    index = compressed(items)
+
+    def search(centre: bool, rate: float | None, vector: Vectors) -> float:
+        began, profile = process_time(), index.profile(centre)
+        query = profile.query(vector, None)
+        _ = profile.alarm(index, query, rate, Filter(), inf) if rate else profile.calibration
+        profile.searched(index).search(query, K, Filter())
+        return process_time() - began
+
+    first, plain = search(False, None, queries[0]), median(map(partial(search, False, None), queries))
+    survey, alarm = search(False, 0.01, queries[0]), median(map(partial(search, False, 0.01), queries))
+    centred, profile = median(map(partial(search, True, None), queries)), index.profile(True)
+    ids, view, found = index.ids_of(Filter()), profile.searched(index), []
+    exact = FlatIndex(ids, view.read(ids).vectors)
+    for query in (profile.query(one, None) for one in queries):
+        found.append(np.isin([one for one, _ in exact.search(query, K)], view.search(query, K, Filter()).ids))
+    return [
+        *(f"{1000 * plain:.2f}", f"{alarm / plain:.1f}x", f"{centred / plain:.1f}x", f"{np.mean(found):.3f}"),
+        *(f"{first:.2f}", f"{survey:.1f}"),
+    ]
+
+
+def made(sites: list[Embedded], count: int) -> Embedded:
+    batch = next(Crowd.fitted_to(sites).batches(count // 3))
+    rows = slice(count + QUERIES)
+    people, cameras = batch.person[rows].astype(str), batch.camera[rows].astype(str)
+    split = np.where(np.random.default_rng(0).permutation(len(people)) < QUERIES, "query", "gallery")
+    return Embedded(batch.vectors[rows], people, cameras, split)
+
+
+def main(archives: Archives, cache: Cache, items: int = 2 * SEGMENT_ITEMS) -> None:
+    sites = {name: embedded(archives, cache, name) for name in (LEARNED, *UNSEEN)}
+    typer.echo(table(["Site", "As it is", "Camera given", "Camera guessed"], gain_rows(sites)) + "\n")
+    rows = []
+    for name, site in (("Market", sites[LEARNED]), ("Made", made([*sites.values()], items))):
+        enrolled, queries = rows_of(site, site.split == "gallery"), site.vectors[site.split == "query"]
+        rows.append(
+            [f"{name}, {len(enrolled.vectors):,}", *costs(enrolled, queries[:: len(queries) // QUERIES])]
+        )
+    columns = ["Items", "A search, ms", "With a false-alarm rate", "Centred", "Centred recall"]
+    typer.echo(table([*columns, "Measuring pairs, s", "Measuring strangers, s"], rows))
+
+
+if __name__ == "__main__":
+    typer.run(main)
