@@ -17,6 +17,7 @@ from reidloop_services.errors import ServiceError, UnavailableError
 from reidloop_services.health import outages_as_errors
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
+TARGETS = ("version", "item", "person", "key_id", "webhook_id")  # the parts of a path that the log names
 
 
 def needs(action: Action) -> Callable[[Endpoint], Endpoint]:
@@ -64,7 +65,7 @@ class GuardedRoute(APIRoute):
             action,
             domain=path.get("name", request.query_params.get("name")) if "domains" in self.tags else None,
             gallery=path.get("name") if "galleries" in self.tags else None,
-            target=path.get("version") or path.get("item") or path.get("key_id") or path.get("webhook_id"),
+            target=next((path[name] for name in TARGETS if name in path), None),
             job_id=path.get("job_id"),
         )
 

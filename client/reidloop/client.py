@@ -13,6 +13,7 @@ from reidloop.downloading import Pulled, pull_export, save_export
 from reidloop.errors import ApiError, ReidloopError
 from reidloop.filters import AnyOf, as_text, filter_fields
 from reidloop.packing import OnProgress
+from reidloop.people import PeopleMethods
 from reidloop.recipe_file import as_assignments, read_recipe
 from reidloop.retries import NEVER
 from reidloop.scoring import ScoringMethods
@@ -76,7 +77,7 @@ class AuditFilters(TypedDict, total=False):
     before: datetime | None
 
 
-class Client(ScoringMethods, VectorMethods, WebhookMethods):
+class Client(PeopleMethods, ScoringMethods, VectorMethods, WebhookMethods):
     """`url` and `api_key` default to REIDLOOP_URL and REIDLOOP_API_KEY, and then to the local service's."""
 
     def __init__(self, url: str | None = None, api_key: str | None = None, *, timeout: float = 300) -> None:
@@ -254,9 +255,10 @@ class Client(ScoringMethods, VectorMethods, WebhookMethods):
         keep_images: bool | None = None,
         retention_days: float | EllipsisType | None = ...,
         centre_cameras: bool | None = None,
+        group_people: bool | None = None,
     ) -> Gallery:
         """Create a gallery or change the options given. `retention_days=None` removes the limit."""
-        options = given(centre_cameras=centre_cameras, keep_images=keep_images)
+        options = given(centre_cameras=centre_cameras, group_people=group_people, keep_images=keep_images)
         if retention_days is not ...:
             options["retention_days"] = retention_days
         return cast(Gallery, self._api.call("PUT", route("galleries", name), json=options))
@@ -380,6 +382,7 @@ class Client(ScoringMethods, VectorMethods, WebhookMethods):
         person_ids: Sequence[str] | None = None,
         tracks: Sequence[str] | None = None,
         uncut_videos: bool | None = None,
+        grouped_people: Sequence[int] | None = None,
     ) -> Job:
         """Remove people, a site's tracks or a gallery's items. The job's result is the one receipt.
 
@@ -389,7 +392,8 @@ class Client(ScoringMethods, VectorMethods, WebhookMethods):
         return self._start(
             "POST",
             route("erasures"),
-            json=fields | _lists(item_ids=item_ids, person_ids=person_ids, tracks=tracks),
+            json=fields
+            | _lists(item_ids=item_ids, person_ids=person_ids, tracks=tracks, grouped_people=grouped_people),
         )
 
     def preview_erasure(
@@ -402,10 +406,13 @@ class Client(ScoringMethods, VectorMethods, WebhookMethods):
         person_ids: Sequence[str] | None = None,
         tracks: Sequence[str] | None = None,
         uncut_videos: bool | None = None,
+        grouped_people: Sequence[int] | None = None,
     ) -> ErasurePreview:
         """What `erase` would remove, and which of its ids are unknown."""
         fields = given(person_id=person_id, domain=domain, gallery=gallery, uncut_videos=uncut_videos)
-        fields |= _lists(item_ids=item_ids, person_ids=person_ids, tracks=tracks)
+        fields |= _lists(
+            item_ids=item_ids, person_ids=person_ids, tracks=tracks, grouped_people=grouped_people
+        )
         return cast(ErasurePreview, self._api.call("POST", route("erasures", "preview"), json=fields))
 
     def erasure_candidates(

@@ -370,6 +370,7 @@ class Gallery(TypedDict):
     centre_cameras: bool
     keep_images: bool
     retention_days: float | None
+    group_people: bool
     item_count: int
     model_version: int | None
     versions: list[MadeBy] | None
@@ -440,6 +441,7 @@ class Revocation(TypedDict):
 
 class GalleryOptions(TypedDict):
     centre_cameras: bool
+    group_people: bool
     keep_images: bool
     retention_days: float | None
 
@@ -479,11 +481,41 @@ class ErasurePreview(TypedDict):
     not_removed: list[str]
     restarted_jobs: list[str]
     linked_tracks: list[str]
+    linked_item_ids: list[int]
     unknown_person_ids: list[str]
     unknown_item_ids: list[int]
     unknown_tracks: list[str]
     unread: bool
     repeats: str | None
+
+
+class Person(TypedDict):
+    id: int
+    person_id: str | None
+    model_labelled: bool
+    edited: bool
+    sighting_count: int
+    cameras: list[str]
+    first_seen: str
+    last_seen: str
+    image_url: str | None
+
+
+class Sighting(TypedDict):
+    item_id: int
+    camera: str | None
+    captured_at: str | None
+    captured_until: str | None
+    created_at: str
+    track_id: str | None
+    person_id: str | None
+    metadata: dict[str, Any] | None
+    image_url: str | None
+
+
+class Timeline(Person):
+    sightings: list[Sighting]
+    next_offset: int | None
 
 
 class Share(TypedDict):

@@ -67,6 +67,7 @@ class Erasing:
     )  # as UPLOAD_ID/KEY; a linked person's other tracks join them
     item_ids: set[int] = field(default_factory=set)  # those that are not held drop out
     videos: bool | None = None  # whether those that are not yet cut go; by default, if tracks do
+    grouped_people: set[int] = field(default_factory=set)  # a gallery's; their items join `item_ids`
     found: set[str] = field(default_factory=set)  # the people and tracks that some row knew
     unread: bool = False  # whether an object may hold more of them than the rows know
     removed: Counter[str] = field(default_factory=Counter)  # the receipt's counts

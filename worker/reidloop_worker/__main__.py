@@ -13,6 +13,7 @@ from reidloop_services.logs import configure_logging
 from reidloop_services.settings import load_settings
 from reidloop_worker.broker import TASK, Broker
 from reidloop_worker.courier import deliver_webhooks
+from reidloop_worker.grouper import Grouper
 from reidloop_worker.heartbeat import send_heartbeats
 from reidloop_worker.supervisor import Supervisor
 from reidloop_worker.sweeper import Sweeper
@@ -35,6 +36,7 @@ def consume(queue: str) -> None:
     if queue == "control":
         threading.Thread(target=Sweeper(context, broker).run, args=[supervisor.stopping], daemon=True).start()
         threading.Thread(target=deliver_webhooks, args=(context, supervisor.stopping), daemon=True).start()
+        threading.Thread(target=Grouper(context, supervisor.stopping).run, daemon=True).start()
     broker.app.Worker(
         hostname=f"{queue}-{os.getpid()}@{socket.gethostname()}",
         queues=[queue],

@@ -35,6 +35,7 @@ from reidloop_services.imports.job import ImportOptions
 from reidloop_services.jobs.schemas import AcceptedJob
 from reidloop_services.names import Moment
 from reidloop_services.paging import Page
+from reidloop_services.people.editing import follow_labels
 from reidloop_services.privacy import deletion, erasure
 from reidloop_services.privacy.schemas import ErasureRequest
 from reidloop_services.reading import Reading
@@ -147,14 +148,14 @@ def get_item(context: ContextDep, name: str, item: ItemId) -> ItemDetails:
 def relabel_items(context: ContextDep, event: EventDep, name: str, changes: Relabelling) -> Relabelled:
     """Give many items the same labels. A field that is left out keeps its value, and null clears it."""
     event.target = as_target("items", changes.item_ids)
-    return Relabelled(items=relabel(context, name, changes.item_ids, changes))
+    return Relabelled(items=relabel(context, name, changes.item_ids, changes, follow_labels))
 
 
 @router.patch("/{name}/items/{item}")
 @needs(callers.RELABEL)
 def relabel_item(context: ContextDep, name: str, item: ItemId, changes: Labels) -> ItemDetails:
     """Change one item's ids, times or metadata."""
-    return relabel(context, name, [item], changes)[0]
+    return relabel(context, name, [item], changes, follow_labels)[0]
 
 
 @router.get(

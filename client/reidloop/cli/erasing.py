@@ -59,7 +59,7 @@ def erase(
         if not any(whom.values()):
             emit(list[Job](), as_json, _show_receipts)
         elif dry_run:
-            emit(client.preview_erasure(**place, **whom), as_json, _show_preview)
+            emit(client.preview_erasure(**place, **whom), as_json, show_preview)
         elif photo:
             job = follow(client, client.erase(**place, **whom), timeout)
             emit([job], as_json, _show_receipts)
@@ -67,18 +67,20 @@ def erase(
                 raise typer.Exit(1)
         else:
             if not yes:
-                _show_preview(client.preview_erasure(**place, **whom), aside=True)
+                show_preview(client.preview_erasure(**place, **whom), aside=True)
                 typer.confirm(f"Erase from {domain or gallery}, for good?", abort=True, err=True)
             conclude(client, client.erase(**place, **whom), True, as_json, timeout)
 
 
-def _show_preview(preview: ErasurePreview, aside: bool = False) -> None:
+def show_preview(preview: ErasurePreview, aside: bool = False) -> None:
     counts = [f"{count} {kind.replace('_', ' ')}" for kind, count in preview["removed"].items() if count]
     lines = [f"This removes {', '.join(counts) or 'nothing'} at once."]
     if preview["unread"]:
         lines.append("Kept archives may hold more, which goes too.")
     if linked := len(preview["linked_tracks"]):
         lines.append(f"{linked} more tracks go, which the model took for the same people.")
+    if linked := len(preview["linked_item_ids"]):
+        lines.append(f"The model grouped {linked} of the items with these people, and can be wrong.")
     if preview["repeats"]:
         lines.append(f"Job {preview['repeats']} has erased them already.")
     lines += [f"Job {job_id} would do some of its work again." for job_id in preview["restarted_jobs"]]

@@ -66,12 +66,19 @@ def create(
     centre_cameras: Annotated[
         bool | None, typer.Option(help="Search without each camera's mean vector.")
     ] = None,
+    group_people: Annotated[
+        bool | None, typer.Option(help="Group the items into people. Turning it off deletes those.")
+    ] = None,
 ) -> None:
     """Create a gallery, or change its options."""
     days = ... if retention_days is None else retention_days or None
     with Client() as client:
         created = client.put_gallery(
-            name, keep_images=keep_images, retention_days=days, centre_cameras=centre_cameras
+            name,
+            keep_images=keep_images,
+            retention_days=days,
+            centre_cameras=centre_cameras,
+            group_people=group_people,
         )
     emit(created, as_json, lambda one: show_galleries([one]))
 

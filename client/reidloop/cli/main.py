@@ -16,6 +16,7 @@ from reidloop.cli import (
     jobs,
     links,
     models,
+    people,
     privacy,
     pruning,
     scoring,
@@ -51,6 +52,7 @@ app.add_typer(transfers.transfers, name="transfers", rich_help_panel="Use it")
 app.add_typer(jobs.jobs, name="jobs", rich_help_panel="Use it")
 app.add_typer(models.models, name="models", rich_help_panel="Use it")
 app.add_typer(galleries.gallery, name="gallery", rich_help_panel="Use it")
+app.add_typer(people.people, name="people", rich_help_panel="Use it")
 for care in (erasing.erase, privacy.erasures, privacy.inventory, access.audit):
     app.command(rich_help_panel="Privacy and access")(care)
 app.add_typer(access.keys, name="keys", rich_help_panel="Privacy and access")

@@ -177,6 +177,8 @@ def show_gallery(gallery: Gallery) -> None:
         return (by_site or "not measured") if made["mapped"] else "all: not mapped"
 
     show_galleries([gallery])
+    if gallery.get("group_people"):
+        say("It groups its items into model-labelled people. `reidloop people list` shows them.")
     rows = ([made["version"], made["items"], kept(made)] for made in gallery["versions"] or ())
     table(["made by version", "items", "kept of re-embedding's score"], rows)
     if gallery.get("centre_cameras"):

@@ -25,7 +25,7 @@ def link(vectors: Vectors, cameras: Ids, times: Times, certain: Certainties | No
     centred = centre_cameras(vectors, cameras)
     margins, groups = measure_margins(centred, cameras), Groups(cameras, times, certain)
     join_groups(groups, tracks, margins)
-    firsts, view_of = _views(groups, cameras)
+    firsts, view_of = views_of(groups, cameras)
 
     if len(firsts) > FREQUENT * len(tracks) or margins.closeness < CLOSE:
         doubt = np.float32(ONE_CAMERA) * (cameras[margins.first] == cameras[margins.second])
@@ -37,11 +37,11 @@ def link(vectors: Vectors, cameras: Ids, times: Times, certain: Certainties | No
     while 1 < len(firsts) <= SHRINKING * len(tracks):
         tracks = firsts
         join_groups(groups, tracks, measure_margins(mean_vectors(centred, view_of), cameras[tracks]))
-        firsts, view_of = _views(groups, cameras)
+        firsts, view_of = views_of(groups, cameras)
     return groups.of_track
 
 
-def _views(groups: Groups, cameras: Ids) -> tuple[Ids, Ids]:
+def views_of(groups: Groups, cameras: Ids) -> tuple[Ids, Ids]:
     """The first track of each, and each track's."""
     keys = groups.of_track * (cameras.max() + 1) + cameras
     return np.unique(keys, return_index=True, return_inverse=True)[1:]

@@ -14,6 +14,7 @@ from reidloop_services.db.base import now
 from reidloop_services.galleries.removal import expire_gallery_items
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import options_by_id, put_gallery
+from reidloop_services.people.upkeep import expire_people
 from reidloop_services.privacy.features import places_by_id
 from reidloop_services.privacy.schemas import ErasureView
 from reidloop_services.schema import metadata
@@ -59,6 +60,7 @@ def set_gallery_options(context: Context, listed: Restrictions, backed_up_at: da
     for name, options in changed.items():
         put_gallery(context, name, options)
     expire_gallery_items(context)
+    expire_people(context)
     return sorted(changed)
 
 

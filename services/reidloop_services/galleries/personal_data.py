@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from sqlalchemy import func, select
+from sqlalchemy import BigInteger, bindparam, func, select
 from sqlalchemy.orm import Session
 
 from reidloop_services.db.sqlite import require_room_to_delete
@@ -71,7 +71,9 @@ class Galleries(PersonalData):
     def erase(self, session: Session, erasing: Erasing) -> None:
         gallery = session.get_one(Gallery, erasing.place.id)
         own = select(GalleryItem.id).filter_by(gallery_id=gallery.id)
-        named, theirs = GalleryItem.id.in_(erasing.item_ids), GalleryItem.person_id.in_(erasing.people)
+        # As text, since a grouped person may have more items than a statement may have parameters.
+        listed = bindparam(None, [*erasing.item_ids], expanding=True, literal_execute=True, type_=BigInteger)
+        named, theirs = GalleryItem.id.in_(listed), GalleryItem.person_id.in_(erasing.people)
         erasing.item_ids = set(session.scalars(own.where(named)))
         people = session.scalars(own.with_only_columns(GalleryItem.person_id).where(theirs)).all()
         erasing.found.update(filter(None, people))

@@ -1,7 +1,7 @@
 """Changing what was said about items, and telling their indexes."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -18,8 +18,17 @@ from reidloop_services.galleries.tables import Gallery, GalleryItem, Removal, St
 INDEXED = ("person_id", "camera", "captured_at")
 
 
-def relabel(context: Context, name: str, item_ids: Collection[int], labels: Labels) -> list[ItemDetails]:
-    """All items or none. A field that was left out keeps its value, and None clears it."""
+def relabel(
+    context: Context,
+    name: str,
+    item_ids: Collection[int],
+    labels: Labels,
+    on_relabel: Callable[[Session, Gallery, int], None],
+) -> list[ItemDetails]:
+    """All items or none. A field that was left out keeps its value, and None clears it.
+
+    `on_relabel` runs in the same transaction, after each item.
+    """
     changes = {
         field: getattr(labels, field) for field in labels.model_fields_set & Labels.model_fields.keys()
     }
@@ -44,6 +53,7 @@ def relabel(context: Context, name: str, item_ids: Collection[int], labels: Labe
             item.user_metadata = after.pop("metadata")
             for field, value in after.items():
                 setattr(item, field, value)
+            on_relabel(session, gallery, item.id)
         if stale:
             _tell_indexes(session, gallery, stale)
         return [describe_item(name, item) for item in items]

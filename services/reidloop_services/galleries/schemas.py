@@ -22,6 +22,7 @@ class GalleryOptions(BaseModel):
     keep_images: bool = Field(False, description="Keep the crops, so that new versions can re-embed them")
     retention_days: float | None = Field(None, gt=0, le=36500, description="Counted from enrolment")
     centre_cameras: bool = Field(False, description="Search without each camera's mean vector")
+    group_people: bool = Field(False, description="Group the items into model-labelled people")
 
 
 class MadeBy(BaseModel):
@@ -38,6 +39,7 @@ class GalleryView(BaseModel):
     keep_images: bool
     retention_days: float | None
     centre_cameras: bool
+    group_people: bool
     item_count: int
     model_version: int | None = Field(description="The version that searches it")
     versions: list[MadeBy] | None = Field(None, description="Which made its vectors. Null in a list")

@@ -80,12 +80,7 @@ def missing_galleries(context: Context, names: Collection[str]) -> list[str]:
 
 def options_by_id(session: Session) -> dict[str, GalleryOptions]:
     galleries = session.scalars(select(Gallery))
-    return {
-        one.id: GalleryOptions(
-            keep_images=one.keep_images, retention_days=one.retention_days, centre_cameras=one.centre_cameras
-        )
-        for one in galleries
-    }
+    return {one.id: GalleryOptions.model_validate(one, from_attributes=True) for one in galleries}
 
 
 def count_items(session: Session, gallery_ids: Sequence[str]) -> dict[str, int]:
@@ -117,6 +112,7 @@ def _describe(session: Session, galleries: Sequence[Gallery]) -> list[GalleryVie
             keep_images=gallery.keep_images,
             retention_days=gallery.retention_days,
             centre_cameras=gallery.centre_cameras,
+            group_people=gallery.group_people,
             item_count=counts.get(gallery.id, 0),
             model_version=gallery.version or live,
             created_at=gallery.created_at,

@@ -23,6 +23,8 @@ class Gallery(Base):
     item_count: Mapped[BigInt] = mapped_column(default=0, server_default="0")
     removals: Mapped[BigInt] = mapped_column(default=0)  # relabellings too; cached indexes follow it
     created_at: Mapped[datetime] = mapped_column(default=now)
+    group_people: Mapped[bool] = mapped_column(default=False, server_default=false())
+    regroupings: Mapped[BigInt] = mapped_column(default=0, server_default="0")  # changes of its people
 
 
 class GalleryItem(Base):

@@ -73,6 +73,7 @@ def erase_rows(session: Session, request: ErasureRequest) -> Outcome:
 
     # A person id may come back with a later upload. A track belongs to one upload, and cannot.
     erasing = Erasing(place, people, tracks - earlier.keys(), {*items}, request.uncut_videos)
+    erasing.grouped_people.update(request.grouped_people or ())
     features = features_of(place.kind)
     if people:
         since = min(earlier[one].number if one in earlier else 0 for one in people)

@@ -17,6 +17,7 @@ from reidloop_services.jobs.personal_data import Jobs
 from reidloop_services.links.personal_data import TrackLinks
 from reidloop_services.models.personal_data import Models
 from reidloop_services.objects.personal_data import Objects
+from reidloop_services.people.personal_data import People
 from reidloop_services.transfers.personal_data import Transfers
 from reidloop_services.updates.personal_data import Updates
 from reidloop_services.webhooks.personal_data import Webhooks
@@ -32,6 +33,7 @@ FEATURES = (
     Transfers(),
     Models(),
     BroughtModels(),
+    People(),
     Galleries(),
     Imports(),
     Sites(),

@@ -31,6 +31,9 @@ class ErasureRequest(BaseModel):
         None,
         description="Whether a site's videos that are not yet cut go too. By default they do if tracks do",
     )
+    grouped_people: list[Annotated[int, Field(ge=1, le=LARGEST_ID)]] | None = Field(
+        None, min_length=1, max_length=MAX_ITEM_IDS, description="A gallery's, each with all their items"
+    )
 
     @property
     def people(self) -> list[str]:
@@ -40,10 +43,12 @@ class ErasureRequest(BaseModel):
     def _unambiguous(self) -> Self:
         if (self.domain is None) == (self.gallery is None):
             raise ValueError("name either a domain or a gallery")
-        if not (self.people or self.item_ids or self.tracks or self.uncut_videos):
+        if not (self.people or self.item_ids or self.tracks or self.uncut_videos or self.grouped_people):
             raise ValueError("give person_id or item_ids, or person_ids or tracks")
         if self.item_ids and self.gallery is None:
             raise ValueError("only a gallery has item_ids; give a person_id")
+        if self.grouped_people and self.gallery is None:
+            raise ValueError("only a gallery has grouped_people; give a person_id")
         if (self.tracks or self.uncut_videos) and self.domain is None:
             raise ValueError("only a site has tracks and videos; give a person_id or item_ids")
         return self
@@ -56,6 +61,7 @@ class ErasurePreview(BaseModel):
     not_removed: list[str]
     restarted_jobs: list[str]
     linked_tracks: list[str] = Field(description="They go too, since the model took them for the same people")
+    linked_item_ids: list[int] = Field(description="They go since the gallery grouped them as these people")
     unknown_person_ids: list[str] = Field(description="No row and no earlier erasure names them")
     unknown_item_ids: list[int]
     unknown_tracks: list[str]

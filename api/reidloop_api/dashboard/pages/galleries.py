@@ -29,6 +29,7 @@ class OptionsForm(GalleryOptions):
     shown_centre_cameras: bool = False
     shown_keep_images: bool = False
     shown_retention_days: float | None = None
+    shown_group_people: bool = False
 
     def edits(self) -> dict[str, object]:
         """The other options stay as they are, which may no longer be as they were shown."""

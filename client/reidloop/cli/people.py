@@ -1,0 +1,147 @@
+"""`people`."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from reidloop.cli.erasing import show_preview
+from reidloop.cli.galleries import Yes
+from reidloop.cli.output import AsJson, emit, say, table
+from reidloop.cli.progress import Timeout, conclude
+from reidloop.cli.search import AnyOf, Moment
+from reidloop.client import Client
+from reidloop.types import Person, Sighting, Timeline
+
+Gallery = Annotated[str, typer.Argument(metavar="GALLERY")]
+Number = Annotated[int, typer.Argument(help="As `reidloop people list` numbers them.")]
+
+people = typer.Typer(help="Count and follow a gallery's model-labelled people.", no_args_is_help=True)
+
+
+@people.command("list")
+def list_people(
+    name: Gallery,
+    captured_after: Moment = None,
+    captured_before: Moment = None,
+    camera: AnyOf = None,
+    person_id: AnyOf = None,
+    item: Annotated[int | None, typer.Option(help="Only whom this item shows.")] = None,
+    limit: Annotated[int, typer.Option(min=1)] = 100,
+    as_json: AsJson = False,
+) -> None:
+    """List the people who have a sighting that fits the filters."""
+    with Client() as client:
+        every = client.people(
+            name,
+            captured_after=captured_after,
+            captured_before=captured_before,
+            camera=camera,
+            person_id=person_id,
+            item_id=item,
+        )
+        emit(list(islice(every, limit)), as_json, _show_people)
+        if not as_json:
+            _mention_waiting(client.count_ungrouped(name))
+
+
+@people.command()
+def count(
+    name: Gallery,
+    captured_after: Moment = None,
+    captured_before: Moment = None,
+    camera: AnyOf = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say how many people were seen in a range of time."""
+    with Client() as client:
+        waiting = client.count_ungrouped(name)
+        found = client.count_people(
+            name, captured_after=captured_after, captured_before=captured_before, camera=camera
+        )
+    noun = "person" if found == 1 else "people"
+    emit({"count": found, "waiting": waiting}, as_json, lambda _: say(f"{found} model-labelled {noun}."))
+    if not as_json:
+        _mention_waiting(waiting)
+
+
+@people.command()
+def show(
+    name: Gallery,
+    person: Number,
+    captured_after: Moment = None,
+    captured_before: Moment = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show one person's timeline of cameras and times."""
+    with Client() as client:
+        timeline = client.person(name, person, captured_after=captured_after, captured_before=captured_before)
+    emit(timeline, as_json, _show_timeline)
+
+
+@people.command()
+def merge(
+    name: Gallery,
+    person: Number,
+    others: Annotated[list[int], typer.Argument(help="Those who are the same person.")],
+    as_json: AsJson = False,
+) -> None:
+    """Join other people to a person, who keeps their number."""
+    with Client() as client:
+        emit(client.merge_people(name, person, others), as_json, lambda one: _show_people([one]))
+
+
+@people.command()
+def split(
+    name: Gallery,
+    person: Number,
+    item_ids: Annotated[list[int], typer.Argument(help="The items that show someone else.")],
+    as_json: AsJson = False,
+) -> None:
+    """Make a new person of some of a person's items."""
+    with Client() as client:
+        emit(client.split_person(name, person, item_ids), as_json, lambda one: _show_people([one]))
+
+
+@people.command()
+def erase(
+    name: Gallery,
+    numbers: Annotated[list[int], typer.Argument(metavar="PERSON...")],
+    yes: Yes = False,
+    timeout: Timeout = None,
+    as_json: AsJson = False,
+) -> None:
+    """Erase people with all their items, and print the one receipt."""
+    with Client() as client:
+        if not yes:
+            show_preview(client.preview_erasure(gallery=name, grouped_people=numbers), aside=True)
+            typer.confirm(f"Erase from {name}, for good?", abort=True, err=True)
+        conclude(client, client.erase(gallery=name, grouped_people=numbers), True, as_json, timeout)
+
+
+def _mention_waiting(waiting: int) -> None:
+    if waiting:
+        say(f"Items that are not yet grouped, and so left out: {waiting}.", "yellow", aside=True)
+
+
+def _show_people(found: Sequence[Person]) -> None:
+    def row(one: Person) -> list[object]:
+        times = _to_the_second(one["first_seen"]), _to_the_second(one["last_seen"])
+        return [one["id"], one["person_id"], one["sighting_count"], ", ".join(one["cameras"]) or None, *times]
+
+    table(["person", "person id", "sightings", "cameras", "first seen, UTC", "last seen"], map(row, found))
+
+
+def _show_timeline(timeline: Timeline) -> None:
+    def row(one: Sighting) -> list[object]:
+        began = _to_the_second(one["captured_at"]) or f"enrolled {_to_the_second(one['created_at'])}"
+        return [began, _to_the_second(one["captured_until"]), one["camera"], one["track_id"], one["item_id"]]
+
+    named = f", with the person id {timeline['person_id']}" if timeline["person_id"] else ""
+    say(f"Person {timeline['id']} is model-labelled{named}.")
+    table(["from, UTC", "until", "camera", "track", "item"], map(row, timeline["sightings"]))
+
+
+def _to_the_second(timestamp: str | None) -> str | None:
+    return timestamp and timestamp[:19].replace("T", " ")

@@ -1,0 +1,81 @@
+"""The client's methods for a gallery's model-labelled people."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any, TypedDict, Unpack, cast
+
+from reidloop.connection import Connection, given, route
+from reidloop.filters import AnyOf, filter_fields
+from reidloop.types import Job, Person, Timeline
+
+PAGE = 1000
+
+
+class PeopleFilters(TypedDict, total=False):
+    """They keep the people who have a sighting that fits them all."""
+
+    captured_after: datetime | None  # a track counts if any part of it lies in the range
+    captured_before: datetime | None
+    camera: AnyOf
+    person_id: AnyOf
+    item_id: int | None
+
+
+class PeopleMethods:
+    _api: Connection
+
+    def people(self, gallery: str, **filters: Unpack[PeopleFilters]) -> Iterator[Person]:
+        """In the order of their ids. The gallery needs `group_people`."""
+        return self._api.pages(route("galleries", gallery, "people"), limit=PAGE, **_query(**filters))
+
+    def count_people(self, gallery: str, **filters: Unpack[PeopleFilters]) -> int:
+        return cast(int, self._first_page(gallery, _query(**filters))["count"])
+
+    def count_ungrouped(self, gallery: str) -> int:
+        """How many items still wait for their person."""
+        return cast(int, self._first_page(gallery, {})["waiting"])
+
+    def person(
+        self,
+        gallery: str,
+        person: int,
+        *,
+        captured_after: datetime | None = None,
+        captured_before: datetime | None = None,
+    ) -> Timeline:
+        """With all their sightings in that range, in the order of time."""
+        path = route("galleries", gallery, "people", person)
+        query = filter_fields(None, None, captured_after, captured_before)
+        timeline: Timeline = self._api.call("GET", path, params=query)
+        while offset := timeline["next_offset"]:
+            more = self._api.call("GET", path, params=query | {"offset": offset})
+            timeline["sightings"] += more["sightings"]
+            timeline["next_offset"] = more["next_offset"]
+        return timeline
+
+    def merge_people(self, gallery: str, person: int, others: Sequence[int]) -> Person:
+        """The others' ids lead to `person` from now on."""
+        path = route("galleries", gallery, "people", person, "merge")
+        return cast(Person, self._api.call("POST", path, json={"people": [*others]}))
+
+    def split_person(self, gallery: str, person: int, item_ids: Sequence[int]) -> Person:
+        """Gives the new person, who has those items."""
+        path = route("galleries", gallery, "people", person, "split")
+        return cast(Person, self._api.call("POST", path, json={"item_ids": [*item_ids]}))
+
+    def erase_person(self, gallery: str, person: int) -> Job:
+        """An erasure of all their items, whose result is the receipt."""
+        return cast(Job, self._api.call("DELETE", route("galleries", gallery, "people", person))["job"])
+
+    def _first_page(self, gallery: str, query: dict[str, Any]) -> Any:
+        return self._api.call("GET", route("galleries", gallery, "people"), params=query | {"limit": 1})
+
+
+def _query(
+    captured_after: datetime | None = None,
+    captured_before: datetime | None = None,
+    camera: AnyOf = None,
+    person_id: AnyOf = None,
+    item_id: int | None = None,
+) -> dict[str, Any]:
+    return filter_fields(person_id, camera, captured_after, captured_before) | given(item_id=item_id)

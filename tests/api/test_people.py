@@ -1,0 +1,315 @@
+"""A gallery's items as people: grouping, counting, correcting and erasing."""
+
+import io
+import threading
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pytest
+from sqlalchemy import func, select, update
+
+from reidloop import Client
+from reidloop_engine.linking import arrivals
+from reidloop_services.backups.backup import back_up
+from reidloop_services.backups.erasure_list import parse_erasures
+from reidloop_services.backups.restore import restore
+from reidloop_services.galleries.removal import expire_gallery_items
+from reidloop_services.galleries.search import Filters
+from reidloop_services.galleries.tables import GalleryItem
+from reidloop_services.imports.starting import start_import
+from reidloop_services.models.maps import Maps
+from reidloop_services.paging import Paging
+from reidloop_services.people import grouping
+from reidloop_services.people.reading import list_people
+from reidloop_services.people.tables import FormerId, Person, Separation, Sighting
+from reidloop_services.people.upkeep import expire_people
+from reidloop_worker.grouper import Grouper
+from tests.api.test_access import entries
+from tests.api.test_items import finish, refusal
+from tests.dashboard.conftest import sign_in  # noqa: F401
+from tests.support.commands import run
+from tests.support.deployment import KEY, open_context
+from tests.support.files import pictures, zipped
+from tests.support.jobs import claim
+from tests.support.learning import add_mirrored_child, add_version
+from tests.support.modes import embedded_only
+from tests.support.pages import words
+from tests.support.servers import wait_for
+
+NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
+NAME = "east <wing>?"
+LOOKS = np.random.default_rng(0).normal(size=(9, 384))
+
+
+@pytest.fixture
+def client(api, context, monkeypatch):
+    monkeypatch.setattr("reidloop_api.caches.CHECK_SECONDS", 0.05)
+    add_version(context)
+    with Client(str(api.base_url), KEY) as client:
+        client.put_gallery(NAME, group_people=True)
+        yield client
+
+
+def at(minute):
+    return NOON + timedelta(minutes=minute)
+
+
+def track(look, camera, minute, **labels):
+    noise = np.random.default_rng([look, minute]).normal(0, 0.03, LOOKS.shape[1])
+    times = {"captured_at": at(minute), "captured_until": at(minute + 1)}
+    return {"vector": LOOKS[look] + noise, "camera": camera, **times, **labels}
+
+
+def enrol(client, *tracks):
+    return [one["id"] for one in client.enrol_vectors(NAME, tracks, model_version=1)]
+
+
+def group(context):
+    while waiting := grouping.galleries_that_wait(context):
+        grouping.group_a_batch(context, Maps(context.store), min(waiting))
+
+
+def owners(client, *item_ids):
+    return [next(client.people(NAME, item_id=one))["id"] for one in item_ids]
+
+
+def arrive(client, context, *tracks):
+    """Gives their items, and their people."""
+    ids = enrol(client, *tracks)
+    group(context)
+    return ids, owners(client, *ids)
+
+
+def rows_left(context):
+    with context.db.read() as session:
+        tables = (Person, Sighting, FormerId, Separation)
+        return [session.scalar(select(func.count()).select_from(table)) for table in tables]
+
+
+def test_tracks_become_people_who_keep_their_ids_through_an_update(client, context):
+    first = enrol(client, track(0, "gate", 5, track_id="7", metadata={"clip": 3}), track(1, "gate", 0))
+    assert (client.count_people(NAME), client.count_ungrouped(NAME)) == (0, 2)
+    group(context)
+    ann, bo = owners(client, *first)
+    later, people = arrive(client, context, track(0, "hall", 2), track(1, "hall", 30), track(2, "hall", 60))
+    assert people == [ann, bo, people[2]]
+    assert client.count_people(NAME) == len({ann, bo, people[2]}) == 3
+
+    timeline = client.person(NAME, ann)
+    assert [(one["item_id"], one["track_id"], one["metadata"]) for one in timeline["sightings"]] == [
+        (later[0], None, None),
+        (first[0], "7", {"clip": 3}),
+    ]
+    assert (timeline["cameras"], timeline["last_seen"]) == (["hall", "gate"], "2026-03-01T12:06:00Z")
+    assert len(client.person(NAME, ann, captured_after=at(4))["sightings"]) == 1
+    assert client.count_people(NAME, captured_after=at(5.5), captured_before=at(60)) == 2
+    assert client.count_people(NAME, captured_after=at(1.5), camera="gate") == 1
+    assert {one["person_id"] for one in client.items(NAME)} == {None}, "a link never becomes a person id"
+
+    before = [*client.people(NAME)]
+    add_mirrored_child(context, 2)
+    finish(context, client.promote(2))
+    assert (client.gallery(NAME)["model_version"], [*client.people(NAME)]) == (2, before)
+    assert arrive(client, context, track(1, "yard", 70))[1] == [bo]
+
+
+def test_later_grouping_respects_merges_splits_and_person_ids(client, context, api):
+    items, (ann, _, _, bo, cy) = arrive(
+        client, context, *(track(0, camera, 0) for camera in "abc"), track(1, "a", 2), track(2, "a", 4)
+    )
+    twin = client.split_person(NAME, ann, [items[2]])["id"]
+    for _ in range(2):
+        assert client.merge_people(NAME, cy, [bo])["sighting_count"] == 2
+    later, people = arrive(client, context, track(0, "d", 10), track(0, "e", 10), track(1, "b", 10))
+    assert owners(client, *items) == [ann, ann, twin, cy, cy]
+    assert (people[2], client.person(NAME, bo)["id"], client.count_people(NAME)) == (cy, cy, 3)
+    assert [entry["target"] for entry in entries(api, action="split_person")] == [f"{ann} into {twin}"]
+
+    client.relabel(NAME, [items[0]], person_id="ann")
+    client.relabel(NAME, [items[3]], person_id="bo", captured_at=at(-90), captured_until=None)
+    assert [one["id"] for one in client.people(NAME, person_id=["ann", "bo"])] == [ann, cy]
+    assert client.count_people(NAME, captured_before=at(-1)) == 1
+    named, people = arrive(
+        client, context, track(5, "a", 20, person_id="ann"), track(1, "c", 20, person_id="x")
+    )
+    assert people[0] == ann
+    assert people[1] != cy
+    for call, code in (
+        (lambda: client.merge_people(NAME, ann, [cy]), "different_person_ids"),
+        (lambda: client.split_person(NAME, ann, [named[0]]), "same_person_id"),
+        (lambda: client.split_person(NAME, ann, [later[2]]), "not_their_item"),
+        (lambda: client.split_person(NAME, people[1], [named[1]]), "nothing_to_split"),
+    ):
+        assert refusal(call) == (409, code)
+    client.relabel(NAME, named, person_id="bo")
+    assert owners(client, items[0], *named) == [ann, cy, cy]
+    assert client.merge_people(NAME, ann, [twin])["edited"]
+
+    client.put_gallery("other", group_people=True)
+    assert refusal(lambda: client.person("other", ann)) == (404, "person_not_found")
+
+
+@embedded_only
+def test_a_round_reads_a_bounded_window_and_goes_by_times_and_track_ids(client, context, monkeypatch):
+    monkeypatch.setattr("reidloop_services.people.window.WINDOW", 2)
+    monkeypatch.setattr("reidloop_services.people.window.BATCH", 3)
+    _, (ann, bo, *_) = arrive(
+        client,
+        context,
+        track(0, "a", 0),
+        track(1, "a", 2, person_id="bo"),
+        *(track(n, "a", 9 * n) for n in (2, 3, 4)),
+    )
+    assert arrive(client, context, track(0, "b", 1))[1] == [ann], "the window is the nearest in time"
+    people = arrive(client, context, track(0, "b", 99), track(1, "b", 101, person_id="bo"))[1]
+    assert people[0] != ann
+    assert people[1] == bo
+
+    assert len({*arrive(client, context, track(5, "c", 200), track(5, "c", 200))[1]}) == 2, "side by side"
+    parts = (track(6 + n, "c", minute, track_id="1") for n, minute in enumerate((300, 301, 400)))
+    first, second, reused = arrive(client, context, *parts)[1]
+    assert first == second != reused
+
+
+@embedded_only
+def test_items_that_come_in_a_rush_or_by_an_import_are_grouped_together(client, context, monkeypatch):
+    grouper = Grouper(context, threading.Event())
+    for minute in (0, 2):
+        enrol(client, track(0, "a", minute))
+        grouper.look_once()
+    assert client.count_ungrouped(NAME) == 2
+    grouper.look_once()
+    assert client.count_ungrouped(NAME) == 0
+
+    monkeypatch.setattr("reidloop_worker.grouper.PATIENCE_SECONDS", 0)
+    job = start_import(context, NAME, iter([zipped(pictures(["ann/1.jpg"]))]))
+    claim(context, job, "import")
+    enrol(client, track(0, "a", 4))
+    grouper.look_once()
+    assert client.count_ungrouped(NAME) == 1
+    client.cancel(job.id)
+    enrol(client, track(0, "a", 6))
+    grouper.look_once()
+    assert client.count_ungrouped(NAME) == 0, "a steady stream does not put it off for ever"
+
+
+@pytest.mark.parametrize("settled", [False, True])
+def test_a_young_link_gives_way_to_a_better_one_and_an_older_one_stays(client, context, monkeypatch, settled):
+    def between(share, camera, minute):
+        return track(0, camera, minute) | {"vector": LOOKS[0] + share * LOOKS[1]}
+
+    items, (ann, taken_for_ann) = arrive(client, context, between(0, "a", 0), between(0.09, "b", 5))
+    assert ann == taken_for_ann
+    if settled:
+        monkeypatch.setattr("reidloop_services.people.window.SETTLING", timedelta(0))
+    _, (beside,) = arrive(client, context, between(0, "b", 5))
+    first, second = owners(client, *items)
+    assert (first, second == ann, beside == ann) == (ann, settled, not settled)
+    assert client.count_people(NAME) == 2
+
+
+def test_an_erasure_takes_all_of_a_persons_tracks_and_outlasts_a_restore(
+    client, context, tmp_path, monkeypatch
+):
+    tracks = [track(look, camera, 2 * look) for look in range(4) for camera in "ab"]
+    tracks[2]["person_id"] = "bo"
+    items, people = arrive(client, context, *tracks)
+    ann, _, cy, di = people[::2]
+    split = client.split_person(NAME, di, [items[-1]])["id"]
+    back_up(context, backup := io.BytesIO())
+
+    assert client.preview_erasure("bo", gallery=NAME)["linked_item_ids"] == [items[3]]
+    assert finish(context, client.erase("bo", gallery=NAME)).result["removed"]["items"] == 2
+
+    def erase_meanwhile(*arguments):
+        monkeypatch.setattr(grouping, "link_arrivals", arrivals.link_arrivals)
+        receipt = finish(context, client.erase_person(NAME, ann)).result
+        assert (receipt["removed"]["items"], receipt["removed"]["grouped_people"]) == (2, 1)
+        assert "not yet grouped" in " ".join(receipt["not_removed"])
+        return arrivals.link_arrivals(*arguments)
+
+    monkeypatch.setattr(grouping, "link_arrivals", erase_meanwhile)
+    returned, (new,) = arrive(client, context, track(0, "c", 30))
+    assert new > split
+    assert refusal(lambda: client.erase_person(NAME, ann)) == (404, "person_not_found")
+    assert [one["id"] for one in client.items(NAME)] == [*items[4:], *returned]
+    assert next(one["count"] for one in client.inventory() if one["kind"] == "grouped_people") == 4
+
+    target = open_context({"REIDLOOP_HOME": tmp_path / "target"})
+    listed = parse_erasures(client.export_erasures(tmp_path / "erasures.json").read_bytes())
+    restore(target, io.BytesIO(backup.getvalue()), listed)
+    assert [one.id for one in list_people(target, NAME, Filters(), Paging()).items] == [cy, di, split]
+    assert rows_left(target)[3] == 2
+
+
+def test_people_go_with_their_items_and_when_grouping_is_turned_off(client, context):
+    items, (ann, _, bo, cy) = arrive(client, context, *(track(max(0, n - 1), f"c{n}", 0) for n in range(4)))
+    client.merge_people(NAME, bo, [cy])
+    client.put_gallery(NAME, retention_days=1)
+    with context.db.write() as session:
+        session.execute(update(GalleryItem).where(GalleryItem.id > items[0]).values(created_at=at(-(10**7))))
+    expire_gallery_items(context)
+    assert [(one["id"], one["sighting_count"]) for one in client.people(NAME)] == [(ann, 1)]
+    expire_people(context)
+    assert rows_left(context) == [1, 1, 0, 0]
+
+    client.put_gallery(NAME, group_people=False)
+    assert refusal(lambda: client.count_people(NAME)) == (409, "grouping_off")
+    expire_people(context)
+    assert (rows_left(context), grouping.galleries_that_wait(context)) == ([0, 0, 0, 0], {})
+    client.put_gallery(NAME, group_people=True)
+    group(context)
+    assert owners(client, items[0])[0] > cy
+
+
+@embedded_only
+def test_the_command_and_the_dashboard_count_follow_and_correct(client, context, api, sign_in):  # noqa: F811
+    items, (ann, _, bo) = arrive(
+        client, context, track(0, "<b>", 0), track(0, "hall", 9), track(1, "hall", 20)
+    )
+    environment = {"REIDLOOP_URL": api.base_url, "REIDLOOP_API_KEY": KEY}
+
+    def people(verb, *arguments, **more):
+        return run("people", verb, NAME, *arguments, environment=environment, **more)
+
+    assert people("count", "--captured-after", at(15).isoformat(), "--json") == {"count": 1, "waiting": 0}
+    assert "<b>, hall" in people("list")
+    assert "2026-03-01 12:09:00" in people("show", ann)
+    new = people("split", ann, items[1], "--json")["id"]
+    assert people("merge", ann, new, "--json")["sighting_count"] == 2
+    assert "2 items" in people("erase", ann, typed="n\n", status=1)
+    paged = api.get(f"/v1/galleries/east%20%3Cwing%3E%3F/people/{ann}?limit=1").json()
+    assert (len(paged["sightings"]), paged["next_offset"]) == (1, 1)
+
+    visitor, own = sign_in(), "/ui/galleries/east%20%3Cwing%3E%3F"
+    assert f'href="{own}/people"' in visitor.get(own).text
+    assert "Model-labelled people 2" in words(visitor.get(f"{own}/people"))
+    assert "Model-labelled people 1" in words(visitor.post(f"{own}/people/find", data={"camera": "<b>"}))
+    page = visitor.get(f"{own}/people/{ann}").text
+    assert "<dt>&lt;b&gt;</dt>" in page
+    assert '<rect x="89.28%" width="10.72%"' in page
+    merged = visitor.post(f"{own}/people/merge", data={"people": [ann, bo]})
+    assert merged.headers["HX-Redirect"] == f"{own}/people/{ann}"
+    visitor.post(f"{own}/people/{ann}/split", data={"item_ids": items[:2]}).raise_for_status()
+    wanted = {"gallery": NAME, "grouped_people": ann}
+    assert f"Erase person {ann} from" in words(visitor.post("/ui/erasures/ask", data=wanted))
+    visitor.post("/ui/erasures", data=wanted).raise_for_status()
+    assert [one["id"] for one in client.items(NAME)] == items[:2]
+    asked = visitor.post(f"{own}/options/ask", data={"shown_group_people": "true"})
+    assert "This deletes the gallery's people" in words(asked)
+
+
+@pytest.mark.parametrize("service", ["embedded"], indirect=True)
+def test_a_worker_groups_what_a_gallery_held_before_it_was_turned_on(service):
+    add_version(service.context)
+    service.client.put_gallery(NAME)
+    enrol(service.client, *(track(look, camera, 2 * look) for look in range(3) for camera in "ab"))
+    run(
+        "gallery",
+        "create",
+        NAME,
+        "--group-people",
+        environment={"REIDLOOP_URL": service.url, "REIDLOOP_API_KEY": KEY},
+    )
+    wait_for(lambda: not service.client.count_ungrouped(NAME), "the worker to group the items")
+    assert [one["sighting_count"] for one in service.client.people(NAME)] == [2, 2, 2]
