@@ -14,7 +14,7 @@ from reidloop_engine.data.images import decode, encode_png
 from reidloop_engine.data.masking import mask_face
 from reidloop_engine.index import track_vector
 from reidloop_engine.memory.condense import Condenser
-from reidloop_engine.memory.gates import soften_gates
+from reidloop_engine.memory.gates import soft_gates
 from reidloop_engine.memory.matching import Group, gradient_distance, matched_layers, respond
 from reidloop_engine.memory.memory import MemoryImage, choose_people, merge
 from reidloop_engine.memory.start import kcenter_start, kmeans_start, make_starts
@@ -102,19 +102,24 @@ def test_images_that_are_worse_than_their_starts_are_not_stored(site, checkpoint
     assert (batch.pixel_change, batch.distance_after) == (0, batch.distance_before)
 
 
-def test_soft_gates_change_no_gradient_and_only_the_direction_that_matching_takes():
-    network = NetworkRecipe("timm/resnet18.a1_in1k", 32, 16)
+def test_soft_gates_keep_a_resnets_values_and_take_the_jumps_out_of_its_gradients():
+    network = NetworkRecipe("timm/resnet18.tv_in1k", 32, 16)
     model = Identifier(Embedder.from_pretrained(network, Pretrained()), 3).eval()
-    group = Group(torch.rand(2, 3, 32, 16).requires_grad_(), torch.tensor([1, 1]), [2])
+    model.classifier.weight.data = torch.eye(3, model.embedder.dimension) / 10
+    image, noise = torch.rand(2, 1, 3, 32, 16, generator=torch.Generator().manual_seed(0))
 
-    def gradients_and_direction(width):
-        soften_gates(model, width)
-        found = respond(model, matched_layers(model, 2), group, Runtime(torch.device("cpu"), False)).gradients
-        return found, torch.autograd.grad(sum(one.square().sum() for one in found), group.pixels)[0]
+    def features_and_change(width):
+        layers, runtime = matched_layers(model, None), Runtime(torch.device("cpu"), False)
+        with soft_gates(model, width):
+            before, after = (
+                respond(model, layers, Group(one, torch.tensor([1]), [1]), runtime)
+                for one in (image, image + noise / 255)
+            )
+        return before.features.embedding, (before.gradients[0] - after.gradients[0]).norm()
 
-    (soft, soft_direction), (plain, direction) = map(gradients_and_direction, (0.2, 0))
-    torch.testing.assert_close(soft, plain)
-    assert (soft_direction - direction).norm() > 0.05 * direction.norm()
+    (soft, soft_change), (plain, change) = map(features_and_change, (0.1, 0))
+    assert torch.equal(soft, plain)
+    assert soft_change < change / 2
 
 
 def test_matching_features_brings_a_mix_nearer_to_its_person(site, checkpoints, runtime):

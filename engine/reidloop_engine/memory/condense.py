@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from reidloop_engine import pixels
 from reidloop_engine.data.image_set import ImageSet
-from reidloop_engine.memory.gates import soften_gates
+from reidloop_engine.memory.gates import soft_gates
 from reidloop_engine.memory.matching import Group, Response, gradient_distance, matched_layers, respond
 from reidloop_engine.memory.memory import MemoryImage
 from reidloop_engine.memory.similarity import likeness_to_person
@@ -117,7 +117,6 @@ class Condenser:
         ]
         for model, layers in zip(self.models, self.layers, strict=True):
             use_plain_attention(model)
-            soften_gates(model, self.memory.gate_width)
             for layer in layers:
                 layer.weight.requires_grad_(True)
         self.labels = {person: label for label, person in enumerate(images.by_person)}
@@ -131,10 +130,12 @@ class Condenser:
 
     def _condense(self, subjects: list[Subject]) -> Condensed:
         start = self._group(subjects, [torch.stack([s.pixels for s in one.starts]) for one in subjects])
-        targets = [self._target(checkpoint, subjects) for checkpoint in range(len(self.models))]
-        best = first = self._rate(start, start.pixels, targets[-1])
+        width = self.memory.gate_width
+        targets = [self._target(checkpoint, subjects, width) for checkpoint in range(len(self.models))]
+        true_target = self._target(len(self.models) - 1, subjects) if width else targets[-1]
+        best = first = self._rate(start, start.pixels, true_target)
         for iterate in self._optimise(start, targets, subjects[0].indices[0]):
-            best = best.improved_by(self._rate(start, iterate, targets[-1]), first)
+            best = best.improved_by(self._rate(start, iterate, true_target), first)
         end = best.group
         images, sources, blurred = [], {}, 0
         for subject, made in zip(subjects, end.pixels.split(end.counts), strict=True):
@@ -164,7 +165,7 @@ class Condenser:
             for checkpoint, target in enumerate(targets):
                 shown = normalize.undo(synthetic)
                 group = start._replace(pixels=crop_and_flip(shown, random) if memory.jitter else shown)
-                response = self._respond(checkpoint, group)
+                response = self._respond(checkpoint, group, memory.gate_width)
                 loss = sample_loss(response, target.gradients, group, memory, target.embeddings)
                 (synthetic.grad,) = torch.autograd.grad(loss, synthetic)
                 optimizer.step()
@@ -182,11 +183,11 @@ class Condenser:
         starts = make_starts(photographs, embeddings.cpu().numpy(), self.memory, self.recipe.seed)
         return Subject(person, indices, photographs, embeddings, starts)
 
-    def _target(self, checkpoint: int, subjects: list[Subject]) -> Target:
+    def _target(self, checkpoint: int, subjects: list[Subject], gate_width: float = 0) -> Target:
         real = self._group(
             subjects, [one.photographs[: self.memory.real_images_per_person] for one in subjects]
         )
-        gradients = self._respond(checkpoint, real).gradients if self.matches else []
+        gradients = self._respond(checkpoint, real, gate_width).gradients if self.matches else []
         if not (self.memory.feature_weight and self.memory.epochs):
             return Target(gradients, None)
         means, is_last = [], checkpoint == len(self.models) - 1
@@ -210,8 +211,9 @@ class Condenser:
         figures = _losses(self._respond(-1, group), target.gradients, group, self.memory, target.embeddings)
         return Rated(group, *(figure.detach() for figure in figures))
 
-    def _respond(self, checkpoint: int, group: Group) -> Response:
-        return respond(self.models[checkpoint], self.layers[checkpoint], group, self.runtime)
+    def _respond(self, checkpoint: int, group: Group, gate_width: float = 0) -> Response:
+        with soft_gates(self.models[checkpoint], gate_width):
+            return respond(self.models[checkpoint], self.layers[checkpoint], group, self.runtime)
 
     def _embed(self, checkpoint: int, photographs: torch.Tensor) -> torch.Tensor:
         return embed_pixels(self.models[checkpoint].embedder, photographs, self.runtime)

@@ -1,47 +1,39 @@
-"""A derivative for the gates of ReLUs.
+"""A smooth stand-in for a ResNet's weight gradients.
 
-A weight gradient jumps when a gate opens or shuts, and autograd sees no such jump. So the true derivative of
-the matching distance holds only for steps far under a grey level.
+The true ones jump whenever a ReLU's gate opens or shuts, and autograd sees no such jump. So the derivative of
+their distance holds only for steps far under a grey level.
 """
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import nn
+from torch.nn import functional
 
 
-class _Relu(torch.autograd.Function):
-    """The value and the gradient are a ReLU's. The gradient's own derivative is that of a sigmoid gate."""
+class _SoftGatedRelu(nn.Module):
+    """A ReLU's values, with a sigmoid for its derivative."""
 
-    @staticmethod
-    def forward(context: Any, inputs: torch.Tensor, width: float) -> torch.Tensor:
-        context.save_for_backward(inputs)
-        context.width = width
-        return inputs.relu()
-
-    @staticmethod
-    def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None]:
-        (inputs,) = context.saved_tensors
-        gate = (inputs > 0).to(inputs.dtype)
-        if torch.is_grad_enabled():
-            spread = inputs.detach().std(tuple(range(1, inputs.dim())), keepdim=True)  # each image's own
-            soft = torch.sigmoid(inputs / (context.width * spread).clamp(min=1e-8))
-            gate = gate + (soft - soft.detach())
-        return gradients[0] * gate, None
-
-
-class SoftGatedRelu(nn.Module):
     def __init__(self, width: float) -> None:
         super().__init__()
         self.width = width
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        outputs: torch.Tensor = _Relu.apply(inputs, self.width)
-        return outputs
+        spread = inputs.detach().std(tuple(range(1, inputs.dim())), keepdim=True)  # each image's own
+        scale = (self.width * spread).clamp(min=1e-8)
+        smooth = scale * functional.softplus(inputs / scale)
+        return inputs.detach().relu() + (smooth - smooth.detach())
 
 
-def soften_gates(network: nn.Module, width: float) -> None:
-    """`width` is in standard deviations of a ReLU's inputs. With 0, the ReLUs are plain ones."""
-    for name, module in list(network.named_modules()):
-        if isinstance(module, nn.ReLU | SoftGatedRelu):
-            network.set_submodule(name, SoftGatedRelu(width) if width else nn.ReLU(inplace=True))
+@contextmanager
+def soft_gates(network: nn.Module, width: float) -> Iterator[None]:
+    """`width` is in standard deviations of a ReLU's inputs. With 0, nothing changes."""
+    plain = {name: one for name, one in network.named_modules() if width and isinstance(one, nn.ReLU)}
+    for name in plain:
+        network.set_submodule(name, _SoftGatedRelu(width))
+    try:
+        yield
+    finally:
+        for name, relu in plain.items():
+            network.set_submodule(name, relu)

@@ -82,13 +82,17 @@ QUICK = Recipe(
     dex=DEFAULT.dex,
 )
 
-PAPER = Recipe(name="paper")
+# The paper's own SGD moves a pixel by far less than a grey level, which is lost when the image is stored.
+PAPER = Recipe(
+    name="paper", memory=MemoryRecipe(optimizer="adam", learning_rate=0.02, epochs=10, gate_width=0.05)
+)
 
 PAPER_LITE = Recipe(
     name="paper-lite",
     network=NetworkRecipe("timm/resnet50.a1_in1k", 256, 128),
     train=TrainRecipe(optimizer="adamw", learning_rate=1e-3, head_learning_rate=1e-3),
     style=StyleRecipe(perceptual_network="timm/resnet18.a1_in1k", pretrained=False),
+    memory=PAPER.memory,
 )
 
 PAPER_SMALL = replace(PAPER, name="paper-small", network=NetworkRecipe("timm/resnet18.tv_in1k", 128, 64))

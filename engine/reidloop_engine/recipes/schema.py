@@ -173,7 +173,7 @@ class MemoryRecipe:
     max_similarity: float | None = None  # the ceiling on SSIM to any photograph of the person
     dynamic: bool = False  # size the memory by how hard the site is
     masked: bool = True  # false, like 0 epochs, stores photographs; both are for the engine alone
-    gate_width: float = 0.0  # above 0, matching foresees a ResNet's ReLUs opening and shutting
+    gate_width: float = 0.0  # above 0, matching smooths the derivative of a ResNet's ReLUs
 
     def __post_init__(self) -> None:
         _within(self, "memory", people=(2, 10_000), images_per_person=(1, 16), checkpoints=(1, 8))
