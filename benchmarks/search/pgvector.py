@@ -7,6 +7,7 @@ import json
 import struct
 import time
 from collections.abc import Callable, Sequence
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -32,9 +33,19 @@ from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.index import Ids, Vectors
 
 SITES = ("market", "cuhk03", "cuhk01", "ward")
-BEAMS = (10, 20, 40, 60, 100, 150, 250, 400, 600, 1000)  # hnsw.ef_search, up to its limit
+BEAMS = (10, 20, 40, 60, 100, 150, 250, 400, 600, 1000)  # HNSW's limit; for IVFFlat, the lists that it probes
+ITEMS_A_LIST = 1000  # as pgvector advises up to a million
 PROBES = 20  # queries that show a plan to be too slow to try in full
 Search = Callable[[int], list[int]]  # from a query's number to item ids
+
+
+class Kind(StrEnum):
+    HNSW = "hnsw"
+    IVFFLAT = "ivfflat"
+
+    @property
+    def beam(self) -> str:
+        return "hnsw.ef_search" if self is Kind.HNSW else "ivfflat.probes"
 
 
 class Score(NamedTuple):
@@ -70,8 +81,8 @@ def true_best(
 class Pgvector:
     """Asked directly in SQL, with no key check, no audit entry and no HTTP."""
 
-    def __init__(self, database: psycopg.Connection, vectors: Vectors, cameras: Ids) -> None:
-        self.database, size = database, vectors.shape[1]
+    def __init__(self, database: psycopg.Connection, vectors: Vectors, cameras: Ids, kind: Kind) -> None:
+        self.database, self.kind, size = database, kind, vectors.shape[1]
         database.execute("CREATE EXTENSION vector")
         database.execute(f"CREATE TABLE rival (id bigint, camera text, vector vector({size}))".encode())
         with database.cursor().copy("COPY rival FROM STDIN (FORMAT BINARY)") as copy:
@@ -81,8 +92,9 @@ class Pgvector:
                     (id, str(camera), struct.pack(">hh", size, 0) + vector.astype(">f4").tobytes())
                 )
         database.execute("CREATE INDEX ON rival (camera)")
-        build = "CREATE INDEX graph ON rival USING hnsw (vector vector_ip_ops)"
-        self.build_seconds = seconds(lambda: database.execute(build))
+        lists = f"WITH (lists = {len(vectors) // ITEMS_A_LIST})" if kind is Kind.IVFFLAT else ""
+        build = f"CREATE INDEX graph ON rival USING {kind} (vector vector_ip_ops) {lists}"
+        self.build_seconds = seconds(lambda: database.execute(build.encode()))
         database.execute("VACUUM ANALYZE")
         database.execute("CHECKPOINT")
         database.execute("CREATE EXTENSION pg_prewarm")
@@ -104,21 +116,21 @@ class Pgvector:
             statement = f"SELECT id, camera FROM rival {where} ORDER BY {order} LIMIT {K}"
             return [row[0] for row in self.database.execute(statement.encode(), values, prepare=False)]
 
-        exact = partial(search, "(vector <#> %(query)s::vector) + 0")  # which no HNSW index can order
+        exact = partial(search, "(vector <#> %(query)s::vector) + 0")  # which no index can order
         graph = partial(search, "vector <#> %(query)s::vector")
         best = "Exact", score(exact, truth if where else truth[:PROBES])
         self.database.execute("SET enable_sort = off")  # or the planner may prefer the exact scan
-        self.database.execute(f"SET hnsw.iterative_scan = {'relaxed_order' if where else 'off'}".encode())
+        scan = "relaxed_order" if where else "off"
+        self.database.execute(f"SET {self.kind}.iterative_scan = {scan}".encode())
         for beam in BEAMS:
-            self.database.execute(f"SET hnsw.ef_search = {beam}".encode())
+            self.database.execute(f"SET {self.kind.beam} = {beam}".encode())
             if score(graph, truth[:PROBES]).milliseconds > 2 * best[1].milliseconds:
                 break
             found = score(graph, truth)
-            typer.echo(
-                f"HNSW, ef_search {beam}: {found.milliseconds:.1f} ms, recall {found.recall:.3f}", err=True
-            )
+            name = f"`{self.kind.beam}` {beam}"
+            typer.echo(f"{name}: {found.milliseconds:.1f} ms, recall {found.recall:.3f}", err=True)
             if found.recall >= recall:
-                best = min(best, (f"HNSW, `ef_search` {beam}", found), key=lambda plan: plan[1].milliseconds)
+                best = min(best, (name, found), key=lambda plan: plan[1].milliseconds)
                 break
         self.database.execute("RESET ALL")
         return best
@@ -141,7 +153,7 @@ def over_http(
         return score(search, truth)
 
 
-def measure(service: Installation, crowd: Crowd, items: int) -> None:
+def measure(service: Installation, crowd: Crowd, items: int, kind: Kind) -> None:
     flat = faiss.IndexFlatIP(len(crowd.mean))
     queries, cameras = fill(service.services, crowd, flat, items)
     vectors = flat.reconstruct_n(0, items)
@@ -155,7 +167,7 @@ def measure(service: Installation, crowd: Crowd, items: int) -> None:
     }
     rows = []
     with psycopg.connect(service.database_url, autocommit=True) as database:
-        rival = Pgvector(database, vectors, cameras)
+        rival = Pgvector(database, vectors, cameras, kind)
         for name, wanted in cases.items():
             truth = true_best(vectors, cameras, queries, wanted)
             ours = over_http(service, queries, wanted, truth)
@@ -181,10 +193,11 @@ def main(
     archives: Path,
     cache: Annotated[Path, typer.Option(help="The cache of benchmarks.lifelong.")],
     items: Annotated[int, typer.Option(min=20_000)] = 1_000_000,
+    index: Annotated[Kind, typer.Option(help="pgvector's. HNSW takes far longer to build.")] = Kind.HNSW,
 ) -> None:
     crowd = Crowd.fitted_to([embedded(archives, cache, site) for site in SITES])
     with installation() as service:
-        measure(service, crowd, items)
+        measure(service, crowd, items, index)
 
 
 if __name__ == "__main__":
