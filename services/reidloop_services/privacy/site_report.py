@@ -4,7 +4,6 @@ from collections import defaultdict
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.audit.summary import Risk
@@ -13,12 +12,11 @@ from reidloop_services.db.base import now
 from reidloop_services.declaration import Held, Kind
 from reidloop_services.domains.schemas import MemoryPrivacy
 from reidloop_services.domains.service import find_domain
-from reidloop_services.domains.tables import Memory
 from reidloop_services.models.service import current_memory_id, find_version
 from reidloop_services.privacy.features import FEATURES
 from reidloop_services.privacy.inventory import all_held, last_deadline
 from reidloop_services.settings import Settings
-from reidloop_services.site_views.memory import privacy_of
+from reidloop_services.site_views.memory import memories_of, privacy_of
 
 
 class Kept(NamedTuple):
@@ -46,8 +44,7 @@ def site_report(context: Context, name: str, version: int | None) -> SiteReport:
         domain = find_domain(session, name)
         if version is not None:
             find_version(session, version)
-        own = select(Memory).where(Memory.domain_id == domain.id).order_by(Memory.created_at)
-        memories = {memory.id: memory for memory in session.scalars(own)}
+        memories = memories_of(session, domain.id)
         shown = memories.pop(current_memory_id(session, domain.id, version) or "", None)
         others = [
             OtherMemory(one.created_at, summary.risk)

@@ -3,6 +3,7 @@
 from urllib.parse import quote
 
 from sqlalchemy import func, select
+from sqlalchemy.orm import Session
 
 from reidloop_engine.audit.summary import summarise_audit
 from reidloop_services.context import Context
@@ -44,6 +45,12 @@ def list_memory(context: Context, name: str, paging: Paging, version: int | None
         privacy=privacy,
         **cursors,
     )
+
+
+def memories_of(session: Session, domain_id: str) -> dict[str, Memory]:
+    """By id, oldest first."""
+    own = select(Memory).where(Memory.domain_id == domain_id).order_by(Memory.created_at)
+    return {memory.id: memory for memory in session.scalars(own)}
 
 
 def privacy_of(memory: Memory | None) -> MemoryPrivacy:
