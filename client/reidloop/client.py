@@ -306,11 +306,10 @@ class Client(PeopleMethods, ScoringMethods, VectorMethods, WebhookMethods):
         pattern: str | None = None,
         unknown_id: str | None = None,
         layout: str | None = None,
-        whole_tracks: bool = True,
+        whole_tracks: bool | None = None,
     ) -> Job:
-        """Enrol a folder, an archive or a video. Without `whole_tracks`, each image of a track is an item."""
-        query = given(pattern=pattern, unknown_id=unknown_id, layout=layout)
-        query |= {} if whole_tracks else {"whole_tracks": False}
+        """Enrol a folder, an archive or a video. A track is one item, but in a manifest only if asked."""
+        query = given(pattern=pattern, unknown_id=unknown_id, layout=layout, whole_tracks=whole_tracks)
         target = Target(route("galleries", gallery, "imports"), {"gallery": gallery}, query)
         return send_archive(self._api, target, path, on_progress, idempotency_key)
 

@@ -242,6 +242,19 @@ def test_an_erasure_takes_all_of_a_persons_tracks_and_outlasts_a_restore(
     assert rows_left(target)[3] == 2
 
 
+def test_a_restore_spares_an_item_that_was_split_off_before_the_erasure(client, context, tmp_path):
+    items, (person, _) = arrive(client, context, track(0, "a", 0) | {"person_id": "bo"}, track(0, "b", 2))
+    back_up(context, backup := io.BytesIO())
+    client.split_person(NAME, person, items[1:])
+    finish(context, client.erase("bo", gallery=NAME))
+
+    target = open_context({"REIDLOOP_HOME": tmp_path / "target"})
+    listed = parse_erasures(client.export_erasures(tmp_path / "erasures.json").read_bytes())
+    restore(target, io.BytesIO(backup.getvalue()), listed)
+    with target.db.read() as session:
+        assert [item.id for item in session.query(GalleryItem)] == items[1:]
+
+
 def test_people_go_with_their_items_and_when_grouping_is_turned_off(client, context):
     items, (ann, _, bo, cy) = arrive(client, context, *(track(max(0, n - 1), f"c{n}", 0) for n in range(4)))
     client.merge_people(NAME, bo, [cy])

@@ -51,6 +51,7 @@ def embedded(context, monkeypatch):
 
 
 def start(context, files, **options):
+    options = {"whole_tracks": True if "manifest.csv" in files else None} | options
     return start_import(context, "g", iter([zipped(files)]), reading=ImportOptions(**options))
 
 
@@ -67,7 +68,7 @@ def erase_ann(context):
 
 
 @embedded_only
-def test_each_track_becomes_one_item_unless_its_images_are_asked_for(context, embedded):
+def test_each_track_becomes_one_item_but_in_a_manifest_only_if_asked(context, embedded):
     result = work(context, start(context, TRACKS)).result
     assert (result["enrolled"], result["tracks"], result["items"]) == (6, 3, 4)
     assert labels(context) == [
@@ -80,7 +81,7 @@ def test_each_track_becomes_one_item_unless_its_images_are_asked_for(context, em
     assert (first.captured_until - first.captured_at).total_seconds() == 5
     assert first.metadata == {"first_frame": 10, "last_frame": 11}
 
-    assert work(context, start(context, TRACKS, whole_tracks=False)).result["items"] == 6
+    assert work(context, start(context, TRACKS, whole_tracks=None)).result["items"] == 6
     assert [(one.track_id, one.metadata) for one in items(context)[4:6]] == [
         ("7", {"frame": 11}),
         ("8", {"frame": 12}),

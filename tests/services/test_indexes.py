@@ -354,7 +354,9 @@ def test_indexes_follow_relabelled_items_and_segments_lose_the_old_labels(contex
 
     def move(*numbers):
         for number in numbers:
-            relabel(context, "g", [ids[number]], Labels(person_id=f"q{number}", camera="moved"))
+            relabel(
+                context, "g", [ids[number]], Labels(person_id=f"q{number}", camera="moved"), lambda *_: None
+            )
 
     def relabelled_while_it_is_built(block):
         if ids[20] in block.ids:

@@ -19,6 +19,7 @@ from reidloop_services.updates.promotion import promote
 from reidloop_services.updates.purge import expire_uploads
 from reidloop_services.updates.training import run_train
 from reidloop_services.updates.uploads import update_domain
+from tests.support.files import pictures
 from tests.support.jobs import run, work
 from tests.support.learning import footage, memory_images, photos_of, start
 from tests.support.traces import traces, undeclared
@@ -42,7 +43,7 @@ def test_sites_are_learned_in_one_update_which_forgets_whoever_is_erased_from_an
         person = min(min(people) for people in session.scalars(select(Upload.train_people)))
 
     receipt = work(context, erase(context, ErasureRequest(domain="a", person_id=person))).result
-    assert (receipt["restarted_jobs"].count(job.id), receipt["removed"]["checkpoints"]) == (1, 1)
+    assert (receipt["restarted_jobs"], receipt["removed"]["checkpoints"]) == ([job.id], 1)
     with pytest.raises(ConflictError, match="reidloop update a --defer"):
         run_train(work(context, job, until="train"))
     cancel_job(context, job.id)
@@ -85,6 +86,7 @@ def test_what_cannot_be_learned_together_is_refused_at_once(context):
     for options, error, words in (
         ({"together": ["nowhere"]}, NotFoundError, "no site 'nowhere'"),
         ({"together": ["a"]}, ConflictError, "Upload them with `defer` first"),
+        ({"together": ["a"], "keep_evaluation_set": False}, InvalidError, "'a' keeps its evaluation set"),
         ({"together": ["b"]}, InvalidError, "not the update's own"),
         ({"together": ["a", "a"]}, InvalidError, "each once"),
         ({"together": ["a"], "defer": True}, InvalidError, "learns now"),
@@ -92,3 +94,6 @@ def test_what_cannot_be_learned_together_is_refused_at_once(context):
     ):
         with pytest.raises(error, match=words):
             start(context, "b", **options)
+    tracks = pictures(f"gate/{track}/{shot}.jpg" for track in range(12) for shot in range(2))
+    failed = work(context, start(context, "c", tracks, layout="tracks", defer=True))
+    assert "an update of their own" in failed.error.detail

@@ -192,8 +192,8 @@ def import_items(
     ] = None,
     layout: Annotated[str | None, Query(description="By default it is detected")] = None,
     whole_tracks: Annotated[
-        bool, Query(description=ImportOptions.model_fields["whole_tracks"].description)
-    ] = True,
+        bool | None, Query(description=ImportOptions.model_fields["whole_tracks"].description)
+    ] = None,
 ) -> AcceptedJob:
     """Enrol the images, tracks or videos of an archive, in any layout that ingest reads."""
     reading = ImportOptions(pattern=pattern, unknown_id=unknown_id, layout=layout, whole_tracks=whole_tracks)

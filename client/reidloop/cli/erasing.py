@@ -61,6 +61,9 @@ def erase(
         elif dry_run:
             emit(client.preview_erasure(**place, **whom), as_json, show_preview)
         elif photo:
+            if gallery and (preview := client.preview_erasure(**place, **whom))["linked_item_ids"]:
+                show_preview(preview, aside=True)  # they were not among the candidates
+                typer.confirm("Erase those too, for good?", abort=True, err=True)
             job = follow(client, client.erase(**place, **whom), timeout)
             emit([job], as_json, _show_receipts)
             if job["state"] != "succeeded":

@@ -133,8 +133,9 @@ def import_images(
     idempotency_key: IdempotencyKey = None,
     layout: Layout = None,
     whole_tracks: Annotated[
-        bool, typer.Option(help="An item for each track, or else for each of its images.")
-    ] = True,
+        bool | None,
+        typer.Option(help="An item for each track, not each image. Default: unless in a manifest."),
+    ] = None,
 ) -> None:
     """Add the images, tracks or videos of a folder or an archive."""
     with Client() as client:

@@ -24,7 +24,9 @@ def upgrade() -> None:
     op.add_column(
         "galleries", sa.Column("centre_cameras", sa.Boolean(), nullable=False, server_default=sa.false())
     )
-    op.add_column("versions", sa.Column("threshold_pairs", sa.BigInteger()))
+    op.add_column(
+        "versions", sa.Column("threshold_pairs", sa.BigInteger().with_variant(sa.Integer(), "sqlite"))
+    )
     connection = op.get_bind()
     names = ("version", "job_id", "threshold", "threshold_pairs")
     versions = sa.table("versions", *map(sa.column, names), sa.column("calibration", sa.JSON()))

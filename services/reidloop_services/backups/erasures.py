@@ -83,7 +83,7 @@ def _erase_again(context: Context, place: Place, digests: set[str], item_ids: se
         uncut_videos=False,  # a backup has none
     )
     with suppress(NotFoundError):
-        return erase(context, request)
+        return erase(context, request, is_replay=True)
     return None
 
 

@@ -27,7 +27,7 @@ def relabel(
 ) -> list[ItemDetails]:
     """All items or none. A field that was left out keeps its value, and None clears it.
 
-    `on_relabel` runs in the same transaction, after each item.
+    `on_relabel` runs in the same transaction, after each item whose person, camera or times changed.
     """
     changes = {
         field: getattr(labels, field) for field in labels.model_fields_set & Labels.model_fields.keys()
@@ -53,7 +53,8 @@ def relabel(
             item.user_metadata = after.pop("metadata")
             for field, value in after.items():
                 setattr(item, field, value)
-            on_relabel(session, gallery, item.id)
+            if any(after[field] != before[field] for field in ("person_id", "captured_until", *INDEXED)):
+                on_relabel(session, gallery, item.id)
         if stale:
             _tell_indexes(session, gallery, stale)
         return [describe_item(name, item) for item in items]

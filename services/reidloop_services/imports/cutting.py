@@ -62,6 +62,7 @@ def _replace_with_crops(attempt: Attempt, archive: Archive, checkpoints: Checkpo
             return False
         discard(session, archive.key)
         discard_artifacts(session, Artifact.job_id == attempt.job.id, Artifact.name == JOURNAL)
+        request.whole_tracks = request.whole_tracks is not False
         current.key, stage.job.request = key, request.for_rewritten("manifest").model_dump()
     return True
 

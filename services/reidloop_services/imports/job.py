@@ -13,12 +13,15 @@ from reidloop_services.reading import Reading
 
 class ImportOptions(Reading):
     layout: str | None = Field(None, description="By default it is detected")
-    whole_tracks: bool = Field(True, description="An item for each track, or else for each of its images")
+    whole_tracks: bool | None = Field(
+        None,
+        description="An item for each track, or else for each image. By default true, but for a manifest",
+    )
 
 
 class ImportRequest(ImportOptions):
     gallery: str
-    whole_tracks: bool = False  # as the jobs of earlier releases go on
+    whole_tracks: bool | None = False  # as the jobs of earlier releases go on
 
     def for_rewritten(self, layout: str | None) -> "ImportRequest":
         """Such an archive has a manifest, which says all."""

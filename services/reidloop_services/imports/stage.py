@@ -35,7 +35,7 @@ SCREENING_SHARE = 0.1
 
 
 class OvertakenError(LeaseLostError):
-    """An erasure came after the import had read the list of them."""
+    """The import must read its archive again, as after an erasure that it had not seen."""
 
 
 def run_import(attempt: Attempt) -> None:
@@ -63,6 +63,9 @@ def _import(attempt: Attempt, models: ModelServer, archive: Archive) -> None:
             _wait_for_cut(attempt, footage)
             return
         listing, done = archive.listing(files), archive.enrolled
+        if request.whole_tracks is None:
+            _settle_whole_tracks(attempt, listing)
+            raise OvertakenError  # to list it again, as it will from now on
         rows = _usable_rows(attempt, archive, files, listing, report)
         for batch in _batches(by_item(rows[done:], request)):
             attempt.progress(SCREENING_SHARE + (1 - SCREENING_SHARE) * done / len(rows))
@@ -75,6 +78,12 @@ def _import(attempt: Attempt, models: ModelServer, archive: Archive) -> None:
         result.items = len(by_item(rows, request))
         IMPORT.conclude(stage.job, result)
         discard_artifacts(session, Artifact.job_id == attempt.job.id)
+
+
+def _settle_whole_tracks(attempt: Attempt, listing: Listing) -> None:
+    """A manifest's rows have always become an item each, whatever other columns it had."""
+    with attempt.write() as (_, stage):
+        stage.job.request = stage.job.request | {"whole_tracks": listing.layout != "manifest"}
 
 
 def _wait_for_cut(attempt: Attempt, footage: Footage) -> None:

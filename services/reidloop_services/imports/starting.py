@@ -42,6 +42,7 @@ def start_import(
             submission.require_first(session)
             finish_transfer(session, transfer)
             request = ImportRequest(gallery=name, **reading.model_dump(exclude_none=True))
+            request.whole_tracks = reading.whole_tracks
             job = IMPORT.create(session, request, gallery_id=gallery_id)
             session.add(Artifact(job_id=job.id, name="archive", stage=ENROL.name, key=key))
             submission.record(session, gallery_id=gallery_id, job_id=job.id)

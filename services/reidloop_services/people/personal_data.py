@@ -44,6 +44,8 @@ class People(PersonalData):
         if not gallery.group_people:
             return
         gallery.regroupings += 1
+        if erasing.is_replay:  # the backup's groups may have been corrected before the erasure
+            return
         people = {find_person(session, gallery, one).id for one in erasing.grouped_people}
         erasing.people.update(person_ids_of(session, people).values())  # so that imports lose them too
         named = GalleryItem.gallery_id == gallery.id, GalleryItem.person_id.in_(erasing.people)
@@ -53,9 +55,9 @@ class People(PersonalData):
         theirs = (
             select(GalleryItem.id, GalleryItem.person_id).join(Sighting).where(Sighting.person.in_(people))
         )
-        erasing.item_ids.update(
-            item for item, given in session.execute(theirs) if given not in erasing.people
-        )
+        linked = {item for item, given in session.execute(theirs) if given not in erasing.people}
+        erasing.linked_items = linked - erasing.item_ids
+        erasing.item_ids |= linked
         erasing.notes.append(OTHER_ITEMS)
         if gallery.last_item_id > last_grouped(session, gallery):
             erasing.notes.append(WAITING)

@@ -38,10 +38,10 @@ class Outcome(NamedTuple):
         return None if self.is_new or self.unknown_people or self.unknown_tracks else self.earlier
 
 
-def erase(context: Context, request: ErasureRequest) -> JobView:
+def erase(context: Context, request: ErasureRequest, *, is_replay: bool = False) -> JobView:
     """A repeat that finds nothing new gives the earlier job, and retries it if it had failed."""
     with context.db.write() as session:
-        outcome = erase_rows(session, request)
+        outcome = erase_rows(session, request, is_replay=is_replay)
         job = (
             record_erasure(session, outcome.erasing, len(outcome.unknown_items))
             if outcome.is_new
@@ -56,7 +56,7 @@ def erase(context: Context, request: ErasureRequest) -> JobView:
     return view
 
 
-def erase_rows(session: Session, request: ErasureRequest) -> Outcome:
+def erase_rows(session: Session, request: ErasureRequest, *, is_replay: bool = False) -> Outcome:
     require_ids(*request.people)
     place = find_place(session, request.domain, request.gallery)
     people, tracks, items = (
@@ -73,6 +73,7 @@ def erase_rows(session: Session, request: ErasureRequest) -> Outcome:
 
     # A person id may come back with a later upload. A track belongs to one upload, and cannot.
     erasing = Erasing(place, people, tracks - earlier.keys(), {*items}, request.uncut_videos)
+    erasing.is_replay = is_replay
     erasing.grouped_people.update(request.grouped_people or ())
     features = features_of(place.kind)
     if people:

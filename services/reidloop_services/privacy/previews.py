@@ -16,7 +16,7 @@ def preview_erasure(context: Context, request: ErasureRequest) -> ErasurePreview
             not_removed=notes_on(erasing),
             restarted_jobs=sorted(erasing.restarted),
             linked_tracks=sorted(erasing.tracks.difference(request.tracks or ())),
-            linked_item_ids=sorted(erasing.item_ids.difference(request.item_ids or ())),
+            linked_item_ids=sorted(erasing.linked_items),
             unknown_person_ids=outcome.unknown_people,
             unknown_item_ids=outcome.unknown_items,
             unknown_tracks=outcome.unknown_tracks,

@@ -32,7 +32,11 @@ def choose_uploads(session: Session, request: UpdateRequest) -> list[str]:
     if len({request.domain, *names}) <= len(names) or len(names) > MOST_COMPANIONS:
         detail = f"`together` takes up to {MOST_COMPANIONS} sites, each once, and not the update's own."
         raise InvalidError("invalid_request", detail)
-    return [_latest_prepared(session, find_domain(session, name)) for name in names]
+    domains = [find_domain(session, name) for name in names]
+    if request.keep_evaluation_set is False and (kept := [one for one in domains if one.keep_evaluation_set]):
+        detail = f"{kept[0].name!r} keeps its evaluation set. Defer it with keep_evaluation_set=false too."
+        raise InvalidError("invalid_request", detail)
+    return [_latest_prepared(session, one) for one in domains]
 
 
 def borrow(session: Session, job: Job, upload_ids: Sequence[str]) -> None:
@@ -65,13 +69,15 @@ def companions_of(session: Session, job: Job) -> list[Companion]:
 
 
 def _latest_prepared(session: Session, domain: Domain) -> str:
-    for upload in reversed(domain.uploads):
-        require_idle(session, upload.id)
-        if _training_images(session, upload.id):
-            return upload.id
+    """Never an earlier one in its place, which nobody would notice."""
+    if retained := [one for one in domain.uploads if one.archive_key and not one.failed_ingest]:
+        require_idle(session, retained[-1].id)
+        if _training_images(session, retained[-1].id):
+            return retained[-1].id
     raise ConflictError(
         "upload_not_prepared",
-        f"The site {domain.name!r} has no training images waiting. Upload them with `defer` first.",
+        f"The site {domain.name!r} has no training images waiting. Upload them with `defer` first or, "
+        f"after an erasure, run `reidloop update {domain.name} --defer --wait`.",
     )
 
 

@@ -11,6 +11,7 @@ from reidloop_engine.data.ingest import History, Site, ingest
 from reidloop_engine.data.report import Report
 from reidloop_engine.data.sources import Files
 from reidloop_engine.errors import DataError
+from reidloop_engine.linking.links import has_unnamed_tracks
 from reidloop_engine.video.footage import find_footage
 from reidloop_engine.video.joining import add_findings
 from reidloop_services.domains.evaluation_sets import discard_evaluation_set
@@ -71,6 +72,8 @@ def _ingest_crops(attempt: Attempt, upload: Upload, files: Files) -> None:
             site.report.warnings.append(
                 f"{upload.erased_images} images of people who were erased from this site were deleted."
             )
+        if (request.defer or request.together) and site.train and has_unnamed_tracks(site.train):
+            site.report.errors.append("Tracks without person ids are learned in an update of their own.")
         if site.report.errors:
             _refuse(attempt, site.report)
             return

@@ -57,7 +57,7 @@ def undo_learning(session: Session, changed: Collection[str]) -> tuple[Counter[s
         removed["training_packs"] += trains
         removed["checkpoints"] += len(session.scalars(select(Artifact.key).where(own, IS_CHECKPOINT)).all())
         stages = UPDATE.outdated_by(ARCHIVE if trains else MEMORIES)
-        if has_version(session, job):  # nothing reads them again; they only wait for the purge
+        if has_version(session, job) or job.state == "succeeded":  # it will not make them again
             discard_artifacts(session, own, Artifact.stage.in_(stages))
         else:
             rewind(session, job, stages)
