@@ -28,7 +28,8 @@ from reidloop_services.updates.promotion import PROMOTION, PromotionRequest
 from reidloop_services.updates.recipes import dump_recipe
 
 HOST, GALLERY = "127.0.0.1", "crowd"
-IDLE_CORES, SETTLE_SECONDS = 0.15, 60
+IDLE_CORES, SETTLE_SECONDS = 0.15, 300
+REST_SECONDS = 12  # longer than the sweeper's pause, after which more work may start
 
 
 class Service(NamedTuple):
@@ -45,11 +46,13 @@ class Service(NamedTuple):
         return total
 
     def settle(self) -> None:
-        """Wait until start-up and the building of an index are over."""
+        """Wait until start-up, the export of a graph and the building of an index are over."""
+        at_rest = 0
         for _ in range(SETTLE_SECONDS):
             before = self.cpu_seconds()
             time.sleep(1)
-            if self.cpu_seconds() - before < IDLE_CORES:
+            at_rest = at_rest + 1 if abs(self.cpu_seconds() - before) < IDLE_CORES else 0
+            if at_rest == REST_SECONDS:
                 return
         raise TimeoutError("The service does not come to rest.")
 

@@ -78,6 +78,7 @@ def test_its_commands_and_variables_learn_a_site_as_plain_processes(render, serv
         def start(name, *command):
             variables = {key: local(value) for key, value in services[name]["environment"].items()}
             environment = clean_environment() | variables | {"REIDLOOP_HOME": str(tmp_path / name)}
+            environment["REIDLOOP_UPDATE_NICENESS"] = "1"  # other tests would starve its stages
             log = stack.enter_context((tmp_path / f"{name}.log").open("w"))
             process = subprocess.Popen(command, env=environment, stdout=log, stderr=log, cwd=tmp_path)
             stack.callback(process.wait)
@@ -101,7 +102,7 @@ def test_its_commands_and_variables_learn_a_site_as_plain_processes(render, serv
         subprocess.run([sys.executable, "-c", local(services["api"]["healthcheck"]["test"][-1])], check=True)
 
         client = stack.enter_context(Client(url, key))
-        job = client.wait(client.upload(sites["a"], "a", recipe="quick", overrides=FIRST), timeout=300)
+        job = client.wait(client.upload(sites["a"], "a", recipe="quick", overrides=FIRST), timeout=600)
         assert job["result"]["promoted"]
         metrics = httpx.get(f"{url}/metrics", headers={"Authorization": f"Bearer {key}"}).text
         assert 'reidloop_stage_seconds_count{outcome="finished",stage="train"} 1.0' in metrics

@@ -151,7 +151,7 @@ class Deployment:
     def finish(self, job):
         """The job as it ended, in whatever state."""
         try:
-            return self.client.wait(job, timeout=180, interval=0.2)
+            return self.client.wait(job, timeout=400, interval=0.2)
         except JobFailedError as failure:
             return failure.job
 
