@@ -7,7 +7,7 @@ import torch
 from timm.layers.attention import Attention
 from timm.layers.layer_scale import LayerScale
 from timm.layers.pos_embed import resample_abs_pos_embed
-from timm.models.vision_transformer import Block, VisionTransformer
+from timm.models.vision_transformer import Block, VisionTransformer, checkpoint_filter_fn
 from torch import nn
 
 from reidloop_engine.errors import WeightsError
@@ -61,6 +61,8 @@ class Transformer(nn.Module):
         """The positions are resampled once, to our grid."""
         vit, name = self.vit, self.record.name
         dropped = ("head.", *(f"blocks.{block}." for block in range(len(vit.blocks), self.record.blocks)))
+        if "visual.class_embedding" in tensors:  # CLIP's two towers, of which timm picks and resizes ours
+            tensors = checkpoint_filter_fn(tensors, vit, antialias=False)
         try:
             renamed = _in_timms_names(tensors) if "embeddings.cls_token" in tensors else dict(tensors)
             renamed["pos_embed"] = resample_abs_pos_embed(
