@@ -22,7 +22,8 @@ from reidloop_services.galleries.service import find_gallery, put_gallery
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.leases import claim
 from reidloop_services.jobs.tables import Stage
-from reidloop_services.models.serving import ModelServer, Photo
+from reidloop_services.models.photos import Photo
+from reidloop_services.models.serving import ModelServer
 from reidloop_services.models.tables import Version
 from reidloop_services.settings import Settings
 from reidloop_services.updates.promotion import PROMOTION, PromotionRequest

@@ -38,6 +38,7 @@ def serve(host: str, port: int, *, with_workers: bool) -> None:
         # asyncio sets this only on sockets of its own. Without it, each reply waits 40 ms for an ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with listener, _running(QUEUES if with_workers else ()):
+        gc.disable()  # collecting would take a third of the start
         from reidloop_api.app import create_app  # it loads torch, which `worker` has no use for
 
         key_in = "REIDLOOP_ADMIN_KEY" if context.settings.admin_key else context.settings.home / "admin.key"
@@ -45,6 +46,7 @@ def serve(host: str, port: int, *, with_workers: bool) -> None:
         structlog.get_logger().info("serving", url=url, key_in=str(key_in))
         app = create_app(context, key, broker.ping)
         gc.freeze()  # or each full collection would walk torch's objects, and hold up every request
+        gc.enable()
         config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=10)
         uvicorn.Server(config).run([listener])
 

@@ -17,7 +17,7 @@ from reidloop_services.galleries.enrolment import insert_items
 from reidloop_services.galleries.entries import Entry
 from reidloop_services.galleries.service import find_gallery
 from reidloop_services.jobs.tables import Stage
-from reidloop_services.models.serving import Photo
+from reidloop_services.models.photos import Photo
 from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.privacy.remnants import SILENT_PROCESS
 from reidloop_services.updates.publishing import SMALL_BACKLOG

@@ -16,7 +16,8 @@ from reidloop_services.imports.archives import expire_imports
 from reidloop_services.imports.starting import start_import
 from reidloop_services.job_control import cancel_job, retry_job
 from reidloop_services.jobs import leases
-from reidloop_services.models.serving import ModelServer, Photo
+from reidloop_services.models.photos import Photo
+from reidloop_services.models.serving import ModelServer
 from reidloop_services.privacy import erasure
 from reidloop_services.privacy.inventory import take_inventory
 from reidloop_services.privacy.orphans import referenced_keys

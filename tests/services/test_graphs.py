@@ -12,7 +12,8 @@ from reidloop_engine.portable.session import OnnxNetwork
 from reidloop_services.models import graphs
 from reidloop_services.models.export import find_export, write_export
 from reidloop_services.models.graphs import Exporter, find_graph
-from reidloop_services.models.serving import ModelServer, Photo
+from reidloop_services.models.photos import Photo
+from reidloop_services.models.serving import ModelServer
 from reidloop_services.models.tables import Graph, Version
 from reidloop_services.updates import training
 from reidloop_services.updates.pruning import PruneRequest, prune

@@ -28,7 +28,8 @@ from reidloop_services.galleries.tables import GalleryItem, Removal, StoredSegme
 from reidloop_services.job_control import cancel_job
 from reidloop_services.jobs.attempt import LeaseLostError
 from reidloop_services.jobs.service import list_jobs
-from reidloop_services.models.serving import ModelServer, Photo
+from reidloop_services.models.photos import Photo
+from reidloop_services.models.serving import ModelServer
 from reidloop_services.objects.trash import empty_trash
 from reidloop_services.paging import Paging
 from reidloop_services.privacy.deletion import delete_gallery

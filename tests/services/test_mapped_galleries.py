@@ -17,8 +17,9 @@ from reidloop_services.galleries.service import get_gallery, put_gallery
 from reidloop_services.galleries.tables import GalleryVector, StoredSegment
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.tables import Artifact
+from reidloop_services.models.photos import Photo
 from reidloop_services.models.service import get_model
-from reidloop_services.models.serving import ModelServer, Photo
+from reidloop_services.models.serving import ModelServer
 from reidloop_services.models.tables import Version
 from reidloop_services.objects.trash import empty_trash
 from reidloop_services.privacy.orphans import referenced_keys

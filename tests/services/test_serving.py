@@ -11,8 +11,9 @@ from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Artifact
 from reidloop_services.models.batching import Batcher
 from reidloop_services.models.loading import LoadedNetworks
+from reidloop_services.models.photos import Photo
 from reidloop_services.models.service import find_version
-from reidloop_services.models.serving import ModelServer, Photo
+from reidloop_services.models.serving import ModelServer
 from reidloop_services.models.tables import Version
 from reidloop_services.updates.promotion import promote
 from reidloop_services.updates.upcoming import weights_needed_next

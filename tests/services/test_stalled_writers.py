@@ -19,7 +19,8 @@ from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import put_gallery
 from reidloop_services.health import outages_as_errors
 from reidloop_services.imports.starting import start_import
-from reidloop_services.models.serving import ModelServer, Photo
+from reidloop_services.models.photos import Photo
+from reidloop_services.models.serving import ModelServer
 from reidloop_services.objects import recording
 from reidloop_services.objects.markers import store_is_ours
 from reidloop_services.privacy.orphans import referenced_keys, remove_orphans

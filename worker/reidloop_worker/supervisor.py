@@ -26,7 +26,7 @@ class Supervisor:
         self.stopping = threading.Event()
         # A fork server imports torch once and never runs it, so each child starts at once and may use CUDA.
         self._processes = multiprocessing.get_context("forkserver")
-        self._processes.set_forkserver_preload(modules_for(queue))
+        self._processes.set_forkserver_preload(["reidloop_worker.fork_server", *modules_for(queue)])
         forkserver.ensure_running()
 
     def run(self, stage_id: int) -> None:

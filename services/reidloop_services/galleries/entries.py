@@ -9,7 +9,7 @@ from typing import Any
 from reidloop_engine.data.listing import MAX_ID_LENGTH, clean_id, is_valid_id
 from reidloop_services.db.base import Json, as_utc
 from reidloop_services.errors import InvalidError
-from reidloop_services.models.serving import Photo
+from reidloop_services.models.photos import Photo
 from reidloop_services.names import require_ids
 
 MAX_METADATA_BYTES, MAX_METADATA_DEPTH = 2048, 8

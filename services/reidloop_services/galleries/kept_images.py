@@ -9,7 +9,8 @@ import numpy as np
 from reidloop_engine.errors import DataError
 from reidloop_engine.index import Vectors, track_vector
 from reidloop_services.db.base import new_id
-from reidloop_services.models.serving import MAX_IMAGES, ModelServer, Photo
+from reidloop_services.models.photos import Photo
+from reidloop_services.models.serving import MAX_IMAGES, ModelServer
 from reidloop_services.models.tables import Version
 from reidloop_services.storage import keys
 from reidloop_services.storage.store import Store

@@ -10,7 +10,8 @@ from reidloop_services.errors import NotFoundError
 from reidloop_services.galleries.given_vectors import GivenVector, as_unit_vectors, find_maker
 from reidloop_services.galleries.index.reading import ItemReader, OutdatedError
 from reidloop_services.galleries.tables import Gallery, GalleryItem
-from reidloop_services.models.serving import ModelServer, Photo
+from reidloop_services.models.photos import Photo
+from reidloop_services.models.serving import ModelServer
 from reidloop_services.models.tables import Version
 
 

@@ -6,8 +6,9 @@ from reidloop_services.galleries.kept_images import embed_items, read_images
 from reidloop_services.galleries.switching import backlog, moving_galleries
 from reidloop_services.galleries.tables import VECTOR_TYPE, GalleryItem, GalleryVector
 from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.models.photos import Photo
 from reidloop_services.models.service import find_version
-from reidloop_services.models.serving import ModelServer, Photo
+from reidloop_services.models.serving import ModelServer
 from reidloop_services.storage.store import MissingObjectError
 
 BATCH = 64

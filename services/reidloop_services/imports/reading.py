@@ -19,7 +19,7 @@ from reidloop_engine.video.recordings import find_recordings
 from reidloop_services.db.base import as_utc
 from reidloop_services.galleries.entries import Entry
 from reidloop_services.imports.job import ImportRequest
-from reidloop_services.models.serving import Photo
+from reidloop_services.models.photos import Photo
 
 TRACK_IMAGES = 16  # of a longer track, so many are used, evenly spread
 

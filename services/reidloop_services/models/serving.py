@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +19,7 @@ from reidloop_services.errors import InvalidError
 from reidloop_services.models.batching import Batcher
 from reidloop_services.models.graphs import Exporter, find_graph
 from reidloop_services.models.loading import LoadedNetworks
+from reidloop_services.models.photos import Photo
 from reidloop_services.models.schemas import Embeddings
 from reidloop_services.models.service import open_weights, require_live
 from reidloop_services.models.tables import Version
@@ -28,11 +28,6 @@ MAX_IMAGES = 256
 LOADED_VERSIONS = 4
 DECODED_AT_ONCE = 2  # for search, and as many for all else. An image may take 300 MB until it is resized
 SMALLEST_SLICE, LARGEST_SLICE, SLICES_PER_PASS = 4, 32, 4
-
-
-class Photo(NamedTuple):
-    name: str
-    content: bytes
 
 
 def require_image_count(count: int) -> None:

@@ -12,8 +12,9 @@ from reidloop_engine.index import Vectors, track_vector
 from reidloop_services.declaration import Picture
 from reidloop_services.erased.people import erased_people
 from reidloop_services.galleries.search import Filters, Searcher
+from reidloop_services.models.photos import Photo
 from reidloop_services.models.service import require_live
-from reidloop_services.models.serving import ModelServer, Photo
+from reidloop_services.models.serving import ModelServer
 from reidloop_services.privacy.features import features_of, find_place
 from reidloop_services.privacy.schemas import Candidate, Candidates
 from reidloop_services.site_views.memory import memory_image_url
