@@ -62,7 +62,6 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
     app.state.rate_limit = RateLimit(context.settings.requests_per_minute)
 
     v1 = APIRouter(
-        prefix="/v1",
         lifespan=a_thread_for_each_place,
         # HTTPBearer is for the document; RequireKey enforces it.
         dependencies=[
@@ -90,7 +89,7 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
         v1.include_router(feature.router)
     v1.include_router(webhooks.router)
     v1.include_router(exports.router)
-    app.include_router(v1)
+    app.include_router(v1, prefix="/v1")  # with no prefix here, FastAPI would build every route to check it
     app.include_router(health.router)
     app.include_router(metrics.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
     add_dashboard(app, admin_key)

@@ -97,11 +97,12 @@ def _service(scratch: Path, key: str) -> Iterator[str]:
     url, log = f"http://127.0.0.1:{port}", scratch / "service.log"
     command = [sys.executable, "-m", "reidloop", "serve", f"--home={scratch / 'home'}", f"--port={port}"]
     with (
+        httpx.Client(base_url=url) as http,
         log.open("w") as output,
         subprocess.Popen(command, env=environment | own, stdout=output, stderr=output) as server,
     ):
         try:
-            while not _answers(url):
+            while not _answers(http):
                 if server.poll() is not None:
                     raise ReidloopError(f"The service did not start. {log.read_text()[-2000:]}")
                 time.sleep(0.2)
@@ -110,7 +111,7 @@ def _service(scratch: Path, key: str) -> Iterator[str]:
             server.terminate()
 
 
-def _answers(url: str) -> bool:
+def _answers(http: httpx.Client) -> bool:
     with suppress(httpx.TransportError):
-        return httpx.get(f"{url}/readyz").is_success
+        return http.get("/readyz").is_success
     return False
