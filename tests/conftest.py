@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import sys
@@ -17,19 +18,54 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 MODES = ["embedded", "cluster"]
+DEPLOYMENTS = pytest.StashKey[dict]()
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The collector would otherwise walk torch's objects again and again, all through the run."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _needs_deployment(item):
+    return "_running" in item.fixturenames
+
+
+def _group_of(item):
+    """One process takes a whole group, so that each deployment, and each file's fixtures, start once."""
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    modes = [value for value in parameters if isinstance(value, str) and value in MODES]
+    if _needs_deployment(item):
+        return f"{modes[0] if modes else 'embedded'}-deployment"
+    return modes[0] if modes else item.path.stem
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
-    """In a parallel run, one process takes all tests of a mode, so that each deployment starts once.
-
-    The others go file by file, so that a file's fixtures are made once.
-    """
+    """The deployments' tests go first and the short groups last, so that both processes end together."""
     for item in items:
-        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        modes = [value for value in parameters if isinstance(value, str) and value in MODES]
-        if not item.get_closest_marker("xdist_group"):
-            item.add_marker(pytest.mark.xdist_group(modes[0] if modes else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(_group_of(item)))
+    yield
+    slow = {_group_of(item) for item in items if item.get_closest_marker("slow")}
+
+    def turn(item):
+        group = _group_of(item)
+        return 0 if _needs_deployment(item) else 2 if group in MODES else 1 if group in slow else 3
+
+    items.sort(key=turn)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item, nextitem):
+    """An idle deployment sweeps and polls, which takes a seventh of a core."""
+    if nextitem and not _needs_deployment(nextitem):
+        for deployment in item.config.stash.get(DEPLOYMENTS, {}).values():
+            deployment.stop()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -76,8 +112,8 @@ def allowed_receiver():
 
 @pytest.fixture(scope="session")
 def _running(request, tmp_path_factory, allowed_receiver):
-    """Each deployment starts when it is first needed, and serves the rest of the run."""
-    started = {}
+    """Each deployment starts when it is first needed, and serves until the tests of deployments are over."""
+    started = request.config.stash[DEPLOYMENTS] = {}
 
     def get(mode):
         if mode not in started:
@@ -87,6 +123,7 @@ def _running(request, tmp_path_factory, allowed_receiver):
             environment |= {"REIDLOOP_WEBHOOK_HOSTS": allowed_receiver.url}
             started[mode] = Deployment(tmp_path_factory.mktemp(mode), environment)
             request.addfinalizer(started[mode].stop)
+        if not started[mode].processes:
             started[mode].start()
         wipe(started[mode].context)
         stock_graph(started[mode].context)

@@ -8,6 +8,7 @@ import uvicorn
 
 from reidloop_api.app import create_app
 from tests.support.deployment import KEY
+from tests.support.servers import NO_TLS
 
 
 @contextmanager
@@ -20,7 +21,8 @@ def _serving(context):
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
         try:
-            with httpx.Client(base_url=url, headers={"Authorization": f"Bearer {KEY}"}, timeout=60) as http:
+            headers = {"Authorization": f"Bearer {KEY}"}
+            with httpx.Client(base_url=url, headers=headers, timeout=60, verify=NO_TLS) as http:
                 http.app = app
                 yield http
         finally:

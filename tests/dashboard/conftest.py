@@ -5,6 +5,7 @@ import httpx
 import pytest
 
 from tests.api.conftest import api, serve  # noqa: F401
+from tests.support.servers import NO_TLS
 
 
 @pytest.fixture
@@ -13,7 +14,7 @@ def sign_in(api):  # noqa: F811
 
     def signed_in(key=None):
         link = api.post("/v1/sign-in-links", headers=key and {"Authorization": f"Bearer {key['key']}"})
-        visitor = stack.enter_context(httpx.Client(base_url=api.base_url, timeout=60))
+        visitor = stack.enter_context(httpx.Client(base_url=api.base_url, timeout=60, verify=NO_TLS))
         page = visitor.get(link.json()["path"], follow_redirects=True).raise_for_status()
         visitor.headers["X-CSRF-Token"] = re.search(r'"csrf-token" content="(\w+)"', page.text)[1]
         return visitor

@@ -5,7 +5,6 @@ import subprocess
 import tomllib
 from pathlib import Path
 
-import httpx
 import kubernetes_validate
 import pytest
 import yaml
@@ -15,7 +14,7 @@ from reidloop_services.jobs.kinds import QUEUES
 from tests.support.commands import queues_of, settings_of
 from tests.support.jobs import accept, claim
 from tests.support.modes import embedded_only
-from tests.support.servers import free_port, install, succeeds, wait_for
+from tests.support.servers import free_port, get, install, succeeds, wait_for
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "deploy" / "helm" / "reidloop"
@@ -193,7 +192,7 @@ def test_prometheus_scrapes_two_processes_and_answers_the_rules_and_the_scaler(
     address = f"127.0.0.1:{free_port()}"
 
     def ask(query):
-        answer = httpx.get(f"http://{address}/api/v1/query", params={"query": query}).raise_for_status()
+        answer = get(f"http://{address}/api/v1/query", params={"query": query})
         return answer.json()["data"]["result"]
 
     command = [tmp_path / "prefix" / "bin" / "prometheus", f"--web.listen-address={address}"]

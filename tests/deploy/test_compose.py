@@ -6,14 +6,14 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-import httpx
 import pytest
 
 from reidloop import Client
 from reidloop_services.jobs.kinds import QUEUES
 from tests.support.commands import queues_of, settings_of
-from tests.support.deployment import FIRST, clean_environment
-from tests.support.servers import free_port, succeeds, wait_for
+from tests.support.deployment import FIRST, clean_environment, open_context
+from tests.support.graphs import stock_graph
+from tests.support.servers import free_port, get, succeeds, wait_for
 
 ROOT = Path(__file__).parents[2]
 
@@ -58,7 +58,7 @@ def test_no_secret_has_a_default(render, secret):
 def test_its_commands_and_variables_learn_a_site_as_plain_processes(render, servers, sites, tmp_path):
     """Only the hosts' names and the ports change. PostgreSQL and the store are the tests' own."""
     services = json.loads(render("cpu", S3_SECRET_KEY=servers.secret).stdout)["services"]
-    servers.environment("reidloop", 0)
+    context = open_context(servers.environment("reidloop", 0))
     api_port, redis_port = free_port(), free_port()
     addresses = {
         "@postgres/": f"@{servers.postgres_url.partition('@')[2]}/",
@@ -95,16 +95,18 @@ def test_its_commands_and_variables_learn_a_site_as_plain_processes(render, serv
             "redis", servers.programs / program, *arguments, "--bind", "127.0.0.1", "--port", str(redis_port)
         )
         assert start_ours("migrate").wait() == 0, (tmp_path / "migrate.log").read_text()
+        stock_graph(context)
+        context.db.engine.dispose()
         ours = {name: start_ours(name) for name in ("training-cpu", "ingest", "control")}
         ours["api"] = start_ours("api", f"--port={api_port}")
         url, key = f"http://127.0.0.1:{api_port}", services["api"]["environment"]["REIDLOOP_ADMIN_KEY"]
-        wait_for(lambda: succeeds(lambda: httpx.get(f"{url}/readyz").raise_for_status()), "the API")
+        wait_for(lambda: succeeds(lambda: get(f"{url}/readyz")), "the API")
         subprocess.run([sys.executable, "-c", local(services["api"]["healthcheck"]["test"][-1])], check=True)
 
         client = stack.enter_context(Client(url, key))
         job = client.wait(client.upload(sites["a"], "a", recipe="quick", overrides=FIRST), timeout=600)
         assert job["result"]["promoted"]
-        metrics = httpx.get(f"{url}/metrics", headers={"Authorization": f"Bearer {key}"}).text
+        metrics = get(f"{url}/metrics", headers={"Authorization": f"Bearer {key}"}).text
         assert 'reidloop_stage_seconds_count{outcome="finished",stage="train"} 1.0' in metrics
 
         endless = client.upload(sites["b"], "b", overrides={"train.steps": 100_000})

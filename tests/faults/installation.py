@@ -7,7 +7,6 @@ import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import httpx
 import psutil
 
 from reidloop_services.db.migrations import migrate
@@ -18,7 +17,7 @@ from tests.faults.pauses import Pauses
 from tests.faults.pausing import ADDRESS
 from tests.faults.store_proxy import StoreProxy
 from tests.support.deployment import PATIENT, SETTINGS, clean_environment, is_alive, open_context
-from tests.support.servers import free_port, succeeds, wait_for
+from tests.support.servers import free_port, get, succeeds, wait_for
 from tests.support.stalls import small_disk
 
 HERE = Path(__file__).parent
@@ -52,7 +51,7 @@ class Program:
     def wait_until_ready(self):
         def ready():
             self.revive()
-            return succeeds(lambda: httpx.get(f"{self.url}/readyz", timeout=60).raise_for_status())
+            return succeeds(lambda: get(f"{self.url}/readyz", timeout=60))
 
         wait_for(ready, "an API")
 

@@ -12,8 +12,7 @@ from tests.faults.story import learn
 from tests.faults.user import BRIEF, KEPT
 from tests.support.servers import wait_for
 
-# One process takes all these tests, so that the installation starts once.
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("faults")]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

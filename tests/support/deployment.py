@@ -17,7 +17,7 @@ from reidloop_services.context import Context
 from reidloop_services.schema import metadata
 from reidloop_services.settings import Settings
 from reidloop_services.storage import keys
-from tests.support.servers import free_port, succeeds, wait_for
+from tests.support.servers import NO_TLS, free_port, get, succeeds, wait_for
 
 KEY = "the-admin-key-of-the-tests"
 # Other tests share the cores, and can hold a request up for longer than it would wait by default.
@@ -89,7 +89,9 @@ class Deployment:
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.client = Client(self.url, KEY)
-        self.http = httpx.Client(base_url=self.url, headers={"Authorization": f"Bearer {KEY}"}, timeout=60)
+        self.http = httpx.Client(
+            base_url=self.url, headers={"Authorization": f"Bearer {KEY}"}, timeout=60, verify=NO_TLS
+        )
         self.context = open_context(self.environment)
 
     def start(self):
@@ -112,7 +114,7 @@ class Deployment:
         port = free_port()
         process, url = self._spawn("serve", f"--port={port}", "--no-worker"), f"http://127.0.0.1:{port}"
         try:
-            wait_for(lambda: succeeds(lambda: httpx.get(f"{url}/readyz").raise_for_status()), "another API")
+            wait_for(lambda: succeeds(lambda: get(f"{url}/readyz")), "another API")
             yield url
         finally:
             process.terminate()
@@ -124,6 +126,7 @@ class Deployment:
             process.terminate()
         for process in self.processes:
             process.wait(60)
+        self.processes = []
         wait_for(lambda: not any(map(is_alive, family)), "every process of the service to end", 30)
 
     def _spawn(self, *arguments):

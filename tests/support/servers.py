@@ -6,6 +6,7 @@ import secrets
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import tempfile
 import time
@@ -20,6 +21,8 @@ import rattler
 import redis
 
 PACKAGES = ["postgresql", "redis-server", "minio-server"]
+# It trusts nobody. By default each httpx client reads every authority's certificate, for a tenth of a second.
+NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def free_port():
@@ -33,6 +36,10 @@ def wait_for(condition, what, seconds=300):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.15)
     return value
+
+
+def get(url, **options):
+    return httpx.get(url, verify=NO_TLS, **options).raise_for_status()
 
 
 def succeeds(call):
@@ -171,7 +178,7 @@ def running_servers():
         minio = {"ROOT_USER": "reidloop", "ROOT_PASSWORD": secret, "UPDATE": "off", "BROWSER": "off"}
         store = start(
             "minio",
-            lambda: httpx.get(f"http://{s3_endpoint}/minio/health/cluster").raise_for_status(),
+            lambda: get(f"http://{s3_endpoint}/minio/health/cluster"),
             *("server", root / "s3", "--address", s3_endpoint, "-S", root / "certs"),
             env=os.environ | {f"MINIO_{name}": value for name, value in minio.items()},
         )

@@ -5,7 +5,7 @@ from tests.support.commands import run
 from tests.support.deployment import KEY
 from tests.support.learning import add_version
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("embedded")]
+pytestmark = pytest.mark.slow
 
 
 def test_a_model_is_brought_through_the_form_and_the_command(page, service, tmp_path):

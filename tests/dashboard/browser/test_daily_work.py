@@ -25,7 +25,7 @@ from tests.support.deployment import FIRST, KEY, TINY
 from tests.support.files import read_folder, zipped
 from tests.support.servers import wait_for
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("embedded")]
+pytestmark = pytest.mark.slow
 SCRIPT = "<script>alert(1)<script><img src=x onerror=alert(2)>"  # a name may hold no slash
 STRANGERS = GeneratedSite(3)
 

@@ -8,7 +8,7 @@ from tests.support.browser import serious_findings
 from tests.support.learning import add_version
 from tests.support.servers import wait_for
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("embedded")]
+pytestmark = pytest.mark.slow
 
 
 def test_people_are_counted_merged_and_split(page, service):

@@ -7,7 +7,7 @@ from reidloop_engine.data.generated import GeneratedSite
 from tests.support.browser import expect_job, overflows, press, serious_findings
 from tests.support.deployment import TINY
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("embedded")]
+pytestmark = pytest.mark.slow
 
 
 def test_links_are_answered_by_keyboard_and_the_upload_is_learned_again(page, service, tmp_path):

@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 from tests.support.browser import confirm, overflows, press
 from tests.support.learning import add_version
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("embedded")]
+pytestmark = pytest.mark.slow
 
 
 def test_a_track_is_relabelled_and_then_searched_from(page, service, photo):

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from tests.support.browser import confirm, drop, expect_job, expect_refusal, press, serious_findings
 from tests.support.learning import add_version
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("embedded")]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

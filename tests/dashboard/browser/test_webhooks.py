@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 from tests.support.browser import confirm, overflows, press, serious_findings
 from tests.support.learning import add_version
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("embedded")]
+pytestmark = pytest.mark.slow
 
 
 def test_a_webhook_from_the_form_hears_of_a_promotion_from_the_real_worker(page, service, allowed_receiver):
