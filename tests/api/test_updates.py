@@ -104,6 +104,7 @@ def test_a_held_candidate_keeps_its_upload_until_it_is_promoted_by_hand(service,
     assert len(remembered(service, "b")) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("service", ["cluster"], indirect=True)
 def test_a_rollback_leaves_its_site_out_and_holds_the_candidate_that_it_overtook(service, sites):
     client = service.client
@@ -152,6 +153,7 @@ def test_new_footage_merges_the_memory_and_never_trains_on_evaluation_people(ser
     assert evaluation_key in service.objects()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("service", ["embedded"], indirect=True)
 def test_another_backbone_needs_fresh_and_replays_the_stored_memories(service, sites):
     client = service.client

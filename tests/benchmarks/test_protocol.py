@@ -24,6 +24,7 @@ def test_averages_and_forgetting_count_a_site_from_its_own_update():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("service", ["embedded"], indirect=True)
 def test_the_protocol_reports_the_services_own_scores(service, sites, tmp_path):
     for name in "ac":

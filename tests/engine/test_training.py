@@ -116,6 +116,7 @@ def test_averaging_moves_the_weights_part_of_the_way_back():
     assert average_weights(new, previous, 0.3).neck.running_mean[0] == pytest.approx(3)
 
 
+@pytest.mark.slow
 def test_replay_keeps_a_site_that_fine_tuning_loses(generate, runtime):
     """At the first site only shirts tell people apart, and at the second they mislead."""
     first, second = (
@@ -146,6 +147,7 @@ def test_replay_keeps_a_site_that_fine_tuning_loses(generate, runtime):
     assert score(replayed, second) > score(before, second) + 25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [PAPER, PAPER_LITE], ids=lambda recipe: recipe.name)
 def test_the_papers_recipes_run_through_two_sites(recipe, tmp_path):
     """Shortened and shrunk. Random weights in torchvision's shapes stand in for the supplied ones."""

@@ -119,6 +119,7 @@ def test_a_large_gallery_has_its_mapped_index_at_the_switch(context, searcher, m
     assert finds_exactly(searcher, 2, 0, 11)
 
 
+@pytest.mark.slow
 @embedded_only
 def test_an_update_to_another_vector_size_is_mapped_gated_and_calibrated(context, searcher):
     add(searcher, *range(4))

@@ -54,6 +54,7 @@ def test_training_resumes_from_its_checkpoint_after_each_kind_of_stop(service, s
     wait_for(lambda: not service.stage_processes("gpu"), "training to stop")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("service", ["embedded"], indirect=True)
 def test_a_diverged_job_fails_and_a_retry_starts_from_what_is_live_and_stored_now(service, sites):
     client = service.client
