@@ -68,15 +68,6 @@ BACKBONES = (
         patch=14,
     ),
     Backbone(
-        name="timm/vit_small_patch14_reg4_dinov2.lvd142m",
-        revision="c04b5193082a8d5b0c4856c7937384a48136c5de",
-        licence="Apache-2.0",
-        architecture="vit_small_patch14_reg4_dinov2",
-        blocks=12,
-        dimension=384,
-        patch=14,
-    ),
-    Backbone(
         name="timm/vit_base_patch16_clip_224.openai",
         revision="977e3dd0ec55ab8da155f2fbeb6b5f54948b6e3d",
         file="open_clip_model.safetensors",
