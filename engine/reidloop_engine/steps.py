@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from reidloop_engine.audit.auditor import audit_memory
 from reidloop_engine.audit.report import Audit
+from reidloop_engine.audit.weights import weights_presence
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.data.report import LabelReview
 from reidloop_engine.evaluation.mislabelling import review_budget, review_labels
@@ -68,6 +70,7 @@ class Update:
     answers: Answers = field(default_factory=dict)  # an operator's, about earlier links of these tracks
     links: Links | None = None  # the trainer's last, for the steps that follow training
     together: Mapping[str, ImageSet] = field(default_factory=dict)  # other sites that it learns at once
+    held_out: ImageSet | None = None  # the site's evaluation set, for the audit of the weights
 
     @property
     def runtime(self) -> Runtime:
@@ -112,7 +115,7 @@ class Update:
         sources = list(joined(Task(self.recipe, self.domain, self.images), trained_on).sources)
         for number, (name, images) in enumerate(self._sites.items()):
             turned = [with_rows_first(one, sources.index(number)) for one in checkpoints]
-            yield replace(self, domain=name, images=images, together={}), turned
+            yield replace(self, domain=name, images=images, together={}, held_out=None), turned
 
     def fit_maps(self, parent: Embedder, model: Embedder, progress: Progress = lambda _: None) -> MapPair:
         memories = [as_image_set(site.memory) for site in self.past.values()]
@@ -136,6 +139,10 @@ class Update:
 
     def audit(self, built: BuiltMemory, model: Embedder) -> Audit:
         audit = audit_memory(self._people, built, model, self.recipe, self.pretrained, self.runtime)
+        if self.held_out is not None:
+            trained = self._trained_on[self.domain]
+            weights = weights_presence(trained, self.held_out, model, self.runtime, self.recipe.seed)
+            audit = replace(audit, weights=weights)
         if linked := len(built.sources.keys() - self.images.by_person.keys()):
             note = f"{linked} people are model-labelled: the figures take each for one real person."
             return replace(audit, notes=[*audit.notes, note])
@@ -149,6 +156,6 @@ class Update:
     def _sites(self) -> dict[str, ImageSet]:
         return {**self.together, self.domain: self.images}
 
-    @property
+    @cached_property
     def _trained_on(self) -> dict[str, ImageSet]:
         return {name: set_probe_aside(images, self.recipe)[0] for name, images in self._sites.items()}

@@ -179,7 +179,7 @@ def test_a_memory_of_pure_noise_comes_out_at_chance(tools, raw):
     assert (audit.flagged, audit.copying.copies) == (False, 0)
     assert audit.copying.memory.perceptual_distance > audit.copying.photographs.perceptual_distance
     assert max(audit.linkage.model, audit.linkage.pretrained) <= 3 * audit.linkage.chance
-    for found in (audit.membership.by_pixels, audit.membership.by_embedding):
+    for found in (audit.membership.by_pixels, audit.membership.by_embedding, audit.membership.by_regression):
         assert found.auc.value == pytest.approx(0.5, abs=0.12), "three standard errors, at this size"
         assert found.true_positives.value < 8
 

@@ -21,8 +21,9 @@ CHANCE = Estimate(0.51, 0.44, 0.58)
 FAILED = Attack(CHANCE, Estimate(1.0, 0.0, 2.0))
 COPYING = Copying(0, 0.77, Resemblance(0.4, 0.66, 0.3, 0.2, 0.2), None)
 LINKAGE = Linkage(5.0, 2.0, 1.2, 80)
-MEMBERSHIP = Membership(200, 200, FAILED, FAILED)
-HARMLESS = Audit(0.8, False, 500, 0, COPYING, LINKAGE, MEMBERSHIP, [], presence=Presence(80, 80, CHANCE))
+MEMBERSHIP = Membership(200, 200, FAILED, FAILED, FAILED)
+NOBODY = Presence(80, 80, CHANCE)
+HARMLESS = Audit(0.8, False, 500, 0, COPYING, LINKAGE, MEMBERSHIP, [], presence=NOBODY, weights=NOBODY)
 LOW, UNKNOWN, MODERATE, HIGH = "low", "unknown", "moderate", "high"
 
 
@@ -48,6 +49,14 @@ def by_pixels(**changes):
         (by_pixels(true_positives=Estimate(5.0, 1.0, 9.0)), MODERATE, [LOW, LOW, MODERATE]),
         ({"presence": Presence(80, 80, Estimate(0.9, 0.85, 0.95))}, HIGH, [LOW, LOW, HIGH]),
         ({"presence": Presence(20, 20, Estimate(0.58, 0.4, 0.76))}, UNKNOWN, [LOW, LOW, UNKNOWN]),
+        ({"weights": Presence(80, 80, Estimate(0.7, 0.62, 0.78))}, MODERATE, [LOW, LOW, MODERATE]),
+        ({"weights": None}, UNKNOWN, [LOW, LOW, UNKNOWN]),
+        ({"membership": replace(MEMBERSHIP, by_regression=None)}, UNKNOWN, [LOW, LOW, UNKNOWN]),
+        (
+            {"membership": replace(MEMBERSHIP, by_regression=Attack(Estimate(1, 1, 1), None))},
+            HIGH,
+            [LOW, LOW, HIGH],
+        ),
         ({"presence": Presence(80, 0, None)}, UNKNOWN, [LOW, LOW, UNKNOWN]),
         ({"membership": Membership(0, 0, None, None)}, UNKNOWN, [LOW, LOW, UNKNOWN]),
         ({"notes": [f"9 {CARRIED_OVER}"]}, UNKNOWN, [LOW, UNKNOWN, UNKNOWN]),

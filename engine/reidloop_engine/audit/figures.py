@@ -52,13 +52,14 @@ def copying_figures(copying: Copying, images: int, ceiling: float | None) -> lis
     ]
 
 
-def linkage_figures(linkage: Linkage) -> list[PrivacyFigure]:
+def linkage_figures(linkage: Linkage, people_per_image: int) -> list[PrivacyFigure]:
+    whom = "an image's own person" if people_per_image == 1 else "one given person of an image's group"
     direction = f"Lower is safer. Guessing gives {linkage.chance:.1f}%."
     return [
         PrivacyFigure(
             "Matched with this installation's model",
             f"{linkage.model:.1f}%",
-            f"How often the model picks an image's own person from photographs of {linkage.people} people.",
+            f"How often the model picks {whom} from photographs of {linkage.people} people.",
             direction,
         ),
         PrivacyFigure(
@@ -71,8 +72,23 @@ def linkage_figures(linkage: Linkage) -> list[PrivacyFigure]:
 
 
 def membership_figures(membership: Membership, presence: Presence | None) -> list[PrivacyFigure]:
-    ways = (("pixels", membership.by_pixels), ("the model", membership.by_embedding))
+    ways = [("pixels", membership.by_pixels), ("the model", membership.by_embedding)]
+    ways += [("unmixing", membership.by_regression)] if membership.by_regression else []
     return [_person(presence), *(figure for way, attack in ways for figure in _photograph(way, attack))]
+
+
+def weights_figure(weights: Presence | None) -> PrivacyFigure:
+    meaning = (
+        "The chance (AUC) that the model finds two photographs of someone it was trained on more alike than "
+        "two of someone who was held out. This needs no memory, so it holds for an exported model too."
+    )
+    if weights is None:
+        value, more = "Not measured", "The update had no held-out people, or its release had no such test."
+    else:
+        value = _estimate(weights.auc, "{:.2f}")
+        more = f"The test had {weights.members} people who were trained on and {weights.others} who were not."
+        more += f" {RANGE}" if weights.auc else " That is too few."
+    return PrivacyFigure("Whether a person was trained on", value, f"{meaning} {more}", DOWN_TO_GUESSING)
 
 
 def _person(presence: Presence | None) -> PrivacyFigure:

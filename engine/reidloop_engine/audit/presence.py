@@ -17,7 +17,7 @@ def presence(
     memories: Sequence[Vectors], members: Sequence[Vectors], others: Sequence[Vectors], seed: int
 ) -> Presence:
     """People's photographs against the whole memory. Of several ways to embed that, the best one counts."""
-    found = (_area(_nearness(members, one), _nearness(others, one), seed) for one in memories)
+    found = (area(_nearness(members, one), _nearness(others, one), seed) for one in memories)
     return Presence(len(members), len(others), max(found, key=lambda estimate: estimate.value))
 
 
@@ -28,7 +28,7 @@ def _nearness(people: Sequence[Vectors], memory: Vectors) -> Vectors:
     return nearest
 
 
-def _area(members: Vectors, others: Vectors, seed: int) -> Estimate:
+def area(members: Vectors, others: Vectors, seed: int) -> Estimate:
     """The AUC is the share of pairs in which the member is nearer. Each group is resampled by itself."""
     wins = (np.sign(members[:, None] - others) + 1) / 2
     random = np.random.default_rng([seed, 11])

@@ -29,7 +29,7 @@ class Copying:
 
 @dataclass(frozen=True)
 class Linkage:
-    """How often, in percent, the photograph nearest a memory image is of its own person."""
+    """How often, in percent, the photograph nearest a memory image is of one given source of it."""
 
     model: float
     pretrained: float
@@ -58,11 +58,12 @@ class Membership:
     withheld: int
     by_pixels: Attack | None  # None is "not measurable"
     by_embedding: Attack | None
+    by_regression: Attack | None = None  # None from releases without this attack too
 
 
 @dataclass(frozen=True)
 class Presence:
-    """Telling the memory's people from the site's others, by photographs that did not go in."""
+    """Telling the people who went in from the site's others."""
 
     members: int
     others: int
@@ -81,3 +82,5 @@ class Audit:
     notes: list[str]
     format: int = AUDIT_FORMAT
     presence: Presence | None = None  # None where no image was stored, and from releases without this test
+    weights: Presence | None = None  # who was trained on, by the model alone; None where it was not tried
+    people_per_image: int = 1  # the fewest who went into any one

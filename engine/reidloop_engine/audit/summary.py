@@ -3,7 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from reidloop_engine.audit.figures import PrivacyFigure, copying_figures, linkage_figures, membership_figures
+from reidloop_engine.audit.figures import (
+    PrivacyFigure,
+    copying_figures,
+    linkage_figures,
+    membership_figures,
+    weights_figure,
+)
 from reidloop_engine.audit.report import CARRIED_OVER, COPY_SSIM, Audit
 
 Risk = Literal["low", "unknown", "moderate", "high"]  # from best to worst
@@ -15,8 +21,8 @@ NOT_MEASURED = "Not measured"
 HEADLINES: dict[Risk, str] = {
     "low": "Low risk: these tests learned little about the people who were filmed",
     "unknown": "Unknown risk: not everything was measured",
-    "moderate": "Moderate risk: the memory reveals something about the people who were filmed",
-    "high": "High risk: the memory reveals much about the people who were filmed",
+    "moderate": "Moderate risk: what is kept reveals something about the people who were filmed",
+    "high": "High risk: what is kept reveals much about the people who were filmed",
 }
 
 # Up to the first of each pair the risk is low, and from the second it is high.
@@ -88,7 +94,7 @@ def _looks(audit: Audit) -> PrivacyFinding:
 
 def _tied(audit: Audit) -> PrivacyFinding:
     assert audit.linkage
-    linkage, figures = audit.linkage, linkage_figures(audit.linkage)
+    linkage, figures = audit.linkage, linkage_figures(audit.linkage, audit.people_per_image)
     rate = max(linkage.model, linkage.pretrained)
     risk = _graded(rate, LINKED_PERCENT)
     if linkage.people < FEWEST_TO_CLEAR and (risk != "high" or rate < 2 * linkage.chance):
@@ -105,14 +111,18 @@ def _tied(audit: Audit) -> PrivacyFinding:
 
 def _filmed(audit: Audit) -> PrivacyFinding:
     assert audit.membership
-    figures = membership_figures(audit.membership, audit.presence)
-    attacks = [one for one in (audit.membership.by_pixels, audit.membership.by_embedding) if one]
+    membership = audit.membership
+    figures = [*membership_figures(membership, audit.presence), weights_figure(audit.weights)]
+    attacks = [
+        one for one in (membership.by_pixels, membership.by_embedding, membership.by_regression) if one
+    ]
     areas, found = [one.auc for one in attacks], [one.true_positives for one in attacks if one.true_positives]
-    person = audit.presence.auc if audit.presence else None
+    person, trained = (one.auc if one else None for one in (audit.presence, audit.weights))
 
     of_person: Risk = _graded(person.value, AUC) if person else "unknown"
+    of_weights: Risk = _graded(trained.value, AUC) if trained else "unknown"
     of_photograph = worst(
-        "low" if found else "unknown",
+        "low" if found and membership.by_regression else "unknown",
         *(_graded(one.value, AUC) for one in areas),
         *(_graded(one.value, FOUND_PERCENT) for one in found),
     )
@@ -124,12 +134,13 @@ def _filmed(audit: Audit) -> PrivacyFinding:
         for risk, held, what in (
             (of_person, "other photographs of a person", "the person is in the memory"),
             (of_photograph, "a photograph from the footage", "it went into the memory"),
+            (of_weights, "the model and photographs from the footage", "a person was trained on"),
         )
     )
-    if (risk := worst(of_person, of_photograph)) in ("moderate", "high"):
+    if (risk := worst(of_person, of_photograph, of_weights)) in ("moderate", "high"):
         return PrivacyFinding(FILMED, "Yes" if risk == "high" else "Sometimes", risk, reason, figures)
     if risk == "unknown":
         return _unknown(FILMED, reason, figures)
-    if any(one.high > UNSURE_AUC for one in (person, *areas) if one):
+    if any(one.high > UNSURE_AUC for one in (person, trained, *areas) if one):
         return _unknown(FILMED, "The tests found little, but had too few people to rule it out.", figures)
     return _cleared(FILMED, "Hardly", reason, figures, audit)

@@ -1,8 +1,10 @@
 """From a trained update to its site's memory."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
+
+import numpy as np
 
 from reidloop_engine import pixels
 from reidloop_engine.data.image_set import ImageSet
@@ -10,6 +12,7 @@ from reidloop_engine.data.images import decode
 from reidloop_engine.memory.condense import Condensed, Condenser
 from reidloop_engine.memory.dynamic import Difficulty, probe_score, rate_difficulty, set_probe_aside
 from reidloop_engine.memory.memory import MemoryImage, choose_people, merge
+from reidloop_engine.memory.nobody import Group, draw_groups
 from reidloop_engine.memory.similarity import likeness_to_person
 from reidloop_engine.networks.classifier import Identifier
 from reidloop_engine.recipes.schema import Recipe
@@ -23,6 +26,7 @@ class BuiltMemory:
     people_left_out: int  # for whom no image passed the ceiling
     difficulty: Difficulty | None
     figures: dict[str, float]
+    groups: list[Group] = field(default_factory=list)  # of a memory of nobody, in the order of its new images
 
 
 def build_memory(
@@ -42,6 +46,8 @@ def build_memory(
         difficulty = rate_difficulty(probe_score(checkpoints[-1].embedder, probe, runtime), other_sites)
     budget = round(recipe.memory.people * (difficulty.share if difficulty else 1))
     earlier = _still_allowed(earlier, earlier_ceiling, images, recipe)
+    if recipe.memory.people_per_group > 1:
+        return _of_nobody(trained, budget, earlier, recipe, difficulty, progress)
     people = choose_people(trained, budget, earlier, recipe.seed)
     batches: list[Condensed] = []
     for batch in Condenser(trained, checkpoints, recipe, runtime).run(people):
@@ -62,10 +68,34 @@ def build_memory(
     )
 
 
+def _of_nobody(
+    images: ImageSet,
+    budget: int,
+    earlier: Sequence[MemoryImage],
+    recipe: Recipe,
+    difficulty: Difficulty | None,
+    progress: Callable[[float], None],
+) -> BuiltMemory:
+    """The earlier memory keeps up to half of the budget, and each of its groups a share of that."""
+    each = recipe.memory.images_per_person
+    places = np.linspace(0, len(earlier), min(len(earlier), each * (budget // 2)), endpoint=False, dtype=int)
+    drawn = draw_groups(images, budget - len(places) // each, recipe, progress)
+    groups = [group for group in drawn if group.images]
+    return BuiltMemory(
+        [*(image for group in groups for image in group.images), *(earlier[place] for place in places)],
+        {person: own for group in groups for person, own in group.sources.items()},
+        sum(len(group.sources) for group in drawn if not group.images),
+        difficulty,
+        {"too_similar": sum(group.too_similar for group in drawn), "blurred": 0},
+        groups,
+    )
+
+
 def _still_allowed(
     earlier: Sequence[MemoryImage], made_under: float | None, images: ImageSet, recipe: Recipe
 ) -> Sequence[MemoryImage]:
-    """The ceiling holds for a whole memory, so for what it carries over too."""
+    """A whole memory is of people or of nobody, and under its ceiling, with what it carries over."""
+    earlier = [one for one in earlier if bool(one.person_id) == (recipe.memory.people_per_group == 1)]
     ceiling = recipe.memory.max_similarity
     if ceiling is None:
         return earlier

@@ -9,7 +9,7 @@ from reidloop_engine.data.image_set import ImageSet, Label
 
 
 class MemoryImage(NamedTuple):
-    person_id: str  # the one person whose photographs went into it
+    person_id: str  # the one person whose photographs went into it; empty if it shows nobody
     png: bytes
 
 

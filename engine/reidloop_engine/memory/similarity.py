@@ -14,6 +14,7 @@ MOST_SHIFT = 0.05  # of the height, in any direction
 SMOOTHING = 1 / 128  # the deviation of the blur that takes noise away, as a share of the height
 SHORTLIST = 4
 CHUNK = 64
+SHADING_GRID = (16, 8)
 
 
 def _grey(images: torch.Tensor) -> torch.Tensor:
@@ -56,6 +57,19 @@ def likeness(images: torch.Tensor, photographs: torch.Tensor) -> torch.Tensor:
         grey = _grey(chunk)
         scores.append(_aligned_ssim(_grey(images), torch.cat([grey, grey.flip(-1)])))
     return torch.stack(scores).amax(0)
+
+
+def likeness_to_nearest(images: torch.Tensor, photographs: torch.Tensor) -> torch.Tensor:
+    """Of 8-bit images, each against the few photographs whose light and shade are most like its own."""
+
+    def shading(some: torch.Tensor) -> torch.Tensor:
+        grids = functional.adaptive_avg_pool2d(_grey(some).float(), SHADING_GRID).flatten(1)
+        return functional.normalize(grids - grids.mean(1, keepdim=True))
+
+    agreement = (torch.stack([shading(images), shading(images.flip(-1))]) @ shading(photographs).T).amax(0)
+    nearest = agreement.topk(min(SHORTLIST, len(photographs))).indices
+    pairs = zip(images, nearest, strict=True)
+    return torch.cat([likeness(image[None] / 255, photographs[rows] / 255) for image, rows in pairs])
 
 
 def likeness_to_person(images: torch.Tensor, site: ImageSet, person: str, recipe: Recipe) -> torch.Tensor:

@@ -72,6 +72,8 @@ DEFAULT = Recipe(
     dex=DexRecipe(strength=0.1),
 )
 
+PRIVATE = replace(DEFAULT, name="private", memory=replace(DEFAULT.memory, people_per_group=20))
+
 QUICK = Recipe(
     name="quick",
     network=NetworkRecipe("facebook/dinov2-small", 56, 28),
@@ -97,7 +99,7 @@ PAPER_LITE = Recipe(
 
 PAPER_SMALL = replace(PAPER, name="paper-small", network=NetworkRecipe("timm/resnet18.tv_in1k", 128, 64))
 
-RECIPES = (DEFAULT, QUICK, PAPER, PAPER_LITE, PAPER_SMALL)
+RECIPES = (DEFAULT, PRIVATE, QUICK, PAPER, PAPER_LITE, PAPER_SMALL)
 
 
 def named_recipe(name: str) -> Recipe:

@@ -1,10 +1,11 @@
-"""The four batches of a step, restyled and augmented on the device."""
+"""The batches of a step, restyled and augmented on the device."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
+from reidloop_engine.memory.nobody import with_detail_of
 from reidloop_engine.recipes.backbones import backbone_named
 from reidloop_engine.runtime import Runtime, to_device
 from reidloop_engine.training.augment import augment
@@ -29,8 +30,17 @@ def make_batches(
         return Batch(augmented, labels, replayed, restyled, patches)
 
     batches = []
-    for one, replayed in zip(loaded, (False, True), strict=False):
-        images, labels = runtime.pixels(one.images), to_device(one.labels, runtime.device)
+    for number, one in enumerate(loaded):
+        images, labels, replayed = (
+            runtime.pixels(one.images),
+            to_device(one.labels, runtime.device),
+            number > 0,
+        )
+        if not len(labels):
+            lenders = loaded[0].images[np.resize(random.permutation(len(loaded[0].images)), len(images))]
+            figures = with_detail_of(runtime.pixels(lenders), images)
+            batches.append(batch(figures, labels, replayed, restyled=False))
+            continue
         batches.append(batch(images, labels, replayed, restyled=False))
         style = task.style if replayed else task.previous_style
         if style is not None and recipe.replay.style_weight and recipe.replay.styled_share:

@@ -19,7 +19,7 @@ MOST_LOADERS = 8
 
 class Drawn(NamedTuple):
     files: list[bytes]
-    labels: list[int]
+    labels: list[int]  # none for figures
 
 
 class Loaded(NamedTuple):
@@ -30,7 +30,7 @@ class Loaded(NamedTuple):
 
 
 def draw(task: Task, step: int) -> list[Drawn]:
-    """The new site's images, and then the memory's if there is one."""
+    """The new site's images, and then the remembered people's and the figures, where there are any."""
     recipe, random = task.recipe, np.random.default_rng([task.recipe.seed, 2, step])
 
     def among(people: Sequence[Person], shape: TrainRecipe | ReplayRecipe) -> Drawn:
@@ -43,8 +43,14 @@ def draw(task: Task, step: int) -> list[Drawn]:
         ]
         return Drawn([person.images.read(index) for person, index in picks], [one.label for one, _ in picks])
 
-    remembered = task.remembered_people
-    return [among(task.new_people, recipe.train), *([among(remembered, recipe.replay)] if remembered else [])]
+    drawn = [among(task.new_people, recipe.train)]
+    if task.remembered_people:
+        drawn.append(among(task.remembered_people, recipe.replay))
+    if figures := task.figures:
+        count = min(recipe.replay.people_per_batch * recipe.replay.images_per_person, len(figures))
+        picks = (figures[number] for number in random.choice(len(figures), count, replace=False))
+        drawn.append(Drawn([memory.read(index) for memory, index in picks], []))
+    return drawn
 
 
 def _shuffled(person: Person, random: np.random.Generator) -> list[int]:
@@ -61,7 +67,10 @@ def load(drawn: Sequence[Drawn], size: NetworkRecipe) -> list[Loaded]:
         return tensor.pin_memory() if torch.cuda.is_available() else tensor
 
     return [
-        Loaded(pinned(pixels.stack(map(decode, one.files), size)), torch.tensor(one.labels)) for one in drawn
+        Loaded(
+            pinned(pixels.stack(map(decode, one.files), size)), torch.tensor(one.labels, dtype=torch.int64)
+        )
+        for one in drawn
     ]
 
 

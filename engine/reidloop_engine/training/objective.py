@@ -1,4 +1,4 @@
-"""The loss of one training step, over its four batches."""
+"""The loss of one training step, over its batches."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ TERMS = ("classification", "metric", "centre", "replay", "distillation")
 @dataclass(frozen=True)
 class Batch:
     pixels: torch.Tensor
-    labels: torch.Tensor
+    labels: torch.Tensor  # empty for figures, which come last
     replayed: bool
     restyled: bool = False
     patches: torch.Tensor | None = None  # those that each image keeps, where some are dropped
@@ -106,23 +106,39 @@ def pass_loss(
     terms: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """The loss of the batches that share one forward pass. Its TERMS are added to `terms`."""
-    sizes = [len(batch.labels) for batch in batches]
+    sizes = [len(batch.pixels) for batch in batches]
     patches = [batch.patches for batch in batches if batch.patches is not None]
     with runtime.autocast():
         pixels = torch.cat([batch.pixels for batch in batches])
         features = model.embedder(pixels, torch.cat(patches) if patches else None)
     per_batch = list(map(Features, features.pooled.split(sizes), features.embedding.split(sizes)))
-    for batch, own in zip(batches, per_batch, strict=True):
-        if regularisers and not batch.restyled:
-            regularisers.observe(own, batch.labels)
-    labels = torch.cat([batch.labels for batch in batches])
-    identity, shown = branches_loss(model, features, labels, recipe.train, regularisers)
-    loss = overall_loss(batches, identity.split(sizes), recipe.replay)
-    distillation = []
+    loss = torch.zeros((), device=runtime.device)
+    if named := [batch for batch in batches if len(batch.labels)]:
+        for batch, own in zip(named, per_batch, strict=False):
+            if regularisers and not batch.restyled:
+                regularisers.observe(own, batch.labels)
+        loss = _identity_loss(model, features, named, recipe, regularisers, terms)
     if teacher is not None:
         for batch, own in zip(batches, per_batch, strict=True):
-            distillation.append(distillation_loss(teacher, batch, own.embedding, recipe.replay, runtime))
-            loss = loss + distillation[-1]
+            moved = distillation_loss(teacher, batch, own.embedding, recipe.replay, runtime)
+            loss = loss + moved
+            if terms is not None:
+                with torch.no_grad():
+                    terms[4] += moved
+    return loss
+
+
+def _identity_loss(
+    model: Identifier,
+    features: Features,
+    batches: Sequence[Batch],
+    recipe: Recipe,
+    regularisers: Regularisers | None,
+    terms: torch.Tensor | None,
+) -> torch.Tensor:
+    labels, sizes = torch.cat([batch.labels for batch in batches]), [len(batch.labels) for batch in batches]
+    features = Features(*(whole[: len(labels)] for whole in features))
+    identity, shown = branches_loss(model, features, labels, recipe.train, regularisers)
     if terms is not None:
         with torch.no_grad():
             for batch, rows in zip(batches, shown.split(sizes, dim=1), strict=True):
@@ -131,5 +147,4 @@ def pass_loss(
                     terms[3] += means.sum()
                 else:
                     terms[:3] += means
-            terms[4] += sum(distillation)
-    return loss
+    return overall_loss(batches, identity.split(sizes), recipe.replay)

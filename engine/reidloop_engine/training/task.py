@@ -46,6 +46,16 @@ class Task:
         ]
 
     @cached_property
+    def figures(self) -> list[tuple[ImageSet, int]]:
+        """The memories' images of nobody. They have no label, so only distillation replays them."""
+        return [
+            (memory, index)
+            for memory in self.memories.values()
+            for index, label in enumerate(memory.labels)
+            if not label.person_id and self.recipe.replay.weight and self.recipe.replay.feature_distillation
+        ]
+
+    @cached_property
     def classes(self) -> int:
         return 1 + max(person.label for person in self.new_people + self.remembered_people)
 

@@ -79,6 +79,8 @@ class Trainer:
             self.model.embedder.neck.eval()
         self.regularisers.begin_step(self.step, self.steps)
         total, terms = torch.zeros((), device=self.runtime.device), self._terms.zero_()
+        if self.previous is None:  # figures teach only what a previous model makes of them
+            batches = [batch for batch in batches if len(batch.labels)]
         for together in [batches] if recipe.replay.one_pass else [[batch] for batch in batches]:
             loss = pass_loss(
                 self.model, self.previous, together, recipe, self.runtime, self.regularisers, terms

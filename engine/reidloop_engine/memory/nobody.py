@@ -1,0 +1,97 @@
+"""A memory of nobody: made-up figures, drawn from the colours that a group of people wears.
+
+A photograph gives 48 numbers and no pixel. Any average of photographs, however many, could be unmixed.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from reidloop_engine import pixels
+from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.memory.memory import MemoryImage, choose_people
+from reidloop_engine.memory.similarity import likeness_to_nearest
+from reidloop_engine.memory.withholding import divide_photographs
+from reidloop_engine.recipes.schema import Recipe
+
+COLOUR_GRID = (8, 4)  # its left and right halves are averaged
+NOISE_GRID = (12, 6)
+NOISE = 0.08  # it hides the faint directions, in which a photograph would stand out
+COLOUR_SHARE_OF_NOISE = 0.5
+MOST_PHOTOGRAPHS = 32  # of one person
+ONE_OUTSIDE_IN = 3  # so that the audit has people to tell the groups from
+
+
+class Group(NamedTuple):
+    sources: dict[str, list[int]]  # by person, the photographs whose colours went in
+    images: list[MemoryImage]
+    too_similar: int
+
+
+def choose_groups(images: ImageSet, budget: int, recipe: Recipe) -> list[list[str]]:
+    """None is smaller than the recipe asks, unless the site is."""
+    count, size = len(images.by_person), recipe.memory.people_per_group
+    people = choose_people(images, max(size, min(budget, count - count // ONE_OUTSIDE_IN)), (), recipe.seed)
+    groups = max(1, len(people) // size)
+    return [people[number::groups] for number in range(groups)]
+
+
+def draw_groups(
+    images: ImageSet, budget: int, recipe: Recipe, progress: Callable[[float], None]
+) -> list[Group]:
+    chosen, groups = choose_groups(images, budget, recipe), []
+    each = recipe.memory.images_per_person * min(1.0, budget / sum(map(len, chosen)))
+    for people in chosen:
+        groups.append(_draw_group(images, people, max(1, round(each * len(people))), recipe))
+        progress(len(groups) / len(chosen))
+    return groups
+
+
+def _draw_group(images: ImageSet, people: Sequence[str], count: int, recipe: Recipe) -> Group:
+    sources = {one: divide_photographs(images, one, recipe.seed).usable[:MOST_PHOTOGRAPHS] for one in people}
+    rows = [index for own in sources.values() for index in own]
+    photographs = pixels.load(images, rows, recipe.network, recipe.memory.masked)
+    colours = torch.cat([coarse(some / 255, COLOUR_GRID) for some in photographs.split(MOST_PHOTOGRAPHS)])
+    made = pixels.quantize(draw_figures(colours, count, photographs.shape[2:], _unguessable(colours, recipe)))
+    if (ceiling := recipe.memory.max_similarity) is not None:
+        made = made[likeness_to_nearest(made, photographs) <= ceiling]
+    return Group(sources, [MemoryImage("", pixels.to_png(one)) for one in made], count - len(made))
+
+
+def _unguessable(colours: torch.Tensor, recipe: Recipe) -> np.random.Generator:
+    """Whoever knew the draws could take the noise away, and the recipe's seed is no secret."""
+    return np.random.default_rng([recipe.seed, 13, *pixels.quantize(colours).flatten().tolist()])
+
+
+def draw_figures(
+    colours: torch.Tensor, count: int, size: Sequence[int], random: np.random.Generator
+) -> torch.Tensor:
+    """From the normal distribution that has the mean and the covariance of these grids of colours."""
+
+    def normal(*shape: int) -> torch.Tensor:
+        return torch.from_numpy(random.standard_normal(shape, np.float32))
+
+    even = (colours + colours.flip(-1)) / 2
+    drawn = (
+        even.mean(0) + torch.tensordot(normal(count, len(even)), even - even.mean(0), 1) / len(even) ** 0.5
+    )
+    noise = normal(count, 1, *NOISE_GRID) + COLOUR_SHARE_OF_NOISE * normal(count, 3, *NOISE_GRID)
+    return (enlarged(drawn, size) + NOISE * enlarged(noise, size)).clamp(0, 1)
+
+
+def with_detail_of(photographs: torch.Tensor, figures: torch.Tensor) -> torch.Tensor:
+    """A figure has no edges or folds, so replay lends it those of a photograph that is being learned."""
+    detail = photographs - enlarged(coarse(photographs, NOISE_GRID), photographs.shape[2:])
+    return (figures + detail).clamp(0, 1)
+
+
+def coarse(images: torch.Tensor, grid: tuple[int, int]) -> torch.Tensor:
+    return functional.adaptive_avg_pool2d(images, grid)
+
+
+def enlarged(grids: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
+    images: torch.Tensor = functional.interpolate(grids, tuple(size), mode="bicubic")
+    return images
