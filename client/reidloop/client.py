@@ -67,6 +67,7 @@ class UpdateOptions(TypedDict, total=False):
     defer: bool  # only ingest it now, for a later update that names this site in `together`
     together: Sequence[str]
     keep_evaluation_set: bool | None
+    evaluation_retention_days: float | None  # delete the evaluation set this long after its upload arrived
 
 
 class AuditFilters(TypedDict, total=False):

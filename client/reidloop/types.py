@@ -103,7 +103,9 @@ class Domain(TypedDict):
     report: Report | None
     in_live_model: bool
     keep_evaluation_set: bool
+    evaluation_retention_days: float | None
     evaluation_images: int
+    evaluation_set_expires_at: str | None
     uploads: list[Upload]
 
 
@@ -111,6 +113,7 @@ class MemoryItem(TypedDict):
     person_id: str
     image_url: str
     model_labelled: bool
+    group: int | None
 
 
 Answer = Literal["same", "different", "unsure"]
@@ -195,6 +198,7 @@ class Metrics(TypedDict):
     evaluation_set_created_at: str | None
     kind: Literal["labelled", "label-free"]
     interval: Interval | None
+    estimated_loss: float | None
 
 
 class SiteComparison(TypedDict):
@@ -271,6 +275,7 @@ class GateCheck(TypedDict):
     domain: str | None
     interval: Interval | None
     conclusive: bool | None
+    estimated_loss: float | None
 
 
 class Gate(TypedDict):
@@ -331,6 +336,18 @@ class Licence(TypedDict):
     note: str | None
 
 
+class Estimate(TypedDict):
+    value: float
+    low: float
+    high: float
+
+
+class Exposure(TypedDict):
+    domain: str
+    measured_on_version: int | None
+    auc: Estimate | None
+
+
 class ModelCard(TypedDict):
     format: int
     version: int
@@ -351,6 +368,7 @@ class ModelCard(TypedDict):
     usage: dict[str, str]
     licences: list[Licence]
     limits: list[str]
+    membership: list[Exposure]
 
 
 class Embeddings(TypedDict):

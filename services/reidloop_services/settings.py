@@ -65,7 +65,9 @@ class Settings(BaseSettings):
     update_niceness: int = Field(15, ge=0, le=19, description="How far an update's stages yield the CPU")
 
     gate_min_gain: float = Field(0, description="The mAP that a candidate must gain on a new site")
-    gate_max_forgetting: float = Field(5, description="The mAP that it may lose on any learned site")
+    gate_max_forgetting: float = Field(
+        5, description="The mAP that it may lose on any learned site, by score or by estimate"
+    )
     gate_max_unseen_drop: float = Field(10, description="The mean mAP that it may lose on the other sites")
     gate_max_mapping_loss: float = Field(
         5, description="The mAP that a gallery without images may lose by following it, on any of its sites"
@@ -79,6 +81,12 @@ class Settings(BaseSettings):
     )
     upload_retention_days: float = Field(
         7, ge=0, le=36500, description="How long after its arrival a failed or held upload is kept"
+    )
+    evaluation_retention_days: float | None = Field(
+        None, ge=0, le=36500, description="How long after its arrival any evaluation set is kept, at most"
+    )
+    keep_photographs: bool = Field(
+        True, description="False keeps no photograph past its job, and deletes those that are kept"
     )
     audit_retention_days: float = Field(365, gt=0, le=36500, description="How long audit entries are kept")
     max_upload_bytes: int = Field(100 * 2**30, gt=0, description="The largest archive")
@@ -146,6 +154,11 @@ class Settings(BaseSettings):
     @property
     def webhook_origins(self) -> set[str]:
         return set(listed_origins(self.webhook_hosts or ""))
+
+    def require_photographs(self, option: str) -> None:
+        if not self.keep_photographs:
+            detail = f"This installation keeps no photographs (REIDLOOP_KEEP_PHOTOGRAPHS). Turn {option} off."
+            raise InvalidError("keeps_no_photographs", detail)
 
     def make_home(self) -> Path:
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -14,6 +14,11 @@ def interval_of(ends: Interval | None, sign: str = "") -> str | None:
     return f"{ends['low']:{sign}.1f} to {ends['high']:{sign}.1f}" if ends else None
 
 
+def _note(scores: Metrics) -> str | None:
+    loss = scores.get("estimated_loss")  # an older server sends none
+    return scores["note"] if loss is None else f"an estimated {loss:.1f} lost"
+
+
 def is_label_free(scores: Metrics) -> bool:
     return scores["kind"] == "label-free"
 
@@ -58,7 +63,7 @@ def show_models(models: Sequence[Model]) -> None:
     def row(model: Model) -> list[object]:
         cells = {}
         for site, scores in _scores(model):
-            figure = scores["note"] if scores["map"] is None else f"{scores['map']:.1f}"
+            figure = _note(scores) if scores["map"] is None else f"{scores['map']:.1f}"
             key = scores["evaluation_set"] or next(reversed(sets[site]), "")
             cells[site, key] = figure if has_learned(model, site) else f"({figure})"
         return [model["version"], _standing(model), model["parent"], *map(cells.get, columns.values())]
@@ -85,7 +90,7 @@ def show_model(model: Model) -> None:
         notes = filter(
             None,
             (
-                scores["note"],
+                _note(scores),
                 TOO_FEW if ends and ends["too_few"] else None,
                 of_set if site in model["earlier_metrics"] else None,
             ),

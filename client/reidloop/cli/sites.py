@@ -33,7 +33,8 @@ UnknownId = Annotated[str | None, typer.Option(help="The person id that means un
 Recipe = Annotated[
     str | None,
     typer.Option(
-        help="default, quick, paper, paper-lite, paper-small, or a .toml or .json file. Default: inherited."
+        help="default, private, quick, paper, paper-lite, paper-small, or a .toml or .json file. "
+        "Default: inherited."
     ),
 ]
 Overrides = Annotated[
@@ -54,6 +55,9 @@ Together = Annotated[
 ]
 KeepEvaluationSet = Annotated[
     bool | None, typer.Option(help="Keep blurred photographs to score later versions on. A new site does.")
+]
+EvaluationDays = Annotated[
+    float | None, typer.Option(min=0, help="Delete the evaluation set this many days after its upload.")
 ]
 IdempotencyKey = Annotated[
     str | None, typer.Option(metavar="TEXT", help="A rerun with the same text gives the first run's job.")
@@ -79,10 +83,12 @@ def upload(
     require_promoted: RequirePromoted = False,
     as_json: AsJson = False,
     idempotency_key: IdempotencyKey = None,
+    evaluation_retention_days: EvaluationDays = None,
 ) -> None:
     """Upload a new site and learn it. Run it again to resume a large upload."""
     options = _options(recipe, overrides, layout, train, fresh, promote, keep_evaluation_set)
     options.update({"pattern": pattern, "unknown_id": unknown_id})
+    options["evaluation_retention_days"] = evaluation_retention_days
     options.update(_several_sites(defer, together))
     _refuse_contradiction(options, require_promoted)
     with Client() as client:
@@ -112,10 +118,12 @@ def update(
     require_promoted: RequirePromoted = False,
     as_json: AsJson = False,
     idempotency_key: IdempotencyKey = None,
+    evaluation_retention_days: EvaluationDays = None,
 ) -> None:
     """Learn new footage of a known site."""
     options = _options(recipe, overrides, layout, train, fresh, promote, keep_evaluation_set)
     options.update({"pattern": pattern, "unknown_id": unknown_id})
+    options["evaluation_retention_days"] = evaluation_retention_days
     options.update(_several_sites(defer, together))
     _refuse_contradiction(options, require_promoted)
     with Client() as client:

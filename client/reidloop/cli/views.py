@@ -77,6 +77,8 @@ def show_domains(domains: Sequence[Domain]) -> None:
 
 def show_domain(domain: Domain) -> None:
     show_domains([domain])
+    if deadline := domain.get("evaluation_set_expires_at"):  # an older service sends none
+        say(f"Its evaluation set is kept until {short_time(deadline)}.")
     if domain["report"]:
         show_report(domain["report"])
 

@@ -58,7 +58,8 @@ def set_gallery_options(context: Context, listed: Restrictions, backed_up_at: da
         if listed.galleries.get(id, restored[id]) != restored[id]
     }
     for name, options in changed.items():
-        put_gallery(context, name, options)
+        keep_images = options.keep_images and context.settings.keep_photographs
+        put_gallery(context, name, options.model_copy(update={"keep_images": keep_images}))
     expire_gallery_items(context)
     expire_people(context)
     return sorted(changed)

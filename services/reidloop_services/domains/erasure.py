@@ -9,7 +9,7 @@ from reidloop_engine.data.listing import clean_id
 from reidloop_engine.data.tracks import Track
 from reidloop_services.declaration import Erasing
 from reidloop_services.domains.evaluation_sets import empty_row
-from reidloop_services.domains.tables import Domain, EvaluationSet, Memory, MemoryItem, Upload
+from reidloop_services.domains.tables import Domain, EvaluationSet, Memory, MemoryItem, MemorySource, Upload
 from reidloop_services.erased.mentions import Mentions
 from reidloop_services.objects.trash import discard
 
@@ -18,6 +18,10 @@ def memory_items(session: Session, domain_id: str) -> Sequence[MemoryItem]:
     """Of every memory of the site: live, superseded or unpublished."""
     own = select(MemoryItem).join(Memory).where(Memory.domain_id == domain_id)
     return session.scalars(own.order_by(MemoryItem.id)).all()
+
+
+def memory_sources(session: Session, domain_id: str) -> Sequence[MemorySource]:
+    return session.scalars(select(MemorySource).join(Memory).where(Memory.domain_id == domain_id)).all()
 
 
 def remove_people(session: Session, erasing: Erasing) -> None:
@@ -44,21 +48,26 @@ def _without(erasing: Erasing, people: list[str]) -> list[str]:
 
 
 def _remove_memory_images(session: Session, erasing: Erasing) -> None:
-    """A linked person goes whole, with every track that the model took for them."""
+    """A linked person goes whole, with every track that the model took for them. So does anyone's group."""
 
-    def is_theirs(item: MemoryItem) -> bool:
-        return clean_id(item.person_id) in erasing.people or not erasing.tracks.isdisjoint(item.tracks)
+    def is_theirs(row: MemoryItem | MemorySource) -> bool:
+        is_named = bool(row.person_id) and clean_id(row.person_id) in erasing.people
+        return is_named or not erasing.tracks.isdisjoint(row.tracks)
 
-    items = memory_items(session, erasing.place.id)
-    linked = [item for item in items if item.model_labelled and is_theirs(item)]
-    erasing.tracks.update(*(item.tracks for item in linked))
-    gone = [item for item in items if is_theirs(item)]
-    for item in gone:
-        erasing.found |= {clean_id(item.person_id), *item.tracks}
-        erasing.changed.add(item.memory_id)
-        session.delete(item)
-    discard(session, *(item.key for item in gone))
-    erasing.removed["memory_images"] = len(gone)
+    items, sources = memory_items(session, erasing.place.id), memory_sources(session, erasing.place.id)
+    rows: list[MemoryItem | MemorySource] = [*items, *sources]
+    erasing.tracks.update(*(row.tracks for row in rows if row.model_labelled and is_theirs(row)))
+    theirs = {*filter(is_theirs, rows)}
+    groups = {(row.memory_id, row.group_number) for row in theirs if row.group_number is not None}
+    gone = theirs | {row for row in rows if (row.memory_id, row.group_number) in groups}
+    for row in theirs:
+        erasing.found |= {clean_id(row.person_id), *row.tracks}
+        erasing.changed.add(row.memory_id)
+    for row in gone:
+        session.delete(row)
+    keys = [item.key for item in items if item in gone]
+    discard(session, *keys)
+    erasing.removed["memory_images"] = len(keys)
 
 
 def _shrink(session: Session, erasing: Erasing, old: EvaluationSet) -> bool:

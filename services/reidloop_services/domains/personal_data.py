@@ -11,7 +11,8 @@ from reidloop_engine.data.image_set import read_pack
 from reidloop_services.context import Context
 from reidloop_services.db.base import Json
 from reidloop_services.declaration import Erasing, Held, Kind, PersonalData, Picture, Place
-from reidloop_services.domains.erasure import memory_items, remove_people
+from reidloop_services.domains.deadlines import deadline_of, expire_evaluation_sets
+from reidloop_services.domains.erasure import memory_items, memory_sources, remove_people
 from reidloop_services.domains.evaluation_packs import strip_evaluation_sets
 from reidloop_services.domains.evaluation_sets import track_names
 from reidloop_services.domains.service import remove_domain
@@ -20,6 +21,7 @@ from reidloop_services.domains.tables import (
     EvaluationSet,
     Memory,
     MemoryItem,
+    MemorySource,
     StoredDiagnosis,
     Upload,
 )
@@ -32,9 +34,18 @@ from reidloop_services.storage.store import MissingObjectError
 
 ERASURE = "The person is erased, or the site deleted"
 MEMORY = Kind(
-    "memory_images", "Each is made from one person's photographs, and replayed against forgetting", ERASURE
+    "memory_images",
+    "Each is made from one person's photographs or a group's colours, and replayed against forgetting",
+    ERASURE,
 )
-EVALUATION = Kind("evaluation_images", "Real photographs with blurred heads, to score each version", ERASURE)
+GROUPS = Kind(
+    "memory_groups", "Who is in each group that a memory of nobody was drawn from, to erase them", ERASURE
+)
+EVALUATION = Kind(
+    "evaluation_images",
+    "Real photographs with blurred heads, to score each version",
+    "The person is erased, the site deleted, or the set's deadline passes",
+)
 DIAGNOSES = Kind(
     "diagnoses",
     "Each held-out person's score under a model, and which queries went worst, to compare and explain scores",
@@ -55,10 +66,11 @@ UNNAMED = "Tracks that have no person id may show the same person. Look for them
 
 
 class Sites(PersonalData):
-    backed_up = (Domain, Upload, EvaluationSet, StoredDiagnosis, Memory, MemoryItem)
+    backed_up = (Domain, Upload, EvaluationSet, StoredDiagnosis, Memory, MemoryItem, MemorySource)
     left_out = (Upload.archive_key,)  # raw footage
     objects = (Upload.archive_key, EvaluationSet.key, Memory.style_key, MemoryItem.key)
-    kinds = (MEMORY, EVALUATION, DIAGNOSES, IDS, TRACKS, SUSPECTS, WEIGHTS)
+    kinds = (MEMORY, GROUPS, EVALUATION, DIAGNOSES, IDS, TRACKS, SUSPECTS, WEIGHTS)
+    expiries = (expire_evaluation_sets,)
     erased_from = ("domain",)
 
     def places(self, session: Session) -> Iterator[Place]:
@@ -71,10 +83,14 @@ class Sites(PersonalData):
         ):
             names[TRACKS, site].update(tracks)
             yield Held(MEMORY, site, key)
+        members = select(Memory.domain_id, MemorySource.person_id, MemorySource.tracks).join(Memory)
+        for site, person, tracks in session.execute(members):
+            names[GROUPS, site].add(person)
+            names[TRACKS, site].update(tracks)
         for one in session.scalars(select(EvaluationSet).where(EvaluationSet.key.is_not(None))):
             names[IDS, one.domain_id].update(one.people)
             names[TRACKS, one.domain_id].update(one.tracks)
-            yield Held(EVALUATION, one.domain_id, one.key, amount=one.images)
+            yield Held(EVALUATION, one.domain_id, one.key, deadline_of(one, settings), one.images)
         for site in session.scalars(select(EvaluationSet.domain_id).join(StoredDiagnosis)):
             yield Held(DIAGNOSES, site)
         for site, people, review, report in session.execute(
@@ -92,6 +108,7 @@ class Sites(PersonalData):
         domain = session.get_one(Domain, place.id)
         return set[str]().union(
             *([item.person_id, *item.tracks] for item in memory_items(session, domain.id)),
+            *([one.person_id, *one.tracks] for one in memory_sources(session, domain.id)),
             *([*one.train_people, *ids_in_report(one.report)] for one in domain.uploads),
             *([*one.people, *one.tracks] for one in domain.evaluation_sets),
         )
@@ -100,7 +117,7 @@ class Sites(PersonalData):
         with context.db.read() as session:
             items = memory_items(session, place.id)
             sets = session.scalars(select(EvaluationSet).filter_by(domain_id=place.id)).all()
-        for item in items:
+        for item in (one for one in items if one.person_id):
             with suppress(MissingObjectError):  # deleted since it was listed
                 yield Picture(
                     item.person_id, "", "", context.store.get(item.key), item.id, item.model_labelled

@@ -28,6 +28,9 @@ class UpdateOptions(Reading):
     keep_evaluation_set: bool | None = Field(
         None, description="True for a new domain; later, its last choice"
     )
+    evaluation_retention_days: float | None = Field(
+        None, ge=0, le=36500, description="Delete the evaluation set this long after its upload arrived"
+    )
     transfer: str | None = Field(None, description="A whole transfer's id, in place of a body")
 
 
@@ -50,7 +53,9 @@ class DomainView(BaseModel):
     report: Report | None = Field(description="Of the latest usable upload, or else of the latest")
     in_live_model: bool
     keep_evaluation_set: bool
+    evaluation_retention_days: float | None = Field(None, description="The site's own last choice")
     evaluation_images: int = Field(description="Real photographs that are held, with faces blurred")
+    evaluation_set_expires_at: datetime | None = Field(None, description="Null with no set, or no deadline")
     uploads: list[UploadView]
 
 
@@ -60,9 +65,10 @@ class AcceptedDomain(BaseModel):
 
 
 class MemoryItemView(BaseModel):
-    person_id: str
+    person_id: str = Field(description="Empty if the image shows nobody")
     image_url: str
     model_labelled: bool = Field(description="The person is tracks that the model linked, under a made id")
+    group: int | None = Field(None, description="Whose colours it was drawn from, if it shows nobody")
 
 
 class MemoryPrivacy(BaseModel):

@@ -16,6 +16,7 @@ class Domain(Base):
     number: Mapped[int] = mapped_column(unique=True)
     name: Mapped[str] = mapped_column(unique=True)
     keep_evaluation_set: Mapped[bool]
+    evaluation_retention_days: Mapped[float | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     uploads: Mapped[list["Upload"]] = relationship(order_by="Upload.created_at", viewonly=True)
@@ -108,7 +109,20 @@ class MemoryItem(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     memory_id: Mapped[str] = mapped_column(ForeignKey("memories.id", ondelete="CASCADE"), index=True)
-    person_id: Mapped[str]  # the one person whose photographs went into the image
+    person_id: Mapped[str]  # the one person whose photographs went into the image; empty if a group's did
+    group_number: Mapped[int | None]
     model_labelled: Mapped[bool] = mapped_column(default=False, server_default=false())  # a linked person
     tracks: Mapped[list[str]] = mapped_column(default=list, server_default="[]")  # theirs, as UPLOAD/KEY
     key: Mapped[str]
+
+
+class MemorySource(Base):
+    """Someone in a group whose colours a memory's images were drawn from. Only an erasure needs to know."""
+
+    __tablename__ = "memory_sources"
+
+    memory_id: Mapped[str] = mapped_column(ForeignKey("memories.id", ondelete="CASCADE"), primary_key=True)
+    group_number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    person_id: Mapped[str] = mapped_column(primary_key=True)
+    model_labelled: Mapped[bool]
+    tracks: Mapped[list[str]]

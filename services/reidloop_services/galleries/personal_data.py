@@ -8,6 +8,7 @@ from reidloop_services.db.sqlite import require_room_to_delete
 from reidloop_services.declaration import Erasing, Held, Kind, PersonalData, Place
 from reidloop_services.erased.jobs import abandon_jobs
 from reidloop_services.galleries.removal import expire_gallery_items, remove_items
+from reidloop_services.galleries.service import stop_keeping_images
 from reidloop_services.galleries.tables import (
     ApiProcess,
     Gallery,
@@ -41,7 +42,7 @@ class Galleries(PersonalData):
     left_out = (StoredSegment, Removal, ApiProcess)  # indexes are built again, by other processes
     objects = (GalleryItem.image_key, StoredSegment.key)
     kinds = (VECTORS, IDS, INDEXED, CROPS)
-    expiries = (expire_gallery_items,)
+    expiries = (expire_gallery_items, stop_keeping_images)
     erased_from = ("gallery",)
 
     def places(self, session: Session) -> Iterator[Place]:

@@ -41,6 +41,8 @@ def version_for(session: Session, gallery: Gallery) -> Version:
 def put_gallery(context: Context, name: str, options: GalleryOptions) -> tuple[GalleryView, bool]:
     """The gallery, and whether it is new."""
     require_name(name)
+    if options.keep_images:
+        context.settings.require_photographs("keep_images")
     with context.db.write() as session:
         existing = session.scalar(select(Gallery).where(Gallery.name == name))
         gallery = existing or Gallery(name=name, number=next_number(session, Gallery.number))
@@ -49,12 +51,24 @@ def put_gallery(context: Context, name: str, options: GalleryOptions) -> tuple[G
         session.add(gallery)
         session.flush()
         if not gallery.keep_images:
-            has_image = (GalleryItem.gallery_id == gallery.id) & GalleryItem.image_key.is_not(None)
-            session.execute(
-                insert(Trash).from_select(["key"], select(GalleryItem.image_key).where(has_image))
-            )
-            session.execute(update(GalleryItem).where(has_image).values(image_key=None))
+            _discard_images(session, gallery)
         return _describe(session, [gallery])[0], existing is None
+
+
+def stop_keeping_images(context: Context) -> None:
+    """Of the galleries that kept them before the installation stopped keeping photographs."""
+    if context.settings.keep_photographs:
+        return
+    with context.db.write() as session:
+        for gallery in session.scalars(select(Gallery).where(Gallery.keep_images)).all():
+            gallery.keep_images = False
+            _discard_images(session, gallery)
+
+
+def _discard_images(session: Session, gallery: Gallery) -> None:
+    has_image = (GalleryItem.gallery_id == gallery.id) & GalleryItem.image_key.is_not(None)
+    session.execute(insert(Trash).from_select(["key"], select(GalleryItem.image_key).where(has_image)))
+    session.execute(update(GalleryItem).where(has_image).values(image_key=None))
 
 
 def get_gallery(context: Context, name: str) -> GalleryView:

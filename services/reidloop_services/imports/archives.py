@@ -68,7 +68,9 @@ def retained_imports(session: Session, gallery_id: str) -> Sequence[Job]:
 
 def expire_imports(context: Context) -> None:
     oldest = now() - timedelta(days=context.settings.upload_retention_days)
-    due = select(Job.id).where(IMPORT.jobs, Job.state.not_in(ACTIVE), Job.created_at < oldest)
+    due = select(Job.id).where(IMPORT.jobs, Job.state.not_in(ACTIVE))
+    if context.settings.keep_photographs:
+        due = due.where(Job.created_at < oldest)
     with context.db.write() as session:
         discard_artifacts(session, Artifact.job_id.in_(due))
         shown = (

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from reidloop_engine.recipes.backbones import backbone_named
 from reidloop_services.context import Context
+from reidloop_services.models.exposure import Exposure, exposures_of
 from reidloop_services.models.schemas import GateDecision, ModelView
 from reidloop_services.models.service import get_model
 
@@ -32,10 +33,11 @@ class ModelCard(ModelView):
     usage: dict[str, str] = Field(description="What each export takes and gives")
     licences: list[Licence]
     limits: list[str]
+    membership: list[Exposure] = Field([], description="Whether the weights show who was trained on")
 
 
 def get_card(context: Context, number: int) -> ModelCard:
-    model = get_model(context, number)
+    model, exposures = get_model(context, number), exposures_of(context, number)
     network = model.recipe["network"]
     backbone = backbone_named(network["backbone"])
     size = f"{network['height']} high and {network['width']} wide"
@@ -64,6 +66,7 @@ def get_card(context: Context, number: int) -> ModelCard:
                 note="reidloop does not know their terms, which may bind weights trained on them.",
             ),
         ],
+        membership=exposures,
         limits=[
             "Vectors are comparable only with this version's.",
             "Scores are in percent, on this installation's evaluation sets. Other cameras may do far worse.",
@@ -72,5 +75,6 @@ def get_card(context: Context, number: int) -> ModelCard:
             *(["The threshold rests on too few pairs to hold its rate."] if model.is_provisional else []),
             "It goes mostly by clothes, and a match is no proof of identity.",
             "The weights hold no row for any person, but an erasure does not unlearn them.",
+            *map(str, exposures),
         ],
     )

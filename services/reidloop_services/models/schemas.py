@@ -34,6 +34,10 @@ class Metrics(BaseModel):
         "labelled", description="If `label-free`, the figures are from held-out tracks, and `map` is no mAP"
     )
     interval: IntervalView | None = Field(None, description="Of `map`. Earlier releases measured none")
+    estimated_loss: float | None = Field(
+        None,
+        description="With no evaluation set: an estimate of the mAP lost since the parent",
+    )
 
 
 class GateCheck(BaseModel):
@@ -42,6 +46,7 @@ class GateCheck(BaseModel):
     domain: str | None = Field(None, description="The site that it is about, if it is about one")
     interval: IntervalView | None = Field(None, description="Of the change that it judged, person by person")
     conclusive: bool | None = Field(None, description="Whether chance is ruled out; null with no interval")
+    estimated_loss: float | None = Field(None, description="In mAP, where probes stood in for photographs")
 
 
 class GateDecision(BaseModel):

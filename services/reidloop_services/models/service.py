@@ -85,6 +85,11 @@ def _view(version: Version) -> ModelView:
     by_site: dict[str, list[Metrics]] = {entry.name: [] for entry in version.domains}
     for score in sorted(version.scores, key=lambda score: score.evaluation_set.created_at):
         by_site.setdefault(score.evaluation_set.domain.name, []).insert(0, metrics_of(score))
+    estimates = {
+        one.get("domain"): one["estimated_loss"]
+        for one in version.gate["checks"]
+        if one.get("estimated_loss") is not None
+    }
     base, overrides = departures(version.recipe)
     return ModelView(
         version=version.version,
@@ -93,7 +98,10 @@ def _view(version: Version) -> ModelView:
         fresh=version.fresh,
         domains=[entry.name for entry in version.domains],
         deleted_domains=[entry.name for entry in version.domains if entry.deleted],
-        metrics={site: own[0] if own else Metrics(note="not measurable") for site, own in by_site.items()},
+        metrics={
+            site: own[0] if own else Metrics(note="not measurable", estimated_loss=estimates.get(site))
+            for site, own in by_site.items()
+        },
         earlier_metrics={site: own[1:] for site, own in by_site.items() if own[1:]},
         threshold=version.threshold,
         thresholds=thresholds_of(version),

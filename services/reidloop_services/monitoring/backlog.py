@@ -11,6 +11,7 @@ from reidloop_services.domains.tables import Upload
 from reidloop_services.jobs.kinds import QUEUES
 from reidloop_services.jobs.scheduling import is_ready
 from reidloop_services.jobs.tables import Stage
+from reidloop_services.settings import Settings
 from reidloop_services.updates.purge import is_overdue
 
 
@@ -28,6 +29,6 @@ def queue_loads(db: Database, session: Session) -> dict[str, Load]:
     return {queue: Load(waiting[queue], running[queue]) for queue in QUEUES}
 
 
-def overdue_uploads(session: Session) -> int:
+def overdue_uploads(session: Session, settings: Settings) -> int:
     """Raw footage that the sweeper should have deleted."""
-    return session.scalars(select(func.count(Upload.id)).where(is_overdue())).one()
+    return session.scalars(select(func.count(Upload.id)).where(is_overdue(settings))).one()

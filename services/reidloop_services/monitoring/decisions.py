@@ -23,7 +23,7 @@ SHOWN = 5  # of each kind
 class HeldVersion(NamedTuple):
     version: int
     gate: GateDecision
-    retained_until: datetime
+    retained_until: datetime | None  # of its upload, unless that is purged
 
 
 class Decisions(NamedTuple):
@@ -36,7 +36,7 @@ def pending_decisions(context: Context) -> Decisions:
     failed = select(Job).where(Job.state == "failed", _still_matters(context))
     # A promotion by hand purges the upload, and so does its deadline.
     held = (
-        select(Version.version, Version.gate, Upload.retained_until)
+        select(Version.version, Version.gate, case((Upload.purged_at.is_(None), Upload.retained_until)))
         .join(Job, Job.id == Version.job_id)
         .join(Upload, Upload.id == Job.upload_id)
         .where(
@@ -44,7 +44,7 @@ def pending_decisions(context: Context) -> Decisions:
             Version.went_live_at.is_(None),
             Version.pruned_at.is_(None),
             Job.state == "succeeded",  # or else it may be on its way
-            _is_last_on_a_retained_upload(),
+            _awaits_a_decision(context),
             ~_was_made_good(context),
         )
     )
@@ -72,7 +72,7 @@ def pending_decisions(context: Context) -> Decisions:
 def _still_matters(context: Context) -> ColumnElement[bool]:
     return or_(
         exists().where(Erasure.job_id == Job.id),  # one that found nobody has left the list
-        UPDATE.jobs & _is_last_on_a_retained_upload() & ~_was_made_good(context),
+        UPDATE.jobs & _awaits_a_decision(context) & ~_was_made_good(context),
         ~(ERASURE.jobs | UPDATE.jobs) & _is_recent(context) & ~_was_made_good(context),
     )
 
@@ -93,8 +93,12 @@ def _was_made_good(context: Context) -> ColumnElement[bool]:
     )
 
 
-def _is_last_on_a_retained_upload() -> ColumnElement[bool]:
+def _awaits_a_decision(context: Context) -> ColumnElement[bool]:
+    """The last job on an upload that is retained, or that would be if the installation kept photographs."""
     upload, later = aliased(Upload), aliased(Job)
-    retained = exists().where(upload.id == Job.upload_id, upload.purged_at.is_(None))
+    is_open = (
+        upload.purged_at.is_(None) if context.settings.keep_photographs else upload.retained_until > now()
+    )
+    retained = exists().where(upload.id == Job.upload_id, is_open)
     taken_up = later.state.not_in(("failed", "cancelled")) | (later.kind == UPDATE.name)
     return retained & ~exists().where(later.upload_id == Job.upload_id, later.number > Job.number, taken_up)

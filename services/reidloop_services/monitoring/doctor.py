@@ -137,7 +137,7 @@ class Doctor:
         with self.context.db.read() as session:
             erasures, uploads = (
                 session.scalar(select(func.count(Job.id)).where(*unfinished)),
-                overdue_uploads(session),
+                overdue_uploads(session, self.context.settings),
             )
             refused = undeleted(session)
         if refused:

@@ -19,6 +19,7 @@ from reidloop_services.models.service import get_live_model
 from reidloop_services.monitoring.backlog import overdue_uploads, queue_loads
 from reidloop_services.monitoring.stage_times import stage_histogram
 from reidloop_services.objects.tables import Trash
+from reidloop_services.settings import Settings
 
 Labels = TypeVar("Labels", bound=tuple[str, ...])
 
@@ -35,7 +36,11 @@ class InstallationMetrics:
         families = [_gauge("server_up", "Whether this API process reaches the server", ["server"], answers)]
         if "database" not in self.failing:
             with self.context.db.read() as session:
-                families += [*self._work(session), *_deletions(session), stage_histogram(session)]
+                families += [
+                    *self._work(session),
+                    *_deletions(session, self.context.settings),
+                    stage_histogram(session),
+                ]
             families += self._accuracy()
         return families
 
@@ -71,13 +76,14 @@ class InstallationMetrics:
             yield _gauge(gauge, meaning, ["site", "learned"], values)
 
 
-def _deletions(session: Session) -> Iterator[Metric]:
+def _deletions(session: Session, settings: Settings) -> Iterator[Metric]:
     owed, refused = session.execute(select(func.count(Trash.id), func.count(Trash.refusal))).one()
     yield _gauge(
         "pending_deletions", "Objects whose rows are gone, and which the store holds", [], {(): owed}
     )
     yield _gauge("refused_deletions", "Those of them that the store refuses to delete", [], {(): refused})
-    yield _gauge("overdue_uploads", "Uploads kept past their deadline", [], {(): overdue_uploads(session)})
+    overdue = overdue_uploads(session, settings)
+    yield _gauge("overdue_uploads", "Uploads kept past their deadline", [], {(): overdue})
 
 
 def _gauge(name: str, meaning: str, labels: Sequence[str], values: Mapping[Labels, float]) -> Metric:

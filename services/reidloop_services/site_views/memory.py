@@ -39,6 +39,7 @@ def list_memory(context: Context, name: str, paging: Paging, version: int | None
                 person_id=item.person_id,
                 image_url=memory_image_url(name, item.id),
                 model_labelled=item.model_labelled,
+                group=item.group_number,
             )
             for item in items
         ],

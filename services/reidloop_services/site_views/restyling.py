@@ -40,7 +40,8 @@ def style_samples(context: Context, name: str, count: int) -> Samples:
         other = session.execute(others.order_by(VersionDomain.position.desc()).limit(1)).first()
         source, memory_id = other or (name, current_memory_id(session, domain_id))
         first = func.min(MemoryItem.id)
-        one_a_person = select(first).where(MemoryItem.memory_id == memory_id).group_by(MemoryItem.person_id)
+        own = select(first).where(MemoryItem.memory_id == memory_id)
+        one_a_person = own.group_by(MemoryItem.person_id, MemoryItem.group_number)
         return Samples(source, [*session.scalars(one_a_person.order_by(first).limit(count))])
 
 

@@ -51,6 +51,11 @@ def borrowed_by(session: Session, job: Job) -> Sequence[str]:
     return session.scalars(own.order_by(BorrowedUpload.position)).all()
 
 
+def require_idle_uploads(session: Session, own: str | None, borrowed: Sequence[str]) -> None:
+    for upload_id in filter(None, [own, *borrowed]):
+        require_idle(session, upload_id)
+
+
 def companions_of(session: Session, job: Job) -> list[Companion]:
     names, companions = UPDATE.request_of(job).together, []
     for name, upload_id in zip(names, borrowed_by(session, job), strict=True):

@@ -2,22 +2,26 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, replace
 from typing import NamedTuple
 
 from sqlalchemy import select
 
-from reidloop_engine.linking.links import Origin, origins
+from reidloop_engine.audit.report import Audit
 from reidloop_engine.memory.building import BuiltMemory
 from reidloop_engine.networks.classifier import Identifier
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.steps import Progress, Update
 from reidloop_services.db.base import Json, new_id
-from reidloop_services.domains.tables import Memory, MemoryItem, Upload
+from reidloop_services.domains.evaluation_sets import open_evaluation_set
+from reidloop_services.domains.tables import EvaluationSet, Memory, MemoryItem, MemorySource, Upload
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.storage import keys
+from reidloop_services.storage.store import MissingObjectError
 from reidloop_services.updates.companions import companions_of
 from reidloop_services.updates.inputs import domain_id_of, open_update
+from reidloop_services.updates.memory_rows import store_memory
 from reidloop_services.updates.plan import Plan
 
 AUDIT_SHARE = 0.15  # of the progress bar
@@ -31,7 +35,7 @@ class Site(NamedTuple):
 
 class Condensed(NamedTuple):
     memory: Memory
-    items: list[MemoryItem]
+    rows: list[MemoryItem | MemorySource]
     label_review: Json | None
     details: Json
 
@@ -60,21 +64,19 @@ def run_condense(attempt: Attempt) -> None:
             session.add(one.memory)
             session.get_one(Upload, site.upload_id).label_review = one.label_review
             session.flush()
-            session.add_all(one.items)
+            session.add_all(one.rows)
         stage.details = made[-1].details
 
 
 def _condense(
     attempt: Attempt, site: Site, update: Update, checkpoints: Sequence[Identifier], progress: Progress
 ) -> Condensed:
-    plan, folder = Plan.of(attempt.job), keys.memory(site.domain_id)
     progress(0)
     style_key = attempt.artifacts.get(site.style) or _learn_style(attempt, site, update, progress)
-    review = update.review_labels(checkpoints, plan.steps)
+    review = update.review_labels(checkpoints, Plan.of(attempt.job).steps)
     built = update.condense(checkpoints, progress)
-    origin_of = _origins(attempt, site, update, built)
     began = time.monotonic()
-    audit = update.audit(built, Embedder.from_bytes(attempt.store.get(attempt.artifacts["weights"])))
+    audit = _audit(attempt, site, update, built)
     audit_seconds = round(time.monotonic() - began, 1)
     memory = Memory(
         id=new_id(),
@@ -84,23 +86,15 @@ def _condense(
         audit=asdict(audit),
         difficulty=built.difficulty._asdict() if built.difficulty else None,
     )
-    items = [
-        MemoryItem(
-            memory_id=memory.id,
-            person_id=image.person_id,
-            key=attempt.store.put_bytes(attempt.key(folder, f"{number}.png"), image.png),
-            **origin_of.get(image.person_id, Origin([], False))._asdict(),
-        )
-        for number, image in enumerate(built.images)
-    ]
+    items, sources = store_memory(attempt, memory, site.upload_id, update, built)
     details = built.figures | {
-        "people": len({item.person_id for item in items}),
+        "people": len(({one.person_id for one in items} | {one.person_id for one in sources}) - {""}),
         "images": len(items),
         "people_left_out": built.people_left_out,
         "difficulty": memory.difficulty,
         "audit_seconds": audit_seconds,
     }
-    return Condensed(memory, items, asdict(review) if review else None, details)
+    return Condensed(memory, [*items, *sources], asdict(review) if review else None, details)
 
 
 def _learn_style(attempt: Attempt, site: Site, update: Update, progress: Progress) -> str:
@@ -113,16 +107,15 @@ def _learn_style(attempt: Attempt, site: Site, update: Update, progress: Progres
     return key
 
 
-def _origins(attempt: Attempt, site: Site, update: Update, built: BuiltMemory) -> dict[str, Origin]:
-    """An erasure finds a track's memory images by these. An image that is carried over keeps its own."""
-    earlier_id = dict(Plan.of(attempt.job).domains).get(update.domain)
+def _audit(attempt: Attempt, site: Site, update: Update, built: BuiltMemory) -> Audit:
+    model = Embedder.from_bytes(attempt.store.get(attempt.artifacts["weights"]))
     with attempt.db.read() as session:
-        carried = {
-            item.person_id: Origin(item.tracks, item.model_labelled)
-            for item in session.scalars(select(MemoryItem).where(MemoryItem.memory_id == earlier_id))
-            if item.person_id not in built.sources
-        }
-    return {
-        person: origin._replace(tracks=[f"{site.upload_id}/{key}" for key in origin.tracks])
-        for person, origin in origins(update.images, update.links).items()
-    } | carried
+        held = select(EvaluationSet.id).where(
+            EvaluationSet.domain_id == site.domain_id, EvaluationSet.key.is_not(None)
+        )
+        set_id = session.scalar(held.order_by(EvaluationSet.upload_id != site.upload_id))
+    if set_id:
+        # An erasure may replace the set meanwhile, which is no reason to lose the memory.
+        with suppress(MissingObjectError), open_evaluation_set(attempt.context, set_id) as held_out:
+            return replace(update, held_out=held_out).audit(built, model)
+    return update.audit(built, model)

@@ -34,6 +34,7 @@ from reidloop_services.scoring.records import (
     people_by_set,
 )
 from reidloop_services.updates.companions import borrowed_by
+from reidloop_services.updates.estimates import estimate_sites, memories_to_probe
 from reidloop_services.updates.inputs import recipe_of
 from reidloop_services.updates.job import EVALUATE, EVALUATE_SITE, UPDATE, Evaluated
 from reidloop_services.updates.mapping import make_maps
@@ -50,8 +51,11 @@ def run_evaluate(attempt: Attempt) -> None:
     with attempt.db.read() as session:
         parent = Plan.of(job).parent if job.plan else live_number(session)
         sets = _sets_to_score(session, job) if job.plan or parent else []
+        unscored = memories_to_probe(session, job, sets)
         if not is_first:
-            sets = [one for one in sets if one.domain_id == EVALUATE_SITE.output_of(attempt.stage).domain_id]
+            own = EVALUATE_SITE.output_of(attempt.stage).domain_id
+            sets = [one for one in sets if one.domain_id == own]
+            unscored = [one for one in unscored if one.domain_id == own]  # its set has gone meanwhile
         known = diagnosed_sets(session, parent)
         parent_lacks = {one.id for one in sets if parent and one.id not in known}
         calibrated = EVALUATE.output_of(job).calibration
@@ -61,6 +65,8 @@ def run_evaluate(attempt: Attempt) -> None:
         }
     evaluator, images_due = Evaluator(attempt, parent), sum(one.images for one in due)
     done = MAPS_SHARE if evaluator.maps and is_first else 0.0
+    if unscored:
+        estimate_sites(attempt, unscored, evaluator.before, evaluator.candidate)
     if len(due) > 1 and images_due >= SPREAD_IMAGES:
         with attempt.finish() as (_, stage):
             _hand_out(stage, due)

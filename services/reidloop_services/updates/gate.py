@@ -45,10 +45,12 @@ def decide(
     first: bool,
     mapped: Mapping[str, Change] | None = None,
     together: Collection[str] = (),
+    estimates: Mapping[str, float] | None = None,
 ) -> GateDecision:
     """`learned` are the sites that the parent knows. Before the `first` is the untrained backbone.
 
     `mapped` is what a gallery of the parent's vectors would score, where such a gallery exists.
+    `estimates` are of the mAP lost on learned sites that keep no evaluation set.
     """
     checks, trained, doubt = [], (*together, domain), settings.gate_max_doubt
 
@@ -68,6 +70,9 @@ def decide(
     for name in (name for name in learned if name in changes):
         own, most = changes[name], settings.gate_max_forgetting
         check(own, -most, f"{name} goes {own}; a learned site may lose at most {most:g}.", name)
+    for name in (name for name in learned if name not in (*changes, *trained)):
+        if (loss := (estimates or {}).get(name)) is not None:
+            checks.append(_estimated(name, loss, settings.gate_max_forgetting))
     unseen = [change for name, change in changes.items() if name not in (*trained, *learned)]
     for kind in sorted({change.kind for change in unseen}):  # the two kinds of score share no mean
         mean, most = _mean([one for one in unseen if one.kind == kind]), settings.gate_max_unseen_drop
@@ -83,6 +88,14 @@ def decide(
 
 def hold(decision: GateDecision, reason: str) -> GateDecision:
     return GateDecision(passed=False, checks=[*decision.checks, GateCheck(passed=False, reason=reason)])
+
+
+def _estimated(site: str, loss: float, most: float) -> GateCheck:
+    reason = (
+        f"{site} keeps no photographs to score on, so its loss is an estimate from made-up images: "
+        f"about {loss:.1f} mAP. A learned site may lose at most {most:g}."
+    )
+    return GateCheck(passed=loss <= most, reason=reason, domain=site, estimated_loss=round(loss, 2))
 
 
 def _mean(alike: Sequence[Change]) -> Change:

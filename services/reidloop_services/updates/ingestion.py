@@ -90,7 +90,10 @@ def _ingest_crops(attempt: Attempt, upload: Upload, files: Files) -> None:
         domain = session.get_one(Domain, upload.domain_id)
         if request.keep_evaluation_set is not None:  # only now, so that a bad upload changes nothing
             domain.keep_evaluation_set = request.keep_evaluation_set
-        _record_evaluation_set(session, domain, upload, site, evaluation_key)
+        if request.evaluation_retention_days is not None:
+            domain.evaluation_retention_days = request.evaluation_retention_days
+        keep = domain.keep_evaluation_set and attempt.settings.keep_photographs
+        _record_evaluation_set(session, domain, upload, site, evaluation_key, keep)
         if site.train:
             upload.train_people = sorted({*upload.train_people, *site.train.by_person})
             attempt.keep(session, "train", train_key)
@@ -130,8 +133,9 @@ def _store_pack(attempt: Attempt, images: ImageSet, key: str, start: float, end:
         attempt.store.put(key, file)
 
 
-def _record_evaluation_set(session: Session, domain: Domain, upload: Upload, site: Site, key: str) -> None:
-    keep = domain.keep_evaluation_set
+def _record_evaluation_set(
+    session: Session, domain: Domain, upload: Upload, site: Site, key: str, keep: bool
+) -> None:
     for earlier in domain.evaluation_sets:
         if earlier.key and (earlier.keep or earlier.upload_id == upload.id):
             if site.evaluation:

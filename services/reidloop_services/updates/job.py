@@ -27,6 +27,7 @@ class UpdateRequest(Reading):
     promote: bool = True
     defer: bool = False
     together: tuple[str, ...] = ()
+    evaluation_retention_days: float | None = None
 
     @property
     def sites(self) -> list[str]:
@@ -66,6 +67,7 @@ class Evaluated(BaseModel):
     intervals: dict[str, Interval] = {}  # of the candidate's scores
     gains: dict[str, Interval] = {}  # from the parent, or else from the untrained backbone
     mapped_gains: dict[str, Interval] = {}  # of a gallery that follows the map
+    estimates: dict[str, float] = {}  # of the mAP lost, by the name of a site that has no set
 
     def joined(self, other: "Evaluated") -> "Evaluated":
         return Evaluated(**{name: by_set | getattr(other, name) for name, by_set in self})

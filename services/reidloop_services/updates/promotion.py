@@ -4,7 +4,6 @@ from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
 from reidloop_services.context import Context
-from reidloop_services.domains.service import require_idle
 from reidloop_services.domains.tables import Upload
 from reidloop_services.galleries.switching import Switching
 from reidloop_services.jobs.kinds import JobKind, Step
@@ -12,7 +11,7 @@ from reidloop_services.jobs.scheduling import dispatch
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.service import find_version
-from reidloop_services.updates.companions import borrow, borrowed_by
+from reidloop_services.updates.companions import borrow, borrowed_by, require_idle_uploads
 from reidloop_services.updates.job import PURGE
 
 
@@ -45,8 +44,7 @@ def promote(context: Context, number: int) -> JobView:
         upload = session.get(Upload, made_by.upload_id) if made_by.upload_id else None
         retained = upload.id if upload and not upload.purged_at else None
         borrowed = borrowed_by(session, made_by)
-        for upload_id in filter(None, [retained, *borrowed]):
-            require_idle(session, upload_id)
+        require_idle_uploads(session, retained, borrowed)
         promotion = PROMOTION.create(session, PromotionRequest(version=number), upload_id=retained)
         borrow(session, promotion, borrowed)
         job = JobView.of(promotion)
@@ -55,7 +53,6 @@ def promote(context: Context, number: int) -> JobView:
 
 
 def prepare_retry(session: Session, job: Job) -> None:
-    for upload_id in filter(None, [job.upload_id, *borrowed_by(session, job)]):
-        require_idle(session, upload_id)
+    require_idle_uploads(session, job.upload_id, borrowed_by(session, job))
     if not PROMOTION.only_deletion_is_left(job):
         find_version(session, PROMOTION.request_of(job).version).require_weights()

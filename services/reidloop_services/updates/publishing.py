@@ -49,7 +49,8 @@ def run_publish(attempt: Attempt) -> None:
         conclude(stage.job, version, promoted=False)
         announce_hold(session, version.version, stage.job_id)
         transitions.end_stage(stage, "succeeded")
-        transitions.skip(stage.job, PURGE.name)
+        if attempt.settings.keep_photographs:
+            transitions.skip(stage.job, PURGE.name)
         return None
 
     def conclude(job: Job, version: Version, promoted: bool = True) -> None:

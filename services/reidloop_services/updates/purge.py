@@ -14,6 +14,7 @@ from reidloop_services.jobs.tables import ACTIVE, Artifact, Job
 from reidloop_services.links.tables import LinkAnswer
 from reidloop_services.models.tables import Version
 from reidloop_services.objects.trash import discard
+from reidloop_services.settings import Settings
 from reidloop_services.storage import keys
 from reidloop_services.updates.companions import borrowed_by
 from reidloop_services.updates.job import CONDENSE, TRAIN
@@ -27,15 +28,19 @@ def run_purge(attempt: Attempt) -> None:
     run_deletion(attempt)
 
 
-def is_overdue() -> ColumnElement[bool]:
+def is_overdue(settings: Settings) -> ColumnElement[bool]:
     """Of an upload. One that a job still works on waits for that job to end."""
     in_use = exists().where(Job.on_upload(Upload.id), Job.state.in_(ACTIVE))
-    return Upload.purged_at.is_(None) & (Upload.retained_until < now()) & ~in_use
+    is_due = Upload.retained_until < now()
+    if not settings.keep_photographs:
+        waits = (Job.state == "succeeded") & Job.request["defer"].as_boolean().is_(True)
+        is_due |= exists().where(Job.on_upload(Upload.id), ~waits)
+    return Upload.purged_at.is_(None) & is_due & ~in_use
 
 
 def expire_uploads(context: Context) -> None:
     with context.db.write() as session:
-        for upload in session.scalars(select(Upload).where(is_overdue())).all():
+        for upload in session.scalars(select(Upload).where(is_overdue(context.settings))).all():
             purge_upload(session, upload)
 
 

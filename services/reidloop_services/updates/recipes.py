@@ -7,8 +7,9 @@ from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from reidloop_engine.audit.report import COPY_SSIM
 from reidloop_engine.errors import RecipeError
-from reidloop_engine.recipes.named import DEFAULT, named_recipe
+from reidloop_engine.recipes.named import DEFAULT, PRIVATE, named_recipe
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_services.db.base import Json
 from reidloop_services.domains.schemas import UpdateOptions
@@ -35,14 +36,14 @@ def parse_recipe(fields: Json) -> Recipe:
         raise RecipeError(f"The recipe is wrong. {faults}.") from None
 
 
-def resolve_recipe(session: Session, options: UpdateOptions) -> Recipe:
+def resolve_recipe(session: Session, options: UpdateOptions, settings: Settings) -> Recipe:
     lineage = _expected_lineage(session)
     if options.recipe:
         recipe = named_recipe(options.recipe)
     elif lineage:
         recipe = replace(lineage, replay=replace(lineage.replay, extra_domains=()))
     else:
-        recipe = DEFAULT
+        recipe = DEFAULT if settings.keep_photographs else PRIVATE
     recipe = override(recipe, options.set)
     if lineage and options.train and not options.fresh:
         require_same_network(recipe, lineage)
@@ -69,15 +70,22 @@ def override(recipe: Recipe, assignments: list[str]) -> Recipe:
 def require_private_memory(recipe: Recipe, settings: Settings) -> None:
     memory, limit = recipe.memory, settings.max_memory_similarity
     optimised = memory.epochs and (memory.matching_weight or memory.identity_weight or memory.feature_weight)
+    of_people = memory.people_per_group == 1
     refusals = {
         "train.multi_source needs the photographs of earlier sites": recipe.train.multi_source,
         "memory.masked=false would store faces": not memory.masked,
         f"memory.start={memory.start} only selects photographs": memory.start in ("random", "kcenter"),
-        "With memory.epochs or all of its weights at 0, the memory is photographs": not optimised,
+        "With memory.epochs or all of its weights at 0, the memory is photographs": of_people
+        and not optimised,
     }
     for reason, applies in refusals.items():
         if applies:
             raise RecipeError(f"{reason}, and the service keeps none. That is for the engine's benchmarks.")
+    if not settings.keep_photographs and (memory.max_similarity or 1) > COPY_SSIM:
+        raise RecipeError(
+            f"The memory of the recipe {recipe.name!r} may copy photographs, and this installation keeps "
+            "none (REIDLOOP_KEEP_PHOTOGRAPHS). Name the recipe `private`."
+        )
     if limit is not None and (memory.max_similarity is None or memory.max_similarity > limit):
         raise RecipeError(
             f"The recipe {recipe.name!r} has memory.max_similarity={json.dumps(memory.max_similarity)}, and "

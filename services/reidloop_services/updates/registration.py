@@ -113,5 +113,6 @@ def _decide(
         learned,
         first=plan.parent is None,
         together=UPDATE.request_of(job).together,
+        estimates=evaluated.estimates,
         mapped=mapped if plan.parent and has_items_to_map(session, plan.parent) else None,
     )

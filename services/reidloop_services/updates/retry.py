@@ -3,20 +3,18 @@
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
-from reidloop_services.domains.service import require_idle
 from reidloop_services.domains.tables import Upload
 from reidloop_services.errors import ConflictError
 from reidloop_services.jobs.tables import ACTIVE, Job, Stage
 from reidloop_services.models.service import live_number
-from reidloop_services.updates.companions import borrowed_by, companions_of
+from reidloop_services.updates.companions import borrowed_by, companions_of, require_idle_uploads
 from reidloop_services.updates.job import PARENT, PUBLISH, UPDATE
 from reidloop_services.updates.plan import Plan
 from reidloop_services.updates.rewinding import has_version, rewind
 
 
 def prepare_retry(session: Session, job: Job) -> None:
-    for upload_id in filter(None, [job.upload_id, *borrowed_by(session, job)]):
-        require_idle(session, upload_id)
+    require_idle_uploads(session, job.upload_id, borrowed_by(session, job))
     if UPDATE.only_deletion_is_left(job):
         return
     upload = session.get(Upload, job.upload_id) if job.upload_id else None

@@ -52,4 +52,5 @@ def last_options(context: Context, upload_id: str) -> Json:
 def next_recipe(context: Context) -> Departures:
     """What an update gets that names no recipe."""
     with context.db.read() as session:
-        return departures(dump_recipe(resolve_recipe(session, UpdateOptions.model_validate({}))))
+        recipe = resolve_recipe(session, UpdateOptions.model_validate({}), context.settings)
+    return departures(dump_recipe(recipe))

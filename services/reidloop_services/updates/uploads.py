@@ -69,6 +69,7 @@ def _create(context: Context, options: NewDomainOptions, submission: Submission)
         finish_transfer(session, options.transfer)
         earlier_tries = _make_way(session, options.name)
         number, keep = next_number(session, Domain.number), options.keep_evaluation_set is not False
+        keep &= context.settings.keep_photographs
         domain = Domain(id=upload.domain_id, number=number, name=options.name, keep_evaluation_set=keep)
         session.add(domain)
         session.flush()
@@ -142,7 +143,9 @@ def _retained_upload(session: Session, domain: Domain) -> Upload:
 
 def _request(context: Context, session: Session, name: str, options: UpdateOptions) -> UpdateRequest:
     options.require_sense(options.layout)
-    recipe = resolve_recipe(session, options)
+    if options.keep_evaluation_set:
+        context.settings.require_photographs("keep_evaluation_set")
+    recipe = resolve_recipe(session, options, context.settings)
     if options.train:
         require_private_memory(recipe, context.settings)
     passed_on = options.model_dump(include=set(UpdateRequest.model_fields) - {"recipe"})

@@ -54,6 +54,8 @@ def galleries(request: Request, context: ContextDep, caller: CallerDep, rows: Ro
 @needs(callers.SET_GALLERY)
 def create(context: ContextDep, event: EventDep, new: Annotated[NewGallery, Form()]) -> Response:
     event.concerns(None, new.name)
+    if new.keep_images:
+        context.settings.require_photographs("keep_images")
     # With no options first, since those of the form could delete an existing gallery's images.
     if not put_gallery(context, new.name, GalleryOptions.model_validate({}))[1]:
         raise ConflictError("gallery_exists", f"The name {new.name!r} is taken. Choose another.")

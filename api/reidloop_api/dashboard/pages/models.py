@@ -10,6 +10,7 @@ from reidloop_api.guard import EventDep, needs
 from reidloop_api.routes.exports import export_model
 from reidloop_services.access import callers
 from reidloop_services.db.base import LARGEST_INTEGER
+from reidloop_services.models.exposure import exposures_of
 from reidloop_services.models.lineage import live_lineage
 from reidloop_services.models.overrides import recipe_fields
 from reidloop_services.models.service import get_model, list_models
@@ -41,6 +42,7 @@ def model(request: Request, context: ContextDep, version: Number) -> Response:
         "model.html",
         model=shown,
         sites=comparison.sites_of(shown),
+        exposures=exposures_of(context, version),
         losses=version_losses(context, version),
         parent=get_model(context, shown.parent) if shown.parent else None,
         live=lineage[-1] if lineage else None,

@@ -1,0 +1,44 @@
+"""When a site's evaluation set is deleted. The gate then estimates what the site loses."""
+
+from datetime import datetime, timedelta
+
+from sqlalchemy import exists, select
+from sqlalchemy.orm import Session, selectinload
+
+from reidloop_services.context import Context
+from reidloop_services.db.base import now
+from reidloop_services.domains.evaluation_sets import discard_evaluation_set
+from reidloop_services.domains.tables import Domain, EvaluationSet, Upload
+from reidloop_services.jobs.tables import ACTIVE, Job, Stage
+from reidloop_services.settings import Settings
+
+READING_STAGES = ("evaluate", "score")
+
+
+def deadline_of(found: EvaluationSet, settings: Settings) -> datetime | None:
+    """Counted from its upload's arrival. It never ends before the upload, which has the same photographs."""
+    upload = next(one for one in found.domain.uploads if one.id == found.upload_id)
+    limits = [found.domain.evaluation_retention_days, settings.evaluation_retention_days]
+    limits += [] if found.keep and settings.keep_photographs else [0]
+    if (days := min((one for one in limits if one is not None), default=None)) is None:
+        return None
+    return max(upload.created_at + timedelta(days=days), upload.purged_at or upload.retained_until)
+
+
+def expire_evaluation_sets(context: Context) -> None:
+    with context.db.read() as session:
+        if not _overdue(session, context.settings):
+            return
+    with context.db.write() as session:
+        for found in _overdue(session, context.settings):
+            discard_evaluation_set(session, found)
+
+
+def _overdue(session: Session, settings: Settings) -> list[EvaluationSet]:
+    """One waits for its site's own update, which is judged on it, and for a stage that may be reading it."""
+    of_its_site = Upload.domain_id == EvaluationSet.domain_id
+    is_updated = exists().where(of_its_site, Job.on_upload(Upload.id), Job.state.in_(ACTIVE))
+    is_read = exists().where(Stage.name.in_(READING_STAGES), Stage.state == "running")
+    idle = select(EvaluationSet).where(EvaluationSet.key.is_not(None), ~is_updated, ~is_read)
+    sets = session.scalars(idle.options(selectinload(EvaluationSet.domain).selectinload(Domain.uploads)))
+    return [one for one in sets if (deadline := deadline_of(one, settings)) and deadline <= now()]
