@@ -3,18 +3,15 @@
 python -m benchmarks.privacy ARCHIVES --cache DIR
 """
 
-from dataclasses import replace
-from typing import Annotated
-
 import typer
 
-from benchmarks.lifelong import Archives, Cache
+from benchmarks.lifelong import Archives, Cache, load_recipe
 from benchmarks.machine import processor
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
+from reidloop.cli.sites import Overrides
 from reidloop_engine.audit.summary import summarise_audit
 from reidloop_engine.networks.pretrained import Pretrained
-from reidloop_engine.recipes.named import named_recipe
 
 
 def main(
@@ -22,10 +19,9 @@ def main(
     cache: Cache,
     site: str = "market",
     recipe: str = "default",
-    people: Annotated[int | None, typer.Option(help="In the memory. Default: the recipe's.")] = None,
+    assignments: Overrides = None,
 ) -> None:
-    chosen = named_recipe(recipe)
-    chosen = replace(chosen, memory=replace(chosen.memory, people=people or chosen.memory.people))
+    chosen = load_recipe(recipe, assignments or [])
     stream = Stream(Sites(archives, cache), [site], chosen, Pretrained(None))
     summary = summarise_audit(stream.audit(0).value())
     typer.echo(summary.headline)

@@ -45,10 +45,15 @@ class Stream:
     order: Sequence[str]
     recipe: Recipe
     pretrained: Pretrained
+    trunk: tuple["Stream", int] | None = None  # whose models it takes for the updates before that one
 
     @property
     def runtime(self) -> Runtime:
         return Runtime.detect(self.recipe.train.precision)
+
+    def branch(self, update: int, recipe: Recipe) -> "Stream":
+        """From this update on, another recipe trains. It also makes the earlier memories anew."""
+        return replace(self, recipe=recipe, trunk=(self, update))
 
     def update(self, number: int) -> Update:
         past = {site: Cached(self, last) for site, last in self._last_updates(number).items()}
@@ -60,6 +65,8 @@ class Stream:
         return self._stage("style", settings, lambda: self.update(update).learn_style())
 
     def model(self, update: int) -> Stage[Model]:
+        if self.trunk and update < self.trunk[1]:
+            return self.trunk[0].model(update)
         last = self._last_updates(update)
         needs = training_needs(self.recipe, self.order[update], list(last))
         inputs: list[Stage[Any]] = [self.model(update - 1)] if update else []
@@ -115,7 +122,11 @@ class Stream:
 
     def audit(self, update: int) -> Stage[Audit]:
         def compute(model: Model, built: BuiltMemory) -> Audit:
-            return replace(self.update(update), links=model.links).audit(built, model.trained.embedder)
+            pack = self.sites.ingested(self.order[update]).value().get("evaluation")
+            one = replace(
+                self.update(update), links=model.links, held_out=self.sites.open(pack) if pack else None
+            )
+            return one.audit(built, model.trained.embedder)
 
         return self._stage("audit", self.recipe.style, compute, self.model(update), self.memory(update))
 
@@ -171,7 +182,7 @@ class Stream:
     def _model(self, task: Task, trained: Trained) -> Model:
         with torch.no_grad():
             batches = draw_batches(task, 0, self.runtime)
-        return Model(trained, trained.steps * sum(len(batch.labels) for batch in batches))
+        return Model(trained, trained.steps * sum(len(batch.pixels) for batch in batches))
 
 
 @dataclass(frozen=True)

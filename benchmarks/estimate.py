@@ -1,0 +1,82 @@
+"""The gate's estimate from probes, against what candidates truly lose.
+
+python -m benchmarks.estimate ARCHIVES --cache DIR [--seen market,cuhk03]
+"""
+
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from benchmarks.cache import Stage
+from benchmarks.candidates import OF_NOBODY, candidates
+from benchmarks.lifelong import Archives, Cache, load_recipe
+from benchmarks.results import table
+from benchmarks.sites import Sites
+from benchmarks.stream import Stream
+from benchmarks.studies import SHORT
+from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.evaluation.evaluate import evaluate
+from reidloop_engine.evaluation.probes import estimate_loss
+from reidloop_engine.memory.memory import as_image_set
+from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_services.settings import Settings
+from reidloop_services.updates.recipes import override
+
+EACH = {"query": 2, "gallery": 5}  # images of a person
+HARMLESS, HARMFUL = 2, 5
+
+
+def thinned(images: ImageSet) -> ImageSet:
+    random, rows = np.random.default_rng(0), list[int]()
+    for person in random.permutation(list(images.by_person)):
+        for split, count in EACH.items():
+            own = [index for index in images.by_person[person] if images.labels[index].split == split]
+            rows += random.permutation(own)[:count].tolist()
+    return images.at(rows)
+
+
+def main(
+    archives: Archives,
+    cache: Cache,
+    seen: Annotated[
+        str, typer.Option(help="The last but one is the site that may be lost.")
+    ] = "market,cuhk03",
+    updates: Annotated[bool, typer.Option(help="Include whole updates, which take longest.")] = True,
+) -> None:
+    stream = Stream(Sites(archives, cache), seen.split(","), load_recipe("default", SHORT), Pretrained())
+    last = len(stream.order) - 1
+    parent, runtime = stream.model(last - 1).value().trained.embedder, stream.runtime
+    images = thinned(stream.sites.open(stream.sites.pack(stream.order[last - 1], "evaluation")))
+    private = stream.branch(last, override(stream.recipe, OF_NOBODY))
+    memories = {
+        name: as_image_set(one.memory(last - 1).value().images)
+        for name, one in (("private", private), ("default", stream))
+    }
+
+    def true_map(way: str, amount: float, model: Embedder) -> float:
+        settings = (stream.model(last - 1).path.name, seen, way, amount)
+        return Stage(cache, "candidate", settings, lambda: evaluate(model, images, runtime).map).value()
+
+    before, rows = true_map("parent", 0, parent), []
+    for way, amount, make in candidates(stream, updates=updates):
+        candidate = make()
+        estimates = [estimate_loss(parent, candidate, one, runtime) or 0 for one in memories.values()]
+        rows.append((before - true_map(way, amount, candidate), f"{way}, {amount}", estimates))
+    cells = ([name, *(f"{one:.1f}" for one in (loss, *estimates))] for loss, name, estimates in sorted(rows))
+    typer.echo(
+        table([f"From {before:.1f} mAP", "Lost", *(f"By `{name}`'s memory" for name in memories)], cells)
+    )
+    limit = Settings.model_fields["gate_max_forgetting"].default
+    for column, name in enumerate(memories):
+        passed = [estimates[column] <= limit for loss, _, estimates in rows if loss < HARMLESS]
+        held = [estimates[column] > limit for loss, _, estimates in rows if loss >= HARMFUL]
+        typer.echo(
+            f"`{name}`'s memory passes {sum(passed)} of the {len(passed)} that lose under {HARMLESS}, "
+            f"and holds {sum(held)} of the {len(held)} that lose {HARMFUL} or more."
+        )
+
+
+if __name__ == "__main__":
+    typer.run(main)
