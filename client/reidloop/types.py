@@ -469,6 +469,7 @@ class Restrictions(TypedDict):
     revoked_keys: list[Revocation]
     galleries: dict[str, GalleryOptions]
     counters: dict[str, int]
+    evaluation_retention_days: dict[str, float]
 
 
 class Candidate(TypedDict):
@@ -492,6 +493,7 @@ class Candidates(TypedDict):
     more_match: bool
     uncut_videos: int
     unread_archives: int
+    people_in_groups: int
 
 
 class ErasurePreview(TypedDict):

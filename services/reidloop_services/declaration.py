@@ -103,7 +103,7 @@ class PersonalData:
         return ()
 
     def pictures(self, context: Context, place: Place, unseen: Counter[str]) -> Iterable[Picture]:
-        """It counts what it cannot look into under `uncut_videos` or `unread_archives`."""
+        """It counts what it cannot look into under the name of that field of `Candidates`."""
         return ()
 
     def may_hold(self, session: Session, place: Place, since_job: int) -> bool:

@@ -86,7 +86,8 @@ class Settings(BaseSettings):
         None, ge=0, le=36500, description="How long after its arrival any evaluation set is kept, at most"
     )
     keep_photographs: bool = Field(
-        True, description="False keeps no photograph past its job, and deletes those that are kept"
+        True,
+        description="False keeps no photograph past its job, and deletes stored sets and crops",
     )
     audit_retention_days: float = Field(365, gt=0, le=36500, description="How long audit entries are kept")
     max_upload_bytes: int = Field(100 * 2**30, gt=0, description="The largest archive")

@@ -84,3 +84,12 @@ def test_an_excused_site_hides_no_other_that_maps_badly():
     }
     last = decide(Settings(), "new", GOOD, ["old"], first=False, mapped=mapped).checks[-1]
     assert (last.passed, last.domain) == (False, "old")
+
+
+@pytest.mark.parametrize(
+    ("estimates", "passed", "words"),
+    [({"old": 5}, True, "an estimate"), ({"old": 5.1}, False, "an estimate"), ({}, True, "was not checked")],
+)
+def test_a_learned_site_with_no_score_is_estimated_or_named_as_unchecked(estimates, passed, words):
+    decision = decide(Settings(), "new", {"new": GOOD["new"]}, ["old"], first=False, estimates=estimates)
+    assert (decision.passed, words in decision.checks[-1].reason) == (passed, True)

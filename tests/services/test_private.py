@@ -14,18 +14,27 @@ from reidloop_engine import pixels
 from reidloop_engine.data.images import decode
 from reidloop_engine.errors import RecipeError
 from reidloop_engine.memory.similarity import likeness_to_nearest
+from reidloop_services.backups.backup import back_up
+from reidloop_services.backups.erasure_list import ErasureList
+from reidloop_services.backups.restore import restore
+from reidloop_services.backups.restrictions import read_restrictions
 from reidloop_services.db.base import now
+from reidloop_services.domains.personal_data import EMPTIED
 from reidloop_services.domains.schemas import UpdateOptions
-from reidloop_services.domains.tables import MemorySource, Upload
+from reidloop_services.domains.tables import Domain, Memory, MemorySource, Upload
 from reidloop_services.errors import InvalidError
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import get_gallery, put_gallery
 from reidloop_services.job_control import cancel_job
 from reidloop_services.models.card import get_card
+from reidloop_services.models.photos import Photo
 from reidloop_services.models.service import get_model
+from reidloop_services.models.serving import ModelServer
 from reidloop_services.monitoring.decisions import pending_decisions
+from reidloop_services.monitoring.doctor import Doctor
 from reidloop_services.objects.trash import empty_trash
 from reidloop_services.paging import Paging
+from reidloop_services.privacy.candidates import in_domain
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.features import FEATURES
 from reidloop_services.privacy.schemas import ErasureRequest
@@ -33,9 +42,11 @@ from reidloop_services.site_views.domains import get_domain
 from reidloop_services.site_views.memory import list_memory
 from reidloop_services.updates.summary import next_recipe
 from reidloop_services.updates.uploads import update_domain
+from tests.support.deployment import open_context
 from tests.support.files import zipped
 from tests.support.jobs import accept, run, work
 from tests.support.learning import RECIPE, TINY_OPTIONS, footage, go_live, start
+from tests.support.lineage import add_learned_version
 from tests.support.modes import embedded_only
 from tests.support.traces import stored_bytes, traces, undeclared
 
@@ -87,6 +98,8 @@ def test_an_erasure_removes_every_image_that_a_persons_group_went_into_even_if_c
     items = list_memory(context, "a", Paging(), None).items
     assert ({one.person_id for one in items}, len({one.group for one in items})) == ({""}, 3)
     assert not undeclared(context)
+    found = in_domain(ModelServer(context), "a", [Photo("", next(iter(footage("a").values())))], 50)
+    assert found.people_in_groups == len(set().union(*groups(context).values())) > 0
 
     person, *companions = sorted(next(iter(first.values())))
     theirs = {key for key, people in groups(context).items() if person in people}
@@ -102,6 +115,11 @@ def test_an_erasure_removes_every_image_that_a_persons_group_went_into_even_if_c
     assert all(after)
     assert not {*companions} & set().union(*groups(context).values())
     assert not traces(context, person)
+    assert EMPTIED not in receipt["not_removed"]
+
+    everyone = sorted(set().union(*groups(context).values()))
+    last = work(context, erase(context, ErasureRequest(domain="a", person_ids=everyone))).result
+    assert EMPTIED in last["not_removed"]
 
 
 def test_one_setting_leaves_no_photograph_of_a_live_a_held_a_cancelled_or_an_earlier_upload(context):
@@ -118,6 +136,7 @@ def test_one_setting_leaves_no_photograph_of_a_live_a_held_a_cancelled_or_an_ear
     cancelled = accept(strict, "d", files["d"], **NOBODY)
     run(work(strict, cancelled, until="ingest"))
     cancel_job(strict, cancelled.id)
+    assert work(strict, accept(strict, "x", {"a.txt": b""}, together=["c"], **NOBODY)).state == "failed"
     sweep(strict)
     assert [name for name in "abcd" if not get_domain(strict, name).uploads[0].purged_at] == ["c"]
     assert [one.version for one in pending_decisions(strict).held_versions] == [held["model_version"]]
@@ -148,9 +167,17 @@ def test_that_setting_refuses_whatever_would_keep_photographs(context):
     with pytest.raises(RecipeError, match="may copy photographs"):
         accept(strict, "a", recipe="paper-small")
 
+    def deletions(of):
+        return next(one for one in Doctor(of, lambda: None).examine() if one.check == "deletions")
+
+    add_learned_version(context, "old")
+    with context.db.write() as session:
+        session.execute(update(Memory).values(audit={"ceiling": None}))
+    assert (deletions(context).state, "Memories of old may copy" in deletions(strict).detail) == ("ok", True)
+
 
 @embedded_only
-def test_after_its_deadline_a_set_is_deleted_and_an_estimate_holds_a_ruined_candidate(context):
+def test_after_its_deadline_a_set_is_deleted_and_an_estimate_holds_a_ruined_candidate(context, tmp_path):
     go_live(context, accept(context, "a", footage("a"), evaluation_retention_days=30, **NOBODY))
     site = get_domain(context, "a")
     assert site.evaluation_set_expires_at == site.uploads[0].created_at + timedelta(days=30)
@@ -161,6 +188,15 @@ def test_after_its_deadline_a_set_is_deleted_and_an_estimate_holds_a_ruined_cand
 
     with context.db.write() as session:
         session.execute(update(Upload).values(created_at=now() - timedelta(days=31)))
+        session.execute(update(Domain).values(evaluation_retention_days=None))
+    back_up(context, backup := io.BytesIO())
+    with context.db.write() as session:
+        session.execute(update(Domain).values(evaluation_retention_days=30))
+    target = open_context({"REIDLOOP_HOME": tmp_path / "restored"})
+    listed = ErasureList(format=2, erasures=[], restrictions=read_restrictions(context))
+    restore(target, io.BytesIO(backup.getvalue()), listed)
+    assert not get_domain(target, "a").evaluation_images, "the deadline came after the backup"
+
     reading = work(context, job := start(context, "b", promote=False), until="evaluate")
     sweep(context)
     assert get_domain(context, "a").evaluation_images, "a running stage may be reading it"

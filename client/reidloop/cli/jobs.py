@@ -44,7 +44,7 @@ def wait(
 
 @jobs.command()
 def cancel(job_id: str, as_json: AsJson = False) -> None:
-    """Stop a job. Its upload is kept for a retry."""
+    """Stop a job. Its upload is kept for a retry, where the installation keeps photographs."""
     with Client() as client:
         emit(client.cancel(job_id), as_json, show_outcome)
 

@@ -14,7 +14,7 @@ def interval_of(ends: Interval | None, sign: str = "") -> str | None:
     return f"{ends['low']:{sign}.1f} to {ends['high']:{sign}.1f}" if ends else None
 
 
-def _note(scores: Metrics) -> str | None:
+def note_of(scores: Metrics) -> str | None:
     loss = scores.get("estimated_loss")  # an older server sends none
     return scores["note"] if loss is None else f"an estimated {loss:.1f} lost"
 
@@ -63,7 +63,7 @@ def show_models(models: Sequence[Model]) -> None:
     def row(model: Model) -> list[object]:
         cells = {}
         for site, scores in _scores(model):
-            figure = _note(scores) if scores["map"] is None else f"{scores['map']:.1f}"
+            figure = note_of(scores) if scores["map"] is None else f"{scores['map']:.1f}"
             key = scores["evaluation_set"] or next(reversed(sets[site]), "")
             cells[site, key] = figure if has_learned(model, site) else f"({figure})"
         return [model["version"], _standing(model), model["parent"], *map(cells.get, columns.values())]
@@ -90,7 +90,7 @@ def show_model(model: Model) -> None:
         notes = filter(
             None,
             (
-                _note(scores),
+                note_of(scores),
                 TOO_FEW if ends and ends["too_few"] else None,
                 of_set if site in model["earlier_metrics"] else None,
             ),

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from reidloop.cli.model_views import LABEL_FREE, TOO_FEW, interval_of, is_label_free
+from reidloop.cli.model_views import LABEL_FREE, TOO_FEW, interval_of, is_label_free, note_of
 from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.progress import Timeout, Wait, conclude
 from reidloop.client import Client
@@ -89,7 +89,7 @@ def _show_comparison(compared: Comparison) -> None:
     for site in compared["sites"]:
         change, ends = site["change"], site["interval"]
         notes = [
-            site["second"]["note"],
+            note_of(site["second"]),
             "no set in common" if change is None else None,
             TOO_FEW if ends and ends["too_few"] else None,
         ]

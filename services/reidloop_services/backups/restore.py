@@ -17,7 +17,12 @@ from reidloop_services.backups import rows, stream
 from reidloop_services.backups.contents import is_left_out
 from reidloop_services.backups.erasure_list import ErasureList, what_is_unknown
 from reidloop_services.backups.erasures import Applied, apply_erasures
-from reidloop_services.backups.restrictions import revoke_keys, set_gallery_options, skip_used_ids
+from reidloop_services.backups.restrictions import (
+    revoke_keys,
+    set_evaluation_deadlines,
+    set_gallery_options,
+    skip_used_ids,
+)
 from reidloop_services.backups.unfinished import settle_jobs
 from reidloop_services.context import Context
 from reidloop_services.db.base import new_id
@@ -70,6 +75,7 @@ def restore(context: Context, source: IO[bytes], listed: ErasureList | None = No
     skip_used_ids(context, restrictions, erasures)
     revoked = revoke_keys(context, restrictions) if restrictions else []
     changed = set_gallery_options(context, restrictions, manifest.created_at) if restrictions else []
+    set_evaluation_deadlines(context, restrictions, manifest.created_at)
     applied = apply_erasures(context, erasures)
     empty_trash(context)
     context.db.scrub()

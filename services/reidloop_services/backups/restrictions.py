@@ -5,12 +5,15 @@ from datetime import datetime
 from typing import Annotated
 
 from pydantic import AwareDatetime, BaseModel, Field
+from sqlalchemy import select, update
 
 from reidloop_services.access.revocations import Revocation, list_revocations, revoke_again
 from reidloop_services.backups import rows
 from reidloop_services.backups.contents import is_left_out
 from reidloop_services.context import Context
 from reidloop_services.db.base import now
+from reidloop_services.domains.deadlines import expire_evaluation_sets
+from reidloop_services.domains.tables import Domain
 from reidloop_services.galleries.removal import expire_gallery_items
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import options_by_id, put_gallery
@@ -27,16 +30,21 @@ class Restrictions(BaseModel):
     counters: dict[str, Annotated[int, Field(ge=0, lt=2**63)]] = Field(
         description="The last id that each table gave out"
     )
+    evaluation_retention_days: dict[str, Annotated[float, Field(ge=0, le=36500)]] = Field(
+        {}, description="By the id of each site that has chosen a deadline"
+    )
 
 
 def read_restrictions(context: Context) -> Restrictions:
     with context.db.read() as session:
         counters = rows.read_counters(session.connection(), metadata.sorted_tables)
+        days = session.execute(select(Domain.id, Domain.evaluation_retention_days))
         return Restrictions(
             as_of=now(),
             revoked_keys=list_revocations(session),
             galleries=options_by_id(session),
             counters={table: last for table, last in counters.items() if not is_left_out(table)},
+            evaluation_retention_days={site: own for site, own in days if own is not None},
         )
 
 
@@ -63,6 +71,15 @@ def set_gallery_options(context: Context, listed: Restrictions, backed_up_at: da
     expire_gallery_items(context)
     expire_people(context)
     return sorted(changed)
+
+
+def set_evaluation_deadlines(context: Context, listed: Restrictions | None, backed_up_at: datetime) -> None:
+    """A set whose deadline has passed since the backup goes now."""
+    if listed and listed.as_of >= backed_up_at:
+        with context.db.write() as session:
+            for site, days in listed.evaluation_retention_days.items():
+                session.execute(update(Domain).filter_by(id=site).values(evaluation_retention_days=days))
+    expire_evaluation_sets(context)
 
 
 def skip_used_ids(context: Context, listed: Restrictions | None, erasures: Sequence[ErasureView]) -> None:

@@ -2,13 +2,14 @@
 
 from datetime import datetime, timedelta
 
-from sqlalchemy import exists, select
+from sqlalchemy import exists, func, select
 from sqlalchemy.orm import Session, selectinload
 
+from reidloop_engine.audit.report import COPY_SSIM
 from reidloop_services.context import Context
 from reidloop_services.db.base import now
 from reidloop_services.domains.evaluation_sets import discard_evaluation_set
-from reidloop_services.domains.tables import Domain, EvaluationSet, Upload
+from reidloop_services.domains.tables import Domain, EvaluationSet, Memory, Upload
 from reidloop_services.jobs.tables import ACTIVE, Job, Stage
 from reidloop_services.settings import Settings
 
@@ -32,6 +33,12 @@ def expire_evaluation_sets(context: Context) -> None:
     with context.db.write() as session:
         for found in _overdue(session, context.settings):
             discard_evaluation_set(session, found)
+
+
+def sites_that_may_hold_copies(session: Session) -> list[str]:
+    """In a memory that was made with no ceiling, or a loose one. No deadline deletes a memory."""
+    is_loose = func.coalesce(Memory.audit["ceiling"].as_float(), 1) > COPY_SSIM
+    return sorted(set(session.scalars(select(Domain.name).join(Memory).where(is_loose))))
 
 
 def _overdue(session: Session, settings: Settings) -> list[EvaluationSet]:

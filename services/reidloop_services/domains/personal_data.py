@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
-from sqlalchemy import select
+from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.image_set import read_pack
@@ -62,6 +62,7 @@ WEIGHTS = Kind(
     "trained_weights", "Networks, maps and style models that learned from images", "Never unlearned"
 )
 NOT_UNLEARNED = "Model versions that learned this site keep their weights: they are not unlearned."
+EMPTIED = "A memory of this site is now empty. Later updates may forget the site until it sends new footage."
 UNNAMED = "Tracks that have no person id may show the same person. Look for them by photo."
 
 
@@ -117,6 +118,7 @@ class Sites(PersonalData):
         with context.db.read() as session:
             items = memory_items(session, place.id)
             sets = session.scalars(select(EvaluationSet).filter_by(domain_id=place.id)).all()
+            unseen["people_in_groups"] += len({one.person_id for one in memory_sources(session, place.id)})
         for item in (one for one in items if one.person_id):
             with suppress(MissingObjectError):  # deleted since it was listed
                 yield Picture(
@@ -132,6 +134,9 @@ class Sites(PersonalData):
 
     def erase(self, session: Session, erasing: Erasing) -> None:
         remove_people(session, erasing)
+        is_empty = ~exists().where(MemoryItem.memory_id == Memory.id)
+        if session.scalar(select(exists().where(Memory.id.in_(erasing.changed), is_empty))):
+            erasing.notes.append(EMPTIED)
         erasing.notes.append(NOT_UNLEARNED)
         reports = [upload.report or {} for upload in session.get_one(Domain, erasing.place.id).uploads]
         if not erasing.tracks and any(report.get("tracks") for report in reports):

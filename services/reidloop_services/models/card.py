@@ -15,6 +15,7 @@ LABEL_FREE = (
     "A label-free score is no mAP. It comes from held-out tracks that nobody labelled, and cannot show that "
     "people are recognised from one camera to another."
 )
+UNCALIBRATED = "The threshold was set on the sites that have a score. It may be too loose on the others."
 
 
 class Licence(BaseModel):
@@ -73,6 +74,7 @@ def get_card(context: Context, number: int) -> ModelCard:
             *([LABEL_FREE] if any(one.kind == "label-free" for one in model.metrics.values()) else []),
             "The threshold is a cosine for one pair of images, so false alarms grow with the gallery.",
             *(["The threshold rests on too few pairs to hold its rate."] if model.is_provisional else []),
+            *([UNCALIBRATED] if any(one.map is None for one in model.metrics.values()) else []),
             "It goes mostly by clothes, and a match is no proof of identity.",
             "The weights hold no row for any person, but an erasure does not unlearn them.",
             *map(str, exposures),

@@ -15,6 +15,7 @@ from reidloop_engine.runtime import Runtime
 from reidloop_services.context import Context
 from reidloop_services.db.base import new_id
 from reidloop_services.db.migrations import require_current_schema
+from reidloop_services.domains.deadlines import sites_that_may_hold_copies
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.service import live_version
 from reidloop_services.models.serving import load_version
@@ -140,12 +141,15 @@ class Doctor:
                 overdue_uploads(session, self.context.settings),
             )
             refused = undeleted(session)
+            copying = [] if self.context.settings.keep_photographs else sites_that_may_hold_copies(session)
         if refused:
             return "failed", f"{describe_refusals(refused)} Lift the hold, or mend the rights."
         if erasures:
             return "failed", f"{erasures} erasures have failed. `reidloop erasures` lists them; retry each."
         if uploads:
             return "warning", f"{uploads} uploads are past their deadline. The `control` worker deletes them."
+        if copying:
+            return "warning", f"Memories of {', '.join(copying)} may copy photographs. Delete those sites."
         return "ok", "None is overdue."
 
     def _pretrained(self) -> Verdict:

@@ -101,6 +101,7 @@ class Candidates(BaseModel):
     more_match: bool = Field(False, description="Whether the next one passes the threshold too")
     uncut_videos: int = Field(0, description="Nobody can tell yet whom they show")
     unread_archives: int = Field(0, description="Kept uploads that could not be read")
+    people_in_groups: int = Field(0, description="In a memory of nobody, which has no image of them")
 
     @classmethod
     def best(cls, ranked: list[Candidate], k: int, **fields: Any) -> Self:

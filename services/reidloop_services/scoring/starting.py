@@ -22,6 +22,10 @@ KEPT_SETS = select(EvaluationSet).join(Domain).where(IS_KEPT).order_by(Domain.nu
 
 def evaluate_version(context: Context, number: int, domains: Sequence[str] | None = None) -> JobView:
     """On the kept evaluation sets of these sites, or of all."""
+    if not context.settings.keep_photographs:
+        raise ConflictError(
+            "no_evaluation_set", "This installation keeps no evaluation sets (REIDLOOP_KEEP_PHOTOGRAPHS)."
+        )
     with context.db.write() as session:
         find_version(session, number).require_weights()
         kept = {found.domain.name: found for found in session.scalars(KEPT_SETS)}

@@ -71,8 +71,7 @@ def decide(
         own, most = changes[name], settings.gate_max_forgetting
         check(own, -most, f"{name} goes {own}; a learned site may lose at most {most:g}.", name)
     for name in (name for name in learned if name not in (*changes, *trained)):
-        if (loss := (estimates or {}).get(name)) is not None:
-            checks.append(_estimated(name, loss, settings.gate_max_forgetting))
+        checks.append(_estimated(name, (estimates or {}).get(name), settings.gate_max_forgetting))
     unseen = [change for name, change in changes.items() if name not in (*trained, *learned)]
     for kind in sorted({change.kind for change in unseen}):  # the two kinds of score share no mean
         mean, most = _mean([one for one in unseen if one.kind == kind]), settings.gate_max_unseen_drop
@@ -90,11 +89,16 @@ def hold(decision: GateDecision, reason: str) -> GateDecision:
     return GateDecision(passed=False, checks=[*decision.checks, GateCheck(passed=False, reason=reason)])
 
 
-def _estimated(site: str, loss: float, most: float) -> GateCheck:
+def _estimated(site: str, loss: float | None, most: float) -> GateCheck:
+    if loss is None:  # holding would stop every later update
+        reason = f"{site} was not checked: it has no photographs to score on, and no memory to estimate from."
+        return GateCheck(passed=True, reason=reason, domain=site)
     reason = (
         f"{site} keeps no photographs to score on, so its loss is an estimate from made-up images: "
         f"about {loss:.1f} mAP. A learned site may lose at most {most:g}."
     )
+    if loss > most:
+        reason += " The estimate counts a change for the better too, such as a new lineage."
     return GateCheck(passed=loss <= most, reason=reason, domain=site, estimated_loss=round(loss, 2))
 
 

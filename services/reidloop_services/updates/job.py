@@ -58,7 +58,7 @@ class Training(BaseModel):
 
 
 class Evaluated(BaseModel):
-    """The figures that belong to no version yet, by the id of their evaluation set."""
+    """The figures that belong to no version yet. Most are by the id of their evaluation set."""
 
     candidate: dict[str, Scores] = {}
     untrained: dict[str, Scores] = {}

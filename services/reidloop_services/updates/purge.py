@@ -33,8 +33,10 @@ def is_overdue(settings: Settings) -> ColumnElement[bool]:
     in_use = exists().where(Job.on_upload(Upload.id), Job.state.in_(ACTIVE))
     is_due = Upload.retained_until < now()
     if not settings.keep_photographs:
-        waits = (Job.state == "succeeded") & Job.request["defer"].as_boolean().is_(True)
-        is_due |= exists().where(Job.on_upload(Upload.id), ~waits)
+        # A deferred upload waits for an update that learns it, also after one that failed.
+        succeeded, defers = Job.state == "succeeded", Job.request["defer"].as_boolean().is_(True)
+        is_done_with = (succeeded & ~defers) | (~succeeded & (Job.upload_id == Upload.id))
+        is_due |= exists().where(Job.on_upload(Upload.id), is_done_with)
     return Upload.purged_at.is_(None) & is_due & ~in_use
 
 

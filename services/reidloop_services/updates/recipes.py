@@ -84,7 +84,7 @@ def require_private_memory(recipe: Recipe, settings: Settings) -> None:
     if not settings.keep_photographs and (memory.max_similarity or 1) > COPY_SSIM:
         raise RecipeError(
             f"The memory of the recipe {recipe.name!r} may copy photographs, and this installation keeps "
-            "none (REIDLOOP_KEEP_PHOTOGRAPHS). Name the recipe `private`."
+            f"none (REIDLOOP_KEEP_PHOTOGRAPHS). Use `private`, or set memory.max_similarity={COPY_SSIM}."
         )
     if limit is not None and (memory.max_similarity is None or memory.max_similarity > limit):
         raise RecipeError(
