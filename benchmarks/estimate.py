@@ -37,6 +37,21 @@ def thinned(images: ImageSet) -> ImageSet:
     return images.at(rows)
 
 
+def along(stream: Stream, sites: int) -> str:
+    """What each update of a stream loses on its first few sites, beside the estimate."""
+
+    def row(site: int, update: int) -> list[str]:
+        name, models = stream.order[site], (stream.model(update - 1), stream.model(update))
+        before, after = (stream.scores(one, name).value().map for one in models)
+        parent, candidate = (one.value().trained.embedder for one in models)
+        memory = as_image_set(stream.memory(site).value().images)
+        estimate = estimate_loss(parent, candidate, memory, stream.runtime) or 0
+        return [name, stream.order[update], f"{before - after:.1f}", f"{estimate:.1f}"]
+
+    rows = (row(site, update) for site in range(sites) for update in range(site + 1, len(stream.order)))
+    return table(["Site", "While learning", "Lost", "The gate's estimate"], rows)
+
+
 def main(
     archives: Archives,
     cache: Cache,
@@ -44,7 +59,14 @@ def main(
         str, typer.Option(help="The last but one is the site that may be lost.")
     ] = "market,cuhk03",
     updates: Annotated[bool, typer.Option(help="Include whole updates, which take longest.")] = True,
+    recipe: Annotated[
+        str | None, typer.Option(help="In place of made-up candidates, take this recipe's own updates.")
+    ] = None,
 ) -> None:
+    if recipe:
+        own = Stream(Sites(archives, cache), seen.split(","), load_recipe(recipe, []), Pretrained())
+        typer.echo(along(own, len(own.order) - 1))
+        return
     stream = Stream(Sites(archives, cache), seen.split(","), load_recipe("default", SHORT), Pretrained())
     last = len(stream.order) - 1
     parent, runtime = stream.model(last - 1).value().trained.embedder, stream.runtime

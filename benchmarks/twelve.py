@@ -6,7 +6,6 @@ python -m benchmarks.twelve ARCHIVES --cache DIR [--recipe R]
 import csv
 import io
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -14,13 +13,12 @@ from typing import Any, NamedTuple
 import typer
 
 from benchmarks.cache import Stage
+from benchmarks.estimate import along
 from benchmarks.lifelong import Archives, Cache, load_recipe
 from benchmarks.results import table
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
 from reidloop.cli.sites import Overrides
-from reidloop_engine.evaluation.probes import estimate_loss
-from reidloop_engine.memory.memory import as_image_set
 from reidloop_engine.networks.pretrained import Pretrained
 
 BRIEF = ["network.height=84", "network.width=42", "train.steps=24", "style.steps=24", "memory.people=40"]
@@ -84,14 +82,6 @@ def update_seconds(stream: Stream, number: int) -> tuple[float, float]:
     return rest + sum(sets), rest + max(sets)
 
 
-def estimates(stream: Stream, first: list[float]) -> Iterator[list[str]]:
-    memory = as_image_set(stream.memory(0).value().images)
-    for number in range(1, len(first)):
-        parent, candidate = (stream.model(one).value().trained.embedder for one in (number - 1, number))
-        estimate = estimate_loss(parent, candidate, memory, stream.runtime)
-        yield [stream.order[number], f"{first[number - 1] - first[number]:.1f}", f"{estimate:.1f}"]
-
-
 def main(
     archives: Archives,
     cache: Cache,
@@ -115,7 +105,7 @@ def main(
             ([site, f"{score:.1f}"] for site, score in zip(order, first, strict=True)),
         )
     )
-    typer.echo(table(["After", "Lost in this update", "The gate's estimate"], estimates(stream, first)))
+    typer.echo(along(stream, 1))
     last = [stream.scores(stream.model(len(order) - 1), site).value().map for site in order]
     typer.echo(
         f"\nThe first site ends {max(first) - first[-1]:.1f} below its best. Seen-Avg is {fmean(last):.1f}."
