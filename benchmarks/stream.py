@@ -1,7 +1,7 @@
 """A recipe's way through a stream of sites, as cached stages. The engine decides what each does."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -46,6 +46,9 @@ class Stream:
     recipe: Recipe
     pretrained: Pretrained
     trunk: tuple["Stream", int] | None = None  # whose models it takes for the updates before that one
+    # Each update depends on all earlier ones, so describing them anew would take exponential time.
+    _models: dict[int, Stage[Model]] = field(default_factory=dict, init=False, repr=False)
+    _built: dict[int, Stage[BuiltMemory]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def runtime(self) -> Runtime:
@@ -67,6 +70,8 @@ class Stream:
     def model(self, update: int) -> Stage[Model]:
         if self.trunk and update < self.trunk[1]:
             return self.trunk[0].model(update)
+        if update in self._models:
+            return self._models[update]
         last = self._last_updates(update)
         needs = training_needs(self.recipe, self.order[update], list(last))
         inputs: list[Stage[Any]] = [self.model(update - 1)] if update else []
@@ -86,7 +91,7 @@ class Stream:
         )
         if self.sites.open(self._pack(update)).tracks:
             settings += (self.recipe.link,)
-        return self._stage("train", settings, compute, *inputs)
+        return self._models.setdefault(update, self._stage("train", settings, compute, *inputs))
 
     def joint_model(self) -> Stage[Model]:
         packs = [self._pack(update) for update in range(len(self.order))]
@@ -116,9 +121,10 @@ class Stream:
         def compute(model: Model, *_: BuiltMemory) -> BuiltMemory:
             return replace(self.update(update), links=model.links).condense(model.trained.checkpoints)
 
-        return self._stage(
-            "condense", self.recipe.memory, compute, self.model(update), *self._memories(update)
-        )
+        if update not in self._built:
+            inputs = self.model(update), *self._memories(update)
+            self._built[update] = self._stage("condense", self.recipe.memory, compute, *inputs)
+        return self._built[update]
 
     def audit(self, update: int) -> Stage[Audit]:
         def compute(model: Model, built: BuiltMemory) -> Audit:
