@@ -231,7 +231,8 @@ def test_a_full_disk_is_named_and_fails_readiness(serve, tmp_path):
         api = serve(context)
         with filled(disk):
             assert "disk is full" in refusal(api.put("/v1/galleries/g"))
-            assert refusal(api.get("/readyz")).startswith("Failing: disk")
+            # SQLite cannot read either, unless a connection has already made its shared-memory file.
+            assert refusal(api.get("/readyz")).startswith(("Failing: disk.", "Failing: database, disk."))
         assert api.put("/v1/galleries/g").is_success
         assert api.get("/readyz").is_success
 

@@ -61,7 +61,7 @@ def holds(context, environment, monkeypatch):
 def reported(context):
     held = {one.kind: one.count for one in take_inventory(context).items}
     with context.db.read() as session:
-        gauges = {one.name: one.samples[0].value for one in metrics._deletions(session)}
+        gauges = {one.name: one.samples[0].value for one in metrics._deletions(session, context.settings)}
     state, _ = Doctor(context, lambda: None)._deletions()
     return held["undeleted_objects"], held["unclaimed_objects"], gauges["reidloop_refused_deletions"], state
 

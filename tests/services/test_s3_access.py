@@ -65,7 +65,13 @@ class Bucket:
         return [one.object_name for one in found]
 
     def uploads(self):
-        return [one.object_name for one in self.owner._list_multipart_uploads(self.name).uploads]
+        """With no prefix, MinIO lists those of every bucket."""
+
+        def listed(prefix=None):
+            uploads = self.owner._list_multipart_uploads(self.name, prefix=prefix).uploads
+            return [one.object_name for one in uploads]
+
+        return [name for name in listed() if listed(name)]
 
 
 def test_the_shipped_policy_is_enough_to_lose_all_footage_from_a_versioned_bucket(servers):

@@ -5,15 +5,17 @@ from datetime import datetime
 from typing import Annotated
 
 from pydantic import AwareDatetime, BaseModel, Field
-from sqlalchemy import select, update
 
 from reidloop_services.access.revocations import Revocation, list_revocations, revoke_again
 from reidloop_services.backups import rows
 from reidloop_services.backups.contents import is_left_out
 from reidloop_services.context import Context
 from reidloop_services.db.base import now
-from reidloop_services.domains.deadlines import expire_evaluation_sets
-from reidloop_services.domains.tables import Domain
+from reidloop_services.domains.deadlines import (
+    expire_evaluation_sets,
+    retention_days_by_id,
+    set_retention_days,
+)
 from reidloop_services.galleries.removal import expire_gallery_items
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import options_by_id, put_gallery
@@ -38,13 +40,12 @@ class Restrictions(BaseModel):
 def read_restrictions(context: Context) -> Restrictions:
     with context.db.read() as session:
         counters = rows.read_counters(session.connection(), metadata.sorted_tables)
-        days = session.execute(select(Domain.id, Domain.evaluation_retention_days))
         return Restrictions(
             as_of=now(),
             revoked_keys=list_revocations(session),
             galleries=options_by_id(session),
             counters={table: last for table, last in counters.items() if not is_left_out(table)},
-            evaluation_retention_days={site: own for site, own in days if own is not None},
+            evaluation_retention_days=retention_days_by_id(session),
         )
 
 
@@ -77,8 +78,7 @@ def set_evaluation_deadlines(context: Context, listed: Restrictions | None, back
     """A set whose deadline has passed since the backup goes now."""
     if listed and listed.as_of >= backed_up_at:
         with context.db.write() as session:
-            for site, days in listed.evaluation_retention_days.items():
-                session.execute(update(Domain).filter_by(id=site).values(evaluation_retention_days=days))
+            set_retention_days(session, listed.evaluation_retention_days)
     expire_evaluation_sets(context)
 
 

@@ -1,8 +1,9 @@
 """When a site's evaluation set is deleted. The gate then estimates what the site loses."""
 
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import ColumnElement, exists, func, select, update
 from sqlalchemy.orm import Session, selectinload
 
 from reidloop_engine.audit.report import COPY_SSIM
@@ -26,6 +27,24 @@ def deadline_of(found: EvaluationSet, settings: Settings) -> datetime | None:
     return max(upload.created_at + timedelta(days=days), upload.purged_at or upload.retained_until)
 
 
+def kept_sets(session: Session, *conditions: ColumnElement[bool]) -> Sequence[EvaluationSet]:
+    """With all that `deadline_of` reads."""
+    kept = select(EvaluationSet).where(EvaluationSet.key.is_not(None), *conditions)
+    uploads = selectinload(EvaluationSet.domain).selectinload(Domain.uploads)
+    return session.scalars(kept.options(uploads)).all()
+
+
+def retention_days_by_id(session: Session) -> dict[str, float]:
+    """Of the sites that have chosen a deadline."""
+    chosen = session.execute(select(Domain.id, Domain.evaluation_retention_days))
+    return {site: days for site, days in chosen if days is not None}
+
+
+def set_retention_days(session: Session, by_id: Mapping[str, float]) -> None:
+    for site, days in by_id.items():
+        session.execute(update(Domain).filter_by(id=site).values(evaluation_retention_days=days))
+
+
 def expire_evaluation_sets(context: Context) -> None:
     with context.db.read() as session:
         if not _overdue(session, context.settings):
@@ -46,6 +65,5 @@ def _overdue(session: Session, settings: Settings) -> list[EvaluationSet]:
     of_its_site = Upload.domain_id == EvaluationSet.domain_id
     is_updated = exists().where(of_its_site, Job.on_upload(Upload.id), Job.state.in_(ACTIVE))
     is_read = exists().where(Stage.name.in_(READING_STAGES), Stage.state == "running")
-    idle = select(EvaluationSet).where(EvaluationSet.key.is_not(None), ~is_updated, ~is_read)
-    sets = session.scalars(idle.options(selectinload(EvaluationSet.domain).selectinload(Domain.uploads)))
-    return [one for one in sets if (deadline := deadline_of(one, settings)) and deadline <= now()]
+    idle = kept_sets(session, ~is_updated, ~is_read)
+    return [one for one in idle if (deadline := deadline_of(one, settings)) and deadline <= now()]

@@ -11,7 +11,7 @@ from reidloop_engine.data.image_set import read_pack
 from reidloop_services.context import Context
 from reidloop_services.db.base import Json
 from reidloop_services.declaration import Erasing, Held, Kind, PersonalData, Picture, Place
-from reidloop_services.domains.deadlines import deadline_of, expire_evaluation_sets
+from reidloop_services.domains.deadlines import deadline_of, expire_evaluation_sets, kept_sets
 from reidloop_services.domains.erasure import memory_items, memory_sources, remove_people
 from reidloop_services.domains.evaluation_packs import strip_evaluation_sets
 from reidloop_services.domains.evaluation_sets import track_names
@@ -88,7 +88,7 @@ class Sites(PersonalData):
         for site, person, tracks in session.execute(members):
             names[GROUPS, site].add(person)
             names[TRACKS, site].update(tracks)
-        for one in session.scalars(select(EvaluationSet).where(EvaluationSet.key.is_not(None))):
+        for one in kept_sets(session):
             names[IDS, one.domain_id].update(one.people)
             names[TRACKS, one.domain_id].update(one.tracks)
             yield Held(EVALUATION, one.domain_id, one.key, deadline_of(one, settings), one.images)
