@@ -16,6 +16,7 @@ from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.data.images import decode, encode_png
 from reidloop_engine.memory.building import build_memory
 from reidloop_engine.memory.memory import MemoryImage, as_image_set
+from reidloop_engine.memory.nobody import choose_groups
 from reidloop_engine.memory.similarity import likeness_to_nearest
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
@@ -41,6 +42,14 @@ def embedder():
 def crowd(runtime):
     site = site_of(66, 10, grainy)
     return site, build_memory(site, [], NOBODY, runtime)
+
+
+def test_people_of_several_cameras_are_among_those_who_stay_out_for_the_audit():
+    labels = [Label(str(person), str(camera)) for person in range(90) for camera in range(1 + person % 2)]
+    inside = {one for group in choose_groups(ImageSet(labels, bytes), 250, NOBODY) for one in group}
+    outside = [person for person in range(90) if str(person) not in inside]
+    assert len(outside) == 30
+    assert 10 <= sum(person % 2 for person in outside) <= 20
 
 
 def test_regression_unmixes_averages_of_twenty_people_far_better_than_figures(crowd, embedder, runtime):

@@ -86,7 +86,8 @@ def _looks(audit: Audit) -> PrivacyFinding:
     if copies := audit.copying.copies:
         reason = f"{copies} of the {audit.images} images are near copies of a real photograph."
         return PrivacyFinding(LOOKS, "Yes", "high", reason, figures)
-    none = "is a near copy of a photograph, though clothes may still be recognised."
+    caveat = ", though clothes may still be recognised" if audit.people_per_image == 1 else ""
+    none = f"is a near copy of a photograph{caveat}."
     if audit.ceiling is not None and audit.ceiling <= COPY_SSIM:  # carried images passed it too
         return PrivacyFinding(LOOKS, "No", "low", f"No image {none}", figures)
     return _cleared(LOOKS, "No", f"No new image {none}", figures, audit)

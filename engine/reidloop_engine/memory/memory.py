@@ -22,12 +22,19 @@ def choose_people(images: ImageSet, budget: int, earlier: Sequence[MemoryImage],
 
     People known only from the domain's `earlier` memory keep up to half of the budget.
     """
-    own = images.by_person
-    only_earlier = {image.person_id for image in earlier} - own.keys()
-    people = list(own)
-    drawn = [people[index] for index in np.random.default_rng([seed, 3]).permutation(len(people))]
-    drawn.sort(key=lambda person: len({images.labels[index].camera for index in own[person]}) < 2)
+    only_earlier = {image.person_id for image in earlier} - images.by_person.keys()
+    drawn = several_cameras_first(images, shuffled_people(images, seed))
     return drawn[: budget - min(len(only_earlier), budget // 2)]
+
+
+def shuffled_people(images: ImageSet, seed: int) -> list[str]:
+    people = list(images.by_person)
+    return [people[index] for index in np.random.default_rng([seed, 3]).permutation(len(people))]
+
+
+def several_cameras_first(images: ImageSet, people: Sequence[str]) -> list[str]:
+    own = images.by_person
+    return sorted(people, key=lambda person: len({images.labels[index].camera for index in own[person]}) < 2)
 
 
 def merge(new: Sequence[MemoryImage], earlier: Sequence[MemoryImage], budget: int) -> list[MemoryImage]:

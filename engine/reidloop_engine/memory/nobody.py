@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from reidloop_engine import pixels
 from reidloop_engine.data.image_set import ImageSet
-from reidloop_engine.memory.memory import MemoryImage, choose_people
+from reidloop_engine.memory.memory import MemoryImage, several_cameras_first, shuffled_people
 from reidloop_engine.memory.similarity import likeness_to_nearest
 from reidloop_engine.memory.withholding import divide_photographs
 from reidloop_engine.recipes.schema import Recipe
@@ -34,7 +34,9 @@ class Group(NamedTuple):
 def choose_groups(images: ImageSet, budget: int, recipe: Recipe) -> list[list[str]]:
     """None is smaller than the recipe asks, unless the site is."""
     count, size = len(images.by_person), recipe.memory.people_per_group
-    people = choose_people(images, max(size, min(budget, count - count // ONE_OUTSIDE_IN)), (), recipe.seed)
+    # By lot, or those outside would be the people of one camera, who have too few photographs to test.
+    inside = shuffled_people(images, recipe.seed)[: max(size, count - count // ONE_OUTSIDE_IN)]
+    people = several_cameras_first(images, inside)[: max(size, budget)]
     groups = max(1, len(people) // size)
     return [people[number::groups] for number in range(groups)]
 
