@@ -15,6 +15,7 @@ from benchmarks.results import table
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
 from benchmarks.studies import SHORT
+from reidloop.cli.sites import Overrides
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.evaluation.evaluate import evaluate
 from reidloop_engine.evaluation.probes import estimate_loss
@@ -62,12 +63,14 @@ def main(
     recipe: Annotated[
         str | None, typer.Option(help="In place of made-up candidates, take this recipe's own updates.")
     ] = None,
+    assignments: Overrides = None,
 ) -> None:
+    sites, changes = Sites(archives, cache), assignments or []
     if recipe:
-        own = Stream(Sites(archives, cache), seen.split(","), load_recipe(recipe, []), Pretrained())
+        own = Stream(sites, seen.split(","), load_recipe(recipe, changes), Pretrained())
         typer.echo(along(own, len(own.order) - 1))
         return
-    stream = Stream(Sites(archives, cache), seen.split(","), load_recipe("default", SHORT), Pretrained())
+    stream = Stream(sites, seen.split(","), load_recipe("default", [*SHORT, *changes]), Pretrained())
     last = len(stream.order) - 1
     parent, runtime = stream.model(last - 1).value().trained.embedder, stream.runtime
     images = thinned(stream.sites.open(stream.sites.pack(stream.order[last - 1], "evaluation")))

@@ -78,9 +78,10 @@ class Stream:
         inputs += (self.memory(last[site]) for site in needs.memories)
         inputs += [self.style(last[needs.style]), self.style(update)] if needs.style else []
 
-        def compute(*values: Any) -> Model:
+        def compute(*values: Any, recipe: Recipe = self.recipe) -> Model:
             parent = values[0].trained.embedder if update else None
-            trainer = self.update(update).trainer(parent, values[-1] if needs.style else None)
+            one = replace(self.update(update), recipe=recipe)
+            trainer = one.trainer(parent, values[-1] if needs.style else None)
             trained = run_to_the_end(trainer)
             return self._model(trainer.task, trained)._replace(links=trainer.links)
 
@@ -92,6 +93,14 @@ class Stream:
         if self.sites.open(self._pack(update)).tracks:
             settings += (self.recipe.link,)
         return self._models.setdefault(update, self._stage("train", settings, compute, *inputs))
+
+    def reseeded(self, update: int, seed: int) -> Stage[Model]:
+        """The same update, from the same parent, memories and styles, with other random draws."""
+        stage, recipe = self.model(update), replace(self.recipe, seed=seed)
+        if recipe == self.recipe:
+            return stage
+        compute = partial(stage.compute, recipe=recipe)
+        return replace(stage, settings=(stage.settings, seed), compute=compute)
 
     def joint_model(self) -> Stage[Model]:
         packs = [self._pack(update) for update in range(len(self.order))]

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import lifelong
+from benchmarks import lifelong, trials
 from benchmarks.cache import Stage
 from benchmarks.lifelong import Baseline, as_baseline, load_recipe
 from benchmarks.sites import Sites
@@ -70,3 +70,17 @@ def test_every_row_of_a_study_is_a_recipe_of_its_own():
     for study in STUDIES.values():
         recipes = {load_recipe("default", changes) for changes in study.rows.values()}
         assert len(recipes) == len(study.rows)
+
+
+def test_every_row_of_a_trial_is_a_recipe_of_its_own():
+    augmented = ([*trials.DEX_BASELINE, *changes] for changes in ([], *trials.AUGMENTATIONS.values()))
+    assert (
+        len({load_recipe("paper-small", changes) for changes in (*trials.REPLAYS.values(), *augmented)}) == 8
+    )
+
+
+def test_another_seed_of_an_update_keeps_its_inputs_and_gives_another_model(stream):
+    first, same, other = stream.model(1), stream.reseeded(1, 0), stream.reseeded(1, 1)
+    assert same.path == first.path
+    assert [stage.path for stage in other.inputs] == [stage.path for stage in first.inputs]
+    assert other.value().trained.embedder.to_bytes() != first.value().trained.embedder.to_bytes()

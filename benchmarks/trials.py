@@ -1,0 +1,126 @@
+"""The papers' methods, each on its own kind of network and protocol, over three seeds. They need a GPU.
+
+python -m benchmarks.trials pr2r|dex ARCHIVES --cache DIR [--set FIELD=VALUE]
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from statistics import fmean, stdev
+from typing import Annotated
+
+import typer
+
+from benchmarks.cache import Stage
+from benchmarks.lifelong import FINE_TUNING, RAW_MEMORY, Archives, Cache, load_recipe
+from benchmarks.results import table
+from benchmarks.sites import Sites
+from benchmarks.stream import Model, Stream
+from reidloop.cli.sites import Overrides
+from reidloop_engine.evaluation.evaluate import evaluate
+from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_services.updates.recipes import override
+
+app = typer.Typer(help=__doc__)
+Seeds = Annotated[int, typer.Option(min=2)]
+
+REPLAYS = {
+    "Fine-tuning": FINE_TUNING,
+    "Raw replay": [*RAW_MEMORY, "replay.style_weight=0"],
+    "Condensation": ["replay.style_weight=0"],
+    "Condensation with style": [],
+}
+DEX_BASELINE = [
+    *("network.instance_norm=true", "train.centre_weight=5e-4", "train.erase_probability=0.1"),
+    *("train.optimizer=adamw", "train.learning_rate=3.5e-4", "train.head_learning_rate=3.5e-4"),
+    *("train.people_per_batch=8", "train.first_epochs=60", "train.label_smoothing=0.1"),
+]
+AUGMENTATIONS = {
+    "ISDA": ["dex.covariance=class"],
+    "DEX": ["dex.covariance=domain"],
+    # The paper samples 2,000 classes, which is more than these sites have.
+    "DEXLite": ["dex.covariance=domain", "dex.diagonal=true", "dex.sampled_classes=400"],
+}
+
+
+def changed(stream: Stream, *changes: str) -> Stream:
+    return replace(stream, recipe=override(stream.recipe, list(changes)))
+
+
+def mean_map(stream: Stream, model: Stage[Model], sites: Sequence[str]) -> float:
+    return fmean(stream.scores(model, site).value().map for site in sites)
+
+
+def over_seeds(
+    stream: Stream, model: Callable[[int], Stage[Model]], seeds: int, columns: Sequence[Sequence[str]]
+) -> list[str]:
+    """For each column's sites, the mean mAP and its standard deviation between seeds."""
+    scores = ([mean_map(stream, model(seed), sites) for seed in range(seeds)] for sites in columns)
+    return [f"{fmean(own):.1f} ± {stdev(own):.1f}" for own in scores]
+
+
+def curve(stream: Stream, model: Stage[Model], site: str) -> str:
+    """It shows whether training has flattened."""
+    images = stream.sites.open(stream.sites.pack(site, "evaluation"))
+    checkpoints = model.value().trained.checkpoints
+    scores = ", ".join(f"{evaluate(one.embedder, images, stream.runtime).map:.1f}" for one in checkpoints)
+    return f"mAP on {site} at each checkpoint: {scores}\n"
+
+
+@app.command()
+def pr2r(
+    archives: Archives,
+    cache: Cache,
+    assignments: Overrides = None,
+    seen: str = "market,cuhk03",
+    unseen: str = "cuhk01,ward",
+    seeds: Seeds = 3,
+) -> None:
+    """The seeds of the last update share its parent, its memories and its styles."""
+    order = seen.split(",")
+    trunk = Stream(Sites(archives, cache), order, load_recipe("paper-small", assignments or []), Pretrained())
+    typer.echo(curve(trunk, trunk.model(0), order[0]))
+    columns = [*([site] for site in order), order, unseen.split(",")]
+
+    def row(name: str) -> list[str]:
+        stream = changed(trunk, *REPLAYS[name])
+        return [name, *over_seeds(stream, partial(stream.reseeded, len(order) - 1), seeds, columns)]
+
+    typer.echo(table(["mAP", *order, "Seen-Avg", "Unseen-Avg"], map(row, REPLAYS)))
+
+
+@app.command()
+def dex(
+    archives: Archives,
+    cache: Cache,
+    assignments: Overrides = None,
+    sources: Annotated[str, typer.Option(help="The last is held out for tuning.")] = "market,viper,cuhk03",
+    unseen: str = "cuhk01,ward",
+    strengths: Annotated[list[float] | None, typer.Option("--strength", help="One to try.")] = None,
+    seeds: Seeds = 3,
+) -> None:
+    """Each augmentation's strength is tuned on one source, and then it trains on all of them."""
+    recipe = load_recipe("paper-small", [*DEX_BASELINE, *(assignments or [])])
+    baseline = Stream(Sites(archives, cache), sources.split(","), recipe, Pretrained())
+    *others, held_out = baseline.order
+    typer.echo(curve(baseline, baseline.joint_model(), others[0]))
+    tested = unseen.split(",")
+
+    def cells(stream: Stream) -> list[str]:
+        columns = [*([site] for site in tested), tested]
+        return over_seeds(stream, lambda seed: changed(stream, f"seed={seed}").joint_model(), seeds, columns)
+
+    def row(name: str) -> list[str]:
+        tried = (
+            changed(baseline, *AUGMENTATIONS[name], f"dex.strength={one}")
+            for one in strengths or [0.1, 1, 7.5]
+        )
+        best = max(tried, key=lambda one: mean_map(one, replace(one, order=others).joint_model(), [held_out]))
+        return [name, f"{best.recipe.dex.strength:g}", *cells(best)]
+
+    rows = [["Baseline", "", *cells(baseline)], *map(row, AUGMENTATIONS)]
+    typer.echo(table(["mAP", "Strength", *tested, "Unseen-Avg"], rows))
+
+
+if __name__ == "__main__":
+    app()
