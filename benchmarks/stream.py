@@ -131,7 +131,7 @@ class Stream:
             return replace(self.update(update), links=model.links).condense(model.trained.checkpoints)
 
         if update not in self._built:
-            inputs = self.model(update), *self._memories(update)
+            inputs: list[Stage[Any]] = [self.model(update), *self._memories(update)]
             self._built[update] = self._stage("condense", self.recipe.memory, compute, *inputs)
         return self._built[update]
 
