@@ -5,7 +5,7 @@ python -m benchmarks.lifelong ARCHIVES --cache DIR --output NAME [--recipe R] [-
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -57,7 +57,7 @@ def as_baseline(stream: Stream, baseline: Baseline) -> Stream:
         changes = ["train.multi_source=true", f"train.steps={steps}"]
     else:
         changes = FINE_TUNING if baseline is Baseline.FINE_TUNING else RAW_MEMORY
-    return replace(stream, recipe=override(stream.recipe, [*changes, f"name={baseline}"]))
+    return stream.changed(*changes, f"name={baseline}")
 
 
 def run_stream(stream: Stream, unseen: Sequence[str], *, last_only: bool = False, costs: bool = False) -> Run:

@@ -27,6 +27,7 @@ from reidloop_engine.style.network import StyleModel
 from reidloop_engine.training.batches import draw_batches
 from reidloop_engine.training.task import Task, multi_source_task
 from reidloop_engine.update import Trained, run_to_the_end, train
+from reidloop_services.updates.recipes import override
 
 Value = TypeVar("Value")
 
@@ -53,6 +54,9 @@ class Stream:
     @property
     def runtime(self) -> Runtime:
         return Runtime.detect(self.recipe.train.precision)
+
+    def changed(self, *changes: str) -> "Stream":
+        return replace(self, recipe=override(self.recipe, list(changes)))
 
     def branch(self, update: int, recipe: Recipe) -> "Stream":
         """From this update on, another recipe trains. It also makes the earlier memories anew."""

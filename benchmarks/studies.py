@@ -16,7 +16,6 @@ from benchmarks.stream import Stream
 from reidloop.cli.sites import Overrides
 from reidloop_engine.audit.report import Attack, Estimate
 from reidloop_engine.networks.pretrained import Pretrained
-from reidloop_services.updates.recipes import override
 
 SITES = ("market", "cuhk03", "viper")
 UNSEEN = ("cuhk01", "ward")
@@ -146,10 +145,7 @@ STUDIES = {
 
 def run_study(name: str, stream: Stream) -> str:
     study = STUDIES[name]
-    rows = (
-        [row, *study.cells(replace(stream, recipe=override(stream.recipe, list(changes))))]
-        for row, changes in study.rows.items()
-    )
+    rows = ([row, *study.cells(stream.changed(*changes))] for row, changes in study.rows.items())
     return table([name, *study.columns], rows)
 
 

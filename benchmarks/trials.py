@@ -19,7 +19,6 @@ from benchmarks.stream import Model, Stream
 from reidloop.cli.sites import Overrides
 from reidloop_engine.evaluation.evaluate import evaluate
 from reidloop_engine.networks.pretrained import Pretrained
-from reidloop_services.updates.recipes import override
 
 app = typer.Typer(help=__doc__)
 Seeds = Annotated[int, typer.Option(min=2)]
@@ -41,10 +40,6 @@ AUGMENTATIONS = {
     # The paper samples 2,000 classes, which is more than these sites have.
     "DEXLite": ["dex.covariance=domain", "dex.diagonal=true", "dex.sampled_classes=400"],
 }
-
-
-def changed(stream: Stream, *changes: str) -> Stream:
-    return replace(stream, recipe=override(stream.recipe, list(changes)))
 
 
 def mean_map(stream: Stream, model: Stage[Model], sites: Sequence[str]) -> float:
@@ -83,7 +78,7 @@ def pr2r(
     columns = [*([site] for site in order), order, unseen.split(",")]
 
     def row(name: str) -> list[str]:
-        stream = changed(trunk, *REPLAYS[name])
+        stream = trunk.changed(*REPLAYS[name])
         return [name, *over_seeds(stream, partial(stream.reseeded, len(order) - 1), seeds, columns)]
 
     typer.echo(table(["mAP", *order, "Seen-Avg", "Unseen-Avg"], map(row, REPLAYS)))
@@ -108,11 +103,11 @@ def dex(
 
     def cells(stream: Stream) -> list[str]:
         columns = [*([site] for site in tested), tested]
-        return over_seeds(stream, lambda seed: changed(stream, f"seed={seed}").joint_model(), seeds, columns)
+        return over_seeds(stream, lambda seed: stream.changed(f"seed={seed}").joint_model(), seeds, columns)
 
     def row(name: str) -> list[str]:
         tried = (
-            changed(baseline, *AUGMENTATIONS[name], f"dex.strength={one}")
+            baseline.changed(*AUGMENTATIONS[name], f"dex.strength={one}")
             for one in strengths or [0.1, 1, 7.5]
         )
         best = max(tried, key=lambda one: mean_map(one, replace(one, order=others).joint_model(), [held_out]))
