@@ -229,10 +229,10 @@ def test_a_full_disk_is_named_and_fails_readiness(serve, tmp_path):
         migrate(context.db)
         context.store.prepare()
         api = serve(context)
+        assert api.get("/readyz").is_success  # SQLite makes its shared-memory file while there is room
         with filled(disk):
             assert "disk is full" in refusal(api.put("/v1/galleries/g"))
-            # SQLite cannot read either, unless a connection has already made its shared-memory file.
-            assert refusal(api.get("/readyz")).startswith(("Failing: disk.", "Failing: database, disk."))
+            assert refusal(api.get("/readyz")).startswith("Failing: disk")
         assert api.put("/v1/galleries/g").is_success
         assert api.get("/readyz").is_success
 

@@ -24,5 +24,8 @@ def test_a_steps_terms_add_up_to_its_loss():
     trainer = Trainer(task, Embedder(recipe.network), 2, Runtime(torch.device("cpu"), False), first=False)
     for loss in trainer.run():
         assert sum(trainer.terms.values()) == pytest.approx(loss, rel=1e-5)
+        assert all(value > 0 for term, value in trainer.terms.items() if term != "distillation"), (
+            trainer.terms
+        )
     # The first step has nothing to distil, since the model is still its teacher.
     assert all(value > 1e-6 for value in trainer.terms.values()), trainer.terms
