@@ -74,3 +74,9 @@ def test_one_figure_is_the_highest_and_each_says_which_way_is_safer():
     figures = [figure for one in summarise_audit(HARMLESS).findings for figure in one.figures]
     assert [one.value for one in figures if "highest" in one.name.lower()] == ["0.77"]
     assert all(one.meaning and "safer" in one.direction for one in figures)
+
+
+@pytest.mark.parametrize(("people", "whom"), [(1, "its person"), (20, "anyone in its group")])
+def test_the_likenesses_name_whom_an_image_was_compared_with(people, whom):
+    looks = summarise_audit(replace(HARMLESS, people_per_image=people)).findings[0]
+    assert [whom in figure.meaning for figure in looks.figures] == [True] * 4

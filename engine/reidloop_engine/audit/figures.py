@@ -17,7 +17,10 @@ class PrivacyFigure:
     direction: str
 
 
-def copying_figures(copying: Copying, images: int, ceiling: float | None) -> list[PrivacyFigure]:
+def copying_figures(
+    copying: Copying, images: int, ceiling: float | None, people_per_image: int
+) -> list[PrivacyFigure]:
+    photograph = "photograph of " + ("its person" if people_per_image == 1 else "anyone in its group")
     allowed = (
         "The recipe sets no ceiling." if ceiling is None else f"The recipe allows {ceiling:.2f} at most."
     )
@@ -26,26 +29,26 @@ def copying_figures(copying: Copying, images: int, ceiling: float | None) -> lis
         PrivacyFigure(
             "Near copies",
             f"{copying.copies} of {images}",
-            f"The new images whose likeness to a photograph of their person is above {COPY_SSIM:.2f}.",
+            f"A new image counts if its likeness to a {photograph} is above {COPY_SSIM:.2f}.",
             "Lower is safer, and one is too many.",
         ),
         PrivacyFigure(
             "Highest likeness",
             f"{copying.highest_likeness:.2f}",
-            "The nearest that any image comes to a photograph of its person, even when mirrored, shifted or "
+            f"The nearest that any image comes to a {photograph}, even when mirrored, shifted or "
             "cleaned of noise. Likeness is structural similarity (SSIM): 0 is unrelated, and 1 is identical.",
             f"Lower is safer. {allowed}",
         ),
         PrivacyFigure(
             "Typical likeness",
             f"{copying.memory.ssim:.2f}",
-            "The median likeness of an image to the nearest photograph of its person.",
+            f"The median likeness of an image to the nearest {photograph}.",
             "Lower is safer." + (f" Two photographs of one person have {real.ssim:.2f}." if real else ""),
         ),
         PrivacyFigure(
             "Typical likeness of the head",
             f"{copying.memory.head_ssim:.2f}",
-            "The median likeness of an image's blurred head to the sharp head in a photograph of its person.",
+            f"The median likeness of an image's blurred head to the sharp head in a {photograph}.",
             "Lower is safer."
             + (f" Two photographs of one person have {real.head_ssim:.2f}." if real else ""),
         ),

@@ -82,7 +82,7 @@ def _cleared(
 
 def _looks(audit: Audit) -> PrivacyFinding:
     assert audit.copying
-    figures = copying_figures(audit.copying, audit.images, audit.ceiling)
+    figures = copying_figures(audit.copying, audit.images, audit.ceiling, audit.people_per_image)
     if copies := audit.copying.copies:
         reason = f"{copies} of the {audit.images} images are near copies of a real photograph."
         return PrivacyFinding(LOOKS, "Yes", "high", reason, figures)
