@@ -11,7 +11,7 @@ from benchmarks.cache import Stage
 from benchmarks.sites import Sites
 from reidloop_engine.audit.report import Audit
 from reidloop_engine.data.image_set import Label
-from reidloop_engine.evaluation.evaluate import embed_set, score_set
+from reidloop_engine.evaluation.evaluate import embed_set, evaluate, score_set
 from reidloop_engine.evaluation.metrics import Scores
 from reidloop_engine.index import Vectors
 from reidloop_engine.linking.links import Links
@@ -175,6 +175,15 @@ class Stream:
         return self._stage(
             "evaluate", "scores", partial(score_set, self.labels(site)), self.vectors(model, site)
         )
+
+    def checkpoint_maps(self, model: Stage[Model], site: str) -> Stage[list[float]]:
+        pack = self.sites.pack(site, "evaluation")
+
+        def compute(one: Model) -> list[float]:
+            images = self.sites.open(pack)
+            return [evaluate(own.embedder, images, self.runtime).map for own in one.trained.checkpoints]
+
+        return self._stage("evaluate", ("checkpoints", pack), compute, model)
 
     @property
     def _training(self) -> object:

@@ -17,7 +17,6 @@ from benchmarks.results import table
 from benchmarks.sites import Sites
 from benchmarks.stream import Model, Stream
 from reidloop.cli.sites import Overrides
-from reidloop_engine.evaluation.evaluate import evaluate
 from reidloop_engine.networks.pretrained import Pretrained
 
 app = typer.Typer(help=__doc__)
@@ -56,9 +55,7 @@ def over_seeds(
 
 def curve(stream: Stream, model: Stage[Model], site: str) -> str:
     """It shows whether training has flattened."""
-    images = stream.sites.open(stream.sites.pack(site, "evaluation"))
-    checkpoints = model.value().trained.checkpoints
-    scores = ", ".join(f"{evaluate(one.embedder, images, stream.runtime).map:.1f}" for one in checkpoints)
+    scores = ", ".join(f"{one:.1f}" for one in stream.checkpoint_maps(model, site).value())
     return f"mAP on {site} at each checkpoint: {scores}\n"
 
 

@@ -84,3 +84,8 @@ def test_another_seed_of_an_update_keeps_its_inputs_and_gives_another_model(stre
     assert same.path == first.path
     assert [stage.path for stage in other.inputs] == [stage.path for stage in first.inputs]
     assert other.value().trained.embedder.to_bytes() != first.value().trained.embedder.to_bytes()
+
+
+def test_a_trials_curve_ends_at_the_models_own_score(stream):
+    model = stream.model(0)
+    assert trials.curve(stream, model, "a").endswith(f"{stream.scores(model, 'a').value().map:.1f}\n")
