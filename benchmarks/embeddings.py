@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from benchmarks.lifelong import load_recipe
+from benchmarks.lifelong import half_schedule
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
 from benchmarks.studies import SITES
@@ -23,6 +23,6 @@ class Embedded(NamedTuple):
 
 def embedded(archives: Path, cache: Path, site: str) -> Embedded:
     """The site's evaluation set, as `default` sees it after learning Market."""
-    stream = Stream(Sites(archives, cache), SITES, load_recipe("default", []), Pretrained())
+    stream = Stream(Sites(archives, cache), SITES, half_schedule(), Pretrained())
     columns = map(np.array, zip(*stream.labels(site), strict=True))
     return Embedded(stream.vectors(stream.model(0), site).value(), *columns)

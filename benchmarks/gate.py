@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from benchmarks.lifelong import Cache
+from benchmarks.lifelong import Cache, half_schedule
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
 from reidloop_engine.data.image_set import ImageSet
@@ -16,7 +16,6 @@ from reidloop_engine.evaluation.diagnosis import score_people
 from reidloop_engine.evaluation.intervals import Person, change_interval, score_interval
 from reidloop_engine.index import Vectors, unit_rows
 from reidloop_engine.networks.pretrained import Pretrained
-from reidloop_engine.recipes.named import DEFAULT
 from reidloop_services.settings import Settings
 from reidloop_services.updates.gate import Change
 
@@ -82,7 +81,7 @@ def main(
     trials: int = 300,
 ) -> None:
     """Candidates are one trained model's vectors with more or less noise."""
-    stream = Stream(Sites(archives, cache), ["market"], DEFAULT, Pretrained(None))
+    stream = Stream(Sites(archives, cache), ["market"], half_schedule(), Pretrained(None))
     report(ImageSet(stream.labels(site), bytes), stream.vectors(stream.model(0), site).value(), trials)
 
 

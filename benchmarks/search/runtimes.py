@@ -15,7 +15,7 @@ import typer
 
 from benchmarks import machine
 from benchmarks.cache import Stage
-from benchmarks.lifelong import load_recipe
+from benchmarks.lifelong import half_schedule
 from benchmarks.sites import Sites
 from benchmarks.speed.measuring import seconds
 from benchmarks.stream import Stream
@@ -86,7 +86,7 @@ def main(
     ] = "onnx,onnx-int8",
 ) -> None:
     sites, cpu = Sites(archives, cache), torch.device("cpu")
-    model = Stream(sites, [site], load_recipe("default", []), Pretrained()).model(0)
+    model = Stream(sites, [site], half_schedule(), Pretrained()).model(0)
     pack = sites.pack(site, "evaluation")
     embedder, images = model.value().trained.embedder.cpu(), sites.open(pack)
     graph = export_graph(embedder.network)

@@ -22,7 +22,7 @@ DEFAULT = Recipe(
         first_epochs=30,
         later_epochs=10,
         min_steps=60,
-        max_cpu_steps=250,
+        max_cpu_steps=500,
         optimizer="adamw",
         learning_rate=1.2e-4,
         head_learning_rate=1.5e-3,
@@ -72,6 +72,13 @@ DEFAULT = Recipe(
     dex=DexRecipe(strength=0.1),
 )
 
+ACCURATE = replace(
+    DEFAULT,
+    name="accurate",
+    network=replace(DEFAULT.network, height=196, width=98),
+    train=replace(DEFAULT.train, max_cpu_steps=2000),
+)
+
 PRIVATE = replace(DEFAULT, name="private", memory=replace(DEFAULT.memory, people_per_group=20))
 
 QUICK = Recipe(
@@ -92,14 +99,15 @@ PAPER = Recipe(
 PAPER_LITE = Recipe(
     name="paper-lite",
     network=NetworkRecipe("timm/resnet50.a1_in1k", 256, 128),
-    train=TrainRecipe(optimizer="adamw", learning_rate=1e-3, head_learning_rate=1e-3),
+    # These weights are 13 times the size of torchvision's, and hardly move at the usual rates.
+    train=TrainRecipe(optimizer="adamw", learning_rate=1e-2, head_learning_rate=1e-3),
     style=StyleRecipe(perceptual_network="timm/resnet18.a1_in1k", pretrained=False),
     memory=PAPER.memory,
 )
 
 PAPER_SMALL = replace(PAPER, name="paper-small", network=NetworkRecipe("timm/resnet18.tv_in1k", 128, 64))
 
-RECIPES = (DEFAULT, PRIVATE, QUICK, PAPER, PAPER_LITE, PAPER_SMALL)
+RECIPES = (DEFAULT, ACCURATE, PRIVATE, QUICK, PAPER, PAPER_LITE, PAPER_SMALL)
 
 
 def named_recipe(name: str) -> Recipe:
