@@ -130,18 +130,6 @@ STUDIES = {
             "Mixed and matched": [],
         },
     ),
-    "networks": Study(
-        SITES[:1],
-        lambda stream: [measure(stream, stream.model(0), SITES[:1], ()).average(SITES[:1])],
-        {
-            "As it is": [],
-            "DINOv2-base": ["network.backbone=facebook/dinov2-base"],
-            "CLIP": [
-                "network.backbone=timm/vit_base_patch16_clip_224.openai",
-                *("network.height=96", "network.width=48", "train.learning_rate=6e-5"),
-            ],
-        },
-    ),
     "first-order": Study(THREE, _after(*SITES), {"Market, CUHK03, VIPeR": []}),
     "second-order": Study(THREE, _after(*SITES[::-1]), {"VIPeR, CUHK03, Market": []}),
     "multi-source": Study(

@@ -11,6 +11,8 @@ from reidloop_engine.networks import hub
 from reidloop_engine.networks.tensor_file import Tensors
 from reidloop_engine.recipes.backbones import PRETRAINED, Weights
 
+HUB_FILE = "model.safetensors"
+
 
 @dataclass(frozen=True)
 class Pretrained:
@@ -24,14 +26,13 @@ class Pretrained:
         remedy = f"Save the weights as {name}.safetensors in the pretrained folder (REIDLOOP_PRETRAINED_DIR)."
         if (weights := _record(name)) is None:
             raise WeightsError(f"The recipe needs the weights of {name}, which you supply. {remedy}")
-        return hub.download(weights.repository, weights.file, weights.revision, remedy)
+        return hub.download(weights.repository, HUB_FILE, weights.revision, remedy)
 
     def is_at_hand(self, name: str) -> bool:
         """Whether it can be had with no download."""
         weights = _record(name)
         return bool(
-            self._supplied(name)
-            or (weights and hub.cached(weights.repository, weights.file, weights.revision))
+            self._supplied(name) or (weights and hub.cached(weights.repository, HUB_FILE, weights.revision))
         )
 
     def load(self, name: str) -> Tensors:

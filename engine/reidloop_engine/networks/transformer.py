@@ -7,7 +7,7 @@ import torch
 from timm.layers.attention import Attention
 from timm.layers.layer_scale import LayerScale
 from timm.layers.pos_embed import resample_abs_pos_embed
-from timm.models.vision_transformer import Block, VisionTransformer, checkpoint_filter_fn
+from timm.models.vision_transformer import Block, VisionTransformer
 from torch import nn
 
 from reidloop_engine.errors import WeightsError
@@ -62,23 +62,16 @@ class Transformer(nn.Module):
         vit, name = self.vit, self.record.name
         dropped = ("head.", *(f"blocks.{block}." for block in range(len(vit.blocks), self.record.blocks)))
         try:
-            ours = self._fitted(tensors)
+            renamed = _in_timms_names(tensors) if "embeddings.cls_token" in tensors else dict(tensors)
+            renamed["pos_embed"] = resample_abs_pos_embed(
+                renamed["pos_embed"],
+                list(cast(tuple[int, int], vit.patch_embed.grid_size)),
+                num_prefix_tokens=0 if vit.no_embed_class else vit.num_prefix_tokens,
+                antialias=False,
+            )
         except KeyError as missing:
             raise WeightsError(f"The weights of {name} lack {missing}.") from None
-        load_strictly(vit, {key: one for key, one in ours.items() if not key.startswith(dropped)}, name)
-
-    def _fitted(self, tensors: Tensors) -> Tensors:
-        vit = self.vit
-        if "visual.class_embedding" in tensors:  # CLIP's two towers, of which timm picks and resizes ours
-            return checkpoint_filter_fn(tensors, vit, antialias=False)
-        renamed = _in_timms_names(tensors) if "embeddings.cls_token" in tensors else dict(tensors)
-        renamed["pos_embed"] = resample_abs_pos_embed(
-            renamed["pos_embed"],
-            list(cast(tuple[int, int], vit.patch_embed.grid_size)),
-            num_prefix_tokens=0 if vit.no_embed_class else vit.num_prefix_tokens,
-            antialias=False,
-        )
-        return renamed
+        load_strictly(vit, {key: one for key, one in renamed.items() if not key.startswith(dropped)}, name)
 
     def forward(self, images: torch.Tensor, patches: torch.Tensor | None = None) -> torch.Tensor:
         """The class token. `patches` [N, K] names the ones that each image keeps."""

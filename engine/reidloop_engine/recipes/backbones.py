@@ -15,7 +15,6 @@ class Weights:
     name: str  # in recipes and in the pretrained folder
     source: str | None = None  # on the model hub, where that is another name
     revision: str  # the hub's commit
-    file: str = "model.safetensors"
     licence: str | None  # an SPDX name
     terms: str | None = None  # what else may bind those who use them
 
@@ -66,19 +65,6 @@ BACKBONES = (
         blocks=12,
         dimension=768,
         patch=14,
-    ),
-    Backbone(
-        name="timm/vit_base_patch16_clip_224.openai",
-        revision="977e3dd0ec55ab8da155f2fbeb6b5f54948b6e3d",
-        file="open_clip_model.safetensors",
-        licence="Apache-2.0",
-        terms="Its makers' model card puts surveillance, and any deployed use, out of scope.",
-        architecture="vit_base_patch16_clip_quickgelu_224",
-        blocks=12,
-        dimension=768,
-        patch=16,
-        mean=(0.48145466, 0.4578275, 0.40821073),
-        std=(0.26862954, 0.26130258, 0.27577711),
     ),
     Backbone(
         name="timm/resnet18.a1_in1k",
