@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import time
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import torch
 import torchreid
 
+from benchmarks.speed.measuring import seconds
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.data.images import decode
 from reidloop_engine.evaluation.evaluate import score_set
@@ -54,12 +54,10 @@ class TorchreidRun:
         self.batches = itertools.chain.from_iterable(itertools.repeat(self.data.train_loader))
         self.steps, self.seconds = 0, 0.0
 
-    def train_until(self, seconds: float) -> None:
+    def train_until(self, allowed: float) -> None:
         engine = torchreid.engine.ImageTripletEngine(self.data, self.model.train(), self.optimizer)
-        while self.seconds < seconds:
-            began = time.perf_counter()
-            engine.forward_backward(next(self.batches))
-            self.seconds += time.perf_counter() - began
+        while self.seconds < allowed:
+            self.seconds += seconds(lambda: engine.forward_backward(next(self.batches)))
             self.steps += 1
 
     def decayed(self) -> "TorchreidRun":
