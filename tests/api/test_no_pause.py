@@ -25,7 +25,8 @@ def test_ten_promotions_and_rollbacks_fail_no_request_and_lose_no_item(service):
             while not stop.wait(0.1):
                 number = next(numbers)
                 enrolled[number] = client.enrol("g", picture(number))[0]["id"]
-                for sought in (number, [*enrolled][number // 3]):
+                finished = [*enrolled]  # lower numbers may still be on their way
+                for sought in (number, finished[len(finished) // 3]):
                     result = client.search("g", picture(sought), k=1)
                     best = result["matches"][0]
                     # Across the two versions without their map, the score would be near 0.
