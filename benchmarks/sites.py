@@ -51,3 +51,29 @@ class Sites:
         with partial.open("wb") as file:
             write_pack(replace(images, read=read), file)
         return partial.rename(self.cache / f"pack-{digest.hexdigest()[:16]}").name
+
+
+@dataclass(frozen=True)
+class SmallerSites(Sites):
+    """The same tests, and a training set that a CPU can learn to the end."""
+
+    people: int
+    images_per_person: int = 4
+
+    def pack(self, site: str, split: str) -> str:
+        whole = super().pack(site, split)
+        if split != "train":
+            return whole
+        settings = (whole, self.people, self.images_per_person)
+        return Stage(self.cache, "cut", settings, lambda: self._cut(self.open(whole), site)).value()
+
+    def _cut(self, images: ImageSet, site: str) -> str:
+        # A person's images lie camera by camera, so even steps through them keep several cameras.
+        people = [*images.by_person.values()][: self.people]
+        kept = [index for own in people for index in _spread(own, self.images_per_person)]
+        return self._store(images.at(kept), site)
+
+
+def _spread(indices: list[int], most: int) -> list[int]:
+    count = min(most, len(indices))
+    return [indices[number * len(indices) // count] for number in range(count)]

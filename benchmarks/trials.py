@@ -14,7 +14,7 @@ import typer
 from benchmarks.cache import Stage
 from benchmarks.lifelong import FINE_TUNING, RAW_MEMORY, Archives, Cache, load_recipe
 from benchmarks.results import table
-from benchmarks.sites import Sites
+from benchmarks.sites import Sites, SmallerSites
 from benchmarks.stream import Model, Stream
 from reidloop.cli.sites import Overrides
 from reidloop_engine.networks.pretrained import Pretrained
@@ -36,8 +36,8 @@ DEX_BASELINE = [
 AUGMENTATIONS = {
     "ISDA": ["dex.covariance=class"],
     "DEX": ["dex.covariance=domain"],
-    # The paper samples 2,000 classes, which is more than these sites have.
-    "DEXLite": ["dex.covariance=domain", "dex.diagonal=true", "dex.sampled_classes=400"],
+    # The paper samples 2,000 of 18,530 classes, and these sites have 1,316.
+    "DEXLite": ["dex.covariance=domain", "dex.diagonal=true", "dex.sampled_classes=140"],
 }
 
 
@@ -86,14 +86,16 @@ def dex(
     archives: Archives,
     cache: Cache,
     assignments: Overrides = None,
-    sources: Annotated[str, typer.Option(help="The last is held out for tuning.")] = "market,viper,cuhk03",
+    sources: Annotated[str, typer.Option(help="The last is held out for tuning.")] = "viper,cuhk03,market",
     unseen: str = "cuhk01,ward",
     strengths: Annotated[list[float] | None, typer.Option("--strength", help="One to try.")] = None,
     seeds: Seeds = 3,
+    people: Annotated[int | None, typer.Option(min=2, help="Cut each source to this many.")] = None,
 ) -> None:
     """Each augmentation's strength is tuned on one source, and then it trains on all of them."""
     recipe = load_recipe("paper-small", [*DEX_BASELINE, *(assignments or [])])
-    baseline = Stream(Sites(archives, cache), sources.split(","), recipe, Pretrained())
+    sites = SmallerSites(archives, cache, people) if people else Sites(archives, cache)
+    baseline = Stream(sites, sources.split(","), recipe, Pretrained())
     *others, held_out = baseline.order
     typer.echo(curve(baseline, baseline.joint_model(), others[0]))
     tested = unseen.split(",")
@@ -105,7 +107,7 @@ def dex(
     def row(name: str) -> list[str]:
         tried = (
             baseline.changed(*AUGMENTATIONS[name], f"dex.strength={one}")
-            for one in strengths or [0.1, 1, 7.5]
+            for one in strengths or [0.3, 1.5, 7.5]
         )
         best = max(tried, key=lambda one: mean_map(one, replace(one, order=others).joint_model(), [held_out]))
         return [name, f"{best.recipe.dex.strength:g}", *cells(best)]

@@ -6,7 +6,7 @@ import pytest
 from benchmarks import lifelong, trials
 from benchmarks.cache import Stage
 from benchmarks.lifelong import Baseline, as_baseline, load_recipe
-from benchmarks.sites import Sites
+from benchmarks.sites import Sites, SmallerSites
 from benchmarks.stream import Stream
 from benchmarks.studies import STUDIES
 from reidloop.recipe_file import as_assignments
@@ -89,3 +89,12 @@ def test_another_seed_of_an_update_keeps_its_inputs_and_gives_another_model(stre
 def test_a_trials_curve_ends_at_the_models_own_score(stream):
     model = stream.model(0)
     assert trials.curve(stream, model, "a").endswith(f"{stream.scores(model, 'a').value().map:.1f}\n")
+
+
+def test_a_smaller_site_keeps_its_tests_and_each_persons_cameras(stream):
+    whole = stream.sites
+    smaller = SmallerSites(whole.archives, whole.cache, people=3, images_per_person=2)
+    assert smaller.pack("a", "evaluation") == whole.pack("a", "evaluation")
+    ours, theirs = (sites.open(sites.pack("a", "train")) for sites in (smaller, whole))
+    assert len(ours) == 6 < len(theirs)
+    assert {*ours.labels} == {*theirs.only([*theirs.by_person][:3]).labels}
