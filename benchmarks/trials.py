@@ -1,4 +1,6 @@
-"""The papers' methods, each on its own kind of network and protocol, over three seeds. They need a GPU.
+"""The papers' methods, each on its own kind of network and protocol, over three seeds.
+
+At their full size they need a GPU. docs/measurements.md has settings that take a few hours of a CPU.
 
 python -m benchmarks.trials pr2r|dex ARCHIVES --cache DIR [--set FIELD=VALUE]
 """
@@ -79,6 +81,9 @@ def pr2r(
         return [name, *over_seeds(stream, partial(stream.reseeded, len(order) - 1), seeds, columns)]
 
     typer.echo(table(["mAP", *order, "Seen-Avg", "Unseen-Avg"], map(row, REPLAYS)))
+    figures = trunk.memory(0).value().figures
+    before, after = figures["distance_before"], figures["distance_after"]
+    typer.echo(f"\nCondensation took the matching distance from {before:,.0f} to {after:,.0f}.")
 
 
 @app.command()
