@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from reidloop.cli.output import say, table
@@ -85,13 +86,18 @@ def show_domain(domain: Domain) -> None:
 
 def show_jobs(jobs: Sequence[Job]) -> None:
     def row(job: Job) -> list[object]:
-        stage = next(
-            (stage for stage in job["stages"] if stage["state"] not in ("succeeded", "skipped")), None
-        )
-        where = stage and f"{stage['name']} {stage['progress']:.0%}"
-        return [job["id"], job["kind"], job["domain"] or job["gallery"], job["state"], where]
+        return [job["id"], job["kind"], job["domain"] or job["gallery"], job["state"], _reached(job)]
 
     table(["job", "kind", "of", "state", "stage"], map(row, jobs))
+
+
+def _reached(job: Job) -> str | None:
+    """The first unfinished stage, with the progress of all its parts."""
+    for stage in job["stages"]:
+        if stage["state"] not in ("succeeded", "skipped"):
+            shares = [part["progress"] for part in job["stages"] if part["name"] == stage["name"]]
+            return f"{stage['name']} {fmean(shares):.0%}"
+    return None
 
 
 def show_job(job: Job) -> None:
