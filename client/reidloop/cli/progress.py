@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import groupby
-from statistics import fmean
 from typing import Annotated
 
 import typer
@@ -13,7 +12,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TaskProgr
 
 from reidloop.cli.failures import CommandError, code_of
 from reidloop.cli.output import emit, plain, say
-from reidloop.cli.views import show_outcome
+from reidloop.cli.views import is_done, share_done, show_outcome
 from reidloop.client import Client
 from reidloop.errors import JobFailedError, ReidloopError
 from reidloop.packing import OnProgress
@@ -51,7 +50,7 @@ class _StageBars:
                 self._bars.remove_task(task)
             self._tasks = [self._bars.add_task(parts[0]["name"], total=1, note="") for parts in steps]
         for task, parts in zip(self._tasks, steps, strict=True):
-            self._bars.update(task, completed=fmean(part["progress"] for part in parts), note=_note(parts))
+            self._bars.update(task, completed=share_done(parts), note=_note(parts))
 
     def tell_of_outage(self, _: ReidloopError) -> None:
         if not self._in_outage:
@@ -62,7 +61,7 @@ class _StageBars:
 def _note(parts: list[Stage]) -> str:
     """Stages of one name, such as a cut for each video, share a bar."""
     if len(parts) > 1:
-        return f"{sum(part['state'] in ('succeeded', 'skipped') for part in parts)} of {len(parts)} done"
+        return f"{sum(map(is_done, parts))} of {len(parts)} done"
     eta = parts[0]["eta_seconds"]
     return parts[0]["state"] if eta is None else f"{timedelta(seconds=round(eta))} left"
 

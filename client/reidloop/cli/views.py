@@ -84,6 +84,14 @@ def show_domain(domain: Domain) -> None:
         show_report(domain["report"])
 
 
+def is_done(stage: Stage) -> bool:
+    return stage["state"] in ("succeeded", "skipped")
+
+
+def share_done(parts: Sequence[Stage]) -> float:
+    return fmean(part["progress"] for part in parts)
+
+
 def show_jobs(jobs: Sequence[Job]) -> None:
     def row(job: Job) -> list[object]:
         return [job["id"], job["kind"], job["domain"] or job["gallery"], job["state"], _reached(job)]
@@ -94,9 +102,9 @@ def show_jobs(jobs: Sequence[Job]) -> None:
 def _reached(job: Job) -> str | None:
     """The first unfinished stage, with the progress of all its parts."""
     for stage in job["stages"]:
-        if stage["state"] not in ("succeeded", "skipped"):
-            shares = [part["progress"] for part in job["stages"] if part["name"] == stage["name"]]
-            return f"{stage['name']} {fmean(shares):.0%}"
+        if not is_done(stage):
+            parts = [part for part in job["stages"] if part["name"] == stage["name"]]
+            return f"{stage['name']} {share_done(parts):.0%}"
     return None
 
 
