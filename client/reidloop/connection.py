@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from time import sleep
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote
 
 import httpx
 
 from reidloop.errors import ApiError, ReidloopError, UnreachableError
 from reidloop.retries import WHEN_ASKED, Retries
+from reidloop.types import Job
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 LOCAL_HOSTS = ("127.0.0.1", "localhost", "::1")
@@ -99,6 +100,10 @@ class Connection:
         except ValueError:
             detail = f"{response.url} answered with something other than JSON. Check REIDLOOP_URL."
             raise ApiError(response.status_code, "http_error", detail) from None
+
+    def start(self, method: str, path: str, **request: Any) -> Job:
+        """For the routes that answer with the job that they began."""
+        return cast(Job, self.call(method, path, **request)["job"])
 
     def download(self, path: str, target: Path, **params: object) -> Path:
         with self.open("GET", path, params=given(**params)) as response, target.open("wb") as file:

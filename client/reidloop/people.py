@@ -65,7 +65,7 @@ class PeopleMethods:
 
     def erase_person(self, gallery: str, person: int) -> Job:
         """An erasure of all their items, whose result is the receipt."""
-        return cast(Job, self._api.call("DELETE", route("galleries", gallery, "people", person))["job"])
+        return self._api.start("DELETE", route("galleries", gallery, "people", person))
 
     def _first_page(self, gallery: str, query: dict[str, Any]) -> Any:
         return self._api.call("GET", route("galleries", gallery, "people"), params=query | {"limit": 1})

@@ -13,7 +13,7 @@ class ScoringMethods:
     def evaluate(self, version: int, domains: str | Sequence[str] | None = None) -> Job:
         """Score the version on these sites' kept evaluation sets, or on all."""
         body = {} if domains is None else {"domains": [domains] if isinstance(domains, str) else [*domains]}
-        return cast(Job, self._api.call("POST", route("models", version, "evaluations"), json=body)["job"])
+        return self._api.start("POST", route("models", version, "evaluations"), json=body)
 
     def compare(self, first: int, second: int) -> Comparison:
         """Each `change` is the second's score less the first's."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import httpx
 
@@ -36,7 +36,7 @@ def send_archive(
     headers = once(idempotency_key)
 
     def start(query: Mapping[str, object], **request: Any) -> Job:
-        return cast(Job, api.call("POST", target.route, params=query, headers=headers, **request)["job"])
+        return api.start("POST", target.route, params=query, headers=headers, **request)
 
     if path is None:
         return start(target.query)

@@ -1,0 +1,127 @@
+"""The client's methods for sites: their uploads, memories and links."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TypedDict, Unpack, cast
+
+from reidloop.connection import Connection, given, route
+from reidloop.files import Location
+from reidloop.packing import OnProgress
+from reidloop.recipe_file import as_assignments, read_recipe
+from reidloop.sending import Target, send_archive
+from reidloop.types import (
+    Answer,
+    AnsweredLink,
+    Domain,
+    Job,
+    Link,
+    LinkedTrack,
+    LinkSummary,
+    MemoryItem,
+    Privacy,
+    Transfer,
+)
+
+
+class UpdateOptions(TypedDict, total=False):
+    recipe: Location | None  # a name, or a .toml or .json file
+    overrides: Mapping[str, object]  # recipe fields, such as {"train.steps": 500}
+    layout: str | None
+    pattern: str | None  # such as "{camera}/{person}/*"
+    unknown_id: str | None  # the person id that means unknown, such as "-1"
+    train: bool
+    fresh: bool
+    promote: bool  # False holds the new version, whatever the gate says
+    defer: bool  # only ingest it now, for a later update that names this site in `together`
+    together: Sequence[str]
+    keep_evaluation_set: bool | None
+    evaluation_retention_days: float | None  # delete the evaluation set this long after its upload arrived
+
+
+class SiteMethods:
+    _api: Connection
+
+    def upload(
+        self,
+        path: Location,
+        name: str,
+        *,
+        on_progress: OnProgress | None = None,
+        idempotency_key: str | None = None,
+        **options: Unpack[UpdateOptions],
+    ) -> Job:
+        """Send a new site's folder or archive."""
+        target = Target(route("domains"), {"domain": name}, {"name": name, **_query(options)})
+        return send_archive(self._api, target, path, on_progress, idempotency_key)
+
+    def update(
+        self,
+        name: str,
+        path: Location | None = None,
+        *,
+        on_progress: OnProgress | None = None,
+        idempotency_key: str | None = None,
+        **options: Unpack[UpdateOptions],
+    ) -> Job:
+        """Send new footage of a known site or, with no path, train on its retained upload."""
+        target = Target(route("domains", name, "updates"), {"domain": name}, _query(options))
+        return send_archive(self._api, target, path, on_progress, idempotency_key)
+
+    def transfers(self) -> Iterator[Transfer]:
+        """Large archives that have arrived in part."""
+        return self._api.pages(route("transfers"))
+
+    def abandon_transfer(self, transfer_id: str) -> Transfer:
+        return cast(Transfer, self._api.call("DELETE", route("transfers", transfer_id)))
+
+    def domains(self) -> Iterator[Domain]:
+        return self._api.pages(route("domains"))
+
+    def domain(self, name: str) -> Domain:
+        return cast(Domain, self._api.call("GET", route("domains", name)))
+
+    def delete_domain(self, name: str) -> Job:
+        return self._api.start("DELETE", route("domains", name))
+
+    def memory(self, name: str, *, version: int | None = None) -> Iterator[MemoryItem]:
+        return self._api.pages(route("domains", name, "memory"), version=version)
+
+    def privacy(self, name: str, *, version: int | None = None) -> Privacy:
+        """The audit of the site's memory."""
+        page = self._api.call("GET", route("domains", name, "memory"), params=given(version=version, limit=1))
+        return cast(Privacy, page["privacy"])
+
+    def save_privacy_report(self, name: str, path: Location, *, version: int | None = None) -> Path:
+        """As one HTML page, with what the site holds and for how long."""
+        return self._api.download(route("domains", name, "privacy-report"), Path(path), version=version)
+
+    def memory_image(self, item: MemoryItem) -> bytes:
+        with self._api.open("GET", item["image_url"]) as response:
+            return response.read()
+
+    def links(self, name: str, *, unanswered: bool = False) -> Iterator[Link]:
+        """A random sample of the model-labelled links between the site's tracks, in the order to answer."""
+        return self._api.pages(route("domains", name, "links"), unanswered=unanswered)
+
+    def link_summary(self, name: str) -> LinkSummary:
+        page = self._api.call("GET", route("domains", name, "links"), params={"limit": 1})
+        return cast(LinkSummary, page["summary"])
+
+    def link_images(self, track: LinkedTrack) -> Iterator[bytes]:
+        for url in track["image_urls"]:
+            with self._api.open("GET", url) as response:
+                yield response.read()
+
+    def answer_link(self, name: str, link: int, answer: Answer | None) -> AnsweredLink:
+        """The answer binds the next update of the retained upload. None takes it back."""
+        path = route("domains", name, "links", link, "answer")
+        if answer is None:
+            return cast(AnsweredLink, self._api.call("DELETE", path))
+        return cast(AnsweredLink, self._api.call("PUT", path, json={"answer": answer}))
+
+
+def _query(options: UpdateOptions) -> dict[str, object]:
+    chosen = options.get("recipe")
+    base, from_file = read_recipe(chosen) if chosen else (None, [])
+    assignments = [*from_file, *as_assignments(options.get("overrides", {}))]
+    return given(**{**options, "recipe": base, "overrides": None}, set=assignments)
