@@ -1,22 +1,28 @@
 """A model from elsewhere, through the client. The test plays the workers."""
 
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
 import torch
+from sqlalchemy import update
 
 from reidloop import ApiError, Client
 from reidloop_engine.errors import EngineError
+from reidloop_engine.recipes.named import PRIVATE
 from reidloop_services.bringing import starting
 from reidloop_services.bringing.personal_data import expire_files
+from reidloop_services.models.serving import load_version
+from reidloop_services.models.tables import Version
 from reidloop_services.objects.trash import empty_trash
+from reidloop_services.updates.recipes import dump_recipe
 from tests.support.deployment import KEY, configured, stored_keys
 from tests.support.events import listen_for
 from tests.support.files import picture
 from tests.support.jobs import work
-from tests.support.learning import add_version, go_live, start
+from tests.support.learning import RECIPE, add_version, go_live, start
 from tests.support.modes import embedded_only
 from tests.support.traces import undeclared
 
@@ -57,10 +63,35 @@ def test_an_export_becomes_a_version_that_is_scored_served_and_learned_from(clie
 
 
 @embedded_only
+def test_a_brought_model_does_not_bring_memories_of_people_back(client, context, tmp_path):
+    add_version(context)
+    file, private = (
+        client.export(1, tmp_path / "model"),
+        dump_recipe(replace(PRIVATE, network=RECIPE.network)),
+    )
+    finish(configured(context, keep_photographs=False), client.bring_model(file))
+    with context.db.write() as session:
+        session.execute(update(Version).where(Version.live).values(recipe=private))
+    finish(context, client.bring_model(file))
+    assert client.model(2)["recipe"] == client.model(3)["recipe"] == private
+
+
+@embedded_only
+def test_finite_weights_that_give_no_numbers_get_no_score(client, context, tmp_path):
+    add_version(context)
+    work(context, start(context, "a", train=False))
+    broken = load_version(context, 1)
+    broken.neck.running_var.fill_(-1)
+    (tmp_path / "model").write_bytes(broken.to_bytes())
+    with pytest.raises(EngineError, match="vectors that are not finite"):
+        finish(context, client.bring_model(tmp_path / "model"))
+
+
+@embedded_only
 @pytest.mark.parametrize(
     ("format", "description", "cause"),
     [
-        ("safetensors", {}, "not a reidloop model"),
+        ("safetensors", {}, "not a reidloop model. A checkpoint needs the format `torchreid`"),
         ("safetensors", {"kind": "model", "format": 1}, "description is damaged"),
         (
             "safetensors",

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Container, Sequence
 
+import numpy as np
+
 from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.data.images import decode
+from reidloop_engine.errors import WeightsError
 from reidloop_engine.evaluation.calibration import Calibration, calibrate
 from reidloop_engine.evaluation.label_free import calibrate_tracks, score_tracks
 from reidloop_engine.evaluation.metrics import Scores, score
@@ -31,7 +34,11 @@ def embed_set(
     progress: Callable[[float], None] = lambda _: None,
 ) -> Vectors:
     decoded = (decode(images.read(index)) for index in range(len(images)))
-    return embed(runtime.place(embedder).eval(), decoded, runtime, lambda done: progress(done / len(images)))
+    network = runtime.place(embedder).eval()
+    vectors = embed(network, decoded, runtime, lambda done: progress(done / len(images)))
+    if not np.isfinite(vectors).all():  # nothing ranks above NaN, so it would score 100
+        raise WeightsError("The model gives vectors that are not finite, so it cannot be scored or used.")
+    return vectors
 
 
 def score_images(images: ImageSet, vectors: Vectors, enrolled: Vectors | None = None) -> Scores:

@@ -2,18 +2,20 @@
 
 import json
 from dataclasses import replace
+from typing import Any
 
 from reidloop_engine.errors import DivergedError, EngineError, WeightsError
 from reidloop_engine.networks import tensor_file
 from reidloop_engine.networks.checkpoints import read_checkpoint
 from reidloop_engine.networks.embedder import Embedder
-from reidloop_engine.recipes.named import DEFAULT
+from reidloop_engine.recipes.named import DEFAULT, PRIVATE
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_services.bringing.job import BRINGING, READ, ModelFormat, Read
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Artifact
 from reidloop_services.models.graphs import ensure_graph
+from reidloop_services.models.service import live_version
 from reidloop_services.objects.trash import empty_trash
 from reidloop_services.storage import keys
 from reidloop_services.updates.recipes import dump_recipe, parse_recipe
@@ -31,6 +33,8 @@ def run_read(attempt: Attempt) -> None:
             discard_artifacts(session, *as_sent)
         empty_trash(attempt.context)
         raise
+    if recipe.memory.people_per_group == 1 and _remembers_nobody(attempt):
+        recipe = replace(PRIVATE, network=recipe.network)
     ensure_graph(attempt.context, recipe.network)
     key = attempt.store.put_bytes(attempt.key(keys.MODELS, "model.safetensors"), weights)
     with attempt.finish() as (session, stage):
@@ -38,6 +42,14 @@ def run_read(attempt: Attempt) -> None:
         READ.record(stage, Read(recipe=recipe))
         discard_artifacts(session, *as_sent)
     empty_trash(attempt.context)
+
+
+def _remembers_nobody(attempt: Attempt) -> bool:
+    """Later updates inherit the model's recipe, which must not bring memories of people back unasked."""
+    with attempt.db.read() as session:
+        live = live_version(session)
+    is_private = live is not None and parse_recipe(live.recipe).memory.people_per_group > 1
+    return is_private or not attempt.settings.keep_photographs
 
 
 def _read(data: bytes, format: ModelFormat) -> tuple[bytes, Recipe]:
@@ -57,7 +69,7 @@ def _read(data: bytes, format: ModelFormat) -> tuple[bytes, Recipe]:
 def _read_export(data: bytes) -> tuple[Embedder, Recipe]:
     """With the recipe of its card, if it has one. That installation's sites mean nothing here."""
     try:
-        network = tensor_file.parse("model", data)[1]["network"]
+        network = _description(data)["network"]
         card = json.loads(tensor_file.metadata(data).get("model_card", "{}"))
         recipe = parse_recipe(card.get("recipe", dump_recipe(DEFAULT)) | {"network": network})
         embedder = Embedder.from_bytes(data)
@@ -66,3 +78,10 @@ def _read_export(data: bytes) -> tuple[Embedder, Recipe]:
             "The file's description is damaged, or from a newer release. Export it again."
         ) from None
     return embedder, replace(recipe, replay=replace(recipe.replay, extra_domains=()))
+
+
+def _description(data: bytes) -> dict[str, Any]:
+    try:
+        return tensor_file.parse("model", data)[1]
+    except WeightsError as error:
+        raise WeightsError(f"{error} A checkpoint needs the format `torchreid` or `fast-reid`.") from None
