@@ -8,12 +8,14 @@ from reidloop_services.domains.tables import Upload
 from reidloop_services.errors import ConflictError
 from reidloop_services.job_control import cancel_job, retry_job
 from reidloop_services.jobs.tables import Job
+from reidloop_services.models.tables import Version
 from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.updates.plan import Plan
 from reidloop_services.updates.promotion import promote
 from tests.support.commands import run
 from tests.support.deployment import KEY, stored_keys
 from tests.support.jobs import accept
+from tests.support.learning import add_version
 from tests.support.lineage import add_items, add_learned_version, marked
 from tests.support.modes import embedded_only
 from tests.support.traces import traces
@@ -58,6 +60,20 @@ def test_weights_and_unreplayed_memories_go_and_the_rows_stay(client, context):
     with pytest.raises(ConflictError, match="was pruned"):
         retry_job(context, stale.id)
     assert client.model()["version"] == 5
+
+
+@embedded_only
+def test_the_version_that_a_brought_model_replaced_stays_with_its_memories(client, context):
+    for site in "ab":
+        add_learned_version(context, site)
+    add_version(context, 3, b"brought")
+    with context.db.write() as session:
+        for version in (session.get(Version, number) for number in (1, 2, 3)):
+            version.live, version.went_live_at = version.version == 3, now()
+            session.flush()
+    done = client.prune(keep=1)
+    assert (done["pruned"], done["memories"]) == ([1], 0)
+    assert client.prune([2])["memories"] == 2, "unless it is named"
 
 
 def test_what_a_gallery_a_job_or_a_held_candidate_needs_stays(client, context):

@@ -81,15 +81,22 @@ def _reasons_to_keep(session: Session, versions: Sequence[Version], request: Pru
         if number is not None:
             needed.setdefault(number, reason)
     if request.versions is None:
-        return {
-            one.version: f"it is among the newest {request.keep}" for one in versions[: request.keep]
-        } | needed
+        newest = {one.version: f"it is among the newest {request.keep}" for one in versions[: request.keep]}
+        return newest | _replaced_by_brought(versions) | needed
     named = {find_version(session, number).version for number in set(request.versions)}
     if blocked := [one.version for one in versions if one.version in named and one.version in needed]:
         raise ConflictError(
             "model_in_use", f"Version {blocked[0]} cannot be pruned: {needed[blocked[0]]}. Leave it out."
         )
     return {one.version: "it was not named" for one in versions if one.version not in named} | needed
+
+
+def _replaced_by_brought(versions: Sequence[Version]) -> dict[int, str]:
+    """A brought model has no parent and replays nothing, so it shields no version and no memory."""
+    once_live = [(one.went_live_at, one.version) for one in versions if one.went_live_at and one.domains]
+    if once_live and any(one.live and not one.domains for one in versions):
+        return {max(once_live)[1]: "a brought model replaced it"}
+    return {}
 
 
 def _needs(session: Session) -> Iterator[tuple[int | None, str]]:
