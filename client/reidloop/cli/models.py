@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from reidloop.cli.model_views import has_learned, note_of, show_model, show_models
+from reidloop.cli.model_views import has_learned, interval_of, note_of, show_model, show_models
 from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.progress import Timeout, Wait, conclude
 from reidloop.client import Client
@@ -50,10 +50,13 @@ def _show_card(card: ModelCard) -> None:
     say(f"Version {card['version']}: recipe {recipe['name']}, on {recipe['network']['backbone']}")
     say(f"Threshold: {'none' if threshold is None else f'{threshold:.3f}'}")
     scores = (
-        [site, "yes" if has_learned(card, site) else "no", one["map"], one["rank1"], note_of(one) or ""]
+        [
+            *(site, "yes" if has_learned(card, site) else "no"),
+            *(one["map"], interval_of(one.get("interval")), one["rank1"], note_of(one) or ""),
+        ]
         for site, one in card["metrics"].items()
     )
-    table(["site", "learned", "mAP", "rank-1", ""], scores)
+    table(["site", "learned", "mAP", "95% interval", "rank-1", ""], scores)
     terms = ([one["covers"], one["licence"], one["note"] or ""] for one in card["licences"])
     table(["part", "licence", ""], terms)
     for line in [*(f"{format}: {usage}" for format, usage in card["usage"].items()), *card["limits"]]:
