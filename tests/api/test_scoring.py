@@ -11,13 +11,15 @@ from reidloop_services.domains.tables import EvaluationSet, StoredDiagnosis
 from reidloop_services.jobs.attempt import Attempt, LeaseLostError
 from reidloop_services.jobs.service import get_job
 from reidloop_services.models.tables import Score
+from reidloop_services.objects.trash import empty_trash
+from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.updates import evaluation
 from tests.api.test_access import entries
 from tests.dashboard.conftest import sign_in  # noqa: F401
 from tests.support import commands
-from tests.support.deployment import KEY
+from tests.support.deployment import KEY, stored_keys
 from tests.support.jobs import claim, run, work
-from tests.support.learning import footage, go_live, start
+from tests.support.learning import footage, go_live, start, start_update
 from tests.support.lineage import add_learned_version
 from tests.support.modes import embedded_only
 from tests.support.pages import table_rows, words
@@ -116,6 +118,9 @@ def test_an_engineers_day(api, client, context, sign_in, monkeypatch, tmp_path):
     }
     assert len(table_rows(visitor.get("/ui/models/2/evaluations/c"), "Cameras")) == 2
     assert "camera-0 camera-1" in command("models", "cameras", "c")
+    ends = "{low:.1f} to {high:.1f}".format(**client.model()["metrics"]["c"]["interval"])
+    assert ends in command("models", "card")
+    assert ends in words(visitor.get("/ui/sites/c"))
     worst = client.worst_queries(2, "c")["queries"]
     assert {one["query"]["person_id"] for one in worst} >= {"c-person-00", "c-person-01"}
     for one in worst:
@@ -142,6 +147,16 @@ def test_an_engineers_day(api, client, context, sign_in, monkeypatch, tmp_path):
     assert get_job(context, overtaken.job.id).stages[0].state == "queued"
     (held_now,) = (one for one in client.inventory() if one["kind"] == "diagnoses")
     assert held_now["count"] == 4, "two versions on a and b, and none on c"
+
+
+@embedded_only
+def test_two_tries_on_one_upload_are_scored_on_one_set(client, context):
+    work(context, start(context, "a", promote=False))
+    work(context, start_update(context, "a"))
+    (site,) = client.compare(1, 2)["sites"]
+    assert site["interval"]["low"] <= site["change"] <= site["interval"]["high"]
+    empty_trash(context)
+    assert stored_keys(context) == referenced_keys(context)
 
 
 @embedded_only

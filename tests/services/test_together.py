@@ -15,12 +15,13 @@ from reidloop_services.objects.trash import empty_trash
 from reidloop_services.privacy.deletion import delete_domain
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.schemas import ErasureRequest
+from reidloop_services.site_views.domains import get_domain
 from reidloop_services.updates.promotion import promote
 from reidloop_services.updates.purge import expire_uploads
 from reidloop_services.updates.training import run_train
 from reidloop_services.updates.uploads import update_domain
 from tests.support.files import pictures
-from tests.support.jobs import run, work
+from tests.support.jobs import accept, run, work
 from tests.support.learning import footage, memory_images, photos_of, start
 from tests.support.traces import traces, undeclared
 
@@ -97,3 +98,22 @@ def test_what_cannot_be_learned_together_is_refused_at_once(context):
     tracks = pictures(f"gate/{track}/{shot}.jpg" for track in range(12) for shot in range(2))
     failed = work(context, start(context, "c", tracks, layout="tracks", defer=True))
     assert "an update of their own" in failed.error.detail
+
+
+def test_an_upload_with_nothing_to_learn_leaves_the_deferred_ones_waiting(context):
+    deferred(context)
+    tests_only = pictures(
+        f"{folder}/{person:04d}_c{camera}s1_000001_00.jpg"
+        for person in range(1, 13)
+        for camera, folder in enumerate(("query", "bounding_box_test"), 1)
+    )
+    assert "no training images" in work(context, start(context, "b", tests_only, together=["a"])).error.detail
+    assert start(context, "c", together=["a"]).state == "queued"
+
+
+def test_a_deferred_upload_says_which_options_it_ignores(context):
+    def warns(name, **options):
+        work(context, accept(context, name, footage(name), defer=True, **options))
+        return "do nothing for a deferred upload" in str(get_domain(context, name).uploads[0].report)
+
+    assert (warns("a"), warns("b", recipe="private"), warns("c", promote=False)) == (False, True, True)

@@ -109,3 +109,8 @@ def read_pack(file: IO[bytes]) -> ImageSet:
         tuple(None if number is None else tracks[number] for number in index.get("track_numbers", ())),
         index.get("frames", ()),
     )
+
+
+def pack_checksums(file: IO[bytes]) -> list[int]:
+    """Of its labels and each image. Unlike the file's bytes, they do not depend on when it was written."""
+    return [member.CRC for member in zipfile.ZipFile(file).infolist()]

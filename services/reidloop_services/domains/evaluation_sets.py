@@ -1,12 +1,12 @@
 """Reading an evaluation set. Its row says who is in it; its pack may lag behind an erasure."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from sqlalchemy import delete
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.data.image_set import ImageSet, read_pack
+from reidloop_engine.data.image_set import ImageSet, pack_checksums, read_pack
 from reidloop_engine.data.listing import Row
 from reidloop_engine.data.splitting import answerable_queries
 from reidloop_engine.evaluation.label_free import has_tracks_to_score
@@ -27,6 +27,21 @@ def open_evaluation_set(context: Context, set_id: str) -> Iterator[ImageSet | No
     with context.store.open(found.key) as file:
         images = only_of(read_pack(file), found)
         yield images if can_be_scored(images) else None
+
+
+def set_with_same_images(context: Context, upload_id: str, pack_key: str) -> str | None:
+    """The id of the upload's set, if its pack holds just what this one does."""
+    own = select(EvaluationSet).where(EvaluationSet.upload_id == upload_id, EvaluationSet.key.is_not(None))
+    with context.db.read() as session:
+        found = session.scalars(own).first()
+    if found and found.key:
+        with (
+            suppress(MissingObjectError),  # the set may just have expired
+            context.store.open(found.key) as old,
+            context.store.open(pack_key) as new,
+        ):
+            return found.id if pack_checksums(old) == pack_checksums(new) else None
+    return None
 
 
 def only_of(images: ImageSet, found: EvaluationSet) -> ImageSet:

@@ -11,10 +11,9 @@ from reidloop_engine.data.ingest import History, Site, ingest
 from reidloop_engine.data.report import Report
 from reidloop_engine.data.sources import Files
 from reidloop_engine.errors import DataError
-from reidloop_engine.linking.links import has_unnamed_tracks
 from reidloop_engine.video.footage import find_footage
 from reidloop_engine.video.joining import add_findings
-from reidloop_services.domains.evaluation_sets import discard_evaluation_set
+from reidloop_services.domains.evaluation_sets import discard_evaluation_set, set_with_same_images
 from reidloop_services.domains.tables import Domain, EvaluationSet, Upload
 from reidloop_services.erased.people import track_name
 from reidloop_services.footage.findings import findings_of
@@ -24,8 +23,10 @@ from reidloop_services.footage.videos import videos_of
 from reidloop_services.footage.zips import open_archive
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.objects.trash import discard
 from reidloop_services.storage import keys
 from reidloop_services.updates.archives import reading_of, strip_upload
+from reidloop_services.updates.companions import report_on_companionship
 from reidloop_services.updates.job import EVALUATE, INGEST, PURGE, UPDATE, Ingested, UpdateResult
 from reidloop_services.updates.videos import wait_for_cuts
 
@@ -72,8 +73,7 @@ def _ingest_crops(attempt: Attempt, upload: Upload, files: Files) -> None:
             site.report.warnings.append(
                 f"{upload.erased_images} images of people who were erased from this site were deleted."
             )
-        if (request.defer or request.together) and site.train and has_unnamed_tracks(site.train):
-            site.report.errors.append("Tracks without person ids are learned in an update of their own.")
+        report_on_companionship(request, site)
         if site.report.errors:
             _refuse(attempt, site.report)
             return
@@ -83,6 +83,7 @@ def _ingest_crops(attempt: Attempt, upload: Upload, files: Files) -> None:
             _store_pack(attempt, site.train, train_key, 0.5, 0.6)
         if site.evaluation:
             _store_pack(attempt, site.evaluation, evaluation_key, 0.6, 1.0)
+    same_id = set_with_same_images(attempt.context, upload.id, evaluation_key) if site.evaluation else None
 
     with attempt.finish() as (session, stage):
         upload = session.get_one(Upload, upload.id)
@@ -93,7 +94,7 @@ def _ingest_crops(attempt: Attempt, upload: Upload, files: Files) -> None:
         if request.evaluation_retention_days is not None:
             domain.evaluation_retention_days = request.evaluation_retention_days
         keep = domain.keep_evaluation_set and attempt.settings.keep_photographs
-        _record_evaluation_set(session, domain, upload, site, evaluation_key, keep)
+        _record_evaluation_set(session, domain, upload, site, evaluation_key, keep, same_id)
         if site.train:
             upload.train_people = sorted({*upload.train_people, *site.train.by_person})
             attempt.keep(session, "train", train_key)
@@ -134,15 +135,20 @@ def _store_pack(attempt: Attempt, images: ImageSet, key: str, start: float, end:
 
 
 def _record_evaluation_set(
-    session: Session, domain: Domain, upload: Upload, site: Site, key: str, keep: bool
+    session: Session, domain: Domain, upload: Upload, site: Site, key: str, keep: bool, same_id: str | None
 ) -> None:
+    """A set that an earlier ingest made of the same images stays, so that scores on it can be compared."""
+    same = next((one for one in domain.evaluation_sets if one.id == same_id and one.key), None)
     for earlier in domain.evaluation_sets:
-        if earlier.key and (earlier.keep or earlier.upload_id == upload.id):
+        if earlier.key and earlier is not same and (earlier.keep or earlier.upload_id == upload.id):
             if site.evaluation:
                 discard_evaluation_set(session, earlier)
             elif not keep:  # it scores this update, and is then purged with it
                 earlier.keep, earlier.upload_id = False, upload.id
-    if site.evaluation:
+    if same:
+        same.keep = keep
+        discard(session, key)
+    elif site.evaluation:
         session.add(
             EvaluationSet(
                 domain_id=upload.domain_id,
