@@ -126,7 +126,8 @@ def test_replay_keeps_a_site_that_fine_tuning_loses(generate, runtime):
     recipe = replace(
         QUICK,
         network=replace(QUICK.network, transformer_blocks=4),
-        train=replace(QUICK.train, steps=50, learning_rate=2e-4),
+        # On so few people, the processor's choice of precision moves the scores by several points.
+        train=replace(QUICK.train, steps=50, learning_rate=2e-4, precision="float32"),
         style=replace(QUICK.style, steps=1),
     )
     before = learn_site("first", first.train, recipe)
