@@ -6,8 +6,6 @@ from typing import NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.data.ingest import Site
-from reidloop_engine.linking.links import has_unnamed_tracks
 from reidloop_services.domains.service import find_domain, require_idle
 from reidloop_services.domains.tables import Domain, Upload
 from reidloop_services.errors import ConflictError, InvalidError
@@ -39,22 +37,6 @@ def choose_uploads(session: Session, request: UpdateRequest) -> list[str]:
         detail = f"{kept[0].name!r} keeps its evaluation set. Defer it with keep_evaluation_set=false too."
         raise InvalidError("invalid_request", detail)
     return [_latest_prepared(session, one) for one in domains]
-
-
-def report_on_companionship(request: UpdateRequest, site: Site) -> None:
-    """Add to ingest's report what bears on learning this upload with others."""
-    if (request.defer or request.together) and site.train and has_unnamed_tracks(site.train):
-        site.report.errors.append("Tracks without person ids are learned in an update of their own.")
-    if request.together and not (site.train or site.report.errors):
-        site.report.errors.append(
-            "This upload has no training images, so nothing can be learned with it. "
-            "Send it without `together`. The other sites' uploads are still waiting."
-        )
-    if request.defer and (request.recipe_chosen or request.fresh or not request.promote):
-        site.report.warnings.append(
-            "`recipe`, `set`, `fresh` and `promote` do nothing for a deferred upload. "
-            "Give them to the update that learns it."
-        )
 
 
 def borrow(session: Session, job: Job, upload_ids: Sequence[str]) -> None:

@@ -11,6 +11,7 @@ from reidloop_engine.data.ingest import History, Site, ingest
 from reidloop_engine.data.report import Report
 from reidloop_engine.data.sources import Files
 from reidloop_engine.errors import DataError
+from reidloop_engine.linking.links import has_unnamed_tracks
 from reidloop_engine.video.footage import find_footage
 from reidloop_engine.video.joining import add_findings
 from reidloop_services.domains.evaluation_sets import discard_evaluation_set, set_with_same_images
@@ -26,8 +27,15 @@ from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.objects.trash import discard
 from reidloop_services.storage import keys
 from reidloop_services.updates.archives import reading_of, strip_upload
-from reidloop_services.updates.companions import report_on_companionship
-from reidloop_services.updates.job import EVALUATE, INGEST, PURGE, UPDATE, Ingested, UpdateResult
+from reidloop_services.updates.job import (
+    EVALUATE,
+    INGEST,
+    PURGE,
+    UPDATE,
+    Ingested,
+    UpdateRequest,
+    UpdateResult,
+)
 from reidloop_services.updates.videos import wait_for_cuts
 
 
@@ -73,7 +81,7 @@ def _ingest_crops(attempt: Attempt, upload: Upload, files: Files) -> None:
             site.report.warnings.append(
                 f"{upload.erased_images} images of people who were erased from this site were deleted."
             )
-        report_on_companionship(request, site)
+        _report_on_companionship(request, site)
         if site.report.errors:
             _refuse(attempt, site.report)
             return
@@ -107,6 +115,22 @@ def _ingest_crops(attempt: Attempt, upload: Upload, files: Files) -> None:
             transitions.skip(
                 stage.job, *(name for name in UPDATE.outdated_by("train") if name != EVALUATE.name)
             )
+
+
+def _report_on_companionship(request: UpdateRequest, site: Site) -> None:
+    """Add to ingest's report what bears on learning this upload with others."""
+    if (request.defer or request.together) and site.train and has_unnamed_tracks(site.train):
+        site.report.errors.append("Tracks without person ids are learned in an update of their own.")
+    if request.together and not (site.train or site.report.errors):
+        site.report.errors.append(
+            "This upload has no training images, so nothing can be learned with it. "
+            "Send it without `together`. The other sites' uploads are still waiting."
+        )
+    if request.defer and (request.recipe_chosen or request.fresh or not request.promote):
+        site.report.warnings.append(
+            "`recipe`, `set`, `fresh` and `promote` do nothing for a deferred upload. "
+            "Give them to the update that learns it."
+        )
 
 
 def _refuse(attempt: Attempt, report: Report) -> None:
