@@ -125,7 +125,7 @@ def _repeated(session: Session, submission: Submission) -> tuple[int, list[int]]
     if (earlier := submission.earlier(session)) is None:
         return None
     submission.require_same_body(earlier)
-    assert earlier.version
+    assert earlier.version is not None
     assert earlier.item_ids
     return earlier.version, earlier.item_ids
 

@@ -103,7 +103,7 @@ class Searcher:
         until = monotonic() + MEASURING_SHARE * self.models.context.settings.search_seconds
         held = (
             self.indexes.current(gallery, version.version)
-            if gallery.version
+            if gallery.version is not None
             else nullcontext(ProfiledIndex())
         )
         with held as index:

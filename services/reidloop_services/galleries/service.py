@@ -35,7 +35,7 @@ def find_gallery(session: Session, name: str) -> Gallery:
 
 def version_for(session: Session, gallery: Gallery) -> Version:
     """The live one, unless no map leads there from some of the gallery's vectors."""
-    return find_version(session, gallery.version) if gallery.version else require_live(session)
+    return require_live(session) if gallery.version is None else find_version(session, gallery.version)
 
 
 def put_gallery(context: Context, name: str, options: GalleryOptions) -> tuple[GalleryView, bool]:
@@ -128,7 +128,7 @@ def _describe(session: Session, galleries: Sequence[Gallery]) -> list[GalleryVie
             centre_cameras=gallery.centre_cameras,
             group_people=gallery.group_people,
             item_count=counts.get(gallery.id, 0),
-            model_version=gallery.version or live,
+            model_version=live if gallery.version is None else gallery.version,
             created_at=gallery.created_at,
         )
         for gallery in galleries

@@ -30,7 +30,7 @@ def routes_to(session: Session, target: int) -> dict[int, Route]:
     edges = select(Version.parent, Version.version, Version.maps_key).where(Version.maps_key.is_not(None))
     arrivals: dict[int, list[tuple[int, Hop]]] = {}
     for parent, child, key in session.execute(edges):
-        assert parent
+        assert parent is not None
         assert key
         arrivals.setdefault(child, []).append((parent, Hop(child, key, forward=True)))
         arrivals.setdefault(parent, []).append((child, Hop(child, key, forward=False)))

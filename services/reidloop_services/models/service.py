@@ -11,7 +11,7 @@ from reidloop_services.domains.tables import EvaluationSet, Memory
 from reidloop_services.errors import ConflictError, NotFoundError
 from reidloop_services.models.overrides import departures
 from reidloop_services.models.schemas import IntervalView, Metrics, ModelView
-from reidloop_services.models.tables import Score, Version, VersionDomain
+from reidloop_services.models.tables import STARTER, Score, Version, VersionDomain
 from reidloop_services.models.thresholds import thresholds_of
 from reidloop_services.paging import Page, Paging
 
@@ -24,6 +24,11 @@ def live_version(session: Session) -> Version | None:
 
 def live_number(session: Session) -> int | None:
     return session.scalar(select(Version.version).where(Version.live))
+
+
+def lineage_head(session: Session) -> Version | None:
+    """The version whose recipe and weights an update goes on from. The starter binds nobody."""
+    return session.scalar(select(Version).where(Version.live, Version.version != STARTER))
 
 
 def require_live(session: Session) -> Version:

@@ -10,6 +10,8 @@ from reidloop_services.db.base import Base, BigInt, Json, now
 from reidloop_services.domains.tables import EvaluationSet
 from reidloop_services.errors import ConflictError
 
+STARTER = 0  # the number of the version that ships with reidloop, so never test a number for its truth
+
 
 class Version(Base):
     __tablename__ = "versions"

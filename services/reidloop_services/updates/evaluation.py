@@ -50,14 +50,14 @@ def run_evaluate(attempt: Attempt) -> None:
     job, is_first = attempt.job, attempt.stage.part == 0
     with attempt.db.read() as session:
         parent = Plan.of(job).parent if job.plan else live_number(session)
-        sets = _sets_to_score(session, job) if job.plan or parent else []
+        sets = _sets_to_score(session, job) if job.plan or parent is not None else []
         unscored = memories_to_probe(session, job, sets)
         if not is_first:
             own = EVALUATE_SITE.output_of(attempt.stage).domain_id
             sets = [one for one in sets if one.domain_id == own]
             unscored = [one for one in unscored if one.domain_id == own]  # its set has gone meanwhile
         known = diagnosed_sets(session, parent)
-        parent_lacks = {one.id for one in sets if parent and one.id not in known}
+        parent_lacks = {one.id for one in sets if parent is not None and one.id not in known}
         calibrated = EVALUATE.output_of(job).calibration
         due = [one for one in sets if one.id in parent_lacks or (job.plan and one.id not in calibrated)]
         trained_on = {
@@ -114,7 +114,7 @@ class Evaluator:
     @cached_property
     def before(self) -> Embedder:
         """What the candidate is compared with: its parent, or else the untrained backbone."""
-        if self.parent:
+        if self.parent is not None:
             return load_version(self.attempt.context, self.parent)
         pretrained = Pretrained(self.attempt.settings.pretrained_dir)
         return Embedder.from_pretrained(recipe_of(self.attempt).network, pretrained)
@@ -125,7 +125,7 @@ class Evaluator:
 
     @cached_property
     def maps(self) -> MapPair | None:
-        if not (self.attempt.job.plan and self.parent):
+        if not self.attempt.job.plan or self.parent is None:
             return None
         return make_maps(
             self.attempt, self.before, self.candidate, lambda share: self.attempt.progress(MAPS_SHARE * share)
@@ -143,7 +143,7 @@ class Evaluator:
         figures, of_parent, of_candidate, old, people = Evaluated(), None, None, None, None
         if parent_is_due or (self.parent is None and found.domain.name in UPDATE.request_of(job).sites):
             whole = embed_set(self.before, images, runtime, lambda share: progress(share / 2))
-            if self.parent:
+            if self.parent is not None:
                 of_parent = measure(found, images, whole)
             else:
                 figures.untrained[found.id], people = score_images(images, whole), score_people(images, whole)
@@ -166,7 +166,7 @@ class Evaluator:
             EVALUATE.record(stage.job.stage(EVALUATE.name), EVALUATE.output_of(stage.job).joined(figures))
             if of_candidate:
                 keep_diagnosis(session, job.id, found.id, of_candidate.diagnosis)
-            if self.parent and of_parent:
+            if self.parent is not None and of_parent:
                 keep_score(session, self.parent, found.id, of_parent)
 
     def _parents_people(self, set_id: str, measured: Measured | None) -> list[Person] | None:

@@ -43,11 +43,12 @@ def decide(
     learned: Collection[str],
     *,
     first: bool,
+    after_starter: bool = False,
     mapped: Mapping[str, Change] | None = None,
     together: Collection[str] = (),
     estimates: Mapping[str, float] | None = None,
 ) -> GateDecision:
-    """`learned` are the sites that the parent knows. Before the `first` is the untrained backbone.
+    """`learned` are the sites that the parent knows. The `first` must beat the starter, or else the backbone.
 
     `mapped` is what a gallery of the parent's vectors would score, where such a gallery exists.
     `estimates` are of the mAP lost on learned sites that keep no evaluation set.
@@ -62,7 +63,8 @@ def decide(
             reason = f"{name} is not measurable: its evaluation set is gone."
             checks.append(GateCheck(passed=False, reason=reason, domain=name))
         elif first:
-            reason = f"{name} goes {own}; it must beat the untrained backbone."
+            rival = "the starter" if after_starter else "the untrained backbone"
+            reason = f"{name} goes {own}; it must beat {rival}."
             checks.append(_weighed(own, 0, own.gain > 0 or own.after == 100, reason, name))
         elif name not in learned:
             least = settings.gate_min_gain

@@ -14,7 +14,7 @@ from reidloop_services.errors import ConflictError
 from reidloop_services.galleries.tables import Gallery
 from reidloop_services.jobs.tables import ACTIVE, Job
 from reidloop_services.models.service import current_memory_id, find_version, live_version
-from reidloop_services.models.tables import Graph, Version, VersionDomain
+from reidloop_services.models.tables import STARTER, Graph, Version, VersionDomain
 from reidloop_services.objects.trash import discard, empty_trash
 from reidloop_services.scoring.job import SCORING
 from reidloop_services.updates.job import UPDATE
@@ -26,7 +26,7 @@ class PruneRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")  # a misspelt `dry_run` must delete nothing
 
     keep: int = Field(3, ge=0, le=LARGEST_INTEGER, description="How many of the newest stay in any case")
-    versions: list[Annotated[int, Field(ge=1, le=LARGEST_INTEGER)]] | None = Field(
+    versions: list[Annotated[int, Field(ge=0, le=LARGEST_INTEGER)]] | None = Field(
         None, min_length=1, max_length=10_000, description="Exactly these, whatever `keep` says"
     )
     dry_run: bool = False
@@ -82,7 +82,7 @@ def _reasons_to_keep(session: Session, versions: Sequence[Version], request: Pru
             needed.setdefault(number, reason)
     if request.versions is None:
         newest = {one.version: f"it is among the newest {request.keep}" for one in versions[: request.keep]}
-        return newest | _replaced_by_brought(versions) | needed
+        return newest | _last_with_sites(versions) | needed
     named = {find_version(session, number).version for number in set(request.versions)}
     if blocked := [one.version for one in versions if one.version in named and one.version in needed]:
         raise ConflictError(
@@ -91,15 +91,17 @@ def _reasons_to_keep(session: Session, versions: Sequence[Version], request: Pru
     return {one.version: "it was not named" for one in versions if one.version not in named} | needed
 
 
-def _replaced_by_brought(versions: Sequence[Version]) -> dict[int, str]:
-    """A brought model has no parent and replays nothing, so it shields no version and no memory."""
+def _last_with_sites(versions: Sequence[Version]) -> dict[int, str]:
+    """The starter and a brought model have no parent and replay nothing, so they shield no memory."""
     once_live = [(one.went_live_at, one.version) for one in versions if one.went_live_at and one.domains]
-    if once_live and any(one.live and not one.domains for one in versions):
-        return {max(once_live)[1]: "a brought model replaced it"}
+    if once_live and (live := next((one for one in versions if one.live and not one.domains), None)):
+        successor = "the starter" if live.version == STARTER else "a brought model"
+        return {max(once_live)[1]: f"{successor} replaced it"}
     return {}
 
 
 def _needs(session: Session) -> Iterator[tuple[int | None, str]]:
+    yield STARTER, "it is the starter"
     if live := live_version(session):
         yield live.version, "it is live"
         yield live.parent, "a rollback goes back to it"

@@ -134,7 +134,7 @@ def _lacks_maps(session: Session, job: Job) -> bool:
 def _may_go_live(session: Session, version: Version) -> bool:
     decision, live = GateDecision(**version.gate), live_number(session)
     if live != version.parent:
-        started_from = f"version {version.parent}" if version.parent else "no version"
+        started_from = "no version" if version.parent is None else f"version {version.parent}"
         decision = gate.hold(
             decision, f"It started from {started_from}, but version {live} went live meanwhile."
         )

@@ -16,7 +16,7 @@ from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.domains.service import find_domain
 from reidloop_services.errors import ConflictError, NotFoundError, describe_faults
 from reidloop_services.jobs.tables import ACTIVE, Job, Stage
-from reidloop_services.models.service import current_memory_id, live_version
+from reidloop_services.models.service import current_memory_id, lineage_head
 from reidloop_services.settings import Settings
 from reidloop_services.updates.job import PUBLISH, UPDATE
 
@@ -113,7 +113,7 @@ def extra_memory_id(session: Session, name: str) -> str:
 
 def _expected_lineage(session: Session) -> Recipe | None:
     """The live version's recipe, unless a queued update is about to start a lineage."""
-    live = live_version(session)
+    live = lineage_head(session)
     publishing = Job.stages.any((Stage.name == PUBLISH.name) & Stage.state.in_(ACTIVE))
     queued = select(Job).where(UPDATE.jobs, Job.state.in_(ACTIVE), publishing)
     for request in map(UPDATE.request_of, session.scalars(queued.order_by(Job.turn.desc())).all()):

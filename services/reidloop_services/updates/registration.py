@@ -13,7 +13,7 @@ from reidloop_services.galleries.switching import has_items_to_map
 from reidloop_services.jobs.artifacts import adopt_artifact
 from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.models.schemas import GateDecision, MapScores
-from reidloop_services.models.tables import Version, VersionDomain
+from reidloop_services.models.tables import STARTER, Version, VersionDomain
 from reidloop_services.scoring.records import score_row
 from reidloop_services.settings import Settings
 from reidloop_services.updates import gate
@@ -111,8 +111,9 @@ def _decide(
         UPDATE.request_of(job).domain,
         changes,
         learned,
-        first=plan.parent is None,
+        first=plan.parent in (None, STARTER),
+        after_starter=plan.parent == STARTER,
         together=UPDATE.request_of(job).together,
         estimates=evaluated.estimates,
-        mapped=mapped if plan.parent and has_items_to_map(session, plan.parent) else None,
+        mapped=mapped if plan.parent is not None and has_items_to_map(session, plan.parent) else None,
     )

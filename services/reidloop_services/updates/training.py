@@ -12,7 +12,7 @@ from reidloop_services.jobs.attempt import Attempt, StoppedError
 from reidloop_services.jobs.tables import Artifact
 from reidloop_services.links.proposals import record_proposals, store_proposals
 from reidloop_services.models.graphs import ensure_graph
-from reidloop_services.models.service import live_version
+from reidloop_services.models.service import lineage_head, live_number
 from reidloop_services.models.serving import load_version
 from reidloop_services.storage import keys
 from reidloop_services.updates.inputs import domain_id_of, open_update, recipe_of
@@ -27,7 +27,9 @@ def run_train(attempt: Attempt) -> None:
     plan = Plan.of(attempt.job) if attempt.job.plan else _make_plan(attempt)
     with open_update(attempt, plan) as update:
         parent = (
-            load_version(attempt.context, plan.parent) if plan.parent and not plan.from_pretrained else None
+            None
+            if plan.from_pretrained or plan.parent is None
+            else load_version(attempt.context, plan.parent)
         )
         style = StyleModel.from_bytes(attempt.store.get(attempt.artifacts["style"]))
         trainer = update.trainer(parent, style, Schedule(plan.steps, plan.precision))
@@ -58,7 +60,7 @@ def run_train(attempt: Attempt) -> None:
 def _make_plan(attempt: Attempt) -> Plan:
     recipe = recipe_of(attempt)
     with open_update(attempt) as update, attempt.write() as (session, stage):
-        live = live_version(session)
+        live = lineage_head(session)
         from_pretrained = live is None or UPDATE.request_of(attempt.job).fresh
         if live and not from_pretrained:
             require_same_network(recipe, parse_recipe(live.recipe))
@@ -66,7 +68,7 @@ def _make_plan(attempt: Attempt) -> Plan:
         extra = {name: extra_memory_id(session, name) for name in recipe.replay.extra_domains}
         domains = inherited | {name: extra[name] for name in extra if not inherited.get(name)}
         plan = Plan(
-            parent=live.version if live else None,
+            parent=live_number(session),
             from_pretrained=from_pretrained,
             **update.plan(first=from_pretrained)._asdict(),
             # New weights learn nothing of a deleted site, since no memory of it is left.

@@ -35,7 +35,7 @@ def job(request: Request, context: ContextDep, job_id: str) -> Response:
         "job.html",
         job=shown,
         update=summarise_update(context, job_id),
-        model=get_model(context, number) if number else None,
+        model=None if number is None else get_model(context, number),
         losses=job_losses(context, job_id),
     )
 

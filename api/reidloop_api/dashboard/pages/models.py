@@ -44,7 +44,7 @@ def model(request: Request, context: ContextDep, version: Number) -> Response:
         sites=comparison.sites_of(shown),
         exposures=exposures_of(context, version),
         losses=version_losses(context, version),
-        parent=get_model(context, shown.parent) if shown.parent else None,
+        parent=None if shown.parent is None else get_model(context, shown.parent),
         live=lineage[-1] if lineage else None,
         recipe=recipe_fields(shown.recipe),
     )

@@ -49,7 +49,8 @@ def run_index(attempt: Attempt) -> None:
         return
     with attempt.finish() as (session, stage):
         gallery = session.get_one(Gallery, gallery_id)
-        INDEXING.conclude(stage.job, IndexResult(indexed=_indexed(session, gallery, gallery.version or 0)))
+        indexed = 0 if gallery.version is None else _indexed(session, gallery, gallery.version)
+        INDEXING.conclude(stage.job, IndexResult(indexed=indexed))
 
 
 def _take_a_turn(attempt: Attempt, gallery_id: str, version: int | None = None) -> bool:
@@ -60,9 +61,8 @@ def _take_a_turn(attempt: Attempt, gallery_id: str, version: int | None = None) 
         if on_control and monotonic() - began > TURN_SECONDS:
             with attempt.write() as (session, stage):
                 gallery = session.get(Gallery, gallery_id)
-                if gallery and needs_index(
-                    session, attempt.settings, gallery, version or gallery.version or 0
-                ):
+                wanted = gallery.version if gallery and version is None else version
+                if gallery and wanted is not None and needs_index(session, attempt.settings, gallery, wanted):
                     transitions.requeue(stage)
                     return False
     return True
@@ -94,7 +94,7 @@ def _fill_a_gap(attempt: Attempt, reader: ItemReader, gallery_id: str, version: 
         before = session.get(Gallery, gallery_id)
         if before is None or before.version is None:
             return False
-        version = version or before.version
+        version = before.version if version is None else version
         gap = _next_gap(session, attempt.settings, before, version)
         if gap is None:
             return False

@@ -64,6 +64,8 @@ def _start_jobs(context: Context) -> None:
     large = select(Gallery).where(Gallery.item_count > context.settings.exact_search_items // 2, ~seen_to)
     with context.db.write() as session:
         for gallery in session.scalars(large).all():
-            if gallery.version and needs_index(session, context.settings, gallery, gallery.version):
+            if gallery.version is not None and needs_index(
+                session, context.settings, gallery, gallery.version
+            ):
                 INDEXING.create(session, IndexRequest(gallery=gallery.name), gallery_id=gallery.id)
     dispatch(context)
