@@ -1,8 +1,8 @@
 """Make the stored home of the installed release: `python tests/releases/make_home.py NAME`.
 
-It uses only the command and the API, so it also runs with an earlier release on PYTHONPATH. The people are
+It uses only the command and the API, so it also runs with the release before on PYTHONPATH. The people are
 generated. So are the weights: each tensor repeats a short run of numbers, and a learning rate of 0 keeps
-them so, which lets the home compress to little over 1 MB.
+them so, which lets the home compress to a few MB.
 """
 
 import hashlib
@@ -15,6 +15,8 @@ import tarfile
 import tempfile
 import time
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from itertools import product
 from pathlib import Path
 
 import httpx
@@ -100,11 +102,11 @@ def service(scratch):
 
 
 def fill(client, scratch, stop_workers):
-    """Two live sites, a held candidate, galleries on two versions, a deletion, and an update that waits."""
+    """Two live sites, a held candidate, galleries on two versions, erasures, and an update that waits."""
 
-    def upload(name, **overrides):
+    def upload(name, overrides=None, **options):
         site = GeneratedSite(sum(name.encode()), people=10, shots=2).write(scratch / name)
-        return client.upload(site, name, recipe="quick", overrides=RECIPE | overrides)
+        return client.upload(site, name, recipe="quick", overrides=RECIPE | (overrides or {}), **options)
 
     def go_live(name):
         result = client.wait(upload(name))["result"]
@@ -118,12 +120,31 @@ def fill(client, scratch, stop_workers):
             client.enrol(name, GeneratedSite(9).photo(person), person_id=f"Zoë {person}", camera="gate")
     client.wait(client.delete_gallery("gone"))
     go_live("station")
-    client.wait(upload("market"))
-    if hasattr(client, "erase"):  # the first release had neither erasures nor keys
-        client.wait(client.erase("Zoë 3", gallery="visitors"))
-        client.create_key("desk", "search", galleries=["visitors"])
+    client.wait(upload("market", evaluation_retention_days=36500))
+    client.wait(client.erase("Zoë 3", gallery="visitors"))
+    client.create_key("desk", "search", galleries=["visitors"])
+    group_people(client)
     stop_workers()
-    upload("waiting", **{"style.pretrained": False})
+    upload("waiting", {"style.pretrained": False})
+
+
+def group_people(client):
+    """A gallery of tracks that the service has grouped into people."""
+    client.put_gallery("hall", group_people=True)
+    for number, (person, camera) in enumerate(product(range(3), range(2))):
+        start = datetime(2026, 1, 5, 9, number, tzinfo=UTC)
+        client.enrol(
+            "hall",
+            [GeneratedSite(9).photo(person, camera, shot) for shot in range(2)],
+            camera=f"door {camera}",
+            track_id=str(number),
+            captured_at=start,
+            captured_until=start + timedelta(seconds=5),
+        )
+    deadline = time.monotonic() + 120
+    while client.count_ungrouped("hall"):
+        assert time.monotonic() < deadline, "The gallery was not grouped."
+        time.sleep(0.5)
 
 
 def digest_of(http, path):
@@ -142,8 +163,9 @@ def digest_of(http, path):
 def record(http, query):
     """What the release says of its home. Later ones must say at least that."""
     lists = [f"/v1/{name}" for name in ("domains", "jobs", "models", "galleries", "erasures", "keys")]
+    lists += ["/v1/galleries/hall/people"]
     lists += [f"/v1/domains/{name}/memory" for name in ("harbour", "station", "market")]
-    replies = {path: reply.json() for path in lists if (reply := http.get(path)).status_code != 404}
+    replies = {path: http.get(path).raise_for_status().json() for path in lists}
     files = [item["image_url"] for path in lists[-3:] for item in replies[path]["items"]]
     files += [f"/v1/models/{model['version']}/export" for model in replies["/v1/models"]["items"]]
     searches = [f"/v1/galleries/{name}/search" for name in ("visitors", "staff")]

@@ -6,13 +6,17 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from sqlalchemy import select, text
 
 from reidloop_services.backups.backup import back_up
 from reidloop_services.backups.restore import restore
+from reidloop_services.backups.rows import stored_tables
 from reidloop_services.db.migrations import migrate
 from reidloop_services.jobs.service import get_job
 from reidloop_services.objects.markers import store_is_ours
-from reidloop_services.privacy.orphans import referenced_keys
+from reidloop_services.objects.trash import empty_trash
+from reidloop_services.privacy.features import FEATURES
+from reidloop_services.privacy.orphans import referenced_keys, remove_orphans
 from reidloop_services.updates.promotion import promote
 from tests.releases.make_home import digest_of
 from tests.support.deployment import open_context, stored_keys
@@ -50,7 +54,9 @@ def check_answers(api, expected, folder, paths):
     for path, digest in expected["files"].items():
         assert digest_of(api, path) == digest, path
     for path, reply in expected["searches"].items():
-        found = api.post(path, files={"image": (folder / "query.jpg").read_bytes()}).json()
+        # The default rate is a release's own, so the search names the one that was answered.
+        rates = {name: reply[name] for name in ("false_match_rate", "false_alarm_rate") if reply.get(name)}
+        found = api.post(path, files={"image": (folder / "query.jpg").read_bytes()}, data=rates).json()
         assert as_much_as(reply, found) == reply, path
 
 
@@ -59,6 +65,33 @@ def test_it_gives_the_answers_that_its_release_gave(old, expected, serve, tmp_pa
     assert store_is_ours(old)
     assert referenced_keys(old) <= stored_keys(old)
     check_answers(serve(old), expected, tmp_path, expected["replies"])
+
+
+def stored_rows(context):
+    """Each row, as its table's name and its primary key."""
+    with context.db.read() as session:
+        return {
+            (table.name, *key)
+            for table in stored_tables(session.connection())
+            for key in session.execute(select(*table.primary_key))
+        }
+
+
+def test_the_upgrade_deletes_nothing_however_old_the_footage_is(old):
+    with old.db.write() as session:
+        session.execute(text("UPDATE uploads SET created_at = datetime(created_at, '-10 years')"))
+        session.execute(text("UPDATE uploads SET purged_at = created_at WHERE purged_at IS NOT NULL"))
+    rows, objects = stored_rows(old), stored_keys(old)
+    migrate(old.db)
+    assert not rows - stored_rows(old)
+
+    for expire in (expire for feature in FEATURES for expire in feature.expiries):
+        expire(old)
+    empty_trash(old)
+    remove_orphans(old, remove_orphans(old, set()))
+    assert not objects - stored_keys(old)
+    # Entries of the log have always expired, and these grow older with every run.
+    assert {table for table, *_ in rows - stored_rows(old)} <= {"audit_entries"}
 
 
 @pytest.mark.slow
