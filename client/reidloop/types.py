@@ -251,10 +251,24 @@ class RankedImage(SetImage):
     is_right: bool
 
 
+class StrangerPair(TypedDict):
+    first: SetImage
+    second: SetImage
+    similarity: float
+
+
+class LabelFreeCause(TypedDict):
+    similarity: float
+    camera_gain: float
+    strangers_ahead: float
+    pairs: list[StrangerPair]
+
+
 class WorstQuery(TypedDict):
     query: SetImage
     score: float
     results: list[RankedImage]
+    cause: LabelFreeCause | None
 
 
 class WorstQueries(TypedDict):

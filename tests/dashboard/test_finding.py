@@ -100,3 +100,17 @@ def test_a_key_for_a_gallery_that_does_not_exist_is_pointed_out(api, sign_in):
     assert "no gallery 'loby'" in visitor.post("/ui/keys", data=form).json()["detail"]
     assert api.post("/v1/keys", json=form).json()["missing_galleries"] == ["loby"]
     assert "There is no loby" in table_rows(visitor.get("/ui/keys"), "Keys")[0]
+
+
+@embedded_only
+def test_the_inventory_lists_what_is_held_and_folds_the_rest_away(api, context, sign_in):
+    visitor = sign_in()
+    assert "No personal data is held" in visitor.get("/ui/inventory").text
+    add_learned_version(context, "a")
+    counts, page = (
+        [one["count"] for one in api.get("/v1/inventory").json()["items"]],
+        visitor.get("/ui/inventory"),
+    )
+    held, absent = (table_rows(page, name) for name in ("Personal data", "Kinds that are not held"))
+    assert (len(held), len(absent)) == (sum(map(bool, counts)), counts.count(0))
+    assert any(row.startswith("Memory images") for row in held)

@@ -10,6 +10,7 @@ from reidloop.cli.model_views import show_model, show_models
 from reidloop_services.domains.tables import Domain, EvaluationSet, Upload
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.tables import Score, Version
+from reidloop_services.updates.gate import Change
 from tests.dashboard.test_status import change
 from tests.support.history import write_history
 from tests.support.modes import embedded_only
@@ -107,3 +108,18 @@ def test_a_label_free_score_is_named_wherever_it_shows_and_joins_no_mean(context
     assert "Mean mAP 89.5 Over 1 learned site" in words(visitor.get("/"))
     assert "Label-free score 90.0" in words(visitor.get("/ui/sites/site 2"))
     assert re.findall(r'"y": "(.*?)"', visitor.get("/ui/models").text) == ["mAP", "Label-free score"]
+
+
+@embedded_only
+@pytest.mark.parametrize(("score", "reads"), [(32.651, "32.7"), (32.349, "32.3"), (31.25, "31.2")])
+def test_a_score_reads_the_same_everywhere(api, context, sign_in, printed, score, reads):
+    write_history(context, 2, 2)
+    change(context, Score, Score.evaluation_set_id == "e1", map=score)
+    visitor = sign_in()
+    assert str(Change(score, score)) == f"from {reads} to {reads} mAP"
+    assert f"{reads} {reads}" in table_rows(visitor.get("/ui/compare?first=1&second=2"), "Scores")[0]
+    assert f"site 1 {reads}" in words(visitor.get("/"))
+    assert f"[[1, {reads}], [2, {reads}]]" in visitor.get("/ui/models").text
+    assert any(
+        line.startswith(f"site 1 yes {reads}") for line in printed(show_model, api.get("/v1/models/2"))
+    )

@@ -13,8 +13,9 @@ from reidloop_engine.data.images import encode_png
 from reidloop_engine.style.network import KERNEL_VALUES, StyleModel
 from reidloop_services.access.tables import AuditEntry
 from reidloop_services.db.base import now
+from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.domains.tables import Memory, MemoryItem, Upload
-from reidloop_services.job_control import retry_job
+from reidloop_services.job_control import cancel_job, retry_job
 from reidloop_services.jobs import leases
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Job
@@ -27,6 +28,7 @@ from reidloop_services.monitoring.tables import Heartbeat
 from reidloop_services.site_views.restyling import Restyler, style_samples
 from reidloop_services.updates import losses
 from reidloop_services.updates.promotion import promote
+from reidloop_services.updates.uploads import update_domain
 from tests.support.history import write_history
 from tests.support.jobs import accept, claim
 
@@ -116,6 +118,31 @@ def test_a_held_version_waits_until_it_is_promoted_and_a_flagged_memory_while_it
     assert [model.version for model in live_lineage(context)] == [1, 2]
     promote(context, 3)
     assert pending_decisions(context).held_versions == []
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "failed", "deferred"])
+def test_a_try_that_decides_nothing_leaves_the_held_version_waiting(context, ending):
+    write_history(context, 1, 1)
+    change(context, Job, state="succeeded")
+    change(context, Upload, archive_key="archive")
+    change(context, Version, live=False, went_live_at=None)
+    again = update_domain(context, "site 1", UpdateOptions(defer=ending == "deferred"), iter([]))
+    assert pending_decisions(context).held_versions == []
+    state = "succeeded" if ending == "deferred" else ending
+    change(context, Job, Job.id == again.id, state=state, finished_at=now())
+    assert [held.version for held in pending_decisions(context).held_versions] == [1]
+
+
+def test_a_failure_outlasts_a_cancelled_try_and_gives_way_to_a_later_failure(context):
+    def failed(job):
+        leases.report_failure(context, claim(context, job, "ingest"), "code", "detail")
+        return job.id
+
+    first = failed(accept(context, "a"))
+    cancel_job(context, update_domain(context, "a", UpdateOptions(), iter([])).id)
+    assert [job.id for job in pending_decisions(context).failed_jobs] == [first]
+    last = failed(update_domain(context, "a", UpdateOptions(), iter([])))
+    assert [job.id for job in pending_decisions(context).failed_jobs] == [last]
 
 
 def test_another_sites_memory_is_shown_through_this_sites_style_model(context):

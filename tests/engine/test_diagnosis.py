@@ -80,6 +80,29 @@ def test_held_out_tracks_stand_for_people():
     for query in found.worst:
         (right,) = (one for one in query.results if one.is_right)
         assert images.tracks[right.image] == images.tracks[query.image]
+        assert query.score == pytest.approx(100 / (1 + query.cause.strangers_ahead), rel=0.05)
+        assert query.cause.pairs
+        for pair in query.cause.pairs:
+            assert images.tracks[pair.first] != images.tracks[pair.second]
+            assert pair.similarity == pytest.approx(
+                vectors[rows[pair.first]] @ vectors[rows[pair.second]], abs=1e-3
+            )
+            assert pair.similarity >= right.similarity - query.cause.camera_gain - 2e-3
+
+
+def test_a_track_that_finds_its_own_end_first_is_told_that_the_camera_lowered_its_score():
+    cameras = np.repeat(np.arange(2), 8)
+    images = ImageSet(
+        [Label("", f"c{camera}", "gallery") for camera in cameras],
+        bytes,
+        tracks=[Track(f"c{camera}", str(row // 2)) for row, camera in enumerate(cameras)],
+    )
+    # Nine tenths of each vector tell its camera, and one tenth its person.
+    vectors = np.hstack([0.9**0.5 * np.eye(2)[cameras], 0.1**0.5 * np.eye(8).repeat(2, axis=0)])
+    worst = diagnose(images, np.float32(vectors)).worst[0]
+    assert (worst.results[0].is_right, worst.score) == (True, 0.99)
+    assert (worst.cause.camera_gain, worst.cause.strangers_ahead) == (0.9, 100)
+    assert [pair.similarity for pair in worst.cause.pairs] == [0.9] * 4
 
 
 def test_an_interval_narrows_with_people_and_not_with_their_images():

@@ -24,6 +24,11 @@ class Trend(NamedTuple):
     restarts: bool  # earlier versions were scored on another set
 
     @property
+    def drawn(self) -> list[tuple[int, float]]:
+        """The points as tables print them. A chart would round them in its own way."""
+        return [(version, round(score, 1)) for version, score in self.points]
+
+    @property
     def change(self) -> float | None:
         return self.points[-1][1] - self.points[-2][1] if len(self.points) > 1 else None
 

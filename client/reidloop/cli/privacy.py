@@ -66,7 +66,10 @@ def inventory(
             )
             table(["kind", "count", "in the store", "site", "gallery", "gone by"], rows)
         else:
-            table(["kind", "count", "in the store", "why", "until"], map(row, found))
+            present = [held for held in found if held["count"] or held["objects"]]
+            table(["kind", "count", "in the store", "why", "until"], map(row, present))
+            if absent := [held["kind"].replace("_", " ") for held in found if held not in present]:
+                say(f"Nothing is held of: {', '.join(absent)}.")
 
     with Client() as client:
         emit(list(client.inventory()), as_json, show)

@@ -11,7 +11,7 @@ from reidloop.cli.model_views import LABEL_FREE, TOO_FEW, interval_of, is_label_
 from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.progress import Timeout, Wait, conclude
 from reidloop.client import Client
-from reidloop.types import Comparison, Diagnosis, Losses, RankedImage, SetImage, WorstQueries
+from reidloop.types import Comparison, Diagnosis, Losses, RankedImage, SetImage, WorstQueries, WorstQuery
 
 VersionOrLive = Annotated[int | None, typer.Argument(help="Default: the live version.")]
 LOSS_ROWS = 10
@@ -93,7 +93,7 @@ def _show_comparison(compared: Comparison) -> None:
             "no set in common" if change is None else None,
             TOO_FEW if ends and ends["too_few"] else None,
         ]
-        figures = [None if change is None else f"{change:+.1f}", interval_of(ends, "+")]
+        figures = [None if change is None else f"{change:+z.1f}", interval_of(ends, "+")]
         rows.append(
             [
                 site["domain"],
@@ -149,10 +149,28 @@ def _show_queries(worst: WorstQueries) -> None:
         [number, who(one["query"]), one["score"], first_right(one["results"]), who(one["results"][0])]
         for number, one in enumerate(worst["queries"], 1)
     )
-    if worst["queries"]:
-        table(["", "query", "score", "first right rank", "first result"], rows)
-    else:
+    if not worst["queries"]:
         say("No query goes wrong.")
+    elif is_label_free(worst["scores"]):
+        causes = (
+            [number, who(one["query"]), one["score"], *_cause_cells(one)]
+            for number, one in enumerate(worst["queries"], 1)
+        )
+        table(
+            ["", "query", "score", "its ends' similarity", "less the camera's", "strangers as alike"], causes
+        )
+        say("A track's score falls with the share of strangers' pairs that are as alike as its two ends.")
+        if not worst["queries"][0].get("cause"):
+            say(f"For those figures, score it again: reidloop models evaluate {worst['model_version']}")
+    else:
+        table(["", "query", "score", "first right rank", "first result"], rows)
+
+
+def _cause_cells(query: WorstQuery) -> list[str | None]:
+    if not (cause := query.get("cause")):
+        return [None] * 3
+    left = cause["similarity"] - cause["camera_gain"]
+    return [f"{cause['similarity']:.3f}", f"{left:.3f}", f"{cause['strangers_ahead']:.1f}%"]
 
 
 def _save_pictures(worst: WorstQueries, folder: Path) -> None:
@@ -162,6 +180,9 @@ def _save_pictures(worst: WorstQueries, folder: Path) -> None:
             f"{result['rank']:04d}-{'right' if result['is_right'] else 'wrong'}.jpg": result["picture"]
             for result in one["results"]
         }
+        for place, pair in enumerate(cause["pairs"] if (cause := one.get("cause")) else (), 1):
+            files[f"strangers-{place}-a.jpg"] = pair["first"]["picture"]
+            files[f"strangers-{place}-b.jpg"] = pair["second"]["picture"]
         own = folder / f"v{worst['model_version']}-{number:02d}-image-{one['query']['image']}"
         own.mkdir(parents=True, exist_ok=True)
         for name, picture in files.items():

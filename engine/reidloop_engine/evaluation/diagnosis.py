@@ -11,8 +11,8 @@ import numpy.typing as npt
 
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.evaluation.intervals import Interval, Person, score_interval
-from reidloop_engine.evaluation.label_free import track_ranks, whole_tracks
-from reidloop_engine.evaluation.metrics import CHUNK_CELLS, query_scores
+from reidloop_engine.evaluation.label_free import Cause, TrackRanking
+from reidloop_engine.evaluation.metrics import CHUNK_CELLS, query_scores, shortened
 from reidloop_engine.index import Vectors
 
 WORST_QUERIES = 20
@@ -45,6 +45,7 @@ class BadQuery:
     image: int
     score: float
     results: list[Result]  # the first RESULTS and then, if none of them is right, the first that is
+    cause: Cause | None = None  # of a label-free score, which those results do not explain
 
 
 @dataclass(frozen=True)
@@ -82,14 +83,19 @@ def diagnose(images: ImageSet, vectors: Vectors, *, by_camera: bool = True) -> D
         [
             CameraPair(
                 *cameras,
-                round(scores[cameras], 2),
-                round(100 * fmean(one.is_first for one in pairs[cameras]), 2),
+                shortened(scores[cameras]),
+                shortened(100 * fmean(one.is_first for one in pairs[cameras])),
                 score_interval(_people(pairs[cameras])),
             )
             for cameras in sorted(scores, key=scores.__getitem__)[:CAMERA_PAIRS]
         ],
         [
-            BadQuery(query.image, round(query.figures.score, 2), _results(*search.candidates(query.image)))
+            BadQuery(
+                query.image,
+                shortened(query.figures.score),
+                _results(*search.candidates(query.image)),
+                search.cause(query.image),
+            )
             for query in [*each_ones_worst.values()][:WORST_QUERIES]
             if query.figures.score < 100
         ],
@@ -125,6 +131,10 @@ class _ByIds:
         columns = np.concatenate([np.delete(np.arange(len(self._rows)), own), right])
         return self._rows[columns], (self._gallery @ self._vectors[image])[columns], np.isin(columns, right)
 
+    def cause(self, image: int) -> Cause | None:
+        """There is none to add, since the results show what lowered an average precision."""
+        return None
+
     def _own(self, image: int) -> tuple[Rows, Rows]:
         """The person's columns, and those of them that count, which are from other cameras."""
         own = np.array(self._columns_of.get(self._labels[image].person_id, []), np.intp)
@@ -155,16 +165,19 @@ class _ByTracks:
 
     def __init__(self, images: ImageSet, vectors: Vectors, enrolled: Vectors) -> None:
         self._labels, self._vectors, self._enrolled = images.labels, vectors, enrolled
-        self._tracks, self._ranks = whole_tracks(images), track_ranks(images, vectors, enrolled)
+        self._ranking = TrackRanking(images, vectors, enrolled)
 
     def queries(self, by_camera: bool) -> Iterator[_Query]:
-        for track, rank in zip(self._tracks, self._ranks.tolist(), strict=True):
+        for track, rank in zip(self._ranking.tracks, self._ranking.ranks.tolist(), strict=True):
             figures, camera = _Figures(track.key, 100 / rank, rank < 2), self._labels[track.indices[0]].camera
             yield _Query(track.indices[0], figures, {(camera, camera): figures} if by_camera else {})
 
     def candidates(self, image: int) -> tuple[Rows, Vectors, npt.NDArray[np.bool_]]:
-        firsts, lasts = np.array([(track.indices[0], track.indices[-1]) for track in self._tracks]).T
+        firsts, lasts = self._ranking.firsts, self._ranking.lasts
         return lasts, self._enrolled[lasts] @ self._vectors[image], firsts == image
+
+    def cause(self, image: int) -> Cause | None:
+        return self._ranking.cause(self._ranking.firsts.tolist().index(image))
 
 
 def _search_of(images: ImageSet, vectors: Vectors, enrolled: Vectors) -> _ByIds | _ByTracks:

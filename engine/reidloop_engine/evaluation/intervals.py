@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reidloop_engine.evaluation.metrics import shortened
+
 DRAWS = 2000
 CHUNK_CELLS = 2**20
 TAIL = 0.025  # on each side
@@ -58,8 +60,8 @@ def mean_interval(parts: Sequence[tuple[float, Interval]]) -> Interval:
     """Of the plain mean of figures that come from different people. Each is given with its interval."""
     mean = sum(value for value, _ in parts) / len(parts)
     return Interval(
-        round(mean - hypot(*(value - one.low for value, one in parts)) / len(parts), 2),
-        round(mean + hypot(*(one.high - value for value, one in parts)) / len(parts), 2),
+        shortened(mean - hypot(*(value - one.low for value, one in parts)) / len(parts)),
+        shortened(mean + hypot(*(one.high - value for value, one in parts)) / len(parts)),
         sum(one.people for _, one in parts),
         sum(one.queries for _, one in parts),
     )
@@ -77,7 +79,7 @@ def _resampled(people: Sequence[Person], worst: float, best: float) -> Interval:
         ]
     ).T
     low, high = (
-        round(float(np.quantile((totals + imagined * end) / (weights + imagined), share)), 2)
+        shortened(float(np.quantile((totals + imagined * end) / (weights + imagined), share)))
         for end, share in ((worst, TAIL), (best, 1 - TAIL))
     )
     return Interval(low, high, len(people), int(queries.sum()))

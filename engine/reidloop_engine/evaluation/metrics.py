@@ -16,6 +16,16 @@ THRESHOLDS = np.linspace(-1, 1, 1001, dtype=np.float32)
 FALSE_MATCH_RATE = 0.001
 
 
+def shortened(figure: float, decimals: int = 2) -> float:
+    """Drop the further decimals, unless the figure would then read differently with one decimal fewer.
+
+    Tables and the gate print one decimal fewer than replies hold, and 32.651 must not become 32.6 by way
+    of 32.65.
+    """
+    short = round(figure, decimals)
+    return short if round(short, decimals - 1) == round(figure, decimals - 1) else figure
+
+
 @dataclass(frozen=True)
 class Scores:
     """In percent, but for the threshold."""

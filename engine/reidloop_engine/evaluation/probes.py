@@ -8,6 +8,7 @@ import torch
 
 from reidloop_engine import pixels
 from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.evaluation.metrics import shortened
 from reidloop_engine.memory.nobody import COLOUR_GRID, coarse, draw_figures
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import BATCH_SIZE, embed_pixels
@@ -31,7 +32,7 @@ def estimate_loss(parent: Embedder, candidate: Embedder, memory: ImageSet, runti
     )
     before, after = (_similarities(model, colours, runtime) for model in (parent, candidate))
     agreement = torch.corrcoef(torch.stack([before, after]))[0, 1].nan_to_num(0).item()
-    return round(MAP_FOR_DISAGREEMENT * min(1, max(0, 1 - agreement)), 2)
+    return shortened(MAP_FOR_DISAGREEMENT * min(1, max(0, 1 - agreement)))
 
 
 def _similarities(model: Embedder, colours: torch.Tensor, runtime: Runtime) -> torch.Tensor:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import takewhile
 
+from reidloop_engine.evaluation.metrics import shortened
 from reidloop_services.links.schemas import LinkPrecision, LinkSummary
 from reidloop_services.links.tables import Answer
 
@@ -26,6 +27,6 @@ def wilson_interval(right: int, count: int) -> LinkPrecision:
     centre = (right + Z**2 / 2) / (count + Z**2)
     reach = Z * math.sqrt(right * (count - right) / count + Z**2 / 4) / (count + Z**2)
     value, low, high = (
-        abs(round(100 * share, 1)) for share in (right / count, centre - reach, centre + reach)
+        abs(shortened(100 * share, 1)) for share in (right / count, centre - reach, centre + reach)
     )
     return LinkPrecision(value=value, low=low, high=high)

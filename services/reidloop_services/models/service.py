@@ -6,6 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
 from reidloop_engine.evaluation.intervals import Interval
+from reidloop_engine.evaluation.metrics import shortened
 from reidloop_services.context import Context
 from reidloop_services.domains.tables import EvaluationSet, Memory
 from reidloop_services.errors import ConflictError, NotFoundError
@@ -74,7 +75,7 @@ def open_weights(context: Context, number: int) -> IO[bytes]:
 
 
 def metrics_of(score: Score) -> Metrics:
-    figures = {name: round(getattr(score, name), 2) for name in ("map", "rank1", "rank5", "rank10", "minp")}
+    figures = {name: shortened(getattr(score, name)) for name in ("map", "rank1", "rank5", "rank10", "minp")}
     kind, one_camera = score.evaluation_set.kind, score.evaluation_set.single_camera
     return Metrics(
         **figures,

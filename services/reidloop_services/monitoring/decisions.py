@@ -11,7 +11,7 @@ from reidloop_services.db.base import now
 from reidloop_services.domains.tables import Memory, Upload
 from reidloop_services.erased.tables import Erasure
 from reidloop_services.jobs.schemas import JobView
-from reidloop_services.jobs.tables import Job
+from reidloop_services.jobs.tables import ACTIVE, Job
 from reidloop_services.models.schemas import GateDecision
 from reidloop_services.models.tables import Version, VersionDomain
 from reidloop_services.privacy.job import ERASURE
@@ -43,7 +43,7 @@ def pending_decisions(context: Context) -> Decisions:
             ~Version.live,
             Version.went_live_at.is_(None),
             Version.pruned_at.is_(None),
-            Job.state == "succeeded",  # or else it may be on its way
+            Job.state.in_(("succeeded", "cancelled")),  # or else it is on its way, or is listed as failed
             _awaits_a_decision(context),
             ~_was_made_good(context),
         )
@@ -72,7 +72,7 @@ def pending_decisions(context: Context) -> Decisions:
 def _still_matters(context: Context) -> ColumnElement[bool]:
     return or_(
         exists().where(Erasure.job_id == Job.id),  # one that found nobody has left the list
-        UPDATE.jobs & _awaits_a_decision(context) & ~_was_made_good(context),
+        UPDATE.jobs & _awaits_a_decision(context) & ~_failed_again() & ~_was_made_good(context),
         ~(ERASURE.jobs | UPDATE.jobs) & _is_recent(context) & ~_was_made_good(context),
     )
 
@@ -94,11 +94,23 @@ def _was_made_good(context: Context) -> ColumnElement[bool]:
 
 
 def _awaits_a_decision(context: Context) -> ColumnElement[bool]:
-    """The last job on an upload that is retained, or that would be if the installation kept photographs."""
+    """Its upload is retained, or would be if the installation kept photographs, and nothing took it up since.
+
+    A later job that failed, was cancelled or only deferred the upload has decided nothing.
+    """
     upload, later = aliased(Upload), aliased(Job)
     is_open = (
         upload.purged_at.is_(None) if context.settings.keep_photographs else upload.retained_until > now()
     )
     retained = exists().where(upload.id == Job.upload_id, is_open)
-    taken_up = later.state.not_in(("failed", "cancelled")) | (later.kind == UPDATE.name)
+    taken_up = later.state.in_(ACTIVE) | (
+        (later.state == "succeeded") & later.request["defer"].as_boolean().is_not(True)
+    )
     return retained & ~exists().where(later.upload_id == Job.upload_id, later.number > Job.number, taken_up)
+
+
+def _failed_again() -> ColumnElement[bool]:
+    """The later failure on its upload is listed in its place."""
+    later = aliased(Job)
+    alike = (later.upload_id == Job.upload_id) & (later.kind == Job.kind)
+    return exists().where(alike, later.number > Job.number, later.state == "failed")

@@ -1,6 +1,7 @@
 """Two versions side by side. Only scores on one evaluation set are ever compared."""
 
 from reidloop_engine.evaluation.intervals import Person, change_interval
+from reidloop_engine.evaluation.metrics import shortened
 from reidloop_services.context import Context
 from reidloop_services.models.overrides import recipe_fields
 from reidloop_services.models.schemas import IntervalView, Metrics, ModelView
@@ -52,7 +53,7 @@ def _on_site(site: str, first: ModelView, second: ModelView, people: tuple[Peopl
                 domain=site,
                 first=before,
                 second=after,
-                change=round(after.map - before.map, 2),
+                change=shortened(after.map - before.map),
                 interval=IntervalView.model_validate(change_interval(old, new)) if old and new else None,
             )
     before, after = (one.metrics.get(site, Metrics()) for one in (first, second))

@@ -18,8 +18,10 @@ from reidloop_services.models.tables import Score
 from reidloop_services.scoring.schemas import (
     CameraScores,
     DiagnosisView,
+    LabelFreeCause,
     RankedImage,
     SetImage,
+    StrangerPair,
     WorstQueries,
     WorstQuery,
 )
@@ -94,7 +96,16 @@ def _view(bad: BadQuery, found: EvaluationSet, images: ImageSet, pictures: bool)
         )
         for one in bad.results
     ]
-    return WorstQuery(query=described(bad.image), score=bad.score, results=results)
+    cause = bad.cause and LabelFreeCause(
+        similarity=next(one.similarity for one in results if one.is_right),
+        camera_gain=bad.cause.camera_gain,
+        strangers_ahead=bad.cause.strangers_ahead,
+        pairs=[
+            StrangerPair(first=described(one.first), second=described(one.second), similarity=one.similarity)
+            for one in bad.cause.pairs
+        ],
+    )
+    return WorstQuery(query=described(bad.image), score=bad.score, results=results, cause=cause)
 
 
 def _thumbnail(content: bytes) -> str:

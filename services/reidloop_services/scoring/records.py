@@ -39,10 +39,22 @@ def keep_diagnosis(session: Session, job_id: str, set_id: str, diagnosis: Diagno
 
 
 def diagnosed_sets(session: Session, version: int | None) -> set[str]:
-    """Those on which scoring the version again would add nothing. Earlier releases kept scores alone."""
+    """Those on which scoring the version again would add nothing.
+
+    Earlier releases kept scores alone, or did not say what lowered a label-free one.
+    """
     scored = select(Score.evaluation_set_id).join(Version).where(Score.version == version)
     diagnosed = select(StoredDiagnosis.evaluation_set_id).where(StoredDiagnosis.job_id == Version.job_id)
-    return set(session.scalars(scored.where(Score.evaluation_set_id.in_(diagnosed))))
+    label_free = (
+        select(StoredDiagnosis.evaluation_set_id, StoredDiagnosis.worst)
+        .join(Version, Version.job_id == StoredDiagnosis.job_id)
+        .join(EvaluationSet, EvaluationSet.id == StoredDiagnosis.evaluation_set_id)
+        .where(Version.version == version, EvaluationSet.kind == "label-free")
+    )
+    unexplained = {
+        set_id for set_id, worst in session.execute(label_free) if worst and "cause" not in worst[0]
+    }
+    return set(session.scalars(scored.where(Score.evaluation_set_id.in_(diagnosed)))) - unexplained
 
 
 def people_by_set(

@@ -69,11 +69,29 @@ class RankedImage(SetImage):
     is_right: bool
 
 
+class StrangerPair(BaseModel):
+    first: SetImage
+    second: SetImage
+    similarity: float
+
+
+class LabelFreeCause(BaseModel):
+    """A track's score falls with the share of strangers' pairs that are as alike as its two ends."""
+
+    similarity: float = Field(description="Of the track's first crop and its last")
+    camera_gain: float = Field(description="What sharing a camera adds to any pair. It is taken off that")
+    strangers_ahead: float = Field(description="The percentage of strangers' pairs that reach what is left")
+    pairs: list[StrangerPair] = Field(description="A few of those, spread from the most alike to the least")
+
+
 class WorstQuery(BaseModel):
     query: SetImage
     score: float = Field(description="Its average precision, or its label-free score, in percent")
     results: list[RankedImage] = Field(
         description="The first ten and then, if none of them is right, the first that is"
+    )
+    cause: LabelFreeCause | None = Field(
+        None, description="What lowered a label-free score. Null for mAP, or if an earlier release scored it"
     )
 
 

@@ -101,7 +101,7 @@ def _estimated(site: str, loss: float | None, most: float) -> GateCheck:
     )
     if loss > most:
         reason += " The estimate counts a change for the better too, such as a new lineage."
-    return GateCheck(passed=loss <= most, reason=reason, domain=site, estimated_loss=round(loss, 2))
+    return GateCheck(passed=loss <= most, reason=reason, domain=site, estimated_loss=loss)
 
 
 def _mean(alike: Sequence[Change]) -> Change:
