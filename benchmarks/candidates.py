@@ -8,7 +8,7 @@ from functools import cache, partial
 import numpy as np
 import torch
 
-from benchmarks.lifelong import FINE_TUNING
+from benchmarks.lifelong import FINE_TUNING, OF_PEOPLE
 from benchmarks.stream import Stream
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.networks.embedder import Embedder
@@ -20,12 +20,11 @@ from reidloop_services.updates.recipes import override
 Maker = Callable[[], Embedder]
 BRIEF = ["train.steps=16"]
 RASH = [*BRIEF, "train.learning_rate=0.0008"]
-OF_NOBODY = ["memory.people_per_group=20"]
 UPDATES = {
-    "An update with `default`": ([], (1, 1.5, 2.2)),
-    "An update with `private`": (OF_NOBODY, (0.5, 1, 1.5, 2.2)),
+    "An update with a memory of people": (OF_PEOPLE, (1, 1.5, 2.2)),
+    "An update with `default`": ([], (0.5, 1, 1.5, 2.2)),
     "Fine-tuning": (FINE_TUNING, (0.2, 0.4, 0.7, 1)),
-    "`private` at a rash rate": ([*OF_NOBODY, *RASH], (0.3, 0.6, 1)),
+    "`default` at a rash rate": (RASH, (0.3, 0.6, 1)),
 }
 WRONG_IDS = (0.3, 0.6, 1)
 

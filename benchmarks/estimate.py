@@ -9,8 +9,8 @@ import numpy as np
 import typer
 
 from benchmarks.cache import Stage
-from benchmarks.candidates import OF_NOBODY, candidates
-from benchmarks.lifelong import Archives, Cache, load_recipe
+from benchmarks.candidates import candidates
+from benchmarks.lifelong import OF_PEOPLE, Archives, Cache, load_recipe
 from benchmarks.results import table
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
@@ -74,10 +74,10 @@ def main(
     last = len(stream.order) - 1
     parent, runtime = stream.model(last - 1).value().trained.embedder, stream.runtime
     images = thinned(stream.sites.open(stream.sites.pack(stream.order[last - 1], "evaluation")))
-    private = stream.branch(last, override(stream.recipe, OF_NOBODY))
+    of_people = stream.branch(last, override(stream.recipe, OF_PEOPLE))
     memories = {
         name: as_image_set(one.memory(last - 1).value().images)
-        for name, one in (("private", private), ("default", stream))
+        for name, one in (("nobody", stream), ("people", of_people))
     }
 
     def true_map(way: str, amount: float, model: Embedder) -> float:
@@ -91,14 +91,14 @@ def main(
         rows.append((before - true_map(way, amount, candidate), f"{way}, {amount}", estimates))
     cells = ([name, *(f"{one:.1f}" for one in (loss, *estimates))] for loss, name, estimates in sorted(rows))
     typer.echo(
-        table([f"From {before:.1f} mAP", "Lost", *(f"By `{name}`'s memory" for name in memories)], cells)
+        table([f"From {before:.1f} mAP", "Lost", *(f"By a memory of {name}" for name in memories)], cells)
     )
     limit = Settings.model_fields["gate_max_forgetting"].default
     for column, name in enumerate(memories):
         passed = [estimates[column] <= limit for loss, _, estimates in rows if loss < HARMLESS]
         held = [estimates[column] > limit for loss, _, estimates in rows if loss >= HARMFUL]
         typer.echo(
-            f"`{name}`'s memory passes {sum(passed)} of the {len(passed)} that lose under {HARMLESS}, "
+            f"A memory of {name} passes {sum(passed)} of the {len(passed)} that lose under {HARMLESS}, "
             f"and holds {sum(held)} of the {len(held)} that lose {HARMFUL} or more."
         )
 

@@ -40,7 +40,11 @@ FINE_TUNING = ["replay.frozen_neck=false"] + [
         "previous_weights_share",
     )
 ]
-RAW_MEMORY = ["memory.start=kmeans", "memory.epochs=0", "memory.masked=false", "memory.max_similarity=null"]
+OF_PEOPLE = ["memory.people_per_group=1"]
+RAW_MEMORY = [
+    *OF_PEOPLE,
+    *("memory.start=kmeans", "memory.epochs=0", "memory.masked=false", "memory.max_similarity=null"),
+]
 
 
 class Baseline(StrEnum):

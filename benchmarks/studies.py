@@ -9,7 +9,16 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.lifelong import FINE_TUNING, RAW_MEMORY, Archives, Cache, load_recipe, measure, run_stream
+from benchmarks.lifelong import (
+    FINE_TUNING,
+    OF_PEOPLE,
+    RAW_MEMORY,
+    Archives,
+    Cache,
+    load_recipe,
+    measure,
+    run_stream,
+)
 from benchmarks.results import Update, table
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
@@ -27,6 +36,7 @@ LABELS_ALONE = [
     "replay.frozen_neck=false",
 ]
 PR2R_MEMORY = [
+    *OF_PEOPLE,
     *("memory.start=kmeans", "memory.max_similarity=null", "memory.feature_weight=0", "memory.jitter=false"),
     *("memory.identity_weight=1", "memory.matched_blocks=1", "memory.epochs=6", "memory.learning_rate=0.01"),
 ]
@@ -118,7 +128,12 @@ STUDIES = {
             *("AUC by pixels", "TP at 1% FP", "AUC by embedding", "TP at 1% FP"),
         ],
         lambda stream: list(_with_audit(stream)),
-        {"Raw": RAW_MEMORY, "Pr²R's": PR2R_MEMORY, "Plain mix": ["memory.epochs=0"], "Mixed and matched": []},
+        {
+            "Raw": RAW_MEMORY,
+            "Pr²R's": PR2R_MEMORY,
+            "Plain mix": [*OF_PEOPLE, "memory.epochs=0"],
+            "Mixed and matched": OF_PEOPLE,
+        },
     ),
     "memory-alone": Study(
         SITES[:1],
@@ -127,7 +142,7 @@ STUDIES = {
             "Random": [*RAW_MEMORY, "memory.masked=true", "memory.start=random"],
             "k-center": [*RAW_MEMORY, "memory.masked=true", "memory.start=kcenter"],
             "Condensed as in Pr²R": PR2R_MEMORY,
-            "Mixed and matched": [],
+            "Mixed and matched": OF_PEOPLE,
         },
     ),
     "first-order": Study(THREE, _after(*SITES), {"Market, CUHK03, VIPeR": []}),

@@ -29,7 +29,7 @@ def read_recipe(recipe: str | PathLike[str]) -> tuple[str, list[str]]:
         raise ReidloopError(f"The recipe file {path} cannot be read: {error}") from None
     if not isinstance(sections, dict):
         raise ReidloopError(f"The recipe file {path} must hold an object, with a section such as `train`.")
-    base = str(sections.pop("base", "default"))
+    base = str(sections.pop("base", None) or "default")
     fields: dict[str, object] = {"name": path.stem}
     for name, section in sections.items():
         if isinstance(section, dict):

@@ -11,7 +11,7 @@ from sqlalchemy import update
 
 from reidloop import ApiError, Client
 from reidloop_engine.errors import EngineError
-from reidloop_engine.recipes.named import PRIVATE
+from reidloop_engine.recipes.named import DEFAULT, PAPER
 from reidloop_services.bringing import starting
 from reidloop_services.bringing.personal_data import expire_files
 from reidloop_services.models.serving import load_version
@@ -64,16 +64,18 @@ def test_an_export_becomes_a_version_that_is_scored_served_and_learned_from(clie
 
 @embedded_only
 def test_a_brought_model_does_not_bring_memories_of_people_back(client, context, tmp_path):
+    def give_live_version(recipe):
+        with context.db.write() as session:
+            session.execute(update(Version).where(Version.live).values(recipe=dump_recipe(recipe)))
+
     add_version(context)
-    file, private = (
-        client.export(1, tmp_path / "model"),
-        dump_recipe(replace(PRIVATE, network=RECIPE.network)),
-    )
+    give_live_version(replace(PAPER, network=RECIPE.network))
+    file = client.export(1, tmp_path / "model")
     finish(configured(context, keep_photographs=False), client.bring_model(file))
-    with context.db.write() as session:
-        session.execute(update(Version).where(Version.live).values(recipe=private))
+    give_live_version(RECIPE)
     finish(context, client.bring_model(file))
-    assert client.model(2)["recipe"] == client.model(3)["recipe"] == private
+    of_nobody = dump_recipe(replace(DEFAULT, network=RECIPE.network))
+    assert client.model(2)["recipe"] == client.model(3)["recipe"] == of_nobody
 
 
 @embedded_only

@@ -79,12 +79,14 @@ def test_a_version_that_is_held_on_request_is_not_blamed_on_the_gate(context, si
 
 
 @embedded_only
-def test_inherited_overrides_show_before_an_upload_in_its_job_and_in_the_version(api, context, sign_in):
+def test_a_version_shows_its_overrides_and_an_upload_those_that_it_inherits(api, context, sign_in):
     add_version(context)
     visitor, job = sign_in(), accept(context, "a")
     assert "train.steps=1" in api.get("/v1/models/1").json()["overrides"]
-    for page in ("/ui/sites", "/ui/sites/a", f"/ui/jobs/{job.id}", "/ui/models/1"):
-        assert re.search("quick with .*train.steps=1", words(visitor.get(page))), page
+    assert re.search("quick with .*train.steps=1", words(visitor.get("/ui/models/1")))
+    for page in ("/ui/sites", "/ui/sites/a", f"/ui/jobs/{job.id}"):
+        shown = words(visitor.get(page))
+        assert ("quick with network.transformer_blocks=2" in shown, "train.steps=1" in shown) == (True, False)
 
 
 @embedded_only

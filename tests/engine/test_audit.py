@@ -23,7 +23,7 @@ from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import QUICK
 
 NETWORK = replace(QUICK.network, transformer_blocks=1)
-MIXED = replace(QUICK, network=NETWORK, memory=replace(QUICK.memory, epochs=2))
+MIXED = replace(QUICK, network=NETWORK, memory=replace(QUICK.memory, epochs=2, people_per_group=1))
 RAW = replace(MIXED, memory=replace(MIXED.memory, start="random", epochs=0, max_similarity=None))
 
 

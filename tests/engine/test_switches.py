@@ -42,7 +42,7 @@ def people(*ids):
 )
 def test_each_head_trains_with_dexlite_and_is_stored_whole(head, dimension, strengths):
     network = replace(RESNET, head=head, instance_norm=True)
-    memory = replace(QUICK.memory, epochs=1, people=2, max_similarity=None)
+    memory = replace(QUICK.memory, epochs=1, people=2, max_similarity=None, people_per_group=1)
     recipe = replace(PLAIN, network=network, dex=DexRecipe("domain", sampled_classes=2), memory=memory)
     recipe = replace(recipe, train=replace(recipe.train, people_per_batch=2, images_per_person=2))
     images, start = people(*"123456"), Embedder.from_pretrained(network, Pretrained())

@@ -122,6 +122,18 @@ def test_an_erasure_removes_every_image_that_a_persons_group_went_into_even_if_c
     assert EMPTIED in last["not_removed"]
 
 
+@embedded_only
+def test_new_footage_of_a_site_that_is_remembered_as_people_gives_a_memory_of_nobody(context):
+    go_live(context, start(context, "a"))
+    of_people = list_memory(context, "a", Paging(), None).items
+    quickly = UpdateOptions(set=["train.steps=1", "style.steps=1"])
+    job = update_domain(context, "a", quickly, iter([zipped(footage("a", range(20, 32)))]))
+    go_live(context, job)
+    assert {one.person_id for one in list_memory(context, "a", Paging(), None).items} == {""}
+    assert all(one.person_id for one in of_people)
+    assert list_memory(context, "a", Paging(), 1).items == of_people, "a rollback would replay it"
+
+
 def test_one_setting_leaves_no_photograph_of_a_live_a_held_a_cancelled_or_an_earlier_upload(context):
     files = {name: footage(name) for name in "abcde"}
     everyone = {path: content for own in files.values() for path, content in own.items()}
@@ -159,7 +171,7 @@ def test_one_setting_leaves_no_photograph_of_a_live_a_held_a_cancelled_or_an_ear
 @embedded_only
 def test_that_setting_refuses_whatever_would_keep_photographs(context):
     strict = with_settings(context, keep_photographs=False)
-    assert (next_recipe(context).base, next_recipe(strict).base) == ("default", "private")
+    assert next_recipe(context) == next_recipe(strict) == ("default", [])
     with pytest.raises(InvalidError, match="Turn keep_evaluation_set off"):
         start(strict, "a", keep_evaluation_set=True)
     with pytest.raises(InvalidError, match="Turn keep_images off"):

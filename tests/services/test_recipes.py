@@ -1,12 +1,21 @@
 import json
+from dataclasses import replace
 
 import pytest
+from sqlalchemy import select, update
 
 from reidloop.errors import ReidloopError
 from reidloop.recipe_file import read_recipe
 from reidloop_engine.errors import RecipeError
-from reidloop_engine.recipes.named import PAPER, QUICK, RECIPES, named_recipe
-from reidloop_services.updates.recipes import dump_recipe, override, parse_recipe
+from reidloop_engine.recipes.named import ACCURATE, DEFAULT, PAPER, PRIVATE, QUICK, RECIPES, named_recipe
+from reidloop_services.domains.schemas import UpdateOptions
+from reidloop_services.errors import ConflictError
+from reidloop_services.jobs.tables import Job
+from reidloop_services.models.tables import Version
+from reidloop_services.updates.recipes import dump_recipe, override, parse_recipe, resolve_recipe
+from reidloop_services.updates.summary import last_options
+from tests.support.jobs import accept, add_finished_job
+from tests.support.modes import embedded_only
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
@@ -84,3 +93,69 @@ def test_a_recipe_stored_before_a_field_existed_keeps_its_behaviour():
         0,
     )
     assert (recipe.dex.covariance, recipe.train.frozen_blocks, recipe.train.layer_decay) == ("off", 0, 1)
+
+
+OF_PEOPLE = "memory.people_per_group=1"
+
+
+def earlier(recipe):
+    """As an earlier release might have stored it: with a memory of people, and another network."""
+    return override(recipe, [OF_PEOPLE, "network.transformer_blocks=11", "train.max_cpu_steps=250"])
+
+
+def add_lineage(context, *recipes):
+    with context.db.write() as session:
+        for number, recipe in enumerate(recipes, 1):
+            place = {"parent": number - 1 or None, "fresh": number == 1, "live": number == len(recipes)}
+            job_id = add_finished_job(session).id
+            session.add(Version(version=number, job_id=job_id, recipe=dump_recipe(recipe), gate={}, **place))
+            session.flush()
+
+
+def resolved(context, **options):
+    with context.db.read() as session:
+        return resolve_recipe(session, UpdateOptions(**options))
+
+
+@embedded_only
+@pytest.mark.parametrize("recipe", [DEFAULT, ACCURATE, PRIVATE, QUICK], ids=lambda recipe: recipe.name)
+def test_only_an_override_gives_a_memory_of_people_and_an_earlier_lineage_keeps_its_network(context, recipe):
+    assert not resolved(context, recipe=recipe.name).memory.is_of_people
+    add_lineage(context, earlier(recipe))
+    going_on = replace(recipe, network=earlier(recipe).network)
+    assert resolved(context) == resolved(context, recipe=recipe.name) == going_on
+    assert resolved(context, recipe=recipe.name, fresh=True) == recipe
+    assert resolved(context, set=[OF_PEOPLE]).memory.is_of_people
+
+
+@embedded_only
+def test_a_lineage_takes_every_recipe_that_it_has_used_and_refuses_another_network(context):
+    network = earlier(DEFAULT).network
+    add_lineage(context, earlier(PRIVATE), replace(QUICK, network=network))
+    assert resolved(context) == replace(QUICK, network=network)
+    assert resolved(context, recipe="default") == replace(DEFAULT, network=network)
+    assert resolved(context, recipe="default", set=["network.height=140"]).network == network
+    for options in ({"recipe": "accurate"}, {"recipe": "default", "set": ["network.height=154"]}):
+        with pytest.raises(ConflictError, match="start a new lineage"):
+            resolved(context, **options)
+
+
+@embedded_only
+@pytest.mark.parametrize("name", ["accurate", "ours", "paper"])
+def test_later_updates_inherit_the_named_recipe_and_the_network_even_from_a_queued_update(context, name):
+    """A recipe file gives its own name, and is sent as overrides of its base."""
+    trial = [f"name={name}", "train.steps=20", "seed=3", "train.max_cpu_steps=500", "network.height=140"]
+    accept(context, "a", recipe="accurate", set=[*trial, "network.width=70", OF_PEOPLE])
+    assert resolved(context) == replace(ACCURATE, network=replace(ACCURATE.network, height=140, width=70))
+
+
+@embedded_only
+def test_learning_an_upload_again_remembers_people_only_if_that_was_asked(context):
+    accept(context, "a", set=[OF_PEOPLE])
+    with context.db.read() as session:
+        job = session.scalars(select(Job)).one()
+    assert OF_PEOPLE in last_options(context, job.upload_id)["set"]
+    with context.db.write() as session:
+        as_before = {name: value for name, value in job.request.items() if name != "overrides"}
+        session.execute(update(Job).values(request=as_before))
+    assert OF_PEOPLE not in last_options(context, job.upload_id)["set"]

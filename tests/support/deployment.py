@@ -40,6 +40,7 @@ TINY = {
     "train.learning_rate": 1e-6,  # one full step, with no time to settle, could trip the gate
     "style.steps": 1,
     "memory.people": 4,
+    "memory.people_per_group": 1,  # a memory of people, in which a test can follow each one
     "memory.epochs": 1,
     "train.people_per_batch": 4,
 }

@@ -46,7 +46,7 @@ def build_memory(
         difficulty = rate_difficulty(probe_score(checkpoints[-1].embedder, probe, runtime), other_sites)
     budget = round(recipe.memory.people * (difficulty.share if difficulty else 1))
     earlier = _still_allowed(earlier, earlier_ceiling, images, recipe)
-    if recipe.memory.people_per_group > 1:
+    if not recipe.memory.is_of_people:
         return _of_nobody(trained, budget, earlier, recipe, difficulty, progress)
     people = choose_people(trained, budget, earlier, recipe.seed)
     batches: list[Condensed] = []
@@ -95,7 +95,7 @@ def _still_allowed(
     earlier: Sequence[MemoryImage], made_under: float | None, images: ImageSet, recipe: Recipe
 ) -> Sequence[MemoryImage]:
     """A whole memory is of people or of nobody, and under its ceiling, with what it carries over."""
-    earlier = [one for one in earlier if bool(one.person_id) == (recipe.memory.people_per_group == 1)]
+    earlier = [one for one in earlier if bool(one.person_id) == recipe.memory.is_of_people]
     ceiling = recipe.memory.max_similarity
     if ceiling is None:
         return earlier

@@ -68,6 +68,7 @@ DEFAULT = Recipe(
         jitter=True,
         optimizer="adam",
         learning_rate=0.015,
+        people_per_group=20,
     ),
     dex=DexRecipe(strength=0.1),
 )
@@ -79,7 +80,7 @@ ACCURATE = replace(
     train=replace(DEFAULT.train, max_cpu_steps=2000),
 )
 
-PRIVATE = replace(DEFAULT, name="private", memory=replace(DEFAULT.memory, people_per_group=20))
+PRIVATE = replace(DEFAULT, name="private")
 
 QUICK = Recipe(
     name="quick",

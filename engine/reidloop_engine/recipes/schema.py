@@ -184,6 +184,11 @@ class MemoryRecipe:
         _within(self, "memory", people_per_group=(1, 100))
         _within(self, "memory", feature_weight=(0, 1000), gate_width=(0, 10), max_similarity=(0.1, 1))
 
+    @property
+    def is_of_people(self) -> bool:
+        """Whether each image stands for one person. If not, it is a memory of nobody."""
+        return self.people_per_group == 1
+
 
 @dataclass(frozen=True)
 class LinkRecipe:
@@ -207,6 +212,7 @@ class Recipe:
     memory: MemoryRecipe = field(default_factory=MemoryRecipe)
     dex: DexRecipe = field(default_factory=DexRecipe)
     link: LinkRecipe = field(default_factory=LinkRecipe)
+    base: str | None = None  # the named recipe that a recipe file builds on, which later updates inherit
 
     def __post_init__(self) -> None:
         _within(self, "recipe", seed=(0, 2**31))

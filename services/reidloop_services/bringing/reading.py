@@ -8,7 +8,7 @@ from reidloop_engine.errors import DivergedError, EngineError, WeightsError
 from reidloop_engine.networks import tensor_file
 from reidloop_engine.networks.checkpoints import read_checkpoint
 from reidloop_engine.networks.embedder import Embedder
-from reidloop_engine.recipes.named import DEFAULT, PRIVATE
+from reidloop_engine.recipes.named import DEFAULT
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_services.bringing.job import BRINGING, READ, ModelFormat, Read
 from reidloop_services.jobs.artifacts import discard_artifacts
@@ -18,7 +18,7 @@ from reidloop_services.models.graphs import ensure_graph
 from reidloop_services.models.service import live_version
 from reidloop_services.objects.trash import empty_trash
 from reidloop_services.storage import keys
-from reidloop_services.updates.recipes import dump_recipe, parse_recipe
+from reidloop_services.updates.recipes import base_of, dump_recipe, parse_recipe
 
 
 def run_read(attempt: Attempt) -> None:
@@ -33,8 +33,8 @@ def run_read(attempt: Attempt) -> None:
             discard_artifacts(session, *as_sent)
         empty_trash(attempt.context)
         raise
-    if recipe.memory.people_per_group == 1 and _remembers_nobody(attempt):
-        recipe = replace(PRIVATE, network=recipe.network)
+    if base_of(recipe).memory.is_of_people and _remembers_nobody(attempt):
+        recipe = replace(DEFAULT, network=recipe.network)
     ensure_graph(attempt.context, recipe.network)
     key = attempt.store.put_bytes(attempt.key(keys.MODELS, "model.safetensors"), weights)
     with attempt.finish() as (session, stage):
@@ -48,7 +48,7 @@ def _remembers_nobody(attempt: Attempt) -> bool:
     """Later updates inherit the model's recipe, which must not bring memories of people back unasked."""
     with attempt.db.read() as session:
         live = live_version(session)
-    is_private = live is not None and parse_recipe(live.recipe).memory.people_per_group > 1
+    is_private = live is not None and not base_of(parse_recipe(live.recipe)).memory.is_of_people
     return is_private or not attempt.settings.keep_photographs
 
 

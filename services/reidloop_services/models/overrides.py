@@ -25,8 +25,8 @@ def recipe_fields(recipe: Json, prefix: str = "") -> Json:
 
 
 def departures(recipe: Json) -> Departures:
-    """A recipe from a user's file has a name of its own, and is told from the nearest shipped one."""
-    namesakes = [shipped for shipped in RECIPES if shipped.name == recipe.get("name")]
+    """Earlier releases did not store the base of a user's file, so the nearest shipped recipe stands in."""
+    namesakes = [shipped for shipped in RECIPES if shipped.name == (recipe.get("base") or recipe.get("name"))]
     return min(
         (_from(shipped, recipe) for shipped in namesakes or RECIPES), key=lambda one: len(one.overrides)
     )
@@ -35,11 +35,11 @@ def departures(recipe: Json) -> Departures:
 def _from(shipped: Recipe, recipe: Json) -> Departures:
     usual = recipe_fields(json.loads(json.dumps(asdict(shipped))))
     differing = {name: value for name, value in recipe_fields(recipe).items() if value != usual.get(name)}
-    differing.pop("name", None)
     return Departures(
         shipped.name,
         [
             f"{name}={value if isinstance(value, str) else json.dumps(value)}"
             for name, value in differing.items()
+            if name not in ("name", "base")
         ],
     )

@@ -88,7 +88,7 @@ class ModelView(BaseModel):
     gate: GateDecision
     recipe: Json
     base_recipe: str = Field(description="The shipped recipe that `recipe` is named after, or is nearest to")
-    overrides: list[str] = Field(description="Where it differs from that. Later updates inherit them")
+    overrides: list[str] = Field(description="Where it differs from that. Only the network is inherited")
     created_at: datetime
     went_live_at: datetime | None = Field(None, description="The latest time; null if it never has")
     pruned_at: datetime | None = Field(None, description="Since then it cannot be promoted or exported")

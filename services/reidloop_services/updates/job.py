@@ -20,6 +20,7 @@ class UpdateRequest(Reading):
     domain: str
     recipe: Recipe
     recipe_chosen: bool
+    overrides: tuple[str, ...] = ()  # as the upload gave them; earlier releases did not record them
     layout: str | None
     train: bool
     fresh: bool

@@ -9,14 +9,16 @@ from sqlalchemy.orm import Session
 
 from reidloop_engine.audit.report import COPY_SSIM
 from reidloop_engine.errors import RecipeError
-from reidloop_engine.recipes.named import DEFAULT, PRIVATE, named_recipe
+from reidloop_engine.recipes.named import DEFAULT, named_recipe
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_services.db.base import Json
 from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.domains.service import find_domain
 from reidloop_services.errors import ConflictError, NotFoundError, describe_faults
 from reidloop_services.jobs.tables import ACTIVE, Job, Stage
+from reidloop_services.models.overrides import departures
 from reidloop_services.models.service import current_memory_id, lineage_head
+from reidloop_services.models.tables import Version
 from reidloop_services.settings import Settings
 from reidloop_services.updates.job import PUBLISH, UPDATE
 
@@ -36,17 +38,25 @@ def parse_recipe(fields: Json) -> Recipe:
         raise RecipeError(f"The recipe is wrong. {faults}.") from None
 
 
-def resolve_recipe(session: Session, options: UpdateOptions, settings: Settings) -> Recipe:
+def base_of(recipe: Recipe) -> Recipe:
+    """The named recipe that it was made from, with the values that this release gives it."""
+    return named_recipe(departures(dump_recipe(recipe)).base)
+
+
+def resolve_recipe(session: Session, options: UpdateOptions) -> Recipe:
+    """An update inherits the named recipe and the network, and no other override."""
     lineage = _expected_lineage(session)
     if options.recipe:
-        recipe = named_recipe(options.recipe)
-    elif lineage:
-        recipe = replace(lineage, replay=replace(lineage.replay, extra_domains=()))
+        base = named_recipe(options.recipe)
+        # A named recipe may have had another network when the lineage began, or an override of it.
+        keeps_network = not options.fresh and any(base_of(one).network == base.network for one in lineage)
     else:
-        recipe = DEFAULT if settings.keep_photographs else PRIVATE
-    recipe = override(recipe, options.set)
+        base = base_of(lineage[0]) if lineage else DEFAULT
+        keeps_network = bool(lineage)
+    recipe = override(replace(base, network=lineage[0].network) if keeps_network else base, options.set)
+    recipe = replace(recipe, base=None if recipe.name == base.name else base.name)
     if lineage and options.train and not options.fresh:
-        require_same_network(recipe, lineage)
+        require_same_network(recipe, lineage[0])
     for name in recipe.replay.extra_domains:
         extra_memory_id(session, name)
     return recipe
@@ -70,12 +80,11 @@ def override(recipe: Recipe, assignments: list[str]) -> Recipe:
 def require_private_memory(recipe: Recipe, settings: Settings) -> None:
     memory, limit = recipe.memory, settings.max_memory_similarity
     optimised = memory.epochs and (memory.matching_weight or memory.identity_weight or memory.feature_weight)
-    of_people = memory.people_per_group == 1
     refusals = {
         "train.multi_source needs the photographs of earlier sites": recipe.train.multi_source,
         "memory.masked=false would store faces": not memory.masked,
         f"memory.start={memory.start} only selects photographs": memory.start in ("random", "kcenter"),
-        "With memory.epochs or all of its weights at 0, the memory is photographs": of_people
+        "With memory.epochs or all of its weights at 0, the memory is photographs": memory.is_of_people
         and not optimised,
     }
     for reason, applies in refusals.items():
@@ -84,7 +93,7 @@ def require_private_memory(recipe: Recipe, settings: Settings) -> None:
     if not settings.keep_photographs and (memory.max_similarity or 1) > COPY_SSIM:
         raise RecipeError(
             f"The memory of the recipe {recipe.name!r} may copy photographs, and this installation keeps "
-            f"none (REIDLOOP_KEEP_PHOTOGRAPHS). Use `private`, or set memory.max_similarity={COPY_SSIM}."
+            f"none (REIDLOOP_KEEP_PHOTOGRAPHS). Use `default`, or set memory.max_similarity={COPY_SSIM}."
         )
     if limit is not None and (memory.max_similarity is None or memory.max_similarity > limit):
         raise RecipeError(
@@ -111,8 +120,8 @@ def extra_memory_id(session: Session, name: str) -> str:
     raise RecipeError(f"replay.extra_domains names {name!r}, but no such site has a memory. Leave it out.")
 
 
-def _expected_lineage(session: Session) -> Recipe | None:
-    """The live version's recipe, unless a queued update is about to start a lineage."""
+def _expected_lineage(session: Session) -> list[Recipe]:
+    """The recipes of the live lineage, newest first, unless a queued update is about to start another."""
     live = lineage_head(session)
     publishing = Job.stages.any((Stage.name == PUBLISH.name) & Stage.state.in_(ACTIVE))
     queued = select(Job).where(UPDATE.jobs, Job.state.in_(ACTIVE), publishing)
@@ -120,5 +129,9 @@ def _expected_lineage(session: Session) -> Recipe | None:
         # One that chose no recipe may yet turn out to be for evaluation only, and binds nobody.
         goes_live = request.train and request.promote and not request.defer
         if goes_live and request.recipe_chosen and (request.fresh or live is None):
-            return request.recipe
-    return parse_recipe(live.recipe) if live else None
+            return [request.recipe]
+    recipes, version = [], live
+    while version:
+        recipes.append(parse_recipe(version.recipe))
+        version = None if version.fresh or version.parent is None else session.get(Version, version.parent)
+    return recipes

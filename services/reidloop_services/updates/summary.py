@@ -46,11 +46,14 @@ def last_options(context: Context, upload_id: str) -> Json:
         updates = select(Job).where(Job.upload_id == upload_id, UPDATE.jobs).order_by(Job.number.desc())
         request = UPDATE.request_of(session.scalars(updates.limit(1)).one())
     base, overrides = departures(dump_recipe(request.recipe))
+    if not any("memory.people_per_group" in one for one in request.overrides):
+        # An earlier release's recipe remembered people unasked, which must not become an override.
+        overrides = [one for one in overrides if one != "memory.people_per_group=1"]
     return {"recipe": base, "set": [f"name={request.recipe.name}", *overrides], "fresh": request.fresh}
 
 
 def next_recipe(context: Context) -> Departures:
     """What an update gets that names no recipe."""
     with context.db.read() as session:
-        recipe = resolve_recipe(session, UpdateOptions.model_validate({}), context.settings)
+        recipe = resolve_recipe(session, UpdateOptions.model_validate({}))
     return departures(dump_recipe(recipe))

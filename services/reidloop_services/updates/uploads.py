@@ -145,12 +145,16 @@ def _request(context: Context, session: Session, name: str, options: UpdateOptio
     options.require_sense(options.layout)
     if options.keep_evaluation_set:
         context.settings.require_photographs("keep_evaluation_set")
-    recipe = resolve_recipe(session, options, context.settings)
+    recipe = resolve_recipe(session, options)
     if options.train:
         require_private_memory(recipe, context.settings)
     passed_on = options.model_dump(include=set(UpdateRequest.model_fields) - {"recipe"})
     request = UpdateRequest(
-        domain=name, recipe=recipe, recipe_chosen=bool(options.recipe or options.set), **passed_on
+        domain=name,
+        recipe=recipe,
+        recipe_chosen=bool(options.recipe or options.set),
+        overrides=options.set,
+        **passed_on,
     )
     choose_uploads(session, request)
     return request
