@@ -42,6 +42,7 @@ class Settings(BaseSettings):
         "info", description="`debug` adds the probes' requests, and `warning` drops all requests and stages"
     )
     pretrained_dir: Path | None = Field(None, description="`NAME.safetensors` here wins over the model hub")
+    starter: bool = Field(True, description="False gives an installation that has no version no version 0")
     hub_retry_seconds: float = Field(
         600, ge=0, description="How long a stage tries again while the model hub does not answer"
     )

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import IO
 
-from sqlalchemy import Connection, select, text, update
+from sqlalchemy import Connection, text, update
 
 from reidloop_services.backups import rows, stream
 from reidloop_services.backups.contents import is_left_out
@@ -39,6 +39,7 @@ from reidloop_services.objects.markers import (
 from reidloop_services.objects.trash import delete_objects, empty_trash
 from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.storage import keys
+from reidloop_services.updates.starter import rows_beyond_the_starter
 
 SAFE_KEY = re.compile(r"[\w-][\w.-]*(/[\w-][\w.-]*)+", re.ASCII)
 
@@ -89,7 +90,7 @@ def restore(context: Context, source: IO[bytes], listed: ErasureList | None = No
 
 
 def _claim(context: Context) -> str:
-    """The id for the installation, if all that it holds is the work of a restore that stopped."""
+    """The id for the installation, if it holds only the starter, or the work of a restore that stopped."""
     stored_schema(context.db)
     unfinished = unfinished_restore(context.store)
     with context.db.read() as session:
@@ -99,9 +100,9 @@ def _claim(context: Context) -> str:
         used = [
             f"the database has {name.replace('_', ' ')}"
             for name, table in tables.items()
-            if not is_left_out(name) and session.execute(select(table).limit(1)).first()
+            if not is_left_out(name) and session.execute(rows_beyond_the_starter(table).limit(1)).first()
         ]
-    if not unfinished and any(_stored_keys(context)):
+    if not unfinished and any(not key.startswith(keys.STARTER) for key in _stored_keys(context)):
         used.append("the store has objects")
     if used:
         raise ConflictError(

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from reidloop_services.context import Context
 from reidloop_services.errors import NotFoundError
 from reidloop_services.jobs.schemas import JobView
-from reidloop_services.jobs.tables import Job, JobState
+from reidloop_services.jobs.tables import UNLISTED, Job, JobState
 from reidloop_services.paging import Page, Paging
 
 
@@ -29,7 +29,9 @@ def list_jobs(
     context: Context, paging: Paging, state: JobState | None, galleries: Collection[str] | None = None
 ) -> Page[JobView]:
     """With `galleries`, only the jobs of those."""
-    query = select(Job).where(Job.state == state) if state else select(Job)
+    query = select(Job).where(Job.number != UNLISTED)
+    if state:
+        query = query.where(Job.state == state)
     if galleries is not None:
         query = query.where(Job.of_galleries(galleries))
     with context.db.read() as session:

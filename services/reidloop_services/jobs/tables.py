@@ -11,6 +11,7 @@ JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 StageState = Literal["queued", "running", "succeeded", "failed", "cancelled", "skipped"]
 ACTIVE = ("queued", "running")
 DONE = ("succeeded", "skipped")
+UNLISTED = 0  # the number of the starter's job, which nobody asked for. Its diagnoses need one to name
 
 
 class Job(Base):

@@ -9,19 +9,34 @@ from reidloop_services.context import Context
 from reidloop_services.models.exposure import Exposure, exposures_of
 from reidloop_services.models.schemas import GateDecision, ModelView
 from reidloop_services.models.service import get_model
+from reidloop_services.models.tables import STARTER
 
 FORMAT = 1
 LABEL_FREE = (
     "A label-free score is no mAP. It comes from held-out tracks that nobody labelled, and cannot show that "
     "people are recognised from one camera to another."
 )
+NOT_UNLEARNED = "The weights hold no row for any person, but an erasure does not unlearn them."
 UNCALIBRATED = "The threshold was set on the sites that have a score. It may be too loose on the others."
+OF_THE_STARTER = (
+    "It is the starter. Meta pretrained its backbone, DINOv2, on photographs from the web, which include "
+    "real people. reidloop then trained it on drawn people alone.",
+    "It has seen no site, and no image from your cameras. An update on your own footage should beat it.",
+    "Its threshold was set on drawn people, so it is only a guess for real ones.",
+)
 
 
 class Licence(BaseModel):
     covers: str
     licence: str | None = Field(description="An SPDX name")
     note: str | None = None
+
+
+SITES_IMAGES = Licence(
+    covers="The sites' images",
+    licence=None,
+    note="reidloop does not know their terms, which may bind weights trained on them.",
+)
 
 
 class ModelCard(ModelView):
@@ -42,6 +57,8 @@ def get_card(context: Context, number: int) -> ModelCard:
     network = model.recipe["network"]
     backbone = backbone_named(network["backbone"])
     size = f"{network['height']} high and {network['width']} wide"
+    is_starter = number == STARTER
+    is_brought = not (is_starter or model.domains)
     return ModelCard(
         **dict(model),
         format=FORMAT,
@@ -55,20 +72,17 @@ def get_card(context: Context, number: int) -> ModelCard:
             "Scale `embedding` to unit length.",
         },
         licences=[
-            Licence(covers=f"reidloop, which {'trained' if model.domains else 'exported'} it", licence="MIT"),
+            Licence(covers=f"reidloop, which {'exported' if is_brought else 'trained'} it", licence="MIT"),
             Licence(
                 covers=f"{backbone.name}, the pretrained backbone",
                 licence=backbone.licence,
                 note=backbone.terms,
             ),
-            Licence(
-                covers="The sites' images",
-                licence=None,
-                note="reidloop does not know their terms, which may bind weights trained on them.",
-            ),
+            *([] if is_starter else [SITES_IMAGES]),
         ],
         membership=exposures,
         limits=[
+            *(OF_THE_STARTER if is_starter else ()),
             "Vectors are comparable only with this version's.",
             "Scores are in percent, on this installation's evaluation sets. Other cameras may do far worse.",
             *([LABEL_FREE] if any(one.kind == "label-free" for one in model.metrics.values()) else []),
@@ -76,7 +90,7 @@ def get_card(context: Context, number: int) -> ModelCard:
             *(["The threshold rests on too few pairs to hold its rate."] if model.is_provisional else []),
             *([UNCALIBRATED] if any(one.map is None for one in model.metrics.values()) else []),
             "It goes mostly by clothes, and a match is no proof of identity.",
-            "The weights hold no row for any person, but an erasure does not unlearn them.",
+            *([] if is_starter else [NOT_UNLEARNED]),
             *map(str, exposures),
         ],
     )

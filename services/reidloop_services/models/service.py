@@ -2,7 +2,7 @@
 
 from typing import IO
 
-from sqlalchemy import select
+from sqlalchemy import exists, select
 from sqlalchemy.orm import Session, selectinload
 
 from reidloop_engine.evaluation.intervals import Interval
@@ -14,9 +14,8 @@ from reidloop_services.models.overrides import departures
 from reidloop_services.models.schemas import IntervalView, Metrics, ModelView
 from reidloop_services.models.tables import STARTER, Score, Version, VersionDomain
 from reidloop_services.models.thresholds import thresholds_of
+from reidloop_services.objects.tables import Installation
 from reidloop_services.paging import Page, Paging
-
-NO_MODEL = "No model is live yet. Upload a site, and wait for its job."
 
 
 def live_version(session: Session) -> Version | None:
@@ -32,10 +31,19 @@ def lineage_head(session: Session) -> Version | None:
     return session.scalar(select(Version).where(Version.live, Version.version != STARTER))
 
 
+def awaited_starter(session: Session) -> str | None:
+    """Why the starter is not there yet, in an installation that is to get it."""
+    return session.scalar(select(Installation.starter_note).where(~exists(Version)))
+
+
+def why_no_model(session: Session) -> str:
+    return f"No model is live yet. {awaited_starter(session) or 'Upload a site, and wait for its job.'}"
+
+
 def require_live(session: Session) -> Version:
     if live := live_version(session):
         return live
-    raise ConflictError("no_model", NO_MODEL)
+    raise ConflictError("no_model", why_no_model(session))
 
 
 def find_version(session: Session, number: int) -> Version:
@@ -55,7 +63,7 @@ def get_live_model(context: Context) -> ModelView:
     with context.db.read() as session:
         if live := live_version(session):
             return _view(live)
-    raise NotFoundError("no_model", NO_MODEL)
+        raise NotFoundError("no_model", why_no_model(session))
 
 
 def list_models(context: Context, paging: Paging) -> Page[ModelView]:

@@ -14,7 +14,7 @@ from reidloop_services.context import Context
 from reidloop_services.errors import NotFoundError
 from reidloop_services.health import SERVERS
 from reidloop_services.job_control import KINDS
-from reidloop_services.jobs.tables import Job, JobState
+from reidloop_services.jobs.tables import UNLISTED, Job, JobState
 from reidloop_services.models.service import get_live_model
 from reidloop_services.monitoring.backlog import overdue_uploads, queue_loads
 from reidloop_services.monitoring.stage_times import stage_histogram
@@ -53,6 +53,7 @@ class InstallationMetrics:
         every = product((kind.name for kind in KINDS), get_args(JobState))
         jobs = Counter(dict.fromkeys(every, 0))  # from 0, so that a first failure shows
         counts = select(Job.kind, Job.state, func.count()).group_by(Job.kind, Job.state)
+        counts = counts.where(Job.number != UNLISTED)
         jobs.update({(kind, state): count for kind, state, count in session.execute(counts)})
         yield _gauge("jobs", "Jobs in each state", ["kind", "state"], jobs)
 

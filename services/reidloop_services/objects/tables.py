@@ -23,3 +23,4 @@ class Installation(Base):
     __tablename__ = "installation"
 
     id: Mapped[str] = mapped_column(primary_key=True)
+    starter_note: Mapped[str | None]  # why version 0 is not there yet

@@ -2,6 +2,7 @@
 
 DOMAINS, MODELS, TRANSFERS = "domains/", "models/", "transfers/"
 TOP_LEVEL = (DOMAINS, "galleries/", MODELS, TRANSFERS)
+STARTER = f"{MODELS}starter-"
 
 
 def owner_of(key: str) -> str:

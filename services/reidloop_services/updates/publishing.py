@@ -81,7 +81,7 @@ def _go_live(
             if (version := choose(session, stage)) is None:
                 return
             if (due := _preparation(session, stage, version.version, attempt.settings)) is None:
-                _switch(session, version)
+                switch_to(session, version)
                 conclude(stage.job, version)
                 transitions.end_stage(stage, "succeeded")
                 return
@@ -142,7 +142,7 @@ def _may_go_live(session: Session, version: Version) -> bool:
     return decision.passed
 
 
-def _switch(session: Session, version: Version) -> None:
+def switch_to(session: Session, version: Version) -> None:
     if not version.live:
         announce_promotion(session, version.version, previous=live_number(session))
         session.execute(update(Version).where(Version.live).values(live=False))

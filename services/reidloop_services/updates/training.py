@@ -20,6 +20,7 @@ from reidloop_services.updates.job import TRAIN, UPDATE, Training
 from reidloop_services.updates.losses import LossRecorder
 from reidloop_services.updates.plan import Plan, Replayed
 from reidloop_services.updates.recipes import extra_memory_id, parse_recipe, require_same_network
+from reidloop_services.updates.starter import install_awaited_starter
 
 
 def run_train(attempt: Attempt) -> None:
@@ -58,6 +59,7 @@ def run_train(attempt: Attempt) -> None:
 
 
 def _make_plan(attempt: Attempt) -> Plan:
+    install_awaited_starter(attempt.context)
     recipe = recipe_of(attempt)
     with open_update(attempt) as update, attempt.write() as (session, stage):
         live = lineage_head(session)

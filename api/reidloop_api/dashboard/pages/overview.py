@@ -9,6 +9,7 @@ from reidloop_api.guard import CallerDep, needs
 from reidloop_services.access import callers
 from reidloop_services.jobs.service import list_jobs
 from reidloop_services.models.lineage import live_lineage
+from reidloop_services.models.service import awaited_starter
 from reidloop_services.monitoring.decisions import pending_decisions
 from reidloop_services.monitoring.searches import search_traffic
 from reidloop_services.monitoring.workers import queue_statuses
@@ -24,6 +25,8 @@ def overview(request: Request, context: ContextDep, caller: CallerDep) -> Respon
     """Each part is there only for a key that may read it."""
     lineage = live_lineage(context)
     parts: dict[str, object] = {"live": lineage[-1] if lineage else None, "trends": trends(lineage)}
+    with context.db.read() as session:
+        parts["awaited_starter"] = awaited_starter(session)
     if caller.may(callers.READ_JOBS):
         parts["jobs"] = [
             job
