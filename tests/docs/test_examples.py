@@ -63,9 +63,9 @@ def run_commands(page, words):
 @pytest.mark.slow
 @on_a_service
 def test_the_commands_for_a_first_site_search_export_keys_and_backup(client, learned):
-    steps = ("reidloop upload", "models show", "gallery create", "reidloop dashboard")
+    steps = ("gallery create", "reidloop upload", "models show", "reidloop dashboard")
     printed = [run_commands("docs/tutorial.md", words) for words in steps]
-    assert "17" in printed[2].partition("score")[2]
+    assert "17" in printed[0].partition("score")[2]
     tutorial = [command for words in steps for command in commands("docs/tutorial.md", words)]
     assert all(command in tutorial for command in commands("README.md", "reidloop upload"))
     assert "17" in run_commands("docs/how-to/search.md", "--by-person")

@@ -6,7 +6,8 @@ from reidloop_engine.video.detector_files import DEFAULT_DETECTOR, FILES
 from tests.docs.generated.markdown import code, page, table
 
 INTRODUCTION = """
-reidloop ships no weights. A worker downloads each file from huggingface.co when it first needs it, always
+The only weights that reidloop ships are the starter's difference from `facebook/dinov2-small`.
+A worker downloads each file from huggingface.co when it first needs it, always
 at the revision below. A file `NAME.safetensors` in the folder that `REIDLOOP_PRETRAINED_DIR` names is used
 instead. Check what each licence and its further terms mean for your use.
 """
