@@ -10,11 +10,14 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from reidloop_api.problems import code_of
-from reidloop_services.access.audit import Event
+from reidloop_services.access.audit import Event, Subject
 from reidloop_services.access.callers import Action, Caller, Effect
 from reidloop_services.budgets import current_budget
+from reidloop_services.domains.schemas import DomainView
+from reidloop_services.erased.mentions import may_name_people
 from reidloop_services.errors import ServiceError, UnavailableError
 from reidloop_services.health import outages_as_errors
+from reidloop_services.jobs.schemas import JobView
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 TARGETS = ("version", "item", "person", "key_id", "webhook_id")  # the parts of a path that the log names
@@ -45,6 +48,7 @@ class GuardedRoute(APIRoute):
                     response = await handler(request)
                     if action.effect is Effect.DISCLOSES:  # nothing is, if nobody gets the reply
                         current_budget().require_wanted()
+                        event.saw_images = bool(event.images) or _holds_images(response)
             except Exception as error:
                 if isinstance(error, UnavailableError):  # the log may be behind the same silent server
                     current_budget().wait_seconds /= 10
@@ -67,7 +71,26 @@ class GuardedRoute(APIRoute):
             gallery=path.get("name") if "galleries" in self.tags else None,
             target=next((path[name] for name in TARGETS if name in path), None),
             job_id=path.get("job_id"),
+            is_refresh=request.method == "GET" and "hx-request" in request.headers,
         )
+
+
+def _holds_images(response: Response) -> bool:
+    """Whether it is an image, or has one as a `data:` URL. No route then has to say so itself."""
+    is_image = response.headers.get("content-type", "").startswith("image/")
+    return is_image or b'"data:image/' in getattr(response, "body", b"")
+
+
+def log_ids_of_sites(event: Event, *sites: DomainView) -> None:
+    """Ingest's reports and the reviews of labels hold person ids and file names."""
+    reported = (site for site in sites if any(one.report or one.label_review for one in site.uploads))
+    event.log_ids_shown(*(Subject(domain=site.name) for site in reported))
+
+
+def log_ids_of_jobs(event: Event, *jobs: JobView, with_report: bool = False) -> None:
+    """`with_report` says that ingest's report is shown beside them."""
+    named = (job for job in jobs if with_report or may_name_people(job))
+    event.log_ids_shown(*(Subject(job.domain, job.gallery, job.id) for job in named))
 
 
 @contextmanager

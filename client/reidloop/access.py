@@ -22,6 +22,7 @@ class AuditFilters(TypedDict, total=False):
     outcome: str | None  # as in an entry, or "not_ok" for all but "ok"
     since: datetime | None
     before: datetime | None
+    saw_images: bool | None
 
 
 class AccessMethods:

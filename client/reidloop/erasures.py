@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import cast
 
 from reidloop.connection import Connection, given, route
-from reidloop.errors import ApiError
+from reidloop.errors import ApiError, ReidloopError
 from reidloop.files import Image, Location, as_parts
 from reidloop.types import (
     Candidates,
@@ -91,7 +91,10 @@ class ErasureMethods:
             if error.status not in (403, 404):  # the key is limited to galleries, or the server is older
                 raise
             head = {"format": 1}
-        Path(path).write_text(json.dumps(head | {"erasures": [*self.erasures()]}))
+        erasures = [*self.erasures()]
+        if any(one.get("digest_withheld") for one in erasures):
+            raise ReidloopError("Only an admin's key is told who was erased. Export the list with one.")
+        Path(path).write_text(json.dumps(head | {"erasures": erasures}))
         return Path(path)
 
     def inventory(self) -> Iterator[Holding]:

@@ -80,6 +80,11 @@ class SiteMethods:
     def domain(self, name: str) -> Domain:
         return cast(Domain, self._api.call("GET", route("domains", name)))
 
+    def set_domain(self, name: str, *, evaluation_retention_days: float | None) -> Domain:
+        """Change the deadline of the site's evaluation set, or remove it with None. A set past it goes."""
+        options = {"evaluation_retention_days": evaluation_retention_days}
+        return cast(Domain, self._api.call("PATCH", route("domains", name), json=options))
+
     def delete_domain(self, name: str) -> Job:
         return self._api.start("DELETE", route("domains", name))
 

@@ -97,6 +97,13 @@ class Upload(TypedDict):
     label_review: LabelReview | None
 
 
+class ExpiredSet(TypedDict):
+    expired_at: str
+    uploaded_at: str
+    images: int
+    kind: Literal["labelled", "label-free"]
+
+
 class Domain(TypedDict):
     name: str
     created_at: str
@@ -104,8 +111,11 @@ class Domain(TypedDict):
     in_live_model: bool
     keep_evaluation_set: bool
     evaluation_retention_days: float | None
+    evaluation_deadline_removed: bool
     evaluation_images: int
     evaluation_set_expires_at: str | None
+    evaluation_set_uploaded_at: str | None
+    expired_evaluation_set: ExpiredSet | None
     uploads: list[Upload]
 
 
@@ -461,6 +471,7 @@ class SearchResult(TypedDict):
 class Erasure(TypedDict):
     owner_id: str
     person_digest: str | None
+    digest_withheld: bool
     item_ids: list[int] | None
     job: Job
 
@@ -484,6 +495,7 @@ class Restrictions(TypedDict):
     galleries: dict[str, GalleryOptions]
     counters: dict[str, int]
     evaluation_retention_days: dict[str, float]
+    evaluation_deadlines_removed: list[str]
 
 
 class Candidate(TypedDict):
@@ -624,3 +636,4 @@ class AuditEntry(TypedDict):
     gallery: str | None
     target: str | None
     job_id: str | None
+    saw_images: bool

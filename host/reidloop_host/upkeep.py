@@ -94,8 +94,11 @@ def restore(
     ] = None,
     home: Home = None,
     as_json: AsJson = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Restore without --erasures, and do not ask.")] = False,
 ) -> None:
     """Fill an empty installation, embedded or cluster, from a backup of either. Start the service after."""
+    if not (erasures or yes):
+        _ask_to_restore_without_erasures()
     from reidloop_host import hosting
     from reidloop_services.backups.erasure_list import parse_erasures
     from reidloop_services.backups.restore import restore
@@ -118,6 +121,17 @@ def restore(
     warnings += [f"The gallery {name!r} has the options of the list." for name in done.changed_galleries]
     for warning in [*warnings, done.unknown]:
         say(warning, "yellow", aside=True)
+
+
+def _ask_to_restore_without_erasures() -> None:
+    risk = "This restore brings back whoever was erased after the backup, and keys that were revoked since."
+    if not sys.stdin.isatty():  # it may be the backup itself, or a pipe that never answers
+        raise ReidloopError(
+            f"{risk} Nothing was written. Give --erasures FILE, from `reidloop erasures --export`, "
+            "or --yes to restore without it."
+        )
+    say(f"{risk} --erasures FILE prevents that.", "yellow", aside=True)
+    typer.confirm("Restore without it?", abort=True, err=True)
 
 
 @contextmanager

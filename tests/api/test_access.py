@@ -24,6 +24,7 @@ ROUTES = {
     "POST /v1/domains": ({A, T}, "upload"),
     "GET /v1/domains": ({A, T, R}, None),
     "GET /v1/domains/{name}": ({A, T, R}, None),
+    "PATCH /v1/domains/{name}": ({A}, "set_domain"),
     "DELETE /v1/domains/{name}": ({A}, "erase"),
     "POST /v1/domains/{name}/updates": ({A, T}, "upload"),
     "GET /v1/domains/{name}/memory": ({A, T, R}, "read_memory"),

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from reidloop import ApiError, Client
 from reidloop.cli.main import app
+from reidloop_services.access.callers import SETTINGS_ADMIN
 from reidloop_services.backups.backup import back_up
 from reidloop_services.backups.erasure_list import parse_erasures
 from reidloop_services.backups.restore import restore
@@ -61,7 +62,7 @@ def test_people_and_items_share_a_receipt_that_the_preview_foretold(client, cont
     listed = parse_erasures(client.export_erasures(tmp_path / "list.json").read_bytes())
     assert restore(target, io.BytesIO(backup.getvalue()), listed).erasures.repeated == 1
     assert traces(target, "Ann-X", "Bea-X", "Cy-X") == {"Cy-X"}
-    again = list_erasures(target, Paging()).items
+    again = list_erasures(target, Paging(), SETTINGS_ADMIN).items
     assert {one.person_digest for one in again} == {one.person_digest for one in listed.erasures}
 
 

@@ -3,11 +3,14 @@ import json
 import stat
 import tarfile
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import select, update
 
 from reidloop import ReidloopError
+from reidloop_services.access.callers import SETTINGS_ADMIN
 from reidloop_services.access.keys import authenticate, create_key
 from reidloop_services.access.schemas import KeyOptions
 from reidloop_services.backups import stream
@@ -70,7 +73,9 @@ def erased(context, **whom):
 
 
 def exported(context):
-    listed = [entry.model_dump(mode="json") for entry in list_erasures(context, Paging()).items]
+    listed = [
+        entry.model_dump(mode="json") for entry in list_erasures(context, Paging(), SETTINGS_ADMIN).items
+    ]
     return parse_erasures(json.dumps({"format": 1, "erasures": listed}).encode())
 
 
@@ -249,6 +254,25 @@ def test_a_damaged_backup_is_refused_and_a_stopped_restore_can_be_run_again(cont
 
 
 @embedded_only
+def test_a_restore_without_erasures_asks_before_it_writes(context, environment, tmp_path, monkeypatch):
+    add_learned_version(context, "a")
+    file, home = tmp_path / "backup.tar", tmp_path / "elsewhere"
+    run("backup", file, environment=environment)
+    restore_it = partial(run, "restore", environment={"REIDLOOP_HOME": home})
+    for source, typed in ((file, None), ("-", file.read_bytes())):
+        with pytest.raises(ReidloopError, match=r"--erasures FILE.*--yes"):
+            restore_it(source, typed=typed)
+
+    monkeypatch.setattr(
+        "reidloop_host.upkeep.sys", SimpleNamespace(stdin=SimpleNamespace(isatty=lambda: True))
+    )
+    assert "brings back whoever was erased" in restore_it(file, typed="\n", status=1)
+    assert not home.exists()
+    restore_it(file, typed="y\n")
+    assert everything(open_context({"REIDLOOP_HOME": home})) == everything(context)
+
+
+@embedded_only
 def test_the_commands_write_a_private_file_and_report_a_lost_object(context, environment, tmp_path):
     lost = add_learned_version(context, "a").weights_key
     file, elsewhere = tmp_path / "backup.tar", {"REIDLOOP_HOME": tmp_path / "elsewhere"}
@@ -258,7 +282,9 @@ def test_the_commands_write_a_private_file_and_report_a_lost_object(context, env
         run("backup", file, environment=environment)
     with pytest.raises(ReidloopError, match="is empty"):
         run("backup", tmp_path / "none.tar", environment=elsewhere)
-    assert "Without --erasures" in run("restore", "-", environment=elsewhere, typed=file.read_bytes())
+    assert "Without --erasures" in run(
+        "restore", "-", "--yes", environment=elsewhere, typed=file.read_bytes()
+    )
     assert everything(open_context(elsewhere)) == everything(context)
 
     context.store.delete([lost])

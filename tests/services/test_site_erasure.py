@@ -6,6 +6,7 @@ import pytest
 from sqlalchemy import select
 
 from reidloop_engine.data.image_set import read_pack
+from reidloop_services.access.callers import SETTINGS_ADMIN
 from reidloop_services.domains.evaluation_sets import open_evaluation_set
 from reidloop_services.domains.tables import EvaluationSet, Upload
 from reidloop_services.erased import archives
@@ -266,7 +267,7 @@ def test_a_mistyped_id_changes_nothing_whether_or_not_the_archive_was_read(conte
     before = stored_keys(context)
     failed = work(context, request(context, "a-person-99"))
     assert (failed.state, failed.error.code) == ("failed", "person_not_found")
-    assert (stored_keys(context), list_erasures(context, Paging()).items) == (before, [])
+    assert (stored_keys(context), list_erasures(context, Paging(), SETTINGS_ADMIN).items) == (before, [])
 
     styling = work(context, job, until="style")
     with pytest.raises(NotFoundError, match="Nothing is stored"):

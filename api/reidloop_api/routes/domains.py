@@ -5,11 +5,14 @@ from fastapi import APIRouter, Depends, Header, Query, Response
 from reidloop_api.archives import ARCHIVE_BODY, Archive
 from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, Number, PagingDep, accepted
-from reidloop_api.guard import CallerDep, needs
+from reidloop_api.guard import CallerDep, EventDep, log_ids_of_sites, needs
 from reidloop_services.access import callers
+from reidloop_services.access.audit import Event
 from reidloop_services.db.base import LARGEST_INTEGER
+from reidloop_services.domains.deadlines import set_deadline
 from reidloop_services.domains.schemas import (
     AcceptedDomain,
+    DomainOptions,
     DomainView,
     MemoryPage,
     NewDomainOptions,
@@ -41,6 +44,7 @@ RepeatKey = Annotated[str | None, Depends(_idempotency_key)]
 @needs(callers.UPLOAD)
 def create_domain(
     context: ContextDep,
+    event: EventDep,
     options: Annotated[NewDomainOptions, Query()],
     archive: Archive,
     response: Response,
@@ -49,21 +53,39 @@ def create_domain(
     """Upload a new site, and start the job that learns it."""
     created = uploads.create_domain(context, options, archive, key)
     accepted(created.job, response)
+    log_ids_of_sites(event, created.domain)  # a repeat with an idempotency key has the report
     return created
 
 
 @router.get("")
 @needs(callers.READ_DOMAINS)
-def list_domains(context: ContextDep, paging: PagingDep) -> Page[DomainView]:
+def list_domains(context: ContextDep, event: EventDep, paging: PagingDep) -> Page[DomainView]:
     """The sites, each with ingest's report on its uploads."""
-    return domains.list_domains(context, paging)
+    page = domains.list_domains(context, paging)
+    log_ids_of_sites(event, *page.items)
+    return page
 
 
 @router.get("/{name}")
 @needs(callers.READ_DOMAINS)
-def get_domain(context: ContextDep, name: str) -> DomainView:
+def get_domain(context: ContextDep, event: EventDep, name: str) -> DomainView:
     """One site, with ingest's report on each upload and the images that look mislabelled."""
-    return domains.get_domain(context, name)
+    site = domains.get_domain(context, name)
+    log_ids_of_sites(event, site)
+    return site
+
+
+@router.patch("/{name}")
+@needs(callers.SET_DOMAIN)
+def set_domain(context: ContextDep, event: EventDep, name: str, options: DomainOptions) -> DomainView:
+    """Change or remove the deadline of the site's evaluation set. A set that is past it is deleted."""
+    change_deadline(event, name, options.evaluation_retention_days)
+    return get_domain(context, event, name)
+
+
+def change_deadline(event: Event, name: str, days: float | None) -> None:
+    event.target = "no deadline" if days is None else f"deadline {days:g} days"
+    set_deadline(event.context, name, days)
 
 
 @router.delete("/{name}", status_code=202)

@@ -2,7 +2,7 @@ from fastapi import APIRouter, Depends
 
 from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, PagingDep
-from reidloop_api.guard import CallerDep, EventDep, needs
+from reidloop_api.guard import CallerDep, EventDep, log_ids_of_jobs, needs
 from reidloop_services import job_control
 from reidloop_services.access import callers
 from reidloop_services.jobs import service
@@ -25,17 +25,21 @@ WITHIN_REACH = [Depends(_within_reach)]
 @router.get("")
 @needs(callers.READ_JOBS)
 def list_jobs(
-    context: ContextDep, caller: CallerDep, paging: PagingDep, state: JobState | None = None
+    context: ContextDep, caller: CallerDep, event: EventDep, paging: PagingDep, state: JobState | None = None
 ) -> Page[JobView]:
     """The jobs, newest first."""
-    return service.list_jobs(context, paging, state, caller.galleries)
+    page = service.list_jobs(context, paging, state, caller.galleries)
+    log_ids_of_jobs(event, *page.items)
+    return page
 
 
 @router.get("/{job_id}", dependencies=WITHIN_REACH)
 @needs(callers.READ_JOBS)
-def get_job(context: ContextDep, job_id: str) -> JobView:
+def get_job(context: ContextDep, event: EventDep, job_id: str) -> JobView:
     """One job, with the progress of each stage and an estimate of the time left."""
-    return service.get_job(context, job_id)
+    job = service.get_job(context, job_id)
+    log_ids_of_jobs(event, job)
+    return job
 
 
 @router.get("/{job_id}/losses", dependencies=WITHIN_REACH)

@@ -1,8 +1,9 @@
 from fastapi import APIRouter, Response
 
 from reidloop_api.dependencies import ContextDep, Number, PagingDep
-from reidloop_api.guard import GuardedRoute, needs
+from reidloop_api.guard import EventDep, GuardedRoute, needs
 from reidloop_services.access import callers
+from reidloop_services.access.audit import Subject
 from reidloop_services.links import review
 from reidloop_services.links.schemas import AnsweredLink, LinkPage, NewAnswer
 
@@ -11,9 +12,14 @@ router = APIRouter(prefix="/domains/{name}/links", tags=["domains"], route_class
 
 @router.get("")
 @needs(callers.READ_DOMAINS)
-def list_links(context: ContextDep, name: str, paging: PagingDep, unanswered: bool = False) -> LinkPage:
+def list_links(
+    context: ContextDep, event: EventDep, name: str, paging: PagingDep, unanswered: bool = False
+) -> LinkPage:
     """A random sample of the model-labelled links between the site's tracks, while its upload is retained."""
-    return review.list_links(context, name, paging, unanswered)
+    page = review.list_links(context, name, paging, unanswered)
+    if page.items:  # they name tracks
+        event.log_ids_shown(Subject(domain=name))
+    return page
 
 
 @router.put("/{link}/answer")

@@ -7,6 +7,7 @@ from reidloop_api.dependencies import ContextDep, PagingDep, SearcherDep, accept
 from reidloop_api.guard import CallerDep, EventDep, needs
 from reidloop_api.photos import read_photos
 from reidloop_services.access import callers
+from reidloop_services.access.audit import Subject
 from reidloop_services.backups.restrictions import Restrictions, read_restrictions
 from reidloop_services.errors import InvalidError
 from reidloop_services.galleries.search import MAX_K
@@ -31,14 +32,16 @@ def erase(context: ContextDep, event: EventDep, request: ErasureRequest, respons
 def preview_erasure(context: ContextDep, event: EventDep, request: ErasureRequest) -> ErasurePreview:
     """What that erasure would remove, and which of its ids are unknown. It changes nothing."""
     event.concerns(request.domain, request.gallery)
-    return previews.preview_erasure(context, request)
+    preview = previews.preview_erasure(context, request)
+    event.log_ids_shown(Subject(request.domain, request.gallery))  # it tells whether someone is held
+    return preview
 
 
 @router.get("/erasures")
 @needs(callers.READ_ERASURES)
 def list_erasures(context: ContextDep, caller: CallerDep, paging: PagingDep) -> Page[ErasureView]:
-    """The erasures, newest first, with the deletions of whole sites and galleries."""
-    return ledger.list_erasures(context, paging, caller.galleries)
+    """The erasures, newest first, with the deletions of whole sites and galleries. Admins get digests."""
+    return ledger.list_erasures(context, paging, caller)
 
 
 @router.get("/erasures/restrictions")

@@ -67,9 +67,11 @@ def audit(
     outcome: Annotated[str | None, typer.Option(help="ok, not_ok, or an error's code.")] = None,
     since: Moment = None,
     before: Moment = None,
+    saw_images: Annotated[bool, typer.Option("--saw-images", help="Only what showed images.")] = False,
 ) -> None:
     """List who did what, newest first."""
     filters = AuditFilters(domain=domain, gallery=gallery, outcome=outcome, since=since, before=before)
+    filters["saw_images"] = saw_images or None
     with Client() as client:
         if csv:
             client.export_audit(csv, action=action, key_id=key_id, **filters)

@@ -1,5 +1,6 @@
 """`domains`."""
 
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -9,10 +10,11 @@ from reidloop.cli.label_view import latest_review, show_review
 from reidloop.cli.memory_view import show_privacy
 from reidloop.cli.output import AsJson, emit, say
 from reidloop.cli.progress import Timeout, conclude
-from reidloop.cli.views import show_domain, show_domains
+from reidloop.cli.views import show_deadline, show_domain, show_domains
 from reidloop.client import Client
+from reidloop.types import Domain
 
-domains = typer.Typer(help="List, show and delete sites.")
+domains = typer.Typer(help="List, show and delete sites, and set their deadlines.")
 
 
 @domains.callback(invoke_without_command=True)
@@ -33,6 +35,36 @@ def show(name: str, as_json: AsJson = False) -> None:
     """Show a site with ingest's report."""
     with Client() as client:
         emit(client.domain(name), as_json, show_domain)
+
+
+@domains.command()
+def deadline(
+    name: str,
+    days: Annotated[
+        float | None, typer.Option(min=0, max=36500, help="Delete the set this long after its upload.")
+    ] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Keep it until it is replaced.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask, even if the set is past it.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show, change or remove the deadline of a site's evaluation set."""
+    if remove and days is not None:
+        raise typer.BadParameter("Give either --days or --remove.")
+    with Client() as client:
+        site = client.domain(name)
+        if days is not None and not yes and _is_older_than(site, days):
+            say(f"The set is past that, so its {site['evaluation_images']} photographs go.", aside=True)
+            typer.confirm("Go on?", abort=True, err=True)
+        if remove or days is not None:
+            site = client.set_domain(name, evaluation_retention_days=days)
+        emit(site, as_json, show_deadline)
+
+
+def _is_older_than(site: Domain, days: float) -> bool:
+    arrived = site["evaluation_set_uploaded_at"]
+    return (
+        arrived is not None and (datetime.now(UTC) - datetime.fromisoformat(arrived)) / timedelta(1) >= days
+    )
 
 
 @domains.command()

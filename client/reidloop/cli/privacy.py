@@ -24,7 +24,7 @@ def erasures(
         job, items = erasure["job"], erasure["item_ids"]
         what = (
             "a person or track"
-            if erasure["person_digest"]
+            if erasure["person_digest"] or erasure.get("digest_withheld")
             else f"{len(items)} items"
             if items
             else "everything"

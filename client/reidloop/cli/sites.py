@@ -57,7 +57,10 @@ KeepEvaluationSet = Annotated[
     bool | None, typer.Option(help="Keep blurred photographs to score later versions on. A new site does.")
 ]
 EvaluationDays = Annotated[
-    float | None, typer.Option(min=0, help="Delete the evaluation set this many days after its upload.")
+    float | None,
+    typer.Option(
+        min=0, help="Delete the evaluation set this many days after its upload. Held-out photographs get 90."
+    ),
 ]
 IdempotencyKey = Annotated[
     str | None, typer.Option(metavar="TEXT", help="A rerun with the same text gives the first run's job.")

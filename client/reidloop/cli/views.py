@@ -78,10 +78,27 @@ def show_domains(domains: Sequence[Domain]) -> None:
 
 def show_domain(domain: Domain) -> None:
     show_domains([domain])
-    if deadline := domain.get("evaluation_set_expires_at"):  # an older service sends none
-        say(f"Its evaluation set is kept until {short_time(deadline)}.")
+    show_deadline(domain)
     if domain["report"]:
         show_report(domain["report"])
+
+
+def show_deadline(domain: Domain) -> None:
+    if expired := domain.get("expired_evaluation_set"):  # an older service sends none
+        say(
+            f"Its evaluation set expired on {short_time(expired['expired_at'])}, which deleted "
+            f"{expired['images']} photographs of the upload of {short_time(expired['uploaded_at'])}. "
+            "The gate estimates what new versions lose here, until new footage gives a new set.",
+            "yellow",
+        )
+    elif deadline := domain.get("evaluation_set_expires_at"):
+        say(f"Its evaluation set is kept until {short_time(deadline)}.")
+    else:
+        say(
+            "Its evaluation set has no deadline."
+            if domain["evaluation_images"]
+            else "It has no evaluation set."
+        )
 
 
 def is_done(stage: Stage) -> bool:

@@ -38,6 +38,7 @@ class Site:
     train: ImageSet | None = None  # None for evaluation only
     evaluation: ImageSet | None = None  # faces blurred; None where the earlier set goes on serving
     single_camera: bool = False
+    split_is_given: bool = False  # the upload has query and gallery rows, so none were held out of it
 
 
 @contextmanager
@@ -96,7 +97,7 @@ def _divide(files: Files, rows: list[Row], report: Report, train: bool, history:
     counts = Counter(row.split for row in tested)
     report.splits = Splits(len(training), counts["query"], counts["gallery"])
 
-    site = Site(report)
+    site = Site(report, split_is_given=split_is_given)
     if train:
         _require_enough(training, report, held_out=needs_evaluation and not split_is_given)
         site.train = training_set(files, training)

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import groupby
 from time import monotonic
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, delete, insert, select, update
 
-from reidloop_services.access.callers import Action, Caller, Effect
+from reidloop_services.access.callers import READ_IDS, Action, Caller, Effect
 from reidloop_services.access.schemas import AuditFilters, AuditView
 from reidloop_services.access.tables import AuditEntry
 from reidloop_services.context import Context
@@ -23,8 +24,15 @@ from reidloop_services.names import is_valid_name
 from reidloop_services.paging import Page, Paging
 
 BATCH = 1000
+REFRESHES_SHARE_AN_ENTRY = timedelta(minutes=10)
 # A spreadsheet may split cells at a semicolon, whatever the file's own separator, so each part is guarded.
 FORMULA_START = re.compile(r"(^|;)(?=[\s\"]*[=+\-@＝＋－＠])")  # noqa: RUF001
+
+
+class Subject(NamedTuple):
+    domain: str | None = None
+    gallery: str | None = None
+    job_id: str | None = None
 
 
 @dataclass
@@ -42,6 +50,8 @@ class Event:
     target: str | None = None
     job_id: str | None = None
     images: list[int] = field(default_factory=list)  # a page's, which get no entries of their own
+    saw_images: bool = False
+    is_refresh: bool = False  # a page that is open asks for itself again
     _entry_id: int | None = None
     _began: float = field(default_factory=monotonic)
 
@@ -70,6 +80,26 @@ class Event:
             if self.action.effect is Effect.DISCLOSES and outcome == "ok":
                 raise
 
+    def log_ids_shown(self, *subjects: Subject) -> None:
+        """Write an entry for each site, gallery or job whose people the reply may name."""
+        unlogged = dict.fromkeys(subjects)
+        if unlogged and self.is_refresh:
+            recent = select(AuditEntry.domain, AuditEntry.gallery, AuditEntry.job_id).where(
+                AuditEntry.at > now() - REFRESHES_SHARE_AN_ENTRY,
+                AuditEntry.action == READ_IDS.name,
+                AuditEntry.key_id == self.caller.key_id,
+            )
+            with self.context.db.read() as session:
+                for logged in session.execute(recent):
+                    unlogged.pop(Subject(*logged), None)
+        if unlogged:
+            entry = insert(AuditEntry).values(action=READ_IDS.name, outcome="ok", **self._who())
+            with self.context.db.append() as session:
+                session.execute(entry, [subject._asdict() for subject in unlogged])
+
+    def _who(self) -> dict[str, object]:
+        return {"key_id": self.caller.key_id, "key_name": self.caller.name, "role": self.caller.role}
+
     def _write(self, outcome: str) -> None:
         subject = {
             "domain": self.domain,
@@ -81,11 +111,14 @@ class Event:
         named = {column: text for column, text in subject.items() if text and is_valid_name(text)}
         if self.images:
             named["target"] = f"images {_as_ranges(self.images)}"
-        values = named | {"outcome": outcome, "seconds": monotonic() - self._began}
+        values = named | {
+            "outcome": outcome,
+            "saw_images": self.saw_images,
+            "seconds": monotonic() - self._began,
+        }
         with self.context.db.append() as session:
             if self._entry_id is None:
-                who = {"key_id": self.caller.key_id, "key_name": self.caller.name, "role": self.caller.role}
-                entry = insert(AuditEntry).values(action=self.action.name, **who, **values)
+                entry = insert(AuditEntry).values(action=self.action.name, **self._who(), **values)
                 self._entry_id = session.scalar(entry.returning(AuditEntry.id))
             else:
                 session.execute(update(AuditEntry).where(AuditEntry.id == self._entry_id).values(values))

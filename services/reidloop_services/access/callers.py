@@ -53,6 +53,8 @@ READ_QUERIES = Action("read_queries", TRAINERS, Effect.DISCLOSES)
 PROMOTE = Action("promote", TRAINERS, Effect.CHANGES)
 EXPORT = Action("export", TRAINERS, Effect.DISCLOSES)
 EXPORT_LIVE = EXPORT._replace(roles=(*TRAINERS, "device"))
+# No route needs it. A reply that may name people gets this entry, whatever its route's own action is.
+READ_IDS = Action("read_ids", READERS, Effect.DISCLOSES, for_limited_keys=True)
 READ_MEMORY = Action("read_memory", READERS, Effect.DISCLOSES)
 VIEW_IMAGE = Action("view_image", TRAINERS, Effect.DISCLOSES)
 VIEW_CROP = VIEW_IMAGE._replace(for_limited_keys=True)
@@ -66,8 +68,11 @@ EXPORT_VECTORS = Action("export_vectors", ADMIN, Effect.DISCLOSES, for_limited_k
 CANCEL_JOB = Action("cancel_job", TRAINERS, Effect.CHANGES, for_limited_keys=True)
 RETRY_JOB = Action("retry_job", TRAINERS, Effect.CHANGES, for_limited_keys=True)
 SET_GALLERY = Action("set_gallery", ADMIN, Effect.CHANGES, for_limited_keys=True)  # its options delete data
+SET_DOMAIN = Action("set_domain", ADMIN, Effect.CHANGES)  # so does its deadline
 FIND_CANDIDATES = Action("find_candidates", ADMIN, Effect.DISCLOSES, for_limited_keys=True)
 ERASE = Action("erase", ADMIN, Effect.CHANGES, for_limited_keys=True)
+# An id can be guessed from its digest.
+READ_DIGESTS = READ_ERASURES._replace(roles=ADMIN)
 PRUNE = Action("prune", ADMIN, Effect.CHANGES)
 READ_AUDIT = Action("read_audit", ADMIN, Effect.READS)
 EXPORT_AUDIT = Action("export_audit", ADMIN, Effect.DISCLOSES)

@@ -53,6 +53,7 @@ class AuditFilters(BaseModel):
     )
     since: Moment | None = Field(None, description="A time without a zone is UTC")
     before: Moment | None = None
+    saw_images: bool | None = Field(None, description="True for the calls that showed images of people")
 
     @field_validator("domain", "gallery")
     @classmethod
@@ -78,3 +79,4 @@ class AuditView(BaseModel):
         description="The version, key or image, or the ids of the images that a page showed"
     )
     job_id: str | None
+    saw_images: bool = Field(description="Whether the reply was an image of people, or held or showed some")

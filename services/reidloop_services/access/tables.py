@@ -1,6 +1,6 @@
 from datetime import datetime
 
-from sqlalchemy import ForeignKey, String
+from sqlalchemy import ForeignKey, String, false
 from sqlalchemy.orm import Mapped, mapped_column
 
 from reidloop_services.access.callers import Role
@@ -53,4 +53,5 @@ class AuditEntry(Base):
     gallery: Mapped[str | None]
     target: Mapped[str | None]
     job_id: Mapped[str | None]
+    saw_images: Mapped[bool] = mapped_column(default=False, server_default=false())
     seconds: Mapped[float | None]  # how long the call took

@@ -25,13 +25,18 @@ class ErasureList(BaseModel):
 def parse_erasures(content: bytes) -> ErasureList:
     """A bare list may be one page of many, and is refused."""
     try:
-        return ErasureList.model_validate_json(content.decode("utf-8-sig"))
+        listed = ErasureList.model_validate_json(content.decode("utf-8-sig"))
     except (ValidationError, UnicodeDecodeError):
         raise InvalidError(
             "unusable_erasures",
             "The list of erasures cannot be read, or comes from a newer release. "
             "Make it with `reidloop erasures --export FILE`.",
         ) from None
+    if any(entry.digest_withheld for entry in listed.erasures):  # each would delete its whole site or gallery
+        raise InvalidError(
+            "unusable_erasures", "The list does not say who was erased. Export it with an admin's key."
+        )
+    return listed
 
 
 def what_is_unknown(listed: ErasureList | None, backed_up_at: datetime) -> str:

@@ -1,26 +1,30 @@
 """When a site's evaluation set is deleted. The gate then estimates what the site loses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, exists, func, select, update
+from sqlalchemy import ColumnElement, exists, func, select
 from sqlalchemy.orm import Session, selectinload
 
 from reidloop_engine.audit.report import COPY_SSIM
 from reidloop_services.context import Context
 from reidloop_services.db.base import now
 from reidloop_services.domains.evaluation_sets import discard_evaluation_set
+from reidloop_services.domains.service import find_domain
 from reidloop_services.domains.tables import Domain, EvaluationSet, Memory, Upload
 from reidloop_services.jobs.tables import ACTIVE, Job, Stage
 from reidloop_services.settings import Settings
 
+HELD_OUT_DAYS = 90  # for photographs that ingest took from the footage, which nobody chose to keep
 READING_STAGES = ("evaluate", "score")
 
 
 def deadline_of(found: EvaluationSet, settings: Settings) -> datetime | None:
     """Counted from its upload's arrival. It never ends before the upload, which has the same photographs."""
-    upload = next(one for one in found.domain.uploads if one.id == found.upload_id)
-    limits = [found.domain.evaluation_retention_days, settings.evaluation_retention_days]
+    site, upload = found.domain, found.upload
+    has_chosen = site.evaluation_retention_days is not None or site.evaluation_deadline_removed
+    own = site.evaluation_retention_days if has_chosen else found.default_retention_days
+    limits = [own, settings.evaluation_retention_days]
     limits += [] if found.keep and settings.keep_photographs else [0]
     if (days := min((one for one in limits if one is not None), default=None)) is None:
         return None
@@ -34,15 +38,11 @@ def kept_sets(session: Session, *conditions: ColumnElement[bool]) -> Sequence[Ev
     return session.scalars(kept.options(uploads)).all()
 
 
-def retention_days_by_id(session: Session) -> dict[str, float]:
-    """Of the sites that have chosen a deadline."""
-    chosen = session.execute(select(Domain.id, Domain.evaluation_retention_days))
-    return {site: days for site, days in chosen if days is not None}
-
-
-def set_retention_days(session: Session, by_id: Mapping[str, float]) -> None:
-    for site, days in by_id.items():
-        session.execute(update(Domain).filter_by(id=site).values(evaluation_retention_days=days))
+def set_deadline(context: Context, name: str, days: float | None) -> None:
+    """Change the site's deadline, or remove it with None. A set that is past the new one goes now."""
+    with context.db.write() as session:
+        find_domain(session, name).choose_retention(days)
+    expire_evaluation_sets(context)
 
 
 def expire_evaluation_sets(context: Context) -> None:
@@ -52,6 +52,7 @@ def expire_evaluation_sets(context: Context) -> None:
     with context.db.write() as session:
         for found in _overdue(session, context.settings):
             discard_evaluation_set(session, found)
+            found.expired_at = now()
 
 
 def sites_that_may_hold_copies(session: Session) -> list[str]:

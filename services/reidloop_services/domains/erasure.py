@@ -81,6 +81,7 @@ def _shrink(session: Session, erasing: Erasing, old: EvaluationSet) -> bool:
             upload_id=old.upload_id,
             key=old.key,  # read without them until the erase stage has rewritten it
             keep=old.keep,
+            default_retention_days=old.default_retention_days,
             people=people,
             tracks=tracks,
             images=old.images,

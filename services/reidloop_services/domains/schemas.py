@@ -5,6 +5,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from reidloop_engine.audit.report import Audit
 from reidloop_engine.audit.summary import PrivacySummary
 from reidloop_engine.data.report import LabelReview, Report
+from reidloop_services.domains.tables import ScoreKind
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.paging import Page
 from reidloop_services.reading import Reading
@@ -29,13 +30,32 @@ class UpdateOptions(Reading):
         None, description="True for a new domain; later, its last choice"
     )
     evaluation_retention_days: float | None = Field(
-        None, ge=0, le=36500, description="Delete the evaluation set this long after its upload arrived"
+        None,
+        ge=0,
+        le=36500,
+        description="Delete the evaluation set this long after its upload arrived. Unset, the site's last "
+        "choice holds, or else 90 days for photographs that were held out of the footage",
     )
     transfer: str | None = Field(None, description="A whole transfer's id, in place of a body")
 
 
 class NewDomainOptions(UpdateOptions):
     name: str
+
+
+class DomainOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    evaluation_retention_days: float | None = Field(
+        ge=0, le=36500, description="Counted from the arrival of the set's upload. Null removes the deadline"
+    )
+
+
+class ExpiredSet(BaseModel):
+    expired_at: datetime
+    uploaded_at: datetime
+    images: int
+    kind: ScoreKind
 
 
 class UploadView(BaseModel):
@@ -54,8 +74,13 @@ class DomainView(BaseModel):
     in_live_model: bool
     keep_evaluation_set: bool
     evaluation_retention_days: float | None = Field(None, description="The site's own last choice")
+    evaluation_deadline_removed: bool = Field(False, description="Whether it chose to have no deadline")
     evaluation_images: int = Field(description="Real photographs that are held, with faces blurred")
     evaluation_set_expires_at: datetime | None = Field(None, description="Null with no set, or no deadline")
+    evaluation_set_uploaded_at: datetime | None = Field(None, description="Its deadline counts from then")
+    expired_evaluation_set: ExpiredSet | None = Field(
+        None, description="The last set, if its deadline deleted it and none has followed"
+    )
     uploads: list[UploadView]
 
 

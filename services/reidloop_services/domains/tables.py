@@ -16,7 +16,8 @@ class Domain(Base):
     number: Mapped[int] = mapped_column(unique=True)
     name: Mapped[str] = mapped_column(unique=True)
     keep_evaluation_set: Mapped[bool]
-    evaluation_retention_days: Mapped[float | None]
+    evaluation_retention_days: Mapped[float | None]  # with no choice, each set has its default
+    evaluation_deadline_removed: Mapped[bool] = mapped_column(default=False, server_default=false())
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     uploads: Mapped[list["Upload"]] = relationship(order_by="Upload.created_at", viewonly=True)
@@ -26,6 +27,10 @@ class Domain(Base):
     def evaluation_images(self) -> int:
         """How many are still held."""
         return sum(found.images for found in self.evaluation_sets if found.key)
+
+    def choose_retention(self, days: float | None) -> None:
+        """Set the deadline of its present and later evaluation sets. None removes it."""
+        self.evaluation_retention_days, self.evaluation_deadline_removed = days, days is None
 
 
 class Upload(Base):
@@ -58,6 +63,8 @@ class EvaluationSet(Base):
     upload_id: Mapped[str] = mapped_column(ForeignKey("uploads.id", ondelete="CASCADE"))
     key: Mapped[str | None]  # None once deleted
     keep: Mapped[bool]  # otherwise it serves its own upload alone, and is purged with it
+    default_retention_days: Mapped[float | None]  # while its site has made no choice; None for no deadline
+    expired_at: Mapped[datetime | None]  # when its deadline deleted it
     people: Mapped[list[str]]
     tracks: Mapped[list[str]] = mapped_column(default=list, server_default="[]")  # as UPLOAD/KEY
     images: Mapped[int]
@@ -66,6 +73,10 @@ class EvaluationSet(Base):
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     domain: Mapped[Domain] = relationship(viewonly=True, lazy="selectin")
+
+    @property
+    def upload(self) -> Upload:
+        return next(one for one in self.domain.uploads if one.id == self.upload_id)
 
     @property
     def has_cameras(self) -> bool:

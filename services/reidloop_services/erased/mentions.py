@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from reidloop_engine.data.layouts import ids_in_path
 from reidloop_engine.data.listing import clean_id
 from reidloop_services.db.base import Json
+from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.tables import Job
 
 WITHHELD = "This message may have named a person, and was deleted with their data."
@@ -61,6 +62,11 @@ class Mentions:
 
     def _are_in(self, message: str) -> bool:
         return self._everyone or bool(self._words.search(clean_id(message)))
+
+
+def may_name_people(job: JobView) -> bool:
+    """Whether it has an import's report, or an error that quotes paths."""
+    return "rejected" in (job.result or {}) or (job.error is not None and job.error.code in QUOTES_PATHS)
 
 
 def ids_in_report(report: Json | None) -> set[str]:

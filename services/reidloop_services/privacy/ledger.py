@@ -1,10 +1,11 @@
 """The list of erasures."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
+from reidloop_services.access.callers import READ_DIGESTS, Caller
 from reidloop_services.context import Context
 from reidloop_services.declaration import Erasing
 from reidloop_services.erased.people import UNCUT_VIDEOS, person_digest, track_digest
@@ -53,18 +54,19 @@ def last_erasures_of_items(session: Session, gallery_id: str, item_ids: set[int]
     return {one: each.job for each in erasures for one in item_ids.intersection(each.item_ids or ())}
 
 
-def list_erasures(
-    context: Context, paging: Paging, galleries: Collection[str] | None = None
-) -> Page[ErasureView]:
+def list_erasures(context: Context, paging: Paging, caller: Caller) -> Page[ErasureView]:
+    """List as many erasures, and as much of each, as the caller may see."""
+    shows_digests = caller.may(READ_DIGESTS)
     query = select(Erasure).options(selectinload(Erasure.job))
-    if galleries is not None:
-        query = query.join(Job).where(Job.of_galleries(galleries))
+    if caller.galleries is not None:
+        query = query.join(Job).where(Job.of_galleries(caller.galleries))
     with context.db.read() as session:
         erasures, cursors = paging.fetch(session, query, Erasure.id, newest_first=True)
         items = [
             ErasureView(
                 owner_id=erasure.owner_id,
-                person_digest=erasure.person_digest,
+                person_digest=erasure.person_digest if shows_digests else None,
+                digest_withheld=bool(erasure.person_digest) and not shows_digests,
                 item_ids=erasure.item_ids,
                 job=JobView.of(erasure.job),
             )

@@ -74,6 +74,7 @@ class ErasureView(BaseModel):
 
     owner_id: str = Field(description="The domain's or gallery's id, which a reused name does not share")
     person_digest: str | None = Field(description="SHA-256 of `OWNER_ID:PERSON_ID`, or of `OWNER_ID/TRACK`")
+    digest_withheld: bool = Field(False, description="It is of a person or track, and the key is no admin's")
     item_ids: list[int] | None
     job: JobView = Field(description="It names the domain or gallery, and its result is the receipt")
 

@@ -14,6 +14,7 @@ from reidloop_engine.errors import DataError
 from reidloop_engine.linking.links import has_unnamed_tracks
 from reidloop_engine.video.footage import find_footage
 from reidloop_engine.video.joining import add_findings
+from reidloop_services.domains.deadlines import HELD_OUT_DAYS
 from reidloop_services.domains.evaluation_sets import discard_evaluation_set, set_with_same_images
 from reidloop_services.domains.tables import Domain, EvaluationSet, Upload
 from reidloop_services.erased.people import track_name
@@ -100,7 +101,7 @@ def _ingest_crops(attempt: Attempt, upload: Upload, files: Files) -> None:
         if request.keep_evaluation_set is not None:  # only now, so that a bad upload changes nothing
             domain.keep_evaluation_set = request.keep_evaluation_set
         if request.evaluation_retention_days is not None:
-            domain.evaluation_retention_days = request.evaluation_retention_days
+            domain.choose_retention(request.evaluation_retention_days)
         keep = domain.keep_evaluation_set and attempt.settings.keep_photographs
         _record_evaluation_set(session, domain, upload, site, evaluation_key, keep, same_id)
         if site.train:
@@ -179,6 +180,7 @@ def _record_evaluation_set(
                 upload_id=upload.id,
                 key=key,
                 keep=keep,
+                default_retention_days=None if site.split_is_given else HELD_OUT_DAYS,
                 people=list(site.evaluation.by_person),
                 tracks=[track_name(upload.id, track) for track in site.evaluation.by_track],
                 images=len(site.evaluation),

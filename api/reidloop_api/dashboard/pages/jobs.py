@@ -3,7 +3,7 @@ from fastapi import APIRouter, Request, Response
 from reidloop_api.dashboard.rendering import render
 from reidloop_api.dashboard.routing import DownloadRoute, PageRoute, RowsDep, go_to_job
 from reidloop_api.dependencies import ContextDep
-from reidloop_api.guard import CallerDep, EventDep, needs
+from reidloop_api.guard import CallerDep, EventDep, log_ids_of_jobs, needs
 from reidloop_api.routes.jobs import WITHIN_REACH
 from reidloop_services import job_control
 from reidloop_services.access import callers
@@ -27,14 +27,15 @@ def jobs(
 
 @router.get("/{job_id}", dependencies=WITHIN_REACH)
 @needs(callers.READ_JOBS)
-def job(request: Request, context: ContextDep, job_id: str) -> Response:
-    shown = service.get_job(context, job_id)
+def job(request: Request, context: ContextDep, event: EventDep, job_id: str) -> Response:
+    shown, update = service.get_job(context, job_id), summarise_update(context, job_id)
+    log_ids_of_jobs(event, shown, with_report=bool(update and update.report))
     number = (shown.result or {}).get("model_version")
     return render(
         request,
         "job.html",
         job=shown,
-        update=summarise_update(context, job_id),
+        update=update,
         model=None if number is None else get_model(context, number),
         losses=job_losses(context, job_id),
     )
@@ -53,8 +54,9 @@ def retry(context: ContextDep, event: EventDep, job_id: str) -> Response:
 
 
 @needs(callers.READ_JOBS)
-def receipt(context: ContextDep, job_id: str, response: Response) -> JobView:
+def receipt(context: ContextDep, event: EventDep, job_id: str, response: Response) -> JobView:
     found = service.get_job(context, job_id)
+    log_ids_of_jobs(event, found)
     response.headers["Content-Disposition"] = f'attachment; filename="receipt-{found.id}.json"'
     return found
 

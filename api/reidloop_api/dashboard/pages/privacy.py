@@ -8,13 +8,12 @@ from reidloop_api.dashboard.rendering import render
 from reidloop_api.dashboard.routing import PageRoute, RowsDep, go_to_job
 from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import CallerDep, EventDep, needs
-from reidloop_api.routes.privacy import find_candidates
+from reidloop_api.routes.privacy import find_candidates, preview_erasure
 from reidloop_services.access import callers
 from reidloop_services.galleries.crops import with_crops
 from reidloop_services.privacy import erasure
 from reidloop_services.privacy.inventory import take_inventory
 from reidloop_services.privacy.ledger import list_erasures
-from reidloop_services.privacy.previews import preview_erasure
 from reidloop_services.privacy.schemas import Candidates, ErasureRequest
 
 router = APIRouter(prefix="/ui", route_class=PageRoute)
@@ -30,7 +29,7 @@ def inventory(request: Request, context: ContextDep) -> Response:
 @router.get("/erasures")
 @needs(callers.READ_ERASURES)
 def erasures(request: Request, context: ContextDep, caller: CallerDep, rows: RowsDep) -> Response:
-    return render(request, "erasures.html", page=list_erasures(context, rows, caller.galleries))
+    return render(request, "erasures.html", page=list_erasures(context, rows, caller))
 
 
 @router.post("/erasures/candidates")
@@ -50,8 +49,7 @@ def candidates(
 @router.post("/erasures/ask")
 @needs(callers.ERASE.previewed())
 def ask_about_erasure(request: Request, context: ContextDep, event: EventDep, wanted: Wanted) -> Response:
-    event.concerns(wanted.domain, wanted.gallery)
-    return render(request, "ask_erasure.html", wanted=wanted, preview=preview_erasure(context, wanted))
+    return render(request, "ask_erasure.html", wanted=wanted, preview=preview_erasure(context, event, wanted))
 
 
 @router.post("/erasures")

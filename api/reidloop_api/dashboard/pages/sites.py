@@ -1,16 +1,19 @@
+from datetime import timedelta
 from typing import Annotated
+from urllib.parse import quote
 
 from fastapi import APIRouter, Form, Request, Response
 
 from reidloop_api.dashboard.images import LOGGED_WITH_ITS_PAGE
 from reidloop_api.dashboard.rendering import render
-from reidloop_api.dashboard.routing import DownloadRoute, PageRoute, RowsDep, go_to_job
+from reidloop_api.dashboard.routing import DownloadRoute, PageRoute, RowsDep, go_to, go_to_job
 from reidloop_api.dashboard.scores import trends
 from reidloop_api.dependencies import ContextDep, Number
-from reidloop_api.guard import EventDep, needs
-from reidloop_api.routes.domains import get_memory_image
+from reidloop_api.guard import EventDep, log_ids_of_sites, needs
+from reidloop_api.routes.domains import change_deadline, get_memory_image
 from reidloop_api.routes.site_report import get_privacy_report
 from reidloop_services.access import callers
+from reidloop_services.db.base import now
 from reidloop_services.errors import InvalidError
 from reidloop_services.links.review import list_links
 from reidloop_services.models.lineage import live_lineage
@@ -26,6 +29,7 @@ router = APIRouter(prefix="/ui/sites", tags=["domains"], route_class=PageRoute)
 router.add_api_route("/{name}/memory/{item}", get_memory_image, dependencies=LOGGED_WITH_ITS_PAGE)
 router.add_api_route("/{name}/privacy-report", get_privacy_report, route_class_override=DownloadRoute)
 GRID, SAMPLES, JOBS = 36, 6, 5
+Days = Annotated[float | None, Form(ge=0, le=36500)]
 
 
 @router.get("")
@@ -43,17 +47,41 @@ def sites(request: Request, context: ContextDep, rows: RowsDep) -> Response:
 
 @router.get("/{name}")
 @needs(callers.READ_DOMAINS)
-def site(request: Request, context: ContextDep, name: str) -> Response:
+def site(request: Request, context: ContextDep, event: EventDep, name: str) -> Response:
+    shown = get_domain(context, name)
+    log_ids_of_sites(event, shown)
     return render(
         request,
         "site.html",
-        site=get_domain(context, name),
+        site=shown,
         trend=next((trend for trend in trends(live_lineage(context)) if trend.site == name), None),
         inherited=next_recipe(context),
         links=list_links(context, name, Paging(1)).summary,
         jobs=latest_jobs(context, name, JOBS),
         memory_images=count_memory_images(context, name),
     )
+
+
+@router.get("/{name}/deadline")
+@needs(callers.SET_DOMAIN.previewed())
+def deadline_form(request: Request, context: ContextDep, name: str) -> Response:
+    return render(request, "deadline.html", site=get_domain(context, name))
+
+
+@router.post("/{name}/deadline/ask")
+@needs(callers.SET_DOMAIN.previewed())
+def ask_about_deadline(request: Request, context: ContextDep, name: str, days: Days = None) -> Response:
+    site, most_days = get_domain(context, name), context.settings.evaluation_retention_days
+    arrived = site.evaluation_set_uploaded_at
+    is_past = days is not None and arrived is not None and arrived + timedelta(days=days) <= now()
+    return render(request, "ask_deadline.html", site=site, days=days, is_past=is_past, most_days=most_days)
+
+
+@router.post("/{name}/deadline")
+@needs(callers.SET_DOMAIN)
+def set_deadline(event: EventDep, name: str, days: Days = None) -> Response:
+    change_deadline(event, name, days)
+    return go_to(f"/ui/sites/{quote(name, safe='')}")
 
 
 @router.get("/{name}/memory")
