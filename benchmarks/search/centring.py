@@ -16,7 +16,7 @@ from benchmarks.embeddings import Embedded, embedded
 from benchmarks.lifelong import Archives, Cache
 from benchmarks.results import table
 from benchmarks.search.crowd import Crowd
-from benchmarks.search.matches import LEARNED, UNSEEN, indexed, rows_of
+from benchmarks.search.matches import LEARNED, UNSEEN, as_searched, calibrated_version, indexed, rows_of
 from reidloop_engine.data.image_set import Label
 from reidloop_engine.evaluation.metrics import score
 from reidloop_engine.index import FlatIndex, Vectors
@@ -24,28 +24,30 @@ from reidloop_engine.index.blocks import ExactBlock, Segment
 from reidloop_engine.index.labels import Filter
 from reidloop_engine.matching.profiled_index import ProfiledIndex
 from reidloop_services.galleries.index.building import SEGMENT_ITEMS
+from reidloop_services.galleries.matching import FOR_GROUPING, threshold_for
 
 K, QUERIES = 10, 100
 
 
-def gains(queries: Embedded, items: Embedded) -> list[str]:
+def gains(queries: Embedded, items: Embedded, alike: float) -> list[str]:
     """mAP as it is, with each query's camera given, and with it guessed."""
     index = indexed(items)
-    profile, figures = index.profile(True), []
+    centring, figures = index.profile(True, alike).centring(index), []
     asking, known = ([*map(Label, one.person_id, one.camera)] for one in (queries, items))
-    plain, centred = score(queries.vectors, asking, items.vectors, known).map, profile.searched(index)
+    plain = score(queries.vectors, asking, items.vectors, known).map
+    centred = centring.view(index) if centring else index
     for cameras in (queries.camera.tolist(), [None] * len(asking)):
-        vectors = np.array([*map(profile.query, queries.vectors, cameras)])
+        vectors = as_searched(centring, queries.vectors, cameras)
         figures.append(score(vectors, asking, centred.read(index.ids_of(Filter())).vectors, known).map)
     return [f"{plain:.1f}", *(f"{one:.1f} ({one - plain:+.1f})" for one in figures)]
 
 
-def gain_rows(sites: dict[str, Embedded]) -> Iterator[list[str]]:
+def gain_rows(sites: dict[str, Embedded], alike: float) -> Iterator[list[str]]:
     for name, site in sites.items():
         queries, items = (rows_of(site, site.split == split) for split in ("query", "gallery"))
-        yield [name, *gains(queries, items)]
+        yield [name, *gains(queries, items, alike)]
         if len(set(items.camera)) == 1:  # a query's own camera is never scored, so it cannot find itself
-            yield [f"{name}, with both cameras enrolled", *gains(queries, site)]
+            yield [f"{name}, with both cameras enrolled", *gains(queries, site, alike)]
 
 
 def compressed(items: Embedded) -> ProfiledIndex:
@@ -57,23 +59,26 @@ def compressed(items: Embedded) -> ProfiledIndex:
     return index
 
 
-def costs(items: Embedded, queries: Vectors) -> list[str]:
+def costs(items: Embedded, queries: Vectors, alike: float) -> list[str]:
     """In processor time, which other work on the machine hardly changes."""
     index = compressed(items)
 
     def search(centre: bool, rate: float | None, vector: Vectors) -> float:
-        began, profile = process_time(), index.profile(centre)
-        query = profile.query(vector, None)
-        _ = profile.alarm(index, query, rate, Filter(), inf) if rate else profile.calibration
-        profile.searched(index).search(query, K, Filter())
+        began, profile = process_time(), index.profile(centre, alike)
+        centring = profile.centring(index)
+        (query,) = as_searched(centring, vector[None], [None])
+        _ = profile.alarm(index, query, rate, Filter(), inf) if rate else profile.calibration(index)
+        (centring.view(index) if centring else index).search(query, K, Filter())
         return process_time() - began
 
     first, plain = search(False, None, queries[0]), median(map(partial(search, False, None), queries))
     survey, alarm = search(False, 0.01, queries[0]), median(map(partial(search, False, 0.01), queries))
-    centred, profile = median(map(partial(search, True, None), queries)), index.profile(True)
-    ids, view, found = index.ids_of(Filter()), profile.searched(index), []
+    centred = median(map(partial(search, True, None), queries))
+    centring = index.profile(True, alike).centring(index)
+    assert centring
+    ids, view, found = index.ids_of(Filter()), centring.view(index), []
     exact = FlatIndex(ids, view.read(ids).vectors)
-    for query in (profile.query(one, None) for one in queries):
+    for query in as_searched(centring, queries, [None] * len(queries)):
         found.append(np.isin([one for one, _ in exact.search(query, K)], view.search(query, K, Filter()).ids))
     return [
         *(f"{1000 * plain:.2f}", f"{alarm / plain:.1f}x", f"{centred / plain:.1f}x", f"{np.mean(found):.3f}"),
@@ -91,12 +96,16 @@ def made(sites: list[Embedded], count: int) -> Embedded:
 
 def main(archives: Archives, cache: Cache, items: int = 2 * SEGMENT_ITEMS) -> None:
     sites = {name: embedded(archives, cache, name) for name in (LEARNED, *UNSEEN)}
-    typer.echo(table(["Site", "As it is", "Camera given", "Camera guessed"], gain_rows(sites)) + "\n")
+    alike = threshold_for(calibrated_version(sites[LEARNED])[0], FOR_GROUPING).threshold
+    typer.echo(table(["Site", "As it is", "Camera given", "Camera guessed"], gain_rows(sites, alike)) + "\n")
     rows = []
     for name, site in (("Market", sites[LEARNED]), ("Made", made([*sites.values()], items))):
         enrolled, queries = rows_of(site, site.split == "gallery"), site.vectors[site.split == "query"]
         rows.append(
-            [f"{name}, {len(enrolled.vectors):,}", *costs(enrolled, queries[:: len(queries) // QUERIES])]
+            [
+                f"{name}, {len(enrolled.vectors):,}",
+                *costs(enrolled, queries[:: len(queries) // QUERIES], alike),
+            ]
         )
     columns = ["Items", "A search, ms", "With a false-alarm rate", "Centred", "Centred recall"]
     typer.echo(table([*columns, "Measuring pairs, s", "Measuring strangers, s"], rows))

@@ -3,7 +3,7 @@
 python -m benchmarks.search.matches ARCHIVES --cache DIR
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from math import inf
 from typing import NamedTuple
@@ -16,15 +16,16 @@ from benchmarks.lifelong import Archives, Cache
 from benchmarks.results import table
 from reidloop_engine.data.image_set import Label
 from reidloop_engine.evaluation.calibration import calibrate
-from reidloop_engine.index import unit_rows
+from reidloop_engine.index import Vectors, unit_rows
 from reidloop_engine.index.blocks import ExactBlock
-from reidloop_engine.index.labels import Filter, encode_labels
+from reidloop_engine.index.labels import Filter, digest_of, encode_labels
+from reidloop_engine.matching.centring import Centring
 from reidloop_engine.matching.profiled_index import ProfiledIndex
-from reidloop_services.galleries.matching import Rates, verdict_for
+from reidloop_services.galleries.matching import FOR_GROUPING, FOR_SEARCH, Rates, Searched, threshold_for
 from reidloop_services.models.tables import Version
 
 LEARNED, UNSEEN = "market", ("cuhk03", "cuhk01", "ward")
-ASKED = Rates(false_alarm_rate=0.05), Rates(false_alarm_rate=0.01), Rates()
+ASKED = FOR_SEARCH, Rates(false_alarm_rate=0.01), Rates(false_match_rate=0.001)
 # For each size: how many galleries are drawn, and how many strangers search each.
 DRAWS = {100: (30, 120), 500: (10, 300), 1000: (10, 300), 5000: (5, 600), 15_000: (5, 600)}
 SIZES = {
@@ -52,6 +53,7 @@ CASES = (
     Case("Images, centred", centred=True),
     Case("Images, from a new camera", new_camera=True),
     Case("Images, no ids", ids=False),
+    Case("Images, no ids, centred", ids=False, centred=True),
 )
 
 
@@ -76,6 +78,10 @@ def indexed(items: Embedded, ids: bool = True) -> ProfiledIndex:
     return index
 
 
+def as_searched(centring: Centring | None, queries: Vectors, cameras: Sequence[str | None]) -> Vectors:
+    return np.array([*map(centring.query, queries, map(digest_of, cameras))]) if centring else queries
+
+
 def calibrated_version(site: Embedded) -> tuple[Version, np.ndarray]:
     """On every second person, who are given too."""
     people = np.unique(site.person_id)[::2]
@@ -97,16 +103,19 @@ def try_gallery(
     theirs from another camera is a match.
     """
     index = indexed(items, case.ids)
-    profile = index.profile(case.centred)
-    enrolled = profile.searched(index).read(index.ids_of(Filter())).vectors
+    profile = index.profile(case.centred, threshold_for(version, FOR_GROUPING).threshold)
+    centring = profile.centring(index)
+    enrolled = (centring.view(index) if centring else index).read(index.ids_of(Filter())).vectors
     queries = Embedded._make(np.concatenate(columns) for columns in zip(strangers, sought, strict=True))
-    vectors = np.array([*map(profile.query, queries.vectors, queries.camera)])
+    vectors = as_searched(centring, queries.vectors, queries.camera.tolist())
     alien, known = np.split(vectors @ enrolled.T, [len(strangers.vectors)])
     own = (sought.person_id[:, None] == items.person_id) & (sought.camera[:, None] != items.camera)
     best_own, figures = np.where(own, known, -inf).max(axis=1), []
     for rates in ASKED:
         asking = vectors if rates.false_alarm_rate else vectors[:1]  # the others share one threshold
-        verdicts = [verdict_for(version, index, profile, one, Filter(), rates, inf) for one in asking]
+        verdicts = [
+            threshold_for(version, rates, Searched(index, profile, one, Filter(), inf)) for one in asking
+        ]
         thresholds = np.resize(np.array([one.threshold for one in verdicts]), len(vectors))
         false = alien >= thresholds[: len(alien), None]
         missed = (best_own < thresholds[len(alien) :])[own.any(axis=1)]

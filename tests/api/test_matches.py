@@ -32,7 +32,7 @@ def api(context, serve):
 @pytest.fixture
 def client(api):
     with Client(str(api.base_url), KEY) as client:
-        client.put_gallery("g")
+        client.put_gallery("g", centre_cameras=False)
         yield client
 
 
@@ -66,20 +66,19 @@ def calibrate_version(context, pairs):
 def test_a_gallery_calibrates_itself_once_it_has_people_enough(client, context):
     calibrate_version(context, pairs=84)
     assert search(client, false_alarm_rate=0.05)["matches"] == []
-    enrol(client, range(10))
-    few, alarm = search(client), search(client, false_alarm_rate=0.03)
+    enrol(client, range(9))
+    few, alarm = search(client, false_match_rate=0.001), search(client, false_alarm_rate=0.027)
     assert (few["threshold"], *basis(few)) == (0.75, False, "version", False)
     assert "84 pairs" in few["note"]
-    assert (alarm["threshold"], *basis(alarm)) == (0.75, False, "version", False), (
-        "0.001 for each of 30 items"
-    )
-    assert search(client, false_alarm_rate=0.03, camera="c0")["threshold"] < 0.75
-    assert "too few pairs" in client.model_card(1)["limits"][3]
+    assert (alarm["threshold"], *basis(alarm)) == (0.75, False, "version", False), "0.001 for each item"
+    assert search(client, false_alarm_rate=0.027, camera="c0")["threshold"] < alarm["threshold"]
+    assert any("too few pairs" in one for one in client.model_card(1)["limits"])
     calibrate_version(context, pairs=3000)
-    assert basis(search(client)) == (True, "version", True)
+    assert basis(search(client, false_match_rate=0.001)) == (False, "version", False), "on other cameras"
 
-    enrol(client, range(10, 50))
-    own, alarm, rare = search(client), *(search(client, false_alarm_rate=rate) for rate in (0.05, 0.001))
+    enrol(client, range(9, 50))
+    own, alarm = search(client, false_match_rate=0.001), search(client)
+    rare = search(client, false_alarm_rate=0.001)
     assert basis(own) == basis(alarm) == (True, "gallery", True)
     assert (own["false_match_rate"], alarm["false_match_rate"], alarm["false_alarm_rate"]) == (
         0.001,
@@ -97,13 +96,16 @@ def test_a_gallery_calibrates_itself_once_it_has_people_enough(client, context):
 
 def test_the_threshold_follows_a_relabelling_an_erasure_and_a_new_version(client, context):
     ids = enrol(client, range(40))
-    sound = search(client)["threshold"]
-    again = enrol(client, range(4))
-    assert search(client)["threshold"] == pytest.approx(sound, abs=0.02)
+
+    def threshold():
+        return search(client, false_match_rate=0.001)["threshold"]
+
+    sound, again = threshold(), enrol(client, range(4))
+    assert threshold() == pytest.approx(sound, abs=0.02)
     client.relabel("g", again, person_id="wrong")
-    assert search(client)["threshold"] > sound + 0.1
+    assert threshold() > sound + 0.1
     client.erase(gallery="g", item_ids=again)
-    assert search(client)["threshold"] == pytest.approx(sound, abs=0.02)
+    assert threshold() == pytest.approx(sound, abs=0.02)
 
     client.put_gallery("g", centre_cameras=True)
     before = client.search("g", item_id=ids[20], false_alarm_rate=0.05, k=3)

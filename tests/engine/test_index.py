@@ -127,8 +127,8 @@ def test_near_copies_that_the_sketch_cannot_tell_apart_are_all_scored(vectors):
 
 
 def test_a_newer_format_is_refused():
-    with pytest.raises(DataError, match="format 2"):
-        Segment.from_bytes(safetensors.numpy.save({"format": np.array([2])}))
+    with pytest.raises(DataError, match="format 3"):
+        Segment.from_bytes(safetensors.numpy.save({"format": np.array([3])}))
 
 
 def test_re_ranking_prefers_mutual_neighbours_to_a_nearer_stranger_with_a_crowd_of_its_own():

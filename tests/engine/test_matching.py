@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from math import inf
 
@@ -11,13 +12,15 @@ import pytest
 from reidloop_engine.evaluation.calibration import RATES, Calibration
 from reidloop_engine.index import unit_rows
 from reidloop_engine.index.blocks import ExactBlock, Segment
-from reidloop_engine.index.labels import Filter, encode_labels
+from reidloop_engine.index.labels import Filter, digest_of, encode_labels
+from reidloop_engine.matching import profile as profiles
 from reidloop_engine.matching import strangers
 from reidloop_engine.matching.profiled_index import ProfiledIndex
 from tests.support.crowds import sightings
 
 NOON, MINUTE = datetime(2026, 3, 1, 12, tzinfo=UTC), timedelta(minutes=1)
-ENROLLED, ABSENT = sightings(range(1000)), sightings(range(5000, 5200))
+ENROLLED, ABSENT = sightings(range(1000)), sightings(range(5000, 5100))
+EVERYTHING, ALIKE = Filter(), 0.8
 
 
 def block(vectors, labels, first_id=1):
@@ -35,12 +38,16 @@ def indexed(count=3000, stored=0):
     return index
 
 
+def alarm(index, rate=0.05, wanted=EVERYTHING, until=inf, centre=False, query=ABSENT[0][0]):
+    return index.profile(centre, ALIKE).alarm(index, query, rate, wanted, until)
+
+
 def alarms(index, rate, wanted, centre=False):
-    profile, raised = index.profile(centre), []
+    centring, raised = index.profile(centre, ALIKE).centring(index), []
     for vector, (_, camera) in zip(*ABSENT, strict=True):
-        query = profile.query(vector, camera)
-        best = profile.searched(index).search(query, 1, wanted).scores[0]
-        raised.append(best >= profile.alarm(index, query, rate, wanted, inf).threshold)
+        query = centring.query(vector, digest_of(camera)) if centring else vector
+        best = (centring.view(index) if centring else index).search(query, 1, wanted).scores[0]
+        raised.append(best >= alarm(index, rate, wanted, inf, centre, query).threshold)
     return np.mean(raised)
 
 
@@ -50,37 +57,68 @@ def alarms(index, rate, wanted, centre=False):
         (600, Filter(), False),
         (3000, Filter(), True),
         (3000, Filter(camera="c1", captured_before=NOON + 300 * MINUTE), False),
+        (3000, Filter(captured_before=NOON + 12 * MINUTE), True),
     ],
 )
 def test_strangers_raise_alarms_at_the_rate_asked_for(count, wanted, centre):
     assert 0.1 / 1.5 < alarms(indexed(count), 0.1, wanted, centre) < 0.1 * 1.5
 
 
-def test_a_large_gallery_is_measured_a_step_at_a_time_to_the_same_end(monkeypatch):
-    query, small, large = ABSENT[0][0], indexed(600), indexed(600)
-    whole = small.profile(False).alarm(small, query, 0.05, Filter(), inf)
-    monkeypatch.setattr(strangers, "SCANNED_WHOLE", 0)
-    monkeypatch.setattr(strangers, "SEARCHED_AT_ONCE", 25)
-    first, again = (large.profile(False).alarm(large, query, 0.05, Filter(), until=0) for _ in range(2))
-    assert first == again
-    assert (first.strangers, first.supports(0.05)) == (25, False)
-    assert large.profile(False).alarm(large, query, 0.05, Filter(), inf) == pytest.approx(whole, abs=1e-5)
-    assert (whole.strangers, whole.people, whole.supports(0.005), whole.supports(0.004)) == (
-        600,
-        200,
-        True,
-        False,
-    )
-
-
-def test_a_sliding_range_of_time_is_measured_again_only_once_it_has_moved():
+def test_the_rate_holds_among_items_that_were_not_surveyed(monkeypatch):
+    monkeypatch.setattr(profiles, "SURVEYED_WHOLE", 0)
+    monkeypatch.setattr(profiles, "SURVEYED_AT_ONCE", 400)
     index = indexed()
+    assert alarm(index, 0.1).share < 0.3
+    assert 0.1 / 1.5 < alarms(index, 0.1, EVERYTHING) < 0.1 * 1.5
 
-    def measured(start, until):
-        wanted = Filter(captured_after=NOON + start * MINUTE, captured_before=NOON + (start + 500) * MINUTE)
-        return index.profile(False).alarm(index, ABSENT[0][0], 0.05, wanted, until).strangers
 
-    assert [measured(0, inf), measured(10, 0), measured(100, 0)] == [3000, 3000, strangers.SCANNED_AT_ONCE]
+def test_a_persons_items_with_no_id_do_not_pass_for_strangers():
+    index, (vectors, labels) = indexed(300), sightings(range(100), shot=1)
+    index.append(block(vectors, [(None, camera) for _, camera in labels], first_id=301))
+    query = sightings([7], shot=2)[0][0]
+    own = index.search(query, 2, Filter(camera="c0"))
+    assert (set(own.ids), own.scores.min() > alarm(index, 0.1, query=query).threshold) == ({22, 322}, True)
+    assert 0 < alarms(index, 0.1, EVERYTHING) < 0.1 * 1.5
+
+
+def test_a_large_gallery_is_measured_a_step_at_a_time_to_the_same_end(monkeypatch):
+    whole, large = alarm(indexed(600)), indexed(600)
+    monkeypatch.setattr(profiles, "SURVEYED_AT_ONCE", 100)
+    first, second = (alarm(large, 0.005, until=0) for _ in range(2))
+    assert (first.share, second.share, second.supports(0.005)) == (pytest.approx(1 / 3), 0.5, False)
+    assert alarm(large, 0.005).supports(0.005)
+    assert alarm(large) == pytest.approx(whole, abs=1e-5)
+    assert (whole.strangers, whole.people, whole.supports(0.004)) == (600, 200, False)
+
+
+def test_a_new_filter_needs_no_new_survey(monkeypatch):
+    index = indexed(1500)
+    alarm(index)
+    monkeypatch.setattr(strangers.Neighbours, "of", None)
+    monkeypatch.setattr(profiles, "scores_with_others", None)
+    for start in (0, 100, 700):
+        wanted = Filter(captured_after=NOON + start * MINUTE, captured_before=NOON + (start + 300) * MINUTE)
+        assert alarm(index, wanted=wanted, until=0).share == 1
+
+
+def test_others_are_answered_and_can_remove_items_while_strangers_are_measured(monkeypatch):
+    index, compare, answers = indexed(600), strangers.scores_with_others, []
+    before = alarm(index)
+
+    def another_search():
+        with index.lock:
+            index.remove(np.array([1]))
+        return alarm(index)
+
+    def comparing(*sides):
+        answers.append(pool.submit(another_search).result(timeout=60))
+        return compare(*sides)
+
+    index.append(block(*sightings(range(2000, 2100)), first_id=5000))
+    monkeypatch.setattr(strangers, "scores_with_others", comparing)
+    with ThreadPoolExecutor(1) as pool:
+        after = alarm(index)
+    assert (before.strangers, {one.strangers for one in answers}, after.strangers) == (600, {599}, 899)
 
 
 def test_a_rate_beyond_the_strangers_gets_a_stricter_threshold_than_any_of_them_reach():
@@ -94,35 +132,63 @@ def test_a_rate_beyond_the_strangers_gets_a_stricter_threshold_than_any_of_them_
 
 def test_centred_scores_are_the_cosines_of_centred_vectors_in_a_segment_too():
     index, (vectors, labels) = indexed(stored=2500), ENROLLED
-    profile, cameras = index.profile(True), np.array([camera for _, camera in labels])
+    centring, cameras = centring_of(index), np.array([camera for _, camera in labels])
     means = {camera: vectors[cameras == camera].mean(axis=0) for camera in set(cameras)}
     centred = unit_rows(vectors - np.array([means[camera] for camera in cameras]))
     for vector, (_, camera) in zip(*sightings(range(5), shot=1), strict=True):
-        exact = centred @ unit_rows(vector - means[camera])
-        hits = profile.searched(index).search(profile.query(vector, camera), 10, Filter())
+        exact, query = centred @ unit_rows(vector - means[camera]), centring.query(vector, digest_of(camera))
+        hits = centring.view(index).search(query, 10, Filter())
         assert hits.scores == pytest.approx(exact[hits.ids - 1], abs=0.02)
         assert hits.scores == pytest.approx(-np.sort(-exact)[:10], abs=0.02)
-        assert profile.query(vector, None) == pytest.approx(profile.query(vector, camera)), "it is guessed"
+        assert centring.query(vector, digest_of(None)) == pytest.approx(query), "it is guessed"
     one_camera = ProfiledIndex()
     one_camera.append(block(vectors[::3], labels[::3]))
-    assert indexed(60).profile(True).centring is one_camera.profile(True).centring is None
+    assert centring_of(indexed(60)) is centring_of(one_camera) is None
+
+
+def centring_of(index):
+    return index.profile(True, ALIKE).centring(index)
+
+
+def test_centring_begins_with_the_item_that_makes_it_due_and_so_does_a_new_camera():
+    index, (vectors, labels) = indexed(99), ENROLLED
+    assert centring_of(index) is None
+    index.append(block(vectors[99:100], labels[99:100], first_id=100))
+    assert centring_of(index)
+
+    index, new, scores = indexed(600), vectors[600:630:3], []
+    for row, vector in enumerate(new):
+        centred = centring_of(index)
+        index.append(block(vector[None], [(f"n{row}", "new")], first_id=601 + row))
+        scores.append(centring_of(index) is centred)
+    assert scores == [True] * 9 + [False]
+
+
+@pytest.mark.parametrize("ids", [True, False])
+def test_a_cameras_regular_does_not_become_its_mean(ids):
+    """Nine tenths of what the first camera saw are one person, who is then sought from another."""
+    shots = np.array([sightings([0], shot=shot)[0] for shot in range(271)])
+    vectors, labels = ENROLLED[0][3:93], ENROLLED[1][3:93] + [("p0", "c0")] * 270
+    index = ProfiledIndex()
+    labels = [(person if ids else None, camera) for person, camera in labels]
+    index.append(block(np.vstack([vectors, shots[1:, 0]]), labels))
+    centring = centring_of(index)
+    hits = centring.view(index).search(centring.query(shots[0, 1], digest_of("c1")), 100, Filter())
+    assert (hits.ids.min() > 90, hits.scores.min() > 0.7) == (True, True)
 
 
 def test_a_profile_follows_growth_and_keeps_nothing_of_removed_items():
     index = indexed(2400)
-    profile = index.profile(True)
-    before = profile.alarm(index, ABSENT[0][0], 0.05, Filter(), inf)
-    means, wiped = weakref.ref(profile.centring), [*ENROLLED[0][:3]]
+    profile, before = index.profile(True, ALIKE), alarm(index, centre=True)
+    means, copies = weakref.ref(profile.centring(index)), weakref.ref(profile._strangers.items.vectors)
     gc.disable()
     try:
         index.remove(np.array([1, 2, 3]))
-        assert means() is None
+        assert means() is copies() is None
     finally:
         gc.enable()
-    held = [one.vectors for one in vars(profile).values() if hasattr(one, "vectors")]
-    assert [any((vectors == one).all(axis=1).any() for one in wiped) for vectors in held] == [False]
-    assert index.profile(True) is profile
-    after = profile.alarm(index, ABSENT[0][0], 0.05, Filter(), 0)
+    assert index.profile(True, ALIKE) is profile
+    after = alarm(index, centre=True)
     assert (after.strangers, after.people) == (before.strangers - 3, before.people - 1)
     index.append(block(*sightings(range(2000, 2050)), first_id=5000))
-    assert index.profile(True) is not profile
+    assert index.profile(True, ALIKE) is not profile

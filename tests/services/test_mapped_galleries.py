@@ -11,6 +11,7 @@ from reidloop_services.errors import InvalidError
 from reidloop_services.galleries.enrolment import enrol
 from reidloop_services.galleries.entries import Entry
 from reidloop_services.galleries.index import building
+from reidloop_services.galleries.matching import Rates
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.search import Filters, Searcher
 from reidloop_services.galleries.service import get_gallery, put_gallery
@@ -45,8 +46,9 @@ def add(searcher, *people):
     enrol(searcher.models, "g", [Entry(Photo("", VISITORS.photo(one)), str(one)) for one in people])
 
 
-def search(searcher, person, **options):
-    return searcher.search("g", [Photo("", VISITORS.photo(person))], 100, Filters(), **options)
+def search(searcher, person, false_match_rate=None):
+    rates = Rates.asked(false_match_rate, None)
+    return searcher.search("g", [Photo("", VISITORS.photo(person))], 100, Filters(), rates=rates)
 
 
 def finds_exactly(searcher, version, *people):
@@ -146,7 +148,7 @@ def test_an_update_to_another_vector_size_is_mapped_gated_and_calibrated(context
 
     work(context, promote(context, 2))
     add(searcher, 4)
-    strict, lenient = search(searcher, 4), search(searcher, 4, false_match_rate=0.07)
+    strict, lenient = search(searcher, 4, false_match_rate=0.001), search(searcher, 4, false_match_rate=0.07)
     assert (len(strict.matches), strict.threshold, strict.false_match_rate) == (5, model.threshold, 0.001)
     assert (lenient.false_match_rate, lenient.threshold < strict.threshold) == (0.05, True)
     with pytest.raises(InvalidError, match="calibrated down to"):
@@ -157,10 +159,10 @@ def test_an_update_to_another_vector_size_is_mapped_gated_and_calibrated(context
     assert stored_keys(context) == referenced_keys(context)
 
 
-def test_an_uncalibrated_version_says_so_and_calls_nothing_a_match(context, searcher):
+def test_a_version_with_no_threshold_goes_on_matching_and_says_that_it_estimates(context, searcher):
     add(searcher, 1)
-    assert search(searcher, 1).calibrated
     with context.db.write() as session:
         session.execute(update(Version).values(threshold=None))
-    result = search(searcher, 1, false_match_rate=0.01)
-    assert (result.calibrated, result.false_match_rate, result.matches[0].is_match) == (False, None, False)
+    for result in (search(searcher, 1), search(searcher, 1, false_match_rate=0.01)):
+        assert (result.calibrated, result.matches[0].is_match) == (False, True)
+        assert "no evaluation set" in result.note

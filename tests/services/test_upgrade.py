@@ -26,7 +26,7 @@ from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.service import get_model
 from reidloop_services.models.tables import Version
-from reidloop_services.models.thresholds import threshold_for
+from reidloop_services.models.thresholds import thresholds_of
 from reidloop_services.objects.tables import Installation
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.schemas import ErasureRequest
@@ -201,9 +201,10 @@ def test_a_stored_threshold_that_a_small_site_set_is_not_calibrated(request, tmp
     with context.db.read() as session:
         versions = [session.get_one(Version, number) for number in (1, 2)]
     assert [one.threshold_pairs for one in versions] == [84 if counted else 100, 40_000]
-    found = [threshold_for(one, None) for one in versions]
+    by_rate = [{one.false_match_rate: one for one in thresholds_of(version)} for version in versions]
+    found = [one[0.001] for one in by_rate]
     assert [(one.threshold, one.calibrated) for one in found] == [(0.9, False), (0.774, True)]
-    assert not threshold_for(versions[1], 5e-5).calibrated, "two false matches do not show a rate"
+    assert not by_rate[1][5e-5].calibrated, "two false matches do not show a rate"
     context.db.engine.dispose()
 
 

@@ -16,6 +16,7 @@ from reidloop_services.galleries import items, service
 from reidloop_services.galleries.enrolment import enrol
 from reidloop_services.galleries.entries import Entry, joined_into_tracks, parse_metadata
 from reidloop_services.galleries.given_vectors import parse_vector
+from reidloop_services.galleries.matching import Rates
 from reidloop_services.galleries.queries import ItemQuery, VectorQuery
 from reidloop_services.galleries.queries import Query as SearchQuery
 from reidloop_services.galleries.relabelling import relabel
@@ -224,13 +225,12 @@ def search_gallery(
     ] = None,
     rerank: Annotated[bool, Form(description="Order the best 100 by k-reciprocal neighbours")] = False,
     false_match_rate: Annotated[
-        float | None, Form(gt=0, le=1, description="Of pairs, for `is_match`; 0.001 by default")
+        float | None,
+        Form(gt=0, le=1, description="In place of `false_alarm_rate`: the share of pairs that match"),
     ] = None,
     false_alarm_rate: Annotated[
         float | None,
-        Form(
-            ge=1e-6, lt=1, description="In its place: the share of searches for a stranger that find a match"
-        ),
+        Form(ge=1e-6, lt=1, description="The share of searches for a stranger that match; 0.05 by default"),
     ] = None,
     query_camera: Annotated[
         str | None, Form(description="The camera that saw the query, for a gallery with `centre_cameras`")
@@ -241,7 +241,8 @@ def search_gallery(
     query = _query(image, item_id, vector, model_version)
     filters = Filters(person_id, camera, captured_after, captured_before)
     ranking = Ranking(group_by == "person", rerank)
-    return searcher.search(name, query, k, filters, ranking, false_match_rate, false_alarm_rate, query_camera)
+    rates = Rates.asked(false_match_rate, false_alarm_rate)
+    return searcher.search(name, query, k, filters, ranking, rates, query_camera)
 
 
 def _query(

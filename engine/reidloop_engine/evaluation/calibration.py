@@ -13,6 +13,8 @@ from reidloop_engine.index import Vectors
 RATES = (0.1, *(float(f"{digit}e-{power}") for power in range(2, 7) for digit in (5, 2, 1)))
 # The rule of three: with fewer pairs than would give so many, even a count of none does not show the rate.
 FEWEST_FALSE_MATCHES = 3
+# Where nothing was measured: the default rate's threshold, and the power of the rate that 1 - threshold has.
+USUAL_THRESHOLD, USUAL_POWER = 0.7, 0.15
 
 
 def pairs_needed(rate: float) -> int:
@@ -21,13 +23,20 @@ def pairs_needed(rate: float) -> int:
 
 @dataclass(frozen=True)
 class Calibration:
-    pairs: int  # of two people, that it was measured on
+    pairs: int  # of two people, that it was measured on; 0 if it is assumed
     thresholds: list[float]  # for each of RATES, the lowest cosine that at most that share of them reach
+
+    @classmethod
+    def through(cls, threshold: float) -> "Calibration":
+        """The usual curve that has this threshold at the default rate."""
+        gaps = ((1 - threshold) * (rate / FALSE_MATCH_RATE) ** USUAL_POWER for rate in RATES)
+        return cls(0, [round(1 - gap, 6) for gap in gaps])
 
     @property
     def rates(self) -> list[float]:
         """Below one false match in all the pairs, nothing was measured. The default is always on offer."""
-        return [rate for rate in RATES if rate >= min(1 / self.pairs, FALSE_MATCH_RATE)]
+        lowest = min(1 / self.pairs, FALSE_MATCH_RATE) if self.pairs else 0
+        return [rate for rate in RATES if rate >= lowest]
 
     def threshold(self, rate: float = FALSE_MATCH_RATE) -> float:
         return self.thresholds[RATES.index(rate)]

@@ -9,10 +9,10 @@ import safetensors.numpy
 
 from reidloop_engine.errors import DataError
 from reidloop_engine.index.flat import Ids, Vectors
-from reidloop_engine.index.labels import Labels, Mask
+from reidloop_engine.index.labels import FIRST_TIME, Labels, Mask
 from reidloop_engine.index.sketch import TRAINING_ROWS, Sketch
 
-FORMAT = 1
+FORMAT = 2  # the first had no last times
 SCORED_WHOLE = 1000  # so few rows are scored sooner than the sketch is scanned
 MARGIN = 4.0  # standard deviations of the sketch's error
 
@@ -94,6 +94,7 @@ class Segment(Block):
     ) -> None:
         super().__init__(ids, labels)
         self.codes, self.scales, self.sketch = codes, scales, sketch
+        self.lacks_last_times = False
 
     @classmethod
     def compress(cls, block: ExactBlock) -> Self:
@@ -113,8 +114,11 @@ class Segment(Block):
         if (found := arrays["format"].item()) > FORMAT:
             raise DataError(f"The index segment has format {found}. Upgrade reidloop.")
         sketch = Sketch.from_array(arrays["sketch"]) if "sketch" in arrays else None
-        segment = cls(arrays["ids"], arrays["labels"], arrays["codes"], arrays["scales"], sketch)
-        segment.alive = arrays["alive"]
+        labels = (
+            np.vstack([arrays["labels"], arrays["labels"][FIRST_TIME]]) if found == 1 else arrays["labels"]
+        )
+        segment = cls(arrays["ids"], labels, arrays["codes"], arrays["scales"], sketch)
+        segment.alive, segment.lacks_last_times = arrays["alive"], found == 1
         return segment
 
     def to_bytes(self) -> bytes:

@@ -1,12 +1,13 @@
 """One gallery's index: blocks that share no item."""
 
+import threading
 from typing import NamedTuple
 
 import numpy as np
 
 from reidloop_engine.index.blocks import Block, ExactBlock
 from reidloop_engine.index.flat import Ids, Vectors, best_rows
-from reidloop_engine.index.labels import PERSON, UNKNOWN, Filter, Labels, Mask
+from reidloop_engine.index.labels import PERSON, UNKNOWN, Filter, Labels, Mask, encode_labels
 
 OPEN_ROWS = 2048  # the most that an enrolment copies
 SHORTLIST, WIDENING = 200, 4
@@ -39,10 +40,11 @@ class Items(NamedTuple):
 
 
 class GalleryIndex:
-    """It changes in place, so threads must take turns."""
+    """It changes in place, so threads must take turns through its lock."""
 
     def __init__(self) -> None:
         self.blocks: list[Block] = []
+        self.lock = threading.RLock()
 
     def append(self, block: ExactBlock) -> None:
         """Its ids come after all that are here."""
@@ -70,6 +72,29 @@ class GalleryIndex:
     def ids_of(self, wanted: Filter) -> Ids:
         admitted = (block.ids[wanted.admits(block.labels, block.alive)] for block in self.blocks)
         return np.concatenate([np.empty(0, np.int64), *admitted])
+
+    def count_of(self, wanted: Filter) -> int:
+        return sum(int(np.count_nonzero(wanted.admits(block.labels, block.alive))) for block in self.blocks)
+
+    def labels_of(self, wanted: Filter) -> tuple[Ids, Labels]:
+        """The ids that the filter admits, and a copy of their labels."""
+        own = (one.labels.compress(wanted.admits(one.labels, one.alive), axis=1) for one in self.blocks)
+        return self.ids_of(wanted), np.concatenate([encode_labels([]), *own], axis=1)
+
+    def admits(self, ids: Ids, wanted: Filter) -> Mask:
+        """For each id, whether the item is here and the filter admits it."""
+        admitted = np.zeros(len(ids), np.bool_)
+        for block in self.blocks:
+            within = np.flatnonzero((ids >= block.ids[0]) & (ids <= block.ids[-1]))
+            rows = np.searchsorted(block.ids, ids[within])
+            held = (block.ids[rows] == ids[within]) & block.alive[rows]
+            admitted[within] |= wanted.admits(block.labels.take(rows, axis=1), held)
+        return admitted
+
+    def read_held(self, ids: Ids) -> Items | None:
+        """Those of the items that are still here, if any is."""
+        held = ids[self.admits(ids, Filter())]
+        return self.read(held) if len(held) else None
 
     def read(self, ids: Ids) -> Items:
         """A copy, in the order given. It must hold them all, and there must be one at least."""

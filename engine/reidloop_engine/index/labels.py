@@ -1,31 +1,36 @@
-"""Who, where and when, as three integers for each item, so that a filter needs no database."""
+"""Who, where and when, as four integers for each item, so that a filter needs no database."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-Labels = npt.NDArray[np.int64]  # [3, N]
+Labels = npt.NDArray[np.int64]  # [4, N]
 Mask = npt.NDArray[np.bool_]
 AnyOf = str | Sequence[str] | None  # one id or several; an empty one is left out
-PERSON, CAMERA, TIME = range(3)
+PERSON, CAMERA, FIRST_TIME, LAST_TIME = range(4)
 UNKNOWN = -(2**63)
 EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 
 
-def encode_labels(items: Iterable[tuple[str | None, str | None, datetime | None]]) -> Labels:
+def encode_labels(items: Iterable[Sequence[Any]]) -> Labels:
+    """Each item is a person id, a camera, a time and, of a track, its last time. Any may be None."""
     digest = cache(digest_of)
-    rows = [(digest(person_id), digest(camera), _microseconds(time)) for person_id, camera, time in items]
-    return np.array(rows, np.int64).reshape(-1, 3).T.copy()
+    rows = [(digest(person_id), digest(camera), *_span(*times)) for person_id, camera, *times in items]
+    return np.array(rows, np.int64).reshape(-1, 4).T.copy()
 
 
 @dataclass(frozen=True)
 class Filter:
-    """An item with no time is in no time range. A time without a zone is UTC."""
+    """A track is in a range of time if any part of it is, and an item with no time is in none.
+
+    A time without a zone is UTC.
+    """
 
     person_id: AnyOf = None
     camera: AnyOf = None
@@ -37,10 +42,18 @@ class Filter:
             if wanted:
                 among = among & np.isin(labels[row], np.array([*map(digest_of, wanted)], np.int64))
         if self.captured_after or self.captured_before:
-            among = among & (labels[TIME] >= max(_microseconds(self.captured_after), UNKNOWN + 1))
+            among = among & (labels[LAST_TIME] >= max(_microseconds(self.captured_after), UNKNOWN + 1))
         if self.captured_before:
-            among = among & (labels[TIME] < _microseconds(self.captured_before))
+            among = among & (labels[FIRST_TIME] < _microseconds(self.captured_before))
         return among
+
+
+@dataclass(frozen=True)
+class Timeless(Filter):
+    """Only the items that have no time."""
+
+    def admits(self, labels: Labels, among: Mask) -> Mask:
+        return super().admits(labels, among & (labels[FIRST_TIME] == UNKNOWN))
 
 
 def listed(ids: AnyOf) -> list[str]:
@@ -51,6 +64,11 @@ def digest_of(text: str | None) -> int:
     if not text:
         return UNKNOWN
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
+
+
+def _span(first: datetime | None, last: datetime | None = None) -> tuple[int, int]:
+    start = _microseconds(first)
+    return start, _microseconds(last) if last else start
 
 
 def _microseconds(time: datetime | None) -> int:

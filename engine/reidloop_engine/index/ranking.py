@@ -24,11 +24,18 @@ class Ranking:
     rerank: bool = False
 
     def shortlist(self, index: GalleryIndex, query: Vectors, k: int, wanted: Filter) -> Hits:
-        depth = max(k, DEPTH) if self.rerank else k
+        people = k if self.group_by_person else 0
+        return self.narrow(index.search(query, self._depth(k), wanted, people), k)
+
+    def narrow(self, hits: Hits, k: int) -> Hits:
+        """Leaves out the hits that cannot be among the best `k` results."""
         if not self.group_by_person:
-            return index.search(query, depth, wanted)
-        hits = index.search(query, depth, wanted, people=k)
-        return hits.at(np.union1d(np.arange(len(hits.ids))[:depth], hits.first_of_each_person()[:k]))
+            return hits
+        best = np.arange(len(hits.ids))[: self._depth(k)]
+        return hits.at(np.union1d(best, hits.first_of_each_person()[:k]))
+
+    def _depth(self, k: int) -> int:
+        return max(k, DEPTH) if self.rerank else k
 
     def order(self, hits: Hits, query: Vectors, k: int, vectors_of: Callable[[Ids], Vectors]) -> list[Ranked]:
         """The best `k` of a shortlist. Only re-ranking asks for its vectors."""

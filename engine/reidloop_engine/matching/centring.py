@@ -1,6 +1,7 @@
 """Scores without what each camera adds to all of its vectors."""
 
-from typing import Self
+from collections.abc import Collection, Mapping
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -8,29 +9,89 @@ import numpy as np
 from reidloop_engine.index import Ids, Vectors, unit_rows
 from reidloop_engine.index.blocks import Block, Candidates
 from reidloop_engine.index.gallery import GalleryIndex, Items
-from reidloop_engine.index.labels import CAMERA, UNKNOWN, Mask
+from reidloop_engine.index.labels import CAMERA, PERSON, UNKNOWN, Labels, Mask
+from reidloop_engine.matching.sampling import draw
 
-FEWEST_ITEMS = 100  # with a camera; the mean of fewer is mostly of those people
-PRIOR_ITEMS = 10  # a camera's mean starts as so many items at the mean of all
+FEWEST_ITEMS = 100  # with a camera
+FEWEST_IN_A_CAMERA = 10  # people; the mean of fewer is mostly of those people
+PRIOR_PEOPLE = 10  # a camera's mean starts as so many people at the mean of all, and that one at zero
+AVERAGED, FEWEST_AVERAGED = 10_000, 30  # items: of all cameras together, and of each
+REFERENCES = 200  # of a camera's items, among which each looks for others of its person
+Camera = TypeVar("Camera")
+
+
+def cameras_to_centre(people: Mapping[Camera, int], items: int) -> list[Camera]:
+    """Given each camera's people, with one for each item that has no id, and the items with a camera."""
+    cameras = [camera for camera, count in people.items() if count >= FEWEST_IN_A_CAMERA]
+    # With one camera there is no difference to take away, and queries from others rank worse for it.
+    return cameras if items >= FEWEST_ITEMS and len(cameras) >= 2 else []
+
+
+class CameraSample:
+    """The ids of the items that the means are taken from, and their weights. It holds no vector."""
+
+    def __init__(self, index: GalleryIndex, ids: Ids, labels: Labels, alike: float) -> None:
+        by_camera = np.argsort(labels[CAMERA])
+        cameras, starts = np.unique(labels[CAMERA][by_camera], return_index=True)
+        rows = dict(zip(cameras.tolist(), np.split(by_camera, starts[1:]), strict=False))
+        known = {camera: own for camera, own in rows.items() if camera != UNKNOWN}
+        self._people = {camera: _count_people(labels[PERSON][own]) for camera, own in known.items()}
+        self._centred = cameras_to_centre(self._people, sum(map(len, known.values())))
+        drawn, weights = [np.empty(0, np.int64)], [np.empty(0, np.float32)]
+        for camera in self._centred:
+            own = ids[rows[camera]]
+            chosen = own[draw(own, max(FEWEST_AVERAGED, AVERAGED // len(self._centred)))]
+            with index.lock:
+                items = index.read_held(chosen)
+            if items:
+                drawn.append(items.ids)
+                weights.append(_weights(items, alike))
+        self.ids, self._weights = np.concatenate(drawn), np.concatenate(weights)
+
+    def centring(self, index: GalleryIndex) -> "Centring | None":
+        """From the items that are still there. The caller holds the index's lock."""
+        if not (items := index.read_held(self.ids)):
+            return None
+        cameras, weights = np.array(self._centred), self._weights[np.isin(self.ids, items.ids)]
+        own = [np.flatnonzero(items.labels[CAMERA] == camera) for camera in cameras]
+        sums = np.array([np.einsum("i,ij->j", weights[rows], items.vectors[rows]) for rows in own])
+        people = np.array([[weights[rows].sum()] for rows in own])
+        overall = sums.sum(axis=0) / (people.sum() + PRIOR_PEOPLE)
+        means = (sums + PRIOR_PEOPLE * overall) / (people + PRIOR_PEOPLE)
+        return Centring(cameras, np.vstack([means, overall], dtype=np.float32))
+
+    def lacks_a_camera(self, index: GalleryIndex, grown: Collection[int]) -> bool:
+        """Whether more cameras can be centred, now that these have new items."""
+        people = {**self._people}
+        for camera in grown:
+            if camera != UNKNOWN and people.get(camera, 0) < FEWEST_IN_A_CAMERA:
+                own = (one.labels[PERSON][one.alive & (one.labels[CAMERA] == camera)] for one in index.blocks)
+                people[camera] = _count_people(np.concatenate([np.empty(0, np.int64), *own]))
+        items = sum(np.count_nonzero(one.alive & (one.labels[CAMERA] != UNKNOWN)) for one in index.blocks)
+        return len(cameras_to_centre(people, int(items))) > len(self._centred)
+
+
+def _count_people(people: Ids) -> int:
+    return int(np.count_nonzero(people == UNKNOWN)) + len(np.unique(people[people != UNKNOWN]))
+
+
+def _weights(items: Items, alike: float) -> Vectors:
+    """Each person's items weigh about 1 together, or else a camera's regular would become its mean."""
+    some = items.at(slice(REFERENCES))
+    people, theirs = items.labels[PERSON][:, None], some.labels[PERSON]
+    unnamed = (people == UNKNOWN) | (theirs == UNKNOWN)
+    same = np.where(unnamed, items.vectors @ some.vectors.T >= alike, people == theirs)
+    np.fill_diagonal(same, False)
+    weights: Vectors = 1 / (1 + same.mean(axis=1, dtype=np.float32) * len(items.ids))
+    return weights
 
 
 class Centring:
-    """The stored vectors stay as they are. An item of no known camera loses the mean of all."""
+    """The stored vectors stay as they are. An item of any other camera, or of none, loses the mean of all."""
 
     def __init__(self, cameras: Ids, means: Vectors) -> None:
         self._cameras, self._means = cameras, means  # digests in order; a row for each, then the mean of all
         self._lengths = WeakKeyDictionary[Block, Vectors]()
-
-    @classmethod
-    def of(cls, items: Items) -> Self | None:
-        known = items.at(items.labels[CAMERA] != UNKNOWN)
-        # With one camera there is no difference to take away, and queries from others rank worse for it.
-        if len(known.ids) < FEWEST_ITEMS or len(np.unique(known.labels[CAMERA])) < 2:
-            return None
-        known, overall = known.at(np.argsort(known.labels[CAMERA])), items.vectors.mean(axis=0)
-        cameras, starts, counts = np.unique(known.labels[CAMERA], return_index=True, return_counts=True)
-        sums = np.add.reduceat(known.vectors, starts) + PRIOR_ITEMS * overall
-        return cls(cameras, np.vstack([sums / (counts[:, None] + PRIOR_ITEMS), overall], dtype=np.float32))
 
     def __call__(self, vectors: Vectors, cameras: Ids) -> Vectors:
         return unit_rows(vectors - self._means[self._places(cameras)])

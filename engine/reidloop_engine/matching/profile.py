@@ -1,148 +1,223 @@
-"""What a process has measured of one gallery. It is held in memory beside the index, and never stored."""
+"""What a process has measured of one gallery. It is held in memory beside the index, and never stored.
 
-from functools import cached_property
+Measuring takes the index's lock only to copy some items, and compares them after it has let go.
+"""
+
+import threading
+from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
 
-from reidloop_engine.evaluation.calibration import Calibration, calibrate_on, pairs_needed
+from reidloop_engine.evaluation.calibration import Calibration, calibrate_on
 from reidloop_engine.index import Ids, Vectors
 from reidloop_engine.index.gallery import GalleryIndex, Items
-from reidloop_engine.index.labels import CAMERA, PERSON, Filter, digest_of, listed
-from reidloop_engine.matching.centring import FEWEST_ITEMS, Centring
-from reidloop_engine.matching.sampling import Extent, Named, by_turns, draw
-from reidloop_engine.matching.strangers import Levels, Survey, cohort_of, height_at, levels_of
+from reidloop_engine.index.labels import CAMERA, PERSON, UNKNOWN, Filter
+from reidloop_engine.matching.centring import CameraSample, Centring
+from reidloop_engine.matching.sampling import Extent, Named, by_turns, draw, draw_people
+from reidloop_engine.matching.strangers import (
+    GONE,
+    Levels,
+    Neighbours,
+    cohort_of,
+    height_at,
+    levels_of,
+    rate_among,
+    scores_with_others,
+    share_for,
+)
 
 FEWEST_PEOPLE = 20
+FEWEST_COMPARED = 30  # items, for the score that a tenth of their pairs reach
 # The most items that each measurement takes.
-STRANGERS, PAIRED, AVERAGED, COMPARED = 3000, 2000, 10_000, 500
-SURVEYS_KEPT = 8
-GONE = -1  # in place of a removed stranger's id
+STRANGERS, PAIRED, COMPARED, SURVEYED_AT_ONCE, SCANNED_FOR_A_FILTER = 3000, 2000, 500, 2048, 128
+SURVEYED_WHOLE = 10_000  # items; of more, a random share is enough
+ALARMS_WANTED = 30  # that share grows until the strangers raise so many among it
+LEAST_NAMED_SHARE = 0.1  # of the items searched; with less, the strangers say too little about the rest
 
 
 class Alarm(NamedTuple):
     threshold: float
     strangers: int  # the items that it was measured with
     people: int  # whom they show
+    share: float  # of the items searched, which they were compared with
 
     def supports(self, rate: float) -> bool:
         """One person's items tend to raise their alarms together, so people count too."""
-        return self.strangers >= pairs_needed(rate) and self.people >= 1 / rate
+        return self.people >= 1 / rate and self.share >= round(share_for(rate, self.strangers), 9)
+
+
+class Strangers(NamedTuple):
+    items: Items  # as they are searched; a row of zeros holds the place of each one that has gone
+    held: int  # the others
+    people: int
+    cohort: Items
 
 
 class Profile:
-    """Its methods take the index, which it must not hold: a cycle would keep removed vectors in memory."""
+    """It keeps the ids of its samples, and reads their vectors again whenever one of them is removed.
 
-    def __init__(self, index: GalleryIndex, centre_cameras: bool) -> None:
-        self.centre_cameras, everyone, named = centre_cameras, index.ids_of(Filter()), index.ids_of(Named())
-        self.extents = Extent.of(Filter(), everyone), Extent.of(Named(), named)
-        self._sample: Items | None = None
-        if len(named):
-            sample = by_turns(index.read(draw(named, 2 * STRANGERS))).at(
-                np.arange(min(len(named), STRANGERS))
-            )
-            self._sample = sample if len(np.unique(sample.labels[PERSON])) >= FEWEST_PEOPLE else None
-        self.centring: Centring | None = None
-        self._averaged: Ids | None = None  # the items that the means are of
-        self._scales = (0.0, 1.0)
-        self._surveys: list[Survey] = []
-        self._tenth: float | None = None
+    Its methods take the index, which it must not hold: a cycle would keep removed vectors in memory.
+    """
 
-    def centre(self, index: GalleryIndex) -> None:
-        """Take the cameras' means, if they are wanted and missing."""
-        if not self.centre_cameras or self._averaged is not None:
-            return
-        self._averaged = draw(index.ids_of(Filter()), AVERAGED)
-        items = index.read(self._averaged) if len(self._averaged) else None
-        self.centring = Centring.of(items) if items else None
-        if items and self.centring:
-            some = items.at(slice(COMPARED))
-            centred, pairs = (
-                self.centring(some.vectors, some.labels[CAMERA]),
-                np.triu_indices(len(some.ids), 1),
-            )
-            before, after = ((one @ one.T)[pairs] for one in (some.vectors, centred))
-            slope = float(after.std() / max(before.std(), 1e-6))
-            self._scales = (float(after.mean() - slope * before.mean()), slope)
+    def __init__(self, index: GalleryIndex, centre_cameras: bool, alike: float) -> None:
+        """Items with no person id are taken to show one person where their score reaches `alike`."""
+        with index.lock:
+            ids, labels = index.labels_of(Filter())
+        named = np.flatnonzero(labels[PERSON] != UNKNOWN)
+        self.centre_cameras = centre_cameras
+        self.extents = Extent.of(Filter(), ids), Extent.of(Named(), ids[named])
+        self.cameras = CameraSample(index, ids, labels, alike) if centre_cameras else None
+        asking = named[draw(ids[named], 2 * STRANGERS)]
+        asking = asking[by_turns(labels[PERSON][asking])[:STRANGERS]]
+        self.has_strangers = len(np.unique(labels[PERSON][asking])) >= FEWEST_PEOPLE
+        self._compared, self._stranger_ids = ids[draw(ids, COMPARED)], ids[asking]
+        self._to_survey = ids[named[draw_people(ids[named], labels[PERSON][named])]]
+        self._surveyed, self._surveying = 0, threading.Lock()
+        self._centring: Centring | None = None
+        self._strangers: Strangers | None = None
+        self._neighbours: Neighbours | None = None
+        self._levels: Levels | None = None
+        self._calibration: Calibration | None = None
+        self.tenth: float | None = None  # the score that a tenth of the pairs of two people reach
+
+    def measure(self, index: GalleryIndex) -> None:
+        """Takes the first measurements, after which any thread can be given a threshold."""
+        self.tenth = _tenth(self._read(index, self._compared))
+        if strangers := self._read_strangers(index):
+            self._levels = levels_of(scores_with_others(strangers.items, strangers.cohort).clip(min=-1))
+            self._survey_some(index)
 
     def forget(self, ids: Ids) -> None:
-        """Keep nothing of these items. A row of zeros holds each one's place among the strangers."""
-        averaged = self._averaged is not None and bool(np.isin(self._averaged, ids).any())
-        if averaged:
-            self._averaged = self.centring = None
-        gone = np.isin(self._sample.ids, ids) if self._sample else np.zeros(0, np.bool_)
-        if self._sample:
-            self._sample.ids[gone], self._sample.labels[:, gone], self._sample.vectors[gone] = GONE, 0, 0
-        if averaged or gone.any():
-            for name in ("_strangers", "_cohort", "_levels"):
-                vars(self).pop(name, None)
+        """Keeps nothing of these items. The caller holds the index's lock."""
+        gone = np.isin(self._stranger_ids, ids)
+        self._stranger_ids[gone] = GONE
+        if self.cameras and np.isin(self.cameras.ids, ids).any():
+            self._centring = self._strangers = None
+        elif self._centring:
+            self._centring.forget_lengths()
+        if gone.any():
+            self._strangers = None
+        if self._neighbours:
+            self._neighbours = self._neighbours.without(gone, np.isin(self._neighbours.ids, ids))
 
-    def searched(self, index: GalleryIndex) -> GalleryIndex:
-        return self.centring.view(index) if self.centring else index
+    def centring(self, index: GalleryIndex) -> Centring | None:
+        with index.lock:
+            if self.cameras and self._centring is None:
+                self._centring = self.cameras.centring(index)
+            return self._centring
 
-    def query(self, vector: Vectors, camera: str | None) -> Vectors:
-        return self.centring.query(vector, digest_of(camera)) if self.centring else vector
-
-    def carry(self, threshold: float) -> float:
-        """The centred score that lies as far out among the gallery's pairs as this plain one."""
-        offset, slope = self._scales
-        return offset + slope * threshold if self.centring else threshold
-
-    def tenth(self, index: GalleryIndex) -> float | None:
-        """The score that a tenth of all pairs reach. Few of those show one person, so it needs no ids."""
-        if self._tenth is None and self.extents[0].count >= FEWEST_ITEMS:
-            vectors = self.searched(index).read(draw(index.ids_of(Filter()), COMPARED)).vectors
-            self._tenth = float(np.quantile((vectors @ vectors.T)[np.triu_indices(len(vectors), 1)], 0.9))
-        return self._tenth
-
-    @cached_property
-    def calibration(self) -> Calibration | None:
+    def calibration(self, index: GalleryIndex) -> Calibration | None:
         """On pairs of its items that have two person ids."""
-        if not self._strangers:
-            return None
-        items = self._strangers.at(np.flatnonzero(self._strangers.ids != GONE)[:PAIRED])
-        two_people = np.triu(items.labels[PERSON][:, None] != items.labels[PERSON])
-        return calibrate_on([(items.vectors @ items.vectors.T)[two_people]])
+        if self._calibration is None and (strangers := self._read_strangers(index)):
+            items = strangers.items.at(np.flatnonzero(strangers.items.ids != GONE)[:PAIRED])
+            two_people = np.triu(items.labels[PERSON][:, None] != items.labels[PERSON])
+            self._calibration = calibrate_on([(items.vectors @ items.vectors.T)[two_people]])
+        return self._calibration
 
     def alarm(
         self, index: GalleryIndex, query: Vectors, rate: float, wanted: Filter, until: float
     ) -> Alarm | None:
-        """The score that this share of strangers like the query reach. None without enough people."""
-        if not self._strangers:
+        """The score that this share of strangers like the query reach. None without enough person ids.
+
+        The survey goes on by a step, and up to that time on the monotonic clock if the rate needs more.
+        """
+        if not (self._levels and (strangers := self._read_strangers(index))):
             return None
-        survey, strangers = self._survey(index, wanted, len(self._strangers.ids)), self._strangers
-        survey.advance(self.searched(index), wanted, strangers, until)
-        counted = np.isfinite(survey.best) & (strangers.ids != GONE)
-        people = len(np.unique(strangers.labels[PERSON][counted]))
-        if people < FEWEST_PEOPLE:
+        self._go_on_surveying(index, rate, strangers.held, until)
+        measured = self._heights(index, strangers.items, self._levels, rate, wanted)
+        if measured is None:
             return None
-        heights = ((survey.best - self._levels.centre) / self._levels.spread)[counted]
-        own = levels_of(np.vecdot(self._cohort.vectors, query))
-        return Alarm(float(own.centre + own.spread * height_at(heights, rate)), len(heights), people)
+        heights, share, named_share = measured
+        own = levels_of(np.vecdot(strangers.cohort.vectors, query))
+        threshold = float(own.centre + own.spread * height_at(heights, rate_among(rate, share)))
+        alarm = Alarm(threshold, strangers.held, strangers.people, share)
+        return alarm if named_share >= LEAST_NAMED_SHARE or alarm.supports(rate) else None
 
-    def _survey(self, index: GalleryIndex, wanted: Filter, strangers: int) -> Survey:
-        """A range of time that slides keeps its survey while it admits nearly the same items."""
-        alike = (one for one in self._surveys if listed(one.extent.wanted.camera) == listed(wanted.camera))
-        found = next((one for one in alike if one.extent.stands_for(index, wanted)), None)
-        survey = found or Survey(Extent.of(wanted, index.ids_of(wanted)), strangers)
-        if not listed(wanted.person_id):  # which would outlast that person's erasure
-            self._surveys = [survey, *(one for one in self._surveys if one is not survey)][:SURVEYS_KEPT]
-        return survey
+    def _heights(
+        self, index: GalleryIndex, strangers: Items, levels: Levels, rate: float, wanted: Filter
+    ) -> tuple[Vectors, float, float] | None:
+        """The heights of the strangers' best scores, and the shares of the admitted items compared and named.
 
-    @cached_property
-    def _strangers(self) -> Items | None:
-        if not (self._sample and self.centring):
-            return self._sample
-        return self._sample._replace(vectors=self.centring(self._sample.vectors, self._sample.labels[CAMERA]))
+        Only items with a person id are compared, since any other may show the stranger themselves.
+        """
+        with index.lock:
+            count, named = index.count_of(wanted), index.ids_of(Named(within=wanted))
+            neighbours, surveyed = self._neighbours, self._surveyed / len(self._to_survey)
+            if not (neighbours and len(named)):
+                return None
+            admitted = index.admits(neighbours.ids, Named(within=wanted))
+        compared = surveyed * int(np.count_nonzero(named <= self.extents[1].last_id))
+        heights = None
+        if compared >= min(len(named), SCANNED_FOR_A_FILTER):
+            heights = neighbours.heights(admitted, levels, rate_among(rate, compared / count))
+        if heights is None:  # the filter is narrow, or admits mostly items that came after the survey
+            if not (items := self._read(index, named[draw(named, SCANNED_FOR_A_FILTER)])):
+                return None
+            heights, compared = (
+                levels.height(scores_with_others(strangers, items).max(axis=1)),
+                len(items.ids),
+            )
+        heights = heights[strangers.ids != GONE]
+        if np.count_nonzero(np.isfinite(heights)) < FEWEST_PEOPLE - 1:
+            return None
+        return heights, compared / count, len(named) / count
 
-    @cached_property
-    def _cohort(self) -> Items:
-        assert self._strangers
-        return cohort_of(self._strangers.at(self._strangers.ids != GONE))
+    def _go_on_surveying(self, index: GalleryIndex, rate: float, strangers: int, until: float) -> None:
+        """A search that finds another one surveying answers with what there is."""
+        everyone, named = (one.count for one in self.extents)
+        needed = min(named, everyone * share_for(rate, strangers))
+        wanted = min(named, max(SURVEYED_WHOLE, everyone * share_for(rate, strangers, ALARMS_WANTED)))
+        if self._surveyed < wanted and self._surveying.acquire(blocking=False):
+            try:
+                while self._survey_some(index) and self._surveyed < needed and monotonic() < until:
+                    pass
+            finally:
+                self._surveying.release()
 
-    @cached_property
-    def _levels(self) -> Levels:
-        assert self._strangers
-        scores = self._strangers.vectors @ self._cohort.vectors.T
-        scores[self._strangers.labels[PERSON][:, None] == self._cohort.labels[PERSON]] = -1
-        return levels_of(scores)
+    def _survey_some(self, index: GalleryIndex) -> bool:
+        """Compares the strangers with the next items. False if there was nothing to compare."""
+        ids = self._to_survey[self._surveyed : self._surveyed + SURVEYED_AT_ONCE]
+        if not (len(ids) and (strangers := self._read_strangers(index))):
+            return False
+        items = self._read(index, ids)
+        found = Neighbours.of(strangers.items, items) if items else None
+        if earlier := self._neighbours:
+            found = found.joined(earlier) if found else earlier
+        with index.lock:
+            if found:  # without whatever has been removed meanwhile
+                gone = self._stranger_ids == GONE
+                self._neighbours = found.without(gone, ~index.admits(found.ids, Filter()))
+            self._surveyed += len(ids)
+        return True
+
+    def _read(self, index: GalleryIndex, ids: Ids) -> Items | None:
+        """Those of the items that are still there, as they are searched."""
+        with index.lock:
+            centring, items = self.centring(index), index.read_held(ids)
+        if items and centring:
+            return items._replace(vectors=centring(items.vectors, items.labels[CAMERA]))
+        return items
+
+    def _read_strangers(self, index: GalleryIndex) -> Strangers | None:
+        with index.lock:
+            if self._strangers is None and self.has_strangers:
+                ids = self._stranger_ids
+                ids[~index.admits(ids, Named())] = GONE
+                held = self._read(index, ids[ids != GONE])
+                people = len(np.unique(held.labels[PERSON])) if held else 0
+                self.has_strangers = people >= FEWEST_PEOPLE
+                if held and self.has_strangers:
+                    items = held.at((np.cumsum(ids != GONE) - 1).clip(min=0))._replace(ids=ids.copy())
+                    items.labels[:, ids == GONE], items.vectors[ids == GONE] = 0, 0
+                    self._strangers = Strangers(items, len(held.ids), people, cohort_of(held))
+            return self._strangers
+
+
+def _tenth(items: Items | None) -> float | None:
+    """Pairs with one person id are left out. Few of the others show one person, so it needs no ids."""
+    if items is None or len(items.ids) < FEWEST_COMPARED:
+        return None
+    people = items.labels[PERSON]
+    scores = (items.vectors @ items.vectors.T)[np.triu((people[:, None] != people) | (people == UNKNOWN), 1)]
+    return float(np.quantile(scores, 0.9)) if len(scores) >= FEWEST_COMPARED else None

@@ -1,23 +1,24 @@
 """How high the best score of a search runs for someone who is not enrolled.
 
-An item with a person id is a stranger to the rest of the gallery, once that person's items are left out.
+An item with a person id is a stranger to the items that have other person ids.
 """
 
-from dataclasses import dataclass
-from time import monotonic
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
+from reidloop_engine.evaluation.calibration import FEWEST_FALSE_MATCHES
 from reidloop_engine.index import Ids, Vectors
-from reidloop_engine.index.gallery import GalleryIndex, Items
-from reidloop_engine.index.labels import PERSON, Filter, Labels, Mask
-from reidloop_engine.matching.sampling import Extent
+from reidloop_engine.index.gallery import Items
+from reidloop_engine.index.labels import PERSON, Mask
 
-SCANNED_WHOLE = 2**23  # numbers in all vectors; so few are compared with many strangers at once
-SCANNED_AT_ONCE, SEARCHED_AT_ONCE = 250, 5  # strangers between two looks at the clock
 COHORT = 500  # people
 TAIL_SHARE, FEWEST_IN_TAIL = 0.1, 10
+NEIGHBOURS = 32  # kept for each stranger
+STRANGERS_AT_ONCE = 500  # bounds the memory that a comparison takes
+DOUBTFUL_SHARE = 0.25  # of the alarms
+GONE = -1  # in place of a removed item's id
 
 
 class Levels(NamedTuple):
@@ -25,6 +26,9 @@ class Levels(NamedTuple):
 
     centre: Vectors
     spread: Vectors
+
+    def height(self, scores: Vectors) -> Vectors:
+        return (scores - self.centre) / self.spread
 
 
 def levels_of(scores: Vectors) -> Levels:
@@ -40,69 +44,85 @@ def cohort_of(strangers: Items) -> Items:
     """One mean vector for each person, so that nobody can fill the high scores alone."""
     firsts = np.unique(strangers.labels[PERSON], return_index=True)[1]
     cohort = strangers.at(np.sort(firsts)[:COHORT])
-    own = (cohort.labels[PERSON][:, None] == strangers.labels[PERSON]).astype(np.float32)
-    return cohort._replace(vectors=own @ strangers.vectors / own.sum(axis=1, keepdims=True))
+    for row, person in enumerate(cohort.labels[PERSON]):
+        cohort.vectors[row] = strangers.vectors[strangers.labels[PERSON] == person].mean(axis=0)
+    return cohort
 
 
 def height_at(heights: Vectors, rate: float) -> float:
     """What one more stranger passes with that chance. Beyond the highest, their tail is carried on."""
     falling, rank = np.sort(heights)[::-1], rate * (len(heights) + 1)
+    falling = falling[np.isfinite(falling)]
     if rank >= 1:
         return float(np.interp(rank, np.arange(1, len(falling) + 1), falling))
     tail = falling[: 1 + max(FEWEST_IN_TAIL, int(TAIL_SHARE * len(falling)))]
     return float(falling[0] - (tail[:-1] - tail[-1]).mean() * np.log(rank))
 
 
-@dataclass(frozen=True)
-class _Without(Filter):
-    within: Filter = Filter()  # noqa: RUF009
-    person: int = 0
-
-    def admits(self, labels: Labels, among: Mask) -> Mask:
-        others: Mask = self.within.admits(labels, among) & (labels[PERSON] != self.person)
-        return others
+def rate_among(rate: float, share: float) -> float:
+    """The rate of alarms among a random share of the items that gives `rate` among all of them."""
+    return float(1 - (1 - rate) ** share) if share < 1 else rate
 
 
-class Survey:
-    """Each stranger's best score among the items that one filter admits. It goes on where it stopped."""
-
-    def __init__(self, extent: Extent, strangers: int) -> None:
-        self.extent, self._done = extent, 0
-        self.best = np.full(strangers, -np.inf, np.float32)  # stays so with nobody else to find
-
-    def advance(self, index: GalleryIndex, wanted: Filter, strangers: Items, until: float) -> None:
-        """Up to that time on the monotonic clock, but its first step is always taken."""
-        if self._is_over(until):
-            return
-        ids = index.ids_of(wanted)
-        if not len(ids):
-            return
-        whole = index.read(ids) if len(ids) * strangers.vectors.shape[1] <= SCANNED_WHOLE else None
-        while not self._is_over(until):
-            places = slice(self._done, self._done + (SCANNED_AT_ONCE if whole else SEARCHED_AT_ONCE))
-            asking = strangers.at(places)
-            self.best[places] = _scan(whole, asking) if whole else _search(index, wanted, asking)
-            self._done += len(asking.ids)
-
-    @property
-    def is_whole(self) -> bool:
-        return self._done == len(self.best)
-
-    def _is_over(self, until: float) -> bool:
-        return self.is_whole or (self._done > 0 and monotonic() > until)
+def share_for(rate: float, strangers: int, alarms: float = FEWEST_FALSE_MATCHES) -> float:
+    """The share of the items among which the strangers raise that many alarms. It can be more than 1."""
+    return alarms / (rate * strangers)
 
 
-def _scan(items: Items, strangers: Items) -> Vectors:
+def scores_with_others(strangers: Items, items: Items) -> Vectors:
+    """A row for each stranger, with minus infinity for the items of their own person."""
     scores = strangers.vectors @ items.vectors.T
     scores[strangers.labels[PERSON][:, None] == items.labels[PERSON]] = -np.inf
-    best: Vectors = scores.max(axis=1)
-    return best
+    return scores
 
 
-def _search(index: GalleryIndex, wanted: Filter, strangers: Items) -> Vectors:
-    people: Ids = strangers.labels[PERSON]
-    found = (
-        index.search(vector, 1, _Without(within=wanted, person=person)).scores.max(initial=-np.inf)
-        for vector, person in zip(strangers.vectors, people.tolist(), strict=True)
-    )
-    return np.fromiter(found, np.float32)
+class Neighbours(NamedTuple):
+    """Each stranger's nearest items of other people. One such table serves every filter."""
+
+    ids: Ids  # rising
+    places: Ids  # in `ids`; a row for each stranger
+    scores: Vectors  # likewise
+    floors: Vectors  # for each stranger, a score that no item left out exceeds
+
+    @classmethod
+    def of(cls, strangers: Items, items: Items) -> "Neighbours":
+        starts = range(0, len(strangers.ids), STRANGERS_AT_ONCE)
+        some = (strangers.at(slice(start, start + STRANGERS_AT_ONCE)) for start in starts)
+        parts = (_best(items.ids, scores_with_others(part, items)) for part in some)
+        return cls._compact(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def joined(self, other: "Neighbours") -> "Neighbours":
+        ids = np.hstack([self.ids[self.places], other.ids[other.places]])
+        ids, scores, floors = _best(ids, np.hstack([self.scores, other.scores]))
+        return self._compact(ids, scores, np.max([floors, self.floors, other.floors], axis=0))
+
+    def without(self, strangers: Mask, items: Mask) -> "Neighbours":
+        """The masks are over the rows and over `ids`."""
+        lost = strangers[:, None] | items[self.places]
+        floors = np.where(strangers, -np.inf, self.floors)
+        return self._replace(scores=np.where(lost, -np.inf, self.scores), floors=floors)
+
+    def heights(self, admitted: Mask, levels: Levels, rate: float) -> Vectors | None:
+        """Each stranger's best among the admitted `ids`. None if those are too few to show the rate."""
+        heights = levels.height(np.where(admitted[self.places], self.scores, -np.inf).max(axis=1))
+        found, alarms = np.isfinite(heights), ceil(rate * (len(heights) + 1))
+        if np.count_nonzero(found) <= max(alarms, FEWEST_IN_TAIL):
+            return None
+        # These might have raised an alarm with an item that was left out.
+        doubtful = ~found & (levels.height(self.floors) > height_at(heights, rate))
+        return heights if np.count_nonzero(doubtful) <= DOUBTFUL_SHARE * alarms else None
+
+    @classmethod
+    def _compact(cls, ids: Ids, scores: Vectors, floors: Vectors) -> "Neighbours":
+        distinct, places = np.unique(ids, return_inverse=True)
+        return cls(distinct, places.reshape(ids.shape), scores, floors)
+
+
+def _best(ids: Ids, scores: Vectors) -> tuple[Ids, Vectors, Vectors]:
+    """The ids and scores of each row's best columns, and the best score that is left out."""
+    ids = np.broadcast_to(ids, scores.shape)
+    if scores.shape[1] <= NEIGHBOURS:
+        return ids, scores, np.full(len(scores), -np.inf, np.float32)
+    rows, columns = np.arange(len(scores)), np.argpartition(scores, -NEIGHBOURS - 1)
+    kept = rows[:, None], columns[:, -NEIGHBOURS:]
+    return ids[kept], scores[kept], scores[rows, columns[:, -NEIGHBOURS - 1]]

@@ -1,92 +1,89 @@
-"""Where `is_match` begins in one search: by the gallery's own items if it has enough, else by its version."""
+"""Where a match begins. `threshold_for` gives the thresholds of search, grouping and erasure."""
 
-from dataclasses import dataclass
 from math import ceil
+from typing import NamedTuple, Self
 
 from reidloop_engine.evaluation.calibration import RATES, Calibration, pairs_needed
 from reidloop_engine.evaluation.metrics import FALSE_MATCH_RATE
 from reidloop_engine.index import Vectors
 from reidloop_engine.index.gallery import GalleryIndex
 from reidloop_engine.index.labels import Filter
-from reidloop_engine.matching.profile import FEWEST_PEOPLE, Alarm, Profile
+from reidloop_engine.matching.profile import FEWEST_PEOPLE, Profile
 from reidloop_services.errors import InvalidError
 from reidloop_services.galleries.schemas import Verdict
 from reidloop_services.models.tables import Version
-from reidloop_services.models.thresholds import pairs_behind, threshold_for
+from reidloop_services.models.thresholds import calibration_of, pairs_behind
 
 HIGHEST = 0.999  # so that an enrolled file matches itself
-NO_THRESHOLD = "The version had no evaluation set and the gallery has too few people, so nothing is a match."
-GIVE_IDS = "Enrol more people, each under a person id."
+FALSE_ALARM_RATE = 0.05
+GIVE_IDS = f"To measure it here, give person ids to more of these items, of {FEWEST_PEOPLE} people at least."
 
 
-@dataclass(frozen=True)
-class Rates:
-    """What a search asks for. With neither, the default false-match rate holds."""
+class Rates(NamedTuple):
+    """What a threshold is to hold. With both, it is the more lenient of the two."""
 
     false_match_rate: float | None = None
     false_alarm_rate: float | None = None
 
-    def __post_init__(self) -> None:
-        if self.false_match_rate is not None and self.false_alarm_rate is not None:
+    @classmethod
+    def asked(cls, false_match_rate: float | None, false_alarm_rate: float | None) -> Self:
+        if false_match_rate is None:
+            return cls(false_alarm_rate=false_alarm_rate or FALSE_ALARM_RATE)
+        if false_alarm_rate is not None:
             raise InvalidError("invalid_request", "Give false_match_rate or false_alarm_rate, and not both.")
+        return cls(false_match_rate)
 
 
-def verdict_for(
-    version: Version,
-    index: GalleryIndex,
-    profile: Profile,
-    query: Vectors,
-    wanted: Filter,
-    rates: Rates,
-    until: float,
-) -> Verdict:
-    """Strangers are measured up to that time on the monotonic clock."""
-    if (rate := rates.false_alarm_rate) is None:
-        found = _of_pairs(profile, rates.false_match_rate) or _of_version(
-            version, profile, rates.false_match_rate
-        )
-    elif alarm := profile.alarm(index, query, rate, wanted, until):
-        found = _of_strangers(alarm, rate)
-    else:
-        found = _from_version(version, index, profile, rate, wanted)
-    if found.threshold is not None:
-        found.threshold = min(round(found.threshold, 4), HIGHEST)
+FOR_SEARCH = Rates(false_alarm_rate=FALSE_ALARM_RATE)
+FOR_GROUPING = Rates(false_match_rate=FALSE_MATCH_RATE)
+# Someone looks at the candidates of an erasure, and a miss costs more than a stranger among them.
+FOR_ERASURE = Rates(false_match_rate=0.01, false_alarm_rate=FALSE_ALARM_RATE)
+
+
+class Searched(NamedTuple):
+    """One search of a gallery."""
+
+    gallery: GalleryIndex
+    profile: Profile
+    query: Vectors  # centred, where the gallery's items are
+    wanted: Filter
+    until: float  # on the monotonic clock, for measuring strangers
+
+
+def threshold_for(version: Version, rates: Rates, searched: Searched | None = None) -> Verdict:
+    """Measured on the searched gallery where it has person ids enough, and else estimated from the version.
+
+    With no search it is for the plain score of one pair. The caller must not hold the index's lock.
+    """
+    verdicts = []
+    if rate := rates.false_match_rate:
+        verdicts.append(_of_pairs(searched, rate) or _estimated_for_pairs(version, searched, rate))
+    if searched and (rate := rates.false_alarm_rate):
+        verdicts.append(_of_strangers(searched, rate) or _estimated_for_a_search(version, searched, rate))
+    found = min(verdicts, key=lambda one: one.threshold)
+    found.threshold = min(round(found.threshold, 4), HIGHEST)
     return found
 
 
-def _of_pairs(profile: Profile, wanted: float | None) -> Verdict | None:
-    rate = next((one for one in RATES if one <= (wanted or FALSE_MATCH_RATE)), None)
-    if not (rate and profile.calibration and profile.calibration.pairs >= pairs_needed(rate)):
+def _of_pairs(searched: Searched | None, wanted: float) -> Verdict | None:
+    rate = next((one for one in RATES if one <= wanted), None)
+    calibration = searched.profile.calibration(searched.gallery) if searched else None
+    if not (rate and calibration and calibration.pairs >= pairs_needed(rate)):
         return None
-    threshold = profile.calibration.threshold(rate)
+    threshold = calibration.threshold(rate)
     return Verdict(threshold=threshold, false_match_rate=rate, calibrated=True, calibrated_on="gallery")
 
 
-def _of_version(version: Version, profile: Profile, wanted: float | None) -> Verdict:
-    if not (found := threshold_for(version, wanted)):
-        return Verdict(threshold=None, note=NO_THRESHOLD)
-    note = None
-    if not found.calibrated:
-        note = (
-            f"The threshold is provisional. It rests on at most {pairs_behind(version):,} pairs of two "
-            f"people, and this rate needs {pairs_needed(found.false_match_rate):,}. {GIVE_IDS}"
-        )
-    elif profile.centring:
-        note = f"The threshold is an estimate, from the version's for scores that are not centred. {GIVE_IDS}"
-    return Verdict(
-        threshold=profile.carry(found.threshold),
-        false_match_rate=found.false_match_rate,
-        calibrated=note is None,
-        calibrated_on="version",
-        note=note,
-    )
-
-
-def _of_strangers(alarm: Alarm, rate: float) -> Verdict:
+def _of_strangers(searched: Searched, rate: float) -> Verdict | None:
+    alarm = searched.profile.alarm(searched.gallery, searched.query, rate, searched.wanted, searched.until)
+    if alarm is None:
+        return None
     note = (
         f"The threshold is an estimate. It rests on {alarm.strangers:,} items of {alarm.people:,} people, "
         f"and this rate needs {pairs_needed(rate):,} items of {ceil(1 / rate):,} people."
     )
+    if alarm._replace(share=1).supports(rate):
+        note = f"The threshold is an estimate. It was measured among {alarm.share:.1%} of the items searched."
     return Verdict(
         threshold=alarm.threshold,
         false_alarm_rate=rate,
@@ -96,24 +93,38 @@ def _of_strangers(alarm: Alarm, rate: float) -> Verdict:
     )
 
 
-def _from_version(
-    version: Version, index: GalleryIndex, profile: Profile, rate: float, wanted: Filter
-) -> Verdict:
+def _estimated_for_pairs(version: Version, searched: Searched | None, wanted: float) -> Verdict:
+    """A rate between two calibrated ones gets the stricter."""
+    calibration = calibration_of(version)
+    if not (rate := next((one for one in calibration.rates if one <= wanted), None)):
+        raise InvalidError(
+            "rate_not_calibrated",
+            f"Version {version.version} is calibrated down to a false-match rate of "
+            f"{calibration.rates[-1]:g}. Ask for no less, or upload a larger evaluation set.",
+        )
+    threshold = _moved(calibration.threshold(rate), calibration, searched)
+    return Verdict(threshold=threshold, false_match_rate=rate, calibrated_on="version", note=_note(version))
+
+
+def _estimated_for_a_search(version: Version, searched: Searched, rate: float) -> Verdict:
     """As if each item were an independent chance of a false match."""
-    if version.threshold is None:
-        return Verdict(threshold=None, note=NO_THRESHOLD)
-    threshold, how = (
-        profile.carry(version.threshold),
-        "is the version's for one pair, and does not hold this rate",
+    with searched.gallery.lock:
+        items = searched.gallery.count_of(searched.wanted)
+    calibration = calibration_of(version)
+    threshold = _moved(calibration.estimate(rate / max(1, items)), calibration, searched)
+    return Verdict(threshold=threshold, false_alarm_rate=rate, calibrated_on="version", note=_note(version))
+
+
+def _moved(threshold: float, calibration: Calibration, searched: Searched | None) -> float:
+    """Everybody looks more alike on a site that the model has not seen, and less alike once centred."""
+    if searched is None or searched.profile.tenth is None:
+        return threshold
+    return 1 - (1 - threshold) * (1 - searched.profile.tenth) / max(
+        1 - calibration.threshold(0.1), 1 - HIGHEST
     )
-    if version.calibration:
-        pairs, how = Calibration(**version.calibration), "is an estimate from the version's pairs"
-        threshold = pairs.estimate(rate / max(1, len(index.ids_of(wanted))))
-        if (tenth := profile.tenth(index)) is not None:  # on an unseen site, everybody looks more alike
-            threshold = 1 - (1 - threshold) * (1 - tenth) / max(1 - pairs.threshold(0.1), 1 - HIGHEST)
-    return Verdict(
-        threshold=threshold,
-        false_alarm_rate=rate,
-        calibrated_on="version",
-        note=f"The threshold {how}. Fewer than {FEWEST_PEOPLE} people with person ids could be measured.",
-    )
+
+
+def _note(version: Version) -> str:
+    pairs = pairs_behind(version)
+    basis = f", which rests on {pairs:,} pairs" if pairs else ", which no evaluation set has measured"
+    return f"The threshold is an estimate from the version's{'' if pairs is None else basis}. {GIVE_IDS}"

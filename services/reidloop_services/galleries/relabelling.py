@@ -15,7 +15,7 @@ from reidloop_services.galleries.schemas import ItemDetails, Labels
 from reidloop_services.galleries.service import find_gallery
 from reidloop_services.galleries.tables import Gallery, GalleryItem, Removal, StoredSegment
 
-INDEXED = ("person_id", "camera", "captured_at")
+INDEXED = ("person_id", "camera", "captured_at", "captured_until")
 
 
 def relabel(
@@ -46,14 +46,13 @@ def relabel(
             entry = Entry(None, **before | changes)
             entry.require_valid()
             after = entry.labels()
-            if any(after[field] != before[field] for field in INDEXED):
-                stale.append(item.id)
             if after["person_id"] != before["person_id"]:
                 item.is_renamed = True
             item.user_metadata = after.pop("metadata")
             for field, value in after.items():
                 setattr(item, field, value)
-            if any(after[field] != before[field] for field in ("person_id", "captured_until", *INDEXED)):
+            if any(after[field] != before[field] for field in INDEXED):
+                stale.append(item.id)
                 on_relabel(session, gallery, item.id)
         if stale:
             _tell_indexes(session, gallery, stale)

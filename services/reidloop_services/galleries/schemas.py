@@ -13,6 +13,8 @@ Id = Annotated[str, Field(coerce_numbers_to_str=True)]  # trackers count their t
 LastTime = Annotated[datetime | None, Field(description="A track's last time; `captured_at` is its first")]
 Metadata = Annotated[Json | None, Field(description="The user's own, such as where the footage is")]
 
+WITHOUT_TIME = "Items that fit the other filters, and that no range of time finds because they have no time"
+
 
 class GalleryOptions(BaseModel):
     """A field that is left out keeps its value."""
@@ -141,10 +143,10 @@ class Match(BaseModel):
 
 
 class Verdict(BaseModel):
-    threshold: float | None
+    threshold: float
     false_match_rate: float | None = Field(None, description="The share of pairs of two people that reach it")
     false_alarm_rate: float | None = Field(None, description="The share of searches for a stranger that do")
-    calibrated: bool = Field(False, description="Whether enough was measured to hold that rate")
+    calibrated: bool = Field(False, description="Whether that rate was measured on this gallery's items")
     calibrated_on: Literal["gallery", "version"] | None = Field(None, description="Whose people set it")
     note: str | None = Field(None, description="Why it is not calibrated")
 
@@ -152,4 +154,5 @@ class Verdict(BaseModel):
 class SearchResult(Verdict):
     model_version: int
     centred: bool = Field(False, description="Whether the scores are without each camera's mean")
+    items_without_time: int = Field(0, description=WITHOUT_TIME)
     matches: list[Match]

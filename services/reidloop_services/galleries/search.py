@@ -1,21 +1,33 @@
 """Searching a gallery. The database is the truth; each process keeps an index that follows it."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
 from time import monotonic
 
 import numpy as np
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, SQLColumnExpression, func, select
+from sqlalchemy.orm import Session
 
-from reidloop_engine.index import Ids, Vectors
-from reidloop_engine.index.labels import Filter, listed
+from reidloop_engine.index import Ids, Vectors, unit_rows
+from reidloop_engine.index.gallery import WIDENING, Hits
+from reidloop_engine.index.labels import CAMERA, Filter, Timeless, digest_of, listed
 from reidloop_engine.index.ranking import Ranked, Ranking
+from reidloop_engine.matching.centring import Centring
 from reidloop_engine.matching.profiled_index import ProfiledIndex
 from reidloop_services.errors import InvalidError
 from reidloop_services.galleries.index.cache import IndexCache
 from reidloop_services.galleries.index.reading import ItemReader, OutdatedError
-from reidloop_services.galleries.matching import Rates, verdict_for
+from reidloop_services.galleries.matching import (
+    FOR_GROUPING,
+    FOR_SEARCH,
+    HIGHEST,
+    Rates,
+    Searched,
+    threshold_for,
+)
 from reidloop_services.galleries.queries import Query, query_vector, stored_camera
 from reidloop_services.galleries.schemas import Match, SearchResult
 from reidloop_services.galleries.service import MAX_TRIES, find_gallery, keeps_changing, version_for
@@ -27,6 +39,9 @@ from reidloop_services.names import as_stored, require_ids
 MAX_K = 1000
 MAX_FILTER_IDS = 100  # each is a pass over a gallery's labels
 MEASURING_SHARE = 0.25  # of a search's deadline, for measuring strangers; later searches go on from there
+MOST_REGROUPED = 50_000  # the nearest items among which a search looks for `k` grouped people
+# Gives the key of each item's grouped person: their person id if they have one, or else their number.
+PeopleOf = Callable[[Session, Sequence[int]], Mapping[int, str | int]]
 
 
 @dataclass(frozen=True)
@@ -45,11 +60,17 @@ class Filters(Filter):
             conditions.append(GalleryItem.person_id.in_(listed(self.person_id)))
         if self.camera:
             conditions.append(GalleryItem.camera.in_(listed(self.camera)))
-        if self.captured_after:
-            conditions.append(GalleryItem.captured_at >= self.captured_after)
-        if self.captured_before:
-            conditions.append(GalleryItem.captured_at < self.captured_before)
-        return conditions
+        last = func.coalesce(GalleryItem.captured_until, GalleryItem.captured_at)
+        return [*conditions, *self.during(GalleryItem.captured_at, last)]
+
+    def during(
+        self, first: SQLColumnExpression[datetime | None], last: SQLColumnExpression[datetime | None]
+    ) -> list[ColumnElement[bool]]:
+        """The rule of `admits` for a range of time, on the columns of a first and a last time."""
+        return [
+            *([last >= self.captured_after] if self.captured_after else []),
+            *([first < self.captured_before] if self.captured_before else []),
+        ]
 
 
 class Searcher:
@@ -65,11 +86,11 @@ class Searcher:
         k: int,
         filters: Filters,
         ranking: Ranking | None = None,
-        false_match_rate: float | None = None,
-        false_alarm_rate: float | None = None,
+        rates: Rates = FOR_SEARCH,
         query_camera: str | None = None,
+        people_of: PeopleOf | None = None,
     ) -> SearchResult:
-        rates, ranking = Rates(false_match_rate, false_alarm_rate), ranking or Ranking()
+        ranking = ranking or Ranking()
         camera = as_stored(query_camera or "")
         require_ids(camera)
         queries: dict[int, Vectors] = {}  # by version
@@ -82,8 +103,9 @@ class Searcher:
             with suppress(OutdatedError):
                 if version.version not in queries:
                     queries[version.version] = query_vector(self.models, self.reader, gallery, version, query)
+                grouping = people_of if gallery.group_people and ranking.group_by_person else None
                 return self._answer(
-                    gallery, version, queries[version.version], seen_by, k, filters, ranking, rates
+                    gallery, version, queries[version.version], seen_by, k, filters, ranking, rates, grouping
                 )
         raise keeps_changing(name)
 
@@ -97,9 +119,9 @@ class Searcher:
         filters: Filters,
         ranking: Ranking,
         rates: Rates,
+        people_of: PeopleOf | None,
     ) -> SearchResult:
         """Among all that the gallery held when its row was read, less what has gone since."""
-        # Counted from before the wait for the index, so that searches in a queue do not each take that long.
         until = monotonic() + MEASURING_SHARE * self.models.context.settings.search_seconds
         held = (
             self.indexes.current(gallery, version.version)
@@ -107,22 +129,57 @@ class Searcher:
             else nullcontext(ProfiledIndex())
         )
         with held as index:
-            profile = index.profile(gallery.centre_cameras)
-            searched, query = profile.searched(index), profile.query(query, camera)
-            verdict = verdict_for(version, index, profile, query, filters, rates, until)
-            hits, centred = ranking.shortlist(searched, query, k, filters), profile.centring is not None
-            shortlisted = searched.read(hits.ids) if centred and ranking.rerank and len(hits.ids) else None
+            timeless = index.count_of(Timeless(filters.person_id, filters.camera))
+        profile = index.profile(gallery.centre_cameras, threshold_for(version, FOR_GROUPING).threshold)
+        centring = profile.centring(index)
+
+        def shortlist(query: Vectors, k: int) -> Hits:
+            with index.lock:
+                return ranking.shortlist(centring.view(index) if centring else index, query, k, filters)
+
+        plain, query = query, centring.query(query, digest_of(camera)) if centring else query
+        hits = shortlist(query, k)
+        if centring and not camera and (own := _as_enrolled(index, centring, plain, hits)) is not None:
+            query, hits = own, shortlist(own, k)
+        if people_of:
+            hits = ranking.narrow(self._regrouped(hits, k, partial(shortlist, query), people_of), k)
 
         def vectors_of(ids: Ids) -> Vectors:
-            return shortlisted.vectors if shortlisted else self._vectors(gallery, version.version, ids)
+            if not centring:
+                return self._vectors(gallery, version.version, ids)
+            with index.lock:
+                items = centring.view(index).read_held(ids)
+            if items is None or len(items.ids) < len(ids):
+                raise OutdatedError
+            return items.vectors
 
         ranked = ranking.order(hits, query, k, vectors_of)
-        matches = self._matches(gallery, version.version, ranked, verdict.threshold)
-        return SearchResult(**dict(verdict), model_version=version.version, centred=centred, matches=matches)
+        verdict = threshold_for(version, rates, Searched(index, profile, query, filters, until))
+        return SearchResult(
+            **dict(verdict),
+            model_version=version.version,
+            centred=centring is not None,
+            items_without_time=timeless,
+            matches=self._matches(gallery, version.version, ranked, verdict.threshold),
+        )
 
-    def _matches(
-        self, gallery: Gallery, version: int, ranked: list[Ranked], threshold: float | None
-    ) -> list[Match]:
+    def _regrouped(self, hits: Hits, k: int, shortlist: Callable[[int], Hits], people_of: PeopleOf) -> Hits:
+        """Gives the hits their grouped people, and takes more hits until they show `k` of those."""
+        known: dict[int, int] = {}
+        reach = k
+        while True:
+            ids = hits.ids.tolist()
+            with self.db.read() as session:
+                found = people_of(session, [one for one in ids if one not in known])
+            known |= {item: digest_of(key) if isinstance(key, str) else key for item, key in found.items()}
+            people = [known.get(item, given) for item, given in zip(ids, hits.people.tolist(), strict=True)]
+            hits = hits._replace(people=np.array(people, np.int64))
+            if len(hits.first_of_each_person()) >= k or len(ids) < reach or reach == MOST_REGROUPED:
+                return hits
+            reach = min(WIDENING * reach, MOST_REGROUPED)
+            hits = shortlist(reach)
+
+    def _matches(self, gallery: Gallery, version: int, ranked: list[Ranked], threshold: float) -> list[Match]:
         ids = [one.item_id for one in ranked]
         with self.db.read() as session:
             items = {
@@ -133,7 +190,7 @@ class Searcher:
             Match(
                 **one._asdict(),
                 **items[one.item_id].labels(),
-                is_match=threshold is not None and one.score >= threshold,
+                is_match=one.score >= threshold,
             )
             for one in ranked
         ]
@@ -154,3 +211,12 @@ class Searcher:
             with self.indexes.current(gallery, version) as index:
                 index.remove(np.fromiter(gone, np.int64))
             raise OutdatedError
+
+
+def _as_enrolled(index: ProfiledIndex, centring: Centring, query: Vectors, hits: Hits) -> Vectors | None:
+    """A copy of the best item is centred as that item is, so a wrong guess of its camera cannot lose it."""
+    with index.lock:
+        best = index.read_held(hits.ids[:1])
+    if best is None or hits.scores[0] >= HIGHEST or unit_rows(best.vectors[0]) @ query < HIGHEST:
+        return None
+    return centring(query[None], best.labels[CAMERA]).reshape(-1)

@@ -15,7 +15,13 @@ from reidloop_services.galleries.tables import Gallery, GalleryItem, Removal
 from reidloop_services.galleries.vectors import read_vectors
 from reidloop_services.models.maps import Maps
 
-LABELS = select(GalleryItem.id, GalleryItem.person_id, GalleryItem.camera, GalleryItem.captured_at)
+LABELS = select(
+    GalleryItem.id,
+    GalleryItem.person_id,
+    GalleryItem.camera,
+    GalleryItem.captured_at,
+    GalleryItem.captured_until,
+)
 LABELS_AT_ONCE = 5000
 
 

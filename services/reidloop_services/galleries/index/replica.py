@@ -1,6 +1,5 @@
 """One process's index of one gallery and version: the stored segments, and the rest from the database."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -29,7 +28,8 @@ class Replica:
     def __init__(self, reader: ItemReader, gallery_id: str, version: int) -> None:
         self._reader, self._context = reader, reader.context
         self._gallery_id, self._version = gallery_id, version
-        self.index, self.lock = ProfiledIndex(), threading.RLock()
+        self.index = ProfiledIndex()
+        self.lock = self.index.lock
         self.segment_ids: set[str] = set()
         self._removals: int | None = None
         self._last_id = 0  # it holds every item up to this one

@@ -15,7 +15,7 @@ from reidloop_engine.index.blocks import Segment
 from reidloop_services.context import Context
 from reidloop_services.db.base import new_id, now
 from reidloop_services.galleries.index.reading import refresh_labels
-from reidloop_services.galleries.tables import StoredSegment
+from reidloop_services.galleries.tables import GalleryItem, StoredSegment
 from reidloop_services.objects.recording import require_recent
 from reidloop_services.objects.trash import discard
 from reidloop_services.storage import keys
@@ -63,10 +63,18 @@ def load_segment(context: Context, stored: StoredSegment) -> Segment | None:
         give_up(context, stored.key, str(error))
         return None
     segment.remove(np.array(stored.to_wipe, np.int64))
-    if stored.to_relabel:
+    if stored.to_relabel or segment.lacks_last_times:
         with context.db.read() as session:
-            refresh_labels(session, [segment], stored.to_relabel)
+            tracks = _tracks_of(session, stored, segment) if segment.lacks_last_times else ()
+            refresh_labels(session, [segment], [*stored.to_relabel, *tracks])
     return segment
+
+
+def _tracks_of(session: Session, stored: StoredSegment, segment: Segment) -> Sequence[int]:
+    """The ids of its items that last for some time."""
+    own = GalleryItem.id.between(int(segment.ids[0]), stored.last_item_id)
+    lasting = select(GalleryItem.id).where(own, GalleryItem.captured_until > GalleryItem.captured_at)
+    return session.scalars(lasting.filter_by(gallery_id=stored.gallery_id)).all()
 
 
 def give_up(context: Context, key: str, cause: str) -> None:
