@@ -15,7 +15,7 @@ from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Artifact
 from reidloop_services.models.graphs import ensure_graph
-from reidloop_services.models.service import live_version
+from reidloop_services.models.service import lineage_head
 from reidloop_services.objects.trash import empty_trash
 from reidloop_services.storage import keys
 from reidloop_services.updates.recipes import base_of, dump_recipe, parse_recipe
@@ -47,7 +47,7 @@ def run_read(attempt: Attempt) -> None:
 def _remembers_nobody(attempt: Attempt) -> bool:
     """Later updates inherit the model's recipe, which must not bring memories of people back unasked."""
     with attempt.db.read() as session:
-        live = live_version(session)
+        live = lineage_head(session)
     is_private = live is not None and not base_of(parse_recipe(live.recipe)).memory.is_of_people
     return is_private or not attempt.settings.keep_photographs
 
