@@ -11,6 +11,7 @@ import yaml
 
 from reidloop_api.app import create_app
 from reidloop_services.jobs.kinds import QUEUES
+from reidloop_services.settings import Settings
 from tests.support.commands import queues_of, settings_of
 from tests.support.jobs import accept, claim
 from tests.support.modes import embedded_only
@@ -27,6 +28,8 @@ LEAST = {
 MOST = LEAST | {
     "settings": {"S3_ENDPOINT": "s3:9000", "S3_SECURE": False, "MAX_UPLOAD_BYTES": 2**38},
     "pretrainedClaim": "files",
+    "runtimeClassName": "sandbox",
+    "workers": {"gpu": {"runtimeClassName": "nvidia"}},
     "serviceAccountName": "ours",
     "scratchStorageClass": "fast",
     "extraEnv": [{"name": "SSL_CERT_FILE", "value": "/authority/ca.crt"}],
@@ -96,6 +99,8 @@ def test_with_everything_on_it_is_valid_and_its_parts_fit(helm):
     assert str(settings.pretrained_dir) in [mount["mountPath"] for mount in trainer["volumeMounts"]]
     assert trainer["resources"]["limits"]["nvidia.com/gpu"] == "1"
     assert settings.require_gpu
+    runtimes = {name: pod["runtimeClassName"] for name, pod in pods(objects).items()}
+    assert (runtimes.pop("site-reidloop-worker-gpu"), {*runtimes.values()}) == ("nvidia", {"sandbox"})
     claim = pods(objects)["site-reidloop-worker-gpu"]["volumes"][0]["ephemeral"]["volumeClaimTemplate"]
     assert claim["spec"]["resources"]["requests"] == {"storage": "100Gi"}
     assert "ephemeral-storage" not in trainer["resources"]["requests"]
@@ -126,6 +131,7 @@ def test_by_default_it_covers_every_queue_with_unprivileged_pods(helm):
         assert bool(settings_of(variables(container)).admin_key) == name.endswith("-api")
         assert not settings_of(variables(container)).require_gpu
         assert pod["securityContext"]["runAsNonRoot"]
+        assert "runtimeClassName" not in pod
         assert f"USER {pod['securityContext']['runAsUser']}" in (ROOT / "deploy" / "Dockerfile").read_text()
         assert container["resources"]["limits"].keys() == {"memory"}
         scratch = pod["volumes"][0]["emptyDir"]["sizeLimit"]
@@ -133,6 +139,17 @@ def test_by_default_it_covers_every_queue_with_unprivileged_pods(helm):
         release = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
         assert container["image"] == f"reidloop:{release}"
     assert sorted(queues) == sorted(QUEUES)
+
+
+def test_every_setting_reaches_every_pod_once(helm):
+    secret = {*SECRET, "REIDLOOP_S3_SESSION_TOKEN"}
+    given = {name.upper(): name for name in Settings.model_fields if f"REIDLOOP_{name.upper()}" not in secret}
+    for pod in pods(render(helm, LEAST | {"settings": given, "pretrainedClaim": "files"})).values():
+        (container,) = pod["containers"]
+        passed = variables(container)
+        assert len(passed) == len(container["env"])
+        assert {name: passed[f"REIDLOOP_{name}"] for name in given} == given
+        assert secret - passed.keys() <= {"REIDLOOP_ADMIN_KEY"}
 
 
 def test_with_a_role_no_pod_asks_for_keys(helm):
@@ -162,6 +179,8 @@ def test_a_pod_stays_ready_while_the_broker_is_down(helm, serve, context, monkey
         ({"image": {}}, "image.repository"),
         ({"settings": {}}, "S3_ENDPOINT"),
         ({"settings": {"S3_ENDPOINT": "s3", "ADMIN_KEY": "plain"}}, "ADMIN_KEY is secret"),
+        ({"settings": {"S3_ENDPOINT": "s3", "REIDLOOP_KEEP_PHOTOGRAPHS": False}}, "without REIDLOOP_"),
+        ({"settings": {"S3_ENDPOINT": "s3", "keepPhotographs": False}}, "in capitals"),
     ],
 )
 def test_a_missing_or_misplaced_value_is_named(helm, change, named):

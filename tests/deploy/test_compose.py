@@ -10,6 +10,7 @@ import pytest
 
 from reidloop import Client
 from reidloop_services.jobs.kinds import QUEUES
+from reidloop_services.settings import Settings
 from tests.support.commands import queues_of, settings_of
 from tests.support.deployment import FIRST, clean_environment, open_context
 from tests.support.graphs import stock_graph
@@ -23,8 +24,8 @@ def render(tool, tmp_path_factory):
     folder = tmp_path_factory.mktemp("compose")
     subprocess.run(["make", "--silent", "--file", ROOT / "Makefile", ".env"], cwd=folder, check=True)
 
-    def run(profile, without=None, **variables):
-        lines = (folder / ".env").read_text().splitlines()
+    def run(profile, without=None, in_file=(), **variables):
+        lines = [*(folder / ".env").read_text().splitlines(), *in_file]
         (folder / "chosen").write_text("\n".join(line for line in lines if line.split("=")[0] != without))
         options = ["--file", ROOT / "docker-compose.yml", "--env-file", folder / "chosen"]
         environment = {"HOME": str(folder)} | ({"COMPOSE_PROFILES": profile} if profile else {}) | variables
@@ -43,6 +44,34 @@ def test_each_profile_covers_every_queue_with_valid_commands_and_settings(render
     assert {settings_of(service["environment"]).s3_endpoint for service in ours} == {"s3:9000"}
     assert sorted(queue for service in ours for queue in queues_of(service["command"])) == sorted(QUEUES)
     assert all("healthcheck" in services[name] for name in ("api", "postgres", "redis", "s3"))
+
+
+@pytest.mark.parametrize("profile", ["gpu", "cpu"])
+def test_every_setting_in_the_env_file_reaches_the_containers_that_need_it(render, profile):
+    given = {f"REIDLOOP_{name.upper()}": f"/{name}" for name in Settings.model_fields}
+    rendered = render(profile, in_file=[f"{name}={value}" for name, value in given.items()])
+    services = json.loads(rendered.stdout)["services"]
+    trainer = f"training-{profile}"
+    only_for = {
+        "REIDLOOP_HOME": None,  # with the three servers nothing is kept there, and the image has its own
+        "REIDLOOP_ADMIN_KEY": "api",
+        "REIDLOOP_REQUIRE_GPU": trainer,
+        "REIDLOOP_PRETRAINED_DIR": trainer,
+    }
+    mounts = {volume["source"]: volume["target"] for volume in services[trainer]["volumes"]}
+    given["REIDLOOP_PRETRAINED_DIR"] = mounts["/pretrained_dir"]
+    for name in ("api", trainer, "ingest", "control", "migrate"):
+        passed = {key: value for key, value in services[name]["environment"].items() if "REIDLOOP_" in key}
+        assert passed == {key: value for key, value in given.items() if only_for.get(key, name) == name}, name
+
+
+def test_only_its_own_store_is_reached_without_tls(render):
+    def settings(*lines):
+        return settings_of(json.loads(render("cpu", in_file=lines).stdout)["services"]["api"]["environment"])
+
+    assert not settings().s3_secure
+    role = ("REIDLOOP_S3_CREDENTIALS=role", "REIDLOOP_S3_ACCESS_KEY=", "REIDLOOP_S3_SECRET_KEY=")
+    assert settings("REIDLOOP_S3_ENDPOINT=store.example", *role).s3_secure
 
 
 @pytest.mark.parametrize(

@@ -12,11 +12,14 @@ existingSecret: ""
 # A ServiceAccount of yours for every pod, such as one that is bound to a role for S3.
 serviceAccountName: ""
 
+# The RuntimeClass of every pod. `api`, `migration` and each of `workers` may name one of its own.
+runtimeClassName: ""
+
 # Each pod's `scratch` is the size of its /tmp, which is reserved on its node's disk. With a StorageClass, it is
 # a volume that lives as long as the pod, and the node's disk may be small.
 scratchStorageClass: ""
 
-# Any other setting of docs/reference/settings.md, without its prefix.
+# Any other setting of docs/reference/settings.md, in capitals and without its prefix. Every pod gets them all.
 settings:
   S3_ENDPOINT: ""  # required: host:port
   WEBHOOK_HOSTS: ""  # where webhooks may go, as one string with commas; the control worker sends them
@@ -51,6 +54,7 @@ workers:
   gpu:
     replicas: 1
     gpus: 1  # 0 trains on the CPU
+    runtimeClassName: ""  # such as nvidia, where that is not the nodes' default runtime
     scratch: 100Gi
     resources:
       requests: {cpu: "4", memory: 12Gi}

@@ -5,7 +5,7 @@ from reidloop_api.dashboard.rendering import render
 from reidloop_api.dashboard.routing import PageRoute
 from reidloop_api.dashboard.scores import trends
 from reidloop_api.dependencies import ContextDep
-from reidloop_api.guard import CallerDep, needs
+from reidloop_api.guard import CallerDep, EventDep, log_ids_of_jobs, needs
 from reidloop_services.access import callers
 from reidloop_services.jobs.service import list_jobs
 from reidloop_services.models.lineage import live_lineage
@@ -21,7 +21,7 @@ JOBS = 5
 
 @router.get("/")
 @needs(callers.READ_MODELS)
-def overview(request: Request, context: ContextDep, caller: CallerDep) -> Response:
+def overview(request: Request, context: ContextDep, caller: CallerDep, event: EventDep) -> Response:
     """Each part is there only for a key that may read it."""
     lineage = live_lineage(context)
     parts: dict[str, object] = {"live": lineage[-1] if lineage else None, "trends": trends(lineage)}
@@ -35,10 +35,12 @@ def overview(request: Request, context: ContextDep, caller: CallerDep) -> Respon
         ]
         parts["latest_jobs"] = list_jobs(context, Paging(JOBS), None, caller.galleries).items
     if caller.may(callers.READ_METRICS):
+        decisions = pending_decisions(context)
+        log_ids_of_jobs(event, *decisions.failed_jobs)
         parts |= {
             "failing": from_thread.run(request.app.state.readiness.failing),
             "queues": queue_statuses(context),
             "traffic": search_traffic(context),
-            "decisions": pending_decisions(context),
+            "decisions": decisions,
         }
     return render(request, "overview.html", **parts)

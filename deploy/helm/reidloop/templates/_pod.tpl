@@ -40,6 +40,9 @@ spec:
   {{- with $all.serviceAccountName }}
   serviceAccountName: {{ quote . }}
   {{- end }}
+  {{- with .values.runtimeClassName | default $all.runtimeClassName }}
+  runtimeClassName: {{ quote . }}
+  {{- end }}
   automountServiceAccountToken: false
   enableServiceLinks: false  # their variables would begin with REIDLOOP_
   shareProcessNamespace: true  # the pause container then reaps the children of a killed consumer
@@ -74,7 +77,9 @@ spec:
       env:
         - {name: HOME, value: /tmp}
         - {name: HF_HOME, value: /tmp/hub}
+        {{- if not (hasKey $all.settings "HOME") }}
         - {name: REIDLOOP_HOME, value: /tmp/reidloop}
+        {{- end }}
         {{- /* torch counts the node's cores, and not the pod's. */}}
         - name: OMP_NUM_THREADS
           valueFrom:
@@ -88,6 +93,9 @@ spec:
               optional: {{ eq . "S3_SESSION_TOKEN" }}
         {{- end }}
         {{- range $name, $value := $all.settings }}
+        {{- if or (hasPrefix "REIDLOOP_" $name) (not (regexMatch "^[A-Z0-9_]+$" $name)) }}
+        {{- fail (printf "settings.%s is no setting's name. Write it in capitals, without REIDLOOP_." $name) }}
+        {{- end }}
         {{- if has $name (concat $secrets $keys (list "ADMIN_KEY")) }}
         {{- fail (printf "settings.%s is secret. Put it in existingSecret." $name) }}
         {{- end }}
@@ -98,7 +106,7 @@ spec:
         {{- if and .values.gpus (not (hasKey $all.settings "REQUIRE_GPU")) }}
         - {name: REIDLOOP_REQUIRE_GPU, value: "true"}  # or it would train on the CPU beside a card that it cannot use
         {{- end }}
-        {{- if $pretrained }}
+        {{- if and $pretrained (not (hasKey $all.settings "PRETRAINED_DIR")) }}
         - {name: REIDLOOP_PRETRAINED_DIR, value: /pretrained}
         {{- end }}
         {{- range $all.extraEnv }}
