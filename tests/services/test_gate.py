@@ -1,8 +1,18 @@
 import pytest
+from sqlalchemy import select, update
 
 from reidloop_engine.evaluation.intervals import Interval
+from reidloop_services.domains.tables import EvaluationSet
+from reidloop_services.models.service import get_model, live_number
+from reidloop_services.models.tables import Score, Version
 from reidloop_services.settings import Settings
-from reidloop_services.updates.gate import Change, decide
+from reidloop_services.updates.bests import shortfalls
+from reidloop_services.updates.deleted_sites import forget_site
+from reidloop_services.updates.gate import Change, Shortfall, decide
+from tests.support.jobs import work
+from tests.support.learning import go_live, start
+from tests.support.lineage import add_learned_version
+from tests.support.modes import embedded_only
 
 GOOD = {"new": Change(20, 40), "old": Change(70, 65), "unseen-1": Change(50, 35), "unseen-2": Change(50, 45)}
 
@@ -93,3 +103,104 @@ def test_an_excused_site_hides_no_other_that_maps_badly():
 def test_a_learned_site_with_no_score_is_estimated_or_named_as_unchecked(estimates, passed, words):
     decision = decide(Settings(), "new", {"new": GOOD["new"]}, ["old"], first=False, estimates=estimates)
     assert (decision.passed, words in decision.checks[-1].reason) == (passed, True)
+
+
+def check_of_old(behind, loss=None, interval=None, estimate=None):
+    """`behind` is what `shortfalls` gives. The parent scores 50."""
+    changes = {"new": GOOD["new"]} | (
+        {} if loss is None else {"old": Change(50, 50 - loss, interval=interval)}
+    )
+    figures = {"estimates": {"old": estimate}, "shortfalls": behind}
+    return decide(Settings(), "new", changes, ["old"], first=False, **figures).checks[-1]
+
+
+@pytest.mark.parametrize(
+    ("behind", "figures", "passed", "words"),
+    [
+        (4, {"loss": 1}, True, "which is 5.0 below its best, in version 1"),
+        (4, {"loss": 1.1}, False, "may lose at most 5 from its best"),
+        (4, {"loss": 1.1, "interval": Interval(-2.9, 0.7, 100, 200)}, True, "may be chance"),
+        (6.5, {"loss": 1.1, "interval": Interval(-1.9, 1.7, 100, 200)}, False, "7.6 below its best"),
+        (20, {"loss": -1}, True, "no worse than its parent"),
+        (4, {"estimate": 3.1}, False, "about 7.1 below its best, in version 1"),
+        (4, {"estimate": 2.9}, True, "harmless updates get estimates as large"),
+    ],
+)
+def test_a_learned_sites_loss_counts_from_its_best(behind, figures, passed, words):
+    check = check_of_old({"old": Shortfall(1, behind)}, **figures)
+    assert (check.passed, check.best_version) == (passed, 1)
+    assert check.loss_from_best == pytest.approx(behind + figures.get("loss", figures.get("estimate")))
+    assert words in check.reason
+
+
+def behind(context, kind="labelled"):
+    with context.db.read() as session:
+        return shortfalls(session, live_number(session), {"old": kind})
+
+
+def judge_and_add(context, loss=None, estimate=None, live=True):
+    """Each version brings another evaluation set, whose scores say nothing about those on the last."""
+    check = check_of_old(behind(context), loss, estimate=estimate)
+    version = add_learned_version(context, "old", live=live, map=50 - (loss or 0))
+    with context.db.write() as session:
+        session.get(Version, version.version).gate = {"passed": check.passed, "checks": [check.model_dump()]}
+        if loss is not None:
+            own = session.scalar(select(Score.evaluation_set_id).filter_by(version=version.version))
+            scores = dict.fromkeys(("map", "rank1", "rank5", "rank10", "minp", "threshold"), 50)
+            session.add(Score(version=version.parent, evaluation_set_id=own, **scores))
+    return check.passed
+
+
+@embedded_only
+@pytest.mark.parametrize("figure", ["loss", "estimate"])
+def test_small_losses_cannot_add_up_even_if_the_set_changes_or_is_gone(context, figure):
+    add_learned_version(context, "old")
+    assert judge_and_add(context, **{figure: 4.9})
+    assert not any(judge_and_add(context, live=False, **{figure: 4.9}) for _ in range(5))
+
+
+@embedded_only
+def test_the_estimates_of_harmless_updates_do_not_add_up(context):
+    add_learned_version(context, "old")
+    assert all(judge_and_add(context, estimate=2.9) for _ in range(4))
+    assert behind(context) == {}
+
+
+@embedded_only
+def test_the_best_is_among_the_versions_that_led_to_the_live_one(context):
+    add_learned_version(context, "old")
+    for loss in (-10, 3, -20):
+        judge_and_add(context, loss)
+    judge_and_add(context, -30, live=False)
+    assert behind(context) == {}
+    with context.db.write() as session:
+        session.execute(update(Version).values(live=False))
+        session.get(Version, 3).live = True
+    assert behind(context) == {"old": Shortfall(2, 3)}, "the rollback forgets version 4, and not version 2"
+    assert behind(context, "label-free") == {}
+    with context.db.write() as session:
+        forget_site(session, "old")
+    assert behind(context) == {}
+
+
+@embedded_only
+def test_promoting_a_held_version_accepts_its_loss(context):
+    add_learned_version(context, "old")
+    assert [judge_and_add(context, loss) for loss in (4, 4, 4)] == [True, False, True]
+    assert behind(context) == {"old": Shortfall(3, 4)}
+
+
+@embedded_only
+def test_an_update_is_judged_from_the_best_version_of_its_lineage(context):
+    go_live(context, start(context, "a"))
+    go_live(context, start(context, "b"))
+    with context.db.write() as session:
+        own = select(EvaluationSet.id).where(EvaluationSet.domain.has(name="a")).scalar_subquery()
+        session.execute(update(Score).filter_by(version=1, evaluation_set_id=own).values(map=200))
+        session.execute(update(Score).filter_by(version=2, evaluation_set_id=own).values(map=199))
+        session.get(Version, 2).gate = {"passed": True, "checks": []}
+    result = work(context, start(context, "c")).result
+    (check,) = (one for one in result["gate"]["checks"] if one["domain"] == "a")
+    assert check["best_version"] == 1
+    assert check["loss_from_best"] == pytest.approx(200 - get_model(context, 3).metrics["a"].map, abs=0.01)
+    assert "below its best, in version 1" in check["reason"]

@@ -47,6 +47,10 @@ class GateCheck(BaseModel):
     interval: IntervalView | None = Field(None, description="Of the change that it judged, person by person")
     conclusive: bool | None = Field(None, description="Whether chance is ruled out; null with no interval")
     estimated_loss: float | None = Field(None, description="In mAP, where probes stood in for photographs")
+    loss_from_best: float | None = Field(
+        None, description="On a learned site: how far the version lies below the best that led to it"
+    )
+    best_version: int | None = Field(None, description="That best one. Null if it is the parent")
 
 
 class GateDecision(BaseModel):

@@ -5,9 +5,19 @@ from statistics import fmean
 from typing import NamedTuple
 
 from reidloop_engine.evaluation.intervals import Interval, mean_interval
+from reidloop_engine.evaluation.metrics import shortened
 from reidloop_services.domains.tables import ScoreKind
 from reidloop_services.models.schemas import GateCheck, GateDecision, IntervalView
 from reidloop_services.settings import Settings
+
+HARMLESS_ESTIMATE = 3  # in mAP: the measured updates that lost under 2 were estimated at up to 2.9
+
+
+class Shortfall(NamedTuple):
+    """How far the candidate's parent already lies below a site's best version."""
+
+    best_version: int
+    points: float
 
 
 class Change(NamedTuple):
@@ -47,12 +57,15 @@ def decide(
     mapped: Mapping[str, Change] | None = None,
     together: Collection[str] = (),
     estimates: Mapping[str, float] | None = None,
+    shortfalls: Mapping[str, Shortfall] | None = None,
 ) -> GateDecision:
     """`learned` are the sites that the parent knows. The `first` must beat the starter, or else the backbone.
 
     `mapped` is what a gallery of the parent's vectors would score, where such a gallery exists.
     `estimates` are of the mAP lost on learned sites that keep no evaluation set.
+    `shortfalls` are of the learned sites on which the parent is not the best version.
     """
+    estimates, shortfalls = estimates or {}, shortfalls or {}
     checks, trained, doubt = [], (*together, domain), settings.gate_max_doubt
 
     def check(change: Change, least: float, reason: str, site: str | None = None) -> None:
@@ -70,10 +83,11 @@ def decide(
             least = settings.gate_min_gain
             check(own, least, f"{name} goes {own}; a new site must gain at least {least:g}.", name)
     for name in (name for name in learned if name in changes):
-        own, most = changes[name], settings.gate_max_forgetting
-        check(own, -most, f"{name} goes {own}; a learned site may lose at most {most:g}.", name)
+        checks.append(_remembered(name, changes[name], shortfalls.get(name), settings))
     for name in (name for name in learned if name not in (*changes, *trained)):
-        checks.append(_estimated(name, (estimates or {}).get(name), settings.gate_max_forgetting))
+        checks.append(
+            _estimated(name, estimates.get(name), shortfalls.get(name), settings.gate_max_forgetting)
+        )
     unseen = [change for name, change in changes.items() if name not in (*trained, *learned)]
     for kind in sorted({change.kind for change in unseen}):  # the two kinds of score share no mean
         mean, most = _mean([one for one in unseen if one.kind == kind]), settings.gate_max_unseen_drop
@@ -91,17 +105,48 @@ def hold(decision: GateDecision, reason: str) -> GateDecision:
     return GateDecision(passed=False, checks=[*decision.checks, GateCheck(passed=False, reason=reason)])
 
 
-def _estimated(site: str, loss: float | None, most: float) -> GateCheck:
+def _remembered(site: str, change: Change, shortfall: Shortfall | None, settings: Settings) -> GateCheck:
+    """The limit and the doubt both count from the best, so that excused misses cannot add up either."""
+    most, behind = settings.gate_max_forgetting, shortfall.points if shortfall else 0
+    least, loss = behind - most, max(0, behind - change.gain)
+    passed = change.reaches(least, settings.gate_max_doubt)
+    reason = f"{site} goes {change}; a learned site may lose at most {most:g}."
+    if shortfall and loss:
+        reason = (
+            f"{site} goes {change}, which is {loss:.1f} below its best, in version {shortfall.best_version}; "
+            f"a learned site may lose at most {most:g} from its best."
+        )
+    if not passed and change.gain >= 0 and most >= 0:  # holding it would keep a worse version live
+        passed, least = True, 0
+        reason += " It passes, since it is no worse than its parent."
+    return _with_best(_weighed(change, least, passed, reason, site), loss, shortfall)
+
+
+def _with_best(check: GateCheck, loss: float, shortfall: Shortfall | None) -> GateCheck:
+    check.loss_from_best, check.best_version = shortened(loss), shortfall.best_version if shortfall else None
+    return check
+
+
+def _estimated(site: str, loss: float | None, shortfall: Shortfall | None, most: float) -> GateCheck:
     if loss is None:  # holding would stop every later update
         reason = f"{site} was not checked: it has no photographs to score on, and no memory to estimate from."
         return GateCheck(passed=True, reason=reason, domain=site)
     reason = (
         f"{site} keeps no photographs to score on, so its loss is an estimate from made-up images: "
-        f"about {loss:.1f} mAP. A learned site may lose at most {most:g}."
+        f"about {loss:.1f} mAP."
     )
-    if loss > most:
+    total = loss + (shortfall.points if shortfall else 0)
+    if shortfall:
+        reason += f" That puts it about {total:.1f} below its best, in version {shortfall.best_version}."
+    reason += f" A learned site may lose at most {most:g}{' from its best' if shortfall else ''}."
+    passed = total <= most or loss <= min(most, HARMLESS_ESTIMATE)
+    if passed and total > most:
+        reason += " It passes, since harmless updates get estimates as large."
+    if not passed:
         reason += " The estimate counts a change for the better too, such as a new lineage."
-    return GateCheck(passed=loss <= most, reason=reason, domain=site, estimated_loss=loss)
+    return _with_best(
+        GateCheck(passed=passed, reason=reason, domain=site, estimated_loss=loss), total, shortfall
+    )
 
 
 def _mean(alike: Sequence[Change]) -> Change:

@@ -17,6 +17,7 @@ from reidloop_services.models.tables import STARTER, Version, VersionDomain
 from reidloop_services.scoring.records import score_row
 from reidloop_services.settings import Settings
 from reidloop_services.updates import gate
+from reidloop_services.updates.bests import shortfalls
 from reidloop_services.updates.job import EVALUATE, UPDATE, Evaluated
 from reidloop_services.updates.plan import Plan, Replayed
 from reidloop_services.updates.recipes import dump_recipe
@@ -106,6 +107,7 @@ def _decide(
         for found in sets
         if (own := mapping.get(found.domain.name))
     }
+    kinds = {name: changes[name].kind if name in changes else "labelled" for name in learned}
     return gate.decide(
         settings,
         UPDATE.request_of(job).domain,
@@ -115,5 +117,6 @@ def _decide(
         after_starter=plan.parent == STARTER,
         together=UPDATE.request_of(job).together,
         estimates=evaluated.estimates,
+        shortfalls=None if plan.parent is None else shortfalls(session, plan.parent, kinds),
         mapped=mapped if plan.parent is not None and has_items_to_map(session, plan.parent) else None,
     )
