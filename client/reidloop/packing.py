@@ -26,6 +26,12 @@ def _needs_packing(path: Path) -> bool:
     return path.is_dir() or (path.is_file() and path.suffix.lower() in VIDEO_SUFFIXES)
 
 
+def is_only_video(path: Path) -> bool:
+    """Whether it is videos, with at most their MOT files. An archive is not looked into."""
+    suffixes = {one.suffix.lower() for one in _sizes(path)} - {".txt"} if _needs_packing(path) else set()
+    return bool(suffixes) and suffixes <= set(VIDEO_SUFFIXES)
+
+
 def _file(path: Path, on_progress: OnProgress) -> Iterator[bytes]:
     total = path.stat().st_size
     with path.open("rb") as file:

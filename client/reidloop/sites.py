@@ -6,7 +6,7 @@ from typing import TypedDict, Unpack, cast
 
 from reidloop.connection import Connection, given, route
 from reidloop.files import Location
-from reidloop.packing import OnProgress
+from reidloop.packing import OnProgress, is_only_video
 from reidloop.recipe_file import as_assignments, read_recipe
 from reidloop.sending import Target, send_archive
 from reidloop.types import (
@@ -36,6 +36,7 @@ class UpdateOptions(TypedDict, total=False):
     together: Sequence[str]
     keep_evaluation_set: bool | None
     evaluation_retention_days: float | None  # delete the evaluation set this long after its upload arrived
+    replace_evaluation_set: bool  # delete the site's evaluation set, and make its next one from this upload
 
 
 class SiteMethods:
@@ -51,7 +52,7 @@ class SiteMethods:
         **options: Unpack[UpdateOptions],
     ) -> Job:
         """Send a new site's folder or archive."""
-        target = Target(route("domains"), {"domain": name}, {"name": name, **_query(options)})
+        target = Target(route("domains"), {"domain": name}, {"name": name, **_query(options, path)})
         return send_archive(self._api, target, path, on_progress, idempotency_key)
 
     def update(
@@ -64,7 +65,7 @@ class SiteMethods:
         **options: Unpack[UpdateOptions],
     ) -> Job:
         """Send new footage of a known site or, with no path, train on its retained upload."""
-        target = Target(route("domains", name, "updates"), {"domain": name}, _query(options))
+        target = Target(route("domains", name, "updates"), {"domain": name}, _query(options, path))
         return send_archive(self._api, target, path, on_progress, idempotency_key)
 
     def transfers(self) -> Iterator[Transfer]:
@@ -125,8 +126,16 @@ class SiteMethods:
         return cast(AnsweredLink, self._api.call("PUT", path, json={"answer": answer}))
 
 
-def _query(options: UpdateOptions) -> dict[str, object]:
+def _query(options: UpdateOptions, path: Location | None) -> dict[str, object]:
     chosen = options.get("recipe")
     base, from_file = read_recipe(chosen) if chosen else (None, [])
     assignments = [*from_file, *as_assignments(options.get("overrides", {}))]
+    is_shared = options.get("defer") or options.get("together")
+    if (
+        is_shared
+        and path
+        and not (options.get("layout") or options.get("pattern"))
+        and is_only_video(Path(path))
+    ):
+        options = {**options, "layout": "video"}  # which the service refuses before the video is sent
     return given(**{**options, "recipe": base, "overrides": None}, set=assignments)

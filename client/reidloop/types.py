@@ -300,6 +300,8 @@ class GateCheck(TypedDict):
     interval: Interval | None
     conclusive: bool | None
     estimated_loss: float | None
+    loss_from_best: float | None
+    best_version: int | None
 
 
 class Gate(TypedDict):

@@ -157,3 +157,43 @@ def test_an_import_goes_on_under_the_reading_that_it_began_with(
 def test_an_erasure_that_kept_a_no_break_space_still_binds():
     erased = Erased("site", {hashlib.sha256("site:Ana\u00a0B".encode()).hexdigest(): 7})
     assert [erased.erasure_of(one) for one in ("Ana\u00a0B", "Ana B ", "Ana")] == [7, 7, None]
+
+
+@embedded_only
+def test_a_labelled_evaluation_set_is_replaced_only_on_request(client, context, tmp_path):
+    def evaluation_people():
+        with context.db.read() as session:
+            return set().union(*session.scalars(select(EvaluationSet.people)))
+
+    def site(name, people):
+        files = pictures(f"{name}-{one}/{camera}/1.jpg" for one in range(people) for camera in ("c1", "c2"))
+        return write_folder(files, tmp_path / name)
+
+    no_train_rows = pictures(
+        f"{folder}/{person:04d}_c{camera}s1_000001_00.jpg"
+        for person in (1, 2, 3)
+        for camera, folder in enumerate(("query", "bounding_box_test"), 1)
+    )
+    tests_only = write_folder(no_train_rows, tmp_path / "tests")
+    ingest(context, client.upload(site("first", 12), "a"))
+    labelled = evaluation_people()
+    with pytest.raises(ApiError, match="--replace-evaluation-set") as refusal:
+        client.update("a", site("second", 12), train=False)
+    assert (refusal.value.status, refusal.value.code) == (409, "evaluation_set_exists")
+    assert "--replace-evaluation-set" in ingest(context, client.update("a", tests_only)).error.detail
+    ingest(context, client.update("a", site("third", 12)))
+    assert evaluation_people() == labelled != set()
+
+    ingest(context, client.update("a", tests_only, replace_evaluation_set=True))
+    assert evaluation_people() == {"0001", "0002", "0003"}
+    ingest(context, client.update("a", site("fourth", 12), replace_evaluation_set=True))
+    assert {person.partition("-")[0] for person in evaluation_people()} == {"fourth"}
+
+
+@embedded_only
+def test_video_cannot_be_deferred_and_no_job_is_made(client, tmp_path):
+    folder = write_folder({"gate.mp4": b"video", "gate.txt": b"boxes"}, tmp_path)
+    for path, options in ((folder, {"defer": True}), (folder / "gate.mp4", {"together": ["b"]})):
+        with pytest.raises(ApiError, match="an update of their own"):
+            client.upload(path, "a", **options)
+    assert not list(client.jobs())

@@ -156,7 +156,12 @@ def in_parts(api, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "command", ["upload {} --name b --no-train", "update a {} --no-train", "gallery import g {}"]
+    "command",
+    [
+        "upload {} --name b --no-train",
+        "update a {} --no-train --replace-evaluation-set",
+        "gallery import g {}",
+    ],
 )
 def test_a_rerun_of_the_command_sends_only_what_is_missing(api, context, in_parts, tmp_path, command):
     add_version(context)

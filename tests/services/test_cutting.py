@@ -130,3 +130,17 @@ def test_labelled_crops_join_the_tracks_and_an_erasure_by_id_costs_no_video(cont
     work(context, erase(context, ErasureRequest(domain="harbour", person_id="p3")))
     work(context, job, until="style")
     assert (report(context).people, report(context).tracks) == (9, 12)
+
+
+@embedded_only
+def test_an_archive_of_videos_that_is_deferred_is_refused_before_any_cut(context):
+    def again(**options):
+        return update_domain(context, "harbour", UpdateOptions(**options), iter([]))
+
+    refused = [work(context, accept(context, "harbour", FOOTAGE, defer=True))]
+    cancel_job(context, work(context, again(), until="cut").job.id)
+    refused.append(work(context, again(defer=True)))
+    for job in refused:
+        assert "an update of their own" in job.error.detail
+        assert "cut" not in [stage.name for stage in job.stages]
+    assert held(context)["videos"].count == 2

@@ -100,7 +100,7 @@ def show_model(model: Model) -> None:
     live = "live" if model["live"] else "not live"
     say(f"Version {model['version']} ({live}), recipe {model['recipe']['name']}")
     if overrides := ", ".join(model["overrides"]):
-        say(f"It differs from {model['base_recipe']} in these, which later updates inherit: {overrides}")
+        say(f"It differs from {model['base_recipe']} in these: {overrides}")
     columns = ["site", "learned", "mAP", "95% interval", "rank-1", "rank-5", "rank-10", "mINP", ""]
     table(columns, (row(*entry) for entry in _scores(model)))
     if any(is_label_free(scores) for _, scores in _scores(model)):

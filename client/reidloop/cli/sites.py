@@ -34,14 +34,19 @@ Recipe = Annotated[
     str | None,
     typer.Option(
         help="default, accurate, private, quick, paper, paper-lite, paper-small, or a .toml or .json file. "
-        "Default: inherited."
+        "Default: the live version's, without its overrides."
     ),
 ]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="Override a field of the recipe.")
 ]
-Train = Annotated[
-    bool, typer.Option(help="Learn the site, or only evaluate on it. Both replace its evaluation set.")
+Train = Annotated[bool, typer.Option(help="Learn the site, or only evaluate on it.")]
+ReplaceEvaluationSet = Annotated[
+    bool,
+    typer.Option(
+        "--replace-evaluation-set",
+        help="Delete the site's evaluation set, and make its next from this upload.",
+    ),
 ]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Start a new lineage from pretrained weights.")]
 Promote = Annotated[
@@ -122,9 +127,12 @@ def update(
     as_json: AsJson = False,
     idempotency_key: IdempotencyKey = None,
     evaluation_retention_days: EvaluationDays = None,
+    replace_evaluation_set: ReplaceEvaluationSet = False,
 ) -> None:
     """Learn new footage of a known site."""
     options = _options(recipe, overrides, layout, train, fresh, promote, keep_evaluation_set)
+    if replace_evaluation_set:
+        options["replace_evaluation_set"] = True
     options.update({"pattern": pattern, "unknown_id": unknown_id})
     options["evaluation_retention_days"] = evaluation_retention_days
     options.update(_several_sites(defer, together))

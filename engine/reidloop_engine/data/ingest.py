@@ -13,14 +13,12 @@ from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.data.label_checks import LabelChecks
 from reidloop_engine.data.layouts import list_images
 from reidloop_engine.data.listing import Row, clean_id
-from reidloop_engine.data.report import Report, Splits
+from reidloop_engine.data.report import WOULD_DELETE_LABELS, Report, Splits
 from reidloop_engine.data.row_sets import evaluation_set, training_set
 from reidloop_engine.data.screening import screen
 from reidloop_engine.data.sources import Files, open_source
 from reidloop_engine.data.splitting import MIN_EVALUATION_PEOPLE, MIN_TRAIN_PEOPLE
 from reidloop_engine.errors import DataError
-
-REPLACES = "This upload is for evaluation only, and replaces the site's evaluation set."
 
 
 @dataclass(frozen=True)
@@ -82,10 +80,12 @@ def _cleaned(history: History) -> History:
 def _divide(files: Files, rows: list[Row], report: Report, train: bool, history: History) -> Site:
     given = {row.split for row in rows}
     train = train and bool(given & {"train", None})
+    if history.evaluation_people and not train:
+        raise DataError(WOULD_DELETE_LABELS)
     split_is_given = bool(given & {"query", "gallery"})
     tracked = [row._replace(split="train") for row in rows if row.is_unnamed_track]
     rows = [row for row in rows if not row.is_unnamed_track]
-    needs_evaluation = not (train and history.evaluation_people)
+    needs_evaluation = not history.evaluation_people
     if not needs_evaluation:
         rows = _beside_earlier_evaluation(rows, history, report)
     elif not split_is_given:
@@ -124,8 +124,8 @@ def _divide_tracks(
         )
     if nameless := sum(not row.person_id for row in others):
         report.warnings.append(f"{nameless} images have no person id and no track id, and were left out.")
-    if not train and (history.evaluation_people or history.has_held_out_tracks):
-        report.warnings.append(REPLACES)
+    if not train and history.has_held_out_tracks:
+        report.warnings.append("This upload is for evaluation only, and replaces the site's held-out tracks.")
     training = [row for row in others if row.person_id] + tracked if train else []
     report.splits = Splits(len(training), 0, len(held))
     if train:
@@ -143,9 +143,7 @@ def _evaluation_warnings(
     learned = history.trained_people | {row.person_id for row in training}
     if both := (learned - {""}) & {row.person_id for row in tested}:
         yield f"{len(both)} people are in both training and evaluation, so the scores will be too high."
-    if history.evaluation_people:
-        yield REPLACES
-    elif history.has_held_out_tracks:
+    if history.has_held_out_tracks:
         yield "This upload has person ids to evaluate on, which replace the site's held-out tracks."
     if not split_is_given and (unnamed := sum(not row.person_id for row in tested)):
         yield f"{unnamed} images have no person id, and serve as distractors in evaluation."

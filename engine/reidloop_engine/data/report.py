@@ -4,6 +4,12 @@ from dataclasses import dataclass, field
 
 from reidloop_engine.data.listing import Rejected
 
+WOULD_DELETE_LABELS = (
+    "This upload is for evaluation only, so it would delete the site's labelled evaluation set. "
+    "To replace that set, send the upload with `replace_evaluation_set` (`--replace-evaluation-set`). "
+    "To keep it, upload these images as a site of their own."
+)
+
 
 @dataclass
 class Splits:

@@ -14,12 +14,10 @@ from reidloop_services.reading import Reading
 class UpdateOptions(Reading):
     model_config = ConfigDict(extra="forbid")  # a misspelt privacy option must not pass unnoticed
 
-    recipe: str | None = Field(None, description="Unset, the live version's recipe is inherited")
-    set: list[str] = Field([], description="Overrides of recipe fields, such as `train.steps=500`")
+    recipe: str | None = Field(None, description="Unset, the live version's named recipe and network")
+    set: list[str] = Field([], description="Overrides for this update, such as `train.steps=500`")
     layout: str | None = Field(None, description="Overrides detection")
-    train: bool = Field(
-        True, description="False uses the upload for evaluation only. It replaces the site's evaluation set"
-    )
+    train: bool = Field(True, description="False uses the upload for evaluation only")
     fresh: bool = Field(False, description="Start a new lineage from pretrained weights")
     promote: bool = Field(True, description="False holds the new version, whatever the gate says")
     defer: bool = Field(False, description="Only ingest it now. A later update names the site in `together`")
@@ -37,6 +35,9 @@ class UpdateOptions(Reading):
         "choice holds, or else 90 days for photographs that were held out of the footage",
     )
     transfer: str | None = Field(None, description="A whole transfer's id, in place of a body")
+    replace_evaluation_set: bool = Field(
+        False, description="Delete the site's evaluation set, and make its next one from this upload"
+    )
 
 
 class NewDomainOptions(UpdateOptions):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from reidloop_engine.data.layouts import OF_FOOTAGE
 from reidloop_services.domains.service import find_domain, require_idle
 from reidloop_services.domains.tables import Domain, Upload
 from reidloop_services.errors import ConflictError, InvalidError
@@ -13,6 +14,10 @@ from reidloop_services.jobs.tables import Artifact, BorrowedUpload, Job
 from reidloop_services.updates.job import UPDATE, UpdateRequest
 
 MOST_COMPANIONS = 20
+VIDEO_GOES_ALONE = (
+    "Video gives tracks without person ids, which are learned in an update of their own. "
+    "Leave out `defer` and `together`."
+)
 
 
 class Companion(NamedTuple):
@@ -29,6 +34,8 @@ def choose_uploads(session: Session, request: UpdateRequest) -> list[str]:
         raise InvalidError("invalid_request", "`together` needs an update that learns now.")
     if request.defer and not request.train:
         raise InvalidError("invalid_request", "`defer` prepares an upload for learning, so it needs `train`.")
+    if request.shares_an_update and request.layout in OF_FOOTAGE:
+        raise InvalidError("invalid_request", VIDEO_GOES_ALONE)
     if len({request.domain, *names}) <= len(names) or len(names) > MOST_COMPANIONS:
         detail = f"`together` takes up to {MOST_COMPANIONS} sites, each once, and not the update's own."
         raise InvalidError("invalid_request", detail)

@@ -28,6 +28,7 @@ from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.objects.trash import discard
 from reidloop_services.storage import keys
 from reidloop_services.updates.archives import reading_of, strip_upload
+from reidloop_services.updates.companions import VIDEO_GOES_ALONE
 from reidloop_services.updates.job import (
     EVALUATE,
     INGEST,
@@ -45,10 +46,14 @@ def run_ingest(attempt: Attempt) -> None:
     join_crops(attempt, upload_id)
     with suppress(DataError):  # the same fault is met below, and reported
         strip_upload(attempt, upload_id)
-    if wait_for_cuts(attempt):
-        return
     with attempt.db.read() as session:
         upload = session.get_one(Upload, upload_id)
+        is_uncut = any(video.key for video in videos_of(session, upload_id))
+    if is_uncut and request.shares_an_update:  # an earlier job stored its videos apart
+        _refuse(attempt, Report(errors=[VIDEO_GOES_ALONE]))
+        return
+    if wait_for_cuts(attempt):
+        return
     assert upload.archive_key
     with ExitStack() as stack:
         try:
@@ -60,6 +65,9 @@ def run_ingest(attempt: Attempt) -> None:
         if footage is None:
             _ingest_crops(attempt, upload, files)
             return
+        if request.shares_an_update:
+            _refuse(attempt, Report(errors=[VIDEO_GOES_ALONE]))
+            return
         split_footage(attempt, upload, files, footage)
     run_ingest(attempt)  # which now finds the videos, and an archive of crops
 
@@ -67,7 +75,7 @@ def run_ingest(attempt: Attempt) -> None:
 def _ingest_crops(attempt: Attempt, upload: Upload, files: Files) -> None:
     request = UPDATE.request_of(attempt.job)
     with attempt.db.read() as session:
-        history = _history(session.get_one(Domain, upload.domain_id), upload)
+        history = _history(session.get_one(Domain, upload.domain_id), upload, request)
         videos = videos_of(session, upload.id)
     with ingest(
         files,
@@ -120,7 +128,7 @@ def _ingest_crops(attempt: Attempt, upload: Upload, files: Files) -> None:
 
 def _report_on_companionship(request: UpdateRequest, site: Site) -> None:
     """Add to ingest's report what bears on learning this upload with others."""
-    if (request.defer or request.together) and site.train and has_unnamed_tracks(site.train):
+    if request.shares_an_update and site.train and has_unnamed_tracks(site.train):
         site.report.errors.append("Tracks without person ids are learned in an update of their own.")
     if request.together and not (site.train or site.report.errors):
         site.report.errors.append(
@@ -140,10 +148,11 @@ def _refuse(attempt: Attempt, report: Report) -> None:
         transitions.fail(stage, "unusable_upload", " ".join(report.errors))
 
 
-def _history(domain: Domain, upload: Upload) -> History:
+def _history(domain: Domain, upload: Upload, request: UpdateRequest) -> History:
     """What the domain's other uploads settled. A second ingest of one upload starts afresh."""
     trained = (other.train_people for other in domain.uploads if other.id != upload.id)
-    sets = [kept for kept in domain.evaluation_sets if kept.keep and kept.upload_id != upload.id]
+    staying = [] if request.replace_evaluation_set else domain.evaluation_sets
+    sets = [kept for kept in staying if kept.keep and kept.upload_id != upload.id]
     of_tracks = any(kept.key and not kept.people for kept in sets)
     return History(frozenset().union(*trained), frozenset().union(*(kept.people for kept in sets)), of_tracks)
 

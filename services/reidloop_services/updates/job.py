@@ -29,11 +29,17 @@ class UpdateRequest(Reading):
     defer: bool = False
     together: tuple[str, ...] = ()
     evaluation_retention_days: float | None = None
+    replace_evaluation_set: bool = False
 
     @property
     def sites(self) -> list[str]:
         """In the order in which they count as learned."""
         return [*self.together, self.domain]
+
+    @property
+    def shares_an_update(self) -> bool:
+        """Whether the upload is to be learned together with other sites, now or later."""
+        return self.defer or bool(self.together)
 
 
 class UpdateResult(BaseModel):

@@ -8,6 +8,7 @@ from typing import IO
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
+from reidloop_engine.data.report import WOULD_DELETE_LABELS
 from reidloop_services.context import Context
 from reidloop_services.db.base import new_id, next_number, now
 from reidloop_services.domains.schemas import AcceptedDomain, NewDomainOptions, UpdateOptions
@@ -80,8 +81,11 @@ def _create(context: Context, options: NewDomainOptions, submission: Submission)
 
 def _update(context: Context, name: str, options: UpdateOptions, submission: Submission) -> JobView:
     with context.db.read() as session:
-        domain_id = find_domain(session, name).id
-        request = _request(context, session, name, options)
+        domain = find_domain(session, name)
+        domain_id, request = domain.id, _request(context, session, name, options)
+        has_labels = any(one.keep and one.people for one in domain.evaluation_sets)
+    if has_labels and not (options.train or options.replace_evaluation_set):
+        raise ConflictError("evaluation_set_exists", WOULD_DELETE_LABELS)
     body = body_or_transfer(context, submission.body, options.transfer, domain=name)
     if archive := open_chunks(body, context.settings.max_upload_bytes):
         with _stored(context, domain_id, archive) as (session, upload):
