@@ -13,10 +13,12 @@ from reidloop_services.backups.restore import restore
 from reidloop_services.backups.rows import stored_tables
 from reidloop_services.db.migrations import migrate
 from reidloop_services.jobs.service import get_job
+from reidloop_services.jobs.tables import Job
 from reidloop_services.objects.markers import store_is_ours
 from reidloop_services.objects.trash import empty_trash
 from reidloop_services.privacy.features import FEATURES
 from reidloop_services.privacy.orphans import referenced_keys, remove_orphans
+from reidloop_services.updates.job import UPDATE
 from reidloop_services.updates.promotion import promote
 from tests.releases.make_home import digest_of
 from tests.support.deployment import open_context, stored_keys
@@ -65,6 +67,17 @@ def test_it_gives_the_answers_that_its_release_gave(old, expected, serve, tmp_pa
     assert store_is_ours(old)
     assert referenced_keys(old) <= stored_keys(old)
     check_answers(serve(old), expected, tmp_path, expected["replies"])
+
+
+def test_its_waiting_update_will_make_a_memory_of_nobody(old):
+    migrate(old.db)
+    with old.db.read() as session:
+        recipes = [
+            (job.state, UPDATE.request_of(job).recipe)
+            for job in session.scalars(select(Job).where(UPDATE.jobs))
+        ]
+    assert [recipe.memory.is_of_people for state, recipe in recipes if state == "queued"] == [False]
+    assert any(recipe.memory.is_of_people for _, recipe in recipes), "finished jobs say what they did"
 
 
 def stored_rows(context):
