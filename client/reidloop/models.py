@@ -13,6 +13,7 @@ from reidloop.types import (
     Job,
     Model,
     ModelCard,
+    PromotionPreview,
     Pruning,
 )
 
@@ -38,8 +39,12 @@ class ModelMethods:
                 "POST", route("models"), params={"format": format}, content=file, retries=NEVER
             )
 
+    def preview_promotion(self, version: int) -> PromotionPreview:
+        """The uploads that `promote` would delete, with their links."""
+        return cast(PromotionPreview, self._api.call("GET", route("models", version, "promotion")))
+
     def promote(self, version: int) -> Job:
-        """Promotion and rollback alike."""
+        """Promotion and rollback alike. It deletes the version's upload, if that is retained."""
         return self._api.start("POST", route("models", version, "promote"))
 
     def prune(

@@ -17,7 +17,7 @@ HELD = job("succeeded", "ingest", model_version=2, promoted=False, gate={"passed
 
 def test_waiting_outlasts_a_restart_and_shows_stages_that_come_later(scripted, command):
     scripted(RUNNING, BROKEN, httpx.Response(502), refusal(503), refusal(429, 60), RUNNING, LIVE)
-    printed = command("models", "promote", 2, "--wait")
+    printed = command("models", "promote", 2, "--wait", "--yes")
     assert printed.err.count("Trying again") == 1
     assert printed.err.index("job j1") < printed.err.index("cut") < printed.err.index("ingest")
     assert "2 of 2 done" in printed.err

@@ -145,7 +145,8 @@ def test_a_stopped_import_is_retried_without_the_person_and_a_later_one_is_free(
     work(context, request(context, person_id="Ann-Example"))
     assert not traces(context, "Ann-Example", *photos_of(CROWD, "Ann-Example"))
     assert work(context, retry_job(context, stopped.id)).result["enrolled"] == 6
-    assert work(context, start_import(context, "g", iter([zipped(CROWD)]))).result["enrolled"] == 8
+    later = work(context, start_import(context, "g", iter([zipped(CROWD)]))).result
+    assert (later["enrolled"], later["repeated"]) == (2, 6)
 
 
 def test_an_import_outlives_the_erasure_of_its_only_person_and_forgets_rejected_names(context, models):

@@ -54,10 +54,17 @@ def get_model_card(context: ContextDep, version: Number) -> ModelCard:
     return get_card(context, version)
 
 
+@router.get("/models/{version}/promotion")
+@needs(callers.PROMOTE.previewed())
+def preview_promotion(context: ContextDep, version: Number) -> promotion.PromotionPreview:
+    """What promoting this version would delete: the uploads that it learned, with their links."""
+    return promotion.preview_promotion(context, version)
+
+
 @router.post("/models/{version}/promote", status_code=202)
 @needs(callers.PROMOTE)
 def promote_model(context: ContextDep, version: Number, response: Response) -> AcceptedJob:
-    """Make this version live, whatever the gate said. Rolling back is promoting an earlier version."""
+    """Make this version live, whatever the gate said, and delete its upload. A rollback is the same."""
     return accepted(promotion.promote(context, version), response)
 
 

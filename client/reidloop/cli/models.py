@@ -8,8 +8,9 @@ import typer
 from reidloop.cli.model_views import has_learned, interval_of, note_of, show_model, show_models
 from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.progress import Timeout, Wait, conclude
+from reidloop.cli.views import short_time
 from reidloop.client import Client
-from reidloop.types import ModelCard
+from reidloop.types import ModelCard, PurgedUpload
 
 VersionOrLive = Annotated[int | None, typer.Argument(help="Default: the live version.")]
 Format = Annotated[str, typer.Option(help="safetensors, onnx, or deepstream for that tracker's settings.")]
@@ -77,10 +78,31 @@ def bring(
 
 
 @models.command()
-def promote(version: int, wait: Wait = False, as_json: AsJson = False, timeout: Timeout = None) -> None:
-    """Make a version live. To roll back, promote an earlier one."""
+def promote(
+    version: int,
+    wait: Wait = False,
+    as_json: AsJson = False,
+    timeout: Timeout = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask before its upload is deleted.")] = False,
+) -> None:
+    """Make a version live, and delete its upload. To roll back, promote an earlier one."""
     with Client() as client:
+        if not yes and (uploads := client.preview_promotion(version)["purged_uploads"]):
+            for upload in uploads:
+                say(_what_goes(upload), aside=True)
+            typer.confirm(f"Promote version {version}, and delete that for good?", abort=True, err=True)
         conclude(client, client.promote(version), wait, as_json, timeout)
+
+
+def _what_goes(upload: PurgedUpload) -> str:
+    counts = {
+        "links to review": upload["links"],
+        "answers on links": upload["link_answers"],
+        "evaluation images": upload["evaluation_images"],
+    }
+    parts = ", ".join(f"{kind}: {count}" for kind, count in counts.items() if count)
+    which = f"the upload of {upload['domain']} from {short_time(upload['created_at'])}"
+    return f"This deletes {which}{f' ({parts})' if parts else ''}, so it cannot be learned again."
 
 
 @models.command()

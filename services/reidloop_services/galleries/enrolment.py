@@ -33,12 +33,12 @@ def enrol(
     models: ModelServer,
     name: str,
     entries: Sequence[Entry],
-    on_insert: Callable[[Session], None] = lambda _: None,
+    on_insert: Callable[[Session, list[int]], None] = lambda *_: None,
     *,
     idempotency_key: str | None = None,
     request_id: int | None = None,
 ) -> Enrolled:
-    """All entries or none. `on_insert` runs in the transaction that adds them, and can refuse it.
+    """All entries or none. `on_insert` gets their ids in the transaction that adds them, and can refuse it.
 
     `request_id` names the keyed request that they are a part of.
     """
@@ -66,7 +66,6 @@ def enrol(
                     needed = [version.version for version in _versions_to_embed(session, gallery)]
                     overtaken = submission.earlier(session)
                     if vectors.keys() >= set(needed) and not overtaken:
-                        on_insert(session)
                         if gallery.keep_images:
                             require_recent(context.settings, stored_since)
                         request = submission.record(session, gallery_id=gallery.id)
@@ -74,6 +73,7 @@ def enrol(
                         ids = insert_items(
                             session, gallery, needed[0], entries, vectors, image_keys, brought_by
                         )
+                        on_insert(session, ids)
                         if request:
                             request.version, request.item_ids = needed[0], ids
                         return _reply(needed[0], ids, entries)

@@ -33,7 +33,7 @@ INDEXED = Kind(
     RETENTION,
 )
 CROPS = Kind(
-    "gallery_crops", "To re-embed a gallery for a new version", f"{RETENTION}, or keep_images is turned off"
+    "gallery_crops", "To re-embed a gallery for a new version", f"{RETENTION}, or it stops keeping images"
 )
 
 
@@ -53,7 +53,7 @@ class Galleries(PersonalData):
         owner = GalleryItem.gallery_id
         items = select(owner, func.max(GalleryItem.created_at), func.count(GalleryItem.person_id.distinct()))
         for id, newest, people in session.execute(items.group_by(owner)):
-            last[id] = _expiry(galleries[id], newest)
+            last[id] = expiry(galleries[id], newest)
             yield Held(IDS, id, None, last[id], people)
         for id, vectors in session.execute(select(owner, func.count()).join(GalleryVector).group_by(owner)):
             yield Held(VECTORS, id, None, last[id], vectors)
@@ -63,7 +63,7 @@ class Galleries(PersonalData):
             )
         crops = select(owner, GalleryItem.image_key, GalleryItem.created_at)
         for id, key, enrolled_at in session.execute(crops.where(GalleryItem.image_key.is_not(None))):
-            yield Held(CROPS, id, key, _expiry(galleries[id], enrolled_at))
+            yield Held(CROPS, id, key, expiry(galleries[id], enrolled_at))
 
     def known_ids(self, session: Session, place: Place) -> Iterator[str]:
         enrolled = select(GalleryItem.person_id).filter_by(gallery_id=place.id).distinct()
@@ -93,6 +93,6 @@ class Galleries(PersonalData):
         session.delete(gallery)
 
 
-def _expiry(gallery: Gallery, enrolled_at: datetime) -> datetime | None:
+def expiry(gallery: Gallery, enrolled_at: datetime) -> datetime | None:
     days = gallery.retention_days
     return enrolled_at + timedelta(days=days) if days else None

@@ -18,7 +18,7 @@ from reidloop_services.erased.personal_data import HAS_EXAMPLES
 from reidloop_services.galleries.tables import Gallery
 from reidloop_services.idempotency.forgetting import forget_bodies
 from reidloop_services.idempotency.tables import KeyedRequest
-from reidloop_services.imports.job import ENROL, IMPORT, Enrolling
+from reidloop_services.imports.job import ENROL, IMPORT
 from reidloop_services.imports.reading import files_of_footage, footage_in, list_crops, with_whole_tracks
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.attempt import Attempt
@@ -52,7 +52,8 @@ def strip_import(attempt: Attempt, job_id: str) -> Archive | None:
     def adopt(session: Session, rewritten: Rewritten) -> None:
         session.get_one(Artifact, (job_id, "archive")).key = rewritten.key
         job = session.get_one(Job, job_id)
-        ENROL.record(job.stage(ENROL.name), Enrolling(enrolled=rewritten.enrolled))
+        progress = ENROL.output_of(job).model_copy(update={"enrolled": rewritten.enrolled})
+        ENROL.record(job.stage(ENROL.name), progress)
         job.request = (
             IMPORT.request_of(job).for_rewritten("video" if rewritten.has_uncut else None).model_dump()
         )

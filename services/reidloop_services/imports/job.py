@@ -35,10 +35,14 @@ class ImportResult(BaseModel):
     tracks: int = 0
     items: int | None = None  # that those images made
     examples: list[Example] = []
+    repeated: int = 0  # images that were left out, since another import had enrolled them
 
 
 class Enrolling(BaseModel):
     enrolled: int = 0  # how many of the archive's usable images it is past
+    repeated: int = 0  # of those, how many it left out
+    repeated_items: int = 0  # that they would have made
+    relabelled_items: int = 0  # that it enrolled, though another import had their image under other labels
 
 
 CUT = Step(

@@ -1,17 +1,20 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.errors import DataError
 from reidloop_services.declaration import Erasing, Held, Kind, PersonalData, Place
 from reidloop_services.erased.archives import give_up
 from reidloop_services.erased.personal_data import HAS_EXAMPLES
+from reidloop_services.galleries.personal_data import RETENTION, expiry
+from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.idempotency.forgetting import forget_bodies, free_key
 from reidloop_services.idempotency.tables import KeyedRequest
 from reidloop_services.imports.archives import expire_imports, forget_examples, retained_imports, strip_import
 from reidloop_services.imports.job import ENROL, IMPORT
+from reidloop_services.imports.tables import ImportedItem
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Artifact, Job
@@ -22,11 +25,13 @@ ARCHIVES = Kind(
     "Imports as they were sent, and the crops of their videos",
     "The import succeeds, or its deadline passes. Videos go once they are cut",
 )
+DIGESTS = Kind("import_digests", "Digests of imported items, so that no import enrols them again", RETENTION)
 UNFINISHED = "The archive of an unfinished import may hold these images until it is deleted."
 
 
 class Imports(PersonalData):
-    kinds = (ARCHIVES,)
+    backed_up = (ImportedItem,)
+    kinds = (ARCHIVES, DIGESTS)
     expiries = (expire_imports,)
     erased_from = ("gallery",)
 
@@ -34,6 +39,11 @@ class Imports(PersonalData):
         kept = timedelta(days=settings.upload_retention_days)
         for key, job in session.execute(select(Artifact.key, Job).join(Job).where(IMPORT.jobs)).all():
             yield Held(ARCHIVES, job.gallery_id, key, job.created_at + kept)
+        imported = select(GalleryItem.gallery_id, func.max(GalleryItem.created_at), func.count()).join(
+            ImportedItem
+        )
+        for gallery_id, newest, count in session.execute(imported.group_by(GalleryItem.gallery_id)).all():
+            yield Held(DIGESTS, gallery_id, None, expiry(session.get_one(Gallery, gallery_id), newest), count)
 
     def may_hold(self, session: Session, place: Place, since_job: int) -> bool:
         return any(job.number > since_job for job in retained_imports(session, place.id))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -20,10 +19,12 @@ from reidloop_services.erased.people import erased_people
 from reidloop_services.footage.findings import findings_of
 from reidloop_services.footage.zips import open_archive
 from reidloop_services.galleries.enrolment import enrol
+from reidloop_services.galleries.entries import Entry
 from reidloop_services.idempotency.tables import KeyedRequest
 from reidloop_services.imports.archives import strip_import
 from reidloop_services.imports.job import CUT, ENROL, IMPORT, Enrolling, ImportResult
 from reidloop_services.imports.reading import TRACK_IMAGES, as_entry, by_item, footage_in
+from reidloop_services.imports.repeats import digests_of, from_other_imports, keep_digests
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.attempt import Attempt, LeaseLostError
 from reidloop_services.jobs.kinds import NoOutput
@@ -38,6 +39,10 @@ class OvertakenError(LeaseLostError):
     """The import must read its archive again, as after an erasure that it had not seen."""
 
 
+class RivalError(LeaseLostError):
+    """Another import has meanwhile enrolled some of the batch."""
+
+
 def run_import(attempt: Attempt) -> None:
     models = ModelServer(attempt.context)
     while archive := strip_import(attempt, attempt.job.id):
@@ -49,33 +54,67 @@ def run_import(attempt: Attempt) -> None:
 def _import(attempt: Attempt, models: ModelServer, archive: Archive) -> None:
     report = Report()
     with attempt.db.read() as session:
-        request = IMPORT.request_of(session.get_one(Job, attempt.job.id))
+        job = session.get_one(Job, attempt.job.id)
+        request, progress = IMPORT.request_of(job), ENROL.output_of(job)
         request_id = session.scalar(select(KeyedRequest.id).filter_by(job_id=attempt.job.id))
 
-    def record(session: Session, enrolled: int) -> None:
+    def record(session: Session, reached: Enrolling) -> None:
         # In the batch's own transaction, so that a later attempt enrols nothing twice.
-        ENROL.record(attempt.fence(session), Enrolling(enrolled=enrolled))
+        ENROL.record(attempt.fence(session), reached)
         if erased_people(session, archive.erased.owner_id, attempt.job.number) != archive.erased:
             raise OvertakenError
+
+    def enrol_batch(entries: Sequence[Entry], sizes: Sequence[int], before: Enrolling) -> Enrolling:
+        """Enrol those that no other import has. `sizes` are the images that each stands for."""
+        digests = [digests_of(job, entry) for entry in entries]
+        with attempt.db.read() as session:
+            known = from_other_imports(session, job, digests)
+        new = [place for place, own in enumerate(digests) if own not in known]
+        known_images = {one.image_digest for one in known}
+        reached = Enrolling(
+            enrolled=before.enrolled + sum(sizes),
+            repeated=before.repeated + sum(sizes) - sum(sizes[place] for place in new),
+            repeated_items=before.repeated_items + len(entries) - len(new),
+            relabelled_items=before.relabelled_items
+            + sum(digests[place].image_digest in known_images for place in new),
+        )
+
+        def on_insert(session: Session, item_ids: list[int]) -> None:
+            record(session, reached)
+            if from_other_imports(session, job, digests) - known:
+                raise RivalError
+            keep_digests(session, job, item_ids, [digests[place] for place in new])
+
+        if new:
+            enrol(
+                models, request.gallery, [entries[place] for place in new], on_insert, request_id=request_id
+            )
+        else:
+            with attempt.write() as (session, _):
+                record(session, reached)
+        return reached
 
     with open_archive(attempt.store, archive.key) as files:
         if not archive.enrolled and (footage := footage_in(files, request)):
             _wait_for_cut(attempt, footage)
             return
-        listing, done = archive.listing(files), archive.enrolled
+        listing = archive.listing(files)
         if request.whole_tracks is None:
             _settle_whole_tracks(attempt, listing)
             raise OvertakenError  # to list it again, as it will from now on
         rows = _usable_rows(attempt, archive, files, listing, report)
-        for batch in _batches(by_item(rows[done:], request)):
-            attempt.progress(SCREENING_SHARE + (1 - SCREENING_SHARE) * done / len(rows))
+        for batch in _batches(by_item(rows[progress.enrolled :], request)):
+            attempt.progress(SCREENING_SHARE + (1 - SCREENING_SHARE) * progress.enrolled / len(rows))
             entries = [as_entry(own, files, listing, request) for own in batch]
-            done += sum(map(len, batch))
-            enrol(models, request.gallery, entries, partial(record, enrolled=done), request_id=request_id)
+            while True:  # each rival's batch leaves less of this one to enrol
+                with suppress(RivalError):
+                    progress = enrol_batch(entries, [*map(len, batch)], progress)
+                    break
     with attempt.finish() as (session, stage):
-        record(session, len(rows))
-        result = _result(len(rows), report)
-        result.items = len(by_item(rows, request))
+        progress.enrolled = len(rows)
+        record(session, progress)
+        result = _result(progress, report)
+        result.items = max(0, len(by_item(rows, request)) - progress.repeated_items)
         IMPORT.conclude(stage.job, result)
         discard_artifacts(session, Artifact.job_id == attempt.job.id)
 
@@ -108,7 +147,7 @@ def _usable_rows(
     except DataError:  # its message points to the report
         report.rejected[:0] = of_videos.rejected
         with attempt.write() as (_, stage):
-            IMPORT.conclude(stage.job, _result(archive.enrolled, report))
+            IMPORT.conclude(stage.job, _result(ENROL.output_of(stage.job), report))
         raise
     report.rejected[:0] = of_videos.rejected
     report.warnings += check_ids(rows)
@@ -125,11 +164,23 @@ def _batches(items: Sequence[list[Row]]) -> Iterator[list[list[Row]]]:
             batch, images = [], 0
 
 
-def _result(enrolled: int, report: Report) -> ImportResult:
+def _result(progress: Enrolling, report: Report) -> ImportResult:
+    warnings = [*report.warnings]
+    if progress.repeated:
+        warnings.append(
+            f"Another import has already enrolled {progress.repeated:,} of these images with the same "
+            "labels, so they were left out."
+        )
+    if progress.relabelled_items:
+        warnings.append(
+            f"The gallery now holds {progress.relabelled_items:,} of these items twice: another import "
+            "enrolled the same images with other labels or tracks. Erase the items that were read wrongly."
+        )
     return ImportResult(
-        enrolled=enrolled,
+        enrolled=max(0, progress.enrolled - progress.repeated),  # an erasure may have taken repeated ones
+        repeated=progress.repeated,
         rejected=report.rejected,
-        warnings=report.warnings,
+        warnings=warnings,
         tracks=report.tracks,
         examples=report.examples,
     )

@@ -63,7 +63,8 @@ def compare(request: Request, context: ContextDep, first: Count, second: Count) 
 @needs(callers.PROMOTE.previewed())
 def ask_about_promotion(request: Request, context: ContextDep, version: Number) -> Response:
     live = next(reversed(live_lineage(context)), None)
-    return render(request, "ask_promotion.html", model=get_model(context, version), live=live)
+    purged = promotion.preview_promotion(context, version).purged_uploads
+    return render(request, "ask_promotion.html", model=get_model(context, version), live=live, purged=purged)
 
 
 @router.post("/models/{version}/promote")
