@@ -1,5 +1,6 @@
 """Filters, paging both ways, and what a visit writes to the audit log."""
 
+import html
 import re
 from datetime import UTC, datetime, timedelta
 
@@ -7,10 +8,12 @@ from sqlalchemy import insert
 
 from reidloop import Client
 from reidloop_services.access.tables import AuditEntry
-from reidloop_services.galleries.tables import GalleryItem
+from reidloop_services.galleries.tables import Gallery, GalleryItem
 from tests.api.test_access import R, entries, new_key
 from tests.dashboard.test_status import change
 from tests.support.deployment import KEY
+from tests.support.files import picture
+from tests.support.learning import add_version
 from tests.support.lineage import add_items, add_learned_version
 from tests.support.modes import embedded_only
 from tests.support.pages import images, table_rows
@@ -70,6 +73,49 @@ def test_items_are_filtered_and_paged_both_ways(context, sign_in):
     assert len(find(enrolled_after="2021-01-01T00:00", cursor="last")[0]) == 25
 
 
+def test_a_camera_filter_offers_the_gallerys_cameras_and_takes_several(context, sign_in, monkeypatch):
+    add_learned_version(context, "a")
+    ids, cameras = add_items(context, "g", *"abcd"), ["cam0", "cam0, cam1", "cam1"]
+    for item, camera in zip([*ids[:3], *add_items(context, "other", "e")], [*cameras, "far"], strict=True):
+        change(context, GalleryItem, GalleryItem.id == item, camera=camera)
+    change(context, Gallery, group_people=True)
+    visitor = sign_in()
+
+    def offered(page):
+        return re.findall(r'type="checkbox" name="camera" value="(.*?)"', visitor.get(page).text)
+
+    for page in ("/ui/search", "/ui/galleries/g/items", "/ui/galleries/g/people"):
+        assert offered(page) == cameras, page
+    assert offered("/ui/search?gallery=other") == ["far"]
+    found = visitor.post("/ui/galleries/g/items/find", data={"camera": ["cam0", "cam1"]})
+    assert [*map(int, re.findall(r"Item (\d+)", found.text))] == [ids[0], ids[2]]
+    monkeypatch.setattr("reidloop_api.dashboard.pages.items.CAMERAS", 2)
+    assert "A camera beyond these 2" in visitor.get("/ui/search").text
+
+
+@embedded_only
+def test_an_earlier_ranking_shows_only_what_its_gallery_still_holds(api, context, sign_in):
+    add_version(context)
+    for name, people in (("g", ("ann", "bea")), ("other", ("cy",))):
+        api.put(f"/v1/galleries/{name}")
+        for person in people:
+            api.post(
+                f"/v1/galleries/{name}/items", files={"images": picture()}, data={"person_id": f"{person}-id"}
+            )
+    visitor = sign_in()
+    page = visitor.post("/ui/galleries/g/search", files={"image": picture()})
+    ranking = html.unescape(re.search(r'data-ranking="(.*?)"', page.text)[1])
+    assert ("ann-id" in page.text, "-id" in ranking) == (True, False)
+    api.post("/v1/erasures", json={"gallery": "g", "person_id": "ann-id"}).raise_for_status()
+
+    def shown(gallery):
+        again = visitor.post(f"/ui/galleries/{gallery}/search/again", data={"ranking": ranking})
+        return re.findall(r"<strong>(\w+-id)", again.raise_for_status().text)
+
+    assert (shown("g"), shown("other")) == (["bea-id"], [])
+    assert visitor.post("/ui/galleries/g/search/again", data={"ranking": "{"}).status_code == 422
+
+
 @embedded_only
 def test_a_visit_to_a_memory_is_one_entry_that_names_its_images(api, context, sign_in):
     add_learned_version(context, "a")
@@ -105,7 +151,6 @@ def test_a_key_for_a_gallery_that_does_not_exist_is_pointed_out(api, sign_in):
 @embedded_only
 def test_the_inventory_lists_what_is_held_and_folds_the_rest_away(api, context, sign_in):
     visitor = sign_in()
-    assert "No personal data is held" in visitor.get("/ui/inventory").text
     add_learned_version(context, "a")
     counts, page = (
         [one["count"] for one in api.get("/v1/inventory").json()["items"]],

@@ -1,5 +1,6 @@
 """`links`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -25,7 +26,7 @@ def list_links(
         if crops:
             for link in found:
                 _save_crops(client, link, crops / str(link["id"]))
-    emit({"items": found, "summary": summary}, as_json, lambda _: _show_links(found, summary))
+    emit({"items": found, "summary": summary}, as_json, lambda _: _show_links(name, found, summary))
 
 
 @links.command()
@@ -71,7 +72,7 @@ def _save_crops(client: Client, link: Link, folder: Path) -> None:
             (folder / f"{side}-{number}.jpg").write_bytes(image)
 
 
-def _show_links(found: list[Link], summary: LinkSummary) -> None:
+def _show_links(name: str, found: list[Link], summary: LinkSummary) -> None:
     if summary["upload_id"] is None:
         say("The site has no links to review. They go with the upload, so learn tracks with --no-promote.")
         return
@@ -81,6 +82,9 @@ def _show_links(found: list[Link], summary: LinkSummary) -> None:
     )
     table(["link", "track", "track", "similarity", "answer"], rows)
     _show_summary(summary)
+    say(
+        f"To learn again with your answers: reidloop update {shlex.quote(name)} --upload {summary['upload_id']}"
+    )
 
 
 def _show_summary(summary: LinkSummary) -> None:

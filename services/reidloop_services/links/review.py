@@ -1,5 +1,6 @@
 """Showing a site's proposed links, and taking an operator's answers."""
 
+from datetime import datetime
 from urllib.parse import quote
 
 from sqlalchemy import Select, and_, delete, select
@@ -23,10 +24,13 @@ ANSWERS_IT = and_(
 )
 
 
-def list_links(context: Context, name: str, paging: Paging, unanswered: bool = False) -> LinkPage:
-    """Of the site's latest linking."""
+def list_links(
+    context: Context, name: str, paging: Paging, unanswered: bool = False, upload_id: str | None = None
+) -> LinkPage:
+    """Of that upload, or else of the site's latest linking."""
     with context.db.read() as session:
-        latest = session.scalar(_of_site(session, name).order_by(Link.id.desc()).limit(1))
+        own = _of_site(session, name).where(*([Link.upload_id == upload_id] if upload_id else []))
+        latest = session.scalar(own.order_by(Link.id.desc()).limit(1))
         job_id = latest.job_id if latest else None
         query = select(Link).outerjoin(LinkAnswer, ANSWERS_IT).where(Link.job_id == job_id)
         links, cursors = paging.fetch(
@@ -38,6 +42,13 @@ def list_links(context: Context, name: str, paging: Paging, unanswered: bool = F
         **cursors,
         summary=summarise(latest.upload_id if latest else None, list(answers.values())),
     )
+
+
+def linked_uploads(context: Context, name: str) -> dict[str, datetime]:
+    """When each of the site's uploads that have links arrived, by its id."""
+    with context.db.read() as session:
+        uploads = _of_site(session, name).with_only_columns(Upload.id, Upload.created_at).distinct()
+        return dict(session.execute(uploads.order_by(Upload.created_at)).all())
 
 
 def answer_link(context: Context, name: str, link_id: int, answer: Answer | None) -> AnsweredLink:

@@ -84,7 +84,7 @@ def test_from_upload_to_search_and_back_to_the_version_before(page, service, sit
     expect(page.locator(".match img").first).to_have_js_property("naturalWidth", 48)
     assert serious_findings(page) == []
     page.locator("summary", has_text="Filters").click()
-    page.get_by_label("Camera", exact=True).fill("north")
+    page.get_by_label("north").check()
     page.get_by_label("One result for each person").check()
     page.get_by_label("Re-rank").check()
     press(page, "Search")
@@ -198,7 +198,7 @@ def test_a_lesser_key_is_offered_only_what_it_may_do_until_it_is_revoked(page, s
     page.wait_for_url("/ui/search")
     offered = ["Overview", "Models", "Search", "Galleries", "API reference"]
     expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(offered)
-    expect(page.get_by_role("option")).to_have_text(["visitors"])
+    expect(page.get_by_label("Gallery").get_by_role("option")).to_have_text(["visitors"])
     for path in ("/ui/models/1", "/ui/galleries/visitors"):
         page.goto(path)
         expect(page.locator("main").locator("button, [href*=export]")).to_have_count(0)

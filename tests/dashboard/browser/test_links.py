@@ -22,13 +22,22 @@ def test_links_are_answered_by_keyboard_and_the_upload_is_learned_again(page, se
     expect_job(page, "Succeeded")
     expect(page.get_by_text("These people are model-labelled")).to_be_visible()
     recipe = page.get_by_text("The recipe is quick with").inner_text()
+    page.route("**/images/0?*", lambda route: route.abort(), times=1)
     page.get_by_role("link", name="Review the links").click()
+    expect(page.get_by_text("Some crops did not load")).to_be_visible()
+    page.faults.clear()
+    same = page.get_by_role("button", name="Same person")
+    expect(same).to_be_disabled()
+    page.keyboard.press("s")
+    same.click(force=True)
+    with page.expect_navigation():
+        page.get_by_role("link", name="Load them again").click()
+    assert service.client.link_summary("harbour")["answered"] == 0
 
     links = list(service.client.links("harbour"))
     answered, precision = (page.locator(".stat").nth(place) for place in range(2))
     for key, next_link in (("s", 1), ("s", 2), ("z", 1), ("D", 2), ("n", 3)):
-        page.wait_for_load_state()
-        page.evaluate("Promise.all([...document.images].map((image) => image.decode()))")
+        expect(same).to_be_enabled()
         page.keyboard.press(key)
         expect(answered).to_contain_text(f"{next_link} of {len(links)}")
         expect(page.locator("figcaption small")).to_have_text(

@@ -19,6 +19,5 @@ def test_a_track_is_relabelled_and_then_searched_from(page, service, photo):
     expect(page.get_by_role("dialog")).to_have_count(0)
 
     page.get_by_role("link", name="Search from item").click()
-    press(page, "Search")
     expect(page.locator("#matches")).to_contain_text("Track 41")
     assert not overflows(page)

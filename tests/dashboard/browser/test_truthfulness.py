@@ -26,7 +26,7 @@ def not_a_photo(tmp_path):
 def test_no_answer_stays_beside_a_new_question(page, service, photo, not_a_photo):
     for name in ("first", "second"):
         service.client.put_gallery(name)
-    service.client.enrol("first", photo(0), person_id="ann")
+    service.client.enrol("first", photo(0), person_id="ann", camera="gate")
     page.goto("/ui/search?gallery=first")
     matches, zone, filters = page.locator(".match"), page.locator(".drop-zone"), page.locator("summary")
 
@@ -47,9 +47,9 @@ def test_no_answer_stays_beside_a_new_question(page, service, photo, not_a_photo
     answered()
     filters.click()
     page.get_by_label("Results").fill("0")
-    page.get_by_label("Camera", exact=True).fill("gate")
+    page.get_by_label("gate").check()
     filters.click()
-    assert filters.inner_text() == "Filters Results, Camera"
+    assert filters.inner_text() == "Filters Results, Cameras"
     drop(page, zone, photo(1))
     expect(page.get_by_label("Results")).to_be_focused()
     expect(matches).to_have_count(0)

@@ -12,6 +12,7 @@ from reidloop_api.guard import needs
 from reidloop_api.routes.galleries import relabel_item
 from reidloop_services.access import callers
 from reidloop_services.context import Context
+from reidloop_services.galleries.cameras import list_cameras
 from reidloop_services.galleries.items import get_item, list_items
 from reidloop_services.galleries.schemas import Labels
 from reidloop_services.galleries.search import Filters
@@ -19,11 +20,12 @@ from reidloop_services.names import Moment
 from reidloop_services.paging import Paging
 
 router = APIRouter(prefix="/ui/galleries", tags=["galleries"], route_class=PageRoute)
+CAMERAS = 200  # that a filter offers
 
 
 class Asked(BaseModel):
     person_id: str | None = None
-    camera: str | None = None
+    camera: list[str] = []
     captured_after: Moment | None = None
     captured_before: Moment | None = None
     enrolled_after: Moment | None = None
@@ -37,10 +39,16 @@ class Ids(BaseModel):
     track_id: str | None = None
 
 
+def camera_choices(context: Context, name: str) -> dict[str, object]:
+    """What a page's camera filter is made from."""
+    cameras = list_cameras(context, name, CAMERAS + 1)
+    return {"cameras": cameras[:CAMERAS], "has_more_cameras": len(cameras) > CAMERAS}
+
+
 @router.get("/{name}/items")
 @needs(callers.READ_ITEMS)
 def items(request: Request, context: ContextDep, name: str) -> Response:
-    return _listed(request, "items.html", context, name, Asked())
+    return _listed(request, "items.html", context, name, Asked(), **camera_choices(context, name))
 
 
 @router.post("/{name}/items/find")
@@ -63,8 +71,10 @@ def set_labels(context: ContextDep, name: str, item: ItemId, ids: Annotated[Ids,
     return stored(Response())
 
 
-def _listed(request: Request, template: str, context: Context, name: str, asked: Asked) -> Response:
+def _listed(
+    request: Request, template: str, context: Context, name: str, asked: Asked, **more: object
+) -> Response:
     filters = Filters(asked.person_id, asked.camera, asked.captured_after, asked.captured_before)
     paging = Paging(ROWS, asked.cursor)
     page = list_items(context, name, filters, paging, asked.enrolled_after, asked.enrolled_before)
-    return render(request, template, name=name, page=page, asked=asked)
+    return render(request, template, name=name, page=page, asked=asked, **more)

@@ -13,7 +13,7 @@ from reidloop_api.dependencies import ContextDep, Number
 from reidloop_api.guard import needs
 from reidloop_api.routes.links import get_link_image
 from reidloop_services.access import callers
-from reidloop_services.links.review import answer_link, list_links
+from reidloop_services.links.review import answer_link, linked_uploads, list_links
 from reidloop_services.links.tables import Answer
 from reidloop_services.paging import BACK, LAST, Paging
 from reidloop_services.updates.summary import last_options
@@ -24,15 +24,21 @@ router.add_api_route("/{link}/images/{image}", get_link_image, dependencies=LOGG
 
 @router.get("")
 @needs(callers.VIEW_IMAGE)
-def review(request: Request, context: ContextDep, name: str) -> Response:
-    waiting = list_links(context, name, Paging(1), unanswered=True)
+def review(request: Request, context: ContextDep, name: str, upload: str | None = None) -> Response:
+    """A review stays with its upload, also when later footage has links too."""
+    uploads = linked_uploads(context, name)
+    upload = upload if upload in uploads else None
+    waiting = list_links(context, name, Paging(1), unanswered=True, upload_id=upload)
     link = next(iter(waiting.items), None)
-    before = list_links(context, name, Paging(1, f"{BACK}{link.id}" if link else LAST))
+    before = list_links(
+        context, name, Paging(1, f"{BACK}{link.id}" if link else LAST), upload_id=waiting.summary.upload_id
+    )
     return render(
         request,
         "links.html",
         name=name,
         link=link,
+        uploads=uploads,
         last=next(iter(before.items), None),
         summary=waiting.summary,
         options=last_options(context, waiting.summary.upload_id) if waiting.summary.upload_id else {},
@@ -45,5 +51,5 @@ def answer(
     context: ContextDep, name: str, link: Number, answer: Annotated[Answer | None, Form()] = None
 ) -> Response:
     """With no answer, the earlier one is taken back."""
-    answer_link(context, name, link, answer)
-    return RedirectResponse(f"/ui/sites/{quote(name, safe='')}/links", 303)
+    upload = answer_link(context, name, link, answer).summary.upload_id
+    return RedirectResponse(f"/ui/sites/{quote(name, safe='')}/links?upload={upload}", 303)

@@ -7,6 +7,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Form, Query, Request, Response
 from pydantic import BaseModel, Field
 
+from reidloop_api.dashboard.pages.items import camera_choices
 from reidloop_api.dashboard.rendering import render
 from reidloop_api.dashboard.routing import ROWS, PageRoute, go_to
 from reidloop_api.dependencies import ContextDep, ItemId
@@ -29,7 +30,7 @@ THINNEST = 0.8  # percent of the timeline, so that a moment can be seen
 
 class Asked(BaseModel):
     person_id: str | None = None
-    camera: str | None = None
+    camera: list[str] = []
     captured_after: Moment | None = None
     captured_before: Moment | None = None
     item_id: Id | None = None
@@ -44,7 +45,7 @@ class Ticked(BaseModel):
 @router.get("")
 @needs(callers.READ_PEOPLE)
 def people(request: Request, context: ContextDep, name: str) -> Response:
-    return _listed(request, "people.html", context, name, Asked())
+    return _listed(request, "people.html", context, name, Asked(), **camera_choices(context, name))
 
 
 @router.post("/find")
@@ -92,10 +93,12 @@ def split(
     )
 
 
-def _listed(request: Request, template: str, context: Context, name: str, asked: Asked) -> Response:
+def _listed(
+    request: Request, template: str, context: Context, name: str, asked: Asked, **more: object
+) -> Response:
     filters = Filters(asked.person_id, asked.camera, asked.captured_after, asked.captured_before)
     page = list_people(context, name, filters, Paging(ROWS, asked.cursor), asked.item_id)
-    return render(request, template, name=name, page=page, asked=asked)
+    return render(request, template, name=name, page=page, asked=asked, **more)
 
 
 def _lanes(person: Timeline) -> dict[str | None, list[tuple[float, float]]]:

@@ -21,6 +21,13 @@ document.addEventListener("htmx:before:request", ({ detail: { ctx } }) => {
   placeOf(ctx.sourceElement).replaceChildren();
 });
 
+// An answer may lie below its form, or above the place that a reader had scrolled to.
+document.addEventListener("htmx:finally:request", ({ detail: { ctx: { sourceElement, sourceEvent, status } } }) => {
+  const place = status === "swapped" && sourceEvent.type === "submit" && placeOf(sourceElement);
+  const top = place ? place.getBoundingClientRect().top : 0;
+  if (top < 0 || top > innerHeight * 0.6) place.scrollIntoView();
+});
+
 // The browser cannot point at a field that is folded away, and would refuse the form in silence.
 document.addEventListener("invalid", ({ target }) => {
   target.closest("details")?.setAttribute("open", "");
@@ -37,9 +44,10 @@ function isSet(field) {
 function showWhatIsSet() {
   for (const sign of document.querySelectorAll("summary .in-force")) {
     const set = [...sign.closest("details").querySelectorAll("[name]")].filter(isSet);
-    sign.textContent = set.map((field) => field.closest("label").dataset.short).join(", ");
+    sign.textContent = [...new Set(set.map((field) => field.closest("label").dataset.short))].join(", ");
   }
 }
 
 document.addEventListener("input", showWhatIsSet);
+document.addEventListener("htmx:finally:request", showWhatIsSet); // it may have replaced some fields
 addEventListener("pageshow", () => setTimeout(showWhatIsSet)); // once the browser has restored the fields

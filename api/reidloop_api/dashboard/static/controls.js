@@ -37,9 +37,21 @@ new MutationObserver(() => {
 // A page that the browser kept for its back button may show what has since been erased.
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 
-// A button's key. It waits for the images, so that nobody answers for a pair that they have not seen.
+// A button's key.
 document.addEventListener("keydown", ({ key, repeat, ctrlKey, metaKey, altKey }) => {
   if (repeat || ctrlKey || metaKey || altKey || !/^[a-z]$/i.test(key)) return;
-  const button = document.querySelector(`[aria-keyshortcuts="${key}" i]`);
-  if (button && [...document.images].every((image) => image.complete)) button.click();
+  document.querySelector(`[aria-keyshortcuts="${key}" i]`)?.click();
 });
+
+// Nobody answers for a pair that they have not seen. An image that failed is complete too, and has no width.
+function followCrops() {
+  const crops = [...document.querySelectorAll(".pair img")];
+  if (!crops.length) return;
+  const areShown = crops.every((crop) => crop.complete && crop.naturalWidth);
+  for (const button of document.querySelectorAll("[data-needs-crops]")) button.ariaDisabled = areShown ? null : "true";
+  document.querySelector("#crops-failed").hidden = !crops.some((crop) => crop.complete && !crop.naturalWidth);
+}
+
+for (const name of ["load", "error", "htmx:finally:request"]) document.addEventListener(name, followCrops, true);
+followCrops();
+document.addEventListener("click", (event) => event.target.closest("[aria-disabled=true]") && event.preventDefault());
