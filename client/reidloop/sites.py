@@ -62,10 +62,12 @@ class SiteMethods:
         *,
         on_progress: OnProgress | None = None,
         idempotency_key: str | None = None,
+        upload: str | None = None,
         **options: Unpack[UpdateOptions],
     ) -> Job:
-        """Send new footage of a known site or, with no path, train on its retained upload."""
-        target = Target(route("domains", name, "updates"), {"domain": name}, _query(options, path))
+        """Send new footage of a known site or, with no path, learn `upload` again, by default the latest."""
+        query = _query(options, path) | given(upload=upload)
+        target = Target(route("domains", name, "updates"), {"domain": name}, query)
         return send_archive(self._api, target, path, on_progress, idempotency_key)
 
     def transfers(self) -> Iterator[Transfer]:

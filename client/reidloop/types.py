@@ -348,6 +348,19 @@ class KeptVersion(TypedDict):
     reason: str
 
 
+class PurgedUpload(TypedDict):
+    domain: str
+    created_at: str
+    links: int
+    link_answers: int
+    evaluation_images: int
+
+
+class PromotionPreview(TypedDict):
+    model_version: int
+    purged_uploads: list[PurgedUpload]
+
+
 class Pruning(TypedDict):
     pruned: list[int]
     kept: list[KeptVersion]

@@ -54,6 +54,7 @@ ROUTES = {
     "GET /v1/models/{version}/evaluations/{name}/worst-queries": ({A, T}, "read_queries"),
     "GET /v1/models/{version}/comparisons/{other}": ({A, T, S, R, LIMITED}, None),
     "GET /v1/models/{version}/losses": ({A, T, S, R, LIMITED}, None),
+    "GET /v1/models/{version}/promotion": ({A, T}, None),
     "POST /v1/models/{version}/promote": ({A, T}, "promote"),
     "GET /v1/models/{version}/export": ({A, T}, "export"),
     "GET /v1/models/current/export": ({A, T, DEVICE}, "export"),

@@ -60,6 +60,7 @@ ROUTES = {
     "POST /ui/models/{version}/promote": ({A, T}, "promote"),
     "GET /ui/search": ({A, S, LIMITED}, None),
     "POST /ui/galleries/{name}/search": ({A, S, LIMITED}, "search"),
+    "POST /ui/galleries/{name}/search/again": ({A, S, LIMITED}, "search"),
     "GET /ui/galleries/{name}/items/{item}/image": ({A, T, LIMITED}, "view_image"),
     "GET /ui/galleries/{name}/items": ({A, T, LIMITED}, "read_items"),
     "POST /ui/galleries/{name}/items/find": ({A, T, LIMITED}, "read_items"),

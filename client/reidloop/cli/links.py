@@ -82,9 +82,7 @@ def _show_links(name: str, found: list[Link], summary: LinkSummary) -> None:
     )
     table(["link", "track", "track", "similarity", "answer"], rows)
     _show_summary(summary)
-    say(
-        f"To learn again with your answers: reidloop update {shlex.quote(name)} --upload {summary['upload_id']}"
-    )
+    say(f"To learn it again with them: reidloop update {shlex.quote(name)} --upload {summary['upload_id']}")
 
 
 def _show_summary(summary: LinkSummary) -> None:

@@ -128,6 +128,10 @@ def update(
     idempotency_key: IdempotencyKey = None,
     evaluation_retention_days: EvaluationDays = None,
     replace_evaluation_set: ReplaceEvaluationSet = False,
+    upload: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="The retained upload to learn again. Default: the latest."),
+    ] = None,
 ) -> None:
     """Learn new footage of a known site."""
     options = _options(recipe, overrides, layout, train, fresh, promote, keep_evaluation_set)
@@ -140,7 +144,7 @@ def update(
     with Client() as client:
         with upload_bar() as on_progress:
             job = client.update(
-                name, path, on_progress=on_progress, idempotency_key=idempotency_key, **options
+                name, path, on_progress=on_progress, idempotency_key=idempotency_key, upload=upload, **options
             )
         _conclude_update(client, job, name, wait, timeout, require_promoted, as_json)
 

@@ -35,6 +35,10 @@ class UpdateOptions(Reading):
         "choice holds, or else 90 days for photographs that were held out of the footage",
     )
     transfer: str | None = Field(None, description="A whole transfer's id, in place of a body")
+    upload: str | None = Field(
+        None,
+        description="In place of a body, the id of the retained upload to learn again. By default the latest",
+    )
     replace_evaluation_set: bool = Field(
         False, description="Delete the site's evaluation set, and make its next one from this upload"
     )

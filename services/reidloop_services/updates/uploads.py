@@ -15,7 +15,7 @@ from reidloop_services.domains.schemas import AcceptedDomain, NewDomainOptions, 
 from reidloop_services.domains.service import find_domain, remove_domain, require_idle
 from reidloop_services.domains.tables import Domain, Upload
 from reidloop_services.erased.people import erased_people
-from reidloop_services.errors import ConflictError, NotFoundError
+from reidloop_services.errors import ConflictError, InvalidError, NotFoundError
 from reidloop_services.idempotency.submissions import Submission
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.scheduling import dispatch
@@ -36,6 +36,8 @@ def create_domain(
     context: Context, options: NewDomainOptions, body: Iterator[bytes], key: str | None = None
 ) -> AcceptedDomain:
     require_name(options.name)
+    if options.upload is not None:
+        raise InvalidError("invalid_request", "A new site has no upload to learn again. Send an archive.")
     submission = _submission(key, options.name, options, body)
     job = submission.once(context, lambda: _create(context, options, submission))
     dispatch(context)
@@ -88,6 +90,10 @@ def _update(context: Context, name: str, options: UpdateOptions, submission: Sub
         raise ConflictError("evaluation_set_exists", WOULD_DELETE_LABELS)
     body = body_or_transfer(context, submission.body, options.transfer, domain=name)
     if archive := open_chunks(body, context.settings.max_upload_bytes):
+        if options.upload is not None:
+            raise InvalidError(
+                "invalid_request", "Send an archive or name an upload to learn again, not both."
+            )
         with _stored(context, domain_id, archive) as (session, upload):
             if session.get(Domain, domain_id) is None:
                 raise NotFoundError("domain_not_found", f"The site {name!r} was deleted during the upload.")
@@ -96,7 +102,7 @@ def _update(context: Context, name: str, options: UpdateOptions, submission: Sub
             return _start(session, upload, request, submission)
     with context.db.write() as session:
         submission.require_first(session)
-        upload = _retained_upload(session, find_domain(session, name))
+        upload = _retained_upload(session, find_domain(session, name), options.upload)
         earlier = select(Job).where(Job.upload_id == upload.id, UPDATE.jobs).order_by(Job.number)
         last = UPDATE.request_of(session.scalars(earlier).all()[-1])
         if not (options.layout or options.pattern):
@@ -134,8 +140,13 @@ def _replaceable_domain(session: Session, name: str) -> Domain | None:
     return domain
 
 
-def _retained_upload(session: Session, domain: Domain) -> Upload:
-    retained = [upload for upload in domain.uploads if upload.archive_key]
+def _retained_upload(session: Session, domain: Domain, upload_id: str | None) -> Upload:
+    """That one, or else the latest."""
+    wanted = [upload for upload in domain.uploads if upload_id in (None, upload.id)]
+    if upload_id is not None and not wanted:
+        detail = f"The site {domain.name!r} has no upload {upload_id[:100]!r}. Check its id."
+        raise NotFoundError("upload_not_found", detail)
+    retained = [upload for upload in wanted if upload.archive_key]
     if not retained:
         raise ConflictError(
             "upload_purged", f"The upload of {domain.name!r} has been purged. Send an archive."
