@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from datetime import datetime
 
+from reidloop_api.dashboard.wording import label, worded
 from reidloop_services.db.base import now
 
 NOTHING = "\N{EN DASH}"
@@ -48,10 +49,6 @@ def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def label(name: str) -> str:
-    return name.replace("_", " ").capitalize()
-
-
 def page_image(image_url: str) -> str:
     """A memory image's path on the API, as the one that takes a session."""
     return image_url.replace("/v1/domains/", "/ui/sites/", 1)
@@ -59,5 +56,5 @@ def page_image(image_url: str) -> str:
 
 FILTERS: dict[str, Callable[..., str]] = {
     format.__name__: format
-    for format in (duration, relative, utc, figure, exactly, counted, as_json, label, page_image)
+    for format in (duration, relative, utc, figure, exactly, counted, as_json, label, worded, page_image)
 }

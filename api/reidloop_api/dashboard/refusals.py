@@ -10,6 +10,7 @@ from fastapi.responses import RedirectResponse
 from starlette.exceptions import HTTPException
 
 from reidloop_api.dashboard.rendering import render
+from reidloop_api.dashboard.wording import fault_sentence, worded
 from reidloop_api.problems import code_of, headers_for, problem
 from reidloop_engine.errors import EngineError, WeightsError
 from reidloop_services.errors import ServiceError
@@ -32,19 +33,13 @@ def refusal(request: Request, error: Exception, way_back: str) -> Response:
 def _explain(error: Exception) -> tuple[int, str]:
     match error:
         case ServiceError():
-            return error.status, str(error)
+            return error.status, worded(str(error))
         case EngineError():
-            return 500 if isinstance(error, WeightsError) else 422, str(error)
+            return 500 if isinstance(error, WeightsError) else 422, worded(str(error))
         case HTTPException():
             return error.status_code, f"{error.detail.rstrip('.')}."
         case RequestValidationError():
             faults = error.errors()[:FAULTS_NAMED]
-            return 422, " ".join(_sentence(fault["loc"], fault["msg"]) for fault in faults)
+            return 422, " ".join(map(fault_sentence, faults))
     structlog.get_logger().error("a page failed", exc_info=error)
     return 500, "The service met a fault. Its log has the cause."
-
-
-def _sentence(location: tuple[int | str, ...], message: str) -> str:
-    names = [part for part in location if isinstance(part, str) and part not in ("body", "query", "path")]
-    field = f"{names[-1].replace('_', ' ').capitalize()}: " if names else ""
-    return f"{field}{message.removeprefix('Value error, ').rstrip('.')}."

@@ -53,7 +53,7 @@ def summarise_audit(audit: Audit | None) -> PrivacySummary:
     if audit and audit.copying and audit.linkage and audit.membership:
         findings = [_looks(audit), _tied(audit), _filmed(audit)]
     else:
-        reason = "The update made no new image to measure." if audit else "No audit has measured this memory."
+        reason = "The update made no new image to measure." if audit else "This memory was never measured."
         findings = [_unknown(question, reason, []) for question in (LOOKS, TIED, FILMED)]
     risk = worst(*(finding.risk for finding in findings))
     return PrivacySummary(risk, HEADLINES[risk], findings)

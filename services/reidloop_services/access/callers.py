@@ -103,7 +103,7 @@ class Caller:
         if self.role not in action.roles:
             raise ForbiddenError(
                 "forbidden",
-                f"This key has the role {self.role}, and {action.name} needs {' or '.join(action.roles)}. "
+                f"This key has the role {self.role}, and the request needs {' or '.join(action.roles)}. "
                 "Ask an admin for such a key.",
             )
         if not action.for_limited_keys:

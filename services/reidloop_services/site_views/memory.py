@@ -15,7 +15,7 @@ from reidloop_services.models.service import current_memory_id, find_version
 from reidloop_services.paging import Paging
 
 NOT_AUDITED = (
-    "No audit has measured this memory. Each image starts from one real photograph with its head blurred, "
+    "This memory has no privacy report. Each image starts from one real photograph with its head blurred, "
     "and stays close to it: clothes, bags and the scene can be recognised. It is pseudonymous, not anonymous."
 )
 
