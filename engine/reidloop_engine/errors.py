@@ -33,5 +33,11 @@ class DeviceMemoryError(EngineError):
     code = "out_of_device_memory"
 
 
+class GpuFullError(EngineError):
+    """Other programs hold the card's memory, so the same work may succeed later."""
+
+    code = "gpu_full"
+
+
 class DivergedError(EngineError):
     code = "training_diverged"

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from reidloop_engine.errors import DeviceMemoryError
-from reidloop_engine.gpu import gpu_works
+from reidloop_engine.gpu import gpu_works, use_compiled_kernels
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -62,6 +62,10 @@ class LateReader:
 class Runtime:
     device: torch.device
     bfloat16: bool
+
+    def __post_init__(self) -> None:
+        if self.device.type == "cuda":
+            use_compiled_kernels()
 
     @classmethod
     def detect(cls, precision: str = "auto") -> "Runtime":

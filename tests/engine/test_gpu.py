@@ -39,6 +39,15 @@ def test_training_learns_resumes_and_condenses(trainer, site):
     assert build_memory(site.train, [trainer.model], RECIPE, trainer.runtime).images
 
 
+def test_training_needs_no_compiler(trainer, monkeypatch, tmp_path):
+    """As in the image, which has none. A machine that has one would hide the fault."""
+    monkeypatch.setenv("CC", str(tmp_path / "no-compiler"))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    column = torch.rand(2, 3, 1, device=trainer.runtime.device)
+    assert torch.allclose(column @ column.mT, column * column.mT, atol=1e-2)
+    assert np.isfinite(next(trainer.run()))
+
+
 def test_a_step_never_makes_the_host_wait(trainer):
     next(trainer.run())
     torch.cuda.set_sync_debug_mode("error")

@@ -94,6 +94,59 @@ def test_a_machine_without_a_card_is_sound_unless_one_is_required(context, monke
 
 
 @embedded_only
+@pytest.mark.parametrize(
+    "error", ["CUDA error: out of memory", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate"]
+)
+def test_training_waits_for_a_full_card_and_search_does_not(attempt_in_a_worker, context, monkeypatch, error):
+    play_card(monkeypatch, "NVIDIA L4, 580.65", True, error)
+    for required in (False, True):
+        assert attempt_in_a_worker(require_gpu=required, max_attempts=1).stages[1].state == "queued"
+        state, detail = verdict(context, require_gpu=required)
+        assert (state, "NVIDIA L4 with driver 580.65. The GPU is full" in detail) == ("warning", True)
+    assert ModelServer(context)._in_onnx
+    monkeypatch.setattr(stages, "FULL_GPU_SECONDS", 0)
+    assert attempt_in_a_worker(max_attempts=1).error.code == "gpu_full"
+
+
+def test_a_card_that_sums_but_cannot_train_is_not_used(monkeypatch):
+    """The CPU plays the card, so the probe's own step runs."""
+    ones, step = torch.ones, gpu._train_one_step.__wrapped__
+    monkeypatch.setattr(torch, "ones", lambda *sizes, device=None, **more: ones(*sizes, **more))
+    monkeypatch.setattr(gpu, "_train_one_step", lambda _: step("cpu"))
+    draws = torch.get_rng_state()
+    with torch.inference_mode():
+        assert gpu._find_fault() is None
+    assert torch.equal(torch.get_rng_state(), draws), "a seeded run does not notice the probe"
+
+    def without_a_compiler(_):
+        raise RuntimeError("Failed to find C compiler.")
+
+    monkeypatch.setattr(torch.Tensor, "backward", without_a_compiler)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert gpu.examine_gpu().fault == "Failed to find C compiler."
+
+
+def test_no_operation_on_a_gpu_is_left_to_a_compiler():
+    """PyTorch puts its late kernels in place at its import, with or without a card."""
+    code = """
+import re, torch
+from reidloop_engine.runtime import Runtime
+
+def built_late():
+    dumps = {name: torch._C._dispatch_dump(name) for name in torch._C._dispatch_get_all_op_names()}
+    of_python = re.compile(r"^CUDA: .*[.]py:", re.MULTILINE)
+    return {name for name, dump in dumps.items() if name.startswith("aten::") and of_python.search(dump)}
+
+print("aten::bmm" in built_late())
+Runtime(torch.device("cuda"), bfloat16=True)
+print(sorted(built_late()))
+"""
+    environment = os.environ | {"TORCH_DISABLE_NATIVE_JIT": "0"}
+    printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert printed.split() == [str(torch.backends.python_native.triton.available), "[]"]
+
+
+@embedded_only
 @pytest.mark.slow
 def test_a_worker_that_requires_a_gpu_does_not_start_without_one(environment):
     hidden = environment | {"REIDLOOP_REQUIRE_GPU": "true", "CUDA_VISIBLE_DEVICES": ""}

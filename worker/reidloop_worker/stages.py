@@ -9,7 +9,7 @@ from multiprocessing.process import BaseProcess
 
 import structlog
 
-from reidloop_engine.errors import EngineError, HubOutageError
+from reidloop_engine.errors import EngineError, GpuFullError, HubOutageError
 from reidloop_services.context import Context
 from reidloop_services.errors import ServiceError
 from reidloop_services.job_control import KINDS, kind_of
@@ -19,6 +19,8 @@ from reidloop_services.jobs.leases import Lease
 from reidloop_services.logs import configure_logging
 from reidloop_services.settings import Settings
 from reidloop_services.storage.store import MissingObjectError
+
+FULL_GPU_SECONDS = 3600  # that a stage waits, before its attempts count
 
 
 def modules_for(queue: str) -> list[str]:
@@ -49,6 +51,9 @@ def run_attempt(settings: Settings, lease: Lease) -> None:
     except HubOutageError as error:
         structlog.get_logger().warning("model hub does not answer", cause=str(error))
         leases.report_outage(context, lease, error.code, str(error), settings.hub_retry_seconds)
+    except GpuFullError as error:
+        structlog.get_logger().warning("the GPU is full, so the stage waits")
+        leases.report_outage(context, lease, error.code, str(error), FULL_GPU_SECONDS)
     except (EngineError, ServiceError) as error:
         structlog.get_logger().warning("stage failed", code=error.code)  # the message may name a person
         leases.report_failure(context, lease, error.code, str(error))

@@ -4,10 +4,11 @@ import threading
 from collections.abc import Sequence
 
 import numpy as np
+import structlog
 import torch
 
 from reidloop_engine.data import images
-from reidloop_engine.errors import ImageError
+from reidloop_engine.errors import GpuFullError, ImageError
 from reidloop_engine.gpu import gpu_works
 from reidloop_engine.index import Vectors
 from reidloop_engine.networks.embedder import Embedder
@@ -40,6 +41,15 @@ def load_version(context: Context, number: int) -> Embedder:
         return Embedder.from_bytes(file.read())
 
 
+def _gpu_serves() -> bool:
+    """Search cannot wait for a full card, as training does."""
+    try:
+        return gpu_works()
+    except GpuFullError:
+        structlog.get_logger().warning("the GPU is full, so the CPU serves")
+        return False
+
+
 class ModelServer:
     """Any number of threads may call it."""
 
@@ -48,7 +58,7 @@ class ModelServer:
         self._networks = LoadedNetworks(self._read, LOADED_VERSIONS)
         self._decoding = {for_search: threading.Semaphore(DECODED_AT_ONCE) for for_search in (True, False)}
         # A slice is as long as a search may have to wait for a large request.
-        on_gpu = context.settings.serving_runtime in ("auto", "torch") and gpu_works()
+        on_gpu = context.settings.serving_runtime in ("auto", "torch") and _gpu_serves()
         self._in_onnx = not on_gpu and context.settings.serving_runtime != "torch"
         by_cores = min(max(SMALLEST_SLICE, 2 * torch.get_num_threads()), LARGEST_SLICE)
         self._slice = LARGEST_SLICE if on_gpu else by_cores
@@ -82,7 +92,7 @@ class ModelServer:
         """Never in bfloat16, which only some hosts have: their vectors share galleries."""
         embedder = Embedder.from_bytes(self.context.store.get(weights_key))
         if not self._in_onnx:
-            return TorchNetwork(embedder, Runtime.detect("float32"))
+            return TorchNetwork(embedder, Runtime(torch.device("cuda" if _gpu_serves() else "cpu"), False))
         if (graph := find_graph(self.context, embedder.network)) is None:  # nobody waits for its export
             return TorchNetwork(embedder, Runtime(torch.device("cpu"), bfloat16=False))
         # Imported late: the workers' fork server imports this module, and must start no thread.

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import func, select
 
-from reidloop_engine.gpu import examine_gpu
+from reidloop_engine.gpu import IS_FULL, examine_gpu
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import DEFAULT
 from reidloop_engine.runtime import Runtime
@@ -173,8 +173,10 @@ class Doctor:
         gpu = examine_gpu()
         if gpu.fault and self.context.settings.require_gpu:
             return "failed", f"REIDLOOP_REQUIRE_GPU is set, but no GPU can be used. {gpu.explanation}"
+        if gpu.is_full:
+            return "warning", f"A worker on this machine waits for {gpu.cards}. {IS_FULL}"
         runtime = Runtime.detect()
         trains = f"A worker on this machine trains on {runtime.device.type}, in {runtime.precision}."
         if gpu.fault and gpu.cards:
             return "warning", f"{trains} {gpu.explanation}"
-        return "ok", f"{trains} A kernel ran on {gpu.cards}." if gpu.cards else f"{trains} It has no GPU."
+        return "ok", f"{trains} It took a step on {gpu.cards}." if gpu.cards else f"{trains} It has no GPU."
