@@ -42,11 +42,12 @@ def test_a_first_site_is_learned_with_nobody_labelled(tracks, runtime):
     assert evaluate(learned, tracks.evaluation, runtime).map > before.map + 20
 
 
-def test_a_run_that_resumes_before_or_after_a_linking_gives_the_same_weights_and_links(tracks):
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_a_run_that_resumes_before_or_after_a_linking_gives_the_same_weights_and_links(tracks, optimizer):
     recipe = replace(
         SMALL,
         network=replace(SMALL.network, transformer_blocks=1),
-        train=replace(SMALL.train, steps=5, centre_weight=5e-4, people_per_batch=4),
+        train=replace(SMALL.train, steps=5, centre_weight=5e-4, people_per_batch=4, optimizer=optimizer),
         memory=replace(SMALL.memory, checkpoints=2),
         dex=DexRecipe("class"),
         link=replace(SMALL.link, rounds=2),

@@ -80,7 +80,9 @@ class RelinkingTrainer(Trainer):
         rows = nn.Parameter(old.new_zeros(task.classes, old.shape[1]))
         rows[after] = old[before]
         self.model.classifier.weight, self.model.classifier.out_features = rows, task.classes
-        self.optimizer.state.pop(old, None)
+        if "momentum_buffer" in self.optimizer.state.pop(old, {}):
+            # Fused SGD needs momentum for all of a group's weights, or for none.
+            self.optimizer.state[rows]["momentum_buffer"] = torch.zeros_like(rows)
         for group in self.optimizer.param_groups:
             group["params"] = [rows if weight is old else weight for weight in group["params"]]
         self.regularisers = Regularisers(task, self.model.embedder).to(self.runtime.device)
