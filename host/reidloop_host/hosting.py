@@ -88,8 +88,8 @@ def _open() -> tuple[Context, Broker]:
             with (context.settings.make_home() / "broker.lock").open("w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 broker.ping()
-        else:
-            broker.ping()
+        elif cause := broker.outage():  # search needs no broker, and workers go on trying it
+            structlog.get_logger().warning("the broker does not answer; jobs wait for it", cause=cause)
     return context, broker
 
 

@@ -3,6 +3,7 @@ import stat
 import subprocess
 import sys
 
+import httpx
 import pytest
 
 from reidloop import Client, ReidloopError
@@ -10,7 +11,7 @@ from reidloop.connection import find_key
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_services.access.admin_key import admin_key
 from reidloop_services.settings import Settings
-from tests.support.deployment import KEY, clean_environment
+from tests.support.deployment import KEY, Deployment, clean_environment
 from tests.support.files import person_folders, write_folder, zipped
 from tests.support.servers import free_port
 from tests.support.traces import traces
@@ -115,18 +116,28 @@ def test_erasure_keys_and_the_audit_log_through_the_command(learned, tmp_path):
     learned.succeed(client.delete_gallery("guests"))
 
 
-def test_a_wrong_start_names_its_cause(tmp_path):
+def test_a_wrong_start_names_its_cause(tmp_path, servers):
+    redis = servers.environment("idle", 1)["REIDLOOP_BROKER_URL"].removeprefix("redis://")
     nowhere = f"127.0.0.1:{free_port()}"
     assert "reidloop serve" in reidloop("jobs", status=1, URL=f"http://{nowhere}", HOME=tmp_path).stderr
     for settings, cause in [
         ({"GATE_MIN_GAIN": "much"}, "REIDLOOP_GATE_MIN_GAIN"),
         ({"S3_ENDPOINT": nowhere}, "REIDLOOP_S3_ACCESS_KEY"),
         ({"DATABASE_URL": f"postgresql://user:hidden@{nowhere}/db"}, "check the database"),
-        ({"BROKER_URL": f"redis://:hidden@{nowhere}"}, "check the broker"),
+        ({"BROKER_URL": f"redis://nobody:hidden@{redis}"}, "check the broker"),
     ]:
         message = reidloop("serve", "--port=0", status=1, HOME=tmp_path, **settings).stderr
         assert cause in message
         assert "hidden" not in message
+
+
+def test_an_api_process_starts_and_accepts_jobs_while_redis_is_down(tmp_path):
+    deployment = Deployment(tmp_path, {"REIDLOOP_BROKER_URL": f"redis://:hidden@127.0.0.1:{free_port()}"})
+    with deployment.another_api("/readyz?without=broker") as url, Client(url, KEY) as client:
+        assert client.upload(write_folder(person_folders(), tmp_path / "site"), "a")["state"] == "queued"
+        assert "Failing: broker." in httpx.get(f"{url}/readyz").json()["detail"]
+    assert "the broker does not answer" in deployment.log()
+    assert "hidden" not in deployment.log()
 
 
 def test_the_local_admin_key_is_private_and_offered_to_this_machine_alone(tmp_path, monkeypatch):

@@ -111,11 +111,11 @@ class Deployment:
         wait_for(ready, "the API")
 
     @contextmanager
-    def another_api(self):
+    def another_api(self, ready="/readyz"):
         port = free_port()
         process, url = self._spawn("serve", f"--port={port}", "--no-worker"), f"http://127.0.0.1:{port}"
         try:
-            wait_for(lambda: succeeds(lambda: get(f"{url}/readyz")), "another API")
+            wait_for(lambda: succeeds(lambda: get(url + ready)), "another API")
             yield url
         finally:
             process.terminate()

@@ -4,6 +4,8 @@ import ssl
 
 from celery import Celery
 from kombu import Queue
+from kombu.exceptions import OperationalError
+from redis import exceptions as redis_errors
 from sqlalchemy import text
 
 from reidloop_services.db.database import WAIT_SECONDS
@@ -63,6 +65,19 @@ class Broker:
         with self.app.connection_for_write() as connection:
             for queue in self.app.conf.task_queues:
                 queue(connection.default_channel).declare()
+
+    def outage(self) -> str | None:
+        """Why Redis does not answer, if it does not. A refusal that waiting cannot mend is raised."""
+        try:
+            self.ping()
+        except (OperationalError, redis_errors.ConnectionError, redis_errors.TimeoutError) as error:
+            cause: BaseException | None = error
+            while cause:
+                if isinstance(cause, redis_errors.AuthenticationError | ssl.SSLCertVerificationError):
+                    raise
+                cause = cause.__cause__ or cause.__context__
+            return str(error)
+        return None
 
     def drop_delivered(self) -> None:
         """The SQLite transport only hides the messages that it has delivered."""
