@@ -6,8 +6,10 @@ import pytest
 from pydantic import BaseModel
 
 from reidloop_services.job_control import KINDS
+from reidloop_services.jobs import leases
 from reidloop_services.jobs.attempt import Attempt
-from reidloop_services.jobs.kinds import Step
+from reidloop_services.jobs.kinds import NoOutput, Step
+from reidloop_services.jobs.scheduling import dispatch
 from reidloop_services.jobs.service import get_job
 from reidloop_services.updates.job import ARCHIVE, EVALUATION_SETS, MEMORIES, PARENT, UPDATE
 from tests.support.jobs import accept, claim
@@ -46,3 +48,19 @@ def test_inserted_stages_run_side_by_side_and_hold_back_the_one_that_added_them(
             pass
     assert claim(context, job, "ingest")
     assert [one.name for one in get_job(context, job.id).stages][:3] == ["part", "part", "ingest"]
+
+
+def test_a_small_job_waits_for_one_part_of_a_large_one_and_idle_workers_get_the_others(context, sent):
+    large, step = accept(context, "large"), Step("part", "cpu", "", NoOutput, on_demand=True)
+    with Attempt(context, claim(context, large, "ingest")).write() as (_, stage):
+        step.insert_before(stage, [NoOutput()] * 300)
+    sent.clear()
+    dispatch(context)
+    small = accept(context, "small")
+
+    def taken_by_a_worker():
+        lease = leases.claim(context, sent.pop(0)[1])
+        dispatch(context)
+        return lease.job_id
+
+    assert [taken_by_a_worker() for _ in range(4)] == [large.id, small.id, large.id, large.id]

@@ -45,6 +45,7 @@ class Supervisor:
         watcher.start()
         try:
             child.start()
+            dispatch(self.context)  # the job's next part, for a worker that is idle
             child.join()
         finally:
             ended.set()

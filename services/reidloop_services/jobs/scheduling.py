@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 import structlog
-from sqlalchemy import ColumnElement, and_, exists, or_, select, update
+from sqlalchemy import ColumnElement, and_, exists, func, or_, select, update
 from sqlalchemy.orm import aliased
 
 from reidloop_services.context import Context
@@ -36,6 +36,9 @@ def is_ready(moment: datetime) -> ColumnElement[bool]:
 def dispatch(context: Context) -> None:
     """Send the ready stages that were never sent, or so long ago that the message may be lost.
 
+    A job has one message waiting on a queue, and gets the next when that one is claimed. So jobs take turns,
+    however many parts one of them has.
+
     A second message is harmless, since only one claim can win. So is a failed send: the sweeper calls this.
     """
     try:
@@ -50,8 +53,11 @@ def _mark_as_sent(context: Context) -> list[tuple[str, int]]:
         moment = context.db.clock(session)
         stale = moment - timedelta(seconds=context.settings.lease_seconds)
         unsent = or_(Stage.sent_at.is_(None), Stage.sent_at < stale)
+        firsts = select(func.min(Stage.id)).where(is_ready(moment)).group_by(Stage.job_id, Stage.queue)
         due = session.execute(
-            select(Stage.queue, Stage.id).where(is_ready(moment), unsent).order_by(Stage.id)
+            select(Stage.queue, Stage.id)
+            .where(Stage.id.in_(firsts.correlate(None)), unsent)
+            .order_by(Stage.id)
         ).all()
         session.execute(update(Stage).where(Stage.id.in_([id for _, id in due])).values(sent_at=moment))
     return [(queue, stage_id) for queue, stage_id in due]
