@@ -28,6 +28,11 @@ def arranged(template):
     ("template", "person", "camera", "pattern"),
     [
         ("pytorch/{split}/{p:04d}/{market}", "{p:04d}", "{c}", None),
+        ("{p:04d}/{market}", "{p:04d}", "{c}", None),
+        ("Ana {p}/{market}", "Ana {p}", "{c}", None),
+        ("{split}/Ana {p}/{market}", "Ana {p}", "{c}", None),
+        ("Ana {p}/{p:04d}C{c}T0001F00{n}", "Ana {p}", "{c}", None),
+        ("{p:04d}/{p:04d}_00{n}_0{c}_0303morning_0015_0", "{p:04d}", "0{c}", None),
         ("{split}/{market}", "{p:04d}", "{c}", None),
         ("{split}/{p}/{c}-{n}", "{p}", "", None),
         ("{split}/images/{p}/cam{c}/{n}", "{p}", "cam{c}", None),
@@ -70,6 +75,17 @@ def test_two_plausible_readings_get_a_question(template, advice):
     with pytest.raises(DataError) as refusal:
         list_images(empty_files(arranged(template)))
     assert advice in str(refusal.value)
+
+
+@pytest.mark.parametrize("suffix", [".jfif", ".JPE", ".pjpeg"])
+def test_a_jpeg_under_its_other_endings_is_an_image(suffix):
+    site = site_of(pictures(f"p{person}/cam{camera}/{shot}{suffix}" for person, camera, shot in SHOTS))
+    assert (site.report.images, site.report.errors) == (len(SHOTS), [])
+
+
+def test_an_import_that_began_without_jfif_files_finds_its_rows_where_they_were():
+    listing = list_gallery_images(empty_files(["ana/1.jfif", "ana/2.jpg", "bo/1.jpg"]))
+    assert [row.path for row in listing.rows] == ["ana/2.jpg", "bo/1.jpg", "ana/1.jfif"]
 
 
 def test_a_few_people_on_more_cameras_are_still_people_with_a_warning():

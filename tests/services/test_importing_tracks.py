@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from reidloop_engine.data.images import BACKGROUND
 from reidloop_engine.errors import DataError
-from reidloop_services.galleries.items import list_items
+from reidloop_services.galleries.items import list_items, read_crop
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.search import Filters
 from reidloop_services.galleries.service import put_gallery
@@ -16,7 +18,8 @@ from reidloop_services.models.serving import ModelServer
 from reidloop_services.paging import Paging
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.schemas import ErasureRequest
-from tests.support.files import picture, zipped
+from tests.support.deployment import stored_keys
+from tests.support.files import picture, saved, tarred, zipped
 from tests.support.jobs import run, work
 from tests.support.learning import add_version
 from tests.support.modes import embedded_only
@@ -145,3 +148,23 @@ def test_a_video_that_gives_nothing_is_named_and_a_stray_one_hides_no_crops(cont
     assert get_job(context, job.id).result["rejected"][0]["path"] == "hall.avi"
     loose = {f"{name}.jpg": picture() for name in "abcd"} | {"clip.mp4": b"no video"}
     assert work(context, start(context, loose)).result["items"] == 4
+
+
+@embedded_only
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_a_tar_with_a_mot_file_is_imported_as_a_zip_is(context, embedded, mode):
+    """The client sends every folder, and every video, as a tar."""
+    job = work(context, start_import(context, "g", iter([tarred(SCENE.footage("gate"), mode)])))
+    assert (job.state, sorted(item.track_id for item in items(context))) == ("succeeded", ["1", "2", "3"])
+
+
+@embedded_only
+def test_a_gallery_neither_keeps_nor_returns_transparent_pixels(context, embedded):
+    put_gallery(context, "g", GalleryOptions(keep_images=True))
+    clear = saved(Image.new("RGBA", (16, 32), (200, 0, 0, 0)), "PNG")
+    shown = saved(Image.new("RGB", (16, 32), BACKGROUND), "PNG")
+    work(context, start(context, {"0.png": clear}))
+    (key,) = (key for key in stored_keys(context) if "/images/" in key)
+    assert context.store.get(key) == shown
+    context.store.put_bytes(key, clear)  # as an earlier release kept it
+    assert read_crop(context, "g", items(context)[0].id) == (shown, "image/png")

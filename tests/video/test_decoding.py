@@ -1,8 +1,11 @@
 import io
 
+import av
+import numpy as np
 import pytest
 from PIL import Image
 
+from reidloop_engine.data.images import BACKGROUND
 from reidloop_engine.video import decoding
 from tests.support.files import saved
 from tests.support.video import Scene, encode
@@ -92,3 +95,16 @@ def test_a_damaged_frame_shifts_no_later_one():
     assert notes == ["1 damaged frames were passed over"]
     assert frames.keys() == set(range(1, 41)) - {3}
     assert frames[30].tobytes() == SCENE.picture(30).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("lower_alpha", "top"), [(255, BACKGROUND), (0, (200, 0, 0))], ids=["clear", "padding"]
+)
+def test_a_videos_transparent_pixels_stay_hidden(lower_alpha, top):
+    pixels = np.full((16, 16, 4), (200, 0, 0, 0), np.uint8)
+    pixels[8:, :, 3] = lower_alpha
+    with av.open(video := io.BytesIO(), "w", "mov") as container:
+        stream = container.add_stream("png", 1, width=16, height=16, pix_fmt="rgba")
+        container.mux([*stream.encode(av.VideoFrame.from_ndarray(pixels, "rgba")), *stream.encode()])
+    (frame,) = decoding.video_frames(video, [])
+    assert [frame.picture.getpixel((0, row)) for row in (0, 15)] == [top, (200, 0, 0)]

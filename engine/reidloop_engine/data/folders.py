@@ -18,6 +18,7 @@ from reidloop_engine.data.tracks import Track
 MARS_NAME = r"(?P<person>\d+|0*-1)C(?P<camera>\d+)T(?P<track>\d+)F(?P<frame>\d{1,9})"
 MARKET_NAME = r"(?P<person>\d+|-1)_c(?P<camera>\d+)(s\d+)?_.+"
 JUNK, DISTRACTOR = r"0*-1", "0000"  # in both of those
+MSMT_NAME = r"\d+_\d+_(?P<camera>\d{1,2})_\d{4}(morning|noon|afternoon)_.+"
 
 
 class Found(NamedTuple):
@@ -42,6 +43,8 @@ def read_folders(folders: Folders, *, named: bool, gallery: bool) -> Listing:
         if not named:
             _refuse_reused_ids(found, pattern)
         if "camera" not in pattern.fields:
+            found = _with_named_cameras(found)
+        if not any(row.camera for row, _ in found):
             person = min(row.person_id for row, _ in found)
             listing.warnings.append(f"There are no cameras: folders such as {person!r} were read as people.")
     if arrangement.warning:
@@ -91,7 +94,7 @@ def _read_name(naming: str, path: str) -> re.Match[str] | None:
 
 
 def _naming(tree: Tree) -> str | None:
-    """The published file names that most images have. Beside plain PERSON folders, Market's are not read."""
+    """The published file names that most images have. In plain PERSON folders, Market's name nobody."""
     paths = [path for own in tree.folders.values() for path in own]
     rearranged = any(level.kind in ("split", "camera") for level in tree.levels[tree.root : tree.root + 1])
     for naming in (MARS_NAME, MARKET_NAME) if rearranged else (MARS_NAME,):
@@ -118,6 +121,18 @@ def _with_names(naming: str, found: list[Found], listing: Listing) -> Iterator[F
                 track = Track(row.camera, match["track"], recording=match["person"])
                 row = row._replace(track=track, frame=int(match["frame"]))
             yield Found(row, part)
+
+
+def _with_named_cameras(found: list[Found]) -> list[Found]:
+    """The folders say who it is, and published file names still say which camera saw them."""
+    for naming in (MARKET_NAME, MARS_NAME, MSMT_NAME):
+        matches = [_read_name(naming, row.path) for row, _ in found]
+        if 2 * sum(map(bool, matches)) > len(found):
+            return [
+                Found(row._replace(camera=match["camera"] if match else ""), part)
+                for (row, part), match in zip(found, matches, strict=True)
+            ]
+    return found
 
 
 def _refuse_reused_ids(found: list[Found], pattern: PathPattern) -> None:

@@ -8,7 +8,7 @@ from reidloop_engine.data.arrangement import UnclearOrderError, UnknownLayoutErr
 from reidloop_engine.data.first_reading import BEGUN, QUEUED, read_as_at_first
 from reidloop_engine.data.folders import MARS_NAME, read_by_pattern, read_folders
 from reidloop_engine.data.id_checks import forget_unknown
-from reidloop_engine.data.listing import Listing, Row, clean_id, is_image, is_video
+from reidloop_engine.data.listing import RARE_SUFFIXES, Listing, Row, clean_id, is_image, is_video
 from reidloop_engine.data.manifest import find_manifest, read_manifest
 from reidloop_engine.data.path_pattern import PathPattern, PatternError
 from reidloop_engine.data.patterns import PATTERNS
@@ -50,13 +50,17 @@ def list_gallery_images(
 ) -> Listing:
     """Any layout, or one folder of images with no person ids."""
     try:
-        return _list(files, layout, pattern, unknown_id, gallery=True)
+        listing = _list(files, layout, pattern, unknown_id, gallery=True)
     except UnknownLayoutError:
         paths = [path for path in files if is_image(path)]
         if len(set(map(posixpath.dirname, paths))) > 1:
             raise
         warning = "The images lie in one folder with no manifest, so they have no person ids."
-        return Listing("unlabelled", [Row(path, "") for path in paths], warnings=[warning])
+        listing = Listing("unlabelled", [Row(path, "") for path in paths], warnings=[warning])
+    if listing.layout != "manifest":
+        # An import resumes by counting rows, and a release before 0.3 did not count these.
+        listing.rows.sort(key=lambda row: row.path.lower().endswith(RARE_SUFFIXES))
+    return listing
 
 
 def _list(

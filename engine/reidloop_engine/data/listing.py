@@ -9,7 +9,8 @@ from typing import NamedTuple
 from reidloop_engine.data.image_set import Split
 from reidloop_engine.data.tracks import Track
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
+RARE_SUFFIXES = (".jfif", ".jif", ".jpe", ".pjpeg", ".pjp", ".dib")  # as Windows and its browsers save them
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", *RARE_SUFFIXES)
 VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov", ".avi")
 MAX_ID_LENGTH = 200
 OTHER_SPACES = "[\u00a0\u2000-\u200a\u202f\u205f\u3000]"

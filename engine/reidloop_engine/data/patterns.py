@@ -108,7 +108,7 @@ PATTERNS = (
         r"(?P<person>\d{4})00(?P<shot>[1-4])",
         lambda match, _: "1" if match["shot"] in "12" else "2",
         flat=True,
-        foreign=r"(^|/)\d{4}(?!00[1-4])\d{3}\.jpe?g$",  # i-LIDS, out of its folder
+        foreign=r"(^|/)\d{4}(?!00[1-4])\d{3}\.p?j\w+$",  # i-LIDS, out of its folder
     ),
     Pattern(
         "cuhk02",

@@ -93,3 +93,7 @@ class _SpooledReader(io.BufferedIOBase):
         content = os.pread(self.member.spool.fileno(), wanted, self.member.offset + self.position)
         self.position += len(content)
         return content
+
+    def read1(self, size: int = -1) -> bytes:
+        """Text is read through this one."""
+        return self.read(size)

@@ -11,9 +11,9 @@ import numpy as np
 from av.container import InputContainer
 from av.video import VideoFrame, VideoStream
 from PIL import ImageOps
-from PIL.Image import Image
+from PIL.Image import Image, fromarray
 
-from reidloop_engine.data.images import MAX_PIXELS
+from reidloop_engine.data.images import MAX_PIXELS, flatten
 from reidloop_engine.errors import DataError
 from reidloop_engine.video.frames import Frame
 
@@ -102,7 +102,10 @@ def _is_cut_short(container: InputContainer, stream: VideoStream, packets: int, 
 
 
 def _upright(frame: VideoFrame) -> Image:
-    picture: Image = frame.to_image()  # type: ignore[no-untyped-call]
+    if frame.format.has_palette or any(channel.is_alpha for channel in frame.format.components):
+        picture = flatten(fromarray(frame.to_ndarray(format="rgba")), alpha_may_be_padding=True)
+    else:
+        picture = frame.to_image()  # type: ignore[no-untyped-call]
     if not frame.rotation:
         return picture
     matrix = np.frombuffer(bytes(frame.side_data["DISPLAYMATRIX"]), np.int32).reshape(3, 3)

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.data.images import media_type
+from reidloop_engine.data.images import media_type, visible_only
 from reidloop_services.context import Context
 from reidloop_services.errors import NotFoundError
 from reidloop_services.galleries.kept_images import read_images
@@ -42,14 +42,14 @@ def get_item(context: Context, name: str, item_id: int) -> ItemDetails:
 
 
 def read_crop(context: Context, name: str, item_id: int) -> tuple[bytes, str]:
-    """As it was enrolled, and its media type. Of a track it is the middle one."""
+    """The kept image, and its media type. Of a track it is the middle one."""
     with context.db.read() as session:
         key = _find_item(session, name, item_id).image_key
     if key is None:
         detail = f"Item {item_id} has no image. A gallery keeps crops only while it is set to keep images."
         raise NotFoundError("image_not_kept", detail)
     images = read_images(context.store, key)
-    content = images[len(images) // 2]
+    content = visible_only(images[len(images) // 2])  # releases before 0.3 kept the whole file
     return content, media_type(content)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from reidloop_engine.data.images import visible_only
 from reidloop_engine.errors import DataError
 from reidloop_engine.index import Vectors, track_vector
 from reidloop_services.db.base import new_id
@@ -31,16 +32,15 @@ def keep_images(store: Store, gallery_id: str, photos: Sequence[Photo]) -> str:
     """The object's key. A track's crops are all kept, so that a new version embeds the same track."""
     key = f"{keys.gallery(gallery_id)}images/{new_id()}"
     if len(photos) == 1:
-        return store.put_bytes(key, photos[0].content)
+        return store.put_bytes(key, visible_only(photos[0].content))
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
         archive.comment = b"%d" % TRACK_FORMAT
         for number, photo in enumerate(photos):
-            archive.writestr(zipfile.ZipInfo(str(number)), photo.content)
+            archive.writestr(zipfile.ZipInfo(str(number)), visible_only(photo.content))
     return store.put_bytes(key + TRACK_SUFFIX, packed.getvalue())
 
 
 def read_images(store: Store, key: str) -> list[bytes]:
-    """As they were enrolled."""
     if not key.endswith(TRACK_SUFFIX):
         return [store.get(key)]
     with zipfile.ZipFile(io.BytesIO(store.get(key))) as archive:
