@@ -17,7 +17,7 @@ from reidloop_services.db.base import new_id
 from reidloop_services.db.migrations import require_current_schema
 from reidloop_services.domains.deadlines import sites_that_may_hold_copies
 from reidloop_services.jobs.tables import Job
-from reidloop_services.models.service import live_version
+from reidloop_services.models.service import awaited_starter, live_version
 from reidloop_services.models.serving import load_version
 from reidloop_services.monitoring.backlog import overdue_uploads, queue_loads
 from reidloop_services.objects.markers import require_finished_restore, store_is_ours
@@ -113,9 +113,9 @@ class Doctor:
 
     def _model(self) -> Verdict:
         with self.context.db.read() as session:
-            live = live_version(session)
+            live, awaited = live_version(session), awaited_starter(session)
         if live is None:
-            return "ok", "There is none yet."
+            return ("warning", awaited) if awaited else ("ok", "There is none yet.")
         load_version(self.context, live.version)
         return "ok", f"Version {live.version} loads."
 
