@@ -67,7 +67,7 @@ class Settings(BaseSettings):
 
     gate_min_gain: float = Field(0, description="The mAP that a candidate must gain on a new site")
     gate_max_forgetting: float = Field(
-        5, description="The mAP that it may lose on any learned site, by score or by estimate"
+        5, description="The mAP that it may lose from any learned site's best, by score or by estimate"
     )
     gate_max_unseen_drop: float = Field(10, description="The mean mAP that it may lose on the other sites")
     gate_max_mapping_loss: float = Field(

@@ -98,7 +98,7 @@ def update(service, number):
     if number < SITES:
         job = client.upload(footage, name, recipe="quick", overrides=RECIPE)
     else:
-        job = client.update(name, footage)
+        job = client.update(name, footage, overrides=RECIPE)
     result = service.succeed(job)["result"]
     if not result["promoted"]:
         service.succeed(client.promote(result["model_version"]))
