@@ -35,6 +35,10 @@ class PeopleMethods:
         """How many items still wait for their person."""
         return cast(int, self._first_page(gallery, {})["waiting"])
 
+    def count_without_time(self, gallery: str, **filters: Unpack[PeopleFilters]) -> int:
+        """How many items fit the other filters and have no time, so that no range finds them."""
+        return cast(int, self._first_page(gallery, _query(**filters))["items_without_time"])
+
     def person(
         self,
         gallery: str,

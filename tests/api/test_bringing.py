@@ -41,7 +41,7 @@ def test_an_export_becomes_a_version_that_is_scored_served_and_learned_from(clie
     add_version(context)
     original, file = client.embed(picture())["embeddings"], client.export(1, tmp_path / "model")
     early = finish(context, client.bring_model(file)).result
-    assert "no match threshold" in early["lacks"][-1]
+    assert "match threshold is only an estimate" in early["lacks"][-1]
 
     work(context, start(context, "a", train=False))
     job, heard = client.bring_model(file), listen_for(context, "version.held")

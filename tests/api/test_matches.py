@@ -1,5 +1,6 @@
 """What counts as a match, and centred cameras, from the API to the command and the dashboard."""
 
+import re
 from dataclasses import asdict
 
 import numpy as np
@@ -18,6 +19,7 @@ from tests.support.deployment import KEY, configured
 from tests.support.jobs import work
 from tests.support.learning import RECIPE, add_mirrored_child, add_version
 from tests.support.modes import embedded_only
+from tests.support.pages import words
 
 WIDTH = dimension_of(RECIPE.network)
 ANOTHER_SHOT, STRANGER = sightings([0], WIDTH, shot=1)[0][0], sightings([999], WIDTH)[0][0]
@@ -149,3 +151,39 @@ def test_centring_finds_a_person_in_other_cameras_from_the_command_and_the_dashb
         )
     visitor.post("/ui/galleries/g/options", data={"shown_centre_cameras": "true"})
     assert (client.gallery("g")["centre_cameras"], search(client)["centred"]) == (False, False)
+
+
+@embedded_only
+def test_a_new_gallery_centres_its_cameras_and_says_when_it_has_begun(api, client, sign_in):  # noqa: F811
+    def said():
+        printed = run(
+            "gallery", "show", "g", environment={"REIDLOOP_URL": api.base_url, "REIDLOOP_API_KEY": KEY}
+        )
+        return client.gallery("g")["centred_cameras"], search(client)["centred"], printed, page("/g")
+
+    def page(path):
+        return words(visitor.get(f"/ui/galleries{path}"))
+
+    visitor = sign_in()
+    assert client.put_gallery("new")["centre_cameras"]
+    assert re.search(r'name="centre_cameras"[^>]* checked', visitor.get("/ui/galleries").text)
+    visitor.post("/ui/galleries", data={"name": "unticked"})
+    assert client.put_gallery("unticked")["centre_cameras"] is False, "a stored gallery keeps its choice"
+
+    client.put_gallery("g", centre_cameras=True)
+    enrol(client, range(33))
+    cameras, centred, printed, shown = said()
+    assert (cameras, centred, "not act yet" in printed, "Centring Not yet" in shown) == (
+        [],
+        False,
+        True,
+        True,
+    )
+    client.enrol_vectors("g", [{"vector": STRANGER, "camera": "door"}], model_version=1)
+    cameras, centred, printed, shown = said()
+    assert (cameras, centred) == (["c0", "c1", "c2"], True)
+    assert ("c0, c1, c2." in printed, "On 3 cameras c0, c1, c2" in shown) == (True, True)
+    copy = search(client, STRANGER)["matches"][0]
+    assert (copy["camera"], copy["score"]) == ("door", pytest.approx(1, abs=1e-4)), (
+        "whatever camera is guessed"
+    )

@@ -3,6 +3,7 @@
 import io
 import threading
 from datetime import UTC, datetime, timedelta
+from urllib.parse import quote
 
 import numpy as np
 import pytest
@@ -285,7 +286,11 @@ def test_the_command_and_the_dashboard_count_follow_and_correct(client, context,
     def people(verb, *arguments, **more):
         return run("people", verb, NAME, *arguments, environment=environment, **more)
 
-    assert people("count", "--captured-after", at(15).isoformat(), "--json") == {"count": 1, "waiting": 0}
+    assert people("count", "--captured-after", at(15).isoformat(), "--json") == {
+        "count": 1,
+        "waiting": 0,
+        "items_without_time": 0,
+    }
     assert "<b>, hall" in people("list")
     assert "2026-03-01 12:09:00" in people("show", ann)
     new = people("split", ann, items[1], "--json")["id"]
@@ -326,3 +331,56 @@ def test_a_worker_groups_what_a_gallery_held_before_it_was_turned_on(service):
     )
     wait_for(lambda: not service.client.count_ungrouped(NAME), "the worker to group the items")
     assert [one["sighting_count"] for one in service.client.people(NAME)] == [2, 2, 2]
+
+
+def found_from(client, look, **options):
+    found = client.search(NAME, vector=LOOKS[look], model_version=1, **options)
+    return [one["item_id"] for one in found["matches"]], found["items_without_time"]
+
+
+def test_search_people_and_the_list_of_items_agree_on_a_range_of_time(client, context):
+    timeless = {"captured_at": None, "captured_until": None}
+    tracks = track(0, "gate", 0), track(1, "gate", 5), track(2, "gate", 9) | timeless
+    (early, late, never), people = arrive(client, context, *tracks)
+
+    def seen(**times):
+        items, without_time = found_from(client, 0, **times)
+        assert sorted(items) == [one["id"] for one in client.items(NAME, **times)]
+        assert [one["id"] for one in client.people(NAME, **times)] == owners(client, *sorted(items))
+        assert without_time == client.count_without_time(NAME, **times) == 1
+        return sorted(items)
+
+    assert seen() == [early, late, never]
+    assert seen(captured_after=at(0.5), captured_before=at(5)) == [early], "it began before the range"
+    assert seen(captured_after=at(1)) == [early, late]
+    assert seen(captured_after=at(7)) == [], "an enrolment is no sighting"
+    client.relabel(NAME, [late], captured_until=at(8))
+    assert seen(captured_after=at(7)) == [late]
+    assert found_from(client, 0, camera="hall")[1] == client.count_without_time(NAME, camera="hall") == 0
+    person = client.person(NAME, people[2], captured_after=NOON)
+    assert (person["first_seen"], person["last_seen"], person["sightings"]) == (None, None, [])
+
+
+def test_one_result_for_each_person_goes_by_the_grouped_people(client, context):
+    regular = [track(0, f"c{minute % 2}", 2 * minute) for minute in range(30)]
+    regular[7]["person_id"] = "ann"
+    ids, people = arrive(client, context, *regular, track(1, "c0", 100), track(2, "c0", 110))
+    client.merge_people(NAME, people[0], people[1:30])
+    enrol(client, track(0, "c0", 200, person_id="ann"))  # not yet grouped
+    for options in ({"k": 3}, {"k": 10, "rerank": True}):
+        best, *others = found_from(client, 0, group_by="person", **options)[0]
+        assert (best in ids[30:], sorted(others)) == (False, ids[30:])
+
+
+@embedded_only
+def test_the_command_and_the_dashboard_say_how_many_items_have_no_time(api, client, context, sign_in):  # noqa: F811
+    (item,), (person,) = arrive(client, context, {"vector": LOOKS[0]})
+    environment, visitor = {"REIDLOOP_URL": api.base_url, "REIDLOOP_API_KEY": KEY}, sign_in()
+    for command in (["people", "count", NAME], ["people", "list", NAME], ["search", NAME, "--item", item]):
+        said = run(*command, "--captured-after", "2026-01-01", environment=environment)
+        assert "no range of time: 1." in said
+    own, since = f"/ui/galleries/{quote(NAME, safe='')}", {"captured_after": "2026-01-01T00:00"}
+    assert "Items with no time 1" in words(visitor.post(f"{own}/people/find", data=since))
+    assert "1 item has no time" in words(visitor.post(f"{own}/search", data={"item_id": item, **since}))
+    for page in ("people", f"people/{person}"):
+        assert "No time" in words(visitor.get(f"{own}/{page}"))

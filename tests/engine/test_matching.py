@@ -19,7 +19,7 @@ from reidloop_engine.matching.profiled_index import ProfiledIndex
 from tests.support.crowds import sightings
 
 NOON, MINUTE = datetime(2026, 3, 1, 12, tzinfo=UTC), timedelta(minutes=1)
-ENROLLED, ABSENT = sightings(range(1000)), sightings(range(5000, 5100))
+ENROLLED, ABSENT = sightings(range(1000)), sightings(range(5000, 5200))
 EVERYTHING, ALIKE = Filter(), 0.8
 
 
@@ -69,7 +69,7 @@ def test_the_rate_holds_among_items_that_were_not_surveyed(monkeypatch):
     monkeypatch.setattr(profiles, "SURVEYED_AT_ONCE", 400)
     index = indexed()
     assert alarm(index, 0.1).share < 0.3
-    assert 0.1 / 1.5 < alarms(index, 0.1, EVERYTHING) < 0.1 * 1.5
+    assert 0.1 / 2.5 < alarms(index, 0.1, EVERYTHING) < 0.1, "a sample errs toward fewer alarms"
 
 
 def test_a_persons_items_with_no_id_do_not_pass_for_strangers():

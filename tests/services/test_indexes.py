@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from sqlalchemy import delete, event, select, update
 
 from reidloop_engine.index.blocks import Segment
@@ -379,3 +380,19 @@ def test_indexes_follow_relabelled_items_and_segments_lose_the_old_labels(contex
     sweep(context)
     assert not any(one.to_relabel or old in context.store.get(one.key) for one in segments(context))
     assert sorted(find(start(context), 0, camera="moved")) == [3, 20, 39]
+
+
+def test_a_segment_of_the_first_format_finds_a_track_that_began_before_the_range(context, monkeypatch):
+    def first_format(segment, to_bytes=Segment.to_bytes):
+        arrays = safetensors.numpy.load(to_bytes(segment))
+        return safetensors.numpy.save(arrays | {"format": np.array([1]), "labels": arrays["labels"][:3]})
+
+    ids, began = add(context, range(12)), now()
+    relabel(context, "g", ids[:2], Labels(captured_at=began), lambda *_: None)
+    relabel(context, "g", ids[1:2], Labels(captured_until=began + timedelta(hours=1)), lambda *_: None)
+    monkeypatch.setattr(Segment, "to_bytes", first_format)
+    assert sweep(context) == [{"indexed": 12}]
+    restarted = start(context)
+    assert find(restarted, 0, captured_after=began + timedelta(minutes=1)) == [1]
+    assert find(restarted, 0, captured_after=began) == [0, 1]
+    assert [type(block) for block in held(restarted)] == [Segment]

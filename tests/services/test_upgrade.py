@@ -209,6 +209,26 @@ def test_a_stored_threshold_that_a_small_site_set_is_not_calibrated(request, tmp
 
 
 @pytest.mark.parametrize("mode", ["embedded", "cluster"])
+def test_stored_versions_with_no_threshold_borrow_from_those_that_they_continue(request, tmp_path, mode):
+    measured = {"threshold": 0.6, "calibration": {"pairs": 40_000, "thresholds": [0.6] * 16}}
+    rows = [("domains", ROWS["domains"]), ("uploads", ROWS["uploads"])]
+    for version in (1, 2, 3, 4):
+        own = measured if version == 1 else {"threshold": None, "parent": version - 1}
+        own |= {"version": version, "job_id": f"j{version}", "live": False, "fresh": version in (1, 4)}
+        job = {"id": own["job_id"], "number": version, "turn": version}
+        rows += [("jobs", ROWS["jobs"] | job), ("versions", ROWS["versions"] | own)]
+    context = at_revision(request, tmp_path, mode, "0017", rows, "-borrowing")
+    migrate(context.db)
+    with context.db.read() as session:
+        offered = [thresholds_of(session.get_one(Version, number)) for number in (1, 2, 3, 4)]
+    found = [
+        (one.threshold, one.calibrated) for own in offered for one in own if one.false_match_rate == 0.001
+    ]
+    assert found == [(0.6, True), (0.6, False), (0.6, False), (0.7, False)]
+    context.db.engine.dispose()
+
+
+@pytest.mark.parametrize("mode", ["embedded", "cluster"])
 def test_a_database_of_the_first_schema_upgrades_with_its_rows(request, tmp_path, mode):
     context = at_revision(request, tmp_path, mode, "0001", ROWS.items())
     migrate(context.db)

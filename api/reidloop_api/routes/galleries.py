@@ -37,6 +37,7 @@ from reidloop_services.jobs.schemas import AcceptedJob
 from reidloop_services.names import Moment
 from reidloop_services.paging import Page
 from reidloop_services.people.editing import follow_labels
+from reidloop_services.people.reading import people_of
 from reidloop_services.privacy import deletion, erasure
 from reidloop_services.privacy.schemas import ErasureRequest
 from reidloop_services.reading import Reading
@@ -242,7 +243,7 @@ def search_gallery(
     filters = Filters(person_id, camera, captured_after, captured_before)
     ranking = Ranking(group_by == "person", rerank)
     rates = Rates.asked(false_match_rate, false_alarm_rate)
-    return searcher.search(name, query, k, filters, ranking, rates, query_camera)
+    return searcher.search(name, query, k, filters, ranking, rates, query_camera, people_of)
 
 
 def _query(

@@ -64,7 +64,7 @@ def create(
     ] = None,
     as_json: AsJson = False,
     centre_cameras: Annotated[
-        bool | None, typer.Option(help="Search without each camera's mean vector.")
+        bool | None, typer.Option(help="Search without each camera's mean vector. On for a new gallery.")
     ] = None,
     group_people: Annotated[
         bool | None, typer.Option(help="Group the items into people. Turning it off deletes those.")

@@ -11,6 +11,7 @@ from reidloop.cli.galleries import Yes
 from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.progress import Timeout, conclude
 from reidloop.cli.search import AnyOf, Moment
+from reidloop.cli.views import mention_timeless
 from reidloop.client import Client
 from reidloop.types import Person, Sighting, Timeline
 
@@ -44,6 +45,9 @@ def list_people(
         emit(list(islice(every, limit)), as_json, _show_people)
         if not as_json:
             _mention_waiting(client.count_ungrouped(name))
+            mention_timeless(
+                client.count_without_time(name, camera=camera, person_id=person_id, item_id=item)
+            )
 
 
 @people.command()
@@ -56,14 +60,16 @@ def count(
 ) -> None:
     """Say how many people were seen in a range of time."""
     with Client() as client:
-        waiting = client.count_ungrouped(name)
+        waiting, timeless = client.count_ungrouped(name), client.count_without_time(name, camera=camera)
         found = client.count_people(
             name, captured_after=captured_after, captured_before=captured_before, camera=camera
         )
     noun = "person" if found == 1 else "people"
-    emit({"count": found, "waiting": waiting}, as_json, lambda _: say(f"{found} model-labelled {noun}."))
+    counts = {"count": found, "waiting": waiting, "items_without_time": timeless}
+    emit(counts, as_json, lambda _: say(f"{found} model-labelled {noun}."))
     if not as_json:
         _mention_waiting(waiting)
+        mention_timeless(timeless)
 
 
 @people.command()

@@ -36,7 +36,7 @@ def search(
     ] = False,
     rerank: Annotated[bool, typer.Option("--rerank", help="Order by k-reciprocal neighbours.")] = False,
     false_match_rate: Annotated[
-        float | None, typer.Option(help="Of pairs of two people. Default: 0.001.")
+        float | None, typer.Option(help="In place of a false-alarm rate: the share of pairs that may match.")
     ] = None,
     item: Annotated[int | None, typer.Option(help="Start from this stored item, and no image.")] = None,
     vector: Annotated[
@@ -44,7 +44,7 @@ def search(
     ] = None,
     model_version: Annotated[int | None, typer.Option(help="The version that made the vector.")] = None,
     false_alarm_rate: Annotated[
-        float | None, typer.Option(help="The share of searches for a stranger that may find a match.")
+        float | None, typer.Option(help="The share of searches for a stranger that may match. Default: 0.05.")
     ] = None,
     query_camera: Annotated[
         str | None, typer.Option(help="The camera that saw the query, for a gallery that centres cameras.")

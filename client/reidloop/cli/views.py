@@ -214,8 +214,17 @@ def show_gallery(gallery: Gallery) -> None:
         say("It groups its items into model-labelled people. `reidloop people list` shows them.")
     rows = ([made["version"], made["items"], kept(made)] for made in gallery["versions"] or ())
     table(["made by version", "items", "kept of re-embedding's score"], rows)
-    if gallery.get("centre_cameras"):
-        say("It is searched without each camera's mean.")
+    if centred := gallery.get("centred_cameras"):
+        say(f"Searches subtract the mean of each of these cameras: {', '.join(centred)}.")
+    elif gallery.get("centre_cameras"):
+        say("Centring does not act yet. It begins at 100 items, with 10 people in each of two cameras.")
+    else:
+        say("Centring is off.")
+
+
+def mention_timeless(items: int) -> None:
+    if items:
+        say(f"Items that have no time, and so are in no range of time: {items}.", aside=True)
 
 
 def track_columns(items: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -247,14 +256,12 @@ def show_matches(result: SearchResult) -> None:
     table(["item", "person", "camera", "score", "match", *more], rows)
     centred = ", without each camera's mean" if result.get("centred") else ""
     say(f"Searched with version {result['model_version']}{centred}.")
-    if result["threshold"] is not None:
-        alarms = result.get("false_alarm_rate")
-        rate = (
-            f"false-alarm rate of {alarms:g}"
-            if alarms
-            else f"false-match rate of {result['false_match_rate']:g}"
-        )
-        say(f"The threshold is {result['threshold']}, for a {rate}.")
+    alarms = result.get("false_alarm_rate")
+    rate = (
+        f"false-alarm rate of {alarms:g}" if alarms else f"false-match rate of {result['false_match_rate']:g}"
+    )
+    say(f"The threshold is {result['threshold']}, for a {rate}.")
+    mention_timeless(result.get("items_without_time", 0))
     if not result["calibrated"]:
         say(f"Not calibrated. {result.get('note') or ''}", "yellow")
 

@@ -1,7 +1,6 @@
 """The score stage: the model is scored on each site's kept evaluation set, and becomes a version."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import partial
 
 from sqlalchemy import select
@@ -18,6 +17,7 @@ from reidloop_services.jobs.artifacts import adopt_artifact
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.models.schemas import GateCheck, GateDecision
 from reidloop_services.models.tables import Version
+from reidloop_services.models.thresholds import calibration_columns
 from reidloop_services.scoring.measuring import measure
 from reidloop_services.scoring.records import IS_KEPT, Measured, keep_score
 from reidloop_services.updates.recipes import dump_recipe
@@ -28,7 +28,7 @@ NO_MEMORY = (
     "It has no memory, so updates that go on from it replay nothing of what it knows, and may forget it."
 )
 NO_MAPS = "It has no maps from other versions, so a gallery without images cannot follow it."
-NO_THRESHOLD = "It has no match threshold, since no kept evaluation set could calibrate one."
+NO_THRESHOLD = "Its match threshold is only an estimate, since no kept evaluation set could measure one."
 
 
 def run_score(attempt: Attempt) -> None:
@@ -45,8 +45,7 @@ def run_score(attempt: Attempt) -> None:
             fresh=True,
             recipe=dump_recipe(recipe),
             weights_key=adopt_artifact(session, attempt.job.id, "weights"),
-            threshold=calibration.threshold() if calibration else None,
-            calibration=asdict(calibration) if calibration else None,
+            **calibration_columns(calibration),
             gate=_held([UNJUDGED, *lacks]).model_dump(),
         )
         session.add(version)

@@ -23,7 +23,7 @@ class GalleryOptions(BaseModel):
 
     keep_images: bool = Field(False, description="Keep the crops, so that new versions can re-embed them")
     retention_days: float | None = Field(None, gt=0, le=36500, description="Counted from enrolment")
-    centre_cameras: bool = Field(False, description="Search without each camera's mean vector")
+    centre_cameras: bool = Field(True, description="Search without each camera's mean vector")
     group_people: bool = Field(False, description="Group the items into model-labelled people")
 
 
@@ -41,6 +41,9 @@ class GalleryView(BaseModel):
     keep_images: bool
     retention_days: float | None
     centre_cameras: bool
+    centred_cameras: list[str] | None = Field(
+        None, description="The cameras that `centre_cameras` acts on so far. Null in a list"
+    )
     group_people: bool
     item_count: int
     model_version: int | None = Field(description="The version that searches it")

@@ -40,6 +40,7 @@ MAX_K = 1000
 MAX_FILTER_IDS = 100  # each is a pass over a gallery's labels
 MEASURING_SHARE = 0.25  # of a search's deadline, for measuring strangers; later searches go on from there
 MOST_REGROUPED = 50_000  # the nearest items among which a search looks for `k` grouped people
+LAST_TIME = func.coalesce(GalleryItem.captured_until, GalleryItem.captured_at)
 # Gives the key of each item's grouped person: their person id if they have one, or else their number.
 PeopleOf = Callable[[Session, Sequence[int]], Mapping[int, str | int]]
 
@@ -60,8 +61,7 @@ class Filters(Filter):
             conditions.append(GalleryItem.person_id.in_(listed(self.person_id)))
         if self.camera:
             conditions.append(GalleryItem.camera.in_(listed(self.camera)))
-        last = func.coalesce(GalleryItem.captured_until, GalleryItem.captured_at)
-        return [*conditions, *self.during(GalleryItem.captured_at, last)]
+        return [*conditions, *self.during(GalleryItem.captured_at, LAST_TIME)]
 
     def during(
         self, first: SQLColumnExpression[datetime | None], last: SQLColumnExpression[datetime | None]

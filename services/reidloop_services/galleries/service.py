@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import func, insert, select, update
 from sqlalchemy.orm import Session
 
+from reidloop_engine.matching.centring import cameras_to_centre
 from reidloop_services.context import Context
 from reidloop_services.db.base import next_number
 from reidloop_services.errors import NotFoundError, UnavailableError
@@ -74,7 +75,8 @@ def _discard_images(session: Session, gallery: Gallery) -> None:
 def get_gallery(context: Context, name: str) -> GalleryView:
     with context.db.read() as session:
         gallery = find_gallery(session, name)
-        return _describe(session, [gallery])[0].model_copy(update={"versions": _makers(session, gallery)})
+        details = {"versions": _makers(session, gallery), "centred_cameras": _centred(session, gallery)}
+        return _describe(session, [gallery])[0].model_copy(update=details)
 
 
 def list_galleries(
@@ -116,6 +118,20 @@ def _makers(session: Session, gallery: Gallery) -> list[MadeBy]:
         )
         for maker, items in sorted(count_by_maker(session, gallery.id, routes).items())
     ]
+
+
+def _centred(session: Session, gallery: Gallery) -> list[str]:
+    """The cameras that searches centre. It reads every item, so lists do without."""
+    if not gallery.centre_cameras:
+        return []
+    person_id, items = GalleryItem.person_id, func.count()
+    counts = select(
+        GalleryItem.camera, func.count(person_id.distinct()) + items - func.count(person_id), items
+    )
+    own = counts.where(GalleryItem.gallery_id == gallery.id, GalleryItem.camera.is_not(None))
+    rows = session.execute(own.group_by(GalleryItem.camera)).all()
+    people = {camera: count for camera, count, _ in rows if camera}
+    return sorted(cameras_to_centre(people, sum(count for _, _, count in rows)))
 
 
 def _describe(session: Session, galleries: Sequence[Gallery]) -> list[GalleryView]:

@@ -1,11 +1,12 @@
 from datetime import datetime
 
-from sqlalchemy import BigInteger, ForeignKey, Index, UniqueConstraint, false
+from sqlalchemy import BigInteger, ForeignKey, Index, UniqueConstraint, false, text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from reidloop_services.db.base import Base, BigInt, Json, new_id, now
 
 VECTOR_TYPE = "<f4"
+NO_TIME = text("captured_at IS NULL")
 
 
 class Gallery(Base):
@@ -16,7 +17,7 @@ class Gallery(Base):
     name: Mapped[str] = mapped_column(unique=True)
     keep_images: Mapped[bool] = mapped_column(default=False)
     retention_days: Mapped[float | None]
-    centre_cameras: Mapped[bool] = mapped_column(default=False, server_default=false())
+    centre_cameras: Mapped[bool] = mapped_column(default=True, server_default=false())
     # Each item has a vector of this version, or one that maps to it. An empty gallery follows the live one.
     version: Mapped[int | None] = mapped_column(ForeignKey("versions.version"))
     last_item_id: Mapped[BigInt] = mapped_column(default=0)
@@ -33,6 +34,7 @@ class GalleryItem(Base):
         Index(None, "gallery_id", "id"),
         Index(None, "gallery_id", "created_at"),
         Index(None, "gallery_id", "person_id", "id"),
+        Index("items_without_time", "gallery_id", sqlite_where=NO_TIME, postgresql_where=NO_TIME),
         {"sqlite_autoincrement": True},
     )
 

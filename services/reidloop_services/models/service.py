@@ -13,7 +13,7 @@ from reidloop_services.errors import ConflictError, NotFoundError
 from reidloop_services.models.overrides import departures
 from reidloop_services.models.schemas import IntervalView, Metrics, ModelView
 from reidloop_services.models.tables import STARTER, Score, Version, VersionDomain
-from reidloop_services.models.thresholds import thresholds_of
+from reidloop_services.models.thresholds import calibration_of, thresholds_of
 from reidloop_services.objects.tables import Installation
 from reidloop_services.paging import Page, Paging
 
@@ -117,7 +117,7 @@ def _view(version: Version) -> ModelView:
             for site, own in by_site.items()
         },
         earlier_metrics={site: own[1:] for site, own in by_site.items() if own[1:]},
-        threshold=version.threshold,
+        threshold=calibration_of(version).threshold(),
         thresholds=thresholds_of(version),
         mapping=(version.mapping or {}) if version.maps_key else None,
         gate=version.gate,

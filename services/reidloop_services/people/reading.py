@@ -8,12 +8,20 @@ from sqlalchemy import ColumnElement, case, func, select
 from sqlalchemy.orm import Session
 
 from reidloop_services.context import Context
-from reidloop_services.galleries.search import Filters
+from reidloop_services.galleries.search import LAST_TIME, Filters
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.paging import Paging
-from reidloop_services.people.rows import HAS_ITEMS, count_waiting, find_grouped_gallery, find_person
+from reidloop_services.people.rows import (
+    HAS_ITEMS,
+    count_waiting,
+    find_grouped_gallery,
+    find_person,
+    person_ids_of,
+)
 from reidloop_services.people.schemas import MAX_SIGHTINGS, PeoplePage, PersonView, SightingView, Timeline
 from reidloop_services.people.tables import Person, Sighting
+
+ITEMS_AT_ONCE = 5000
 
 
 def list_people(
@@ -25,15 +33,18 @@ def list_people(
         labels, times = Filters(filters.person_id, filters.camera).conditions(), _during(filters)
         if item_id is not None:
             labels.append(GalleryItem.id == item_id)
-        seen = select(Sighting.person).where(Sighting.gallery_id == gallery.id, *times)
-        if labels:
-            seen = seen.join(GalleryItem).where(GalleryItem.gallery_id == gallery.id, *labels)
+        own = GalleryItem.gallery_id == gallery.id, *labels
+        seen = (
+            select(Sighting.person).join(GalleryItem).where(Sighting.gallery_id == gallery.id, *own, *times)
+        )
+        timeless = select(func.count()).where(*own, GalleryItem.captured_at.is_(None))
         fits = Person.id.in_(seen) if labels or times else (Person.gallery_id == gallery.id) & HAS_ITEMS
         people, cursors = paging.fetch(session, select(Person).where(fits), Person.id)
         return PeoplePage(
             items=describe(session, gallery, people),
             count=session.scalars(select(func.count(Person.id)).where(fits)).one(),
             waiting=count_waiting(session, gallery),
+            items_without_time=session.scalars(timeless).one(),
             **cursors,
         )
 
@@ -61,8 +72,9 @@ def describe(session: Session, gallery: Gallery, people: Sequence[Person]) -> li
             GalleryItem.camera,
             func.count().label("sightings"),
             func.max(GalleryItem.person_id).label("person_id"),
-            func.min(Sighting.seen_at).label("first"),
-            func.max(Sighting.seen_until).label("last"),
+            func.min(Sighting.seen_at).label("place"),
+            func.min(GalleryItem.captured_at).label("first"),
+            func.max(LAST_TIME).label("last"),
             func.min(case((GalleryItem.image_key.is_not(None), GalleryItem.id))).label("pictured"),
         )
         .join_from(Sighting, GalleryItem)
@@ -70,7 +82,7 @@ def describe(session: Session, gallery: Gallery, people: Sequence[Person]) -> li
         .group_by(Sighting.person, GalleryItem.camera)
     )
     by_person = defaultdict(list)
-    for view in sorted(session.execute(views), key=lambda view: (view.first, view.camera or "")):
+    for view in sorted(session.execute(views), key=lambda view: (view.place, view.camera or "")):
         by_person[view.person].append(view)
     return [
         PersonView(
@@ -79,8 +91,8 @@ def describe(session: Session, gallery: Gallery, people: Sequence[Person]) -> li
             edited=person.edited,
             sighting_count=sum(view.sightings for view in own),
             cameras=[view.camera for view in own if view.camera],
-            first_seen=own[0].first,
-            last_seen=max(view.last for view in own),
+            first_seen=min((view.first for view in own if view.first), default=None),
+            last_seen=max((view.last for view in own if view.last), default=None),
             image_url=next((_image_url(gallery, view.pictured) for view in own if view.pictured), None),
         )
         for person in people
@@ -88,13 +100,21 @@ def describe(session: Session, gallery: Gallery, people: Sequence[Person]) -> li
     ]
 
 
+def people_of(session: Session, item_ids: Sequence[int]) -> dict[int, str | int]:
+    """For each item that is grouped, its person's person id, or else their number."""
+    found: dict[int, str | int] = {}
+    for start in range(0, len(item_ids), ITEMS_AT_ONCE):
+        chosen = Sighting.item_id.in_(item_ids[start : start + ITEMS_AT_ONCE])
+        people = dict(session.execute(select(Sighting.item_id, Sighting.person).where(chosen)).all())
+        named = person_ids_of(session, set(people.values()))
+        found |= {item_id: named.get(person, person) for item_id, person in people.items()}
+    return found
+
+
 def _during(filters: Filters) -> list[ColumnElement[bool]]:
-    """A track counts if any part of it lies in the range."""
-    after, before = filters.captured_after, filters.captured_before
-    return [
-        *([Sighting.seen_until >= after] if after else []),
-        *([Sighting.seen_at < before] if before else []),
-    ]
+    """The sightings have the index. Where an item has no time, its sighting holds that of its enrolment."""
+    times = filters.during(Sighting.seen_at, Sighting.seen_until)
+    return [*times, GalleryItem.captured_at.is_not(None)] if times else []
 
 
 def _sighting(gallery: Gallery, item: GalleryItem) -> SightingView:

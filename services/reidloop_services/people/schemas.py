@@ -4,6 +4,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from reidloop_services.db.base import LARGEST_ID
+from reidloop_services.galleries.schemas import WITHOUT_TIME
 from reidloop_services.paging import Page
 
 MAX_MERGED, MAX_SPLIT, MAX_SIGHTINGS = 100, 1000, 1000
@@ -19,8 +20,8 @@ class PersonView(BaseModel):
     edited: bool = Field(description="Whether an operator has merged or split this person")
     sighting_count: int
     cameras: list[str]
-    first_seen: datetime
-    last_seen: datetime
+    first_seen: datetime | None = Field(description="Null if none of their items has a time")
+    last_seen: datetime | None
     image_url: str | None = Field(description="The path of one of their crops on this API, if any is kept")
 
 
@@ -29,7 +30,7 @@ class SightingView(BaseModel):
     camera: str | None
     captured_at: datetime | None
     captured_until: datetime | None
-    created_at: datetime = Field(description="Its enrolment, which stands in for a time that it lacks")
+    created_at: datetime = Field(description="Its enrolment")
     track_id: str | None
     person_id: str | None
     metadata: dict[str, Any] | None
@@ -37,13 +38,16 @@ class SightingView(BaseModel):
 
 
 class Timeline(PersonView):
-    sightings: list[SightingView] = Field(description="In the order of time")
+    sightings: list[SightingView] = Field(
+        description="In the order of time, and by enrolment where they have none"
+    )
     next_offset: int | None = Field(description="The `offset` of the sightings that follow, if any do")
 
 
 class PeoplePage(Page[PersonView]):
     count: int = Field(description="How many people fit the filters, on all pages")
     waiting: int = Field(description="Items that are not yet grouped, and so not counted")
+    items_without_time: int = Field(description=WITHOUT_TIME)
 
 
 class Merge(BaseModel):

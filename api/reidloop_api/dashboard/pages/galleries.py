@@ -19,11 +19,15 @@ from reidloop_services.privacy.deletion import delete_gallery
 router = APIRouter(prefix="/ui/galleries", tags=["galleries"], route_class=PageRoute)
 
 
-class NewGallery(GalleryOptions):
+class TickedOptions(GalleryOptions):
+    centre_cameras: bool = False  # a form leaves out what is unticked
+
+
+class NewGallery(TickedOptions):
     name: str
 
 
-class OptionsForm(GalleryOptions):
+class OptionsForm(TickedOptions):
     """A form leaves out what is unticked or empty, so it also says what it showed."""
 
     shown_centre_cameras: bool = False
