@@ -331,7 +331,7 @@ class Model(TypedDict):
     deleted_domains: list[str]
     metrics: dict[str, Metrics]
     earlier_metrics: dict[str, list[Metrics]]
-    threshold: float | None
+    threshold: float
     thresholds: list[Threshold]
     mapping: dict[str, MapScores] | None
     gate: Gate
@@ -396,7 +396,7 @@ class ModelCard(TypedDict):
     deleted_domains: list[str]
     metrics: dict[str, Metrics]
     earlier_metrics: dict[str, list[Metrics]]
-    threshold: float | None
+    threshold: float
     thresholds: list[Threshold]
     mapping: dict[str, MapScores] | None
     recipe: dict[str, Any]
@@ -425,6 +425,7 @@ class MadeBy(TypedDict):
 class Gallery(TypedDict):
     name: str
     centre_cameras: bool
+    centred_cameras: list[str] | None
     keep_images: bool
     retention_days: float | None
     group_people: bool
@@ -473,13 +474,14 @@ class Match(TypedDict):
 
 class SearchResult(TypedDict):
     model_version: int
-    threshold: float | None
+    threshold: float
     false_match_rate: float | None
     false_alarm_rate: float | None
     calibrated: bool
     calibrated_on: Literal["gallery", "version"] | None
     note: str | None
     centred: bool
+    items_without_time: int
     matches: list[Match]
 
 
@@ -557,8 +559,8 @@ class Person(TypedDict):
     edited: bool
     sighting_count: int
     cameras: list[str]
-    first_seen: str
-    last_seen: str
+    first_seen: str | None
+    last_seen: str | None
     image_url: str | None
 
 

@@ -58,8 +58,10 @@ def check_answers(api, expected, folder, paths):
     for path, reply in expected["searches"].items():
         # The default rate is a release's own, so the search names the one that was answered.
         rates = {name: reply[name] for name in ("false_match_rate", "false_alarm_rate") if reply.get(name)}
+        rates = rates or {"false_match_rate": 0.001}  # the first release's only one
         found = api.post(path, files={"image": (folder / "query.jpg").read_bytes()}, data=rates).json()
-        assert as_much_as(reply, found) == reply, path
+        answer = {name: value for name, value in reply.items() if name != "note"}  # its words may change
+        assert as_much_as(answer, found) == answer, path
 
 
 def test_it_gives_the_answers_that_its_release_gave(old, expected, serve, tmp_path):

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 import pytest
-from sqlalchemy import select, update
+from sqlalchemy import delete, select, update
 
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_services.domains.schemas import NewDomainOptions
+from reidloop_services.domains.tables import EvaluationSet
 from reidloop_services.errors import InvalidError
 from reidloop_services.galleries.enrolment import enrol
 from reidloop_services.galleries.entries import Entry
@@ -29,7 +30,7 @@ from reidloop_services.updates.uploads import create_domain
 from tests.support.deployment import stored_keys
 from tests.support.files import zipped
 from tests.support.jobs import run, work
-from tests.support.learning import TINY_OPTIONS, add_mirrored_child, add_version, footage
+from tests.support.learning import TINY_OPTIONS, add_mirrored_child, add_version, footage, start
 from tests.support.modes import embedded_only
 
 VISITORS = GeneratedSite(7)
@@ -166,3 +167,13 @@ def test_a_version_with_no_threshold_goes_on_matching_and_says_that_it_estimates
     for result in (search(searcher, 1), search(searcher, 1, false_match_rate=0.01)):
         assert (result.calibrated, result.matches[0].is_match) == (False, True)
         assert "no evaluation set" in result.note
+
+
+@embedded_only
+def test_a_version_with_no_evaluation_set_borrows_the_thresholds_of_its_parent(context, searcher):
+    publish = work(context, start(context, "a"), until="publish")
+    with context.db.write() as session:
+        session.execute(delete(EvaluationSet))
+    run(publish)
+    parent, child = get_model(context, 1), get_model(context, 2)
+    assert (child.threshold, child.is_provisional, parent.is_provisional) == (parent.threshold, True, False)

@@ -84,8 +84,8 @@ class ModelView(BaseModel):
     )
     metrics: dict[str, Metrics] = Field(description="By site, on the newest set that it was scored on")
     earlier_metrics: dict[str, list[Metrics]] = Field(description="On the sets before that one, newest first")
-    threshold: float | None = Field(
-        description="For a false-match rate of 0.001; null with no evaluation set"
+    threshold: float = Field(
+        description="For a false-match rate of 0.001; an estimate with no evaluation set"
     )
     thresholds: list[Threshold] = Field(description="The rates that a search can ask for")
     mapping: dict[str, MapScores] | None = Field(description="Null if it has no maps to its parent")

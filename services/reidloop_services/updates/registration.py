@@ -1,7 +1,5 @@
 """Turning an update's candidate into an immutable version, with the gate's decision."""
 
-from dataclasses import asdict
-
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -14,6 +12,7 @@ from reidloop_services.jobs.artifacts import adopt_artifact
 from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.models.schemas import GateDecision, MapScores
 from reidloop_services.models.tables import STARTER, Version, VersionDomain
+from reidloop_services.models.thresholds import calibration_columns
 from reidloop_services.scoring.records import score_row
 from reidloop_services.settings import Settings
 from reidloop_services.updates import gate
@@ -52,7 +51,9 @@ def register(session: Session, job: Job, settings: Settings) -> Version:
         maps_key=adopt_artifact(session, job.id, "maps") if session.get(Artifact, (job.id, "maps")) else None,
         mapping={site: scores.model_dump() for site, scores in mapping.items()} or None,
         **_thresholds(
-            evaluated, [found for found in sets if dict(domains).get(found.domain.name) in memories]
+            evaluated,
+            [found for found in sets if dict(domains).get(found.domain.name) in memories],
+            None if plan.from_pretrained or plan.parent is None else session.get_one(Version, plan.parent),
         ),
         gate=_decide(session, job, sets, mapping, settings).model_dump(),
         domains=[
@@ -74,14 +75,14 @@ def register(session: Session, job: Job, settings: Settings) -> Version:
     return version
 
 
-def _thresholds(evaluated: Evaluated, sets: list[EvaluationSet]) -> Json:
+def _thresholds(evaluated: Evaluated, sets: list[EvaluationSet], continues: Version | None) -> Json:
     if sets and not evaluated.calibration:  # an earlier release evaluated it, and counted no pairs
         by_site = [(evaluated.candidate[one.id].threshold, one.images**2 // 4) for one in sets]
         enough = min(max(pairs for _, pairs in by_site), pairs_needed(FALSE_MATCH_RATE))
         threshold, pairs = max(one for one in by_site if one[1] >= enough)
         return {"threshold": threshold, "threshold_pairs": pairs}
     calibration = strictest([found for one in sets if (found := evaluated.calibration.get(one.id))])
-    return {"threshold": calibration.threshold(), "calibration": asdict(calibration)} if calibration else {}
+    return calibration_columns(calibration, continues)
 
 
 def _decide(

@@ -103,10 +103,13 @@ def _listed(
 
 def _lanes(person: Timeline) -> dict[str | None, list[tuple[float, float]]]:
     """By camera, where each sighting starts and how wide it is, in percent of the person's whole time."""
+    if person.first_seen is None or person.last_seen is None:
+        return {}
     scale = (100 - THINNEST) / ((person.last_seen - person.first_seen).total_seconds() or 1)
     lanes = defaultdict(list)
     for one in person.sightings:
-        began = one.captured_at or one.created_at
+        if (began := one.captured_at) is None:
+            continue
         start, length = began - person.first_seen, (one.captured_until or began) - began
         lanes[one.camera].append((scale * start.total_seconds(), THINNEST + scale * length.total_seconds()))
     return lanes
