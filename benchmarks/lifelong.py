@@ -25,7 +25,7 @@ from reidloop_engine.errors import RecipeError
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import named_recipe
 from reidloop_engine.recipes.schema import Recipe
-from reidloop_services.updates.recipes import override
+from reidloop_services.recipe_fields import override
 
 Archives = Annotated[Path, typer.Argument(help="A folder that holds SITE.zip for each site.")]
 Cache = Annotated[Path, typer.Option(help="Holds images and weights. Empty it when the code changes.")]

@@ -27,7 +27,7 @@ from reidloop_engine.style.network import StyleModel
 from reidloop_engine.training.batches import draw_batches
 from reidloop_engine.training.task import Task, multi_source_task
 from reidloop_engine.update import Trained, run_to_the_end, train
-from reidloop_services.updates.recipes import override
+from reidloop_services.recipe_fields import override
 
 Value = TypeVar("Value")
 

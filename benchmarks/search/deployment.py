@@ -23,9 +23,9 @@ from reidloop_services.context import Context
 from reidloop_services.db.migrations import migrate
 from reidloop_services.galleries.tables import VECTOR_TYPE, Gallery, GalleryItem, GalleryVector
 from reidloop_services.models.tables import Version
+from reidloop_services.recipe_fields import dump_recipe
 from reidloop_services.settings import Settings
 from reidloop_services.updates.promotion import PROMOTION, PromotionRequest
-from reidloop_services.updates.recipes import dump_recipe
 
 HOST, GALLERY = "127.0.0.1", "crowd"
 IDLE_CORES, SETTLE_SECONDS = 0.15, 300

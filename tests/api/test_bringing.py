@@ -17,7 +17,7 @@ from reidloop_services.bringing.personal_data import expire_files
 from reidloop_services.models.serving import load_version
 from reidloop_services.models.tables import Version
 from reidloop_services.objects.trash import empty_trash
-from reidloop_services.updates.recipes import dump_recipe
+from reidloop_services.recipe_fields import dump_recipe
 from tests.support.deployment import KEY, configured, stored_keys
 from tests.support.events import listen_for
 from tests.support.files import picture

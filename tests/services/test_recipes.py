@@ -12,7 +12,8 @@ from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.errors import ConflictError
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.tables import Version
-from reidloop_services.updates.recipes import dump_recipe, override, parse_recipe, resolve_recipe
+from reidloop_services.recipe_fields import dump_recipe, override, parse_recipe
+from reidloop_services.updates.recipes import resolve_recipe
 from reidloop_services.updates.summary import last_options
 from tests.support.jobs import accept, add_finished_job
 from tests.support.modes import embedded_only

@@ -5,8 +5,8 @@ from datetime import timedelta
 from sqlalchemy import insert
 
 from reidloop_services.db.base import now
+from reidloop_services.recipe_fields import dump_recipe
 from reidloop_services.schema import metadata
-from reidloop_services.updates.recipes import dump_recipe
 from tests.support.learning import RECIPE
 
 STATES = ("succeeded", "failed", "running", "queued", "cancelled")

@@ -16,8 +16,8 @@ from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.domains.tables import MemoryItem
 from reidloop_services.models.serving import load_version
 from reidloop_services.models.tables import Version
+from reidloop_services.recipe_fields import dump_recipe, override
 from reidloop_services.updates.promotion import promote
-from reidloop_services.updates.recipes import dump_recipe, override
 from reidloop_services.updates.uploads import update_domain
 from tests.support.deployment import TINY
 from tests.support.files import zipped

@@ -13,8 +13,8 @@ from reidloop_services.galleries.service import find_gallery, put_gallery
 from reidloop_services.galleries.tables import GalleryItem, GalleryVector
 from reidloop_services.models.service import live_number, live_version
 from reidloop_services.models.tables import Score, Version, VersionDomain
+from reidloop_services.recipe_fields import dump_recipe
 from reidloop_services.storage import keys
-from reidloop_services.updates.recipes import dump_recipe
 from tests.support.jobs import add_finished_job
 
 

@@ -17,8 +17,9 @@ from reidloop_services.jobs.tables import Artifact
 from reidloop_services.models.graphs import ensure_graph
 from reidloop_services.models.service import lineage_head
 from reidloop_services.objects.trash import empty_trash
+from reidloop_services.recipe_fields import dump_recipe, parse_recipe
 from reidloop_services.storage import keys
-from reidloop_services.updates.recipes import base_of, dump_recipe, parse_recipe
+from reidloop_services.updates.recipes import base_of
 
 
 def run_read(attempt: Attempt) -> None:

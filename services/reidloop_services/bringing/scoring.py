@@ -18,9 +18,9 @@ from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.models.schemas import GateCheck, GateDecision
 from reidloop_services.models.tables import Version
 from reidloop_services.models.thresholds import calibration_columns
+from reidloop_services.recipe_fields import dump_recipe
 from reidloop_services.scoring.measuring import measure
 from reidloop_services.scoring.records import IS_KEPT, Measured, keep_score
-from reidloop_services.updates.recipes import dump_recipe
 from reidloop_services.webhooks.events import announce_hold
 
 UNJUDGED = "It was brought from a file, so it goes live only when you promote it."

@@ -24,9 +24,9 @@ from reidloop_services.objects.markers import require_finished_restore, store_is
 from reidloop_services.objects.trash import undeleted
 from reidloop_services.privacy.job import ERASURE
 from reidloop_services.privacy.orphans import referenced_keys
+from reidloop_services.recipe_fields import parse_recipe
 from reidloop_services.storage import keys
 from reidloop_services.storage.store import describe_refusals
-from reidloop_services.updates.recipes import parse_recipe
 
 State = Literal["ok", "warning", "failed", "skipped"]
 Verdict = tuple[State, str]

@@ -3,7 +3,6 @@
 import json
 from dataclasses import replace
 
-from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -11,31 +10,16 @@ from reidloop_engine.audit.report import COPY_SSIM
 from reidloop_engine.errors import RecipeError
 from reidloop_engine.recipes.named import DEFAULT, named_recipe
 from reidloop_engine.recipes.schema import Recipe
-from reidloop_services.db.base import Json
 from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.domains.service import find_domain
-from reidloop_services.errors import ConflictError, NotFoundError, describe_faults
+from reidloop_services.errors import ConflictError, NotFoundError
 from reidloop_services.jobs.tables import ACTIVE, Job, Stage
 from reidloop_services.models.overrides import departures
 from reidloop_services.models.service import current_memory_id, lineage_head
 from reidloop_services.models.tables import Version
+from reidloop_services.recipe_fields import dump_recipe, override, parse_recipe
 from reidloop_services.settings import Settings
 from reidloop_services.updates.job import PUBLISH, UPDATE
-
-RECIPE = TypeAdapter(Recipe)
-
-
-def dump_recipe(recipe: Recipe) -> Json:
-    fields: Json = RECIPE.dump_python(recipe, mode="json")
-    return fields
-
-
-def parse_recipe(fields: Json) -> Recipe:
-    try:
-        return RECIPE.validate_python(fields)
-    except ValidationError as error:
-        faults = describe_faults(error.errors())
-        raise RecipeError(f"The recipe is wrong. {faults}.") from None
 
 
 def base_of(recipe: Recipe) -> Recipe:
@@ -60,21 +44,6 @@ def resolve_recipe(session: Session, options: UpdateOptions) -> Recipe:
     for name in recipe.replay.extra_domains:
         extra_memory_id(session, name)
     return recipe
-
-
-def override(recipe: Recipe, assignments: list[str]) -> Recipe:
-    fields = dump_recipe(recipe)
-    for assignment in assignments:
-        path, equals, text = (part.strip() for part in assignment.partition("="))
-        section, _, name = path.rpartition(".")
-        target = fields.get(section) if section else fields
-        if not equals or not isinstance(target, dict) or isinstance(target.get(name, {}), dict):
-            raise RecipeError(f"{assignment!r} sets no field of a recipe. Write it like train.steps=500.")
-        try:
-            target[name] = text if isinstance(target[name], str) else json.loads(text)
-        except (ValueError, RecursionError):
-            raise RecipeError(f"{path} cannot be {text[:100]!r}. Write its value as JSON.") from None
-    return parse_recipe(fields)
 
 
 def require_private_memory(recipe: Recipe, settings: Settings) -> None:

@@ -13,13 +13,13 @@ from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.models.schemas import GateDecision, MapScores
 from reidloop_services.models.tables import STARTER, Version, VersionDomain
 from reidloop_services.models.thresholds import calibration_columns
+from reidloop_services.recipe_fields import dump_recipe
 from reidloop_services.scoring.records import score_row
 from reidloop_services.settings import Settings
 from reidloop_services.updates import gate
 from reidloop_services.updates.bests import shortfalls
 from reidloop_services.updates.job import EVALUATE, UPDATE, Evaluated
 from reidloop_services.updates.plan import Plan, Replayed
-from reidloop_services.updates.recipes import dump_recipe
 
 
 def register(session: Session, job: Job, settings: Settings) -> Version:

@@ -27,11 +27,11 @@ from reidloop_services.models.service import awaited_starter
 from reidloop_services.models.tables import STARTER, Graph, Version
 from reidloop_services.objects.recording import stored
 from reidloop_services.objects.tables import Installation
+from reidloop_services.recipe_fields import dump_recipe
 from reidloop_services.settings import Settings
 from reidloop_services.storage import keys
 from reidloop_services.updates.job import UPDATE
 from reidloop_services.updates.publishing import switch_to
-from reidloop_services.updates.recipes import dump_recipe
 
 ON_ITS_WAY = "The starter is on its way: a `gpu` worker downloads its backbone. Try again shortly."
 UNJUDGED = (

@@ -13,8 +13,9 @@ from reidloop_services.domains.tables import Upload
 from reidloop_services.jobs.service import find_job
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.overrides import Departures, departures
+from reidloop_services.recipe_fields import dump_recipe
 from reidloop_services.updates.job import UPDATE
-from reidloop_services.updates.recipes import dump_recipe, resolve_recipe
+from reidloop_services.updates.recipes import resolve_recipe
 
 
 class UpdateSummary(NamedTuple):

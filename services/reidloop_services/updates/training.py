@@ -14,12 +14,13 @@ from reidloop_services.links.proposals import record_proposals, store_proposals
 from reidloop_services.models.graphs import ensure_graph
 from reidloop_services.models.service import lineage_head, live_number
 from reidloop_services.models.serving import load_version
+from reidloop_services.recipe_fields import parse_recipe
 from reidloop_services.storage import keys
 from reidloop_services.updates.inputs import domain_id_of, open_update, recipe_of
 from reidloop_services.updates.job import TRAIN, UPDATE, Training
 from reidloop_services.updates.losses import LossRecorder
 from reidloop_services.updates.plan import Plan, Replayed
-from reidloop_services.updates.recipes import extra_memory_id, parse_recipe, require_same_network
+from reidloop_services.updates.recipes import extra_memory_id, require_same_network
 from reidloop_services.updates.starter import install_awaited_starter
 
 
