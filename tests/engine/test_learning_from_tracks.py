@@ -79,7 +79,7 @@ def test_a_mixed_site_is_remembered_as_given_and_as_linked_people(tmp_path):
         network=replace(SMALL.network, transformer_blocks=1),
         train=replace(SMALL.train, steps=2),
         style=replace(SMALL.style, steps=1, batch_size=2),
-        memory=replace(SMALL.memory, epochs=1, dynamic=True),
+        memory=replace(SMALL.memory, epochs=1, dynamic=True, people_per_group=1),
     )
     with ingest(replace(GENERATED, people=8).write_tracks(tmp_path, labelled=2, tested=2)) as site:
         learned = learn_site("a", site.train, recipe)
