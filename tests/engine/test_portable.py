@@ -1,6 +1,7 @@
 """Each kind of network in ONNX, with its weights put in, against PyTorch."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -14,6 +15,7 @@ from reidloop_engine.data.images import decode
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import TorchNetwork, embed, resized
 from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.networks.transformer import BodyPooling
 from reidloop_engine.portable.file import to_onnx
 from reidloop_engine.portable.lowering import lower
 from reidloop_engine.portable.session import OnnxNetwork, onnxruntime
@@ -23,11 +25,12 @@ from reidloop_engine.runtime import Runtime
 from tests.support.graphs import exported
 
 CPU = Runtime(torch.device("cpu"), bfloat16=False)
-DINO = NetworkRecipe("facebook/dinov2-small", 56, 28, transformer_blocks=2)
+DINO = NetworkRecipe("facebook/dinov2-small", 56, 28, transformer_blocks=2, pooling="body")
 SMALL, LARGE = "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"
 # Heights whose stripes overlap, and one with fewer rows than stripes.
 NETWORKS = [
     DINO,
+    replace(DINO, pooling="token"),
     NetworkRecipe(SMALL, 40, 24, head="pcb"),
     pytest.param(NetworkRecipe(SMALL, 72, 24, instance_norm=True, head="mgn"), marks=pytest.mark.slow),
     pytest.param(NetworkRecipe(LARGE, 32, 16), marks=pytest.mark.slow),
@@ -40,8 +43,8 @@ def as_if_trained(network):
     """What starts as the identity, or as a copy of another layer, would hide being left out or mixed up."""
     embedder, chance = Embedder.from_pretrained(network, Pretrained()), torch.Generator().manual_seed(0)
     for layer in embedder.modules():
-        if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d | nn.InstanceNorm2d):
-            for tensor in (layer.weight, layer.bias):
+        if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d | nn.InstanceNorm2d | BodyPooling):
+            for tensor in layer.parameters():
                 tensor += 0.02 * torch.randn(tensor.shape, generator=chance)
     embedder.neck.running_mean.normal_(0, 0.1, generator=chance)
     embedder.neck.running_var.uniform_(0.5, 2, generator=chance)

@@ -10,7 +10,7 @@ from reidloop_engine.portable import exporting
 from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_services.models.graphs import ensure_graph
 
-TINY_NETWORK = NetworkRecipe("facebook/dinov2-small", 56, 28, transformer_blocks=2)
+TINY_NETWORK = NetworkRecipe("facebook/dinov2-small", 56, 28, transformer_blocks=2, pooling="body")
 FOLDER = Path(__file__).parents[2] / ".graph_cache"
 ENGINE = Path(exporting.__file__).parents[1]
 SOURCES = [Path(exporting.__file__), ENGINE / "recipes/backbones.py", *sorted(ENGINE.glob("networks/*.py"))]

@@ -1,4 +1,4 @@
-"""timm's vision transformers, at the recipe's size and depth. An image's feature is its class token."""
+"""timm's vision transformers, at the recipe's size and depth."""
 
 from typing import cast
 
@@ -9,6 +9,7 @@ from timm.layers.layer_scale import LayerScale
 from timm.layers.pos_embed import resample_abs_pos_embed
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import nn
+from torch.nn import functional
 
 from reidloop_engine.errors import WeightsError
 from reidloop_engine.networks.branches import Branch
@@ -27,6 +28,33 @@ RENAMES = (
     ("layer_scale2.lambda1", "ls2.gamma"),
     ("layernorm", "norm"),
 )
+
+
+class BodyPooling(nn.Module):
+    """Joins the class token to the means of the patches that show the head, the trunk and the legs.
+
+    DINOv2's last blocks have learned to ignore colour, so an early block's patches are read too.
+    Until it is trained, it gives the class token alone.
+    """
+
+    REGIONS = 3
+
+    def __init__(self, dimension: int) -> None:
+        super().__init__()
+        self.finder = nn.Linear(dimension, 1 + self.REGIONS)  # The first is the background.
+        self.projection = nn.Linear((1 + 2 * self.REGIONS) * dimension, dimension)
+        for weights in self.parameters():
+            nn.init.zeros_(weights)
+        nn.init.eye_(self.projection.weight)
+
+    def forward(self, early: torch.Tensor, last: torch.Tensor) -> torch.Tensor:
+        """From two blocks' tokens [N, 1 + patches, D] to features [N, D]."""
+        shares = self.finder(last[:, 1:]).softmax(2)[:, :, 1:].mT
+        patches = torch.cat([functional.layer_norm(early, early.shape[2:]), last], 2)[:, 1:]
+        # A region that is hidden fades out, where a true mean would be all noise.
+        means = shares @ patches / (shares.sum(2, keepdim=True) + 0.5)
+        features: torch.Tensor = self.projection(torch.cat([last[:, 0], means.flatten(1)], 1))
+        return features
 
 
 class Transformer(nn.Module):
@@ -50,6 +78,7 @@ class Transformer(nn.Module):
         for layer in vit.modules():
             if isinstance(layer, LayerScale):  # at timm's 1e-5, random weights would pass on nothing
                 nn.init.ones_(layer.gamma)
+        self.pooling = BodyPooling(self.dimension) if network.pooling == "body" else None
 
     def blocks(self) -> list[nn.Module]:
         return list(self.vit.blocks)
@@ -74,17 +103,21 @@ class Transformer(nn.Module):
         load_strictly(vit, {key: one for key, one in renamed.items() if not key.startswith(dropped)}, name)
 
     def forward(self, images: torch.Tensor, patches: torch.Tensor | None = None) -> torch.Tensor:
-        """The class token. `patches` [N, K] names the ones that each image keeps."""
+        """Each image's feature. `patches` [N, K] names the ones that each image keeps."""
         tokens = self.vit.norm_pre(self.vit._pos_embed(self.vit.patch_embed(images)))
         if patches is not None:
             prefix = self.vit.num_prefix_tokens  # the class token, and any registers
             kept = tokens[:, prefix:].take_along_dim(patches[:, :, None], dim=1)
             tokens = torch.cat([tokens[:, :prefix], kept], dim=1)
-        *earlier, last = self.vit.blocks
-        for block in earlier:
-            tokens = block(tokens)
-        class_token: torch.Tensor = self.vit.norm(_class_token_after(cast(Block, last), tokens))
-        return class_token.float()
+        blocks = self.vit.blocks
+        if self.pooling is None:
+            feature: torch.Tensor = self.vit.norm(
+                _class_token_after(cast(Block, blocks[-1]), blocks[:-1](tokens))
+            )
+        else:
+            early = blocks[: len(blocks) // 3](tokens)
+            feature = self.pooling(early, self.vit.norm(blocks[len(blocks) // 3 :](early)))
+        return feature.float()
 
 
 def _in_timms_names(tensors: Tensors) -> Tensors:

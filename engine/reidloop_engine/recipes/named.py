@@ -15,7 +15,7 @@ from reidloop_engine.recipes.schema import (
 
 DEFAULT = Recipe(
     name="default",
-    network=NetworkRecipe("facebook/dinov2-small", 140, 70),
+    network=NetworkRecipe("facebook/dinov2-small", 140, 70, pooling="body"),
     train=TrainRecipe(
         people_per_batch=24,
         images_per_person=2,
@@ -84,7 +84,7 @@ PRIVATE = replace(DEFAULT, name="private")
 
 QUICK = Recipe(
     name="quick",
-    network=NetworkRecipe("facebook/dinov2-small", 56, 28),
+    network=replace(DEFAULT.network, height=56, width=28),
     train=replace(DEFAULT.train, people_per_batch=8, images_per_person=4, steps=30),
     replay=replace(DEFAULT.replay, people_per_batch=8),
     style=replace(DEFAULT.style, steps=30),

@@ -30,6 +30,7 @@ class NetworkRecipe:
     transformer_blocks: int = USUAL_BLOCKS  # fewer drop the last ones, for speed; ResNets ignore it
     instance_norm: bool = False  # after a ResNet's first three stages, as in DEX's baseline
     head: Literal["global", "pcb", "mgn"] = "global"  # the last two are for ResNets
+    pooling: Literal["token", "body"] = "token"  # `body` also reads the person's patches; ResNets ignore it
 
     def __post_init__(self) -> None:
         backbone = backbone_named(self.backbone)
@@ -53,7 +54,8 @@ class NetworkRecipe:
         blocks = f" with {self.transformer_blocks} blocks" if self.transformer_blocks < whole else ""
         norm = ", instance normalisation" if self.instance_norm else ""
         head = f", {self.head} head" if self.head != "global" else ""
-        return f"{self.backbone}{blocks} at {self.height}x{self.width}{norm}{head}"
+        pooling = ", body pooling" if self.is_transformer and self.pooling == "body" else ""
+        return f"{self.backbone}{blocks} at {self.height}x{self.width}{norm}{head}{pooling}"
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.runtime import Runtime
+from reidloop_engine.starter.weights import first_weights
 from reidloop_engine.training.relinking import RelinkingTrainer
 from reidloop_engine.training.schedule import training_steps
 from reidloop_engine.training.task import Task
@@ -34,6 +35,6 @@ def start_training(
     if parent and parent.network != recipe.network:
         raise RecipeError(f"The recipe has {recipe.network}, but the model is {parent.network}.")
     steps, precision = schedule or plan_training(recipe, len(task.images), first=first)
-    start = parent or Embedder.from_pretrained(recipe.network, pretrained)
+    start = parent or first_weights(recipe.network, pretrained)
     kind = RelinkingTrainer if has_unnamed_tracks(task.images) else Trainer
     return kind(task, start, steps, Runtime.detect(precision), first=first)

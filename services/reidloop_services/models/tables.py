@@ -65,7 +65,10 @@ class Graph(Base):
 
     @staticmethod
     def name_of(network: NetworkRecipe) -> str:
-        return json.dumps(asdict(network), sort_keys=True)
+        fields = asdict(network)
+        if network.pooling == "token":  # Graphs that were stored before there was a choice do not name it.
+            del fields["pooling"]
+        return json.dumps(fields, sort_keys=True)
 
 
 class VersionDomain(Base):

@@ -1,0 +1,34 @@
+"""Sets of drawn people, in the form that a real site has."""
+
+from functools import cache, lru_cache
+
+import numpy as np
+
+from reidloop_engine.data.image_set import ImageSet, Label
+from reidloop_engine.data.images import encode_png
+from reidloop_engine.drawing.cameras import Camera
+from reidloop_engine.drawing.figures import Figure
+from reidloop_engine.drawing.outfits import random_outfit
+
+
+def drawn_site(seed: int, people: int, cameras: int = 4) -> ImageSet:
+    """Each camera takes one crop of each person when it is first read. The first camera's are the queries."""
+    lenses = [Camera(np.random.default_rng([seed, 0, number])) for number in range(cameras)]
+
+    @lru_cache(maxsize=1)
+    def figure(person: int) -> Figure:
+        return Figure(random_outfit(np.random.default_rng([seed, 1, person])))
+
+    @cache
+    def read(index: int) -> bytes:
+        person, camera = divmod(index, cameras)
+        return encode_png(
+            lenses[camera].photograph(figure(person), np.random.default_rng([seed, 2, index])).image
+        )
+
+    labels = [
+        Label(f"drawn-{person}", f"camera-{camera}", "gallery" if camera else "query")
+        for person in range(people)
+        for camera in range(cameras)
+    ]
+    return ImageSet(labels, read)

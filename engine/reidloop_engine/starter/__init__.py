@@ -1,0 +1,1 @@
+"""The starter: the model that ships with reidloop, trained on drawn people alone."""
