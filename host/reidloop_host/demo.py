@@ -21,7 +21,7 @@ from reidloop.cli.output import say
 from reidloop.cli.progress import conclude
 from reidloop.cli.views import show_domains, show_matches
 from reidloop.client import Client
-from reidloop.errors import ReidloopError
+from reidloop.errors import ApiError, ReidloopError
 
 VISITORS = 20
 SOUGHT = 7
@@ -29,7 +29,7 @@ ERASED = 12
 
 
 def demo(exit: Annotated[bool, typer.Option("--exit", help="Stop when done.")] = False) -> None:
-    """Learn two generated sites, search and erase, in a temporary service; then offer its dashboard."""
+    """Search, learn two generated sites and erase, in a temporary service; then offer its dashboard."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     key = secrets.token_urlsafe(16)
     with (
@@ -37,8 +37,10 @@ def demo(exit: Annotated[bool, typer.Option("--exit", help="Stop when done.")] =
         _service(Path(scratch), key) as url,
         Client(url, key) as client,
     ):
-        _learn_sites(client, Path(scratch))
         query = _search_visitors(client, Path(scratch))
+        _learn_sites(client, Path(scratch))
+        say("Searching again: the gallery has followed the new versions", "bold")
+        show_matches(client.search("visitors", query, k=3))
         say(f"Erasing visitor-{ERASED}, and making a key that may only search the visitors", "bold")
         conclude(client, client.erase(f"visitor-{ERASED}", gallery="visitors"), True, False)
         client.create_key("front-desk", "search", galleries=["visitors"], expires_in_days=90)
@@ -73,6 +75,7 @@ def _search_visitors(client: Client, scratch: Path) -> Path:
     """Gives the photo that it searched with."""
     from reidloop_engine.data.generated import GeneratedSite
 
+    _wait_for_starter(client)
     say(f"Enrolling {VISITORS} strangers from one camera, and seeking visitor-{SOUGHT} from another", "bold")
     strangers, query = GeneratedSite(3), scratch / f"visitor-{SOUGHT}.jpg"
     client.put_gallery("visitors", keep_images=True)
@@ -81,6 +84,21 @@ def _search_visitors(client: Client, scratch: Path) -> Path:
     query.write_bytes(strangers.photo(SOUGHT, camera=1))
     show_matches(client.search("visitors", query, k=3))
     return query
+
+
+def _wait_for_starter(client: Client) -> None:
+    """The service starts without it if the download is slow."""
+    from reidloop_services.updates.starter import ON_ITS_WAY
+
+    say("Getting the starter, which has learned no site. The first run downloads its backbone", "bold")
+    while True:  # the service gives a download a deadline, and then names the failure
+        try:
+            client.model()
+            return
+        except ApiError as error:
+            if ON_ITS_WAY not in str(error):
+                raise
+        time.sleep(1)
 
 
 @contextmanager

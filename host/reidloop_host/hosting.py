@@ -5,7 +5,7 @@ import gc
 import signal
 import socket
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 import structlog
 import uvicorn
@@ -20,6 +20,7 @@ from reidloop_services.jobs.kinds import QUEUES
 from reidloop_services.logs import configure_logging
 from reidloop_services.objects.markers import require_finished_restore
 from reidloop_services.settings import load_settings
+from reidloop_services.updates.starter import providing_starter
 from reidloop_worker.broker import Broker
 from reidloop_worker.device import require_gpu
 from reidloop_worker.group import consumers
@@ -37,7 +38,11 @@ def serve(host: str, port: int, *, with_workers: bool) -> None:
         )
         # asyncio sets this only on sockets of its own. Without it, each reply waits 40 ms for an ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    with listener, _running(QUEUES if with_workers else ()):
+    with (
+        listener,
+        _running(QUEUES if with_workers else ()),
+        providing_starter(context, may_download=with_workers) as wait_for_starter,
+    ):
         gc.disable()  # collecting would take a third of the start
         from reidloop_api.app import create_app  # it loads torch, which `worker` has no use for
 
@@ -47,6 +52,7 @@ def serve(host: str, port: int, *, with_workers: bool) -> None:
         app = create_app(context, key, broker.ping)
         gc.freeze()  # or each full collection would walk torch's objects, and hold up every request
         gc.enable()
+        wait_for_starter()
         config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=10)
         uvicorn.Server(config).run([listener])
 
@@ -54,8 +60,11 @@ def serve(host: str, port: int, *, with_workers: bool) -> None:
 def work(queues: Sequence[str]) -> None:
     if unknown := [queue for queue in queues if queue not in QUEUES]:
         raise ReidloopError(f"There is no queue {unknown[0]!r}. Choose from: {', '.join(QUEUES)}.")
-    _check_gpu(_open()[0], queues)
-    with _running(queues):
+    context, _ = _open()
+    _check_gpu(context, queues)
+    # Only the `gpu` workers are sure to have the pretrained folder, or a way to the model hub.
+    starter = providing_starter(context, may_download=True) if "gpu" in queues else nullcontext()
+    with _running(queues), starter:
         structlog.get_logger().info("working", queues=",".join(queues))
         signal.pause()
 

@@ -71,6 +71,7 @@ def service(scratch):
         "HOME": scratch / "home",
         "PRETRAINED_DIR": scratch / "pretrained",
         "ADMIN_KEY": KEY,
+        "STARTER": False,  # its weights would make the home too large to commit
         "GATE_MIN_GAIN": 100,  # so that every later site is held
         "UPLOAD_RETENTION_DAYS": 36500,
     }

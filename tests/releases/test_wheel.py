@@ -92,7 +92,7 @@ def test_the_light_command_names_every_command_of_the_full_one():
 def test_the_wheels_demo_learns_two_sites_and_finds_its_visitor(from_wheel):
     _, folder = from_wheel
     output = call(folder / "venv/bin/reidloop", "demo", "--exit", cwd=folder)
-    assert "Version 1 went live" in output
+    assert output.index("Searched with version 0") < output.index("Version 1 went live")
     assert "Version 2 went live" in output
     assert "station label-free" in output
     assert output.count("purged") == 2

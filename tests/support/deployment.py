@@ -24,6 +24,7 @@ KEY = "the-admin-key-of-the-tests"
 PATIENT = {"REIDLOOP_SEARCH_SECONDS": "60", "REIDLOOP_WAIT_SECONDS": "60"}
 SETTINGS = PATIENT | {
     "REIDLOOP_ADMIN_KEY": KEY,
+    "REIDLOOP_STARTER": "false",  # the tests' tiny networks cannot beat it, and `wipe` would remove it anyway
     "REIDLOOP_LEASE_SECONDS": "5",
     "REIDLOOP_SWEEP_SECONDS": "1",
     "REIDLOOP_CHECKPOINT_SECONDS": "1",
@@ -75,6 +76,7 @@ def stored_keys(context):
 def wipe(context):
     with context.db.write() as session:
         session.execute(update(metadata.tables["versions"]).values(parent=None))
+        session.execute(update(metadata.tables["installation"]).values(starter_note=None))
         for table in reversed(metadata.sorted_tables):
             if table.name != "installation":
                 session.execute(delete(table))

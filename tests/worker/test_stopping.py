@@ -23,7 +23,7 @@ from tests.support.servers import wait_for
 @pytest.mark.slow
 def test_a_stopped_worker_saves_its_training_and_leaves_the_stage_to_the_next(tmp_path):
     environment = {"REIDLOOP_HOME": str(tmp_path), "REIDLOOP_LEASE_SECONDS": "3600"}
-    environment["REIDLOOP_CHECKPOINT_SECONDS"] = "3600"
+    environment |= {"REIDLOOP_CHECKPOINT_SECONDS": "3600", "REIDLOOP_STARTER": "false"}
     broker = Broker(open_context(environment).settings)
     context = open_context(environment, broker.send)
     migrate(context.db)

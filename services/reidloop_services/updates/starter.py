@@ -6,7 +6,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from multiprocessing.connection import wait
 from time import monotonic
 from typing import Any
@@ -25,6 +25,7 @@ from reidloop_services.logs import configure_logging
 from reidloop_services.models.schemas import GateCheck, GateDecision
 from reidloop_services.models.service import awaited_starter
 from reidloop_services.models.tables import STARTER, Graph, Version
+from reidloop_services.models.thresholds import calibration_columns
 from reidloop_services.objects.recording import stored
 from reidloop_services.objects.tables import Installation
 from reidloop_services.recipe_fields import dump_recipe
@@ -165,18 +166,17 @@ def _backbone_is_at_hand(settings: Settings) -> bool:
 def _install(context: Context) -> None:
     """The whole weights are stored, so that a later release's starter changes no stored vector's meaning."""
     import torch
-    from reidloop_engine.drawing.people import drawn_site
-    from reidloop_engine.starter.weights import load_starter
 
+    from reidloop_engine.drawing.people import drawn_site
     from reidloop_engine.evaluation.evaluate import calibrate_images, embed_set
     from reidloop_engine.networks.pretrained import Pretrained
     from reidloop_engine.runtime import Runtime
+    from reidloop_engine.starter.weights import load_starter
 
     embedder = load_starter(Pretrained(context.settings.pretrained_dir))
     people = drawn_site(CALIBRATION_SEED, CALIBRATION_PEOPLE)
     vectors = embed_set(embedder, people, Runtime(torch.device("cpu"), bfloat16=False))
     calibration = calibrate_images(people, vectors, ())
-    assert calibration
     key = f"{keys.STARTER}{new_id()}.safetensors"
     with stored(context, key, io.BytesIO(embedder.to_bytes())) as session:
         if not _has_room(session):
@@ -190,8 +190,7 @@ def _install(context: Context) -> None:
             fresh=True,
             recipe=dump_recipe(replace(DEFAULT, network=embedder.network)),
             weights_key=key,
-            threshold=calibration.threshold(),
-            calibration=asdict(calibration),
+            **calibration_columns(calibration),
             gate=GateDecision(passed=True, checks=[GateCheck(passed=True, reason=UNJUDGED)]).model_dump(),
         )
         session.add(version)
