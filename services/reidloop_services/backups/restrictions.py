@@ -5,15 +5,13 @@ from datetime import datetime
 from typing import Annotated
 
 from pydantic import AwareDatetime, BaseModel, Field
-from sqlalchemy import select
 
 from reidloop_services.access.revocations import Revocation, list_revocations, revoke_again
 from reidloop_services.backups import rows
 from reidloop_services.backups.contents import is_left_out
 from reidloop_services.context import Context
 from reidloop_services.db.base import now
-from reidloop_services.domains.deadlines import expire_evaluation_sets
-from reidloop_services.domains.tables import Domain
+from reidloop_services.domains.deadlines import choose_retentions, chosen_retentions, expire_evaluation_sets
 from reidloop_services.galleries.removal import expire_gallery_items
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import options_by_id, put_gallery
@@ -39,16 +37,14 @@ class Restrictions(BaseModel):
 def read_restrictions(context: Context) -> Restrictions:
     with context.db.read() as session:
         counters = rows.read_counters(session.connection(), metadata.sorted_tables)
-        sites = session.scalars(select(Domain)).all()
+        chosen = chosen_retentions(session)
         return Restrictions(
             as_of=now(),
             revoked_keys=list_revocations(session),
             galleries=options_by_id(session),
             counters={table: last for table, last in counters.items() if not is_left_out(table)},
-            evaluation_retention_days={
-                site.id: days for site in sites if (days := site.evaluation_retention_days) is not None
-            },
-            evaluation_deadlines_removed=[site.id for site in sites if site.evaluation_deadline_removed],
+            evaluation_retention_days={site: days for site, days in chosen.items() if days is not None},
+            evaluation_deadlines_removed=[site for site, days in chosen.items() if days is None],
         )
 
 
@@ -82,9 +78,7 @@ def set_evaluation_deadlines(context: Context, listed: Restrictions | None, back
     if listed and listed.as_of >= backed_up_at:
         chosen = dict.fromkeys(listed.evaluation_deadlines_removed) | listed.evaluation_retention_days
         with context.db.write() as session:
-            for site in session.scalars(select(Domain)):
-                if site.id in chosen:
-                    site.choose_retention(chosen[site.id])
+            choose_retentions(session, chosen)
     expire_evaluation_sets(context)
 
 

@@ -1,6 +1,6 @@
 """When a site's evaluation set is deleted. The gate then estimates what the site loses."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from sqlalchemy import ColumnElement, exists, func, select
@@ -22,8 +22,7 @@ READING_STAGES = ("evaluate", "score")
 def deadline_of(found: EvaluationSet, settings: Settings) -> datetime | None:
     """Counted from its upload's arrival. It never ends before the upload, which has the same photographs."""
     site, upload = found.domain, found.upload
-    has_chosen = site.evaluation_retention_days is not None or site.evaluation_deadline_removed
-    own = site.evaluation_retention_days if has_chosen else found.default_retention_days
+    own = site.evaluation_retention_days if site.has_chosen_retention else found.default_retention_days
     limits = [own, settings.evaluation_retention_days]
     limits += [] if found.keep and settings.keep_photographs else [0]
     if (days := min((one for one in limits if one is not None), default=None)) is None:
@@ -36,6 +35,18 @@ def kept_sets(session: Session, *conditions: ColumnElement[bool]) -> Sequence[Ev
     kept = select(EvaluationSet).where(EvaluationSet.key.is_not(None), *conditions)
     uploads = selectinload(EvaluationSet.domain).selectinload(Domain.uploads)
     return session.scalars(kept.options(uploads)).all()
+
+
+def chosen_retentions(session: Session) -> dict[str, float | None]:
+    """The days that each site has chosen, by its id. None is for a deadline that was removed."""
+    sites = session.scalars(select(Domain))
+    return {site.id: site.evaluation_retention_days for site in sites if site.has_chosen_retention}
+
+
+def choose_retentions(session: Session, by_id: Mapping[str, float | None]) -> None:
+    for site in session.scalars(select(Domain)):
+        if site.id in by_id:
+            site.choose_retention(by_id[site.id])
 
 
 def set_deadline(context: Context, name: str, days: float | None) -> None:

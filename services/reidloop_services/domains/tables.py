@@ -28,6 +28,10 @@ class Domain(Base):
         """How many are still held."""
         return sum(found.images for found in self.evaluation_sets if found.key)
 
+    @property
+    def has_chosen_retention(self) -> bool:
+        return self.evaluation_retention_days is not None or self.evaluation_deadline_removed
+
     def choose_retention(self, days: float | None) -> None:
         """Set the deadline of its present and later evaluation sets. None removes it."""
         self.evaluation_retention_days, self.evaluation_deadline_removed = days, days is None
