@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import select, text
 
+from reidloop_services.access.tables import AuditEntry
 from reidloop_services.backups.backup import back_up
 from reidloop_services.backups.restore import restore
 from reidloop_services.backups.rows import stored_tables
@@ -44,6 +45,8 @@ def expected(old, tmp_path):
 def as_much_as(old, new):
     """`new` without the fields that were added since, and with the old numbers where they are close."""
     if isinstance(old, dict) and isinstance(new, dict):
+        if "overrides" in old:  # they are the differences from the named recipe, which has changed since
+            new = new | {"overrides": [one for one in new["overrides"] if one in old["overrides"]]}
         return {name: as_much_as(old[name], new[name]) for name in old if name in new}
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         return [*map(as_much_as, old, new)]
@@ -80,6 +83,13 @@ def test_its_waiting_update_will_make_a_memory_of_nobody(old):
         ]
     assert [recipe.memory.is_of_people for state, recipe in recipes if state == "queued"] == [False]
     assert any(recipe.memory.is_of_people for _, recipe in recipes), "finished jobs say what they did"
+
+
+@pytest.mark.parametrize("old", ["0.2.0"], indirect=True)
+def test_its_audit_log_says_who_saw_images(old):
+    migrate(old.db)
+    with old.db.read() as session:
+        assert set(session.scalars(select(AuditEntry.action).where(AuditEntry.saw_images))) == {"view_image"}
 
 
 def stored_rows(context):
