@@ -13,6 +13,7 @@ from reidloop_services.jobs.kinds import QUEUES
 from reidloop_services.settings import Settings
 
 TASK = "reidloop.run_stage"
+REFUSALS = (redis_errors.AuthenticationError, redis_errors.NoPermissionError, ssl.SSLCertVerificationError)
 
 
 class Broker:
@@ -73,7 +74,7 @@ class Broker:
         except (OperationalError, redis_errors.ConnectionError, redis_errors.TimeoutError) as error:
             cause: BaseException | None = error
             while cause:
-                if isinstance(cause, redis_errors.AuthenticationError | ssl.SSLCertVerificationError):
+                if isinstance(cause, REFUSALS) or "DB index" in str(cause):
                     raise
                 cause = cause.__cause__ or cause.__context__
             return str(error)
