@@ -5,6 +5,7 @@ import os
 import pickle
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,12 +16,45 @@ from filelock import FileLock
 from benchmarks import machine
 
 Value = TypeVar("Value")
+SAVE_SECONDS = 30
 
 
 class Cost(NamedTuple):
     seconds: float
     peak_gigabytes: float | None
     processor_seconds: float  # which other work on the machine hardly changes
+
+
+class Attempt:
+    """One run of a stage. A long one keeps its state here, for the next if this one is stopped."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.state: Any = None  # as an earlier attempt saved it
+        seconds = processor_seconds = 0.0
+        if path.exists():
+            (seconds, processor_seconds), self.state = pickle.loads(path.read_bytes())
+        self._saved_at = time.monotonic()
+        self._began, self._used = self._saved_at - seconds, time.process_time() - processor_seconds
+
+    def spent(self) -> tuple[float, float]:
+        """Seconds of the clock and of the processor, with those of the earlier attempts."""
+        return time.monotonic() - self._began, time.process_time() - self._used
+
+    def save_if_due(self, state: Callable[[], object]) -> None:
+        if time.monotonic() - self._saved_at >= SAVE_SECONDS:
+            _write(self.path, (self.spent(), state()))
+            self._saved_at = time.monotonic()
+
+
+ATTEMPT = ContextVar[Attempt]("attempt")  # of the stage that is being computed
+
+
+def _write(path: Path, *values: object) -> None:
+    with path.with_suffix(".part").open("wb") as file:
+        for value in values:
+            pickle.dump(value, file)
+    path.with_suffix(".part").rename(path)
 
 
 @dataclass(frozen=True)
@@ -54,11 +88,13 @@ class Stage(Generic[Value]):
         with FileLock(self.path.with_suffix(".lock")):
             if not self.path.exists():
                 values = [stage.value() for stage in self.inputs]
-                began, used = time.monotonic(), time.process_time()
-                with machine.peak_memory(os.getpid()) as peak:
-                    value = self.compute(*values)
-                with self.path.with_suffix(".part").open("wb") as file:
-                    pickle.dump((time.monotonic() - began, peak.gigabytes, time.process_time() - used), file)
-                    pickle.dump(value, file)
-                self.path.with_suffix(".part").rename(self.path)
+                outer = ATTEMPT.set(attempt := Attempt(self.path.with_suffix(".unfinished")))
+                try:
+                    with machine.peak_memory(os.getpid()) as peak:
+                        value = self.compute(*values)
+                finally:
+                    ATTEMPT.reset(outer)
+                seconds, processor_seconds = attempt.spent()
+                _write(self.path, (seconds, peak.gigabytes, processor_seconds), value)
+                attempt.path.unlink(missing_ok=True)
         return self.path

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from pydantic import ValidationError
 
 from benchmarks import machine
 from benchmarks.cache import Stage
 from benchmarks.plot import plot
 from benchmarks.results import Run, Update
 from benchmarks.sites import Sites
-from benchmarks.stream import Model, Stream
+from benchmarks.stream import Model, Stream, override
 from reidloop.cli.sites import Overrides
 from reidloop.errors import ReidloopError
 from reidloop.recipe_file import read_recipe
@@ -25,7 +26,6 @@ from reidloop_engine.errors import RecipeError
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import named_recipe
 from reidloop_engine.recipes.schema import Recipe
-from reidloop_services.recipe_fields import override
 
 Archives = Annotated[Path, typer.Argument(help="A folder that holds SITE.zip for each site.")]
 Cache = Annotated[Path, typer.Option(help="Holds images and weights. Empty it when the code changes.")]
@@ -118,7 +118,7 @@ def load_recipe(name_or_file: str, assignments: Sequence[str]) -> Recipe:
     try:
         base, from_file = read_recipe(name_or_file)
         return override(named_recipe(base), [*from_file, *assignments])
-    except (RecipeError, ReidloopError) as error:
+    except (RecipeError, ReidloopError, ValidationError) as error:
         raise typer.BadParameter(str(error)) from None
 
 

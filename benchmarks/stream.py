@@ -1,13 +1,15 @@
 """A recipe's way through a stream of sites, as cached stages. The engine decides what each does."""
 
+import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import torch
+from pydantic import TypeAdapter
 
-from benchmarks.cache import Stage
+from benchmarks.cache import ATTEMPT, Stage
 from benchmarks.sites import Sites
 from reidloop_engine.audit.report import Audit
 from reidloop_engine.data.image_set import Label
@@ -20,14 +22,16 @@ from reidloop_engine.memory.building import BuiltMemory
 from reidloop_engine.memory.dynamic import Difficulty
 from reidloop_engine.memory.memory import MemoryImage, as_image_set
 from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.recipes.assignments import assign
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.runtime import Runtime
 from reidloop_engine.steps import Update, training_needs
 from reidloop_engine.style.network import StyleModel
 from reidloop_engine.training.batches import draw_batches
+from reidloop_engine.training.start import start_training
 from reidloop_engine.training.task import Task, multi_source_task
-from reidloop_engine.update import Trained, run_to_the_end, train
-from reidloop_services.recipe_fields import override
+from reidloop_engine.training.trainer import Trainer
+from reidloop_engine.update import Trained
 
 Value = TypeVar("Value")
 
@@ -36,6 +40,24 @@ class Model(NamedTuple):
     trained: Trained
     images: int  # that training processed, replayed and restyled ones included
     links: Links | None = None
+
+
+def override(recipe: Recipe, assignments: Sequence[str]) -> Recipe:
+    """The services' own would load every server's client, which a borrowed GPU's machine does not have."""
+    return TypeAdapter(Recipe).validate_python(assign(asdict(recipe), assignments))
+
+
+def train_or_resume(trainer: Trainer) -> Trained:
+    """Inside a stage: it goes on from the state that a stopped attempt left."""
+    attempt = ATTEMPT.get()
+    saved, checkpoints = attempt.state or (None, [])
+    if saved:
+        trainer.restore(saved)
+    for _ in trainer.run():
+        if trainer.at_checkpoint:
+            checkpoints.append(copy.deepcopy(trainer.model))
+        attempt.save_if_due(lambda: (trainer.save(), checkpoints))
+    return Trained(trainer.result(), checkpoints, trainer.steps)
 
 
 @dataclass(frozen=True)
@@ -86,7 +108,7 @@ class Stream:
             parent = values[0].trained.embedder if update else None
             one = replace(self.update(update), recipe=recipe)
             trainer = one.trainer(parent, values[-1] if needs.style else None)
-            trained = run_to_the_end(trainer)
+            trained = train_or_resume(trainer)
             return self._model(trainer.task, trained)._replace(links=trainer.links)
 
         settings: tuple[object, ...] = (
@@ -111,7 +133,7 @@ class Stream:
 
         def compute() -> Model:
             task = multi_source_task(self.recipe, [self.sites.open(pack) for pack in packs])
-            return self._model(task, train(task, None, self.pretrained))
+            return self._model(task, train_or_resume(start_training(task, None, self.pretrained)))
 
         return self._stage("train", (packs, self._training), compute)
 
@@ -126,7 +148,7 @@ class Stream:
                 self.recipe, train=replace(shape, people_per_batch=people, images_per_person=each)
             )
             task = Task(recipe, self.order[0], as_image_set(built.images))
-            return self._model(task, train(task, None, self.pretrained))
+            return self._model(task, train_or_resume(start_training(task, None, self.pretrained)))
 
         return self._stage("train", "from the memory", compute, self.memory(0))
 

@@ -8,6 +8,7 @@ python -m benchmarks.trials pr2r|dex ARCHIVES --cache DIR [--set FIELD=VALUE]
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from statistics import fmean, stdev
 from typing import Annotated
 
@@ -23,6 +24,7 @@ from reidloop_engine.networks.pretrained import Pretrained
 
 app = typer.Typer(help=__doc__)
 Seeds = Annotated[int, typer.Option(min=2)]
+Supplied = Annotated[Path | None, typer.Option(help="The folder of supplied weights.")]
 
 REPLAYS = {
     "Fine-tuning": FINE_TUNING,
@@ -69,10 +71,13 @@ def pr2r(
     seen: str = "market,cuhk03",
     unseen: str = "cuhk01,ward",
     seeds: Seeds = 3,
+    pretrained: Supplied = None,
 ) -> None:
     """The seeds of the last update share its parent, its memories and its styles."""
     order = seen.split(",")
-    trunk = Stream(Sites(archives, cache), order, load_recipe("paper-small", assignments or []), Pretrained())
+    trunk = Stream(
+        Sites(archives, cache), order, load_recipe("paper-small", assignments or []), Pretrained(pretrained)
+    )
     typer.echo(curve(trunk, trunk.model(0), order[0]))
     columns = [*([site] for site in order), order, unseen.split(",")]
 
@@ -96,11 +101,12 @@ def dex(
     strengths: Annotated[list[float] | None, typer.Option("--strength", help="One to try.")] = None,
     seeds: Seeds = 3,
     people: Annotated[int | None, typer.Option(min=2, help="Cut each source to this many.")] = None,
+    pretrained: Supplied = None,
 ) -> None:
     """Each augmentation's strength is tuned on one source, and then it trains on all of them."""
     recipe = load_recipe("paper-small", [*DEX_BASELINE, *(assignments or [])])
     sites = SmallerSites(archives, cache, people) if people else Sites(archives, cache)
-    baseline = Stream(sites, sources.split(","), recipe, Pretrained())
+    baseline = Stream(sites, sources.split(","), recipe, Pretrained(pretrained))
     *others, held_out = baseline.order
     typer.echo(curve(baseline, baseline.joint_model(), others[0]))
     tested = unseen.split(",")

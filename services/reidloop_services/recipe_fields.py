@@ -1,11 +1,11 @@
-"""A recipe as JSON, and `field=value` overrides. The benchmarks use it without the servers' packages."""
+"""A recipe as JSON, and `field=value` overrides."""
 
-import json
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from reidloop_engine.errors import RecipeError
+from reidloop_engine.recipes.assignments import assign
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_services.errors import describe_faults
 
@@ -26,15 +26,4 @@ def parse_recipe(fields: dict[str, Any]) -> Recipe:
 
 
 def override(recipe: Recipe, assignments: list[str]) -> Recipe:
-    fields = dump_recipe(recipe)
-    for assignment in assignments:
-        path, equals, text = (part.strip() for part in assignment.partition("="))
-        section, _, name = path.rpartition(".")
-        target = fields.get(section) if section else fields
-        if not equals or not isinstance(target, dict) or isinstance(target.get(name, {}), dict):
-            raise RecipeError(f"{assignment!r} sets no field of a recipe. Write it like train.steps=500.")
-        try:
-            target[name] = text if isinstance(target[name], str) else json.loads(text)
-        except (ValueError, RecursionError):
-            raise RecipeError(f"{path} cannot be {text[:100]!r}. Write its value as JSON.") from None
-    return parse_recipe(fields)
+    return parse_recipe(assign(dump_recipe(recipe), assignments))

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import lifelong, trials
+from benchmarks import cache, lifelong, trials
 from benchmarks.cache import Stage
 from benchmarks.lifelong import Baseline, as_baseline, load_recipe
 from benchmarks.sites import Sites, SmallerSites
@@ -11,6 +11,7 @@ from benchmarks.stream import Stream
 from benchmarks.studies import STUDIES
 from reidloop.recipe_file import as_assignments
 from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.training.trainer import Trainer
 from reidloop_engine.update import learn_site
 from tests.support.deployment import TINY
 from tests.support.files import zipped
@@ -46,6 +47,29 @@ def test_the_cached_stages_give_the_model_that_the_engine_learns(stream):
             site, stream.sites.open(stream.sites.pack(site, "train")), stream.recipe, learned
         )
     assert stream.model(2).value().trained.embedder.to_bytes() == learned.embedder.to_bytes()
+
+
+def test_a_training_that_was_stopped_goes_on_from_its_last_save(stream, monkeypatch):
+    stage, steps = stream.changed("train.steps=4", "memory.checkpoints=3").model(0), []
+    whole, take_step = stage.value().trained, Trainer.take_step
+    stage.path.unlink()
+
+    def stopping_once(trainer, batches):
+        steps.append(trainer.step)
+        if steps == [0, 1, 2]:
+            raise InterruptedError
+        return take_step(trainer, batches)
+
+    monkeypatch.setattr(cache, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(Trainer, "take_step", stopping_once)
+    with pytest.raises(InterruptedError):
+        stage.value()
+    resumed = stage.value().trained
+    assert steps == [0, 1, 2, 2, 3]
+    assert [one.to_bytes() for one in (resumed.embedder, *resumed.checkpoints)] == [
+        one.to_bytes() for one in (whole.embedder, *whole.checkpoints)
+    ]
+    assert not [*stage.folder.glob("*.unfinished")]
 
 
 def test_the_command_writes_figures_a_table_and_a_plot(stream, tmp_path):
