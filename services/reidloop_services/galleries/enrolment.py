@@ -56,9 +56,7 @@ def enrol(
         require_image_count(sum(map(len, images)))
         vectors = {version.version: embed_items(models, version, images) for version in versions}
         stored_since = now()
-        image_keys = [
-            keep_images(context.store, before.id, own) if before.keep_images else None for own in images
-        ]
+        image_keys = [keep_images(models, before.id, own) if before.keep_images else None for own in images]
         try:
             with context.db.write(gallery=name) as session:
                 gallery = session.get(Gallery, before.id)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reidloop_engine.data.images import visible_only
 from reidloop_engine.errors import DataError
 from reidloop_engine.index import Vectors, track_vector
 from reidloop_services.db.base import new_id
@@ -28,15 +27,16 @@ def embed_items(models: ModelServer, version: Version, items: Sequence[Sequence[
     return np.stack([own[0] if len(own) == 1 else track_vector(own) for own in by_item])
 
 
-def keep_images(store: Store, gallery_id: str, photos: Sequence[Photo]) -> str:
+def keep_images(models: ModelServer, gallery_id: str, photos: Sequence[Photo]) -> str:
     """The object's key. A track's crops are all kept, so that a new version embeds the same track."""
     key = f"{keys.gallery(gallery_id)}images/{new_id()}"
-    if len(photos) == 1:
-        return store.put_bytes(key, visible_only(photos[0].content))
+    store, files = models.context.store, [models.visible_only(photo) for photo in photos]
+    if len(files) == 1:
+        return store.put_bytes(key, files[0])
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
         archive.comment = b"%d" % TRACK_FORMAT
-        for number, photo in enumerate(photos):
-            archive.writestr(zipfile.ZipInfo(str(number)), visible_only(photo.content))
+        for number, file in enumerate(files):
+            archive.writestr(zipfile.ZipInfo(str(number)), file)
     return store.put_bytes(key + TRACK_SUFFIX, packed.getvalue())
 
 

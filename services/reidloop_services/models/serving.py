@@ -78,6 +78,11 @@ class ModelServer:
             live = require_live(session)
         return Embeddings(model_version=live.version, embeddings=self.embed(live, photos).tolist())
 
+    def visible_only(self, photo: Photo) -> bytes:
+        """The file to keep. Making it may decode the image, so it takes its turn with the others."""
+        with holding(self._decoding[False], "other requests' images to be decoded"):
+            return images.visible_only(photo.content)
+
     def load_ahead(self, keys: Sequence[str]) -> None:
         """Called often, it keeps a switch of version from making any request wait."""
         self._networks.keep_ready(keys)
