@@ -109,7 +109,7 @@ class GalleryMethods:
         return cast(ItemDetails, self._api.call("GET", route("galleries", gallery, "items", item_id)))
 
     def item_image(self, gallery: str, item_id: int) -> bytes:
-        """The kept crop, as it was enrolled."""
+        """The kept crop's visible pixels, as a JPEG or a PNG."""
         with self._api.open("GET", route("galleries", gallery, "items", item_id, "image")) as response:
             return response.read()
 

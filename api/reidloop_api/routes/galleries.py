@@ -165,7 +165,7 @@ def relabel_item(context: ContextDep, name: str, item: ItemId, changes: Labels) 
 )
 @needs(callers.VIEW_CROP)
 def get_item_image(context: ContextDep, name: str, item: ItemId) -> Response:
-    """The crop as it was enrolled, where the gallery keeps images."""
+    """The crop's visible pixels, as a JPEG or a PNG, where the gallery keeps images."""
     content, media_type = items.read_crop(context, name, item)
     headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
     return Response(content, media_type=media_type, headers=headers)
