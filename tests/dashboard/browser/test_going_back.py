@@ -98,11 +98,13 @@ def test_people_come_back_with_their_range_until_it_is_cleared(page):
         page.get_by_label(camera).check()
     press(page, "Count")
     expect(count).to_have_text("1")
-    page.locator(".match strong a").click()
-    expect(page.locator(".lanes dt")).to_have_text(["yard"])
-    page.go_back()
-    expect(count).to_have_text("1")
-    expect(since).to_have_value("2026-03-02T00:00")
+    for go_back in (page.go_back, page.get_by_role("link", name="People of g").click):
+        page.locator(".match strong a").click()
+        expect(page.locator(".lanes dt")).to_have_text(["yard"])
+        page.wait_for_load_state()
+        go_back()
+        expect(since).to_have_value("2026-03-02T00:00")
+        expect(count).to_have_text("1")
 
     page.get_by_label("yard").uncheck()
     press(page, "Count")

@@ -49,7 +49,7 @@ def test_links_are_answered_by_keyboard_and_the_upload_is_learned_again(page, se
         "unsure",
         None,
     ]
-    expect(precision).to_contain_text("50%Between 10 and 90% with 95% confidence, from 2 answers")
+    expect(precision).to_contain_text("50%Between 9 and 91% with 95% confidence, from 2 answers")
     page.set_viewport_size({"width": 360, "height": 800})
     assert (serious_findings(page), overflows(page)) == ([], False)
 

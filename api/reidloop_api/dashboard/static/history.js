@@ -67,6 +67,12 @@ function submitWith(name, value) {
   button.remove();
 }
 
+function askForPersonId() {
+  showProblem(form, "Enter the person id again. The browser's history keeps none.");
+  form.elements.person_id.closest("details")?.setAttribute("open", "");
+  form.elements.person_id.focus();
+}
+
 function restore({ fields: stored, entry, byPerson, ranking, scrolledTo }) {
   const fields = new URLSearchParams(stored);
   if (fromItem && fields.get("gallery") !== form.elements.gallery.value) return location.reload(); // for its cameras
@@ -74,7 +80,7 @@ function restore({ fields: stored, entry, byPerson, ranking, scrolledTo }) {
   if (personId) fields.set("person_id", personId);
   if (fromPhoto && form.elements.image.files[0] !== photo) forgetPhoto(); // a later one must not stand beside these results
   fill(fields);
-  if (byPerson && !personId) return showProblem(form, "Enter the person id again. The browser keeps none.");
+  if (byPerson && !personId) return askForPersonId();
   scrollBackTo = scrolledTo;
   if (ranking) submitWith("ranking", ranking);
   else if (!fromItem) submitWith("cursor", fields.get("cursor") ?? "");
@@ -107,6 +113,14 @@ function start() {
   // Another site's link must not put a search in the audit log under this key's name.
   if (linked.has("item") && document.referrer.startsWith(`${location.origin}/`)) form.requestSubmit();
 }
+
+// A heading's link to the page that the reader came from is Back too.
+document.querySelector("a.up")?.addEventListener("click", (event) => {
+  const cameFromThere = event.currentTarget.href === document.referrer && history.length > 1 && !location.hash;
+  if (!cameFromThere || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  history.back();
+});
 
 if (form) {
   addEventListener("pageshow", ({ persisted }) => persisted || setTimeout(start)); // once htmx has started
