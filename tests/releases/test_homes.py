@@ -27,6 +27,7 @@ from tests.support.jobs import work
 
 HOMES = Path(__file__).with_name("homes")
 RELEASES = sorted({"0.1.0", *(path.name.removesuffix(".tar.xz") for path in HOMES.glob("*.tar.xz"))})
+REWORDED = {"No audit has measured this memory. Each": "This memory has no privacy report. Each"}
 
 
 @pytest.fixture(params=RELEASES)
@@ -39,7 +40,10 @@ def old(request, tmp_path):
 
 @pytest.fixture
 def expected(old, tmp_path):
-    return json.loads((tmp_path / "expected.json").read_text())
+    recorded = (tmp_path / "expected.json").read_text()
+    for before, since in REWORDED.items():
+        recorded = recorded.replace(before, since)
+    return json.loads(recorded)
 
 
 def as_much_as(old, new):
