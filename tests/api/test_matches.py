@@ -68,17 +68,17 @@ def calibrate_version(context, pairs):
 def test_a_gallery_calibrates_itself_once_it_has_people_enough(client, context):
     calibrate_version(context, pairs=84)
     assert search(client, false_alarm_rate=0.05)["matches"] == []
-    enrol(client, range(9))
-    few, alarm = search(client, false_match_rate=0.001), search(client, false_alarm_rate=0.027)
+    enrol(client, range(4))
+    few, alarm = search(client, false_match_rate=0.001), search(client, false_alarm_rate=0.012)
     assert (few["threshold"], *basis(few)) == (0.75, False, "version", False)
     assert "84 pairs" in few["note"]
     assert (alarm["threshold"], *basis(alarm)) == (0.75, False, "version", False), "0.001 for each item"
-    assert search(client, false_alarm_rate=0.027, camera="c0")["threshold"] < alarm["threshold"]
+    assert search(client, false_alarm_rate=0.012, camera="c0")["threshold"] < alarm["threshold"]
     assert any("too few pairs" in one for one in client.model_card(1)["limits"])
     calibrate_version(context, pairs=3000)
     assert basis(search(client, false_match_rate=0.001)) == (False, "version", False), "on other cameras"
 
-    enrol(client, range(9, 50))
+    enrol(client, range(4, 50))
     own, alarm = search(client, false_match_rate=0.001), search(client)
     rare = search(client, false_alarm_rate=0.001)
     assert basis(own) == basis(alarm) == (True, "gallery", True)
@@ -187,3 +187,13 @@ def test_a_new_gallery_centres_its_cameras_and_says_when_it_has_begun(api, clien
     assert (copy["camera"], copy["score"]) == ("door", pytest.approx(1, abs=1e-4)), (
         "whatever camera is guessed"
     )
+
+
+@embedded_only
+@pytest.mark.parametrize("regulars", [1, 3])
+def test_a_few_regulars_with_no_ids_still_match(client, context, regulars):
+    calibrate_version(context, pairs=10_000)
+    passes = [sightings(range(regulars), WIDTH, shot)[0][::3] for shot in range(2, 22)]
+    client.enrol_vectors("g", [{"vector": one} for one in np.vstack(passes)], model_version=1)
+    found = [search(client, query, k=100)["matches"] for query in (ANOTHER_SHOT, STRANGER)]
+    assert [sum(one["is_match"] for one in matches) for matches in found] == [20, 0]

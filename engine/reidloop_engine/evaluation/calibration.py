@@ -14,7 +14,7 @@ RATES = (0.1, *(float(f"{digit}e-{power}") for power in range(2, 7) for digit in
 # The rule of three: with fewer pairs than would give so many, even a count of none does not show the rate.
 FEWEST_FALSE_MATCHES = 3
 # Where nothing was measured: the default rate's threshold, and the power of the rate that 1 - threshold has.
-USUAL_THRESHOLD, USUAL_POWER = 0.7, 0.15
+USUAL_THRESHOLD, USUAL_POWER = 0.7, 0.2
 
 
 def pairs_needed(rate: float) -> int:

@@ -28,7 +28,8 @@ from reidloop_engine.matching.strangers import (
 )
 
 FEWEST_PEOPLE = 20
-FEWEST_COMPARED = 30  # items, for the score that a tenth of their pairs reach
+FEWEST_PAIRS = 100  # for the score that a tenth of them reach
+MOST_SKEW = 1.5  # how much further above their median than below it the scores of two people spread
 # The most items that each measurement takes.
 STRANGERS, PAIRED, COMPARED, SURVEYED_AT_ONCE, SCANNED_FOR_A_FILTER = 3000, 2000, 500, 2048, 128
 SURVEYED_WHOLE = 10_000  # items; of more, a random share is enough
@@ -65,7 +66,7 @@ class Profile:
         with index.lock:
             ids, labels = index.labels_of(Filter())
         named = np.flatnonzero(labels[PERSON] != UNKNOWN)
-        self.centre_cameras = centre_cameras
+        self.centre_cameras, self._alike = centre_cameras, alike
         self.extents = Extent.of(Filter(), ids), Extent.of(Named(), ids[named])
         self.cameras = CameraSample(index, ids, labels, alike) if centre_cameras else None
         asking = named[draw(ids[named], 2 * STRANGERS)]
@@ -83,7 +84,7 @@ class Profile:
 
     def measure(self, index: GalleryIndex) -> None:
         """Takes the first measurements, after which any thread can be given a threshold."""
-        self.tenth = _tenth(self._read(index, self._compared))
+        self.tenth = _tenth(self._read(index, self._compared), self._alike)
         if strangers := self._read_strangers(index):
             self._levels = levels_of(scores_with_others(strangers.items, strangers.cohort).clip(min=-1))
             self._survey_some(index)
@@ -214,10 +215,16 @@ class Profile:
             return self._strangers
 
 
-def _tenth(items: Items | None) -> float | None:
-    """Pairs with one person id are left out. Few of the others show one person, so it needs no ids."""
-    if items is None or len(items.ids) < FEWEST_COMPARED:
+def _tenth(items: Items | None, alike: float) -> float | None:
+    """The score that a tenth of the pairs of two people reach. None if there are too few to tell."""
+    if items is None:
         return None
     people = items.labels[PERSON]
     scores = (items.vectors @ items.vectors.T)[np.triu((people[:, None] != people) | (people == UNKNOWN), 1)]
-    return float(np.quantile(scores, 0.9)) if len(scores) >= FEWEST_COMPARED else None
+    if len(scores) < FEWEST_PAIRS:
+        return None
+    low, median, high = np.quantile(scores, [0.1, 0.5, 0.9]).tolist()
+    if UNKNOWN not in people:
+        return high
+    # Among a few regulars, the best tenth of the pairs are each of one person. With one regular, all are.
+    return None if median >= alike else min(high, median + MOST_SKEW * (median - low))

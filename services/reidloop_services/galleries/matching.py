@@ -102,7 +102,9 @@ def _estimated_for_pairs(version: Version, searched: Searched | None, wanted: fl
             f"Version {version.version} is calibrated down to a false-match rate of "
             f"{calibration.rates[-1]:g}. Ask for no less, or upload a larger evaluation set.",
         )
-    threshold = _moved(calibration.threshold(rate), calibration, searched)
+    threshold = calibration.threshold(rate)
+    if searched and searched.profile.centring(searched.gallery):  # the version's is for plain scores
+        threshold = _moved(threshold, calibration, searched.profile)
     return Verdict(threshold=threshold, false_match_rate=rate, calibrated_on="version", note=_note(version))
 
 
@@ -111,17 +113,15 @@ def _estimated_for_a_search(version: Version, searched: Searched, rate: float) -
     with searched.gallery.lock:
         items = searched.gallery.count_of(searched.wanted)
     calibration = calibration_of(version)
-    threshold = _moved(calibration.estimate(rate / max(1, items)), calibration, searched)
+    threshold = _moved(calibration.estimate(rate / max(1, items)), calibration, searched.profile)
     return Verdict(threshold=threshold, false_alarm_rate=rate, calibrated_on="version", note=_note(version))
 
 
-def _moved(threshold: float, calibration: Calibration, searched: Searched | None) -> float:
+def _moved(threshold: float, calibration: Calibration, profile: Profile) -> float:
     """Everybody looks more alike on a site that the model has not seen, and less alike once centred."""
-    if searched is None or searched.profile.tenth is None:
+    if profile.tenth is None:
         return threshold
-    return 1 - (1 - threshold) * (1 - searched.profile.tenth) / max(
-        1 - calibration.threshold(0.1), 1 - HIGHEST
-    )
+    return 1 - (1 - threshold) * (1 - profile.tenth) / max(1 - calibration.threshold(0.1), 1 - HIGHEST)
 
 
 def _note(version: Version) -> str:
