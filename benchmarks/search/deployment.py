@@ -90,7 +90,9 @@ def fill(home: Path, embedder: Embedder, items: int) -> None:
         session.add(Version(version=1, live=True, threshold=0.5, gate={"passed": True, "checks": []}, **made))
         session.flush()
         session.add(
-            gallery := Gallery(number=1, name=GALLERY, version=1, last_item_id=items, item_count=items)
+            gallery := Gallery(
+                number=1, name=GALLERY, version=1, last_item_id=items, item_count=items, centre_cameras=False
+            )
         )
         session.flush()
         rows = [

@@ -54,7 +54,8 @@ class VectorService:
             session.add(
                 Version(version=1, job_id=job.id, live=True, fresh=True, recipe={}, weights_key="", gate={})
             )
-        put_gallery(self.context, GALLERY, GalleryOptions(keep_images=False, retention_days=30))
+        # Not centred, since recall is measured against an exact search of the plain vectors.
+        put_gallery(self.context, GALLERY, GalleryOptions(retention_days=30, centre_cameras=False))
 
     def add(self, labels: Sequence[tuple[str, str, datetime]], vectors: Vectors) -> None:
         entries = [Entry(Photo("", b""), *one) for one in labels]

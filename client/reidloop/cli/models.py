@@ -49,7 +49,7 @@ def card(version: VersionOrLive = None, as_json: AsJson = False) -> None:
 def _show_card(card: ModelCard) -> None:
     recipe, threshold = card["recipe"], card["threshold"]
     say(f"Version {card['version']}: recipe {recipe['name']}, on {recipe['network']['backbone']}")
-    say(f"Threshold: {'none' if threshold is None else f'{threshold:.3f}'}")
+    say(f"Threshold: {threshold:.3f}")
     scores = (
         [
             *(site, "yes" if has_learned(card, site) else "no"),

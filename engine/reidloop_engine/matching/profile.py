@@ -223,7 +223,7 @@ def _tenth(items: Items | None, alike: float) -> float | None:
     scores = (items.vectors @ items.vectors.T)[np.triu((people[:, None] != people) | (people == UNKNOWN), 1)]
     if len(scores) < FEWEST_PAIRS:
         return None
-    low, median, high = np.quantile(scores, [0.1, 0.5, 0.9]).tolist()
+    low, median, high = map(float, np.quantile(scores, [0.1, 0.5, 0.9]))
     if UNKNOWN not in people:
         return high
     # Among a few regulars, the best tenth of the pairs are each of one person. With one regular, all are.
