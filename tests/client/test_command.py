@@ -117,7 +117,7 @@ def test_erasure_keys_and_the_audit_log_through_the_command(learned, tmp_path):
 
 
 def test_a_wrong_start_names_its_cause(tmp_path, servers):
-    redis = servers.environment("idle", 1)["REIDLOOP_BROKER_URL"].removeprefix("redis://")
+    redis = servers.redis_url.removeprefix("redis://")
     nowhere = f"127.0.0.1:{free_port()}"
     assert "reidloop serve" in reidloop("jobs", status=1, URL=f"http://{nowhere}", HOME=tmp_path).stderr
     for settings, cause in [
