@@ -8,6 +8,7 @@ from reidloop_engine.index import Ids
 from reidloop_engine.index.blocks import Block, ExactBlock
 from reidloop_engine.index.gallery import GalleryIndex
 from reidloop_engine.index.labels import CAMERA
+from reidloop_engine.matching.centring import FEWEST_ITEMS
 from reidloop_engine.matching.profile import Profile
 from reidloop_engine.matching.sampling import DRIFT
 
@@ -29,7 +30,9 @@ class ProfiledIndex(GalleryIndex):
             kept = self._profile if self._profile and self._profile.centre_cameras == centre_cameras else None
             if kept and self._still_fits(kept):
                 return kept
-        if not self._measuring.acquire(blocking=not (kept and kept.has_strangers)):
+        # The profile of a gallery that had hardly begun would give another kind of answer.
+        can_stand_in = kept and (kept.has_strangers or kept.extents[0].count >= FEWEST_ITEMS)
+        if not self._measuring.acquire(blocking=not can_stand_in):
             assert kept
             return kept
         try:
