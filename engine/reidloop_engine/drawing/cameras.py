@@ -40,11 +40,11 @@ class Camera:
         )
         self.stretch, self.looseness = between(1.0, 1.35), between(0.3, 1.3)
         warmth, tint = random.normal(0, 0.05), random.normal(0, 0.02)
-        self.gains = np.exp(random.normal(-0.04, 0.16) + np.array([warmth, tint, -warmth]))
-        self.gamma, self.haze = random.lognormal(0.03, 0.18), max(0, random.normal(0.03, 0.06))
+        self.gains = np.exp(random.normal(-0.06, 0.18) + np.array([warmth, tint, -warmth]))
+        self.gamma, self.haze = random.lognormal(0.06, 0.2), max(0, random.normal(0.03, 0.06))
         self.haze_colour = 1 + random.normal(0, 0.12, 3)
         self.saturation = 0 if random.random() < NIGHT_SHARE else random.lognormal(-0.1, 0.22)
-        self.resolution, self.sharpening = between(0.55, 1.25), max(0, random.normal(0.1, 0.6))
+        self.resolution, self.sharpening = between(0.55, 1.35), max(0, random.normal(0.2, 0.7))
         self.grain, self.quality = between(0.5, 4) * (1 if self.saturation else 2), int(between(60, 96))
 
     def photograph(self, figure: Figure, random: Random, bystanders: Sequence[Figure] = ()) -> Crop:

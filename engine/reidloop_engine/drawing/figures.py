@@ -311,7 +311,7 @@ def random_pose(outfit: Outfit, ground: Joint, random: Random) -> dict[str, Join
     """Place every bone at one moment of walking, standing or cycling."""
     riding = outfit.body.cycles and random.random() < 0.85
     phase, wobble = random.uniform(0, 2 * np.pi), random.normal
-    stride = random.uniform(0.25, 0.5) if random.random() < 0.88 else 0.05
+    stride = random.uniform(0.25, 0.56) if random.random() < 0.88 else 0.05
     stride *= 0.7 if outfit.bottom.skirt else 1
     hips = ground.then((0, HIP - 0.1 * stride * np.sin(phase) ** 2, 0), roll=wobble(0, 0.02))
     spine = hips.then((0, 0, 0), wobble(-0.3 if riding else -0.04, 0.06), wobble(0, 0.12), wobble(0, 0.025))

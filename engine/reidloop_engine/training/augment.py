@@ -12,7 +12,7 @@ ERASED_ASPECT = (0.3, 3.3)
 
 
 def augment(pixels: torch.Tensor, erase_probability: float, random: np.random.Generator) -> torch.Tensor:
-    return _erase(crop_and_flip(pixels, random), erase_probability, random)
+    return erase(crop_and_flip(pixels, random), erase_probability, random)
 
 
 def crop_and_flip(pixels: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
@@ -26,7 +26,7 @@ def crop_and_flip(pixels: torch.Tensor, random: np.random.Generator) -> torch.Te
     return padded[tuple(to_device(index, pixels.device) for index in indices)].permute(0, 3, 1, 2)
 
 
-def _erase(pixels: torch.Tensor, probability: float, random: np.random.Generator) -> torch.Tensor:
+def erase(pixels: torch.Tensor, probability: float, random: np.random.Generator) -> torch.Tensor:
     count, _, height, width = pixels.shape
     area = (
         random.uniform(*ERASED_AREA, (count, 1)) * height * width * (random.random((count, 1)) < probability)

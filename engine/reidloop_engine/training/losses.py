@@ -25,10 +25,12 @@ def triplet_loss(features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     return functional.softplus(positive - negative)
 
 
-def contrastive_loss(features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+def contrastive_loss(
+    features: torch.Tensor, labels: torch.Tensor, temperature: float = TEMPERATURE
+) -> torch.Tensor:
     """Supervised contrastive loss (Khosla et al., 2020). It is zero for an image with no positive."""
     itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
-    log_shares = _affinities(features).masked_fill(itself, -1e4).log_softmax(1)
+    log_shares = _affinities(features, temperature).masked_fill(itself, -1e4).log_softmax(1)
     positives = (labels[:, None] == labels) & ~itself
     return -(log_shares * positives).sum(1) / positives.sum(1).clamp(min=1)
 
@@ -43,6 +45,6 @@ def affinity_distillation(features: torch.Tensor, previous: torch.Tensor) -> tor
     return functional.kl_div(ours, theirs, reduction="batchmean", log_target=True)
 
 
-def _affinities(features: torch.Tensor) -> torch.Tensor:
+def _affinities(features: torch.Tensor, temperature: float = TEMPERATURE) -> torch.Tensor:
     unit = functional.normalize(features)
-    return unit @ unit.T / TEMPERATURE
+    return unit @ unit.T / temperature
