@@ -61,7 +61,7 @@ class Camera:
             scale, y = scale * change, y + max(0, change - 1) * 60
         cast = [(figure, scale, x, y)]
         if bystanders and random.random() < 0.22:
-            nearer, other = random.random() < 0.25, bystanders[random.integers(len(bystanders))]
+            nearer, other = random.random() < 0.25, bystanders[int(random.integers(len(bystanders)))]
             beside = random.choice([-1, 1]) * random.uniform(26 if nearer else 14, 42)
             drop = random.uniform(5, 50) if nearer else random.uniform(-45, 0)
             cast.insert(int(nearer), (other, scale * (1 + drop / 200), beside, drop))
@@ -123,8 +123,9 @@ class Camera:
         creases = noise_at(start[0] + 55 * y, start[1] + 170 * (x + z + slant * y))
         creases = 0.8 * (0.75 - abs(creases)) + 0.5 * noise_at(start[1] + 50 * y, start[0] + 60 * (x - z))
         shade = 1 + self.sunlight * (0.75 * facing.clip(-0.35) - 0.22)
-        light: Floats = shade * (1 + random.uniform(0.08, 0.26) * figure.creases[seen] * creases)
-        return light.clip(0.1) * random.lognormal(0, 0.08)
+        light = shade * (1 + random.uniform(0.08, 0.26) * figure.creases[seen] * creases)
+        exposed: Floats = light.clip(0.1) * random.lognormal(0, 0.08)
+        return exposed
 
     def _place(self, sprite: Sprite, random: Random, scale: float, x: float, y: float) -> Sprite:
         lean, wide = random.normal(0, 0.04), scale * self.stretch * random.lognormal(0, 0.06)

@@ -176,11 +176,9 @@ def _trunk(outfit: Outfit) -> Iterator[Tube]:
         (hem < -0.05, top.fabric, -hem, 0.012 + slack),
     ):
         if worn:
-            rings = [
-                (-0.02, hips + slack, 0.069 * girth + slack),
-                (-drop, hips + flare, 0.085 * girth + flare),
-            ]
-            yield Tube("hips", Region.LEGS, rings).dress(fabric)
+            waistband = (-0.02, hips + slack, 0.069 * girth + slack)
+            edge = (-drop, hips + flare, 0.085 * girth + flare)
+            yield Tube("hips", Region.LEGS, [waistband, edge]).dress(fabric)
 
 
 def _head(outfit: Outfit) -> Iterator[Tube]:

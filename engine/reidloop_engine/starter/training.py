@@ -85,7 +85,7 @@ class Muon(torch.optim.Optimizer):
 def draw_crowd(plan: Plan, number: int) -> list[list[Crop]]:
     """Return each person's crops. They share a few cameras, so that no background tells them apart."""
     random = np.random.default_rng([plan.seed, 20, number])
-    cameras, figures = [Camera(random) for _ in range(CAMERAS)], []
+    cameras, figures = [Camera(random) for _ in range(CAMERAS)], list[Figure]()
     for _ in range(plan.families):
         first = random_outfit(random)
         figures += map(Figure, [first, *(look_alike(first, random) for _ in range(FAMILY - 1))])
