@@ -84,7 +84,7 @@ def test_a_missing_backbone_is_told_everywhere_until_a_try_succeeds(context, api
     def told():
         doctor = next(one for one in Doctor(context, lambda: None).examine() if one.check == "live model")
         replies = api.get("/v1/models/current"), api.post("/v1/galleries/g/search", files=photo)
-        texts = [doctor.detail, words(visitor.get("/ui/")), *(reply.text for reply in replies)]
+        texts = [doctor.detail, words(visitor.get("/")), *(reply.text for reply in replies)]
         return doctor.state, {"is not valid safetensors" in text for text in texts}
 
     assert told() == ("warning", {True})
