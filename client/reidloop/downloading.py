@@ -54,7 +54,7 @@ def _sha256_of(file: IO[bytes]) -> str:
 
 
 def _save(response: httpx.Response, target: Path) -> str:
-    digest, stated = hashlib.sha256(), response.headers.get("repr-digest")  # older services state none
+    digest, stated = hashlib.sha256(), response.headers.get("repr-digest")  # a proxy may drop it
     with _replacing(target) as file:
         for chunk in response.iter_bytes():
             digest.update(chunk)

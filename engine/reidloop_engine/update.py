@@ -28,10 +28,9 @@ class Learned:
 
     embedder: Embedder
     memories: Mapping[str, list[MemoryImage]]
-    style: StyleModel  # the last site's, which stands in for any that `styles` lacks
+    styles: Mapping[str, StyleModel]
     difficulties: Mapping[str, Difficulty] = field(default_factory=dict)
     audits: Mapping[str, Audit] = field(default_factory=dict)
-    styles: Mapping[str, StyleModel] = field(default_factory=dict)
     links: Links | None = None  # of the last site, if it had tracks that nobody named
 
 
@@ -81,10 +80,9 @@ def learn_site(
     return Learned(
         embedder,
         {name: site.memory for name, site in sites.items()},
-        style,
+        {name: site.style for name, site in sites.items()},
         {name: site.difficulty for name, site in sites.items() if site.difficulty},
         {**(before.audits if before else {}), domain: audit},
-        {name: site.style for name, site in sites.items()},
         update.links,
     )
 
@@ -93,7 +91,7 @@ def _sites(learned: Learned) -> dict[str, _Site]:
     return {
         name: _Site(
             memory,
-            learned.styles.get(name, learned.style),
+            learned.styles[name],
             learned.audits[name].ceiling if name in learned.audits else None,
             learned.difficulties.get(name),
         )

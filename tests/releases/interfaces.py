@@ -13,7 +13,6 @@ from reidloop import types as replies
 from reidloop.cli.main import app
 from reidloop_api.app import create_app
 from reidloop_services.settings import Settings
-from tests.releases.engine_names import engine_slots
 from tests.releases.promises import RULES
 from tests.releases.signatures import signature_slots, typed
 from tests.support.deployment import KEY, open_context
@@ -30,7 +29,6 @@ def current():
         "openapi": document,
         "client": dict(client_slots(reidloop)) | dict(_reply_slots()),
         "command": dict(command_slots(get_command(app), "reidloop")),
-        "engine": dict(engine_slots()),
         "settings": dict(_schema_slots("settings", settings, settings, {})),
     }
     return json.loads(json.dumps(found, default=str))

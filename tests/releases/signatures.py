@@ -6,8 +6,8 @@ import types
 import typing
 
 
-def signature_slots(name, function, hints=None):
-    hints = typing.get_type_hints(function) if hints is None else hints
+def signature_slots(name, function):
+    hints = typing.get_type_hints(function)
     yield name, {"output": True} | typed(hints.get("return"))
     parameters = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
     for position, one in enumerate(parameters):

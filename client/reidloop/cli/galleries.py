@@ -13,7 +13,6 @@ import typer
 from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.progress import Timeout, Wait, conclude, upload_bar
 from reidloop.cli.search import AnyOf, Images, Moment
-from reidloop.cli.search import search as search  # a released name
 from reidloop.cli.sites import Layout, Pattern, Source, UnknownId
 from reidloop.cli.views import short_time, show_galleries, show_gallery, track_cells, track_columns
 from reidloop.client import Client

@@ -7,7 +7,7 @@ COLOURS = {"low": "green", "high": "red"}  # any other risk is yellow
 
 
 def show_privacy_note(privacy: Privacy) -> None:
-    if summary := privacy.get("summary"):  # an older service sends none
+    if summary := privacy["summary"]:
         say(f"{summary['headline']}.", f"bold {COLOURS.get(summary['risk'], 'yellow')}")
         for finding in summary["findings"]:
             say(f"  {finding['question']} {finding['answer']}.", COLOURS.get(finding["risk"], "yellow"))
@@ -17,7 +17,7 @@ def show_privacy_note(privacy: Privacy) -> None:
 
 def show_privacy(privacy: Privacy) -> None:
     show_privacy_note(privacy)
-    summary = privacy.get("summary")
+    summary = privacy["summary"]
     if privacy["audit"] and not summary:
         say("This service is too old to explain its figures. Add --json to see them.", "yellow")
     for finding in summary["findings"] if summary else ():

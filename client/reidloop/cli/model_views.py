@@ -15,7 +15,7 @@ def interval_of(ends: Interval | None, sign: str = "") -> str | None:
 
 
 def note_of(scores: Metrics) -> str | None:
-    loss = scores.get("estimated_loss")  # an older server sends none
+    loss = scores["estimated_loss"]
     return scores["note"] if loss is None else f"an estimated {loss:.1f} lost"
 
 
@@ -77,7 +77,7 @@ def show_models(models: Sequence[Model]) -> None:
 
 def show_model(model: Model) -> None:
     def row(site: str, scores: Metrics) -> list[object]:
-        ends = scores.get("interval")  # an older server sends none
+        ends = scores["interval"]
         figures = [
             scores["map"],
             interval_of(ends),

@@ -162,13 +162,15 @@ def _options(
     promote: bool,
     keep: bool | None,
 ) -> UpdateOptions:
-    fields = parse_overrides(overrides)
-    options = UpdateOptions(
-        recipe=recipe, overrides=fields, layout=layout, train=train, fresh=fresh, keep_evaluation_set=keep
+    return UpdateOptions(
+        recipe=recipe,
+        overrides=parse_overrides(overrides),
+        layout=layout,
+        train=train,
+        fresh=fresh,
+        promote=promote,
+        keep_evaluation_set=keep,
     )
-    if not promote:  # otherwise unsaid, since an older service refuses the name
-        options["promote"] = False
-    return options
 
 
 def _several_sites(defer: bool, together: list[str] | None) -> UpdateOptions:

@@ -31,7 +31,7 @@ def show_report(report: Report) -> None:
         report["cameras"],
         *report["splits"].values(),
     ]
-    tracks = {"tracks": report["tracks"]} if report.get("tracks") else {}  # an older server sends none
+    tracks = {"tracks": report["tracks"]} if report.get("tracks") else {}  # older stored reports lack it
     table(
         ["layout", "images", "people", "cameras", *report["splits"], *tracks], [[*counts, *tracks.values()]]
     )
@@ -84,14 +84,14 @@ def show_domain(domain: Domain) -> None:
 
 
 def show_deadline(domain: Domain) -> None:
-    if expired := domain.get("expired_evaluation_set"):  # an older service sends none
+    if expired := domain["expired_evaluation_set"]:
         say(
             f"Its evaluation set expired on {short_time(expired['expired_at'])}, which deleted "
             f"{expired['images']} photographs of the upload of {short_time(expired['uploaded_at'])}. "
             "The gate estimates what new versions lose here, until new footage gives a new set.",
             "yellow",
         )
-    elif deadline := domain.get("evaluation_set_expires_at"):
+    elif deadline := domain["evaluation_set_expires_at"]:
         say(f"Its evaluation set is kept until {short_time(deadline)}.")
     else:
         say(

@@ -10,7 +10,6 @@ from reidloop_engine.networks import tensor_file
 from reidloop_engine.networks.classifier import Identifier
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.transformer import use_plain_attention
-from reidloop_engine.recipes.schema import TrainRecipe
 from reidloop_engine.runtime import LateReader, Runtime, memory_limited_by
 from reidloop_engine.training.batches import make_batches
 from reidloop_engine.training.classifier_rows import sample_people, set_neck, set_rows
@@ -20,8 +19,6 @@ from reidloop_engine.training.optimizer import make_optimizer
 from reidloop_engine.training.regularisers import Regularisers
 from reidloop_engine.training.schedule import checkpoint_steps, dropped_patches, learning_rate_factor
 from reidloop_engine.training.task import Task
-
-IMAGES_PER_CLASSIFIER_ROW = TrainRecipe.images_per_classifier_row  # a released name for the default
 
 
 def average_weights(embedder: Embedder, previous: Embedder, share: float) -> Embedder:

@@ -26,7 +26,7 @@ from reidloop_services.models.tables import Version
 from reidloop_services.objects.recording import StalledError, require_recent
 from reidloop_services.objects.trash import discard
 
-FIRST_LABELS = ("person_id", "camera", "captured_at")  # earlier releases digested them even when empty
+FIRST_LABELS = ("person_id", "camera", "captured_at")  # stored digests count them even when empty
 
 
 def enrol(
