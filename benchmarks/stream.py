@@ -21,6 +21,7 @@ from reidloop_engine.mapping.maps import MapPair
 from reidloop_engine.memory.building import BuiltMemory
 from reidloop_engine.memory.dynamic import Difficulty
 from reidloop_engine.memory.memory import MemoryImage, as_image_set
+from reidloop_engine.networks.classifier import Identifier
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.assignments import assign
 from reidloop_engine.recipes.schema import Recipe
@@ -50,8 +51,9 @@ def override(recipe: Recipe, assignments: Sequence[str]) -> Recipe:
 def train_or_resume(trainer: Trainer) -> Trained:
     """Inside a stage: it goes on from the state that a stopped attempt left."""
     attempt = ATTEMPT.get()
-    saved, checkpoints = attempt.state or (None, [])
-    if saved:
+    checkpoints: list[Identifier] = []
+    if attempt.state:
+        saved, checkpoints = attempt.state
         trainer.restore(saved)
     for _ in trainer.run():
         if trainer.at_checkpoint:
