@@ -32,13 +32,7 @@ Cache = Annotated[Path, typer.Option(help="Holds images and weights. Empty it wh
 
 FINE_TUNING = ["replay.frozen_neck=false"] + [
     f"replay.{field}=0"
-    for field in (
-        "weight",
-        "style_weight",
-        "affinity_distillation",
-        "compatibility",
-        "previous_weights_share",
-    )
+    for field in ("weight", "style_weight", "affinity_distillation", "previous_weights_share")
 ]
 OF_PEOPLE = ["memory.people_per_group=1"]
 RAW_MEMORY = [

@@ -111,7 +111,6 @@ STUDIES = {
         {
             "As it is": [],
             "With DEX": ["dex.covariance=domain"],
-            "With a compatibility term": ["replay.compatibility=1.5"],
             **{f"Without style, seed {seed}": ["replay.style_weight=0", f"seed={seed}"] for seed in range(3)},
             "Fine-tuning": FINE_TUNING,
         },

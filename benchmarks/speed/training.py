@@ -24,7 +24,6 @@ from reidloop_engine.runtime import Runtime
 from reidloop_engine.style.network import StyleModel
 from reidloop_engine.training.batches import make_batches
 from reidloop_engine.training.loading import draw, load
-from reidloop_engine.training.schedule import dropped_patches
 from reidloop_engine.training.task import Task
 from reidloop_engine.training.trainer import Trainer
 
@@ -61,11 +60,7 @@ def throughput(assignments: Overrides = None, steps: Steps = 12) -> None:
     with tempfile.TemporaryFile() as file:
         images = generated_pack(100, 2000, file)
         trainer = untrained(recipe, images, {"old": images})
-        loaded, dropped = (
-            load(draw(trainer.task, 0), recipe.network),
-            dropped_patches(recipe.train, 0, ENDLESS),
-        )
-        fixed = make_batches(trainer.task, loaded, 0, trainer.runtime, dropped)
+        fixed = make_batches(trainer.task, load(draw(trainer.task, 0), recipe.network), 0, trainer.runtime)
         whole, bare = trainer.run(), iter(lambda: trainer.take_step(fixed), None)
         _run(whole, 3)
         rounds = [(_run(whole, -(-steps // 3)), _run(bare, -(-steps // 3))) for _ in range(3)]

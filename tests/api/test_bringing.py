@@ -63,6 +63,20 @@ def test_an_export_becomes_a_version_that_is_scored_served_and_learned_from(clie
 
 
 @embedded_only
+def test_an_export_whose_recipe_has_removed_fields_is_brought_back(client, context, tmp_path):
+    add_version(context)
+    stored = dump_recipe(RECIPE)
+    stored["train"] |= {"dropped_patches": 0.5, "whole_image_share": 0.2}
+    stored["replay"] |= {"compatibility": 1.5}
+    with context.db.write() as session:
+        session.execute(update(Version).values(recipe=stored))
+    file = client.export(1, tmp_path / "model")
+    assert b"dropped_patches" in file.read_bytes()
+    assert finish(context, client.bring_model(file)).result["model_version"] == 2
+    assert client.model(2)["recipe"] == dump_recipe(RECIPE)
+
+
+@embedded_only
 def test_a_brought_model_does_not_bring_memories_of_people_back(client, context, tmp_path):
     def give_live_version(recipe):
         with context.db.write() as session:

@@ -117,7 +117,7 @@ def test_mistakes_get_a_problem_document_that_names_them(service):
         ("POST", "/v1/domains", {}, 422, "invalid_request", "name"),
         ("POST", "/v1/domains?name=a", {}, 422, "archive_missing", "zip"),
         ("POST", "/v1/domains?name=a/b", {}, 422, "invalid_name", "slash"),
-        ("POST", "/v1/domains?name=a&recipe=best", {}, 422, "invalid_recipe", "paper-lite"),
+        ("POST", "/v1/domains?name=a&recipe=best", {}, 422, "invalid_recipe", "paper-small"),
         ("POST", "/v1/domains?name=a&layout=duke", {}, 422, "unknown_layout", "market"),
         ("POST", "/v1/domains?name=a&keep_evaluation=false", {}, 422, "invalid_request", "keep_evaluation"),
         ("POST", "/v1/domains?name=a", {"files": {"upload": ARCHIVE}}, 422, "invalid_multipart", "'upload'"),

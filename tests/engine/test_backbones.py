@@ -55,10 +55,6 @@ def check_contract(backbone, embedder):
         features.pooled, timms_features(backbone, embedder, pixels), atol=1e-4, rtol=1e-4
     )
     if backbone.patch:
-        every_patch = torch.arange(8).flip(0).expand(2, -1)
-        torch.testing.assert_close(
-            embedder(pixels, every_patch).pooled, features.pooled, atol=1e-4, rtol=1e-4
-        )
         with pytest.raises(RecipeError, match=f"multiples of {backbone.patch}"):
             replace(network, height=network.height + 1)
 

@@ -20,7 +20,6 @@ from reidloop_engine.training.loading import draw, load, prefetch
 from reidloop_engine.training.objective import pass_loss
 from reidloop_engine.training.optimizer import peak_rates
 from reidloop_engine.training.regularisers import Regularisers
-from reidloop_engine.training.schedule import dropped_patches
 from reidloop_engine.training.task import Task, multi_source_task
 from reidloop_engine.training.trainer import Trainer
 from reidloop_engine.update import train
@@ -100,16 +99,6 @@ def test_rates_decay_toward_the_input_and_frozen_blocks_have_none():
         assert [rates.get(weight) for weight in [*weights, model.classifier.weight]] == [*expected, 9]
 
 
-def test_dropped_patches_are_not_seen_and_training_ends_on_whole_images():
-    embedder = Embedder.from_pretrained(TRANSFORMER, Pretrained())
-    pixels, top_half = torch.rand(1, 3, 56, 28), torch.tensor([[3, 0, 1, 2]])
-    covered = pixels.index_fill(2, torch.arange(28, 56), 0)
-    assert torch.equal(embedder(pixels, top_half).pooled, embedder(covered, top_half).pooled)
-    assert not torch.allclose(embedder(pixels).pooled, embedder(covered).pooled)
-    shape = TrainRecipe(dropped_patches=0.5, whole_image_share=0.2)
-    assert [dropped_patches(shape, step, 10) for step in (0, 7, 8)] == [0.5, 0.5, 0]
-
-
 def test_multi_source_training_keeps_each_sites_people_and_covariance_apart():
     task = multi_source_task(
         replace(PLAIN, dex=DexRecipe("domain")), [people("1", "2"), people("1", "1", "3")]
@@ -140,7 +129,7 @@ def test_a_steps_loss_reads_no_value_from_the_device(covariance):
     style = meta.place(StyleModel()).eval()
     task = Task(recipe, "b", people(*map(str, range(40))), style, {"a": people("1", "2")}, style)
     model = meta.place(Identifier(Embedder(TRANSFORMER), task.classes))
-    batches = make_batches(task, load(draw(task, 0), TRANSFORMER), 0, meta, 0.5)
+    batches = make_batches(task, load(draw(task, 0), TRANSFORMER), 0, meta)
     regularisers = Regularisers(task, model.embedder).to("meta")
 
     pass_loss(

@@ -12,7 +12,7 @@ from reidloop_engine.evaluation.evaluate import evaluate
 from reidloop_engine.memory.memory import as_image_set
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
-from reidloop_engine.recipes.named import DEFAULT, PAPER, PAPER_LITE, QUICK
+from reidloop_engine.recipes.named import DEFAULT, PAPER, QUICK
 from reidloop_engine.recipes.schema import DexRecipe, NetworkRecipe, ReplayRecipe
 from reidloop_engine.runtime import Runtime
 from reidloop_engine.steps import training_needs
@@ -149,9 +149,9 @@ def test_replay_keeps_a_site_that_fine_tuning_loses(generate, runtime):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", [PAPER, PAPER_LITE], ids=lambda recipe: recipe.name)
-def test_the_papers_recipes_run_through_two_sites(recipe, tmp_path):
+def test_the_papers_recipe_runs_through_two_sites(tmp_path):
     """Shortened and shrunk. Random weights in torchvision's shapes stand in for the supplied ones."""
+    recipe = PAPER
     (tmp_path / "torchvision").mkdir()
     for name in (name for name in recipe.pretrained_names if name.startswith("torchvision/")):
         with torch.device("meta" if "vgg" in name else "cpu"):

@@ -62,7 +62,7 @@ def test_recipes_that_keep_photographs_are_refused_at_upload(context, changes):
 
 def test_an_operator_can_refuse_recipes_without_a_low_enough_ceiling(context):
     strict = replace(context, settings=context.settings.model_copy(update={"max_memory_similarity": 0.8}))
-    for recipe, changes in [("paper-lite", []), ("default", ["memory.max_similarity=0.9"])]:
+    for recipe, changes in [("paper-small", []), ("default", ["memory.max_similarity=0.9"])]:
         with pytest.raises(RecipeError, match="REIDLOOP_MAX_MEMORY_SIMILARITY"):
             accept(strict, "a", footage("a"), recipe=recipe, set=changes)
     assert accept(strict, "a", footage("a"), recipe="default").state == "queued"

@@ -11,8 +11,12 @@ from reidloop_engine.recipes.named import ACCURATE, DEFAULT, PAPER, PRIVATE, QUI
 from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.errors import ConflictError
 from reidloop_services.jobs.tables import Job
+from reidloop_services.models.overrides import departures, requestable
+from reidloop_services.models.service import get_model
 from reidloop_services.models.tables import Version
 from reidloop_services.recipe_fields import dump_recipe, override, parse_recipe
+from reidloop_services.scoring.comparison import compare_versions
+from reidloop_services.updates.job import UPDATE
 from reidloop_services.updates.recipes import resolve_recipe
 from reidloop_services.updates.summary import last_options
 from tests.support.jobs import accept, add_finished_job
@@ -127,6 +131,76 @@ def test_only_an_override_gives_a_memory_of_people_and_an_earlier_lineage_keeps_
     assert resolved(context) == resolved(context, recipe=recipe.name) == going_on
     assert resolved(context, recipe=recipe.name, fresh=True) == recipe
     assert resolved(context, set=[OF_PEOPLE]).memory.is_of_people
+
+
+def with_removed_fields(fields, value):
+    train = fields["train"] | {"dropped_patches": value, "whole_image_share": value}
+    return fields | {"train": train, "replay": fields["replay"] | {"compatibility": value}}
+
+
+def store_recipe(context, version, fields):
+    with context.db.write() as session:
+        session.execute(update(Version).filter_by(version=version).values(recipe=fields))
+
+
+@pytest.mark.parametrize(
+    "field", ["replay.compatibility", "train.dropped_patches", "train.whole_image_share"]
+)
+def test_a_removed_field_is_refused_by_name(field):
+    with pytest.raises(RecipeError, match=f"{field}=0.5' sets no field"):
+        override(DEFAULT, [f"{field}=0.5"])
+
+
+@embedded_only
+@pytest.mark.parametrize(("value", "differences"), [(0.0, 0), (0.5, 3)])
+def test_a_version_with_removed_fields_opens_whole_and_its_lineage_goes_on(context, value, differences):
+    stored = with_removed_fields(dump_recipe(QUICK), value)
+    add_lineage(context, QUICK, QUICK)
+    store_recipe(context, 2, stored)
+    model = get_model(context, 2)
+    assert (model.recipe, model.base_recipe, model.overrides) == (stored, "quick", [])
+    assert len(compare_versions(context, 1, 2).recipe) == differences
+    assert resolved(context) == QUICK
+
+
+@embedded_only
+def test_a_waiting_update_with_removed_fields_keeps_the_rest_of_its_recipe(context):
+    job_id = accept(context, "a").id
+    with context.db.write() as session:
+        job = session.get(Job, job_id)
+        asked = UPDATE.request_of(job).recipe
+        job.request = job.request | {"recipe": with_removed_fields(job.request["recipe"], 0.5)}
+    with context.db.read() as session:
+        assert UPDATE.request_of(session.get(Job, job_id)).recipe == asked
+
+
+PAPER_LITE = [
+    "name=paper-lite",
+    "network.backbone=timm/resnet50.a1_in1k",
+    "train.optimizer=adamw",
+    "train.learning_rate=0.01",
+    "train.head_learning_rate=0.001",
+    "style.perceptual_network=timm/resnet18.a1_in1k",
+    "style.pretrained=false",
+]
+
+
+@embedded_only
+@pytest.mark.parametrize(
+    "names", [{}, {"name": "ours", "base": "paper-lite"}, {"name": "ours"}, {"base": "paper"}], ids=str
+)
+def test_a_lineage_of_paper_lite_goes_on_with_its_values_but_no_request_names_it(context, names):
+    lite = override(PAPER, PAPER_LITE)
+    stored = with_removed_fields(dump_recipe(override(lite, ["train.steps=7"])), 0.0) | names
+    add_lineage(context, lite)
+    store_recipe(context, 1, stored)
+    assert departures(stored) == ("paper-lite", ["train.steps=7"])
+    assert resolved(context) == lite
+    base, overrides = requestable(stored)
+    again = resolved(context, recipe=base, set=["name=paper-lite", *overrides])
+    assert again == override(lite, ["train.steps=7", 'base="paper"'])
+    with pytest.raises(RecipeError, match="no recipe named 'paper-lite'"):
+        resolved(context, recipe="paper-lite")
 
 
 @embedded_only

@@ -33,7 +33,7 @@ UnknownId = Annotated[str | None, typer.Option(help="The person id that means un
 Recipe = Annotated[
     str | None,
     typer.Option(
-        help="default, accurate, private, quick, paper, paper-lite, paper-small, or a .toml or .json file. "
+        help="default, accurate, private, quick, paper, paper-small, or a .toml or .json file. "
         "Default: the live version's, without its overrides."
     ),
 ]

@@ -44,10 +44,9 @@ class Embedder(nn.Module):
         self.neck = nn.BatchNorm1d(self.dimension)
         self.neck.bias.requires_grad_(False)
 
-    def forward(self, pixels: torch.Tensor, patches: torch.Tensor | None = None) -> Features:
-        """From RGB pixels [N, 3, H, W] between 0 and 1. A transformer may train on some `patches` alone."""
-        images = self.normalize(pixels)
-        pooled = self.backbone(images) if patches is None else self.backbone(images, patches)
+    def forward(self, pixels: torch.Tensor) -> Features:
+        """From RGB pixels [N, 3, H, W] between 0 and 1."""
+        pooled = self.backbone(self.normalize(pixels))
         return Features(pooled, self.neck(pooled))
 
     @classmethod

@@ -102,13 +102,8 @@ class Transformer(nn.Module):
             raise WeightsError(f"The weights of {name} lack {missing}.") from None
         load_strictly(vit, {key: one for key, one in renamed.items() if not key.startswith(dropped)}, name)
 
-    def forward(self, images: torch.Tensor, patches: torch.Tensor | None = None) -> torch.Tensor:
-        """Each image's feature. `patches` [N, K] names the ones that each image keeps."""
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
         tokens = self.vit.norm_pre(self.vit._pos_embed(self.vit.patch_embed(images)))
-        if patches is not None:
-            prefix = self.vit.num_prefix_tokens  # the class token, and any registers
-            kept = tokens[:, prefix:].take_along_dim(patches[:, :, None], dim=1)
-            tokens = torch.cat([tokens[:, :prefix], kept], dim=1)
         blocks = self.vit.blocks
         if self.pooling is None:
             feature: torch.Tensor = self.vit.norm(

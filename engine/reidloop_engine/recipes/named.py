@@ -97,18 +97,9 @@ PAPER = Recipe(
     name="paper", memory=MemoryRecipe(optimizer="adam", learning_rate=0.02, epochs=10, gate_width=0.05)
 )
 
-PAPER_LITE = Recipe(
-    name="paper-lite",
-    network=NetworkRecipe("timm/resnet50.a1_in1k", 256, 128),
-    # These weights are 13 times the size of torchvision's, and hardly move at the usual rates.
-    train=TrainRecipe(optimizer="adamw", learning_rate=1e-2, head_learning_rate=1e-3),
-    style=StyleRecipe(perceptual_network="timm/resnet18.a1_in1k", pretrained=False),
-    memory=PAPER.memory,
-)
-
 PAPER_SMALL = replace(PAPER, name="paper-small", network=NetworkRecipe("timm/resnet18.tv_in1k", 128, 64))
 
-RECIPES = (DEFAULT, ACCURATE, PRIVATE, QUICK, PAPER, PAPER_LITE, PAPER_SMALL)
+RECIPES = (DEFAULT, ACCURATE, PRIVATE, QUICK, PAPER, PAPER_SMALL)
 
 
 def named_recipe(name: str) -> Recipe:

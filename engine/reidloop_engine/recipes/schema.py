@@ -81,8 +81,6 @@ class TrainRecipe:
     centre_weight: float = 0.0
     layer_decay: float = 1.0  # each block's learning rate, as a share of the next one's
     frozen_blocks: int = 0  # the backbone's first ones; the last is always trained
-    dropped_patches: float = 0.0  # the share of a transformer's patches that a step leaves out
-    whole_image_share: float = 0.0  # of the steps: the last ones drop no patch
     images_per_classifier_row: int = 4  # whose mean embedding the row starts as
     compile: bool = False  # torch.compile, which needs a C++ compiler
     multi_source: bool = False  # all sites at once; for the engine alone
@@ -96,7 +94,6 @@ class TrainRecipe:
         _within(self, "train", learning_rate=(0, 1000), head_learning_rate=(0, 1000), weight_decay=share)
         _within(self, "train", label_smoothing=share, erase_probability=share)
         _within(self, "train", centre_weight=share, layer_decay=share, frozen_blocks=(0, 64))
-        _within(self, "train", dropped_patches=(0, 0.9), whole_image_share=share)
         _within(self, "train", images_per_classifier_row=(1, 64))
 
 
@@ -125,7 +122,6 @@ class ReplayRecipe:
     affinity_distillation: float = 0.0
     previous_weights_share: float = 0.0
     extra_domains: tuple[str, ...] = ()  # rolled-back sites to replay as well
-    compatibility: float = 0.0  # feature distillation on the new site's images
     frozen_neck: bool = (
         False  # later updates keep the BNNeck's statistics, which the new site would take over
     )
@@ -133,9 +129,7 @@ class ReplayRecipe:
     def __post_init__(self) -> None:
         weight, share = (0, 1000), (0, 1)
         _within(self, "replay", weight=weight, style_weight=weight)
-        _within(
-            self, "replay", feature_distillation=weight, affinity_distillation=weight, compatibility=weight
-        )
+        _within(self, "replay", feature_distillation=weight, affinity_distillation=weight)
         _within(self, "replay", people_per_batch=(2, 512), images_per_person=(1, 32))
         _within(self, "replay", styled_share=share, previous_weights_share=share)
 
@@ -218,10 +212,6 @@ class Recipe:
 
     def __post_init__(self) -> None:
         _within(self, "recipe", seed=(0, 2**31))
-        if self.train.dropped_patches and not self.network.is_transformer:
-            raise RecipeError(
-                f"train.dropped_patches must be 0, since {self.network.backbone} has no patches."
-            )
 
     @property
     def pretrained_names(self) -> list[str]:

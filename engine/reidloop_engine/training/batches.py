@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from reidloop_engine.memory.nobody import with_detail_of
-from reidloop_engine.recipes.backbones import backbone_named
 from reidloop_engine.runtime import Runtime, to_device
 from reidloop_engine.training.augment import augment
 from reidloop_engine.training.loading import Loaded, draw, load
@@ -18,16 +17,11 @@ def draw_batches(task: Task, step: int, runtime: Runtime) -> list[Batch]:
     return make_batches(task, load(draw(task, step), task.recipe.network), step, runtime)
 
 
-def make_batches(
-    task: Task, loaded: Sequence[Loaded], step: int, runtime: Runtime, dropped_patches: float = 0.0
-) -> list[Batch]:
+def make_batches(task: Task, loaded: Sequence[Loaded], step: int, runtime: Runtime) -> list[Batch]:
     recipe, random = task.recipe, np.random.default_rng([task.recipe.seed, 6, step])
-    patch = backbone_named(recipe.network.backbone).patch
 
     def batch(images: torch.Tensor, labels: torch.Tensor, replayed: bool, restyled: bool) -> Batch:
-        augmented = augment(images, recipe.train.erase_probability, random)
-        patches = _kept_patches(images, patch, dropped_patches, random) if patch and dropped_patches else None
-        return Batch(augmented, labels, replayed, restyled, patches)
+        return Batch(augment(images, recipe.train.erase_probability, random), labels, replayed, restyled)
 
     batches = []
     for number, one in enumerate(loaded):
@@ -48,12 +42,3 @@ def make_batches(
             count = each * max(2, round(recipe.replay.styled_share * len(labels) / each))
             batches.append(batch(style.restyle(images[:count]), labels[:count], replayed, restyled=True))
     return batches
-
-
-def _kept_patches(
-    images: torch.Tensor, patch: int, dropped: float, random: np.random.Generator
-) -> torch.Tensor:
-    count, _, height, width = images.shape
-    patches = (height // patch) * (width // patch)
-    kept = random.random((count, patches)).argsort(1)[:, : max(1, round((1 - dropped) * patches))]
-    return to_device(np.ascontiguousarray(kept), images.device)

@@ -22,7 +22,6 @@ class Batch:
     labels: torch.Tensor  # empty for figures, which come last
     replayed: bool
     restyled: bool = False
-    patches: torch.Tensor | None = None  # those that each image keeps, where some are dropped
 
 
 def overall_loss(
@@ -86,12 +85,12 @@ def distillation_loss(
     teacher: Embedder, batch: Batch, embedding: torch.Tensor, replay: ReplayRecipe, runtime: Runtime
 ) -> torch.Tensor | float:
     """How far a batch's embeddings have moved from the previous model's."""
-    direction = replay.feature_distillation if batch.replayed else replay.compatibility
+    direction = replay.feature_distillation if batch.replayed else 0
     affinity = 0 if batch.replayed else replay.affinity_distillation
     if batch.restyled or not (direction or affinity):
         return 0.0
     with torch.no_grad(), runtime.autocast():
-        previous = teacher(batch.pixels, batch.patches).embedding
+        previous = teacher(batch.pixels).embedding
     moved = direction * losses.feature_distillation(embedding, previous)
     return moved + affinity * losses.affinity_distillation(embedding, previous)
 
@@ -107,10 +106,8 @@ def pass_loss(
 ) -> torch.Tensor:
     """The loss of the batches that share one forward pass. Its TERMS are added to `terms`."""
     sizes = [len(batch.pixels) for batch in batches]
-    patches = [batch.patches for batch in batches if batch.patches is not None]
     with runtime.autocast():
-        pixels = torch.cat([batch.pixels for batch in batches])
-        features = model.embedder(pixels, torch.cat(patches) if patches else None)
+        features = model.embedder(torch.cat([batch.pixels for batch in batches]))
     per_batch = list(map(Features, features.pooled.split(sizes), features.embedding.split(sizes)))
     loss = torch.zeros((), device=runtime.device)
     if named := [batch for batch in batches if len(batch.labels)]:

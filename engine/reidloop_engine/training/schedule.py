@@ -56,8 +56,3 @@ def learning_rate_factor(train: TrainRecipe, step: int, steps: int, images: int)
         warmup = train.warmup_epochs * _steps_per_epoch(train, images)
         decay = 0.1 if step >= train.decay_epoch * _steps_per_epoch(train, images) else 1.0
     return min(1.0, (step + 1) / max(1.0, warmup)) * decay
-
-
-def dropped_patches(train: TrainRecipe, step: int, steps: int) -> float:
-    """Training ends on whole images, since search sees those."""
-    return train.dropped_patches if step < steps * (1 - train.whole_image_share) else 0.0

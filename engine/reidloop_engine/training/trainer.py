@@ -17,7 +17,7 @@ from reidloop_engine.training.loading import prefetch
 from reidloop_engine.training.objective import TERMS, Batch, pass_loss
 from reidloop_engine.training.optimizer import make_optimizer
 from reidloop_engine.training.regularisers import Regularisers
-from reidloop_engine.training.schedule import checkpoint_steps, dropped_patches, learning_rate_factor
+from reidloop_engine.training.schedule import checkpoint_steps, learning_rate_factor
 from reidloop_engine.training.task import Task
 
 
@@ -58,8 +58,7 @@ class Trainer:
         losses = LateReader()
         with memory_limited_by("train.people_per_batch", "replay.people_per_batch"):
             for loaded in (one for steps in self._stretches() for one in prefetch(self.task, steps)):
-                dropped = dropped_patches(self.task.recipe.train, self.step, self.steps)
-                batches = make_batches(self.task, loaded, self.step, self.runtime, dropped)
+                batches = make_batches(self.task, loaded, self.step, self.runtime)
                 figures = losses.read(torch.cat([self.take_step(batches)[None], self._terms]))
                 tensor_file.require_finite(figures[0])
                 self.terms = dict(zip(TERMS, figures[1:].tolist(), strict=True))

@@ -1,12 +1,26 @@
 """A stored recipe as a shipped one with overrides, which is how a user would have asked for it."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import NamedTuple
 
-from reidloop_engine.recipes.named import RECIPES
-from reidloop_engine.recipes.schema import Recipe
+from reidloop_engine.recipes.named import PAPER, RECIPES
+from reidloop_engine.recipes.schema import NetworkRecipe, Recipe, StyleRecipe, TrainRecipe
 from reidloop_services.db.base import Json
+
+# Stored recipes may have these fields. They were off at these values, and training now ignores them.
+REMOVED_FIELDS = {"replay.compatibility": 0.0, "train.dropped_patches": 0.0, "train.whole_image_share": 0.0}
+
+# No request can name it, but a stored lineage goes on with it, since the other recipes' rates hardly move
+# these weights, and `paper` needs other files.
+RETIRED = replace(
+    PAPER,
+    name="paper-lite",
+    network=NetworkRecipe("timm/resnet50.a1_in1k", 256, 128),
+    train=TrainRecipe(optimizer="adamw", learning_rate=1e-2, head_learning_rate=1e-3),
+    style=StyleRecipe(perceptual_network="timm/resnet18.a1_in1k", pretrained=False),
+)
+BASES = {recipe.name: recipe for recipe in (*RECIPES, RETIRED)}
 
 
 class Departures(NamedTuple):
@@ -26,10 +40,17 @@ def recipe_fields(recipe: Json, prefix: str = "") -> Json:
 
 def departures(recipe: Json) -> Departures:
     """Earlier releases did not store the base of a user's file, so the nearest shipped recipe stands in."""
-    namesakes = [shipped for shipped in RECIPES if shipped.name == (recipe.get("base") or recipe.get("name"))]
-    return min(
-        (_from(shipped, recipe) for shipped in namesakes or RECIPES), key=lambda one: len(one.overrides)
-    )
+    base = recipe.get("base") or recipe.get("name", "")
+    if (base, recipe.get("name")) == (PAPER.name, RETIRED.name):  # as `requestable` spells it
+        base = RETIRED.name
+    candidates = [BASES[base]] if base in BASES else BASES.values()
+    return min((_from(shipped, recipe) for shipped in candidates), key=lambda one: len(one.overrides))
+
+
+def requestable(recipe: Json) -> Departures:
+    """Its departures from a recipe that a request can name."""
+    found = departures(recipe)
+    return _from(PAPER, recipe) if found.base == RETIRED.name else found
 
 
 def _from(shipped: Recipe, recipe: Json) -> Departures:
@@ -40,6 +61,6 @@ def _from(shipped: Recipe, recipe: Json) -> Departures:
         [
             f"{name}={value if isinstance(value, str) else json.dumps(value)}"
             for name, value in differing.items()
-            if name not in ("name", "base")
+            if name not in ("name", "base", *REMOVED_FIELDS)
         ],
     )

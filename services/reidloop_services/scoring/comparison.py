@@ -3,7 +3,7 @@
 from reidloop_engine.evaluation.intervals import Person, change_interval
 from reidloop_engine.evaluation.metrics import shortened
 from reidloop_services.context import Context
-from reidloop_services.models.overrides import recipe_fields
+from reidloop_services.models.overrides import REMOVED_FIELDS, recipe_fields
 from reidloop_services.models.schemas import IntervalView, Metrics, ModelView
 from reidloop_services.models.service import get_model
 from reidloop_services.scoring.records import people_by_set
@@ -29,7 +29,7 @@ def compare_versions(context: Context, first: int, second: int) -> Comparison:
 
 
 def compare(context: Context, first: ModelView, second: ModelView) -> Comparison:
-    left, right = recipe_fields(first.recipe), recipe_fields(second.recipe)
+    left, right = (REMOVED_FIELDS | recipe_fields(model.recipe) for model in (first, second))
     with context.db.read() as session:
         people = people_by_set(session, first.version), people_by_set(session, second.version)
     return Comparison(

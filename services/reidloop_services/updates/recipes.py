@@ -14,7 +14,7 @@ from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.domains.service import find_domain
 from reidloop_services.errors import ConflictError, NotFoundError
 from reidloop_services.jobs.tables import ACTIVE, Job, Stage
-from reidloop_services.models.overrides import departures
+from reidloop_services.models.overrides import BASES, departures
 from reidloop_services.models.service import current_memory_id, lineage_head
 from reidloop_services.models.tables import Version
 from reidloop_services.recipe_fields import dump_recipe, override, parse_recipe
@@ -24,7 +24,7 @@ from reidloop_services.updates.job import PUBLISH, UPDATE
 
 def base_of(recipe: Recipe) -> Recipe:
     """The named recipe that it was made from, with the values that this release gives it."""
-    return named_recipe(departures(dump_recipe(recipe)).base)
+    return BASES[departures(dump_recipe(recipe)).base]
 
 
 def resolve_recipe(session: Session, options: UpdateOptions) -> Recipe:

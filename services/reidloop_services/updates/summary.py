@@ -12,7 +12,7 @@ from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.domains.tables import Upload
 from reidloop_services.jobs.service import find_job
 from reidloop_services.jobs.tables import Job
-from reidloop_services.models.overrides import Departures, departures
+from reidloop_services.models.overrides import Departures, departures, requestable
 from reidloop_services.recipe_fields import dump_recipe
 from reidloop_services.updates.job import UPDATE
 from reidloop_services.updates.recipes import resolve_recipe
@@ -46,7 +46,7 @@ def last_options(context: Context, upload_id: str) -> Json:
     with context.db.read() as session:
         updates = select(Job).where(Job.upload_id == upload_id, UPDATE.jobs).order_by(Job.number.desc())
         request = UPDATE.request_of(session.scalars(updates.limit(1)).one())
-    base, overrides = departures(dump_recipe(request.recipe))
+    base, overrides = requestable(dump_recipe(request.recipe))
     if not any("memory.people_per_group" in one for one in request.overrides):
         # An earlier release's recipe remembered people unasked, which must not become an override.
         overrides = [one for one in overrides if one != "memory.people_per_group=1"]
