@@ -1,23 +1,43 @@
-"""How well a gallery groups tracks into people: `python -m benchmarks.people ARCHIVES --cache DIR`."""
+"""How well a gallery groups tracks into people: `python -m benchmarks.people [ARCHIVES --cache DIR]`."""
 
+import tempfile
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import numpy as np
 import typer
+from sqlalchemy import select, text, update
 
 from benchmarks.embeddings import Embedded, embedded
+from benchmarks.erasure import FILL
 from benchmarks.results import table
 from reidloop_engine.data.image_set import Label
 from reidloop_engine.evaluation.calibration import calibrate
-from reidloop_engine.index import Ids, Vectors
+from reidloop_engine.index import Ids, Vectors, unit_rows
 from reidloop_engine.linking.arrivals import BATCH, WINDOW, link_arrivals
 from reidloop_engine.linking.grouping import link
-from reidloop_engine.linking.neighbours import mean_vectors
+from reidloop_engine.linking.neighbours import mean_vectors, sum_vectors
+from reidloop_services.context import Context
+from reidloop_services.db.migrations import migrate
+from reidloop_services.galleries.enrolment import insert_items
+from reidloop_services.galleries.entries import Entry
+from reidloop_services.galleries.schemas import GalleryOptions
+from reidloop_services.galleries.service import find_gallery, put_gallery
+from reidloop_services.galleries.tables import GalleryItem
+from reidloop_services.models.maps import Maps
+from reidloop_services.people.grouping import galleries_that_wait, group_a_batch
+from reidloop_services.people.tables import Sighting
+from reidloop_services.people.window import SETTLING
+from reidloop_services.settings import Settings
 
 ABOUT = 50  # people whose visits overlap
 YOUNG = 300  # tracks that arrive in the time for which a link may still change
 BULK = "Random order, within ten minutes"
+MORNING = datetime(2026, 3, 1, 6, tzinfo=UTC)
+GENERATED_THRESHOLD = 0.5
 
 
 class Tracks(NamedTuple):
@@ -58,6 +78,67 @@ def as_visits(tracks: Tracks, seed: int = 0) -> Tracks:
     return tracks.at(np.argsort(own_start + random.uniform(0, ABOUT, len(own_start))))
 
 
+def generated(people: int, cameras: int, passes: int, width: int = 384) -> Tracks:
+    """Each person passes each camera so often. Two tracks of one person have a cosine of about 0.75."""
+    random = np.random.default_rng(0)
+    camera, _, person = np.indices((cameras, passes, people)).reshape(3, -1)
+    vectors = random.normal(size=(people, width))[person] + random.normal(0, 0.3, (cameras, width))[camera]
+    vectors += random.normal(0, 0.5, vectors.shape)
+    return Tracks(unit_rows(vectors.astype(np.float32)), camera, person)
+
+
+def as_regulars(site: Embedded, people: int, passes: int) -> Tracks:
+    """A pass is one of a real person's tracks, with noise like that among the images of the site's tracks."""
+    random, tracks, named = np.random.default_rng(0), tracks_of(site), site.person_id != ""
+    views = np.stack([site.person_id[named], site.camera[named]], axis=1)
+    view_of, images = np.unique(views, axis=0, return_inverse=True)[1].ravel(), unit_rows(site.vectors[named])
+    sizes = np.bincount(view_of)
+    variation = images - (sum_vectors(images, view_of) / sizes[:, None])[view_of]
+    chosen = random.choice(np.unique(tracks.people), people, replace=False)
+    places = np.concatenate([random.choice(np.flatnonzero(tracks.people == one), passes) for one in chosen])
+    passing = tracks.at(random.permutation(places))
+    noise = (
+        random.normal(size=(len(places), len(images))) @ variation / np.sqrt(max(1, len(images) - len(sizes)))
+    )
+    return passing._replace(vectors=unit_rows((passing.vectors + noise).astype(np.float32)))
+
+
+def orders_of_arrival(tracks: Tracks, seconds: Ids) -> dict[str, Ids]:
+    return {
+        "In the order of time": np.argsort(seconds, kind="stable"),
+        "Camera by camera": np.lexsort((seconds, tracks.cameras)),
+        "At random": np.random.default_rng(0).permutation(len(seconds)),
+    }
+
+
+def seconds_of_visits(tracks: Tracks) -> Ids:
+    """Someone comes every ten seconds, and reaches each camera a minute after the one before."""
+    return 10 * tracks.people + 60 * tracks.cameras
+
+
+def group_in_gallery(context: Context, name: str, tracks: Tracks, seconds: Ids, batch: int) -> Ids:
+    """Enrols them under version 1. Each batch is grouped, and its links are final, before the next comes."""
+    put_gallery(context, name, GalleryOptions(group_people=True))
+    began = [MORNING + timedelta(seconds=one) for one in seconds.tolist()]
+    entries = [
+        Entry(None, None, f"camera {camera}", moment, moment + timedelta(seconds=15))
+        for camera, moment in zip(tracks.cameras, began, strict=True)
+    ]
+    for start in range(0, len(entries), batch):
+        own = slice(start, start + batch)
+        with context.db.write() as session:
+            gallery = find_gallery(session, name)
+            session.execute(update(GalleryItem).values(created_at=datetime.now(UTC) - SETTLING))
+            insert_items(
+                session, gallery, 1, entries[own], {1: tracks.vectors[own]}, [None] * len(entries[own])
+            )
+        while galleries_that_wait(context):
+            group_a_batch(context, Maps(context.store), gallery.id)
+    with context.db.read() as session:
+        people = select(Sighting.person).filter_by(gallery_id=gallery.id).order_by(Sighting.item_id)
+        return np.array(session.scalars(people).all())
+
+
 def group(tracks: Tracks, threshold: float | None, batch: int, young: int = YOUNG) -> Ids:
     """As the service does. The `young` latest tracks are linked again, but for each person's first."""
     people = np.zeros(len(tracks.people), np.int64)
@@ -93,13 +174,34 @@ def threshold_of(site: Embedded) -> float | None:
     return calibration.threshold() if calibration else None
 
 
-def main(
-    archives: Path,
-    cache: Annotated[Path, typer.Option(help="The cache of benchmarks.lifelong.")],
-    unseen: str = "cuhk03,cuhk01,ward",
-) -> None:
+def measure_generated(people: int) -> str:
+    """Through the service's own grouping, on SQLite."""
+    visits, rows = generated(people, 3, 1), []
+    seconds = seconds_of_visits(visits)
+    cases = [
+        (f"{people:,} visit once", arrival, visits.at(order), seconds[order], people)
+        for arrival, order in orders_of_arrival(visits, seconds).items()
+    ]
+    for cameras, batch in ((1, 2000), (4, 2000), (4, 100)):
+        passing = generated(20, cameras, 100 // cameras).at(np.random.default_rng(0).permutation(2000))
+        cases.append(("20 pass 100 times", f"Cameras: {cameras}", passing, 20 * np.arange(2000), batch))
+    for who, arrival, tracks, moments, batch in cases:
+        with tempfile.TemporaryDirectory() as home:
+            context = Context.open(Settings(home=Path(home)), lambda queue, stage_id: None)
+            migrate(context.db)
+            with context.db.write() as session:
+                for statement in (*FILL[:2], f"UPDATE versions SET threshold = {GENERATED_THRESHOLD}"):
+                    session.execute(text(statement))
+            found = group_in_gallery(context, "g", tracks, moments, batch)
+        linked = f"{len(np.unique(_link_at_once(tracks))):,}" if len(found) <= BATCH else ""
+        figures = f"{len(np.unique(found)):,}", f"{quality(found, tracks.people).f1:.2f}", linked
+        rows.append([who, arrival, f"{batch:,}", f"{len(found):,}", *figures])
+    return table(["People", "Arrival", "Batch", "Tracks", "Count", "F1", "Count of training's linking"], rows)
+
+
+def measure_real(embed: Callable[[str], Embedded], unseen: str) -> str:
     """Group each site's test tracks as they arrive, with no times, ids or corrections to help."""
-    market = embedded(archives, cache, "market")
+    market = embed("market")
     threshold, visits = threshold_of(market), as_visits(tracks_of(market))
     shuffled = visits.at(np.random.default_rng(0).permutation(len(visits.people)))
     first_twenty = visits.at(np.flatnonzero(np.isin(visits.people, np.unique(visits.people)[1:40:2])))
@@ -119,15 +221,13 @@ def main(
         ),
         ("market, the half not tuned on", "Visits", visits.at(np.flatnonzero(visits.people % 2)), 50),
         ("market, 20 of that half", "Visits", first_twenty, 1),
-        *(
-            (name, "Visits", as_visits(tracks_of(embedded(archives, cache, name))), 50)
-            for name in unseen.split(",")
-        ),
+        ("market, 20 who pass 100 times", "Random order", as_regulars(market, 20, 100), 500),
+        *((name, "Visits", as_visits(tracks_of(embed(name))), 50) for name in unseen.split(",")),
     ]
     rows = []
     for site, arrival, tracks, batch in cases:
         found = quality(group(tracks, threshold, batch, WINDOW if arrival == BULK else YOUNG), tracks.people)
-        at_once = link(tracks.vectors, tracks.cameras, np.full((len(tracks.people), 2), np.nan))
+        at_once = _link_at_once(tracks)
         rows.append(
             [
                 site,
@@ -140,7 +240,36 @@ def main(
             ]
         )
     columns = ["Site", "Arrival", "Batch", "Tracks / people", "Precision", "Recall", "F1", "Count"]
-    typer.echo(table([*columns, "F1 of training's linking, all at once"], rows))
+    return table([*columns, "F1 of training's linking, all at once"], rows)
+
+
+def _link_at_once(tracks: Tracks) -> Ids:
+    return link(tracks.vectors, tracks.cameras, np.full((len(tracks.people), 2), np.nan))
+
+
+def _saved(folder: Path, site: str) -> Embedded:
+    with np.load(folder / f"{site}.npz") as saved:
+        return Embedded(
+            saved["vectors"], *(saved[name].astype(str) for name in ("person", "camera", "split"))
+        )
+
+
+def main(
+    archives: Annotated[Path | None, typer.Argument()] = None,
+    cache: Annotated[Path | None, typer.Option(help="The cache of benchmarks.lifelong.")] = None,
+    vectors: Annotated[
+        Path | None, typer.Option(help="In place of both: SITE.npz, with vectors, person, camera and split.")
+    ] = None,
+    unseen: str = "cuhk03,cuhk01,ward",
+    people: Annotated[int, typer.Option(help="Of the generated visits.")] = 10_000,
+) -> None:
+    """Group the tracks of real sites or, given none, generated visits and regulars."""
+    if (archives is None) != (cache is None):
+        raise typer.BadParameter("Give ARCHIVES and --cache together.")
+    if archives and cache:
+        typer.echo(measure_real(partial(embedded, archives, cache), unseen))
+    else:
+        typer.echo(measure_real(partial(_saved, vectors), unseen) if vectors else measure_generated(people))
 
 
 if __name__ == "__main__":

@@ -69,6 +69,8 @@ class Erasing:
     videos: bool | None = None  # whether those that are not yet cut go; by default, if tracks do
     grouped_people: set[int] = field(default_factory=set)  # a gallery's; their items join `item_ids`
     linked_items: set[int] = field(default_factory=set)  # those of `item_ids` that only the model chose
+    unknown_grouped: set[int] = field(default_factory=set)  # those of `grouped_people` that name nobody
+    left_items: dict[int, int] = field(default_factory=dict)  # grouped with erased ones; each one's person
     is_replay: bool = False  # after a restore, when `item_ids` already has all that went the first time
     found: set[str] = field(default_factory=set)  # the people and tracks that some row knew
     unread: bool = False  # whether an object may hold more of them than the rows know

@@ -59,6 +59,7 @@ def test_processes_agree_on_the_installation_and_count_their_own_requests(api, s
         ("stage_seconds_count", "finished", "train"): 3,
         ("stage_seconds_sum", "interrupted", "train"): 2,
         ("live_version",): 2,
+        ("ungrouped_items",): 0,
         ("site_map", "true", SITE): 61.5,
         ("server_up", "object store"): 1,
     }

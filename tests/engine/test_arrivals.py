@@ -1,10 +1,12 @@
 """Linking tracks as they arrive, and the benchmark's measure of it."""
 
 import numpy as np
+import pytest
 
-from benchmarks.people import Tracks, as_visits, group, quality
+from benchmarks.people import Tracks, as_visits, generated, group, quality
 from reidloop_engine.index import unit_rows
 from reidloop_engine.linking.arrivals import link_arrivals
+from reidloop_engine.linking.grouping import link
 
 
 def crowd(people, cameras, passes=1):
@@ -35,3 +37,42 @@ def test_people_stay_whole_and_are_joined_only_along_with_a_new_track():
     assert found[0] == found[3] == found[6]
     assert found[1] == found[7] == found[8] != found[4]
     assert found[2] == found[5] != found[8]
+
+
+def both_linkings(tracks):
+    at_once = link(tracks.vectors, tracks.cameras, np.full((len(tracks.people), 2), np.nan))
+    return at_once, group(tracks, 0.5, len(tracks.people))
+
+
+@pytest.mark.parametrize(("people", "cameras", "passes"), [(20, 4, 25), (6, 1, 60), (20, 1, 5), (2, 2, 80)])
+def test_regulars_are_counted_once_however_often_they_pass(people, cameras, passes):
+    tracks = generated(people, cameras, passes, 128)
+    for found in both_linkings(tracks):
+        assert quality(found, tracks.people) == (1, 1, 1, 1)
+
+
+@pytest.mark.parametrize(("regulars", "visitors"), [(4, 60), (1, 6)])
+def test_regulars_take_in_no_visitor_even_where_one_fills_the_cameras(regulars, visitors):
+    everyone = generated(regulars + visitors, 2, 40, 128)
+    is_first_pass = np.arange(len(everyone.people)) // (regulars + visitors) % 40 == 0
+    tracks = everyone.at(np.flatnonzero(is_first_pass | (everyone.people < regulars)))
+    for found in both_linkings(tracks):
+        assert quality(found, tracks.people) == (1, 1, 1, 1)
+
+
+def test_one_regular_alone_is_one_person_in_a_gallery():
+    assert len(set(group(generated(1, 2, 50, 128), 0.5, 100))) == 1
+
+
+def test_people_who_share_a_look_are_not_one_regular():
+    tracks = generated(120, 3, 1)
+    at_night = unit_rows(tracks.vectors + (tracks.people % 2)[:, None] * np.float32(0.04))
+    for found in both_linkings(tracks._replace(vectors=at_night)):
+        assert np.bincount(found).max() <= 6
+
+
+def test_a_crowd_in_uniform_is_told_apart_by_being_seen_together():
+    vectors, cameras, people = generated(3, 1, 40, 128)
+    times = np.where((people == 0)[:, None], [0.0, 9.0], np.nan)
+    found = link_arrivals(vectors, cameras, times, 0 * people, 0.5)
+    assert [len(set(found[people == one])) for one in range(3)] == [40, 1, 1]

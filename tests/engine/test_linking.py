@@ -50,6 +50,13 @@ def test_tracks_in_one_frame_are_two_people_even_through_a_third():
     assert found[1] == found[61], "one after the other, they may be one"
 
 
+def test_answers_do_not_join_tracks_in_one_frame_through_a_third():
+    vectors, cameras, times = crowd()
+    times[[0, 1]] = (0, 5), (5, 9)
+    found = link(vectors, cameras, times, Certainties(same=[(0, 60), (60, 1)]))
+    assert found[0] == found[60] != found[1]
+
+
 def test_given_ids_and_answers_outrank_looks():
     certain = Certainties({0: "ann", 60: "bo", 1: "cy", 2: "cy"}, same=[(3, 4)], different=[(5, 65)])
     found = link(*crowd(), certain)

@@ -6,10 +6,10 @@ from sqlalchemy import func, select
 from reidloop.cli.views import show_outcome
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import get_gallery, put_gallery
+from reidloop_services.galleries.tables import ImportedItem
 from reidloop_services.imports import stage
 from reidloop_services.imports.job import ImportOptions
 from reidloop_services.imports.starting import start_import
-from reidloop_services.imports.tables import ImportedItem
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.inventory import take_inventory
 from reidloop_services.privacy.schemas import ErasureRequest

@@ -1,6 +1,7 @@
 """Grouping galleries' new items into people, beside the control consumer. Any number may run at once."""
 
 import threading
+from math import inf
 from time import monotonic
 
 import structlog
@@ -35,13 +36,15 @@ class Grouper:
         for gallery_id, last_item in self._last_items.items():
             is_overdue = monotonic() - self._waiting_since[gallery_id] >= PATIENCE_SECONDS
             if (is_overdue or last_item == before.get(gallery_id)) and not self.stopping.is_set():
-                del self._waiting_since[gallery_id]
-                self._group(gallery_id)
+                goes_on = self._group(gallery_id)
+                self._waiting_since[gallery_id] = -inf if goes_on else monotonic()
 
-    def _group(self, gallery_id: str) -> None:
-        began = monotonic()
+    def _group(self, gallery_id: str) -> bool:
+        """Runs one round and rests. It says whether the pass has more rounds, which need no patience."""
+        began, goes_on = monotonic(), False
         try:
-            group_a_batch(self.context, self._maps, gallery_id)
+            goes_on = group_a_batch(self.context, self._maps, gallery_id)
         except Exception as error:  # one gallery must not stop the others
             structlog.get_logger().warning("grouping failed", gallery_id=gallery_id, error=repr(error))
         self.stopping.wait(min(REST * (monotonic() - began), PATIENCE_SECONDS))
+        return goes_on

@@ -4,7 +4,7 @@ It joins as a site's linking does. But a link here soon becomes final, and a tra
 yet to come, so the margins are stricter and the version's threshold has a say.
 """
 
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -13,11 +13,13 @@ from reidloop_engine.linking.certainties import Certainties, Groups, Times
 from reidloop_engine.linking.grouping import ONE_CAMERA, SHRINKING, views_of
 from reidloop_engine.linking.joining import LEAST_MARGIN, join_groups
 from reidloop_engine.linking.margins import Margins, measure_margins
-from reidloop_engine.linking.neighbours import CHUNK_CELLS, centre_cameras, mean_vectors
+from reidloop_engine.linking.neighbours import CHUNK_CELLS, mean_vectors, pair_cosines
+from reidloop_engine.linking.regulars import find_regulars
 
 BATCH, WINDOW = 4000, 4000  # the new tracks of one round, and the earlier ones that they are compared with
 # Off every margin: where hardly a track is new, and where all are and so have come with their partners.
 CAUTIONS = 0.015, -0.025
+RETURNING = 0.3, 0.6  # as more people come back to a camera, two of its tracks lose less of their margin
 WHITENING_PRIOR, FEWEST_TO_WHITEN = 0.2, 100
 FEW_VIEWS = 60  # among so many, rivals and the threshold count equally
 # A likeness is a cosine on a scale that has the threshold at 0, and equal vectors at 1.
@@ -38,19 +40,22 @@ def link_arrivals(
 
     `people` is 0 for a new track. The others stay together, and are joined only along with a new track.
     """
-    certain, firsts = certain or Certainties(), dict[int, int]()
-    first_of = [firsts.setdefault(one, track) if one else track for track, one in enumerate(people.tolist())]
+    first_of = _first_tracks(people)
     threshold = min(USUAL_THRESHOLD if threshold is None else threshold, HIGHEST_THRESHOLD)
     vectors, caution = unit_rows(vectors), np.interp(np.mean(people == 0), (0, 1), CAUTIONS)
-    groups = Groups(cameras, times, replace(certain, same=[*enumerate(first_of), *certain.same]))
+    groups = Groups(cameras, times, certain or Certainties(), first_of)
     _join_sure_ones(groups, vectors, np.flatnonzero(people == 0), threshold + SURE * (1 - threshold))
-    centred = centre_cameras(vectors, cameras)
+    regulars, centred, returning = find_regulars(vectors, cameras, groups.are_beside, threshold)
+    for regular in regulars:
+        if (vectors[regular].mean(0) ** 2).sum() >= threshold + UNLIKE * (1 - threshold):  # their mean cosine
+            groups.join_all(regular.tolist())
+    one_camera = np.interp(returning, RETURNING, (ONE_CAMERA, 0))
 
     tracks, view_of = views_of(groups, cameras)
     while len(tracks) > 1:
         margins = measure_margins(_whitened(mean_vectors(centred, view_of)), cameras[tracks])
         first, second = tracks[margins.first], tracks[margins.second]
-        doubts = caution + ONE_CAMERA * (cameras[first] == cameras[second])
+        doubts = caution + one_camera * (cameras[first] == cameras[second])
         margins = margins._replace(values=(margins.values - doubts).astype(np.float32))
         join_groups(groups, tracks, _beside_threshold(margins, mean_vectors(vectors, view_of), threshold))
         before, (tracks, view_of) = len(tracks), views_of(groups, cameras)
@@ -59,15 +64,32 @@ def link_arrivals(
     return np.where(np.isin(groups.of_track, groups.of_track[people == 0]), groups.of_track, first_of)
 
 
+def apply_links(
+    links: Iterable[Sequence[int]], cameras: Ids, times: Times, people: Ids, certain: Certainties
+) -> Ids:
+    """Numbers the tracks as `link_arrivals` does, by links that were found when less was certain.
+
+    Each link is some tracks of one person. It holds as far as nothing contradicts it.
+    """
+    groups = Groups(cameras, times, certain, _first_tracks(people))
+    for tracks in links:
+        groups.join_all(tracks)
+    return groups.of_track
+
+
+def _first_tracks(people: Ids) -> Ids:
+    """Gives each track's person's first track. A new track is its own."""
+    firsts, person_of = np.unique(people, return_index=True, return_inverse=True)[1:]
+    return np.where(people > 0, firsts[person_of], np.arange(len(people)))
+
+
 def _join_sure_ones(groups: Groups, vectors: Vectors, new: Ids, cosine: float) -> None:
     """One track is enough here, as it must be for someone whom an operator has merged from two looks."""
     for tracks in np.array_split(new, 1 + len(new) * len(vectors) // CHUNK_CELLS):
         cosines = vectors[tracks] @ vectors.T
         cosines[np.arange(len(tracks)), tracks] = -1
         for pair in np.stack([tracks, cosines.argmax(1)], axis=1)[cosines.max(1) >= cosine]:
-            one, other = groups.of_track[pair].tolist()
-            if one != other:
-                groups.join(one, other)
+            groups.join(*pair.tolist())
 
 
 def _whitened(vectors: Vectors) -> Vectors:
@@ -82,9 +104,7 @@ def _whitened(vectors: Vectors) -> Vectors:
 
 def _beside_threshold(margins: Margins, vectors: Vectors, threshold: float) -> Margins:
     """Margins alone would pair off strangers, since everyone has a nearest."""
-    parts = np.array_split(np.stack(margins[:2]), 1 + len(margins.first) // 4096, axis=1)  # to bound RAM
-    cosines = np.concatenate([(vectors[first] * vectors[second]).sum(1) for first, second in parts])
-    likeness = (cosines - threshold) / (1 - threshold)
+    likeness = (pair_cosines(vectors, margins.first, margins.second) - threshold) / (1 - threshold)
     unlike, alike, sure = (LIKENESS_AS_MARGIN * (likeness - level) for level in (UNLIKE, ALIKE, SURE))
     trust = len(vectors) / (len(vectors) + FEW_VIEWS)
     blended = trust * margins.values + (1 - trust) * alike

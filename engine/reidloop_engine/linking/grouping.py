@@ -5,8 +5,9 @@ import numpy as np
 from reidloop_engine.index import Ids, Vectors
 from reidloop_engine.linking.certainties import Certainties, Groups, Times
 from reidloop_engine.linking.joining import join_groups
-from reidloop_engine.linking.margins import measure_margins
-from reidloop_engine.linking.neighbours import centre_cameras, mean_vectors
+from reidloop_engine.linking.margins import Margins, measure_margins
+from reidloop_engine.linking.neighbours import mean_vectors
+from reidloop_engine.linking.regulars import find_regulars, without_unlike_views
 
 ONE_CAMERA = 0.12  # off the margin of two tracks of one camera, which are seldom one person
 # People come back often if linking leaves few views for each track, and neighbours form close circles.
@@ -19,24 +20,40 @@ def link(vectors: Vectors, cameras: Ids, times: Times, certain: Certainties | No
 
     A view is all of one person's tracks in one camera.
     """
-    certain, tracks = certain or Certainties(), np.arange(len(vectors))
+    if len(vectors) < 2:
+        return np.arange(len(vectors))
+    certain = certain or Certainties()
+    regulars, centred, _ = find_regulars(vectors, cameras, Groups(cameras, times, certain).are_beside)
+
+    def with_regulars(certain: Certainties) -> Groups:
+        groups = Groups(cameras, times, certain)
+        for regular in regulars:
+            groups.join_all(regular.tolist())
+        return groups
+
+    def margins_of(tracks: Ids, view_of: Ids) -> Margins:
+        margins = measure_margins(mean_vectors(centred, view_of), cameras[tracks])
+        return without_unlike_views(margins, centred, view_of, cameras[tracks])
+
+    tracks, view_of = views_of(with_regulars(Certainties()), cameras)
+    groups = with_regulars(certain)
     if len(tracks) < 2:
-        return tracks
-    centred = centre_cameras(vectors, cameras)
-    margins, groups = measure_margins(centred, cameras), Groups(cameras, times, certain)
+        return groups.of_track
+    margins = margins_of(tracks, view_of)
     join_groups(groups, tracks, margins)
     firsts, view_of = views_of(groups, cameras)
 
-    if len(firsts) > FREQUENT * len(tracks) or margins.closeness < CLOSE:
-        doubt = np.float32(ONE_CAMERA) * (cameras[margins.first] == cameras[margins.second])
-        groups = Groups(cameras, times, certain)
+    is_of_regulars = len(tracks) <= FREQUENT * len(vectors)
+    if not is_of_regulars and (len(firsts) > FREQUENT * len(tracks) or margins.closeness < CLOSE):
+        doubt = np.float32(ONE_CAMERA) * (cameras[tracks[margins.first]] == cameras[tracks[margins.second]])
+        groups = with_regulars(certain)
         join_groups(groups, tracks, margins._replace(values=margins.values - doubt))
         return groups.of_track
 
     # Someone who passes often is their own nearest rival, until their view counts as one track.
     while 1 < len(firsts) <= SHRINKING * len(tracks):
         tracks = firsts
-        join_groups(groups, tracks, measure_margins(mean_vectors(centred, view_of), cameras[tracks]))
+        join_groups(groups, tracks, margins_of(tracks, view_of))
         firsts, view_of = views_of(groups, cameras)
     return groups.of_track
 

@@ -9,11 +9,10 @@ CAMERA_PRIOR = 5  # a camera with this many tracks goes half by its own mean, an
 VARIATION_PRIOR = 0.5  # of the mean variance, added in every direction
 
 
-def centre_cameras(vectors: Vectors, cameras: Ids) -> Vectors:
+def centre_cameras(vectors: Vectors, cameras: Ids, weights: Vectors) -> Vectors:
     """Take out what all tracks of a camera share: its light, its angle and its background."""
-    sums, prior = np.zeros((cameras.max() + 1, vectors.shape[1]), np.float32), vectors.mean(0)
-    np.add.at(sums, cameras, vectors)
-    means = (sums + CAMERA_PRIOR * prior) / (np.bincount(cameras)[:, None] + CAMERA_PRIOR)
+    sums, prior = sum_vectors(vectors * weights[:, None], cameras), weights @ vectors / weights.sum()
+    means = (sums + CAMERA_PRIOR * prior) / (np.bincount(cameras, weights)[:, None] + CAMERA_PRIOR)
     return unit_rows(vectors - means.astype(np.float32)[cameras])
 
 
@@ -46,6 +45,15 @@ def discount_variation(vectors: Vectors, variation: Vectors) -> Vectors:
 
 def mean_vectors(vectors: Vectors, groups: Ids) -> Vectors:
     """A unit vector for each of the groups, which are numbered from 0."""
+    return unit_rows(sum_vectors(vectors, groups))
+
+
+def sum_vectors(vectors: Vectors, groups: Ids) -> Vectors:
     sums = np.zeros((groups.max() + 1, vectors.shape[1]), np.float32)
     np.add.at(sums, groups, vectors)
-    return unit_rows(sums)
+    return sums
+
+
+def pair_cosines(vectors: Vectors, first: Ids, second: Ids) -> Vectors:
+    parts = np.array_split(np.stack([first, second]), 1 + len(first) // 4096, axis=1)  # to bound RAM
+    return np.concatenate([np.vecdot(vectors[one], vectors[other]) for one, other in parts])

@@ -25,7 +25,7 @@ class Gallery(Base):
     removals: Mapped[BigInt] = mapped_column(default=0)  # relabellings too; cached indexes follow it
     created_at: Mapped[datetime] = mapped_column(default=now)
     group_people: Mapped[bool] = mapped_column(default=False, server_default=false())
-    regroupings: Mapped[BigInt] = mapped_column(default=0, server_default="0")  # changes of its people
+    regroupings: Mapped[BigInt] = mapped_column(default=0, server_default="0")  # rounds of grouping
 
 
 class GalleryItem(Base):
@@ -71,6 +71,19 @@ class GalleryVector(Base):
     )
     version: Mapped[int] = mapped_column(ForeignKey("versions.version"), primary_key=True)
     vector: Mapped[bytes]  # VECTOR_TYPE, of unit length
+
+
+class ImportedItem(Base):
+    """What an item was imported from, so that a later import knows it. The row goes with the item."""
+
+    __tablename__ = "imported_items"
+
+    item_id: Mapped[BigInt] = mapped_column(
+        ForeignKey("gallery_items.id", ondelete="CASCADE"), primary_key=True, autoincrement=False
+    )
+    job_number: Mapped[BigInt]
+    image_digest: Mapped[bytes] = mapped_column(index=True)  # of its gallery's id and its first image
+    item_digest: Mapped[bytes]  # of all its images, and the labels that they came with
 
 
 class Removal(Base):

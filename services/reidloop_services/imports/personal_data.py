@@ -9,12 +9,11 @@ from reidloop_services.declaration import Erasing, Held, Kind, PersonalData, Pla
 from reidloop_services.erased.archives import give_up
 from reidloop_services.erased.personal_data import HAS_EXAMPLES
 from reidloop_services.galleries.personal_data import RETENTION, expiry
-from reidloop_services.galleries.tables import Gallery, GalleryItem
+from reidloop_services.galleries.tables import Gallery, GalleryItem, ImportedItem
 from reidloop_services.idempotency.forgetting import forget_bodies, free_key
 from reidloop_services.idempotency.tables import KeyedRequest
 from reidloop_services.imports.archives import expire_imports, forget_examples, retained_imports, strip_import
 from reidloop_services.imports.job import ENROL, IMPORT
-from reidloop_services.imports.tables import ImportedItem
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Artifact, Job

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from reidloop_services.db.bulk import insert_rows
 from reidloop_services.galleries.entries import Entry
-from reidloop_services.imports.tables import ImportedItem
+from reidloop_services.galleries.tables import ImportedItem
 from reidloop_services.jobs.tables import Job
 
 # Not the metadata, which names a recording by its path in the archive. Stored digests rely on this list.

@@ -8,11 +8,14 @@ from sqlalchemy.orm import Session
 
 from reidloop_services.db.database import Database
 from reidloop_services.domains.tables import Upload
+from reidloop_services.galleries.tables import Gallery
 from reidloop_services.jobs.kinds import QUEUES
 from reidloop_services.jobs.scheduling import is_ready
 from reidloop_services.jobs.tables import Stage
+from reidloop_services.people.rows import count_waiting
 from reidloop_services.settings import Settings
 from reidloop_services.updates.purge import is_overdue
+from reidloop_services.webhooks.tables import Delivery
 
 
 class Load(NamedTuple):
@@ -32,3 +35,12 @@ def queue_loads(db: Database, session: Session) -> dict[str, Load]:
 def overdue_uploads(session: Session, settings: Settings) -> int:
     """Raw footage that the sweeper should have deleted."""
     return session.scalars(select(func.count(Upload.id)).where(is_overdue(settings))).one()
+
+
+def ungrouped_items(session: Session) -> int:
+    galleries = session.scalars(select(Gallery).where(Gallery.group_people)).all()
+    return sum(count_waiting(session, gallery) for gallery in galleries)
+
+
+def pending_webhooks(session: Session) -> int:
+    return session.scalars(select(func.count(Delivery.id)).where(Delivery.state == "pending")).one()

@@ -16,7 +16,12 @@ from reidloop_services.health import SERVERS
 from reidloop_services.job_control import KINDS
 from reidloop_services.jobs.tables import UNLISTED, Job, JobState
 from reidloop_services.models.service import get_live_model
-from reidloop_services.monitoring.backlog import overdue_uploads, queue_loads
+from reidloop_services.monitoring.backlog import (
+    overdue_uploads,
+    pending_webhooks,
+    queue_loads,
+    ungrouped_items,
+)
 from reidloop_services.monitoring.stage_times import stage_histogram
 from reidloop_services.objects.tables import Trash
 from reidloop_services.settings import Settings
@@ -56,6 +61,10 @@ class InstallationMetrics:
         counts = counts.where(Job.number != UNLISTED)
         jobs.update({(kind, state): count for kind, state, count in session.execute(counts)})
         yield _gauge("jobs", "Jobs in each state", ["kind", "state"], jobs)
+        ungrouped = {(): ungrouped_items(session)}
+        yield _gauge("ungrouped_items", "Items that wait to be grouped into people", [], ungrouped)
+        pending = {(): pending_webhooks(session)}
+        yield _gauge("pending_webhooks", "Deliveries that are yet to be sent, or tried again", [], pending)
 
     def _accuracy(self) -> Iterator[Metric]:
         try:

@@ -1,70 +1,139 @@
 """Giving waiting items their people, a batch in each round. The linking holds no connection and no turn."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from sqlalchemy import ColumnElement, case, exists, false, func, insert, select, update
 from sqlalchemy.orm import Session
 
-from reidloop_engine.linking.arrivals import BATCH, link_arrivals
+from reidloop_engine.index import Ids
+from reidloop_engine.linking.arrivals import BATCH, apply_links, link_arrivals
 from reidloop_services.context import Context
 from reidloop_services.errors import ConflictError
+from reidloop_services.galleries.matching import FOR_GROUPING, threshold_for
 from reidloop_services.galleries.service import version_for
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.galleries.vectors import read_vectors
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.maps import Maps
 from reidloop_services.people import rows
-from reidloop_services.people.tables import Sighting
-from reidloop_services.people.window import Track, cameras_and_times, certainties, read_window
+from reidloop_services.people.tables import GroupingPass, Sighting
+from reidloop_services.people.tracks import Track, cameras_and_times, certainties
+from reidloop_services.people.window import choose_window, end_of_pass, is_among, read_window, read_witnesses
 
 NO_JOBS = false()
+Group = Sequence[Track]  # taken for one person
 
 
 def galleries_that_wait(context: Context, filling: ColumnElement[bool] = NO_JOBS) -> dict[str, int]:
     """By id, each one's last item. One that such a job is filling waits for its end, or for a whole batch."""
-    last = select(func.max(Sighting.item_id)).where(Sighting.gallery_id == Gallery.id).scalar_subquery()
     is_filled = exists().where(Job.gallery_id == Gallery.id, Job.state == "running", filling)
-    is_due = Gallery.last_item_id - func.coalesce(last, 0) >= case((is_filled, BATCH), else_=1)
+    ahead = Gallery.last_item_id - func.coalesce(GroupingPass.after_item_id, 0)
+    due = select(Gallery.id, Gallery.last_item_id).outerjoin(GroupingPass)
+    due = due.where(Gallery.group_people, ahead >= case((is_filled, BATCH), else_=1))
     with context.db.read() as session:
-        due = select(Gallery.id, Gallery.last_item_id).where(Gallery.group_people, is_due)
         return dict(session.execute(due.order_by(Gallery.number)).all())
 
 
-def group_a_batch(context: Context, maps: Maps, gallery_id: str) -> None:
-    """It stores nothing if the gallery's people have changed meanwhile, so any number may run at once."""
+def group_a_batch(context: Context, maps: Maps, gallery_id: str) -> bool:
+    """Runs one round, and says whether its pass has more items.
+
+    It stores nothing if another round has been stored meanwhile, so any number may run at once.
+    """
     with context.db.read() as session:
         before = session.get(Gallery, gallery_id)
-        if not (before and before.group_people and (tracks := read_window(session, before))):
-            return
-        version, ids = version_for(session, before), [one.item_id for one in tracks]
-        found = read_vectors(maps, session, version.version, [GalleryItem.id.in_(ids)])
+        if not (before and before.group_people and before.last_item_id):
+            return False
+        version, last_item_id = version_for(session, before), end_of_pass(session, before)
+        tracks = read_window(session, before, choose_window(session, before, last_item_id))
+        ids = [one.item_id for one in tracks]
+        found = read_vectors(maps, session, version.version, [is_among(ids)])
         certain = certainties(session, tracks)
     if found.ids.tolist() != ids:
         detail = f"Some items have no vector for version {version.version}. Promote that version again."
         raise ConflictError("vectors_missing", detail)
-    people = np.array([one.person or 0 for one in tracks])
-    numbers = link_arrivals(found.vectors, *cameras_and_times(tracks), people, version.threshold, certain)
+    proposed = []
+    if tracks:
+        cameras, times = cameras_and_times(tracks)
+        threshold = threshold_for(version, FOR_GROUPING).threshold
+        numbers = link_arrivals(found.vectors, cameras, times, _people(tracks), threshold, certain)
+        proposed = _with_changes(_groups(tracks, numbers))
+    with context.db.write(gallery=before.name) as session:
+        gallery = session.get(Gallery, gallery_id)
+        if not (gallery and gallery.group_people and gallery.regroupings == before.regroupings):
+            return False
+        gallery.regroupings += 1
+        _store(session, gallery, version.version, _checked(session, gallery, proposed))
+        return _note_progress(session, gallery, last_item_id)
+
+
+def _people(tracks: Sequence[Track]) -> Ids:
+    return np.array([one.person or 0 for one in tracks], np.int64)
+
+
+def _groups(tracks: Sequence[Track], numbers: Ids) -> list[Group]:
     groups = defaultdict(list)
     for number, track in zip(numbers.tolist(), tracks, strict=True):
         groups[number].append(track)
-    with context.db.write(gallery=before.name) as session:
-        gallery = session.get(Gallery, gallery_id)
-        if gallery and gallery.group_people and gallery.regroupings == before.regroupings:
-            gallery.regroupings += 1
-            _store(session, gallery, version.version, [*groups.values()])
+    return [*groups.values()]
 
 
-def _store(session: Session, gallery: Gallery, version: int, groups: Sequence[Sequence[Track]]) -> None:
+def _known(group: Group) -> set[int]:
+    return {one.person for one in group if one.person}
+
+
+def _with_changes(groups: Sequence[Group]) -> list[Group]:
+    """Leaves out the people who neither gain nor lose an item, so that the write reads few rows again."""
+    changing = set[int | None]()
+    for group in groups:
+        stored = {one.stored_person for one in group}
+        if len(stored) > 1 or not _known(group):
+            changing |= stored
+    return [group for group in groups if any(one.stored_person in changing for one in group)]
+
+
+def _checked(session: Session, gallery: Gallery, proposed: Sequence[Group]) -> list[Group]:
+    """Keeps the links that what is certain now allows.
+
+    Items may have been erased, relabelled or corrected during the linking, and their people have items
+    outside the window. Starting again instead would never end while such changes keep coming.
+    """
+    tracks = read_window(session, gallery, [one.item_id for group in proposed for one in group])
+    place_of = {one.item_id: place for place, one in enumerate(tracks)}
+
+    def places(group: Group) -> Iterator[int]:
+        known = _known(group)
+        for one in sorted(group, key=lambda one: not one.person):
+            # An item that has settled meanwhile must not take its whole person along to another.
+            if (place := place_of.get(one.item_id)) is not None and (
+                not tracks[place].person or one.stored_person in known
+            ):
+                yield place
+
+    links = [[*places(group)] for group in proposed]
+    linked = [_known([tracks[place] for place in link]) for link in links]
+    tracks += read_witnesses(session, tracks, {one for known in linked if len(known) > 1 for one in known})
+    numbers = apply_links(links, *cameras_and_times(tracks), _people(tracks), certainties(session, tracks))
+    return _groups(tracks, numbers)
+
+
+def _note_progress(session: Session, gallery: Gallery, last_item_id: int) -> bool:
+    """Says whether items of the pass still wait."""
+    waiting = select(GalleryItem.id).where(rows.is_waiting(session, gallery), GalleryItem.id <= last_item_id)
+    first = session.scalar(waiting.order_by(GalleryItem.id).limit(1))
+    done = first - 1 if first else last_item_id
+    session.merge(GroupingPass(gallery_id=gallery.id, after_item_id=done, last_item_id=last_item_id))
+    return first is not None
+
+
+def _store(session: Session, gallery: Gallery, version: int, groups: Sequence[Group]) -> None:
     """Where a group holds several people, the earliest keeps their id."""
-    linked = [one.item_id for group in groups for one in group if not one.person]
-    held = set(session.scalars(select(GalleryItem.id).where(GalleryItem.id.in_(linked))))
     by_person: dict[int, list[Track]] = {}
     strangers, touched = [], set[int]()
     for group in groups:
-        known = sorted({one.person for one in group if one.person})
-        own = [one for one in group if one.item_id in held]
+        known = sorted(_known(group))
+        own = [one for one in group if not one.person]
         if known[1:]:
             rows.absorb(session, known[0], known[1:])
             touched.add(known[0])

@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import timedelta
 
 from sqlalchemy import delete, func, select
@@ -6,9 +6,10 @@ from sqlalchemy.orm import Session
 
 from reidloop_services.declaration import Erasing, Held, Kind, PersonalData
 from reidloop_services.galleries.tables import Gallery, GalleryItem
-from reidloop_services.people.rows import find_grouped_gallery, find_person, last_grouped, person_ids_of
-from reidloop_services.people.tables import FormerId, Person, Separation, Sighting
+from reidloop_services.people.rows import find_grouped_gallery, is_waiting, person_ids_of, person_under
+from reidloop_services.people.tables import FormerId, GroupingPass, Person, Separation, Sighting
 from reidloop_services.people.upkeep import expire_people
+from reidloop_services.people.window import is_among
 from reidloop_services.settings import Settings
 
 GROUPED = Kind(
@@ -18,10 +19,14 @@ GROUPED = Kind(
 )
 OTHER_ITEMS = "Items of theirs that the model took for someone else stay. Look for those by photo."
 WAITING = "Some items were not yet grouped, and may show them too."
+UNCHOSEN = "Items of the same person that were not chosen stay. Look for those by photo."
+LEFT = "These items stay, though the model grouped them with erased ones: {items}. Their people: {people}."
+NAMED_IN_A_NOTE = 20
 
 
 class People(PersonalData):
     backed_up = (Person, Sighting, FormerId, Separation)  # ids and corrections cannot be made again
+    left_out = (GroupingPass,)
     kinds = (GROUPED,)
     expiries = (expire_people,)
     erased_from = ("gallery",)
@@ -39,27 +44,49 @@ class People(PersonalData):
     def erase(self, session: Session, erasing: Erasing) -> None:
         """It comes before the gallery's own turn, which removes the items that are added here."""
         gallery = session.get_one(Gallery, erasing.place.id)
-        if erasing.grouped_people:
-            find_grouped_gallery(session, gallery.name)
-        if not gallery.group_people:
-            return
-        gallery.regroupings += 1
         if erasing.is_replay:  # the backup's groups may have been corrected before the erasure
             return
-        people = {find_person(session, gallery, one).id for one in erasing.grouped_people}
+        if not gallery.group_people:
+            if erasing.grouped_people and not (erasing.people or erasing.item_ids):
+                find_grouped_gallery(session, gallery.name)
+            erasing.unknown_grouped = {*erasing.grouped_people}
+            erasing.notes += [UNCHOSEN] if erasing.item_ids else []
+            return
+        found = {number: person_under(session, gallery, number) for number in erasing.grouped_people}
+        erasing.unknown_grouped = {number for number, person in found.items() if person is None}
+        people = {person.id for person in found.values() if person}
         erasing.people.update(person_ids_of(session, people).values())  # so that imports lose them too
         named = GalleryItem.gallery_id == gallery.id, GalleryItem.person_id.in_(erasing.people)
         people.update(session.scalars(select(Sighting.person).join(GalleryItem).where(*named).distinct()))
-        if not people:
-            return
-        theirs = (
-            select(GalleryItem.id, GalleryItem.person_id).join(Sighting).where(Sighting.person.in_(people))
+        if people:
+            theirs = select(GalleryItem.id, GalleryItem.person_id).join(Sighting)
+            items = session.execute(theirs.where(Sighting.person.in_(people)))
+            linked = {item for item, given in items if given not in erasing.people}
+            erasing.linked_items = linked - erasing.item_ids
+            erasing.item_ids |= linked
+            session.execute(delete(Person).where(Person.id.in_(people)))
+            erasing.removed["grouped_people"] = len(people)
+        _note_what_is_left(session, gallery, erasing)
+
+
+def _note_what_is_left(session: Session, gallery: Gallery, erasing: Erasing) -> None:
+    """The people who go whole have lost their sightings by now, so any that remain are of the others."""
+    going = is_among(erasing.item_ids)
+    sightings = select(Sighting.item_id, Sighting.person).join(GalleryItem)
+    losing = set(
+        session.scalars(
+            select(Sighting.person).join(GalleryItem).where(going, Sighting.gallery_id == gallery.id)
         )
-        linked = {item for item, given in session.execute(theirs) if given not in erasing.people}
-        erasing.linked_items = linked - erasing.item_ids
-        erasing.item_ids |= linked
-        erasing.notes.append(OTHER_ITEMS)
-        if gallery.last_item_id > last_grouped(session, gallery):
-            erasing.notes.append(WAITING)
-        session.execute(delete(Person).where(Person.id.in_(people)))
-        erasing.removed["grouped_people"] = len(people)
+    )
+    erasing.left_items = dict(session.execute(sightings.where(Sighting.person.in_(losing), ~going)).all())
+    if left := erasing.left_items:
+        erasing.notes.append(LEFT.format(items=_listed(left), people=_listed(set(left.values()))))
+    erasing.notes.append(OTHER_ITEMS)
+    stays = func.coalesce(GalleryItem.person_id, "").not_in(erasing.people) & ~going
+    if session.scalar(select(GalleryItem.id).where(is_waiting(session, gallery), stays).limit(1)):
+        erasing.notes.append(WAITING)
+
+
+def _listed(numbers: Collection[int]) -> str:
+    more = f" and {len(numbers) - NAMED_IN_A_NOTE:,} more" if len(numbers) > NAMED_IN_A_NOTE else ""
+    return ", ".join(map(str, sorted(numbers)[:NAMED_IN_A_NOTE])) + more

@@ -1,22 +1,20 @@
-"""What grouping, an operator's edits and erasure all do to people's rows.
-
-Whoever changes them raises the gallery's `regroupings`, so that a round that read them earlier starts again.
-"""
+"""What grouping, an operator's edits and erasure all do to people's rows."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, delete, exists, func, insert, select, update
 from sqlalchemy.orm import Session
 
 from reidloop_services.errors import ConflictError, NotFoundError
 from reidloop_services.galleries.service import find_gallery
 from reidloop_services.galleries.tables import Gallery, GalleryItem
-from reidloop_services.people.tables import FormerId, Person, Separation, Sighting
+from reidloop_services.people.tables import FormerId, GroupingPass, Person, Separation, Sighting
 
 SEEN_AT: ColumnElement[datetime] = func.coalesce(GalleryItem.captured_at, GalleryItem.created_at)
 SEEN_UNTIL: ColumnElement[datetime] = func.coalesce(GalleryItem.captured_until, SEEN_AT)
 HAS_ITEMS = Person.last_item_id.is_not(None) | select(Sighting).where(Sighting.person == Person.id).exists()
+IS_UNGROUPED = ~exists().where(Sighting.item_id == GalleryItem.id).correlate(GalleryItem)
 
 
 def find_grouped_gallery(session: Session, name: str) -> Gallery:
@@ -27,22 +25,31 @@ def find_grouped_gallery(session: Session, name: str) -> Gallery:
     return gallery
 
 
-def find_person(session: Session, gallery: Gallery, number: int) -> Person:
+def person_under(session: Session, gallery: Gallery, number: int) -> Person | None:
     """By their id, or by one that they had before a merge."""
     present = session.scalar(select(FormerId.person).filter_by(id=number)) or number
-    if person := session.scalar(select(Person).filter_by(id=present, gallery_id=gallery.id).where(HAS_ITEMS)):
+    return session.scalar(select(Person).filter_by(id=present, gallery_id=gallery.id).where(HAS_ITEMS))
+
+
+def find_person(session: Session, gallery: Gallery, number: int) -> Person:
+    if person := person_under(session, gallery, number):
         return person
-    detail = f"The gallery {gallery.name!r} has no person {number}. They may have been erased, or expired."
-    raise NotFoundError("person_not_found", detail)
+    raise no_such_person(gallery.name, number)
 
 
-def last_grouped(session: Session, gallery: Gallery) -> int:
-    return session.scalar(select(func.max(Sighting.item_id)).filter_by(gallery_id=gallery.id)) or 0
+def no_such_person(name: str, number: int) -> NotFoundError:
+    detail = f"The gallery {name!r} has no person {number}. They may have been erased, or expired."
+    return NotFoundError("person_not_found", detail)
+
+
+def is_waiting(session: Session, gallery: Gallery) -> ColumnElement[bool]:
+    """Selects the gallery's items that have no person yet."""
+    done = session.scalar(select(GroupingPass.after_item_id).filter_by(gallery_id=gallery.id)) or 0
+    return (GalleryItem.gallery_id == gallery.id) & (GalleryItem.id > done) & IS_UNGROUPED
 
 
 def count_waiting(session: Session, gallery: Gallery) -> int:
-    later = GalleryItem.gallery_id == gallery.id, GalleryItem.id > last_grouped(session, gallery)
-    return session.scalars(select(func.count(GalleryItem.id)).where(*later)).one()
+    return session.scalars(select(func.count(GalleryItem.id)).where(is_waiting(session, gallery))).one()
 
 
 def person_ids_of(session: Session, people: Collection[int], *chosen: ColumnElement[bool]) -> dict[int, str]:

@@ -20,7 +20,7 @@ class Person(Base):
 
 
 class Sighting(Base):
-    """Whom an item shows. Items get theirs in the order of their ids, so all after the last one wait."""
+    """Whom an item shows. An item that has none waits to be grouped."""
 
     __tablename__ = "sightings"
     __table_args__ = (
@@ -37,6 +37,16 @@ class Sighting(Base):
     seen_at: Mapped[datetime]  # the item's times, or else that of its enrolment
     seen_until: Mapped[datetime]
     version: Mapped[int]  # that first grouped it; no other may take it from its person
+
+
+class GroupingPass(Base):
+    """How far a gallery is grouped. A pass takes the items between these two ids, in the order of time."""
+
+    __tablename__ = "grouping_passes"
+
+    gallery_id: Mapped[str] = mapped_column(ForeignKey("galleries.id", ondelete="CASCADE"), primary_key=True)
+    after_item_id: Mapped[BigInt]  # no item up to this one waits
+    last_item_id: Mapped[BigInt]
 
 
 class FormerId(Base):

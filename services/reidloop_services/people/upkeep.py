@@ -1,12 +1,12 @@
 """The sweeper's care of people, in short transactions."""
 
-from sqlalchemy import delete, exists, select, update
+from sqlalchemy import delete, exists, select
 from sqlalchemy.orm import Session
 
 from reidloop_services.context import Context
 from reidloop_services.galleries.tables import Gallery
 from reidloop_services.people.rows import note_last_items
-from reidloop_services.people.tables import Person, Sighting
+from reidloop_services.people.tables import GroupingPass, Person, Sighting
 
 ROWS_PER_TRANSACTION = 2000
 UNWANTED = select(Gallery.id).where(~Gallery.group_people, exists().where(Sighting.gallery_id == Gallery.id))
@@ -31,14 +31,10 @@ def _ungroup_some(session: Session) -> None:
         ids = session.scalars(own.limit(ROWS_PER_TRANSACTION)).all()
         people = session.scalars(delete(Sighting).where(Sighting.item_id.in_(ids)).returning(Sighting.person))
         note_last_items(session, set(people))
-        session.get_one(Gallery, gallery_id).regroupings += 1
+        session.execute(delete(GroupingPass).filter_by(gallery_id=gallery_id))
 
 
 def _drop_some_empty(session: Session) -> None:
     people = session.scalars(MAY_BE_EMPTY.limit(ROWS_PER_TRANSACTION)).all()
     note_last_items(session, people)
-    empty = delete(Person).where(Person.id.in_(people), Person.last_item_id.is_(None))
-    changed = set(session.scalars(empty.returning(Person.gallery_id)))
-    session.execute(
-        update(Gallery).where(Gallery.id.in_(changed)).values(regroupings=Gallery.regroupings + 1)
-    )
+    session.execute(delete(Person).where(Person.id.in_(people), Person.last_item_id.is_(None)))

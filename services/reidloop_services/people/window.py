@@ -1,131 +1,106 @@
-"""What one round of grouping reads: a batch of waiting items, and the grouped ones nearest in time."""
+"""What one round of grouping reads: a stretch of time's waiting items, and the grouped ones around them."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
-from itertools import pairwise
-from typing import NamedTuple
 
-import numpy as np
-from sqlalchemy import func, select
+from sqlalchemy import BigInteger, ColumnElement, bindparam, func, select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.index import Ids
 from reidloop_engine.linking.arrivals import BATCH, WINDOW
-from reidloop_engine.linking.certainties import Certainties, Pair, Times
 from reidloop_services.db.base import now
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.people import rows
-from reidloop_services.people.tables import Person, Separation, Sighting
+from reidloop_services.people.tables import GroupingPass, Person, Sighting
+from reidloop_services.people.tracks import Track, may_be_beside, read_tracks
 
 SETTLING = timedelta(minutes=10)  # after its enrolment, an item stays with its person
-LONGEST_PAUSE = timedelta(seconds=10)  # within a track; after it, the tracker may have used its id again
+LONGEST_PASS = 100_000  # items, which each round of the pass sorts by time
 
 
-class Track(NamedTuple):
-    item_id: int
-    person: int | None  # None if this round is to find that
-    person_id: str | None
-    camera: str | None
-    track_id: str | None
-    captured_at: datetime | None
-    seen_at: datetime
-    seen_until: datetime
-    person_so_far: int | None = None  # of an item that is linked again
+def end_of_pass(session: Session, gallery: Gallery) -> int:
+    """Gives the last item id of the pass that is under way, or else of a new one.
+
+    Items that come meanwhile wait for the next pass, so that early times cannot put off later ones for ever.
+    """
+    known = session.get(GroupingPass, gallery.id)
+    if known and known.last_item_id > known.after_item_id:
+        return known.last_item_id
+    waiting = select(GalleryItem.id).where(rows.is_waiting(session, gallery)).order_by(GalleryItem.id)
+    return session.scalar(waiting.offset(LONGEST_PASS).limit(1)) or gallery.last_item_id
 
 
-TRACKS = select(
-    GalleryItem.id,
-    Sighting.person,
-    GalleryItem.person_id,
-    GalleryItem.camera,
-    GalleryItem.track_id,
-    GalleryItem.captured_at,
-    rows.SEEN_AT,
-    rows.SEEN_UNTIL,
-).outerjoin_from(GalleryItem, Sighting)
+def choose_window(session: Session, gallery: Gallery, last_item_id: int) -> list[int]:
+    """Gives the ids of the pass's earliest waiting items, and of the grouped ones nearest to them in time.
 
-
-def read_window(session: Session, gallery: Gallery) -> list[Track]:
-    """In the order of their ids. It is empty if no item waits."""
-    later = GalleryItem.gallery_id == gallery.id, GalleryItem.id > rows.last_grouped(session, gallery)
-    batch = [
-        Track(*row) for row in session.execute(TRACKS.where(*later).order_by(GalleryItem.id).limit(BATCH))
-    ]
-    if not batch:
-        return []
-    ids = _nearest_in_time(session, gallery, sorted(one.seen_until for one in batch)[len(batch) // 2])
-    # A person id finds its person, however long ago they were seen.
-    named = later[0], GalleryItem.person_id.in_({one.person_id for one in batch if one.person_id})
-    earliest = select(func.min(GalleryItem.id)).where(*named).group_by(GalleryItem.person_id)
-    ids += (one for one in session.scalars(earliest) if one < batch[0].item_id)
-    grouped = session.execute(TRACKS.where(GalleryItem.id.in_(ids)).order_by(GalleryItem.id))
-    return [*_with_young_ones_loose(session, gallery, [Track(*row) for row in grouped]), *batch]
-
-
-def certainties(session: Session, tracks: Sequence[Track]) -> Certainties:
-    """It includes what is known of these people from their items outside the window."""
-    place_of = {one.person: place for place, one in enumerate(tracks) if one.person}
-    person_ids = {
-        place: one.person_id for place, one in enumerate(tracks) if one.person_id and not one.person
-    }
-    person_ids |= {place_of[person]: given for person, given in rows.person_ids_of(session, place_of).items()}
-    apart = session.execute(
-        select(Separation.person, Separation.other).where(Separation.person.in_(place_of))
+    The stretch ends where it holds BATCH items, waiting or not. So a late camera's items meet all that the
+    other cameras saw at their time.
+    """
+    waiting = select(GalleryItem.id, rows.SEEN_UNTIL).where(
+        rows.is_waiting(session, gallery), GalleryItem.id <= last_item_id
     )
-    different = [(place_of[one], place_of[other]) for one, other in apart if other in place_of]
-    return Certainties(person_ids, _parts_of_one_track(tracks), different)
+    if not (batch := session.execute(waiting.order_by(rows.SEEN_UNTIL, GalleryItem.id).limit(BATCH)).all()):
+        return []
+    start = batch[0][1]
+    grouped = select(Sighting.item_id, Sighting.seen_until).filter_by(gallery_id=gallery.id)
+    before = grouped.where(Sighting.seen_until <= start).order_by(Sighting.seen_until.desc())
+    after = grouped.where(Sighting.seen_until > start).order_by(Sighting.seen_until)
+    earlier, later = (
+        session.execute(before.limit(WINDOW)).all(),
+        session.execute(after.limit(BATCH + WINDOW)).all(),
+    )
+    moments = [moment for _, moment in later]
+    batch = [row for place, row in enumerate(batch) if place + bisect_left(moments, row[1]) < BATCH]
+    end: datetime = batch[-1][1]
+    among = bisect_left(moments, end)
+    around = sorted([*earlier, *later[among:]], key=lambda row: max(start - row[1], row[1] - end))
+    return [row[0] for row in (*batch, *later[:among], *around[:WINDOW])]
 
 
-def cameras_and_times(tracks: Sequence[Track]) -> tuple[Ids, Times]:
-    """Only a track with a length shows who was beside it, since a lone time may be as coarse as a date."""
-    numbers = {camera: number for number, camera in enumerate({one.camera: None for one in tracks})}
-    times = np.full((len(tracks), 2), np.nan)
-    for place, one in enumerate(tracks):
-        if one.camera and one.captured_at and one.seen_until > one.seen_at:
-            # One track may begin in the very second in which another of that person ends.
-            times[place] = one.seen_at.timestamp(), np.nextafter(one.seen_until.timestamp(), -np.inf)
-    return np.array([numbers[one.camera] for one in tracks]), times
+def read_window(session: Session, gallery: Gallery, item_ids: Collection[int]) -> list[Track]:
+    """Reads those of the items that still exist. Those that wait, or are linked again, have no person."""
+    tracks = read_tracks(session, is_among(item_ids))
+    # A person id finds its person, however long ago they were seen.
+    named = GalleryItem.person_id.in_({one.person_id for one in tracks if one.person_id and not one.person})
+    own = select(func.min(GalleryItem.id)).where(GalleryItem.gallery_id == gallery.id, ~rows.IS_UNGROUPED)
+    namesakes = set(session.scalars(own.where(named).group_by(GalleryItem.person_id))).difference(item_ids)
+    tracks = sorted([*tracks, *read_tracks(session, is_among(namesakes))], key=lambda one: one.item_id)
+    return [*_with_young_ones_loose(session, gallery, tracks)]
 
 
-def _with_young_ones_loose(session: Session, gallery: Gallery, grouped: Sequence[Track]) -> Iterator[Track]:
+def read_witnesses(session: Session, tracks: Sequence[Track], merging: Collection[int]) -> list[Track]:
+    """Reads these people's other items, as far as they may share a moment with a track that would join them.
+
+    For those who would be merged that is all of them, and for the others it is those near the new tracks.
+    """
+    if not (new := [one for one in tracks if not one.person]):
+        return []
+    theirs = Sighting.person.in_({one.person for one in tracks if one.person})
+    others = ~is_among(one.item_id for one in tracks)
+    return read_tracks(session, theirs, others, may_be_beside(new) | Sighting.person.in_(merging))
+
+
+def is_among(item_ids: Iterable[int]) -> ColumnElement[bool]:
+    """The ids go as text, since there may be more of them than a statement may have parameters."""
+    listed = bindparam(None, [*item_ids], expanding=True, literal_execute=True, type_=BigInteger)
+    return GalleryItem.id.in_(listed)
+
+
+def _with_young_ones_loose(session: Session, gallery: Gallery, tracks: Sequence[Track]) -> Iterator[Track]:
     """Their true partners may have come since. Each person's first item stays, and so keeps the id alive."""
     young = (
         select(Sighting.item_id)
         .join(GalleryItem)
         .join(Person, Person.id == Sighting.person)
         .where(
-            Sighting.item_id.in_([one.item_id for one in grouped if not one.person_id]),
+            is_among(one.item_id for one in tracks if one.person and not one.person_id),
             Sighting.version == gallery.version,
             GalleryItem.created_at > now() - SETTLING,
             ~Person.edited,
         )
     )
     loose, met = set(session.scalars(young)), set[int | None]()
-    for one in grouped:
+    for one in tracks:
         is_loose = one.person in met and one.item_id in loose
         yield one._replace(person=None, person_so_far=one.person) if is_loose else one
         met.add(one.person)
-
-
-def _nearest_in_time(session: Session, gallery: Gallery, moment: datetime) -> list[int]:
-    own = select(Sighting.item_id, Sighting.seen_until).filter_by(gallery_id=gallery.id)
-    sides = (
-        own.where(Sighting.seen_until <= moment).order_by(Sighting.seen_until.desc()),
-        own.where(Sighting.seen_until > moment).order_by(Sighting.seen_until),
-    )
-    near = [row for side in sides for row in session.execute(side.limit(WINDOW))]
-    return [item_id for item_id, _ in sorted(near, key=lambda row: abs(row[1] - moment))[:WINDOW]]
-
-
-def _parts_of_one_track(tracks: Sequence[Track]) -> list[Pair]:
-    """Items that follow one another in a camera under one track id, of which one at least is new."""
-    timed = [place for place, one in enumerate(tracks) if one.camera and one.track_id and one.captured_at]
-    timed.sort(key=lambda place: (tracks[place].camera, tracks[place].track_id, tracks[place].seen_at))
-
-    def goes_on(one: Track, other: Track) -> bool:
-        is_same = (one.camera, one.track_id) == (other.camera, other.track_id)
-        return (
-            is_same and other.seen_at - one.seen_until <= LONGEST_PAUSE and not (one.person and other.person)
-        )
-
-    return [(one, other) for one, other in pairwise(timed) if goes_on(tracks[one], tracks[other])]

@@ -1,0 +1,166 @@
+"""A gallery's items as the tracks that linking takes, and what is certain about them."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session, outerjoin
+
+from reidloop_engine.index import Ids
+from reidloop_engine.linking.certainties import Certainties, Groups, Pair, Recorded, Times
+from reidloop_services.db.base import LARGEST_ID, Json
+from reidloop_services.galleries.tables import GalleryItem, ImportedItem
+from reidloop_services.people import rows
+from reidloop_services.people.tables import Separation, Sighting
+
+LONGEST_PAUSE = timedelta(seconds=10)  # within a track; after it, the tracker may have used its id again
+RECORDINGS_APART = timedelta(hours=1)  # after such a pause, a recording's name stands for another file
+LONGEST_ENROLMENT = timedelta(days=1)  # of one recording's tracks, which may have frames and no times
+EARLIEST, LATEST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
+
+
+class Track(NamedTuple):
+    item_id: int
+    person: int | None  # None if this round is to find that
+    person_id: str | None
+    camera: str | None
+    track_id: str | None
+    captured_at: datetime | None
+    seen_at: datetime
+    seen_until: datetime
+    recording: str | int | None  # its name or, where it has none, the import that it came in
+    frames: tuple[int, int] | None  # its first and last in that recording
+    person_so_far: int | None = None  # of an item that is linked again
+
+    @property
+    def stored_person(self) -> int | None:
+        return self.person or self.person_so_far
+
+
+ITEMS = select(
+    GalleryItem.id,
+    Sighting.person,
+    GalleryItem.person_id,
+    GalleryItem.camera,
+    GalleryItem.track_id,
+    GalleryItem.captured_at,
+    rows.SEEN_AT,
+    rows.SEEN_UNTIL,
+    ImportedItem.job_number,
+    GalleryItem.user_metadata,
+).select_from(
+    outerjoin(GalleryItem, Sighting).outerjoin(ImportedItem, ImportedItem.item_id == GalleryItem.id)
+)
+
+
+def read_tracks(session: Session, *chosen: ColumnElement[bool]) -> list[Track]:
+    """Reads the chosen items, in the order of their ids."""
+    found = sorted(session.execute(ITEMS.where(*chosen)), key=lambda row: row.id)
+    return [
+        Track._make((*labels, *_place_in_footage(metadata or {}, job), None))
+        for *labels, job, metadata in found
+    ]
+
+
+def certainties(session: Session, tracks: Sequence[Track]) -> Certainties:
+    """It includes the person ids that these people have from their other items."""
+    place_of = {one.person: place for place, one in enumerate(tracks) if one.person}
+    person_ids = {
+        place: one.person_id for place, one in enumerate(tracks) if one.person_id and not one.person
+    }
+    person_ids |= {place_of[person]: given for person, given in rows.person_ids_of(session, place_of).items()}
+    apart = session.execute(
+        select(Separation.person, Separation.other).where(Separation.person.in_(place_of))
+    )
+    different = [(place_of[one], place_of[other]) for one, other in apart if other in place_of]
+    return Certainties(person_ids, _parts_of_one_track(tracks), different, _recorded(tracks))
+
+
+def cameras_and_times(tracks: Sequence[Track]) -> tuple[Ids, Times]:
+    """Only a track with a length shows who was beside it, since a lone time may be as coarse as a date."""
+    times = np.full((len(tracks), 2), np.nan)
+    for place, one in enumerate(tracks):
+        if one.camera and one.captured_at and one.seen_until > one.seen_at:
+            # One track may begin in the very second in which another of that person ends.
+            times[place] = one.seen_at.timestamp(), np.nextafter(one.seen_until.timestamp(), -np.inf)
+    return _numbered(one.camera for one in tracks), times
+
+
+def may_be_beside(tracks: Sequence[Track]) -> ColumnElement[bool]:
+    """Selects the sightings that are near enough in time to share a moment with any of these tracks."""
+    slack = LONGEST_ENROLMENT if any(one.frames for one in tracks) else timedelta(0)
+    began = max(min(one.seen_at for one in tracks), EARLIEST + slack)
+    ended = min(max(one.seen_until for one in tracks), LATEST - slack)
+    return (Sighting.seen_until >= began - slack) & (Sighting.seen_at <= ended + slack)
+
+
+def share_a_moment(ours: Sequence[Track], theirs: Sequence[Track]) -> bool:
+    """Whether one camera saw any of our tracks together with any of theirs."""
+    if not (ours and theirs):
+        return False
+    tracks = [*ours, *theirs]
+    groups = Groups(*cameras_and_times(tracks), Certainties(recorded=_recorded(tracks)))
+    return groups.any_beside(np.arange(len(ours)), np.arange(len(ours), len(tracks)))
+
+
+def _place_in_footage(metadata: Json, job: int | None) -> tuple[str | int | None, tuple[int, int] | None]:
+    """An import writes these keys. A user's own metadata may hold anything under them."""
+    first, last = (metadata.get(key, metadata.get("frame")) for key in ("first_frame", "last_frame"))
+    are_frames = type(first) is int and type(last) is int and 0 <= first <= last <= LARGEST_ID
+    return str(metadata.get("recording") or "") or job, (first, last) if are_frames else None
+
+
+def _recorded(tracks: Sequence[Track]) -> Recorded:
+    recordings = _recordings(tracks)
+    sources = _numbered(
+        (recording, one.track_id or one.item_id) for recording, one in zip(recordings, tracks, strict=True)
+    )
+    frames = np.full((len(tracks), 2), np.nan)
+    for place, one in enumerate(tracks):
+        if one.frames and (one.camera or one.recording):
+            frames[place] = one.frames
+    # Where each crop is an item, its track also has the frames between the crops.
+    firsts, lasts = np.full((2, len(tracks)), np.nan)
+    np.fmin.at(firsts, sources, frames[:, 0])
+    np.fmax.at(lasts, sources, frames[:, 1])
+    is_crop = frames[:, 0] == frames[:, 1]
+    frames[is_crop] = np.stack([firsts, lasts], axis=1)[sources[is_crop]]
+    return Recorded(recordings, frames, sources)
+
+
+def _recordings(tracks: Sequence[Track]) -> Ids:
+    """A recorder may give each day's file the same name, and only times can tell those apart."""
+    namesakes, founders = defaultdict(list), np.zeros(len(tracks), np.int64)
+    for place, one in sorted(enumerate(tracks), key=lambda pair: pair[1].seen_at):
+        namesakes[one.camera, one.recording].append(place)
+    for places in namesakes.values():
+        is_timed = all(tracks[place].captured_at for place in places)
+        founder, ended = places[0], tracks[places[0]].seen_until
+        for place in places:
+            if is_timed and tracks[place].seen_at - ended > RECORDINGS_APART:
+                founder = place
+            founders[place], ended = founder, max(ended, tracks[place].seen_until)
+    return founders
+
+
+def _numbered(keys: Iterable[Hashable]) -> Ids:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+
+
+def _parts_of_one_track(tracks: Sequence[Track]) -> list[Pair]:
+    """Items that follow one another in a camera under one track id, of which one at least is new."""
+    timed = [place for place, one in enumerate(tracks) if one.camera and one.track_id and one.captured_at]
+    timed.sort(key=lambda place: (tracks[place].camera, tracks[place].track_id, tracks[place].seen_at))
+
+    def goes_on(one: Track, other: Track) -> bool:
+        is_same = (one.camera, one.track_id) == (other.camera, other.track_id)
+        return (
+            is_same and other.seen_at - one.seen_until <= LONGEST_PAUSE and not (one.person and other.person)
+        )
+
+    return [(one, other) for one, other in pairwise(timed) if goes_on(tracks[one], tracks[other])]
