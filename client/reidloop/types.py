@@ -523,6 +523,8 @@ class Candidate(TypedDict):
     image_url: str | None
     score: float
     is_match: bool
+    grouped_person: int | None
+    grouped_items: int | None
     track: str | None
     model_labelled: bool
     picture: str | None
@@ -545,8 +547,10 @@ class ErasurePreview(TypedDict):
     restarted_jobs: list[str]
     linked_tracks: list[str]
     linked_item_ids: list[int]
+    left_item_ids: list[int]
     unknown_person_ids: list[str]
     unknown_item_ids: list[int]
+    unknown_grouped_people: list[int]
     unknown_tracks: list[str]
     unread: bool
     repeats: str | None

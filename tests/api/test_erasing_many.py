@@ -95,6 +95,9 @@ def test_the_command_offers_more_candidates_and_erases_all_that_match(api, clien
     )
     assert "More candidates than these match" in done.stderr
     assert json.loads(done.stdout[done.stdout.index("{") :])["removed"]["items"] == 4
+    client.enrol("g", [picture(1)] * 8)
+    done = command("erase", "--gallery", "g", "--photo", photo, "--dry-run", "--json", typed="matches\n")
+    assert json.loads(done.stdout[done.stdout.index("{") :])["removed"]["items"] == 12, "past the first ten"
     asked = command("erase", "Ann", "--person", "Anne", "--gallery", "g", typed="n\n").stderr
     assert ("1 items" in asked, "Nothing is stored under: Anne." in asked) == (True, True)
     assert "gallery person ids" in " ".join(command("inventory", "--breakdown").stdout.split())

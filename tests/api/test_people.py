@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from sqlalchemy import func, select, update
 
+from benchmarks.people import generated, group_in_gallery, orders_of_arrival, quality, seconds_of_visits
 from reidloop import Client
 from reidloop_engine.linking import arrivals
 from reidloop_services.backups.backup import back_up
@@ -19,6 +20,7 @@ from reidloop_services.galleries.search import Filters
 from reidloop_services.galleries.tables import GalleryItem
 from reidloop_services.imports.starting import start_import
 from reidloop_services.models.maps import Maps
+from reidloop_services.models.tables import Version
 from reidloop_services.paging import Paging
 from reidloop_services.people import grouping
 from reidloop_services.people.reading import list_people
@@ -27,10 +29,11 @@ from reidloop_services.people.upkeep import expire_people
 from reidloop_worker.grouper import Grouper
 from tests.api.test_access import entries
 from tests.api.test_items import finish, refusal
+from tests.api.test_watching import scrape
 from tests.dashboard.conftest import sign_in  # noqa: F401
 from tests.support.commands import run
 from tests.support.deployment import KEY, open_context
-from tests.support.files import pictures, zipped
+from tests.support.files import picture, pictures, zipped
 from tests.support.jobs import claim
 from tests.support.learning import add_mirrored_child, add_version
 from tests.support.modes import embedded_only
@@ -173,6 +176,92 @@ def test_a_round_reads_a_bounded_window_and_goes_by_times_and_track_ids(client, 
 
 
 @embedded_only
+def test_the_order_of_arrival_does_not_change_who_is_counted(context, monkeypatch):
+    monkeypatch.setattr("reidloop_services.people.window.WINDOW", 40)
+    monkeypatch.setattr("reidloop_services.people.window.BATCH", 40)
+    add_version(context)
+    with context.db.write() as session:
+        session.get_one(Version, 1).threshold = 0.5
+    visits = generated(100, 3, 1)
+    seconds = seconds_of_visits(visits)
+    for arrival, order in orders_of_arrival(visits, seconds).items():
+        found = group_in_gallery(context, arrival, visits.at(order), seconds[order], batch=100)
+        assert quality(found, visits.people[order]) == (1, 1, 1, 1), arrival
+
+
+def test_items_with_early_times_do_not_put_off_the_others(client, context, api, monkeypatch):
+    monkeypatch.setattr("reidloop_services.people.window.BATCH", 1)
+    late, early = enrol(client, track(0, "a", 90), track(1, "a", 0))
+    (gallery_id,) = grouping.galleries_that_wait(context)
+    assert grouping.group_a_batch(context, Maps(context.store), gallery_id)
+    assert [client.count_people(NAME, item_id=one) for one in (late, early)] == [0, 1]
+    enrol(client, track(2, "a", 2), track(3, "a", 4))
+    assert not grouping.group_a_batch(context, Maps(context.store), gallery_id)
+    assert (client.count_people(NAME, item_id=late), scrape(api)["ungrouped_items",]) == (1, 2)
+
+
+def filmed(look, recording, first, last, **labels):
+    metadata = {"recording": recording, "first_frame": first, "last_frame": last}
+    return {"vector": track(look, "", first)["vector"], "camera": "gate", "metadata": metadata, **labels}
+
+
+@embedded_only
+def test_tracks_that_share_frames_of_a_recording_are_two_people(client, context):
+    def crop(track_id, frame):
+        return filmed(3, "mon", frame, frame, track_id=track_id) | {"metadata": {"frame": frame}}
+
+    def count(*tracks):
+        return len({*arrive(client, context, *tracks)[1]})
+
+    assert count(filmed(0, "mon", 0, 50), filmed(0, "mon", 50, 90), track(0, "hall", 0)) == 2
+    assert count(filmed(1, "mon", 0, 50), filmed(1, "tue", 1, 50), filmed(1, "mon", 51, 90)) == 1
+    assert count(*(filmed(2, "daily", day, 50, captured_at=at(1440 * day)) for day in range(2))) == 1
+    first, between, last = arrive(client, context, crop("7", 10), crop("8", 15), crop("7", 20))[1]
+    assert between not in (first, last)
+    assert count(*(filmed(4, [], n, "9") for n in range(2))) == 1, "metadata that says no frames"
+
+
+@embedded_only
+def test_no_third_track_joins_two_who_were_seen_together(client, context, monkeypatch):
+    monkeypatch.setattr("reidloop_services.people.window.SETTLING", timedelta(0))
+    items, (ann, bo, *_) = arrive(
+        client, context, track(1, "a", 0), track(2, "a", 0), track(1, "b", 50), track(2, "c", 50)
+    )
+    monkeypatch.setattr("reidloop_services.people.window.WINDOW", 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(grouping, "link_arrivals", lambda vectors, *_: np.zeros(len(vectors), np.int64))
+        assert arrive(client, context, track(0, "d", 52))[1] == [ann]
+    assert owners(client, *items) == [ann, bo, ann, bo], "they were side by side outside the window"
+
+    monkeypatch.setattr("reidloop_services.people.window.WINDOW", 100)
+    _, (cy, also_cy) = arrive(client, context, track(3, "a", 70, track_id="1"), track(3, "a", 71))
+    assert cy == also_cy
+    assert arrive(client, context, track(3, "a", 71, track_id="1"))[1] != [cy], "nor does a track id"
+
+    client.relabel(NAME, [items[2]], camera="a", captured_at=at(0), captured_until=at(1))
+    assert owners(client, items[2])[0] not in (ann, bo)
+
+
+def test_a_round_is_stored_whatever_is_relabelled_or_erased_meanwhile(client, context, monkeypatch):
+    items, (ann, bo, cy, _) = arrive(
+        client, context, *(track(look, "a", 2 * look) for look in range(3)), track(2, "c", 9)
+    )
+    new = enrol(client, *(track(look, "b", 20 + 2 * look) for look in range(4)), track(1, "c", 30))
+
+    def meddle(*arguments):
+        client.relabel(NAME, [items[0]], person_id="ann")
+        client.relabel(NAME, [new[0]], person_id="her twin")
+        client.erase(gallery=NAME, item_ids=[items[2], new[3]])
+        return arrivals.link_arrivals(*arguments)
+
+    monkeypatch.setattr(grouping, "link_arrivals", meddle)
+    grouping.group_a_batch(context, Maps(context.store), min(grouping.galleries_that_wait(context)))
+    assert client.count_ungrouped(NAME) == 0
+    twin, *others = owners(client, *new[:3], new[4], items[3])
+    assert (twin != ann, others, client.count_people(NAME)) == (True, [bo, cy, bo, cy], 4)
+
+
+@embedded_only
 def test_items_that_come_in_a_rush_or_by_an_import_are_grouped_together(client, context, monkeypatch):
     grouper = Grouper(context, threading.Event())
     for minute in (0, 2):
@@ -243,6 +332,50 @@ def test_an_erasure_takes_all_of_a_persons_tracks_and_outlasts_a_restore(
     assert rows_left(target)[3] == 2
 
 
+def test_a_stale_number_fails_no_erasure_and_the_receipt_names_what_is_left(client, context):
+    items, (ann, _, bo, _) = arrive(client, context, *(track(n // 2, f"c{n}", 0) for n in range(4)))
+    whom = {"gallery": NAME, "grouped_people": [ann, 999], "item_ids": [items[2]]}
+    preview = client.preview_erasure(**whom)
+    assert (preview["unknown_grouped_people"], preview["left_item_ids"]) == ([999], [items[3]])
+    receipt = finish(context, client.erase(**whom)).result
+    assert (receipt["removed"]["items"], receipt["not_found"]) == (3, 1)
+    assert (receipt["left_item_ids"], receipt["left_grouped_people"]) == ([items[3]], [bo])
+    assert f"erased ones: {items[3]}. Their people: {bo}." in receipt["not_removed"][0]
+
+    client.put_gallery(NAME, group_people=False)
+    assert refusal(lambda: client.erase_person(NAME, bo)) == (409, "grouping_off")
+    receipt = finish(context, client.erase(gallery=NAME, grouped_people=[bo], item_ids=items[3:])).result
+    assert (receipt["removed"]["items"], receipt["not_found"]) == (1, 1)
+
+
+@embedded_only
+def test_a_photo_offers_whole_people_and_more_than_a_search_matches(client, context, api, sign_in, tmp_path):  # noqa: F811
+    client.put_gallery(NAME, keep_images=False, centre_cameras=False)
+    (photo := tmp_path / "who.jpg").write_bytes(picture(1))
+    seen = client.enrol(NAME, photo, camera="a")[0]["id"]
+    unlike, (bo, stranger) = arrive(client, context, track(1, "b", 0), track(2, "b", 2))
+    ann = client.merge_people(NAME, owners(client, seen)[0], [bo])["id"]
+
+    found = client.erasure_candidates(photo, gallery=NAME, k=1)
+    assert [
+        (one["item_id"], one["grouped_person"], one["grouped_items"], one["is_match"])
+        for one in found["candidates"]
+    ] == [(seen, ann, 2, True), (unlike[0], ann, 2, True)]
+    assert (found["more"], found["more_match"]) == (True, False)
+    assert found["threshold"] < client.search(NAME, photo, false_match_rate=0.001)["threshold"]
+
+    form = {"data": {"gallery": NAME}, "files": {"image": picture(1)}}
+    page = sign_in().post("/ui/erasures/candidates", **form).text
+    assert "All 2 candidates" in page
+    assert all(f'name="grouped_people" value="{one}" data-main' in page for one in (ann, stranger))
+
+    environment = {"REIDLOOP_URL": api.base_url, "REIDLOOP_API_KEY": KEY}
+    asking = "erase", "--gallery", NAME, "--photo", photo, "--dry-run"
+    said = " ".join(run(*asking, environment=environment, typed="matches\n").split())
+    assert f"{seen} and 1 more" in said
+    assert "2 items" in said
+
+
 def test_a_restore_spares_an_item_that_was_split_off_before_the_erasure(client, context, tmp_path):
     items, (person, _) = arrive(client, context, track(0, "a", 0) | {"person_id": "bo"}, track(0, "b", 2))
     back_up(context, backup := io.BytesIO())
@@ -306,6 +439,10 @@ def test_the_command_and_the_dashboard_count_follow_and_correct(client, context,
     page = visitor.get(f"{own}/people/{ann}").text
     assert "<dt>&lt;b&gt;</dt>" in page
     assert '<rect x="89.28%" width="10.72%"' in page
+    asked = visitor.post(f"{own}/people/merge/ask", data={"people": [ann, bo]})
+    assert f"Person {ann} will have 3 sightings" in words(asked)
+    assert ("&lt;b&gt;" in asked.text, "same moment" in asked.text) == (True, False)
+    assert client.count_people(NAME) == 2
     merged = visitor.post(f"{own}/people/merge", data={"people": [ann, bo]})
     assert merged.headers["HX-Redirect"] == f"{own}/people/{ann}"
     visitor.post(f"{own}/people/{ann}/split", data={"item_ids": items[:2]}).raise_for_status()

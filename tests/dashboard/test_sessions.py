@@ -80,6 +80,7 @@ ROUTES = {
     "GET /ui/galleries/{name}/people": ({A, T, LIMITED}, "read_people"),
     "POST /ui/galleries/{name}/people/find": ({A, T, LIMITED}, "read_people"),
     "GET /ui/galleries/{name}/people/{person}": ({A, T, LIMITED}, "read_people"),
+    "POST /ui/galleries/{name}/people/merge/ask": ({A, T, LIMITED}, "read_people"),
     "POST /ui/galleries/{name}/people/merge": ({A, T, LIMITED}, "merge_people"),
     "POST /ui/galleries/{name}/people/{person}/split": ({A, T, LIMITED}, "split_person"),
     "GET /ui/inventory": ({A, T, R}, None),

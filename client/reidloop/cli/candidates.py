@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -20,33 +21,55 @@ def choose(
     photos: Sequence[Path],
     place: dict[str, Any],
     k: int,
+    all_matches: bool,
     folder: Path | None,
     videos: bool | None,
 ) -> dict[str, Any]:
-    """The arguments of one erasure."""
+    """Gives the arguments of one erasure. With `all_matches`, it shows more than `k` where more match."""
+    least = k
     while True:
         found = client.erasure_candidates(photos, **place, k=k, pictures=folder is not None)
-        _show(found, folder)
-        if (chosen := _ask(found["candidates"], found["more"] and k < MOST)) is not None:
-            break
-        k = min(10 * k, MOST)
+        people = _by_person(found["candidates"])
+        if not (all_matches and found["more_match"] and k < MOST):
+            shown = max(least, sum(one[0]["is_match"] for one in people))
+            _show(found, people[:shown], folder)
+            has_more = shown < len(people) or (found["more"] and k < MOST)
+            if (chosen := _ask(people[:shown], has_more)) is not None:
+                break
+            least = min(10 * shown, MOST)
+        k = min(max(10 * k, least), MOST)
     if videos is None and found["uncut_videos"]:
         question = f"{found['uncut_videos']} videos are not yet cut, and may show the person. Delete them?"
         videos = typer.confirm(question, err=True)
+    if left := sum(one[0]["is_match"] and one[0] not in chosen for one in people):
+        say(f"Candidates that match and were not chosen, and so stay: {left}.", "yellow", aside=True)
     unnamed = [one for one in chosen if not one["person_id"]]
     return {
         "person_ids": sorted({one["person_id"] for one in chosen if one["person_id"]}),
-        "item_ids": [one["item_id"] for one in unnamed if one["item_id"]],
+        "item_ids": [one["item_id"] for one in unnamed if one["item_id"]][:MOST],
+        "grouped_people": sorted({number for one in chosen if (number := one.get("grouped_person"))}),
         "tracks": [one["track"] for one in unnamed if one["track"]],
         "uncut_videos": videos,
     }
 
 
-def _show(found: Candidates, folder: Path | None) -> None:
+def _by_person(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
+    """The items of a grouped person follow one another, and any other candidate stands alone."""
+    runs = groupby(enumerate(candidates), lambda pair: pair[1].get("grouped_person") or -1 - pair[0])
+    return [[one for _, one in run] for _, run in runs]
+
+
+def _show(found: Candidates, people: Sequence[Sequence[Candidate]], folder: Path | None) -> None:
     rows = []
-    for number, one in enumerate(found["candidates"], 1):
-        person = f"{one['person_id']} (model-labelled)" if one["model_labelled"] else one["person_id"]
-        where = [one["item_id"] or one["track"], one["camera"], short_time(one["captured_at"])]
+    for number, own in enumerate(people, 1):
+        one, person = own[0], next((each["person_id"] for each in own if each["person_id"]), None)
+        if grouped := one.get("grouped_person"):
+            person = person or f"number {grouped} (model-labelled)"
+        elif one["model_labelled"]:
+            person = f"{person} (model-labelled)"
+        others = (one.get("grouped_items") or 1) - 1
+        what = f"{one['item_id']} and {others} more" if others else one["item_id"] or one["track"]
+        where = [what, one["camera"], short_time(one["captured_at"])]
         rows.append([number, person, *where, f"{one['score']:.3f}", "yes" if one["is_match"] else "no"])
         if folder and one["picture"]:
             folder.mkdir(parents=True, exist_ok=True)
@@ -54,6 +77,7 @@ def _show(found: Candidates, folder: Path | None) -> None:
     if rows:
         table(["number", "person", "item or track", "camera", "captured", "score", "match"], rows, aside=True)
         say("Where a candidate has a person id, everything under that id is erased.", aside=True)
+        say("A match is only a likeness, and some may be other people. Check each one.", aside=True)
     if found["more_match"]:
         say("More candidates than these match the photo.", "yellow", aside=True)
     if found["unread_archives"]:
@@ -63,10 +87,10 @@ def _show(found: Candidates, folder: Path | None) -> None:
         say(f"No photo can find the {count} people of a memory of nobody. {advice}", "yellow", aside=True)
 
 
-def _ask(candidates: Sequence[Candidate], has_more: bool) -> list[Candidate] | None:
+def _ask(candidates: Sequence[list[Candidate]], has_more: bool) -> list[Candidate] | None:
     """None for a longer list."""
-    by_word = {str(number): [one] for number, one in enumerate(candidates, 1)}
-    by_word["matches"] = [one for one in candidates if one["is_match"]]
+    by_word = {str(number): one for number, one in enumerate(candidates, 1)}
+    by_word["matches"] = [one for own in candidates for one in own if one["is_match"]]
     longer = "'more' to see more, " if has_more else ""
     question = f"Numbers to erase, 'matches' for all that match, {longer}or nothing for none"
     while candidates:

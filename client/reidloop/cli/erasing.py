@@ -15,6 +15,7 @@ from reidloop.types import ErasurePreview, Job
 
 
 def erase(
+    context: typer.Context,
     person_id: Annotated[str | None, typer.Argument(help="Whom to erase.")] = None,
     domain: Annotated[str | None, typer.Option(help="The site to erase from.")] = None,
     gallery: Annotated[str | None, typer.Option(help="The gallery to erase from.")] = None,
@@ -27,7 +28,12 @@ def erase(
             exists=True, dir_okay=False, help="Look for this person, and choose from the candidates."
         ),
     ] = None,
-    k: Annotated[int, typer.Option("-k", "--k", help="How many candidates.")] = 10,
+    k: Annotated[
+        int,
+        typer.Option(
+            "-k", "--k", help="How many candidates. Unless you give it, all that match are shown too."
+        ),
+    ] = 10,
     pictures: Annotated[
         Path | None, typer.Option(file_okay=False, help="Save a site's candidates here, as NUMBER.jpg.")
     ] = None,
@@ -55,7 +61,9 @@ def erase(
     with Client() as client:
         whom["uncut_videos"] = uncut_videos
         if photo:
-            whom = choose(client, photo, place, k, pictures, uncut_videos)
+            source = context.get_parameter_source("k")
+            all_matches = source is not None and source.name == "DEFAULT"
+            whom = choose(client, photo, place, k, all_matches, pictures, uncut_videos)
         if not any(whom.values()):
             emit(list[Job](), as_json, _show_receipts)
         elif dry_run:
@@ -84,12 +92,20 @@ def show_preview(preview: ErasurePreview, aside: bool = False) -> None:
         lines.append(f"{linked} more tracks go, which the model took for the same people.")
     if linked := len(preview["linked_item_ids"]):
         lines.append(f"The model grouped {linked} of the items with these people, and can be wrong.")
+    if left := len(preview.get("left_item_ids", ())):  # an older service sends none
+        lines.append(f"{left} items stay that the model grouped with these.")
     if preview["repeats"]:
         lines.append(f"Job {preview['repeats']} has erased them already.")
     lines += [f"Job {job_id} would do some of its work again." for job_id in preview["restarted_jobs"]]
     for line in lines:
         say(line, aside=aside)
-    if unknown := [*preview["unknown_person_ids"], *preview["unknown_item_ids"], *preview["unknown_tracks"]]:
+    numbers = [f"person {number}" for number in preview.get("unknown_grouped_people", ())]
+    if unknown := [
+        *preview["unknown_person_ids"],
+        *preview["unknown_item_ids"],
+        *preview["unknown_tracks"],
+        *numbers,
+    ]:
         lead = "Unless those archives hold them, nothing" if preview["unread"] else "Nothing"
         say(f"{lead} is stored under: {', '.join(map(str, unknown))}.", "yellow", aside=aside)
 

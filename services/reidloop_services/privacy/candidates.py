@@ -6,27 +6,45 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
 from reidloop_engine.data.images import decode, encode_jpeg
 from reidloop_engine.errors import ImageError
 from reidloop_engine.index import Vectors, track_vector
+from reidloop_engine.index.ranking import Ranking
 from reidloop_services.declaration import Picture
 from reidloop_services.erased.people import erased_people
+from reidloop_services.galleries.matching import FOR_ERASURE, threshold_for
 from reidloop_services.galleries.search import Filters, Searcher
+from reidloop_services.galleries.service import find_gallery
+from reidloop_services.galleries.tables import GalleryItem
 from reidloop_services.models.photos import Photo
 from reidloop_services.models.service import require_live
 from reidloop_services.models.serving import ModelServer
+from reidloop_services.people.reading import people_of
+from reidloop_services.people.tables import Sighting
 from reidloop_services.privacy.features import features_of, find_place
 from reidloop_services.privacy.schemas import Candidate, Candidates
 from reidloop_services.site_views.memory import memory_image_url
 
 BATCH = 16  # searches take their turn between batches
 THUMBNAIL = (64, 128)
+ITEMS_OF_A_PERSON, ITEMS_OF_ALL = 100, 10_000  # that one answer lists, at most
 
 
 def in_gallery(searcher: Searcher, name: str, photos: Sequence[Photo], k: int) -> Candidates:
-    found = searcher.search(name, photos, k + 1, Filters())
+    """Its nearest items or, where it groups them, the items of its `k` nearest people."""
+    with searcher.db.read() as session:
+        by_person = Ranking(group_by_person=find_gallery(session, name).group_people)
+    found = searcher.search(name, photos, k + 1, Filters(), by_person, FOR_ERASURE, people_of=people_of)
     ranked = [Candidate(**match.model_dump()) for match in found.matches]
-    return Candidates.best(ranked, k, model_version=found.model_version, threshold=found.threshold)
+    offered = Candidates.best(ranked, k, model_version=found.model_version, threshold=found.threshold)
+    if by_person.group_by_person:
+        each = max(1, min(ITEMS_OF_A_PERSON, ITEMS_OF_ALL // max(1, len(offered.candidates))))
+        with searcher.db.read() as session:
+            offered.candidates = [one for best in offered.candidates for one in _whole(session, best, each)]
+    return offered
 
 
 def in_domain(
@@ -37,6 +55,7 @@ def in_domain(
         place, live = find_place(session, name), require_live(session)
         erased = erased_people(session, place.id)
     query, unseen = track_vector(models.embed(live, photos)), Counter[str]()
+    threshold = threshold_for(live, FOR_ERASURE).threshold
     stored = (
         one for feature in features_of("domain") for one in feature.pictures(models.context, place, unseen)
     )
@@ -68,15 +87,33 @@ def in_domain(
                     model_labelled=one.model_labelled,
                     picture=_thumbnail(one.content) if with_pictures else None,
                     score=score,
-                    is_match=live.threshold is not None and score >= live.threshold,
+                    is_match=score >= threshold,
                 )
         if len(best) > 2 * (k + 1):
             best = {(one.person_id or "", one.track or ""): one for one in _ranked(best.values())[: k + 1]}
     for candidate in best.values():
         candidate.image_url = urls.get(candidate.person_id or "")
     return Candidates.best(
-        _ranked(best.values()), k, model_version=live.version, threshold=live.threshold, **unseen
+        _ranked(best.values()), k, model_version=live.version, threshold=threshold, **unseen
     )
+
+
+def _whole(session: Session, nearest: Candidate, limit: int) -> list[Candidate]:
+    """Lists an item, and then others of its grouped person, up to the limit."""
+    if (sighting := session.get(Sighting, nearest.item_id)) is None:
+        return [nearest]
+    theirs = Sighting.person == sighting.person
+    count = session.scalar(select(func.count(Sighting.item_id)).where(theirs))
+    person = nearest.model_copy(update={"grouped_person": sighting.person, "grouped_items": count})
+    labels = (
+        GalleryItem.id.label("item_id"),
+        GalleryItem.person_id,
+        GalleryItem.camera,
+        GalleryItem.captured_at,
+    )
+    others = select(*labels).join(Sighting).where(theirs, GalleryItem.id != nearest.item_id)
+    listed = session.execute(others.order_by(Sighting.seen_at, Sighting.item_id).limit(limit - 1))
+    return [person, *(person.model_copy(update=row._asdict()) for row in listed)]
 
 
 def _ranked(candidates: Iterable[Candidate]) -> list[Candidate]:

@@ -13,6 +13,7 @@ from reidloop_services.jobs.schemas import JobView
 from reidloop_services.jobs.tables import Job
 from reidloop_services.jobs.transitions import restart
 from reidloop_services.names import as_stored, require_ids
+from reidloop_services.people.rows import no_such_person
 from reidloop_services.privacy.features import features_of, find_place
 from reidloop_services.privacy.ledger import last_erasures, last_erasures_of_items, record_erasure
 from reidloop_services.privacy.receipts import nothing_stored
@@ -34,7 +35,7 @@ class Outcome(NamedTuple):
 
     @property
     def repeats(self) -> Job | None:
-        """Items are passed over, since one may expire while the caller decides."""
+        """Items and grouped people are passed over, since one may expire while the caller decides."""
         return None if self.is_new or self.unknown_people or self.unknown_tracks else self.earlier
 
 
@@ -43,7 +44,9 @@ def erase(context: Context, request: ErasureRequest, *, is_replay: bool = False)
     with context.db.write() as session:
         outcome = erase_rows(session, request, is_replay=is_replay)
         job = (
-            record_erasure(session, outcome.erasing, len(outcome.unknown_items))
+            record_erasure(
+                session, outcome.erasing, len(outcome.unknown_items) + len(outcome.erasing.unknown_grouped)
+            )
             if outcome.is_new
             else outcome.repeats
         )
@@ -101,4 +104,6 @@ def _not_found(outcome: Outcome) -> NotFoundError:
         return NotFoundError(
             "item_not_found", f"The gallery {name!r} holds none of these items. Search for them again."
         )
+    if numbers := outcome.erasing.unknown_grouped:
+        return no_such_person(name, min(numbers))
     return NotFoundError("video_not_found", f"The site {name!r} has no video that waits to be cut.")

@@ -16,7 +16,9 @@ class AcceptedErasure(BaseModel):
     removed: dict[str, int] = {}  # in a request, only of earlier releases; the list of erasures has the tally
     not_removed: list[str]
     restarted_jobs: list[str] = []
-    not_found: int = 0  # ids, tracks and items under which nothing was stored
+    not_found: int = 0  # ids, tracks, items and grouped people under which nothing was stored
+    left_item_ids: list[int] = []  # they stay, though the gallery grouped them with erased items
+    left_grouped_people: list[int] = []  # whose those are
     repeats: str | None = None  # the job whose erasure a restore applies again
 
 

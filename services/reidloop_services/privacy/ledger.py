@@ -18,14 +18,17 @@ from reidloop_services.privacy.receipts import notes_on
 from reidloop_services.privacy.schemas import ErasureView
 
 
-def record_erasure(session: Session, erasing: Erasing, unknown_items: int = 0) -> Job:
+def record_erasure(session: Session, erasing: Erasing, not_found: int = 0) -> Job:
     """An entry for each person and track, and one for all items. Call `dispatch` after the commit."""
     place, tracks = erasing.place, {*erasing.tracks, *([UNCUT_VIDEOS] if erasing.videos else [])}
     request = AcceptedErasure(**place.named, not_removed=notes_on(erasing))
     if request.domain:
         request.restarted_jobs = sorted(erasing.restarted)
-    if unknown_items:
-        request.not_found = unknown_items
+    if not_found:
+        request.not_found = not_found
+    if erasing.left_items:
+        request.left_item_ids = sorted(erasing.left_items)
+        request.left_grouped_people = sorted({*erasing.left_items.values()})
     entries = [
         Erasure(person_digest=digest(place.id, one), is_found=one in erasing.found)
         for digest, names in ((person_digest, erasing.people), (track_digest, tracks))

@@ -62,8 +62,12 @@ class ErasurePreview(BaseModel):
     restarted_jobs: list[str]
     linked_tracks: list[str] = Field(description="They go too, since the model took them for the same people")
     linked_item_ids: list[int] = Field(description="They go since the gallery grouped them as these people")
+    left_item_ids: list[int] = Field(
+        description="They stay, though the gallery grouped them with some that go"
+    )
     unknown_person_ids: list[str] = Field(description="No row and no earlier erasure names them")
     unknown_item_ids: list[int]
+    unknown_grouped_people: list[int]
     unknown_tracks: list[str]
     unread: bool = Field(description="Whether a kept archive may hold more, of the unknown ones too")
     repeats: str | None = Field(description="The earlier job, if nothing is new")
@@ -87,8 +91,10 @@ class Candidate(BaseModel):
     camera: str | None = None
     captured_at: datetime | None = None
     image_url: str | None = Field(None, description="A memory image of the person, if there is one")
-    score: float
-    is_match: bool
+    score: float = Field(description="All items of a grouped person have that of their nearest")
+    is_match: bool = Field(description="By a lenient threshold, so check each one")
+    grouped_person: int | None = Field(None, description="Erase them whole with `grouped_people`")
+    grouped_items: int | None = Field(None, description="How many items that person has, listed or not")
     track: str | None = Field(None, description="Its name, if it is a track with no person id")
     model_labelled: bool = Field(False, description="The model made this person by linking tracks")
     picture: str | None = Field(None, description="With `pictures`, a site's nearest image as a `data:` URL")

@@ -31,6 +31,9 @@ def test_people_are_counted_merged_and_split(page, service):
     for tick in page.get_by_role("checkbox").all():
         tick.check()
     page.get_by_role("button", name="Merge the ticked").click()
+    expect(page.get_by_role("dialog")).to_contain_text("will have 3 sightings")
+    assert serious_findings(page) == []
+    page.get_by_role("dialog").get_by_role("button", name="Merge").click()
     expect(page.locator(".lanes dt")).to_have_text(["gate", "hall", "yard"])
     assert serious_findings(page) == []
     page.get_by_label(f"Item {items[1]}").check()

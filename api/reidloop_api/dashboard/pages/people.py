@@ -20,6 +20,7 @@ from reidloop_services.errors import InvalidError
 from reidloop_services.galleries.search import Filters
 from reidloop_services.names import Moment
 from reidloop_services.paging import Paging
+from reidloop_services.people.editing import preview_merge
 from reidloop_services.people.reading import get_timeline, list_people
 from reidloop_services.people.schemas import MAX_MERGED, MAX_SPLIT, Id, Merge, Split, Timeline
 
@@ -56,12 +57,21 @@ def find_people(
     return _listed(request, "people_list.html", context, name, asked)
 
 
+@router.post("/merge/ask")
+@needs(callers.READ_PEOPLE)
+def ask_about_merge(
+    request: Request, context: ContextDep, name: str, ticked: Annotated[Ticked, Form()]
+) -> Response:
+    preview = preview_merge(context, name, ticked.people)
+    _require_several([one.id for one in preview.people])
+    return render(request, "ask_merge.html", name=name, preview=preview)
+
+
 @router.post("/merge")
 @needs(callers.MERGE_PEOPLE)
 def merge(context: ContextDep, event: EventDep, name: str, ticked: Annotated[Ticked, Form()]) -> Response:
     """The first keeps their number."""
-    if len(set(ticked.people)) < 2:
-        raise InvalidError("invalid_request", "Choose at least two people to merge.")
+    _require_several(ticked.people)
     first, *others = ticked.people
     return _go_to_person(name, routes.merge_people(context, event, name, first, Merge(people=others)).id)
 
@@ -91,6 +101,11 @@ def split(
     return _go_to_person(
         name, routes.split_person(context, event, name, person, Split(item_ids=ticked.item_ids)).id
     )
+
+
+def _require_several(people: list[int]) -> None:
+    if len(set(people)) < 2:
+        raise InvalidError("invalid_request", "Choose at least two people to merge.")
 
 
 def _listed(

@@ -1,5 +1,6 @@
 """A person's id travels in bodies alone, and so stays out of proxies' logs and the browser's history."""
 
+from collections import defaultdict
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Form, Request, Response
@@ -41,9 +42,11 @@ def candidates(
     found: Annotated[Candidates, Depends(find_candidates)],
 ) -> Response:
     pictured = with_crops(context, [one.item_id for one in found.candidates if one.item_id])
-    return render(
-        request, "candidates.html", found=found, pictured=pictured, domain=event.domain, gallery=event.gallery
-    )
+    people = defaultdict(list)  # the items of a grouped person share a tile
+    for place, one in enumerate(found.candidates):
+        people[one.grouped_person or -place].append(one)
+    shown = {"found": found, "people": [*people.values()], "pictured": pictured}
+    return render(request, "candidates.html", domain=event.domain, gallery=event.gallery, **shown)
 
 
 @router.post("/erasures/ask")
