@@ -112,8 +112,10 @@ def add_lineage(context, *recipes):
     with context.db.write() as session:
         for number, recipe in enumerate(recipes, 1):
             place = {"parent": number - 1 or None, "fresh": number == 1, "live": number == len(recipes)}
-            job_id = add_finished_job(session).id
-            session.add(Version(version=number, job_id=job_id, recipe=dump_recipe(recipe), gate={}, **place))
+            job_id, gate = add_finished_job(session).id, {"passed": True, "checks": []}
+            session.add(
+                Version(version=number, job_id=job_id, recipe=dump_recipe(recipe), gate=gate, **place)
+            )
             session.flush()
 
 
