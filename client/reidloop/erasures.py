@@ -88,7 +88,7 @@ class ErasureMethods:
         try:
             head = {"format": 2, "restrictions": self._api.call("GET", route("erasures", "restrictions"))}
         except ApiError as error:
-            if error.status not in (403, 404):  # the key is limited to galleries, or the server is older
+            if error.status != 403:  # a key that is limited to galleries may not read them
                 raise
             head = {"format": 1}
         erasures = [*self.erasures()]

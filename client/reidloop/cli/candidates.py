@@ -82,7 +82,7 @@ def _show(found: Candidates, people: Sequence[Sequence[Candidate]], folder: Path
         say("More candidates than these match the photo.", "yellow", aside=True)
     if found["unread_archives"]:
         say(f"{found['unread_archives']} kept uploads could not be searched.", "yellow", aside=True)
-    if count := found.get("people_in_groups"):  # an older service sends none
+    if count := found["people_in_groups"]:
         advice = "Erase them by id, or delete the site."
         say(f"No photo can find the {count} people of a memory of nobody. {advice}", "yellow", aside=True)
 
