@@ -5,6 +5,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from math import inf
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -175,6 +176,44 @@ def test_a_cameras_regular_does_not_become_its_mean(ids):
     centring = centring_of(index)
     hits = centring.view(index).search(centring.query(shots[0, 1], digest_of("c1")), 100, Filter())
     assert (hits.ids.min() > 90, hits.scores.min() > 0.7) == (True, True)
+
+
+def test_a_search_waits_for_the_first_measurement_only_until_its_deadline(monkeypatch):
+    index, measure = indexed(300), profiles.Profile.measure
+
+    def beside_another_search(profile, index):
+        with pytest.raises(TimeoutError):
+            index.profile(False, ALIKE, until=0)
+        measure(profile, index)
+
+    monkeypatch.setattr(profiles.Profile, "measure", beside_another_search)
+    assert index.profile(False, ALIKE) is index.profile(False, ALIKE, until=0)
+
+
+@pytest.mark.parametrize("step", ["centring.Centring", "profile.cohort_of"])
+def test_samples_are_read_again_without_the_lock_and_keep_nothing_that_goes_meanwhile(monkeypatch, step):
+    index, path = indexed(2400), f"reidloop_engine.matching.{step}"
+    profile, compute, made = index.profile(True, ALIKE), resolve_name(path), []
+
+    def remove():
+        assert index.lock.acquire(blocking=False)
+        index.remove(np.array([2]))
+        index.lock.release()
+
+    def beside_a_removal(*arguments):
+        monkeypatch.undo()
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(remove).result()
+        result = compute(*arguments)
+        made.append(weakref.ref(getattr(result, "vectors", result)))
+        return result
+
+    index.remove(np.array([1]))
+    monkeypatch.setattr(path, beside_a_removal)
+    assert profile.centring(index)
+    assert alarm(index, centre=True)
+    assert [one() for one in made] == [None]
+    assert alarm(index, centre=True).strangers == 2398
 
 
 def test_a_profile_follows_growth_and_keeps_nothing_of_removed_items():

@@ -16,6 +16,7 @@ FEWEST_ITEMS = 100  # with a camera
 FEWEST_IN_A_CAMERA = 10  # people; the mean of fewer is mostly of those people
 PRIOR_PEOPLE = 10  # a camera's mean starts as so many people at the mean of all, and that one at zero
 AVERAGED, FEWEST_AVERAGED = 10_000, 30  # items: of all cameras together, and of each
+COPIED_AT_ONCE = 1000  # items; searches take their turn in between
 REFERENCES = 200  # of a camera's items, among which each looks for others of its person
 Camera = TypeVar("Camera")
 
@@ -49,13 +50,18 @@ class CameraSample:
         self.ids, self._weights = np.concatenate(drawn), np.concatenate(weights)
 
     def centring(self, index: GalleryIndex) -> "Centring | None":
-        """From the items that are still there. The caller holds the index's lock."""
-        if not (items := index.read_held(self.ids)):
+        """From the items that are still there. It takes the index's lock only to copy some at a time."""
+        cameras, parts = np.array(self._centred), []
+        for start in range(0, len(self.ids), COPIED_AT_ONCE):
+            ids, weights = (one[start : start + COPIED_AT_ONCE] for one in (self.ids, self._weights))
+            with index.lock:
+                items = index.read_held(ids)
+            if items:
+                own = (items.labels[CAMERA] == cameras[:, None]) * weights[np.isin(ids, items.ids)]
+                parts.append((own @ items.vectors, own.sum(axis=1, keepdims=True)))
+        if not parts:
             return None
-        cameras, weights = np.array(self._centred), self._weights[np.isin(self.ids, items.ids)]
-        own = [np.flatnonzero(items.labels[CAMERA] == camera) for camera in cameras]
-        sums = np.array([np.einsum("i,ij->j", weights[rows], items.vectors[rows]) for rows in own])
-        people = np.array([[weights[rows].sum()] for rows in own])
+        sums, people = (np.sum(column, axis=0) for column in zip(*parts, strict=True))
         overall = sums.sum(axis=0) / (people.sum() + PRIOR_PEOPLE)
         means = (sums + PRIOR_PEOPLE * overall) / (people + PRIOR_PEOPLE)
         return Centring(cameras, np.vstack([means, overall], dtype=np.float32))

@@ -75,6 +75,8 @@ class Profile:
         self._compared, self._stranger_ids = ids[draw(ids, COMPARED)], ids[asking]
         self._to_survey = ids[named[draw_people(ids[named], labels[PERSON][named])]]
         self._surveyed, self._surveying = 0, threading.Lock()
+        # What was being computed while a sample lost an item serves its own search, and is not kept.
+        self._losses = 0
         self._centring: Centring | None = None
         self._strangers: Strangers | None = None
         self._neighbours: Neighbours | None = None
@@ -95,18 +97,25 @@ class Profile:
         self._stranger_ids[gone] = GONE
         if self.cameras and np.isin(self.cameras.ids, ids).any():
             self._centring = self._strangers = None
+            self._losses += 1
         elif self._centring:
             self._centring.forget_lengths()
         if gone.any():
             self._strangers = None
+            self._losses += 1
         if self._neighbours:
             self._neighbours = self._neighbours.without(gone, np.isin(self._neighbours.ids, ids))
 
     def centring(self, index: GalleryIndex) -> Centring | None:
         with index.lock:
-            if self.cameras and self._centring is None:
-                self._centring = self.cameras.centring(index)
-            return self._centring
+            if self._centring or not self.cameras:
+                return self._centring
+            losses = self._losses
+        centring = self.cameras.centring(index)
+        with index.lock:
+            if losses == self._losses and self._centring is None:
+                self._centring = centring
+            return self._centring or centring
 
     def calibration(self, index: GalleryIndex) -> Calibration | None:
         """On pairs of its items that have two person ids."""
@@ -194,25 +203,32 @@ class Profile:
 
     def _read(self, index: GalleryIndex, ids: Ids) -> Items | None:
         """Those of the items that are still there, as they are searched."""
+        centring = self.centring(index)
         with index.lock:
-            centring, items = self.centring(index), index.read_held(ids)
+            items = index.read_held(ids)
         if items and centring:
             return items._replace(vectors=centring(items.vectors, items.labels[CAMERA]))
         return items
 
     def _read_strangers(self, index: GalleryIndex) -> Strangers | None:
         with index.lock:
-            if self._strangers is None and self.has_strangers:
-                ids = self._stranger_ids
-                ids[~index.admits(ids, Named())] = GONE
-                held = self._read(index, ids[ids != GONE])
-                people = len(np.unique(held.labels[PERSON])) if held else 0
-                self.has_strangers = people >= FEWEST_PEOPLE
-                if held and self.has_strangers:
-                    items = held.at((np.cumsum(ids != GONE) - 1).clip(min=0))._replace(ids=ids.copy())
-                    items.labels[:, ids == GONE], items.vectors[ids == GONE] = 0, 0
-                    self._strangers = Strangers(items, len(held.ids), people, cohort_of(held))
-            return self._strangers
+            if self._strangers or not self.has_strangers:
+                return self._strangers
+            self._stranger_ids[~index.admits(self._stranger_ids, Named())] = GONE
+            ids, losses = self._stranger_ids.copy(), self._losses
+        held = self._read(index, ids[ids != GONE])
+        people = len(np.unique(held.labels[PERSON])) if held else 0
+        if held is None or people < FEWEST_PEOPLE:
+            self.has_strangers = False
+            return None
+        ids[~np.isin(ids, held.ids)] = GONE
+        items = held.at((np.cumsum(ids != GONE) - 1).clip(min=0))._replace(ids=ids)
+        items.labels[:, ids == GONE], items.vectors[ids == GONE] = 0, 0
+        strangers = Strangers(items, len(held.ids), people, cohort_of(held))
+        with index.lock:
+            if losses == self._losses:
+                self._strangers = strangers
+        return strangers
 
 
 def _tenth(items: Items | None, alike: float) -> float | None:

@@ -1,6 +1,8 @@
 """An index that keeps its profile in step with its items."""
 
 import threading
+from math import inf
+from time import monotonic
 
 import numpy as np
 
@@ -24,17 +26,22 @@ class ProfiledIndex(GalleryIndex):
         self._changed, self._lost_some, self._relabelled = False, False, 0
         self._growing_cameras: set[int] = set()
 
-    def profile(self, centre_cameras: bool, alike: float) -> Profile:
-        """Call it without the lock. While one thread measures afresh, the others get the earlier profile."""
+    def profile(self, centre_cameras: bool, alike: float, until: float = inf) -> Profile:
+        """Call it without the lock. While one thread measures afresh, the others get the earlier profile.
+
+        With none to get, they wait up to that time on the monotonic clock, and then raise TimeoutError.
+        """
         with self.lock:
             kept = self._profile if self._profile and self._profile.centre_cameras == centre_cameras else None
             if kept and self._still_fits(kept):
                 return kept
         # The profile of a gallery that had hardly begun would give another kind of answer.
         can_stand_in = kept and (kept.has_strangers or kept.extents[0].count >= FEWEST_ITEMS)
-        if not self._measuring.acquire(blocking=not can_stand_in):
-            assert kept
-            return kept
+        seconds = 0 if can_stand_in else min(max(0, until - monotonic()), threading.TIMEOUT_MAX)
+        if not self._measuring.acquire(timeout=seconds):
+            if kept and can_stand_in:
+                return kept
+            raise TimeoutError
         try:
             with self.lock:
                 latest = self._profile

@@ -17,7 +17,7 @@ from reidloop_engine.index.labels import CAMERA, Filter, Timeless, digest_of, li
 from reidloop_engine.index.ranking import Ranked, Ranking
 from reidloop_engine.matching.centring import Centring
 from reidloop_engine.matching.profiled_index import ProfiledIndex
-from reidloop_services.errors import InvalidError
+from reidloop_services.errors import InvalidError, UnavailableError
 from reidloop_services.galleries.index.cache import IndexCache
 from reidloop_services.galleries.index.reading import ItemReader, OutdatedError
 from reidloop_services.galleries.matching import (
@@ -122,7 +122,8 @@ class Searcher:
         people_of: PeopleOf | None,
     ) -> SearchResult:
         """Among all that the gallery held when its row was read, less what has gone since."""
-        until = monotonic() + MEASURING_SHARE * self.models.context.settings.search_seconds
+        began, seconds = monotonic(), self.models.context.settings.search_seconds
+        until = began + MEASURING_SHARE * seconds
         held = (
             self.indexes.current(gallery, version.version)
             if gallery.version is not None
@@ -130,7 +131,12 @@ class Searcher:
         )
         with held as index:
             timeless = index.count_of(Timeless(filters.person_id, filters.camera))
-        profile = index.profile(gallery.centre_cameras, threshold_for(version, FOR_GROUPING).threshold)
+        alike = threshold_for(version, FOR_GROUPING).threshold
+        try:
+            profile = index.profile(gallery.centre_cameras, alike, began + seconds)
+        except TimeoutError:
+            detail = f"The gallery {gallery.name!r} is still being measured. Try again shortly."
+            raise UnavailableError("unavailable", detail) from None
         centring = profile.centring(index)
 
         def shortlist(query: Vectors, k: int) -> Hits:
