@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import func, insert, select, update
+from sqlalchemy import insert, select, update
 from sqlalchemy.orm import Session
 
-from reidloop_engine.matching.centring import cameras_to_centre
 from reidloop_services.context import Context
 from reidloop_services.db.base import next_number
 from reidloop_services.errors import NotFoundError, UnavailableError
+from reidloop_services.galleries.cameras import camera_names, centred_cameras
 from reidloop_services.galleries.schemas import GalleryOptions, GalleryView, MadeBy
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.galleries.vectors import count_by_maker
@@ -75,8 +75,22 @@ def _discard_images(session: Session, gallery: Gallery) -> None:
 def get_gallery(context: Context, name: str) -> GalleryView:
     with context.db.read() as session:
         gallery = find_gallery(session, name)
-        details = {"versions": _makers(session, gallery), "centred_cameras": _centred(session, gallery)}
+        details = {
+            "versions": _makers(session, gallery),
+            "centred_cameras": centred_cameras(session, gallery),
+        }
         return _describe(session, [gallery])[0].model_copy(update=details)
+
+
+def get_summary(context: Context, name: str) -> GalleryView:
+    """As a list gives it, without the details that take reading its items."""
+    with context.db.read() as session:
+        return _describe(session, [find_gallery(session, name)])[0]
+
+
+def list_cameras(context: Context, name: str, limit: int) -> list[str]:
+    with context.db.read() as session:
+        return camera_names(session, find_gallery(session, name), limit)
 
 
 def list_galleries(
@@ -118,20 +132,6 @@ def _makers(session: Session, gallery: Gallery) -> list[MadeBy]:
         )
         for maker, items in sorted(count_by_maker(session, gallery.id, routes).items())
     ]
-
-
-def _centred(session: Session, gallery: Gallery) -> list[str]:
-    """The cameras that searches centre. It reads every item, so lists do without."""
-    if not gallery.centre_cameras:
-        return []
-    person_id, items = GalleryItem.person_id, func.count()
-    counts = select(
-        GalleryItem.camera, func.count(person_id.distinct()) + items - func.count(person_id), items
-    )
-    own = counts.where(GalleryItem.gallery_id == gallery.id, GalleryItem.camera.is_not(None))
-    rows = session.execute(own.group_by(GalleryItem.camera)).all()
-    people = {camera: count for camera, count, _ in rows if camera}
-    return sorted(cameras_to_centre(people, sum(count for _, _, count in rows)))
 
 
 def _describe(session: Session, galleries: Sequence[Gallery]) -> list[GalleryView]:

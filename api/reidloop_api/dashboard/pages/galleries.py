@@ -13,7 +13,7 @@ from reidloop_services.access import callers
 from reidloop_services.errors import ConflictError
 from reidloop_services.galleries.losses import count_lost_to
 from reidloop_services.galleries.schemas import Enrolled, GalleryOptions
-from reidloop_services.galleries.service import get_gallery, list_galleries, put_gallery
+from reidloop_services.galleries.service import get_gallery, get_summary, list_galleries, put_gallery
 from reidloop_services.privacy.deletion import delete_gallery
 
 router = APIRouter(prefix="/ui/galleries", tags=["galleries"], route_class=PageRoute)
@@ -76,13 +76,13 @@ def gallery(request: Request, context: ContextDep, name: str) -> Response:
 @router.get("/{name}/options")
 @needs(callers.SET_GALLERY.previewed())
 def options_form(request: Request, context: ContextDep, name: str) -> Response:
-    return render(request, "options.html", gallery=get_gallery(context, name))
+    return render(request, "options.html", gallery=get_summary(context, name))
 
 
 @router.post("/{name}/options/ask")
 @needs(callers.SET_GALLERY.previewed())
 def ask_about_options(request: Request, context: ContextDep, name: str, form: Options) -> Response:
-    now = get_gallery(context, name)
+    now = get_summary(context, name)
     changed = {option: value for option, value in form.edits().items() if value != getattr(now, option)}
     then = GalleryOptions(**now.model_dump(include={*GalleryOptions.model_fields}) | changed)
     crops, expired = count_lost_to(context, name, then)
@@ -101,7 +101,7 @@ def ask_about_options(request: Request, context: ContextDep, name: str, form: Op
 @router.post("/{name}/options")
 @needs(callers.SET_GALLERY)
 def set_options(context: ContextDep, name: str, form: Options) -> Response:
-    get_gallery(context, name)  # an old page must not bring a deleted gallery back
+    get_summary(context, name)  # an old page must not bring a deleted gallery back
     put_gallery(context, name, GalleryOptions.model_validate(form.edits()))
     return go_to(_address(name))
 
@@ -116,7 +116,7 @@ def enrol(request: Request, enrolled: Annotated[Enrolled, Depends(enrol_items)])
 @router.get("/{name}/delete")
 @needs(callers.ERASE.previewed())
 def ask_about_deletion(request: Request, context: ContextDep, name: str) -> Response:
-    return render(request, "ask_delete_gallery.html", gallery=get_gallery(context, name))
+    return render(request, "ask_delete_gallery.html", gallery=get_summary(context, name))
 
 
 @router.post("/{name}/delete")

@@ -12,10 +12,10 @@ from reidloop_api.guard import needs
 from reidloop_api.routes.galleries import relabel_item
 from reidloop_services.access import callers
 from reidloop_services.context import Context
-from reidloop_services.galleries.cameras import list_cameras
 from reidloop_services.galleries.items import get_item, list_items
 from reidloop_services.galleries.schemas import Labels
 from reidloop_services.galleries.search import Filters
+from reidloop_services.galleries.service import list_cameras
 from reidloop_services.names import Moment
 from reidloop_services.paging import Paging
 

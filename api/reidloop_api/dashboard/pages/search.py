@@ -18,7 +18,7 @@ from reidloop_services.errors import NotFoundError
 from reidloop_services.galleries.crops import with_crops
 from reidloop_services.galleries.items import get_item
 from reidloop_services.galleries.schemas import Labels, SearchResult
-from reidloop_services.galleries.service import get_gallery, list_galleries
+from reidloop_services.galleries.service import get_summary, list_galleries
 from reidloop_services.paging import Paging
 
 router = APIRouter(prefix="/ui", tags=["galleries"], route_class=PageRoute)
@@ -47,7 +47,7 @@ def search_form(
     galleries = list_galleries(context, Paging(CHOICES), caller.galleries).items
     if gallery is not None and gallery not in (one.name for one in galleries):
         event.concerns(None, gallery)
-        galleries.append(get_gallery(context, gallery))
+        galleries.append(get_summary(context, gallery))
     chosen = gallery or next((one.name for one in galleries), None)
     cameras = camera_choices(context, chosen) if chosen else {}
     return render(request, "search.html", galleries=galleries, chosen=chosen, item=item, **cameras)
