@@ -1,15 +1,16 @@
 """An import leaves out what another has enrolled, and says so."""
 
 import pytest
-from sqlalchemy import func, select
+from sqlalchemy import delete, func, select, update
 
 from reidloop.cli.views import show_outcome
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import get_gallery, put_gallery
-from reidloop_services.galleries.tables import ImportedItem
-from reidloop_services.imports import stage
+from reidloop_services.galleries.tables import GalleryItem, ImportedItem
+from reidloop_services.imports import repeats, stage
 from reidloop_services.imports.job import ImportOptions
 from reidloop_services.imports.starting import start_import
+from reidloop_services.objects.tables import Trash
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.inventory import take_inventory
 from reidloop_services.privacy.schemas import ErasureRequest
@@ -42,6 +43,7 @@ def test_the_same_images_are_enrolled_once_however_they_are_packed(context, caps
     assert counts(again) == (0, 0, 16)
     show_outcome(again.model_dump())
     assert "already enrolled 16 of these images" in capsys.readouterr().out
+    assert "erase the items and import again" in again.result["warnings"][-1]
     more = {f"export/{path}": content for path, content in pictures([*FILES, "cy/0.jpg"]).items()}
     assert counts(work(context, send(context, tarred(more)))) == (1, 1, 16)
     assert get_gallery(context, "g").item_count == 17
@@ -74,3 +76,31 @@ def test_two_imports_at_once_enrol_each_image_once(context, monkeypatch):
     monkeypatch.setattr(stage, "enrol", overtaken)
     assert counts(work(context, first)) == (8, 8, 8)
     assert get_gallery(context, "g").item_count == 16
+
+
+@embedded_only
+def test_a_second_import_gives_known_items_what_they_lack_unless_they_go_meanwhile(context, monkeypatch):
+    work(context, send(context, zipped(FILES), pattern="{track}/*"))
+    put_gallery(context, "g", GalleryOptions(keep_images=True))
+    with context.db.write() as session:
+        staying, going = session.scalars(select(GalleryItem).order_by(GalleryItem.id))
+        metadata = staying.user_metadata
+        session.execute(update(GalleryItem).values(user_metadata=None))
+    stored, keep_images = [], repeats.keep_images
+
+    def keep_and_lose_one(*arguments):
+        with context.db.write() as session:
+            session.execute(delete(GalleryItem).filter_by(id=going.id))
+        stored.append(keep_images(*arguments))
+        return stored[-1]
+
+    monkeypatch.setattr(repeats, "keep_images", keep_and_lose_one)
+    again = work(context, send(context, zipped(FILES), pattern="{track}/*"))
+    assert (counts(again), again.result["warnings"][-1][:17]) == ((0, 0, 16), "1 known items got")
+    with context.db.read() as session:
+        item, trash = session.scalars(select(GalleryItem)).one(), set(session.scalars(select(Trash.key)))
+    assert metadata
+    assert item.user_metadata == metadata
+    assert context.store.get(item.image_key)
+    (spare,) = set(stored) - {item.image_key}
+    assert spare in trash or not [*context.store.list(spare)]

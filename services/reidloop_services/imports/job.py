@@ -42,6 +42,7 @@ class Enrolling(BaseModel):
     enrolled: int = 0  # how many of the archive's usable images it is past
     repeated: int = 0  # of those, how many it left out
     repeated_items: int = 0  # that they would have made
+    completed_items: int = 0  # of those, the ones that got crops or metadata which they lacked
     relabelled_items: int = 0  # that it enrolled, though another import had their image under other labels
 
 

@@ -24,7 +24,7 @@ from reidloop_services.idempotency.tables import KeyedRequest
 from reidloop_services.imports.archives import strip_import
 from reidloop_services.imports.job import CUT, ENROL, IMPORT, Enrolling, ImportResult
 from reidloop_services.imports.reading import TRACK_IMAGES, as_entry, by_item, footage_in
-from reidloop_services.imports.repeats import digests_of, from_other_imports, keep_digests
+from reidloop_services.imports.repeats import complete_items, digests_of, from_other_imports, keep_digests
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.attempt import Attempt, LeaseLostError
 from reidloop_services.jobs.kinds import NoOutput
@@ -71,7 +71,18 @@ def _import(attempt: Attempt, models: ModelServer, archive: Archive) -> None:
             known = from_other_imports(session, job, digests)
         new = [place for place, own in enumerate(digests) if own not in known]
         known_images = {one.image_digest for one in known}
+
+        def completed(count: int) -> Enrolling:
+            return before.model_copy(update={"completed_items": before.completed_items + count})
+
+        if repeats := {own: entry for own, entry in zip(digests, entries, strict=True) if own in known}:
+            before = completed(
+                complete_items(
+                    models, request.gallery, repeats, lambda session, count: record(session, completed(count))
+                )
+            )
         reached = Enrolling(
+            completed_items=before.completed_items,
             enrolled=before.enrolled + sum(sizes),
             repeated=before.repeated + sum(sizes) - sum(sizes[place] for place in new),
             repeated_items=before.repeated_items + len(entries) - len(new),
@@ -169,7 +180,12 @@ def _result(progress: Enrolling, report: Report) -> ImportResult:
     if progress.repeated:
         warnings.append(
             f"Another import has already enrolled {progress.repeated:,} of these images with the same "
-            "labels, so they were left out."
+            "labels, so they were left out. Metadata that their items already have is not replaced. "
+            "To correct it, import into a new gallery, or erase the items and import again."
+        )
+    if progress.completed_items:
+        warnings.append(
+            f"{progress.completed_items:,} known items got the crops or metadata that they lacked."
         )
     if progress.relabelled_items:
         warnings.append(
