@@ -242,6 +242,15 @@ def test_later_footage_respects_who_was_trained_on_and_who_was_held_out():
     assert set(site.evaluation.by_person) == {"p8", "p9"}
 
 
+@pytest.mark.parametrize(("people", "new", "held"), [(30, 0, 0), (30, 3, 0), (30, 6, 6), (3, 3, 0)])
+def test_a_learned_site_with_too_few_newcomers_is_learned_whole(people, new, held):
+    known = frozenset(f"p{person}" for person in range(new, people))
+    site = site_of(person_folders(people), history=History(known, can_be_estimated=True))
+    assert len(site.train.by_person) == people - held
+    assert (len(site.evaluation.by_person) if site.evaluation else 0) == held
+    assert any("by an estimate" in warning for warning in site.report.warnings) == (not held)
+
+
 def test_an_evaluation_set_stays_under_its_cap_and_spans_people(monkeypatch):
     monkeypatch.setattr(splitting, "MAX_MADE_EVALUATION_IMAGES", 80)
     site = site_of(person_folders(30, shots=5), train=False)

@@ -129,6 +129,12 @@ def test_new_footage_is_all_learned_and_the_sites_set_goes_on_serving(tmp_path, 
     assert (len(site.train.by_track), site.evaluation, site.report.warnings) == (20, None, [])
 
 
+@pytest.mark.parametrize(("people", "learned"), [(3, 6), (10, 16)])
+def test_a_learned_site_with_no_set_holds_out_tracks_only_if_it_can_spare_them(tmp_path, people, learned):
+    site = site_of(generated(tmp_path, people), history=History(can_be_estimated=True))
+    assert (len(site.train.by_track), site.evaluation is None) == (learned, learned == 2 * people)
+
+
 def test_tracks_can_be_for_evaluation_only(tmp_path):
     site = site_of(generated(tmp_path), train=False)
     assert (site.train, len(site.evaluation.by_track)) == (None, 20)

@@ -1,16 +1,17 @@
 import pytest
-from sqlalchemy import select, update
+from sqlalchemy import delete, select, update
 
 from reidloop_engine.evaluation.intervals import Interval
-from reidloop_services.domains.tables import EvaluationSet
+from reidloop_services.domains.evaluation_sets import discard_evaluation_set
+from reidloop_services.domains.tables import EvaluationSet, Upload
 from reidloop_services.models.service import get_model, live_number
 from reidloop_services.models.tables import Score, Version
 from reidloop_services.settings import Settings
-from reidloop_services.updates.bests import shortfalls
+from reidloop_services.updates.bests import references, shortfalls
 from reidloop_services.updates.deleted_sites import forget_site
 from reidloop_services.updates.gate import Change, Shortfall, decide
 from tests.support.jobs import work
-from tests.support.learning import go_live, start
+from tests.support.learning import footage, go_live, start, start_update
 from tests.support.lineage import add_learned_version
 from tests.support.modes import embedded_only
 
@@ -123,7 +124,7 @@ def check_of_old(behind, loss=None, interval=None, estimate=None):
         (6.5, {"loss": 1.1, "interval": Interval(-1.9, 1.7, 100, 200)}, False, "7.6 below its best"),
         (20, {"loss": -1}, True, "no worse than its parent"),
         (4, {"estimate": 3.1}, False, "about 7.1 below its best, in version 1"),
-        (4, {"estimate": 2.9}, True, "harmless updates get estimates as large"),
+        (4, {"estimate": 2.9}, False, "about 6.9 below its best"),
     ],
 )
 def test_a_learned_sites_loss_counts_from_its_best(behind, figures, passed, words):
@@ -160,10 +161,48 @@ def test_small_losses_cannot_add_up_even_if_the_set_changes_or_is_gone(context, 
 
 
 @embedded_only
-def test_the_estimates_of_harmless_updates_do_not_add_up(context):
+def test_estimates_count_from_the_last_version_that_was_scored_or_accepted(context):
+    def add_unscored(estimate):
+        passed = judge_and_add(context, estimate=estimate)
+        with context.db.write() as session:
+            session.execute(delete(Score).where(Score.version > 1))
+        with context.db.read() as session:
+            return passed, references(session, live_number(session), "old")
+
     add_learned_version(context, "old")
-    assert all(judge_and_add(context, estimate=2.9) for _ in range(4))
-    assert behind(context) == {}
+    found = [add_unscored(estimate) for estimate in (2, 2.9, 2.9, 2.9)]
+    assert found == [(True, [1]), (True, [1, 2]), (False, []), (True, [4])]
+    assert behind(context) == {"old": Shortfall(4, 2.9)}
+
+
+@pytest.mark.parametrize(("estimate", "passed"), [(2, True), (6, False)])
+def test_new_footage_of_a_learned_site_with_no_set_is_judged_by_its_estimate(estimate, passed):
+    (check,) = decide(Settings(), "old", {}, ["old"], first=False, estimates={"old": estimate}).checks
+    assert (check.passed, check.estimated_loss) == (passed, estimate)
+    (check,) = decide(Settings(), "old", {}, ["old"], first=False).checks
+    assert (check.passed, "not measurable" in check.reason) == (False, True)
+
+
+@embedded_only
+def test_regulars_are_learned_with_no_set_and_estimated_from_the_last_scored_version(context, monkeypatch):
+    def update_with(*losses):
+        """The estimates since the parent, and since the reference."""
+        left = iter(losses)
+        monkeypatch.setattr("reidloop_services.updates.estimates.estimate_loss", lambda *_: next(left))
+        (check,) = work(context, start_update(context, "a", footage("a"))).result["gate"]["checks"]
+        return check["passed"], check["estimated_loss"], check["loss_from_best"], check["best_version"]
+
+    go_live(context, start(context, "a"))
+    with context.db.write() as session:
+        found = session.scalars(select(EvaluationSet)).one()
+        upload = session.get(Upload, found.upload_id)
+        upload.train_people = [*upload.train_people, *found.people]
+        discard_evaluation_set(session, found)
+    assert update_with(2.9) == (True, 2.9, 2.9, None)
+    assert update_with(2.9, 3.5) == (True, 2.9, 3.5, 1)
+    with context.db.write() as session:
+        session.get(Version, 1).weights_key = None
+    assert update_with(2.9, 3) == (False, 2.9, 5.9, 1), "version 2 stands in, with its own 2.9"
 
 
 @embedded_only

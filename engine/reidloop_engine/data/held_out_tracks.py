@@ -1,6 +1,6 @@
 """Holding out whole tracks, for the label-free score of a site with too few person ids."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
 from reidloop_engine.data.listing import Row
@@ -23,6 +23,12 @@ def people_suffice(named: list[Row], tracked: list[Row], trained: Collection[str
     usable = [key for key, count in images.items() if key and count > 1 and key not in trained]
     people = sum(isinstance(key, str) for key in usable)
     return people >= min(ENOUGH_PEOPLE, max(MIN_HELD_OUT_TRACKS, len(usable) - people))
+
+
+def can_spare(rows: list[Row]) -> bool:
+    images = Counter(row.track for row in rows)
+    eligible = sum(count > 1 for count in images.values())
+    return eligible >= MIN_HELD_OUT_TRACKS and len(images) >= MIN_HELD_OUT_TRACKS + MIN_TRAIN_TRACKS
 
 
 def too_few(tracks: int, *, held_out: bool) -> DataError:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
@@ -28,13 +28,14 @@ class History:
     trained_people: frozenset[str] = frozenset()
     evaluation_people: frozenset[str] = frozenset()  # those of the evaluation set that is still kept
     has_held_out_tracks: bool = False  # the set that is still kept has tracks in place of people
+    can_be_estimated: bool = False  # the live model has learned the site, so an update can do without a set
 
 
 @dataclass
 class Site:
     report: Report
     train: ImageSet | None = None  # None for evaluation only
-    evaluation: ImageSet | None = None  # faces blurred; None where the earlier set goes on serving
+    evaluation: ImageSet | None = None  # faces blurred; None where an earlier set or an estimate serves
     single_camera: bool = False
     split_is_given: bool = False  # the upload has query and gallery rows, so none were held out of it
 
@@ -74,7 +75,7 @@ def _cleaned(history: History) -> History:
     trained, tested = (
         frozenset(map(clean_id, ids)) for ids in (history.trained_people, history.evaluation_people)
     )
-    return History(trained, tested, history.has_held_out_tracks)
+    return replace(history, trained_people=trained, evaluation_people=tested)
 
 
 def _divide(files: Files, rows: list[Row], report: Report, train: bool, history: History) -> Site:
@@ -89,7 +90,12 @@ def _divide(files: Files, rows: list[Row], report: Report, train: bool, history:
     if not needs_evaluation:
         rows = _beside_earlier_evaluation(rows, history, report)
     elif not split_is_given:
-        if tracked and not held_out_tracks.people_suffice(rows, tracked, history.trained_people):
+        by_tracks = bool(tracked) and not held_out_tracks.people_suffice(
+            rows, tracked, history.trained_people
+        )
+        if train and history.can_be_estimated and not _can_spare_a_set(rows, tracked, by_tracks, history):
+            return _learn_whole(files, rows, tracked, report, history)
+        if by_tracks:
             return _divide_tracks(files, rows, tracked, report, train, history)
         rows = splitting.hold_out(rows, everyone=not train, never=history.trained_people if train else ())
     training = [row for row in rows + tracked if row.split == "train" and train]
@@ -109,6 +115,30 @@ def _divide(files: Files, rows: list[Row], report: Report, train: bool, history:
         kept = evaluation_rows.choose(tested, report, split_is_given, site.single_camera)
         site.evaluation = evaluation_set(files, kept, with_tracks=False)
     return site
+
+
+def _can_spare_a_set(named: list[Row], tracked: list[Row], by_tracks: bool, history: History) -> bool:
+    if by_tracks:
+        return history.has_held_out_tracks or held_out_tracks.can_spare(tracked)
+    return splitting.can_spare(named, history.trained_people)
+
+
+def _learn_whole(
+    files: Files, others: list[Row], tracked: list[Row], report: Report, history: History
+) -> Site:
+    """For a learned site, such as one of regulars, that brings too few strangers to be judged on."""
+    training = [row._replace(split="train") for row in others if row.person_id] + tracked
+    report.splits = Splits(len(training), 0, 0)
+    _require_enough(training, report, held_out=False)
+    if nameless := sum(not row.person_id for row in others):
+        report.warnings.append(f"{nameless} images have no person id and no track id, and were left out.")
+    if not history.has_held_out_tracks:
+        report.warnings.append(
+            "The site has no evaluation set, and this upload has too few new people or tracks to make one. "
+            "All of it is learned, and the gate judges the site by an estimate. "
+            "To measure it again, add people who were never trained on."
+        )
+    return Site(report, training_set(files, training))
 
 
 def _divide_tracks(

@@ -8,6 +8,7 @@ from reidloop_engine.data.listing import Row
 
 MIN_TRAIN_PEOPLE = 2
 MIN_EVALUATION_PEOPLE = 2
+ENOUGH_NEWCOMERS = 10
 HELD_OUT_SHARE = 0.2
 MAX_GIVEN_EVALUATION_IMAGES = 20_000
 MAX_MADE_EVALUATION_IMAGES = 2_000
@@ -53,6 +54,16 @@ def hold_out(rows: list[Row], *, everyone: bool, never: Collection[str] = ()) ->
         return row._replace(split="query" if row.path in queries else "gallery" if tested else "train")
 
     return [placed(row) for row in rows]
+
+
+def can_spare(rows: list[Row], trained: Collection[str]) -> bool:
+    """Whether the newcomers make a set of the usual size, or else a fair one, and leave enough to train."""
+    held, usual = (
+        len({row.person_id for row in hold_out(rows, everyone=False, never=never) if row.split == "query"})
+        for never in (trained, ())
+    )
+    enough = max(MIN_EVALUATION_PEOPLE, min(usual, ENOUGH_NEWCOMERS))
+    return enough <= held <= len(_by_person(rows)) - MIN_TRAIN_PEOPLE
 
 
 def with_queries(rows: list[Row]) -> list[Row]:

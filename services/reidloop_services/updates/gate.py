@@ -10,11 +10,9 @@ from reidloop_services.domains.tables import ScoreKind
 from reidloop_services.models.schemas import GateCheck, GateDecision, IntervalView
 from reidloop_services.settings import Settings
 
-HARMLESS_ESTIMATE = 3  # in mAP: the measured updates that lost under 2 were estimated at up to 2.9
-
 
 class Shortfall(NamedTuple):
-    """How far the candidate's parent already lies below a site's best version."""
+    """How far a version lies below a site's best version."""
 
     best_version: int
     points: float
@@ -58,12 +56,14 @@ def decide(
     together: Collection[str] = (),
     estimates: Mapping[str, float] | None = None,
     shortfalls: Mapping[str, Shortfall] | None = None,
+    estimated_shortfalls: Mapping[str, Shortfall] | None = None,
 ) -> GateDecision:
     """`learned` are the sites that the parent knows. The `first` must beat the starter, or else the backbone.
 
     `mapped` is what a gallery of the parent's vectors would score, where such a gallery exists.
     `estimates` are of the mAP lost on learned sites that keep no evaluation set.
     `shortfalls` are of the learned sites on which the parent is not the best version.
+    `estimated_shortfalls` are the candidate's own, where it was compared with a version before its parent.
     """
     estimates, shortfalls = estimates or {}, shortfalls or {}
     checks, trained, doubt = [], (*together, domain), settings.gate_max_doubt
@@ -72,6 +72,8 @@ def decide(
         checks.append(_weighed(change, least, change.reaches(least, doubt), reason, site))
 
     for name in trained:
+        if name not in changes and name in learned and name in estimates:
+            continue  # its estimate judges it below
         if (own := changes.get(name)) is None:
             reason = f"{name} is not measurable: its evaluation set is gone."
             checks.append(GateCheck(passed=False, reason=reason, domain=name))
@@ -84,10 +86,12 @@ def decide(
             check(own, least, f"{name} goes {own}; a new site must gain at least {least:g}.", name)
     for name in (name for name in learned if name in changes):
         checks.append(_remembered(name, changes[name], shortfalls.get(name), settings))
-    for name in (name for name in learned if name not in (*changes, *trained)):
-        checks.append(
-            _estimated(name, estimates.get(name), shortfalls.get(name), settings.gate_max_forgetting)
-        )
+    for name in (name for name in learned if name not in changes):
+        loss, below = estimates.get(name), (estimated_shortfalls or {}).get(name)
+        if loss is not None and not below and (of_parent := shortfalls.get(name)):
+            below = of_parent._replace(points=of_parent.points + loss)
+        if loss is not None or name not in trained:
+            checks.append(_estimated(name, loss, below, settings.gate_max_forgetting))
     unseen = [change for name, change in changes.items() if name not in (*trained, *learned)]
     for kind in sorted({change.kind for change in unseen}):  # the two kinds of score share no mean
         mean, most = _mean([one for one in unseen if one.kind == kind]), settings.gate_max_unseen_drop
@@ -135,13 +139,11 @@ def _estimated(site: str, loss: float | None, shortfall: Shortfall | None, most:
         f"{site} keeps no photographs to score on, so its loss is an estimate from made-up images: "
         f"about {loss:.1f} mAP."
     )
-    total = loss + (shortfall.points if shortfall else 0)
+    total = shortfall.points if shortfall else loss
     if shortfall:
-        reason += f" That puts it about {total:.1f} below its best, in version {shortfall.best_version}."
+        reason += f" It lies about {total:.1f} below its best, in version {shortfall.best_version}."
     reason += f" A learned site may lose at most {most:g}{' from its best' if shortfall else ''}."
-    passed = total <= most or loss <= min(most, HARMLESS_ESTIMATE)
-    if passed and total > most:
-        reason += " It passes, since harmless updates get estimates as large."
+    passed = total <= most
     if not passed:
         reason += " The estimate counts a change for the better too, such as a new lineage."
     return _with_best(

@@ -25,6 +25,7 @@ from reidloop_services.footage.videos import videos_of
 from reidloop_services.footage.zips import open_archive
 from reidloop_services.jobs import transitions
 from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.models.service import live_version
 from reidloop_services.objects.trash import discard
 from reidloop_services.storage import keys
 from reidloop_services.updates.archives import reading_of, strip_upload
@@ -75,7 +76,7 @@ def run_ingest(attempt: Attempt) -> None:
 def _ingest_crops(attempt: Attempt, upload: Upload, files: Files) -> None:
     request = UPDATE.request_of(attempt.job)
     with attempt.db.read() as session:
-        history = _history(session.get_one(Domain, upload.domain_id), upload, request)
+        history = _history(session, upload, request)
         videos = videos_of(session, upload.id)
     with ingest(
         files,
@@ -148,13 +149,22 @@ def _refuse(attempt: Attempt, report: Report) -> None:
         transitions.fail(stage, "unusable_upload", " ".join(report.errors))
 
 
-def _history(domain: Domain, upload: Upload, request: UpdateRequest) -> History:
+def _history(session: Session, upload: Upload, request: UpdateRequest) -> History:
     """What the domain's other uploads settled. A second ingest of one upload starts afresh."""
+    domain, live = session.get_one(Domain, upload.domain_id), live_version(session)
     trained = (other.train_people for other in domain.uploads if other.id != upload.id)
     staying = [] if request.replace_evaluation_set else domain.evaluation_sets
     sets = [kept for kept in staying if kept.keep and kept.upload_id != upload.id]
     of_tracks = any(kept.key and not kept.people for kept in sets)
-    return History(frozenset().union(*trained), frozenset().union(*(kept.people for kept in sets)), of_tracks)
+    is_learned = live is not None and any(one.name == domain.name and one.memory_id for one in live.domains)
+    # A set that is about to go would still score this update, on people whom it may have learned.
+    has_people = any(one.key and one.people for one in domain.evaluation_sets)
+    return History(
+        frozenset().union(*trained),
+        frozenset().union(*(kept.people for kept in sets)),
+        of_tracks,
+        can_be_estimated=is_learned and not has_people and not request.replace_evaluation_set,
+    )
 
 
 def _store_pack(attempt: Attempt, images: ImageSet, key: str, start: float, end: float) -> None:

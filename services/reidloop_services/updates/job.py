@@ -75,6 +75,7 @@ class Evaluated(BaseModel):
     gains: dict[str, Interval] = {}  # from the parent, or else from the untrained backbone
     mapped_gains: dict[str, Interval] = {}  # of a gallery that follows the map
     estimates: dict[str, float] = {}  # of the mAP lost, by the name of a site that has no set
+    drifts: dict[str, tuple[int, float]] = {}  # likewise: a version before the parent, and the loss since it
 
     def joined(self, other: "Evaluated") -> "Evaluated":
         return Evaluated(**{name: by_set | getattr(other, name) for name, by_set in self})

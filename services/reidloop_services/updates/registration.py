@@ -17,7 +17,7 @@ from reidloop_services.recipe_fields import dump_recipe
 from reidloop_services.scoring.records import score_row
 from reidloop_services.settings import Settings
 from reidloop_services.updates import gate
-from reidloop_services.updates.bests import shortfalls
+from reidloop_services.updates.bests import estimated_shortfall, shortfalls
 from reidloop_services.updates.job import EVALUATE, UPDATE, Evaluated
 from reidloop_services.updates.plan import Plan, Replayed
 
@@ -119,5 +119,8 @@ def _decide(
         together=UPDATE.request_of(job).together,
         estimates=evaluated.estimates,
         shortfalls=None if plan.parent is None else shortfalls(session, plan.parent, kinds),
+        estimated_shortfalls={
+            site: estimated_shortfall(session, site, *drift) for site, drift in evaluated.drifts.items()
+        },
         mapped=mapped if plan.parent is not None and has_items_to_map(session, plan.parent) else None,
     )
