@@ -84,10 +84,11 @@ def test_each_track_becomes_one_item_but_in_a_manifest_only_if_asked(context, em
     assert (first.captured_until - first.captured_at).total_seconds() == 5
     assert first.metadata == {"first_frame": 10, "last_frame": 11}
 
-    assert work(context, start(context, TRACKS, whole_tracks=None)).result["items"] == 6
+    by_image = work(context, start(context, TRACKS, whole_tracks=None)).result
+    assert (by_image["items"], by_image["repeated"]) == (4, 2), "two images were items of their own before"
     assert [(one.track_id, one.metadata) for one in items(context)[4:6]] == [
         ("7", {"frame": 11}),
-        ("8", {"frame": 12}),
+        ("7", {"frame": 10}),
     ]
     long = {f"hall/3/{number}.jpg": picture(number) for number in range(40)}
     assert work(context, start(context, long, layout="tracks")).result["items"] == 1
