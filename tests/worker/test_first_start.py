@@ -54,9 +54,13 @@ def test_a_new_home_searches_at_once_and_holds_a_first_update_that_is_worse(star
 
 
 @pytest.mark.slow
-def test_a_cluster_starts_without_the_backbone_says_so_and_gets_it_later(started, servers, tmp_path):
-    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
-    service = started(servers.environment("starting", 4) | offline)
+def test_a_cluster_starts_without_the_backbone_says_so_and_gets_it_later(
+    started, servers, tmp_path, monkeypatch
+):
+    backbone = Pretrained().find(DEFAULT.network.backbone)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    service = started(servers.environment("starting", 4))
 
     def refusal():
         with pytest.raises(ApiError, match="No model is live") as refused:
@@ -67,6 +71,6 @@ def test_a_cluster_starts_without_the_backbone_says_so_and_gets_it_later(started
     assert "facebook/dinov2-small could not be downloaded" in service.log()
     supplied = tmp_path / "pretrained" / f"{DEFAULT.network.backbone}.safetensors"
     supplied.parent.mkdir(parents=True)
-    shutil.copyfile(Pretrained().find(DEFAULT.network.backbone), tmp_path / "partial").replace(supplied)
+    shutil.copyfile(backbone, tmp_path / "partial").replace(supplied)
     wait_for(lambda: service.http.get("/v1/models/current").is_success, "the starter")
     assert service.client.embed(VISITORS.photo(0))["model_version"] == 0
