@@ -80,27 +80,31 @@ def test_two_imports_at_once_enrol_each_image_once(context, monkeypatch):
 
 @embedded_only
 def test_a_second_import_gives_known_items_what_they_lack_unless_they_go_meanwhile(context, monkeypatch):
-    work(context, send(context, zipped(FILES), pattern="{track}/*"))
+    rows = [f"{path},door,{path[:3]},{frame}" for frame, path in enumerate(FILES, 1)]
+    archive = zipped(FILES | {"manifest.csv": "\n".join(["path,camera,track_id,frame", *rows]).encode()})
+    work(context, send(context, archive))
     put_gallery(context, "g", GalleryOptions(keep_images=True))
     with context.db.write() as session:
-        staying, going = session.scalars(select(GalleryItem).order_by(GalleryItem.id))
+        staying, *others = session.scalars(select(GalleryItem).order_by(GalleryItem.id))
         metadata = staying.user_metadata
         session.execute(update(GalleryItem).values(user_metadata=None))
     stored, keep_images = [], repeats.keep_images
 
-    def keep_and_lose_one(*arguments):
+    def keep_and_lose_the_others(*arguments):
         with context.db.write() as session:
-            session.execute(delete(GalleryItem).filter_by(id=going.id))
+            session.execute(delete(GalleryItem).where(GalleryItem.id != staying.id))
         stored.append(keep_images(*arguments))
         return stored[-1]
 
-    monkeypatch.setattr(repeats, "keep_images", keep_and_lose_one)
-    again = work(context, send(context, zipped(FILES), pattern="{track}/*"))
+    monkeypatch.setattr(repeats, "keep_images", keep_and_lose_the_others)
+    again = work(context, send(context, archive))
     assert (counts(again), again.result["warnings"][-1][:17]) == ((0, 0, 16), "1 known items got")
     with context.db.read() as session:
         item, trash = session.scalars(select(GalleryItem)).one(), set(session.scalars(select(Trash.key)))
     assert metadata
     assert item.user_metadata == metadata
     assert context.store.get(item.image_key)
-    (spare,) = set(stored) - {item.image_key}
-    assert spare in trash or not [*context.store.list(spare)]
+    spares = set(stored) - {item.image_key}
+    assert len(spares) == len(others) > 0
+    held = {one.key for one in context.store.list("")}
+    assert all(key in trash or key not in held for key in spares)
