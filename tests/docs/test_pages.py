@@ -9,6 +9,7 @@ from tests.docs.generated import pages
 
 ROOT = Path(__file__).parents[2]
 README = ROOT / "README.md"
+CONTENTS = ROOT / "docs" / "README.md"
 MANUAL = sorted((ROOT / "docs").rglob("*.md"))
 
 
@@ -37,8 +38,8 @@ def test_every_link_leads_to_a_file_and_a_heading():
     assert broken == []
 
 
-def test_the_readme_lists_every_page():
-    assert {page.resolve() for page in MANUAL} - {file for file, _ in links(README)} == set()
+def test_the_contents_list_every_page():
+    assert {page.resolve() for page in MANUAL} - {file for file, _ in links(CONTENTS)} == {CONTENTS.resolve()}
 
 
 @pytest.mark.parametrize("name", pages.PAGES)
