@@ -4,10 +4,15 @@ import io
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
 from reidloop_engine.data.generated import GeneratedSite
+from reidloop_engine.data.images import decode
+from reidloop_engine.drawing.people import drawn_site
+from reidloop_engine.evaluation import evaluate
+from reidloop_engine.index import unit_rows
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_engine.starter import weights
@@ -57,6 +62,20 @@ def ships(monkeypatch):
 
 def versions(context):
     return [model.version for model in list_models(context, Paging()).items]
+
+
+def test_the_starter_is_calibrated_more_strictly_than_random_drawn_people_would_have_it(monkeypatch):
+    def colours(embedder, images, runtime):
+        small = (decode(images.read(row)).resize((2, 4)) for row in range(len(images.labels)))
+        vectors = np.array([np.ravel(one) for one in small], np.float32)
+        return unit_rows(vectors - vectors.mean(axis=0))
+
+    monkeypatch.setattr(evaluate, "embed_set", colours)
+    monkeypatch.setattr(starter, "CALIBRATION_PEOPLE", starter.CROWD)
+    site = drawn_site(0, 10)
+    lenient = evaluate.calibrate_images(site, colours(None, site, None), ())
+    strict = starter.calibrate_starter(None)
+    assert [strict.threshold(rate) > lenient.threshold(rate) for rate in (0.1, 0.01)] == [True, True]
 
 
 def test_processes_that_start_at_once_make_one_version_and_no_job(context, ships, monkeypatch):

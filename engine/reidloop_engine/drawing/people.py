@@ -8,7 +8,9 @@ from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.data.images import encode_png
 from reidloop_engine.drawing.cameras import Camera
 from reidloop_engine.drawing.figures import Figure
-from reidloop_engine.drawing.outfits import random_outfit
+from reidloop_engine.drawing.outfits import look_alike, random_outfit
+
+SHARING_A_LOOK = 10
 
 
 def drawn_site(seed: int, people: int, cameras: int = 4) -> ImageSet:
@@ -32,3 +34,17 @@ def drawn_site(seed: int, people: int, cameras: int = 4) -> ImageSet:
         for camera in range(cameras)
     ]
     return ImageSet(labels, read)
+
+
+def drawn_look_alikes(seed: int, people: int) -> ImageSet:
+    """One crop of each person. Each run of ten shares a look and a camera."""
+
+    @cache
+    def crops(look: int) -> list[bytes]:
+        random = np.random.default_rng([seed, 3, look])
+        camera, outfit = Camera(random), random_outfit(random)
+        figures = (Figure(look_alike(outfit, random)) for _ in range(SHARING_A_LOOK))
+        return [encode_png(camera.photograph(figure, random).image) for figure in figures]
+
+    labels = [Label(f"drawn-{one}", f"camera-{one // SHARING_A_LOOK}", "gallery") for one in range(people)]
+    return ImageSet(labels, lambda one: crops(one // SHARING_A_LOOK)[one % SHARING_A_LOOK])

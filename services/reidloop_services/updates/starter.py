@@ -9,13 +9,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from multiprocessing.connection import wait
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import structlog
 from sqlalchemy import Select, Table, exists, false, func, select, update
 from sqlalchemy.orm import Session
 
 from reidloop_engine.errors import EngineError
+from reidloop_engine.evaluation.calibration import Calibration, calibrate_on
 from reidloop_engine.recipes.named import DEFAULT
 from reidloop_services.context import Context
 from reidloop_services.db.base import new_id, now
@@ -34,11 +36,15 @@ from reidloop_services.storage import keys
 from reidloop_services.updates.job import UPDATE
 from reidloop_services.updates.publishing import switch_to
 
+if TYPE_CHECKING:
+    from reidloop_engine.networks.embedder import Embedder
+
 ON_ITS_WAY = "The starter is on its way: a `gpu` worker downloads its backbone. Try again shortly."
 UNJUDGED = (
     "It is the starter, which ships with reidloop and has learned no site. The first update must beat it."
 )
-CALIBRATION_SEED, CALIBRATION_PEOPLE = 0, 40
+CALIBRATION_SEED, CALIBRATION_PEOPLE = 0, 160
+CROWD = 40  # people who are compared with one another, so that about a quarter of the pairs are look-alikes
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 10, 300
 TRY_SECONDS = 1800  # a later try resumes the download
 # How long an API process puts off its first answer for the starter, with and without a download to wait for.
@@ -80,6 +86,20 @@ def try_starter(context: Context, *, may_download: bool) -> None:
     except Exception:  # any key may read the note, so a server's own words stay in the log
         structlog.get_logger().exception("the starter crashed")
         _note_failure(context, "The log has the cause.")
+
+
+def calibrate_starter(embedder: "Embedder") -> Calibration | None:
+    """On look-alikes, since random drawn people are far less alike than a real site's strangers."""
+    import torch
+
+    from reidloop_engine.drawing.people import drawn_look_alikes
+    from reidloop_engine.evaluation.evaluate import embed_set
+    from reidloop_engine.runtime import Runtime
+
+    people = drawn_look_alikes(CALIBRATION_SEED, CALIBRATION_PEOPLE)
+    vectors = embed_set(embedder, people, Runtime(torch.device("cpu"), bfloat16=False))
+    crowds = (vectors[start : start + CROWD] for start in range(0, len(vectors), CROWD))
+    return calibrate_on((crowd @ crowd.T)[np.triu_indices(len(crowd), 1)] for crowd in crowds)
 
 
 def rows_beyond_the_starter(table: Table) -> Select[*tuple[Any, ...]]:
@@ -165,18 +185,11 @@ def _backbone_is_at_hand(settings: Settings) -> bool:
 
 def _install(context: Context) -> None:
     """The whole weights are stored, so that a later release's starter changes no stored vector's meaning."""
-    import torch
-
-    from reidloop_engine.drawing.people import drawn_site
-    from reidloop_engine.evaluation.evaluate import calibrate_images, embed_set
     from reidloop_engine.networks.pretrained import Pretrained
-    from reidloop_engine.runtime import Runtime
     from reidloop_engine.starter.weights import load_starter
 
     embedder = load_starter(Pretrained(context.settings.pretrained_dir))
-    people = drawn_site(CALIBRATION_SEED, CALIBRATION_PEOPLE)
-    vectors = embed_set(embedder, people, Runtime(torch.device("cpu"), bfloat16=False))
-    calibration = calibrate_images(people, vectors, ())
+    calibration = calibrate_starter(embedder)
     key = f"{keys.STARTER}{new_id()}.safetensors"
     with stored(context, key, io.BytesIO(embedder.to_bytes())) as session:
         if not _has_room(session):
