@@ -523,6 +523,7 @@ class Candidate(TypedDict):
     image_url: str | None
     score: float
     is_match: bool
+    may_match: bool
     grouped_person: int | None
     grouped_items: int | None
     track: str | None
@@ -536,6 +537,7 @@ class Candidates(TypedDict):
     candidates: list[Candidate]
     more: bool
     more_match: bool
+    more_may_match: bool
     uncut_videos: int
     unread_archives: int
     people_in_groups: int

@@ -11,6 +11,7 @@ from sqlalchemy import func, select, update
 
 from benchmarks.people import generated, group_in_gallery, orders_of_arrival, quality, seconds_of_visits
 from reidloop import Client
+from reidloop_engine.index import unit_rows
 from reidloop_engine.linking import arrivals
 from reidloop_services.backups.backup import back_up
 from reidloop_services.backups.erasure_list import parse_erasures
@@ -20,6 +21,8 @@ from reidloop_services.galleries.search import Filters
 from reidloop_services.galleries.tables import GalleryItem
 from reidloop_services.imports.starting import start_import
 from reidloop_services.models.maps import Maps
+from reidloop_services.models.photos import Photo
+from reidloop_services.models.serving import ModelServer
 from reidloop_services.models.tables import Version
 from reidloop_services.paging import Paging
 from reidloop_services.people import grouping
@@ -349,7 +352,7 @@ def test_a_stale_number_fails_no_erasure_and_the_receipt_names_what_is_left(clie
 
 
 @embedded_only
-def test_a_photo_offers_whole_people_and_more_than_a_search_matches(client, context, api, sign_in, tmp_path):  # noqa: F811
+def test_a_photo_offers_whole_people(client, context, api, sign_in, tmp_path):  # noqa: F811
     client.put_gallery(NAME, keep_images=False, centre_cameras=False)
     (photo := tmp_path / "who.jpg").write_bytes(picture(1))
     seen = client.enrol(NAME, photo, camera="a")[0]["id"]
@@ -362,7 +365,7 @@ def test_a_photo_offers_whole_people_and_more_than_a_search_matches(client, cont
         for one in found["candidates"]
     ] == [(seen, ann, 2, True), (unlike[0], ann, 2, True)]
     assert (found["more"], found["more_match"]) == (True, False)
-    assert found["threshold"] < client.search(NAME, photo, false_match_rate=0.001)["threshold"]
+    assert found["threshold"] == client.search(NAME, photo)["threshold"]
 
     form = {"data": {"gallery": NAME}, "files": {"image": picture(1)}}
     page = sign_in().post("/ui/erasures/candidates", **form).text
@@ -374,6 +377,52 @@ def test_a_photo_offers_whole_people_and_more_than_a_search_matches(client, cont
     said = " ".join(run(*asking, environment=environment, typed="matches\n").split())
     assert f"{seen} and 1 more" in said
     assert "2 items" in said
+
+
+@embedded_only
+def test_a_bystander_who_may_match_is_listed_and_is_not_erased_with_the_matches(
+    client, context, api, tmp_path
+):
+    client.put_gallery("g")
+    (photo := tmp_path / "who.jpg").write_bytes(picture(1))
+    with context.db.read() as session:
+        live = session.get(Version, 1)
+    own = unit_rows(ModelServer(context).embed(live, [Photo("", picture(1))])[0])
+    others = np.random.default_rng(1).normal(size=(12, len(own)))
+    others = unit_rows(others - np.outer(others @ own, own))
+    scores = np.array([1, 0.9855, *[0] * 10])
+    vectors = np.outer(scores, own) + np.sqrt(1 - scores**2)[:, None] * others
+    client.enrol_vectors("g", [{"vector": one} for one in vectors], model_version=1)
+
+    first, three = (client.erasure_candidates(photo, gallery="g", k=k) for k in (1, 3))
+    assert (first["more_match"], first["more_may_match"]) == (False, True)
+    verdicts = [(one["is_match"], one["may_match"]) for one in three["candidates"]]
+    assert verdicts == [(True, True), (False, True), (False, False)]
+    environment = {"REIDLOOP_URL": api.base_url, "REIDLOOP_API_KEY": KEY}
+    asking = "erase", "--gallery", "g", "--photo", photo, "--dry-run"
+    said = " ".join(run(*asking, environment=environment, typed="matches\n").split())
+    assert ("maybe" in said, "1 items" in said) == (True, True)
+
+
+def test_strangers_who_look_more_alike_than_the_version_expects_stay_apart(client, context):
+    random = np.random.default_rng(0)
+    common, ways = np.split(unit_rows(random.normal(size=(49, LOOKS.shape[1]))), [1])
+    vectors = unit_rows(common + random.normal(0, 0.017, (40, len(ways))) @ ways)
+    cameras = np.arange(40) % 4
+    assert (
+        len(set(arrivals.link_arrivals(vectors, cameras, np.full((40, 2), np.nan), 0 * cameras, 0.99))) < 32
+    )
+    enrol(client, *({"vector": one, "camera": f"c{row % 4}"} for row, one in enumerate(vectors)))
+    group(context)
+    assert client.count_people(NAME) == 40
+
+
+def test_two_regulars_do_not_raise_the_threshold_that_groups_them(client, context):
+    noise = np.random.default_rng(0).normal(0, 0.11, (80, LOOKS.shape[1]))
+    looks = LOOKS[0] + 0.3 * LOOKS[1 + np.arange(80) % 2]
+    enrol(client, *({"vector": one, "camera": "gate"} for one in looks + noise))
+    group(context)
+    assert client.count_people(NAME) == 2
 
 
 def test_a_restore_spares_an_item_that_was_split_off_before_the_erasure(client, context, tmp_path):

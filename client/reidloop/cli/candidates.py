@@ -25,13 +25,13 @@ def choose(
     folder: Path | None,
     videos: bool | None,
 ) -> dict[str, Any]:
-    """Gives the arguments of one erasure. With `all_matches`, it shows more than `k` where more match."""
+    """Gives the arguments of one erasure. With `all_matches`, it shows more than `k` where more may match."""
     least = k
     while True:
         found = client.erasure_candidates(photos, **place, k=k, pictures=folder is not None)
         people = _by_person(found["candidates"])
-        if not (all_matches and found["more_match"] and k < MOST):
-            shown = max(least, sum(one[0]["is_match"] for one in people))
+        if not (all_matches and found["more_may_match"] and k < MOST):
+            shown = max(least, sum(one[0]["may_match"] for one in people))
             _show(found, people[:shown], folder)
             has_more = shown < len(people) or (found["more"] and k < MOST)
             if (chosen := _ask(people[:shown], has_more)) is not None:
@@ -70,7 +70,8 @@ def _show(found: Candidates, people: Sequence[Sequence[Candidate]], folder: Path
         others = (one.get("grouped_items") or 1) - 1
         what = f"{one['item_id']} and {others} more" if others else one["item_id"] or one["track"]
         where = [what, one["camera"], short_time(one["captured_at"])]
-        rows.append([number, person, *where, f"{one['score']:.3f}", "yes" if one["is_match"] else "no"])
+        match = "yes" if one["is_match"] else "maybe" if one["may_match"] else "no"
+        rows.append([number, person, *where, f"{one['score']:.3f}", match])
         if folder and one["picture"]:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / f"{number}.jpg").write_bytes(base64.b64decode(one["picture"].partition(",")[2]))
@@ -80,6 +81,8 @@ def _show(found: Candidates, people: Sequence[Sequence[Candidate]], folder: Path
         say("A match is only a likeness, and some may be other people. Check each one.", aside=True)
     if found["more_match"]:
         say("More candidates than these match the photo.", "yellow", aside=True)
+    elif found["more_may_match"]:
+        say("More candidates than these may match the photo.", "yellow", aside=True)
     if found["unread_archives"]:
         say(f"{found['unread_archives']} kept uploads could not be searched.", "yellow", aside=True)
     if count := found["people_in_groups"]:
@@ -92,7 +95,7 @@ def _ask(candidates: Sequence[list[Candidate]], has_more: bool) -> list[Candidat
     by_word = {str(number): one for number, one in enumerate(candidates, 1)}
     by_word["matches"] = [one for own in candidates for one in own if one["is_match"]]
     longer = "'more' to see more, " if has_more else ""
-    question = f"Numbers to erase, 'matches' for all that match, {longer}or nothing for none"
+    question = f"Numbers to erase, 'matches' for all that say yes, {longer}or nothing for none"
     while candidates:
         words = typer.prompt(question, "", show_default=False, err=True).replace(",", " ").split()
         if has_more and words == ["more"]:

@@ -31,7 +31,7 @@ def erase(
     k: Annotated[
         int,
         typer.Option(
-            "-k", "--k", help="How many candidates. Unless you give it, all that match are shown too."
+            "-k", "--k", help="How many candidates. Unless you give it, all that may match are shown too."
         ),
     ] = 10,
     pictures: Annotated[

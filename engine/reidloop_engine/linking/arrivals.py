@@ -17,6 +17,8 @@ from reidloop_engine.linking.neighbours import CHUNK_CELLS, mean_vectors, pair_c
 from reidloop_engine.linking.regulars import find_regulars
 
 BATCH, WINDOW = 4000, 4000  # the new tracks of one round, and the earlier ones that they are compared with
+SAMPLED = 500  # tracks, which show how alike strangers look
+REGULARS_TRACKS = 4  # for each person, on average; with more, the sample is of regulars
 # Off every margin: where hardly a track is new, and where all are and so have come with their partners.
 CAUTIONS = 0.015, -0.025
 RETURNING = 0.3, 0.6  # as more people come back to a camera, two of its tracks lose less of their margin
@@ -62,6 +64,17 @@ def link_arrivals(
         if len(tracks) > SHRINKING * before:
             break
     return np.where(np.isin(groups.of_track, groups.of_track[people == 0]), groups.of_track, first_of)
+
+
+def strangers_among(vectors: Vectors, cameras: Ids, times: Times, threshold: float) -> Vectors:
+    """One track of each person in a sample, so that a regular's own pairs are not taken for strangers'.
+
+    It gives none where nearly all are regulars, whose leftover tracks would pass for look-alikes.
+    """
+    some = np.arange(0, len(vectors), 1 + len(vectors) // SAMPLED)
+    numbers = link_arrivals(vectors[some], cameras[some], times[some], np.zeros_like(some), threshold)
+    firsts = some[np.unique(numbers, return_index=True)[1]]
+    return vectors[firsts] if len(firsts) * REGULARS_TRACKS >= len(some) else vectors[:0]
 
 
 def apply_links(

@@ -86,7 +86,8 @@ class Profile:
 
     def measure(self, index: GalleryIndex) -> None:
         """Takes the first measurements, after which any thread can be given a threshold."""
-        self.tenth = _tenth(self._read(index, self._compared), self._alike)
+        if items := self._read(index, self._compared):
+            self.tenth = tenth_among(items.vectors, self._alike, items.labels[PERSON])
         if strangers := self._read_strangers(index):
             self._levels = levels_of(scores_with_others(strangers.items, strangers.cohort).clip(min=-1))
             self._survey_some(index)
@@ -231,12 +232,10 @@ class Profile:
         return strangers
 
 
-def _tenth(items: Items | None, alike: float) -> float | None:
+def tenth_among(vectors: Vectors, alike: float, people: Ids | None = None) -> float | None:
     """The score that a tenth of the pairs of two people reach. None if there are too few to tell."""
-    if items is None:
-        return None
-    people = items.labels[PERSON]
-    scores = (items.vectors @ items.vectors.T)[np.triu((people[:, None] != people) | (people == UNKNOWN), 1)]
+    people = np.full(len(vectors), UNKNOWN) if people is None else people
+    scores = (vectors @ vectors.T)[np.triu((people[:, None] != people) | (people == UNKNOWN), 1)]
     if len(scores) < FEWEST_PAIRS:
         return None
     low, median, high = map(float, np.quantile(scores, [0.1, 0.5, 0.9]))

@@ -8,7 +8,7 @@ from reidloop_engine.evaluation.metrics import FALSE_MATCH_RATE
 from reidloop_engine.index import Vectors
 from reidloop_engine.index.gallery import GalleryIndex
 from reidloop_engine.index.labels import Filter
-from reidloop_engine.matching.profile import FEWEST_PEOPLE, Profile
+from reidloop_engine.matching.profile import FEWEST_PEOPLE, Profile, tenth_among
 from reidloop_services.errors import InvalidError
 from reidloop_services.galleries.schemas import Verdict
 from reidloop_services.models.tables import Version
@@ -36,7 +36,7 @@ class Rates(NamedTuple):
 
 FOR_SEARCH = Rates(false_alarm_rate=FALSE_ALARM_RATE)
 FOR_GROUPING = Rates(false_match_rate=FALSE_MATCH_RATE)
-# Someone looks at the candidates of an erasure, and a miss costs more than a stranger among them.
+# For listing the candidates of an erasure, where a miss costs more than a stranger. It chooses nobody.
 FOR_ERASURE = Rates(false_match_rate=0.01, false_alarm_rate=FALSE_ALARM_RATE)
 
 
@@ -50,16 +50,26 @@ class Searched(NamedTuple):
     until: float  # on the monotonic clock, for measuring strangers
 
 
-def threshold_for(version: Version, rates: Rates, searched: Searched | None = None) -> Verdict:
+class Unindexed(NamedTuple):
+    """Plain vectors that are compared outside a gallery's index."""
+
+    sample: Vectors  # a few hundred at most, each of another person as far as is known
+    total: int
+
+    def tenth(self, calibration: Calibration) -> float | None:
+        return tenth_among(self.sample, calibration.threshold())
+
+
+def threshold_for(version: Version, rates: Rates, among: Searched | Unindexed | None = None) -> Verdict:
     """Measured on the searched gallery where it has person ids enough, and else estimated from the version.
 
-    With no search it is for the plain score of one pair. The caller must not hold the index's lock.
+    Among nothing, it is for the plain score of one pair. The caller must not hold the index's lock.
     """
-    verdicts = []
+    verdicts, searched = [], among if isinstance(among, Searched) else None
     if rate := rates.false_match_rate:
-        verdicts.append(_of_pairs(searched, rate) or _estimated_for_pairs(version, searched, rate))
-    if searched and (rate := rates.false_alarm_rate):
-        verdicts.append(_of_strangers(searched, rate) or _estimated_for_a_search(version, searched, rate))
+        verdicts.append(_of_pairs(searched, rate) or _estimated_for_pairs(version, among, rate))
+    if among and (rate := rates.false_alarm_rate):
+        verdicts.append(_of_strangers(searched, rate) or _estimated_for_a_search(version, among, rate))
     found = min(verdicts, key=lambda one: one.threshold)
     found.threshold = min(round(found.threshold, 4), HIGHEST)
     return found
@@ -74,7 +84,9 @@ def _of_pairs(searched: Searched | None, wanted: float) -> Verdict | None:
     return Verdict(threshold=threshold, false_match_rate=rate, calibrated=True, calibrated_on="gallery")
 
 
-def _of_strangers(searched: Searched, rate: float) -> Verdict | None:
+def _of_strangers(searched: Searched | None, rate: float) -> Verdict | None:
+    if searched is None:
+        return None
     alarm = searched.profile.alarm(searched.gallery, searched.query, rate, searched.wanted, searched.until)
     if alarm is None:
         return None
@@ -93,7 +105,7 @@ def _of_strangers(searched: Searched, rate: float) -> Verdict | None:
     )
 
 
-def _estimated_for_pairs(version: Version, searched: Searched | None, wanted: float) -> Verdict:
+def _estimated_for_pairs(version: Version, among: Searched | Unindexed | None, wanted: float) -> Verdict:
     """A rate between two calibrated ones gets the stricter."""
     calibration = calibration_of(version)
     if not (rate := next((one for one in calibration.rates if one <= wanted), None)):
@@ -103,25 +115,30 @@ def _estimated_for_pairs(version: Version, searched: Searched | None, wanted: fl
             f"{calibration.rates[-1]:g}. Ask for no less, or upload a larger evaluation set.",
         )
     threshold = calibration.threshold(rate)
-    if searched and searched.profile.centring(searched.gallery):  # the version's is for plain scores
-        threshold = _moved(threshold, calibration, searched.profile)
+    if isinstance(among, Unindexed):
+        threshold = max(threshold, _moved(threshold, calibration, among.tenth(calibration)))
+    elif among and among.profile.centring(among.gallery):  # the version's is for plain scores
+        threshold = _moved(threshold, calibration, among.profile.tenth)
     return Verdict(threshold=threshold, false_match_rate=rate, calibrated_on="version", note=_note(version))
 
 
-def _estimated_for_a_search(version: Version, searched: Searched, rate: float) -> Verdict:
+def _estimated_for_a_search(version: Version, among: Searched | Unindexed, rate: float) -> Verdict:
     """As if each item were an independent chance of a false match."""
-    with searched.gallery.lock:
-        items = searched.gallery.count_of(searched.wanted)
     calibration = calibration_of(version)
-    threshold = _moved(calibration.estimate(rate / max(1, items)), calibration, searched.profile)
+    if isinstance(among, Unindexed):
+        items, tenth = among.total, among.tenth(calibration)
+    else:
+        with among.gallery.lock:
+            items, tenth = among.gallery.count_of(among.wanted), among.profile.tenth
+    threshold = _moved(calibration.estimate(rate / max(1, items)), calibration, tenth)
     return Verdict(threshold=threshold, false_alarm_rate=rate, calibrated_on="version", note=_note(version))
 
 
-def _moved(threshold: float, calibration: Calibration, profile: Profile) -> float:
+def _moved(threshold: float, calibration: Calibration, tenth: float | None) -> float:
     """Everybody looks more alike on a site that the model has not seen, and less alike once centred."""
-    if profile.tenth is None:
+    if tenth is None:
         return threshold
-    return 1 - (1 - threshold) * (1 - profile.tenth) / max(1 - calibration.threshold(0.1), 1 - HIGHEST)
+    return 1 - (1 - threshold) * (1 - tenth) / max(1 - calibration.threshold(0.1), 1 - HIGHEST)
 
 
 def _note(version: Version) -> str:

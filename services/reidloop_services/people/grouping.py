@@ -8,10 +8,10 @@ from sqlalchemy import ColumnElement, case, exists, false, func, insert, select,
 from sqlalchemy.orm import Session
 
 from reidloop_engine.index import Ids
-from reidloop_engine.linking.arrivals import BATCH, apply_links, link_arrivals
+from reidloop_engine.linking.arrivals import BATCH, apply_links, link_arrivals, strangers_among
 from reidloop_services.context import Context
 from reidloop_services.errors import ConflictError
-from reidloop_services.galleries.matching import FOR_GROUPING, threshold_for
+from reidloop_services.galleries.matching import FOR_GROUPING, Unindexed, threshold_for
 from reidloop_services.galleries.service import version_for
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.galleries.vectors import read_vectors
@@ -56,7 +56,10 @@ def group_a_batch(context: Context, maps: Maps, gallery_id: str) -> bool:
     proposed = []
     if tracks:
         cameras, times = cameras_and_times(tracks)
-        threshold = threshold_for(version, FOR_GROUPING).threshold
+        strangers = strangers_among(
+            found.vectors, cameras, times, threshold_for(version, FOR_GROUPING).threshold
+        )
+        threshold = threshold_for(version, FOR_GROUPING, Unindexed(strangers, len(ids))).threshold
         numbers = link_arrivals(found.vectors, cameras, times, _people(tracks), threshold, certain)
         proposed = _with_changes(_groups(tracks, numbers))
     with context.db.write(gallery=before.name) as session:

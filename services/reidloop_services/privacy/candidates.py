@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
+import numpy as np
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
@@ -13,9 +14,10 @@ from reidloop_engine.data.images import decode, encode_jpeg
 from reidloop_engine.errors import ImageError
 from reidloop_engine.index import Vectors, track_vector
 from reidloop_engine.index.ranking import Ranking
+from reidloop_engine.matching.profile import COMPARED
 from reidloop_services.declaration import Picture
 from reidloop_services.erased.people import erased_people
-from reidloop_services.galleries.matching import FOR_ERASURE, threshold_for
+from reidloop_services.galleries.matching import FOR_ERASURE, FOR_SEARCH, Unindexed, threshold_for
 from reidloop_services.galleries.search import Filters, Searcher
 from reidloop_services.galleries.service import find_gallery
 from reidloop_services.galleries.tables import GalleryItem
@@ -37,8 +39,9 @@ def in_gallery(searcher: Searcher, name: str, photos: Sequence[Photo], k: int) -
     """Its nearest items or, where it groups them, the items of its `k` nearest people."""
     with searcher.db.read() as session:
         by_person = Ranking(group_by_person=find_gallery(session, name).group_people)
-    found = searcher.search(name, photos, k + 1, Filters(), by_person, FOR_ERASURE, people_of=people_of)
-    ranked = [Candidate(**match.model_dump()) for match in found.matches]
+    found = searcher.search(name, photos, k + 1, Filters(), by_person, people_of=people_of)
+    lenient = min(searcher.search(name, photos, 1, Filters(), rates=FOR_ERASURE).threshold, found.threshold)
+    ranked = [Candidate(**match.model_dump(), may_match=match.score >= lenient) for match in found.matches]
     offered = Candidates.best(ranked, k, model_version=found.model_version, threshold=found.threshold)
     if by_person.group_by_person:
         each = max(1, min(ITEMS_OF_A_PERSON, ITEMS_OF_ALL // max(1, len(offered.candidates))))
@@ -55,7 +58,6 @@ def in_domain(
         place, live = find_place(session, name), require_live(session)
         erased = erased_people(session, place.id)
     query, unseen = track_vector(models.embed(live, photos)), Counter[str]()
-    threshold = threshold_for(live, FOR_ERASURE).threshold
     stored = (
         one for feature in features_of("domain") for one in feature.pictures(models.context, place, unseen)
     )
@@ -74,8 +76,13 @@ def in_domain(
 
     best: dict[tuple[str, str], Candidate] = {}
     urls: dict[str, str] = {}
+    sample: dict[tuple[str, str], Vectors] = {}
+    compared = 0
     while batch := list(islice(pictures, BATCH)):
         for one, vector in embedded(batch):
+            compared += 1
+            if len(sample) < COMPARED:
+                sample[one.person_id, one.track] = vector
             if one.memory_item_id:
                 urls[one.person_id] = memory_image_url(name, one.memory_item_id)
             score, rival = float((vector @ query).clip(-1, 1)), best.get((one.person_id, one.track))
@@ -87,11 +94,16 @@ def in_domain(
                     model_labelled=one.model_labelled,
                     picture=_thumbnail(one.content) if with_pictures else None,
                     score=score,
-                    is_match=score >= threshold,
+                    is_match=False,
+                    may_match=False,
                 )
         if len(best) > 2 * (k + 1):
             best = {(one.person_id or "", one.track or ""): one for one in _ranked(best.values())[: k + 1]}
+    among = Unindexed(np.array([*sample.values()]).reshape(-1, len(query)), compared)
+    threshold = threshold_for(live, FOR_SEARCH, among).threshold
+    lenient = min(threshold_for(live, FOR_ERASURE).threshold, threshold)
     for candidate in best.values():
+        candidate.is_match, candidate.may_match = candidate.score >= threshold, candidate.score >= lenient
         candidate.image_url = urls.get(candidate.person_id or "")
     return Candidates.best(
         _ranked(best.values()), k, model_version=live.version, threshold=threshold, **unseen

@@ -92,7 +92,8 @@ class Candidate(BaseModel):
     captured_at: datetime | None = None
     image_url: str | None = Field(None, description="A memory image of the person, if there is one")
     score: float = Field(description="All items of a grouped person have that of their nearest")
-    is_match: bool = Field(description="By a lenient threshold, so check each one")
+    is_match: bool = Field(description="By a search's threshold")
+    may_match: bool = Field(description="By a lenient threshold, which many strangers pass too")
     grouped_person: int | None = Field(None, description="Erase them whole with `grouped_people`")
     grouped_items: int | None = Field(None, description="How many items that person has, listed or not")
     track: str | None = Field(None, description="Its name, if it is a track with no person id")
@@ -106,6 +107,7 @@ class Candidates(BaseModel):
     candidates: list[Candidate]
     more: bool = Field(False, description="Whether `k` cut the list short")
     more_match: bool = Field(False, description="Whether the next one passes the threshold too")
+    more_may_match: bool = Field(False, description="Whether the next one passes the lenient threshold")
     uncut_videos: int = Field(0, description="Nobody can tell yet whom they show")
     unread_archives: int = Field(0, description="Kept uploads that could not be read")
     people_in_groups: int = Field(0, description="In a memory of nobody, which has no image of them")
@@ -114,7 +116,11 @@ class Candidates(BaseModel):
     def best(cls, ranked: list[Candidate], k: int, **fields: Any) -> Self:
         rest = ranked[k:]
         return cls(
-            candidates=ranked[:k], more=bool(rest), more_match=any(one.is_match for one in rest), **fields
+            candidates=ranked[:k],
+            more=bool(rest),
+            more_match=any(one.is_match for one in rest),
+            more_may_match=any(one.may_match for one in rest),
+            **fields,
         )
 
 
