@@ -88,8 +88,9 @@ class Groups:
 
     def any_beside(self, ours: Ids, theirs: Ids) -> bool:
         """Whether any of our tracks shares a moment with any of theirs."""
-        parts = np.array_split(ours, 1 + len(ours) * len(theirs) // CHUNK_CELLS)
-        return any(self.are_beside(part[:, None], theirs).any() for part in parts)
+        step = 1 + CHUNK_CELLS // len(theirs)
+        parts = (ours[start : start + step, None] for start in range(0, len(ours), step))
+        return any(self.are_beside(part, theirs).any() for part in parts)
 
     def _are_told_apart(self, one: int, other: int) -> bool:
         if len({self._person_ids.get(one), self._person_ids.get(other)} - {None}) > 1:

@@ -194,6 +194,7 @@ def _before_widest_gap(falling: Vectors) -> float | None:
     means = falling.cumsum(dtype=np.float64)[counts - 1] / counts
     variances = (falling**2).cumsum(dtype=np.float64)[counts - 1] / counts - means**2
     gaps = (means - falling[counts]) / np.sqrt(variances.clip(LEAST_SPREAD**2))
+    gaps[means < LEAST_COSINE_APART] = 0  # or the least alike of all would pass for a gap, at great cost
     return float(falling[counts[gaps.argmax()] - 1]) if gaps.max() >= LEAST_GAP else None
 
 

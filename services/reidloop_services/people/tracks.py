@@ -110,8 +110,10 @@ def share_a_moment(ours: Sequence[Track], theirs: Sequence[Track]) -> bool:
 def _place_in_footage(metadata: Json, job: int | None) -> tuple[str | int | None, tuple[int, int] | None]:
     """An import writes these keys. A user's own metadata may hold anything under them."""
     first, last = (metadata.get(key, metadata.get("frame")) for key in ("first_frame", "last_frame"))
-    are_frames = type(first) is int and type(last) is int and 0 <= first <= last <= LARGEST_ID
-    return str(metadata.get("recording") or "") or job, (first, last) if are_frames else None
+    recording = str(metadata.get("recording") or "") or job
+    if type(first) is int and type(last) is int and 0 <= first <= last <= LARGEST_ID:
+        return recording, (first, last)
+    return recording, None
 
 
 def _recorded(tracks: Sequence[Track]) -> Recorded:
