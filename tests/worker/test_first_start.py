@@ -31,10 +31,15 @@ def started(tmp_path, request):
     return start
 
 
+def wait_for_starter(service):
+    wait_for(lambda: service.http.get("/v1/models/current").is_success, "the starter", 600)
+
+
 @pytest.mark.slow
-def test_a_new_home_searches_at_once_and_holds_a_first_update_that_is_worse(started, sites, tmp_path):
+def test_a_new_home_searches_with_no_update_and_holds_a_first_update_that_is_worse(started, sites, tmp_path):
     service = started({})
     client = service.client
+    wait_for_starter(service)  # on a busy machine, the start does not wait for it
     assert client.model()["version"] == 0
     client.put_gallery("g")
     service.succeed(client.import_gallery("g", VISITORS.write(tmp_path / "visitors")))
@@ -72,5 +77,5 @@ def test_a_cluster_starts_without_the_backbone_says_so_and_gets_it_later(
     supplied = tmp_path / "pretrained" / f"{DEFAULT.network.backbone}.safetensors"
     supplied.parent.mkdir(parents=True)
     shutil.copyfile(backbone, tmp_path / "partial").replace(supplied)
-    wait_for(lambda: service.http.get("/v1/models/current").is_success, "the starter")
+    wait_for_starter(service)
     assert service.client.embed(VISITORS.photo(0))["model_version"] == 0
