@@ -10,8 +10,8 @@ from benchmarks.lifelong import half_schedule
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
 from benchmarks.studies import SITES
-from reidloop_engine.index import Vectors
 from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.search import Vectors
 
 
 class Embedded(NamedTuple):

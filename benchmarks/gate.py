@@ -13,9 +13,9 @@ from benchmarks.sites import Sites
 from benchmarks.stream import Stream
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.evaluation.diagnosis import score_people
-from reidloop_engine.evaluation.intervals import Person, change_interval, score_interval
-from reidloop_engine.index import Vectors, unit_rows
+from reidloop_engine.evaluation.metrics import Person, change_interval, score_interval
 from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.search import Vectors, unit_rows
 from reidloop_services.settings import Settings
 from reidloop_services.updates.gate import Change
 

@@ -15,17 +15,13 @@ import numpy as np
 import typer
 from PIL import Image, ImageDraw, ImageOps
 
+from reidloop_engine.data.archives import Files, open_source
 from reidloop_engine.data.images import decode
 from reidloop_engine.data.listing import is_image
 from reidloop_engine.data.masking import Box, blur, head_rectangle, head_region, mask_face
-from reidloop_engine.data.sources import Files, open_source
-from reidloop_engine.video.boxes import Floats, Follower, Sighting, areas, shared_areas
-from reidloop_engine.video.bystanders import other_heads
-from reidloop_engine.video.choosing import Crop
-from reidloop_engine.video.frames import Frame, image_frames
-from reidloop_engine.video.given import GivenDetections, GivenTracks
-from reidloop_engine.video.mot_file import Rows, read_mot
-from reidloop_engine.video.passages import passages
+from reidloop_engine.video.crops import Crop, other_heads, passages
+from reidloop_engine.video.frames import Floats, Follower, Frame, Sighting, areas, image_frames, shared_areas
+from reidloop_engine.video.mot_file import GivenDetections, GivenTracks, Rows, read_mot
 from reidloop_engine.video.tracking import FoundTracks
 
 FACE = np.array([0.35, 0.04, 0.65, 0.13], np.float32)  # as shares of a true box

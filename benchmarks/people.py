@@ -16,10 +16,9 @@ from benchmarks.erasure import FILL
 from benchmarks.results import table
 from reidloop_engine.data.image_set import Label
 from reidloop_engine.evaluation.calibration import calibrate
-from reidloop_engine.index import Ids, Vectors, unit_rows
-from reidloop_engine.linking.arrivals import BATCH, WINDOW, link_arrivals
-from reidloop_engine.linking.grouping import link
-from reidloop_engine.linking.neighbours import mean_vectors, sum_vectors
+from reidloop_engine.linking.clustering import BATCH, WINDOW, link, link_arrivals
+from reidloop_engine.linking.similarity import mean_vectors, sum_vectors
+from reidloop_engine.search import Ids, Vectors, unit_rows
 from reidloop_services.context import Context
 from reidloop_services.db.migrations import migrate
 from reidloop_services.galleries.enrolment import insert_items

@@ -11,7 +11,7 @@ import typer
 
 from reidloop_engine.data.image_set import Label
 from reidloop_engine.evaluation.metrics import score
-from reidloop_engine.index import Vectors
+from reidloop_engine.search import Vectors
 
 PEOPLE, CAMERAS, DIMENSION = 3000, 15, 384
 

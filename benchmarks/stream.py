@@ -15,17 +15,15 @@ from reidloop_engine.audit.report import Audit
 from reidloop_engine.data.image_set import Label
 from reidloop_engine.evaluation.evaluate import embed_set, evaluate, score_set
 from reidloop_engine.evaluation.metrics import Scores
-from reidloop_engine.index import Vectors
-from reidloop_engine.linking.links import Links
-from reidloop_engine.mapping.maps import MapPair
-from reidloop_engine.memory.building import BuiltMemory
-from reidloop_engine.memory.dynamic import Difficulty
+from reidloop_engine.linking.site import Links
+from reidloop_engine.memory.building import BuiltMemory, Difficulty
 from reidloop_engine.memory.memory import MemoryImage, as_image_set
-from reidloop_engine.networks.classifier import Identifier
+from reidloop_engine.networks.embedder import Identifier
 from reidloop_engine.networks.pretrained import Pretrained
-from reidloop_engine.recipes.assignments import assign
-from reidloop_engine.recipes.schema import Recipe
+from reidloop_engine.recipes.schema import Recipe, assign
 from reidloop_engine.runtime import Runtime
+from reidloop_engine.search import Vectors
+from reidloop_engine.search.maps import MapPair
 from reidloop_engine.steps import Update, training_needs
 from reidloop_engine.style.network import StyleModel
 from reidloop_engine.training.batches import draw_batches

@@ -18,16 +18,14 @@ import typer
 from trackers.eval import box_iou, compute_hota_metrics
 
 from benchmarks.machine import processor
+from reidloop_engine.data.archives import open_source
 from reidloop_engine.data.listing import is_image
-from reidloop_engine.data.sources import open_source
 from reidloop_engine.runtime import Runtime
-from reidloop_engine.video.boxes import Detect, Floats, Sighting
-from reidloop_engine.video.choosing import Crop
+from reidloop_engine.video.crops import Crop, passages
 from reidloop_engine.video.cutting import LazyDetector
 from reidloop_engine.video.detector_files import DEFAULT_DETECTOR, DEFAULT_MEGAPIXELS, DetectorChoice
-from reidloop_engine.video.frames import Frame, image_frames
+from reidloop_engine.video.frames import Detect, Floats, Frame, Sighting, image_frames
 from reidloop_engine.video.mot_file import Rows, read_mot
-from reidloop_engine.video.passages import passages
 from reidloop_engine.video.tracking import FoundTracks
 
 MATCH_IOU = 0.5

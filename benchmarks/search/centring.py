@@ -19,10 +19,10 @@ from benchmarks.search.crowd import Crowd
 from benchmarks.search.matches import LEARNED, UNSEEN, as_searched, calibrated_version, indexed, rows_of
 from reidloop_engine.data.image_set import Label
 from reidloop_engine.evaluation.metrics import score
-from reidloop_engine.index import FlatIndex, Vectors
-from reidloop_engine.index.blocks import ExactBlock, Segment
-from reidloop_engine.index.labels import Filter
-from reidloop_engine.matching.profiled_index import ProfiledIndex
+from reidloop_engine.search import FlatIndex, Vectors
+from reidloop_engine.search.flat import Filter
+from reidloop_engine.search.index import ExactBlock, Segment
+from reidloop_engine.search.profile import ProfiledIndex
 from reidloop_services.galleries.index.building import SEGMENT_ITEMS
 from reidloop_services.galleries.matching import FOR_GROUPING, threshold_for
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from benchmarks.embeddings import Embedded
-from reidloop_engine.index import Ids, Vectors
+from reidloop_engine.search import Ids, Vectors
 
 CAMERAS = 100
 MEAN_PASSAGES, MEAN_SHOTS = 2, 2  # cameras for each person, and items for each passage

@@ -19,11 +19,10 @@ from benchmarks.results import table
 from benchmarks.search.crowd import CAMERAS, RECIPE, Crowd
 from benchmarks.search.vector_service import GALLERY, VectorService, as_photo
 from benchmarks.speed.measuring import in_a_new_process, seconds
-from reidloop_engine.index import FlatIndex, Ids, Vectors
-from reidloop_engine.index.blocks import ExactBlock, Segment
-from reidloop_engine.index.gallery import GalleryIndex
-from reidloop_engine.index.labels import Filter, Mask, encode_labels
-from reidloop_engine.index.ranking import Ranking
+from reidloop_engine.search import FlatIndex, Ids, Vectors
+from reidloop_engine.search.flat import Filter, Mask, encode_labels
+from reidloop_engine.search.index import ExactBlock, GalleryIndex, Segment
+from reidloop_engine.search.ranking import Ranking
 from reidloop_services.galleries.enrolment import enrol
 from reidloop_services.galleries.entries import Entry
 from reidloop_services.galleries.index.upkeep import maintain_indexes

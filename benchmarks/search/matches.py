@@ -16,11 +16,11 @@ from benchmarks.lifelong import Archives, Cache
 from benchmarks.results import table
 from reidloop_engine.data.image_set import Label
 from reidloop_engine.evaluation.calibration import calibrate
-from reidloop_engine.index import Vectors, unit_rows
-from reidloop_engine.index.blocks import ExactBlock
-from reidloop_engine.index.labels import Filter, digest_of, encode_labels
-from reidloop_engine.matching.centring import Centring
-from reidloop_engine.matching.profiled_index import ProfiledIndex
+from reidloop_engine.search import Vectors, unit_rows
+from reidloop_engine.search.centring import Centring
+from reidloop_engine.search.flat import Filter, digest_of, encode_labels
+from reidloop_engine.search.index import ExactBlock
+from reidloop_engine.search.profile import ProfiledIndex
 from reidloop_services.galleries.matching import FOR_GROUPING, FOR_SEARCH, Rates, Searched, threshold_for
 from reidloop_services.models.tables import Version
 

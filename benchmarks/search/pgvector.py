@@ -30,7 +30,7 @@ from benchmarks.speed.measuring import seconds
 from reidloop.connection import given
 from reidloop.vectors import as_base64
 from reidloop_engine.data.generated import GeneratedSite
-from reidloop_engine.index import Ids, Vectors
+from reidloop_engine.search import Ids, Vectors
 
 SITES = ("market", "cuhk03", "cuhk01", "ward")
 BEAMS = (10, 20, 40, 60, 100, 150, 250, 400, 600, 1000)  # HNSW's limit; for IVFFlat, the lists that it probes

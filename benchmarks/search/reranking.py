@@ -13,9 +13,9 @@ import typer
 from benchmarks.embeddings import Embedded, embedded
 from benchmarks.results import table
 from benchmarks.search.index import SITES
-from reidloop_engine.index import Vectors
-from reidloop_engine.index.labels import Mask
-from reidloop_engine.index.reranking import DEPTH, k_reciprocal
+from reidloop_engine.search import Vectors
+from reidloop_engine.search.flat import Mask
+from reidloop_engine.search.ranking import DEPTH, k_reciprocal
 
 PUBLISHED = partial(k_reciprocal, k1=20, k2=6, own_share=0.3)
 

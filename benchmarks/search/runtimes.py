@@ -22,13 +22,13 @@ from benchmarks.stream import Stream
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.data.images import decode
 from reidloop_engine.evaluation.metrics import score
-from reidloop_engine.index import Vectors
 from reidloop_engine.networks.inference import Network, Pixels, TorchNetwork, resized
 from reidloop_engine.networks.pretrained import Pretrained
-from reidloop_engine.portable.exporting import export_graph
-from reidloop_engine.portable.session import OnnxNetwork
+from reidloop_engine.onnx.graph import export_graph
+from reidloop_engine.onnx.session import OnnxNetwork
 from reidloop_engine.recipes.named import DEFAULT
 from reidloop_engine.runtime import Runtime
+from reidloop_engine.search import Vectors
 
 BATCH, BATCHES, SINGLES = 16, 6, 30
 

@@ -7,9 +7,9 @@ from datetime import datetime
 import numpy as np
 from sqlalchemy import select
 
-from reidloop_engine.index import Vectors
-from reidloop_engine.index.gallery import GalleryIndex
-from reidloop_engine.index.ranking import Ranking
+from reidloop_engine.search import Vectors
+from reidloop_engine.search.index import GalleryIndex
+from reidloop_engine.search.ranking import Ranking
 from reidloop_services.context import Context
 from reidloop_services.db.migrations import migrate
 from reidloop_services.galleries.enrolment import insert_items

@@ -17,8 +17,8 @@ from benchmarks.studies import SITES, UNSEEN
 from reidloop_engine.data.image_set import Label
 from reidloop_engine.evaluation.calibration import calibrate, strictest
 from reidloop_engine.evaluation.evaluate import of_split, score_set
-from reidloop_engine.index import Vectors
 from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.search import Vectors
 
 LAST = len(SITES) - 1
 RATES = (0.01, 0.001, 0.0001)

@@ -22,8 +22,7 @@ from reidloop_engine.recipes.named import DEFAULT
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.runtime import Runtime
 from reidloop_engine.style.network import StyleModel
-from reidloop_engine.training.batches import make_batches
-from reidloop_engine.training.loading import draw, load
+from reidloop_engine.training.batches import draw, load, make_batches
 from reidloop_engine.training.task import Task
 from reidloop_engine.training.trainer import Trainer
 

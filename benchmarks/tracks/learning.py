@@ -13,7 +13,7 @@ from benchmarks.stream import Stream
 from benchmarks.tracks.truth import labelled_archive, read_truth
 from reidloop.cli.sites import Overrides
 from reidloop_engine.data.image_set import ImageSet
-from reidloop_engine.linking.links import Links
+from reidloop_engine.linking.site import Links
 from reidloop_engine.networks.pretrained import Pretrained
 
 Tracks = Annotated[Path, typer.Argument(exists=True, help="A zip of tracks, with query and gallery rows.")]

@@ -6,8 +6,8 @@ import time
 import numpy as np
 import typer
 
-from reidloop_engine.index import unit_rows
-from reidloop_engine.linking.grouping import link
+from reidloop_engine.linking.clustering import link
+from reidloop_engine.search import unit_rows
 
 TRACKS_A_PERSON, IN_ONE_FRAME = 4, 10
 

@@ -5,29 +5,26 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+from reidloop_engine.audit.attacks import weights_presence
 from reidloop_engine.audit.auditor import audit_memory
 from reidloop_engine.audit.report import Audit
-from reidloop_engine.audit.weights import weights_presence
 from reidloop_engine.data.image_set import ImageSet
-from reidloop_engine.data.report import LabelReview
+from reidloop_engine.data.listing import LabelReview
 from reidloop_engine.evaluation.mislabelling import review_budget, review_labels
-from reidloop_engine.linking.links import Answers, Links
-from reidloop_engine.mapping.fitting import fit_maps, fitting_images
-from reidloop_engine.mapping.maps import MapPair
-from reidloop_engine.memory.building import BuiltMemory, build_memory
-from reidloop_engine.memory.dynamic import Difficulty, set_probe_aside
+from reidloop_engine.linking.site import Answers, Links
+from reidloop_engine.memory.building import BuiltMemory, Difficulty, build_memory, set_probe_aside
 from reidloop_engine.memory.memory import MemoryImage, as_image_set
-from reidloop_engine.networks.classifier import Identifier
-from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.embedder import Embedder, Identifier
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.runtime import Runtime
+from reidloop_engine.search.map_fitting import fit_maps, fitting_images
+from reidloop_engine.search.maps import MapPair
 from reidloop_engine.style.network import StyleModel
 from reidloop_engine.style.training import train_style
 from reidloop_engine.training.schedule import style_steps
 from reidloop_engine.training.start import Schedule, plan_training, start_training
-from reidloop_engine.training.task import Task
-from reidloop_engine.training.together import joined, with_rows_first
+from reidloop_engine.training.task import Task, joined, with_rows_first
 from reidloop_engine.training.trainer import Trainer
 
 Progress = Callable[[float], None]

@@ -8,11 +8,10 @@ from typing import NamedTuple
 from reidloop_engine.audit.report import Audit
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.errors import RecipeError
-from reidloop_engine.linking.links import Links
-from reidloop_engine.memory.dynamic import Difficulty
+from reidloop_engine.linking.site import Links
+from reidloop_engine.memory.building import Difficulty
 from reidloop_engine.memory.memory import MemoryImage
-from reidloop_engine.networks.classifier import Identifier
-from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.embedder import Embedder, Identifier
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.steps import Update

@@ -25,7 +25,7 @@ def crops(
     as_json: AsJson = False,
 ) -> None:
     """Cut videos into crops and a manifest, with no server, so that whole frames never leave the site."""
-    from reidloop_engine.video.joining import MANIFEST, NO_CROPS
+    from reidloop_engine.video.cutting import MANIFEST, NO_CROPS
     from reidloop_host.cutting import cut_into
     from reidloop_host.explaining import explained
 

@@ -11,16 +11,12 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from reidloop_engine.data.archives import Files, open_source
 from reidloop_engine.data.ingest import ingest
-from reidloop_engine.data.listing import Listing, is_video
-from reidloop_engine.data.report import Report
-from reidloop_engine.data.sources import Files, open_source
+from reidloop_engine.data.listing import Listing, Report, is_video
 from reidloop_engine.errors import DataError
-from reidloop_engine.video.cutting import LazyDetector, Save
-from reidloop_engine.video.footage import Footage, find_footage
-from reidloop_engine.video.joining import add_findings, cut_footage
-from reidloop_engine.video.local import open_paths
-from reidloop_engine.video.recordings import Recording
+from reidloop_engine.video.cutting import LazyDetector, Save, add_findings, cut_footage
+from reidloop_engine.video.recordings import Footage, Recording, find_footage, open_paths
 
 
 def cut_into(out: Path, sources: Sequence[Path], camera: str | None) -> Listing:

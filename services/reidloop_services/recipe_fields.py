@@ -5,8 +5,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from reidloop_engine.errors import RecipeError
-from reidloop_engine.recipes.assignments import assign
-from reidloop_engine.recipes.schema import Recipe
+from reidloop_engine.recipes.schema import Recipe, assign
 from reidloop_services.errors import describe_faults
 
 RECIPE = TypeAdapter(Recipe)

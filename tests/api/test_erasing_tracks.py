@@ -8,9 +8,8 @@ from sqlalchemy import select
 
 from reidloop import ApiError, Client
 from reidloop_engine.data.generated import GeneratedSite
-from reidloop_engine.data.image_set import read_pack
+from reidloop_engine.data.image_set import Track, read_pack
 from reidloop_engine.data.images import decode
-from reidloop_engine.data.tracks import Track
 from reidloop_services.backups.backup import back_up
 from reidloop_services.backups.erasure_list import parse_erasures
 from reidloop_services.backups.restore import restore

@@ -11,8 +11,8 @@ from sqlalchemy import func, select, update
 
 from benchmarks.people import generated, group_in_gallery, orders_of_arrival, quality, seconds_of_visits
 from reidloop import Client
-from reidloop_engine.index import unit_rows
-from reidloop_engine.linking import arrivals
+from reidloop_engine.linking import clustering
+from reidloop_engine.search import unit_rows
 from reidloop_services.backups.backup import back_up
 from reidloop_services.backups.erasure_list import parse_erasures
 from reidloop_services.backups.restore import restore
@@ -255,7 +255,7 @@ def test_a_round_is_stored_whatever_is_relabelled_or_erased_meanwhile(client, co
         client.relabel(NAME, [items[0]], person_id="ann")
         client.relabel(NAME, [new[0]], person_id="her twin")
         client.erase(gallery=NAME, item_ids=[items[2], new[3]])
-        return arrivals.link_arrivals(*arguments)
+        return clustering.link_arrivals(*arguments)
 
     monkeypatch.setattr(grouping, "link_arrivals", meddle)
     grouping.group_a_batch(context, Maps(context.store), min(grouping.galleries_that_wait(context)))
@@ -315,11 +315,11 @@ def test_an_erasure_takes_all_of_a_persons_tracks_and_outlasts_a_restore(
     assert finish(context, client.erase("bo", gallery=NAME)).result["removed"]["items"] == 2
 
     def erase_meanwhile(*arguments):
-        monkeypatch.setattr(grouping, "link_arrivals", arrivals.link_arrivals)
+        monkeypatch.setattr(grouping, "link_arrivals", clustering.link_arrivals)
         receipt = finish(context, client.erase_person(NAME, ann)).result
         assert (receipt["removed"]["items"], receipt["removed"]["grouped_people"]) == (2, 1)
         assert "not yet grouped" in " ".join(receipt["not_removed"])
-        return arrivals.link_arrivals(*arguments)
+        return clustering.link_arrivals(*arguments)
 
     monkeypatch.setattr(grouping, "link_arrivals", erase_meanwhile)
     returned, (new,) = arrive(client, context, track(0, "c", 30))
@@ -410,7 +410,7 @@ def test_strangers_who_look_more_alike_than_the_version_expects_stay_apart(clien
     vectors = unit_rows(common + random.normal(0, 0.017, (40, len(ways))) @ ways)
     cameras = np.arange(40) % 4
     assert (
-        len(set(arrivals.link_arrivals(vectors, cameras, np.full((40, 2), np.nan), 0 * cameras, 0.99))) < 32
+        len(set(clustering.link_arrivals(vectors, cameras, np.full((40, 2), np.nan), 0 * cameras, 0.99))) < 32
     )
     enrol(client, *({"vector": one, "camera": f"c{row % 4}"} for row, one in enumerate(vectors)))
     group(context)

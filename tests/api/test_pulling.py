@@ -12,7 +12,7 @@ from reidloop import ApiError, Client, ReidloopError
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.data.images import decode
 from reidloop_engine.networks.inference import resized
-from reidloop_engine.portable.session import onnxruntime
+from reidloop_engine.onnx.session import onnxruntime
 from reidloop_services.models import downloads
 from reidloop_services.updates.promotion import promote
 from tests.api.test_access import DEVICE, entries, new_key, using

@@ -4,10 +4,9 @@ import shutil
 from benchmarks.tracks import gate, learning, scale
 from reidloop.recipe_file import as_assignments
 from reidloop_engine.data.generated import GeneratedSite
-from reidloop_engine.data.image_set import ImageSet, Label
+from reidloop_engine.data.image_set import ImageSet, Label, Track
 from reidloop_engine.data.ingest import ingest
-from reidloop_engine.data.tracks import Track
-from reidloop_engine.linking.links import Links
+from reidloop_engine.linking.site import Links
 from tests.support.deployment import TINY
 
 

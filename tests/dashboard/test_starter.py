@@ -12,9 +12,9 @@ from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.data.images import decode
 from reidloop_engine.drawing.people import drawn_site
 from reidloop_engine.evaluation import evaluate
-from reidloop_engine.index import unit_rows
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.recipes.schema import NetworkRecipe
+from reidloop_engine.search import unit_rows
 from reidloop_engine.starter import weights
 from reidloop_services.backups.backup import back_up
 from reidloop_services.backups.restore import restore

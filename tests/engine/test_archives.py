@@ -15,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from reidloop_engine.data import sources
-from reidloop_engine.data.sources import open_source
+from reidloop_engine.data import archives
+from reidloop_engine.data.archives import open_source
 from reidloop_engine.errors import DataError
 from tests.support.files import picture, saved, tarred, zipped
 
@@ -140,7 +140,7 @@ def looping_folder(path):
 def test_each_limit_refuses_within_a_cap_on_memory_and_time(tmp_path):
     image = "0001_c1s1_0_00.jpg"
     cases = [
-        (zip_of_many(sources.MAX_ENTRIES + 1000), "limit of 2,000,000 files"),
+        (zip_of_many(archives.MAX_ENTRIES + 1000), "limit of 2,000,000 files"),
         (gzip.compress(tar_header("a.jpg", 201 * 2**30)), "200 GiB unpacked"),
         (gzip.compress(tar_header("a.jpg", 2**30)), "200 times its size"),
         (gzip.compress(tar_header("name", 2**32, tarfile.GNUTYPE_LONGNAME)), "limit of 65,536 bytes"),
@@ -167,6 +167,6 @@ def test_a_bzip2_member_is_not_inflated_past_its_stated_size(tmp_path):
 
 
 def test_folders_count_as_entries(monkeypatch):
-    monkeypatch.setattr(sources, "MAX_ENTRIES", 5)
+    monkeypatch.setattr(archives, "MAX_ENTRIES", 5)
     with pytest.raises(DataError, match="limit of 5 files"):
         contents(tar_header("folder", 0, tarfile.DIRTYPE) * 6 + bytes(1024))

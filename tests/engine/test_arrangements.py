@@ -4,7 +4,7 @@ import pytest
 
 from reidloop_engine.data.ingest import History
 from reidloop_engine.data.layouts import list_gallery_images, list_images
-from reidloop_engine.data.report import Example, Splits
+from reidloop_engine.data.listing import Example, Splits
 from reidloop_engine.errors import DataError
 from tests.support.files import empty_files, pictures
 from tests.support.ingesting import site_of

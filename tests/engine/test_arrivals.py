@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from benchmarks.people import Tracks, as_visits, generated, group, quality
-from reidloop_engine.index import unit_rows
-from reidloop_engine.linking.arrivals import link_arrivals
-from reidloop_engine.linking.grouping import link
+from reidloop_engine.linking.clustering import link, link_arrivals
+from reidloop_engine.search import unit_rows
 
 
 def crowd(people, cameras, passes=1):

@@ -9,16 +9,14 @@ from PIL import Image
 from skimage.metrics import structural_similarity
 
 from reidloop_engine import pixels
+from reidloop_engine.audit.attacks import Suspicion, attack
 from reidloop_engine.audit.auditor import audit_memory
-from reidloop_engine.audit.membership import Suspicion, attack
 from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.data.images import decode, encode_png
 from reidloop_engine.memory.building import build_memory
-from reidloop_engine.memory.memory import MemoryImage, as_image_set
+from reidloop_engine.memory.memory import MemoryImage, as_image_set, divide_photographs
 from reidloop_engine.memory.similarity import likeness, ssim, ssim_table
-from reidloop_engine.memory.withholding import divide_photographs
-from reidloop_engine.networks.classifier import Identifier
-from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.embedder import Embedder, Identifier
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import QUICK
 

@@ -10,9 +10,9 @@ import torch
 import torchvision
 
 from reidloop_engine.errors import WeightsError
-from reidloop_engine.networks import pickles
+from reidloop_engine.networks import checkpoints
 from reidloop_engine.networks.checkpoints import read_checkpoint
-from reidloop_engine.networks.normalize import Normalize
+from reidloop_engine.networks.layers import Normalize
 
 PIXELS = torch.rand(2, 3, 64, 32, generator=torch.Generator().manual_seed(0))
 
@@ -92,6 +92,6 @@ def test_no_code_is_run_and_damage_and_bombs_are_refused(tmp_path, monkeypatch):
             read_checkpoint(data, "torchreid")
     with zipfile.ZipFile(bomb := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("model/data/0", bytes(100_000))
-    monkeypatch.setattr(pickles, "LARGEST_BYTES", 50_000)
+    monkeypatch.setattr(checkpoints, "LARGEST_BYTES", 50_000)
     with pytest.raises(WeightsError, match="unpacks to more"):
         read_checkpoint(bomb.getvalue(), "torchreid")

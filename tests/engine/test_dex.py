@@ -6,8 +6,7 @@ import torch
 from torch.nn import functional
 
 from reidloop_engine.recipes.schema import DexRecipe
-from reidloop_engine.training.covariance import RunningCovariance
-from reidloop_engine.training.dex import Dex, sample_classes
+from reidloop_engine.training.dex import Dex, RunningCovariance, sample_classes
 
 DOMAINS = [0, 0, 0, 1, 1, 1]
 

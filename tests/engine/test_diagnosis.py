@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 
-from reidloop_engine.data.image_set import ImageSet, Label
-from reidloop_engine.data.tracks import Track
+from reidloop_engine.data.image_set import ImageSet, Label, Track
 from reidloop_engine.evaluation.diagnosis import RESULTS, WORST_QUERIES, diagnose, score_people
 from reidloop_engine.evaluation.evaluate import score_images, score_set
-from reidloop_engine.evaluation.intervals import Person, change_interval, mean_interval, score_interval
-from reidloop_engine.index import unit_rows
+from reidloop_engine.evaluation.metrics import Person, change_interval, mean_interval, score_interval
+from reidloop_engine.search import unit_rows
 
 
 def site(people=30):

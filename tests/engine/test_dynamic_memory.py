@@ -3,10 +3,8 @@ from dataclasses import replace
 import pytest
 
 from reidloop_engine.data.image_set import ImageSet, Label
-from reidloop_engine.memory.building import build_memory
-from reidloop_engine.memory.dynamic import Difficulty, rate_difficulty, set_probe_aside
-from reidloop_engine.networks.classifier import Identifier
-from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.memory.building import Difficulty, build_memory, rate_difficulty, set_probe_aside
+from reidloop_engine.networks.embedder import Embedder, Identifier
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import QUICK
 from reidloop_engine.recipes.schema import MemoryRecipe

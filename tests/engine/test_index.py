@@ -5,12 +5,10 @@ import pytest
 import safetensors.numpy
 
 from reidloop_engine.errors import DataError
-from reidloop_engine.index import FlatIndex
-from reidloop_engine.index.blocks import ExactBlock, Segment
-from reidloop_engine.index.gallery import OPEN_ROWS, GalleryIndex
-from reidloop_engine.index.labels import Filter, encode_labels
-from reidloop_engine.index.reranking import k_reciprocal
-from reidloop_engine.index.sketch import Sketch
+from reidloop_engine.search import FlatIndex
+from reidloop_engine.search.flat import Filter, encode_labels
+from reidloop_engine.search.index import OPEN_ROWS, ExactBlock, GalleryIndex, Segment, Sketch
+from reidloop_engine.search.ranking import k_reciprocal
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 COUNT, WIDTH = 6000, 62  # no multiple of the sketch's pieces

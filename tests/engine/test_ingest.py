@@ -7,12 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reidloop_engine.data import sources, splitting
+from reidloop_engine.data import archives, splits
 from reidloop_engine.data.image_set import read_pack, write_pack
 from reidloop_engine.data.images import decode
 from reidloop_engine.data.ingest import History, ingest
-from reidloop_engine.data.listing import Row
-from reidloop_engine.data.report import Splits
+from reidloop_engine.data.listing import Row, Splits
 from tests.support.files import person_folders, picture, pictures, tarred, write_folder, zipped
 from tests.support.ingesting import site_of
 
@@ -230,7 +229,7 @@ def test_links_and_uploads_past_the_limits_are_refused(monkeypatch):
     link = zipfile.ZipInfo("p0/c1/link.jpg")
     link.external_attr = 0o120777 << 16
     assert "is a link" in error_of({link: b"target"})
-    monkeypatch.setattr(sources, "MAX_ENTRIES", 39)
+    monkeypatch.setattr(archives, "MAX_ENTRIES", 39)
     assert "limit of 39 files" in error_of(person_folders())
 
 
@@ -252,7 +251,7 @@ def test_a_learned_site_with_too_few_newcomers_is_learned_whole(people, new, hel
 
 
 def test_an_evaluation_set_stays_under_its_cap_and_spans_people(monkeypatch):
-    monkeypatch.setattr(splitting, "MAX_MADE_EVALUATION_IMAGES", 80)
+    monkeypatch.setattr(splits, "MAX_MADE_EVALUATION_IMAGES", 80)
     site = site_of(person_folders(30, shots=5), train=False)
     assert site.train is None
     assert (len(site.evaluation), len(site.evaluation.by_person)) == (80, 20)
@@ -261,7 +260,7 @@ def test_an_evaluation_set_stays_under_its_cap_and_spans_people(monkeypatch):
 
 @given(st.lists(st.tuples(st.sampled_from("abcdefg"), st.sampled_from("123")), max_size=60))
 def test_a_made_split_never_shares_a_person_and_every_query_has_a_match(images):
-    rows = splitting.hold_out([Row(f"{n}.jpg", *image) for n, image in enumerate(images)], everyone=False)
+    rows = splits.hold_out([Row(f"{n}.jpg", *image) for n, image in enumerate(images)], everyone=False)
     people = {
         split: {row.person_id for row in rows if row.split == split}
         for split in ("train", "query", "gallery")

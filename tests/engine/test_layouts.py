@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reidloop_engine.data.layouts import LAYOUTS, ids_in_path, list_gallery_images, list_images
-from reidloop_engine.data.patterns import PATTERNS
-from reidloop_engine.data.splitting import hold_out
+from reidloop_engine.data.published import PATTERNS
+from reidloop_engine.data.splits import hold_out
 from reidloop_engine.errors import DataError
 from tests.support.files import empty_files, pictures
 from tests.support.ingesting import site_of

@@ -4,17 +4,16 @@ import numpy as np
 import pytest
 
 from reidloop_engine.data.generated import GeneratedSite
-from reidloop_engine.data.image_set import ImageSet, Label
+from reidloop_engine.data.image_set import ImageSet, Label, Track
 from reidloop_engine.data.ingest import ingest
-from reidloop_engine.data.tracks import Track
 from reidloop_engine.errors import DataError
 from reidloop_engine.evaluation.evaluate import calibrate_images, evaluate, score_images
-from reidloop_engine.index import unit_rows
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import DEFAULT, QUICK
 from reidloop_engine.recipes.schema import DexRecipe
-from reidloop_engine.training.loading import draw
+from reidloop_engine.search import unit_rows
+from reidloop_engine.training.batches import draw
 from reidloop_engine.training.schedule import linking_steps
 from reidloop_engine.training.start import start_training
 from reidloop_engine.training.task import Task

@@ -6,15 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reidloop_engine.data.image_set import ImageSet, Label
-from reidloop_engine.data.tracks import Track
-from reidloop_engine.index import unit_rows
-from reidloop_engine.linking import neighbours
-from reidloop_engine.linking.certainties import Certainties
-from reidloop_engine.linking.grouping import link
-from reidloop_engine.linking.links import Links, Origin, origins
-from reidloop_engine.linking.passages import passages_of
-from reidloop_engine.linking.site import PROPOSALS, link_site
+from reidloop_engine.data.image_set import ImageSet, Label, Track
+from reidloop_engine.linking import similarity
+from reidloop_engine.linking.clustering import link
+from reidloop_engine.linking.constraints import Certainties
+from reidloop_engine.linking.site import PROPOSALS, Links, Origin, link_site, origins, passages_of
+from reidloop_engine.search import unit_rows
 
 
 def crowd(people=60, cameras=3, passes=1):
@@ -84,13 +81,13 @@ def test_any_number_of_equal_tracks_can_be_linked(count):
 
 def test_neighbours_are_the_same_a_chunk_at_a_time(monkeypatch):
     vectors = crowd()[0]
-    monkeypatch.setattr(neighbours, "CHUNK_CELLS", 7 * len(vectors))
-    assert (neighbours.nearest(vectors, 5)[1] == np.argsort(-vectors @ vectors.T)[:, 1:6]).all()
+    monkeypatch.setattr(similarity, "CHUNK_CELLS", 7 * len(vectors))
+    assert (similarity.nearest(vectors, 5)[1] == np.argsort(-vectors @ vectors.T)[:, 1:6]).all()
 
 
 def test_what_varies_within_a_track_counts_for_less():
     posed = unit_rows(np.float32([[1, 0, 2], [1, 0, -2], [0, 1, 2]]))
-    discounted = neighbours.discount_variation(posed, np.float32([[0, 0, 1], [0, 0, -1]]))
+    discounted = similarity.discount_variation(posed, np.float32([[0, 0, 1], [0, 0, -1]]))
     assert posed[0] @ posed[1] < 0 < discounted[0] @ discounted[1]
 
 

@@ -6,12 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reidloop_engine.data.columns import SEPARATORS
+from reidloop_engine.data.archives import File
 from reidloop_engine.data.ingest import ingest
-from reidloop_engine.data.listing import clean_id
-from reidloop_engine.data.manifest import read_manifest
-from reidloop_engine.data.report import Splits
-from reidloop_engine.data.sources import File
+from reidloop_engine.data.listing import Splits, clean_id
+from reidloop_engine.data.manifest import SEPARATORS, read_manifest
 from reidloop_engine.errors import DataError
 from tests.support.files import pictures, zipped
 

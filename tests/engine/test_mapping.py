@@ -4,9 +4,15 @@ import pytest
 from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.evaluation.calibration import RATES, Calibration, calibrate, strictest
 from reidloop_engine.evaluation.metrics import score
-from reidloop_engine.mapping.fitting import FITTED_IMAGES, fit_map, fitting_images
-from reidloop_engine.mapping.maps import MapPair
-from reidloop_engine.mapping.measuring import MEASURED_IMAGES, measure_maps, rows_to_measure
+from reidloop_engine.search.map_fitting import (
+    FITTED_IMAGES,
+    MEASURED_IMAGES,
+    fit_map,
+    fitting_images,
+    measure_maps,
+    rows_to_measure,
+)
+from reidloop_engine.search.maps import MapPair
 
 
 def unit(vectors):

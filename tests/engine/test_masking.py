@@ -11,10 +11,9 @@ from reidloop_engine.data.images import decode, encode_png
 from reidloop_engine.data.ingest import ingest
 from reidloop_engine.data.masking import mask_face
 from reidloop_engine.recipes.named import QUICK
+from reidloop_engine.video.crops import passages
 from reidloop_engine.video.frames import Frame
-from reidloop_engine.video.given import GivenTracks
-from reidloop_engine.video.mot_file import ROW
-from reidloop_engine.video.passages import passages
+from reidloop_engine.video.mot_file import ROW, GivenTracks
 from tests.support.files import zipped
 
 

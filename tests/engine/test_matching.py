@@ -11,12 +11,11 @@ import numpy as np
 import pytest
 
 from reidloop_engine.evaluation.calibration import RATES, Calibration
-from reidloop_engine.index import unit_rows
-from reidloop_engine.index.blocks import ExactBlock, Segment
-from reidloop_engine.index.labels import Filter, digest_of, encode_labels
-from reidloop_engine.matching import profile as profiles
-from reidloop_engine.matching import strangers
-from reidloop_engine.matching.profiled_index import ProfiledIndex
+from reidloop_engine.search import false_alarms, unit_rows
+from reidloop_engine.search import profile as profiles
+from reidloop_engine.search.flat import Filter, digest_of, encode_labels
+from reidloop_engine.search.index import ExactBlock, Segment
+from reidloop_engine.search.profile import ProfiledIndex
 from tests.support.crowds import sightings
 
 NOON, MINUTE = datetime(2026, 3, 1, 12, tzinfo=UTC), timedelta(minutes=1)
@@ -95,7 +94,7 @@ def test_a_large_gallery_is_measured_a_step_at_a_time_to_the_same_end(monkeypatc
 def test_a_new_filter_needs_no_new_survey(monkeypatch):
     index = indexed(1500)
     alarm(index)
-    monkeypatch.setattr(strangers.Neighbours, "of", None)
+    monkeypatch.setattr(false_alarms.Neighbours, "of", None)
     monkeypatch.setattr(profiles, "scores_with_others", None)
     for start in (0, 100, 700):
         wanted = Filter(captured_after=NOON + start * MINUTE, captured_before=NOON + (start + 300) * MINUTE)
@@ -103,7 +102,7 @@ def test_a_new_filter_needs_no_new_survey(monkeypatch):
 
 
 def test_others_are_answered_and_can_remove_items_while_strangers_are_measured(monkeypatch):
-    index, compare, answers = indexed(600), strangers.scores_with_others, []
+    index, compare, answers = indexed(600), false_alarms.scores_with_others, []
     before = alarm(index)
 
     def another_search():
@@ -116,7 +115,7 @@ def test_others_are_answered_and_can_remove_items_while_strangers_are_measured(m
         return compare(*sides)
 
     index.append(block(*sightings(range(2000, 2100)), first_id=5000))
-    monkeypatch.setattr(strangers, "scores_with_others", comparing)
+    monkeypatch.setattr(false_alarms, "scores_with_others", comparing)
     with ThreadPoolExecutor(1) as pool:
         after = alarm(index)
     assert (before.strangers, {one.strangers for one in answers}, after.strangers) == (600, {599}, 899)
@@ -124,7 +123,7 @@ def test_others_are_answered_and_can_remove_items_while_strangers_are_measured(m
 
 def test_a_rate_beyond_the_strangers_gets_a_stricter_threshold_than_any_of_them_reach():
     heights = np.random.default_rng(0).exponential(size=200).astype(np.float32)
-    found = [strangers.height_at(heights, rate) for rate in (0.1, 1 / 201, 1e-4, 1e-5)]
+    found = [false_alarms.height_at(heights, rate) for rate in (0.1, 1 / 201, 1e-4, 1e-5)]
     assert ((heights > found[0]).sum(), found[1]) == (20, pytest.approx(heights.max()))
     assert found[3] - found[2] == pytest.approx(np.log(10), rel=0.5)
     pairs = Calibration(10_000, (0.2 - np.log10(RATES) / 10).tolist())
@@ -192,7 +191,7 @@ def test_a_search_waits_for_the_first_measurement_only_until_its_deadline(monkey
 
 @pytest.mark.parametrize("step", ["centring.Centring", "profile.cohort_of"])
 def test_samples_are_read_again_without_the_lock_and_keep_nothing_that_goes_meanwhile(monkeypatch, step):
-    index, path = indexed(2400), f"reidloop_engine.matching.{step}"
+    index, path = indexed(2400), f"reidloop_engine.search.{step}"
     profile, compute, made = index.profile(True, ALIKE), resolve_name(path), []
 
     def remove():

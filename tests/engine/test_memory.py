@@ -12,19 +12,23 @@ from reidloop_engine import pixels
 from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.data.images import decode, encode_png
 from reidloop_engine.data.masking import mask_face
-from reidloop_engine.index import track_vector
 from reidloop_engine.memory.condense import Condenser
-from reidloop_engine.memory.gates import soft_gates
-from reidloop_engine.memory.matching import Group, gradient_distance, matched_layers, respond
+from reidloop_engine.memory.gradient_matching import (
+    Group,
+    gradient_distance,
+    matched_layers,
+    respond,
+    soft_gates,
+)
 from reidloop_engine.memory.memory import MemoryImage, choose_people, merge
 from reidloop_engine.memory.start import kcenter_start, kmeans_start, make_starts
-from reidloop_engine.networks.classifier import Identifier
-from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.embedder import Embedder, Identifier
 from reidloop_engine.networks.inference import embed
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import QUICK
 from reidloop_engine.recipes.schema import MemoryRecipe, NetworkRecipe
 from reidloop_engine.runtime import Runtime
+from reidloop_engine.search import track_vector
 from reidloop_engine.training.task import Task
 from reidloop_engine.training.trainer import Trainer
 

@@ -7,7 +7,7 @@ from sklearn.metrics import average_precision_score
 from reidloop_engine.data.image_set import Label
 from reidloop_engine.errors import DataError
 from reidloop_engine.evaluation import metrics
-from reidloop_engine.index import FlatIndex
+from reidloop_engine.search import FlatIndex
 
 
 def draw(seed, count, people):

@@ -8,10 +8,8 @@ import torch
 from PIL import Image
 
 from reidloop_engine import pixels
-from reidloop_engine.audit.auditor import audit_memory
-from reidloop_engine.audit.evidence import Examiner, sources_of
-from reidloop_engine.audit.regression import regression_attack
-from reidloop_engine.audit.weights import weights_presence
+from reidloop_engine.audit.attacks import regression_attack, weights_presence
+from reidloop_engine.audit.auditor import Examiner, audit_memory, sources_of
 from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.data.images import decode, encode_png
 from reidloop_engine.memory.building import build_memory

@@ -16,10 +16,8 @@ from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import TorchNetwork, embed, resized
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.networks.transformer import BodyPooling
-from reidloop_engine.portable.file import to_onnx
-from reidloop_engine.portable.lowering import lower
-from reidloop_engine.portable.session import OnnxNetwork, onnxruntime
-from reidloop_engine.portable.tracker_file import to_tracker_onnx
+from reidloop_engine.onnx.export import lower, to_onnx, to_tracker_onnx
+from reidloop_engine.onnx.session import OnnxNetwork, onnxruntime
 from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_engine.runtime import Runtime
 from tests.support.graphs import exported

@@ -8,20 +8,16 @@ import torch
 from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.errors import DeviceMemoryError
 from reidloop_engine.memory.building import build_memory
-from reidloop_engine.networks.classifier import Identifier
-from reidloop_engine.networks.embedder import Embedder, Features, dimension_of
+from reidloop_engine.networks.embedder import Embedder, Features, Identifier, dimension_of
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import QUICK
 from reidloop_engine.recipes.schema import DexRecipe, NetworkRecipe, TrainRecipe
 from reidloop_engine.runtime import Runtime
 from reidloop_engine.style.network import StyleModel
-from reidloop_engine.training.batches import make_batches
-from reidloop_engine.training.loading import draw, load, prefetch
-from reidloop_engine.training.objective import pass_loss
-from reidloop_engine.training.optimizer import peak_rates
-from reidloop_engine.training.regularisers import Regularisers
+from reidloop_engine.training.batches import draw, load, make_batches, prefetch
+from reidloop_engine.training.objective import Regularisers, pass_loss
 from reidloop_engine.training.task import Task, multi_source_task
-from reidloop_engine.training.trainer import Trainer
+from reidloop_engine.training.trainer import Trainer, peak_rates
 from reidloop_engine.update import train
 from tests.support.files import picture
 

@@ -4,8 +4,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from reidloop_engine.data.image_set import ImageSet, Label
-from reidloop_engine.data.tracks import Track
+from reidloop_engine.data.image_set import ImageSet, Label, Track
 from reidloop_engine.errors import DataError
 from reidloop_engine.memory.memory import MemoryImage
 from reidloop_engine.recipes.named import QUICK

@@ -3,11 +3,11 @@
 import pytest
 
 from reidloop_engine.data.generated import GeneratedSite
+from reidloop_engine.data.image_set import Track
 from reidloop_engine.data.ingest import History
 from reidloop_engine.data.layouts import list_gallery_images, list_images
+from reidloop_engine.data.listing import Splits
 from reidloop_engine.data.manifest import write_manifest
-from reidloop_engine.data.report import Splits
-from reidloop_engine.data.tracks import Track
 from tests.support.files import empty_files, read_folder
 from tests.support.ingesting import site_of
 

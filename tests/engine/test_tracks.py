@@ -4,8 +4,7 @@ import zipfile
 
 import pytest
 
-from reidloop_engine.data.image_set import ImageSet, Label, read_pack, write_pack
-from reidloop_engine.data.tracks import Track
+from reidloop_engine.data.image_set import ImageSet, Label, Track, read_pack, write_pack
 
 ONE, TWO = Track("gate", "1", "monday", 10, 20), Track("gate", "2", "monday", 20, 30)
 

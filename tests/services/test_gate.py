@@ -1,7 +1,7 @@
 import pytest
 from sqlalchemy import delete, select, update
 
-from reidloop_engine.evaluation.intervals import Interval
+from reidloop_engine.evaluation.metrics import Interval
 from reidloop_services.domains.evaluation_sets import discard_evaluation_set
 from reidloop_services.domains.tables import EvaluationSet, Upload
 from reidloop_services.models.service import get_model, live_number

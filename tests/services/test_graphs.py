@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import delete, select
 
 from reidloop_engine.networks.inference import TorchNetwork
-from reidloop_engine.portable.session import OnnxNetwork
+from reidloop_engine.onnx.session import OnnxNetwork
 from reidloop_services.models import graphs
 from reidloop_services.models.export import find_export, write_export
 from reidloop_services.models.graphs import Exporter, find_graph

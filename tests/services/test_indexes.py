@@ -10,9 +10,9 @@ import pytest
 import safetensors.numpy
 from sqlalchemy import delete, event, select, update
 
-from reidloop_engine.index.blocks import Segment
-from reidloop_engine.index.labels import encode_labels
-from reidloop_engine.index.ranking import Ranking
+from reidloop_engine.search.flat import encode_labels
+from reidloop_engine.search.index import Segment
+from reidloop_engine.search.ranking import Ranking
 from reidloop_services.db.base import now
 from reidloop_services.galleries.enrolment import enrol
 from reidloop_services.galleries.entries import Entry

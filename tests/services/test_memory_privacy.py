@@ -36,7 +36,7 @@ def test_every_update_stores_an_audit_that_tells_a_mix_from_a_copy(context):
 def test_dynamic_memory_compares_with_the_stored_scores_of_earlier_sites(context, monkeypatch):
     scores = iter([40, 60])
     monkeypatch.setattr("reidloop_engine.memory.building.probe_score", lambda *_: next(scores))
-    monkeypatch.setattr("reidloop_engine.memory.dynamic.PROBE_PEOPLE", 3)
+    monkeypatch.setattr("reidloop_engine.memory.building.PROBE_PEOPLE", 3)
     go_live(context, upload(context, "hard", "memory.dynamic=true"))
     job = work(context, upload(context, "easy", "memory.dynamic=true"))
     details = next(stage.details for stage in job.stages if stage.name == "condense")

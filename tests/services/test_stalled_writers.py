@@ -8,8 +8,8 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from reidloop_engine.index.blocks import ExactBlock, Segment
-from reidloop_engine.index.labels import encode_labels
+from reidloop_engine.search.flat import encode_labels
+from reidloop_engine.search.index import ExactBlock, Segment
 from reidloop_services.db.base import now
 from reidloop_services.errors import UnavailableError
 from reidloop_services.galleries.enrolment import enrol

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reidloop_engine.index import unit_rows
+from reidloop_engine.search import unit_rows
 
 CAMERAS = 3
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from reidloop_engine.data.sources import File
+from reidloop_engine.data.archives import File
 
 
 def picture(seed=0, size=(16, 32), format="JPEG"):

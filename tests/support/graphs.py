@@ -6,14 +6,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from reidloop_engine.portable import exporting
+from reidloop_engine.onnx import graph
 from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_services.models.graphs import ensure_graph
 
 TINY_NETWORK = NetworkRecipe("facebook/dinov2-small", 56, 28, transformer_blocks=2, pooling="body")
 FOLDER = Path(__file__).parents[2] / ".graph_cache"
-ENGINE = Path(exporting.__file__).parents[1]
-SOURCES = [Path(exporting.__file__), ENGINE / "recipes/backbones.py", *sorted(ENGINE.glob("networks/*.py"))]
+ENGINE = Path(graph.__file__).parents[1]
+SOURCES = [Path(graph.__file__), ENGINE / "recipes/backbones.py", *sorted(ENGINE.glob("networks/*.py"))]
 
 
 def exported(network):
@@ -22,7 +22,7 @@ def exported(network):
     path = FOLDER / hashlib.sha256(makers.encode()).hexdigest()
     with FileLock(f"{path}.lock"):
         if not path.exists():
-            path.write_bytes(exporting.export_graph(network))
+            path.write_bytes(graph.export_graph(network))
     return path.read_bytes()
 
 

@@ -7,10 +7,10 @@ import torch
 from sqlalchemy import select
 
 from reidloop_engine.data.generated import GeneratedSite
-from reidloop_engine.mapping.maps import MapPair, VectorMap
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import named_recipe
+from reidloop_engine.search.maps import MapPair, VectorMap
 from reidloop_services.db.base import new_id
 from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.domains.tables import MemoryItem

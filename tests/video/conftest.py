@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from reidloop_engine.data.sources import open_source
-from reidloop_engine.video.footage import find_footage
-from reidloop_engine.video.joining import cut_footage
+from reidloop_engine.data.archives import open_source
+from reidloop_engine.video.cutting import cut_footage
+from reidloop_engine.video.recordings import find_footage
 from tests.support.files import zipped
 from tests.support.video import person_in
 

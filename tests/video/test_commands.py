@@ -5,7 +5,7 @@ import pytest
 
 from reidloop import packing
 from reidloop.errors import ReidloopError
-from reidloop_engine.video.joining import NO_CROPS
+from reidloop_engine.video.cutting import NO_CROPS
 from tests.support.commands import run
 from tests.support.files import read_folder, write_folder
 from tests.support.video import Scene

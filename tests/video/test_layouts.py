@@ -2,9 +2,9 @@ import io
 
 import pytest
 
-from reidloop_engine.data.sources import open_source
+from reidloop_engine.data.archives import open_source
 from reidloop_engine.errors import DataError
-from reidloop_engine.video.footage import find_footage
+from reidloop_engine.video.recordings import find_footage
 from tests.support.files import person_folders, picture, saved, zipped
 from tests.support.video import Scene
 

@@ -4,7 +4,7 @@ import re
 import pytest
 from PIL import Image
 
-from reidloop_engine.data.sources import File
+from reidloop_engine.data.archives import File
 from reidloop_engine.errors import DataError
 from reidloop_engine.video.mot_file import read_mot
 from tests.support.video import Scene

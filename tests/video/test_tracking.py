@@ -7,12 +7,9 @@ import pytest
 from PIL import Image, ImageFilter
 
 from reidloop_engine.errors import TrackerError
-from reidloop_engine.video.boxes import Sighting
-from reidloop_engine.video.choosing import MAX_CROPS, Passage
-from reidloop_engine.video.cutting import built_in_tracker
-from reidloop_engine.video.frames import Frame
-from reidloop_engine.video.journal import Journal
-from reidloop_engine.video.passages import passages
+from reidloop_engine.video.crops import MAX_CROPS, Passage, passages
+from reidloop_engine.video.cutting import Journal, built_in_tracker
+from reidloop_engine.video.frames import Frame, Sighting
 from tests.support.video import Scene, encode
 
 SCENE = Scene()

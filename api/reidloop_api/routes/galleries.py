@@ -7,7 +7,7 @@ from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, ItemId, ModelsDep, PagingDep, SearcherDep, accepted
 from reidloop_api.guard import CallerDep, EventDep, needs
 from reidloop_api.photos import read_photos
-from reidloop_engine.index.ranking import Ranking
+from reidloop_engine.search.ranking import Ranking
 from reidloop_services.access import callers
 from reidloop_services.access.audit import as_target
 from reidloop_services.db.base import LARGEST_ID, LARGEST_INTEGER

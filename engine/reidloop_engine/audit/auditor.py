@@ -1,14 +1,29 @@
 """The audit of a new memory, while its site's photographs are still there."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from torch import nn
 
-from reidloop_engine.audit.copying import summarise
-from reidloop_engine.audit.evidence import Embedded, Evidence, Examiner, sample_sources, sources_of
-from reidloop_engine.audit.linkage import chance_rate, linkage_rate
-from reidloop_engine.audit.membership import FEWEST_PEOPLE, FEWEST_WITHHELD_FOR_A_RATE, Suspicion, attack
-from reidloop_engine.audit.regression import regression_attack
+from reidloop_engine import pixels
+from reidloop_engine.audit.attacks import (
+    FEWEST_PEOPLE,
+    FEWEST_WITHHELD_FOR_A_RATE,
+    Candidates,
+    Suspicion,
+    attack,
+    chance_rate,
+    is_measurable,
+    linkage_rate,
+    nearest_photographs,
+    on_grids,
+    presence,
+    regression_attack,
+    summarise,
+)
 from reidloop_engine.audit.report import (
     CARRIED_OVER,
     COPY_SSIM,
@@ -20,15 +35,165 @@ from reidloop_engine.audit.report import (
     Presence,
 )
 from reidloop_engine.data.image_set import ImageSet
-from reidloop_engine.index import Vectors
-from reidloop_engine.memory.building import BuiltMemory
-from reidloop_engine.memory.dynamic import set_probe_aside
-from reidloop_engine.memory.memory import as_image_set
+from reidloop_engine.memory.building import BuiltMemory, set_probe_aside
+from reidloop_engine.memory.memory import ONE_IN, as_image_set, divide_photographs
+from reidloop_engine.memory.similarity import likeness, likeness_to_nearest, likeness_to_person, smooth
 from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.inference import BATCH_SIZE, embed_pixels
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.runtime import Runtime, memory_limited_by
-from reidloop_engine.style.losses import early_layers
+from reidloop_engine.search import Vectors
+from reidloop_engine.style.training import early_layers
+
+SAMPLED_PEOPLE = 80  # for all but the count of copies
+COMPARED_PHOTOGRAPHS = 32
+ATTACKED_PHOTOGRAPHS = 4  # of the members, and of the withheld
+REGRESSED_MEMBERS = 16
+
+
+# What an audit reads from the photographs, one source at a time: a person, or a group that shares images.
+
+
+class Source(NamedTuple):
+    members: Mapping[str, list[int]]  # by person, the photographs that went in
+    images: list[int]  # rows of the memory
+
+
+def sources_of(built: BuiltMemory, memory: ImageSet) -> list[Source]:
+    """Of the new images."""
+    if not built.groups:
+        new = (one for one in memory.by_person if one in built.sources)
+        return [Source({one: built.sources[one]}, memory.by_person[one]) for one in new]
+    rows = iter(range(len(memory)))
+    return [Source(group.sources, [next(rows) for _ in group.images]) for group in built.groups]
+
+
+def sample_sources(sources: Sequence[Source], seed: int) -> list[Source]:
+    drawn = [sources[number] for number in np.random.default_rng([seed, 9]).permutation(len(sources))]
+    return drawn[: 1 + int(np.searchsorted(np.cumsum([len(one.members) for one in drawn]), SAMPLED_PEOPLE))]
+
+
+class Attacked(NamedTuple):
+    """One person's photographs: the members, and then the withheld."""
+
+    members: int
+    rows: slice  # among those of their source
+
+
+class Embedded(NamedTuple):
+    images: Vectors
+    smoothed: Vectors  # noise can throw a network off, and anyone can blur it away
+    photographs: Vectors
+
+    @property
+    def nearness(self) -> Vectors:
+        nearest: Vectors = (self.images @ self.photographs.T).max(0)
+        return nearest
+
+
+class Evidence(NamedTuple):
+    source: Source
+    people: list[Attacked]
+    resemblance: tuple[torch.Tensor, torch.Tensor]
+    pixel_scores: Vectors
+    by_model: Embedded
+    by_pretrained: Embedded
+
+
+class Examiner(NamedTuple):
+    photographs: ImageSet
+    memory: ImageSet
+    recipe: Recipe
+    runtime: Runtime
+
+    def likenesses(self, source: Source) -> torch.Tensor:
+        if person := self.memory.labels[source.images[0]].person_id:
+            made = self._load(self.memory, source.images)
+            return likeness_to_person(made, self.photographs, person, self.recipe)
+        network, rows = self.recipe.network, chain(*source.members.values())
+        real = pixels.load(self.photographs, rows, network, self.recipe.memory.masked)
+        return likeness_to_nearest(pixels.load(self.memory, source.images, network), real)
+
+    def gather(self, source: Source, networks: Sequence[Embedder], extractor: nn.Module) -> Evidence:
+        attacked: list[int] = []
+        people, others = [], []
+        for person, sources in source.members.items():
+            usable, withheld = divide_photographs(self.photographs, person, self.recipe.seed)
+            members = [index for index in usable if index in sources][:ATTACKED_PHOTOGRAPHS]
+            own = members + withheld[:ATTACKED_PHOTOGRAPHS]
+            people.append(Attacked(len(members), slice(len(attacked), len(attacked) + len(own))))
+            attacked += own
+            others += [*sources, *usable, *withheld]
+        compared = list(dict.fromkeys([*attacked, *others]))[: max(COMPARED_PHOTOGRAPHS, len(attacked))]
+        made, real = self._load(self.memory, source.images), self._load(self.photographs, compared)
+        shown = torch.cat([made, smooth(made), real[: len(attacked)]])
+        by_model, by_pretrained = (
+            Embedded(*np.split(self._vectors(one, shown), [len(made), 2 * len(made)])) for one in networks
+        )
+        if len(people) == 1:
+            scores = likeness(real[: len(attacked)], made)
+        else:
+            scores = likeness_to_nearest(pixels.quantize(real[: len(attacked)]), pixels.quantize(made))
+        resemblance = nearest_photographs(made, real, extractor, self.runtime)
+        return Evidence(source, people, resemblance, scores.cpu().numpy(), by_model, by_pretrained)
+
+    def regressed(self, sources: Sequence[Source]) -> tuple[list[Candidates], list[torch.Tensor]]:
+        """The photographs are masked as the memory's were, which any attacker can do."""
+        network, people, first = self.recipe.network, [], 0
+        for source in sources:
+            images = list(range(first, first := first + len(source.images)))
+            for person, members in source.members.items():
+                withheld = divide_photographs(self.photographs, person, self.recipe.seed).withheld
+                rows = members[:REGRESSED_MEMBERS] + withheld[:ATTACKED_PHOTOGRAPHS]
+                real = pixels.load(self.photographs, rows, network, self.recipe.memory.masked) / 255
+                people.append(Candidates(on_grids(real), len(members[:REGRESSED_MEMBERS]), images))
+        made = [on_grids(pixels.load(self.memory, one.images, network) / 255) for one in sources]
+        return people, [torch.cat(on_one_grid) for on_one_grid in zip(*made, strict=True)]
+
+    def presence(self, evidence: Sequence[Evidence], inside: set[str], model: Embedder) -> Presence:
+        """Against all of the memory, carried images too. The others were trained on, as the members were."""
+        attacked = (
+            one.by_model.photographs[each.rows][each.members :] for one in evidence for each in one.people
+        )
+        members = [withheld for withheld in attacked if len(withheld)]
+        own, seed = self.photographs.by_person, self.recipe.seed
+        absent = [person for person in own if person not in inside and len(own[person]) >= ONE_IN]
+        others = np.random.default_rng([seed, 12]).permutation(absent)[:SAMPLED_PEOPLE].tolist()
+        if not is_measurable(len(members), len(others)):
+            return Presence(len(members), len(others), None)
+        # Drawn by the members' rule, so that their number gives nobody away.
+        shown = [
+            divide_photographs(self.photographs, one, seed).withheld[:ATTACKED_PHOTOGRAPHS] for one in others
+        ]
+        vectors = np.concatenate([*self._embed(model, self.photographs, [*chain(*shown)])])
+        rest = sorted(set(range(len(self.memory))).difference(*(one.source.images for one in evidence)))
+        known = [one.by_model for one in evidence]
+        memories = (
+            np.concatenate([*(one.images for one in known), *self._embed(model, self.memory, rest)]),
+            np.concatenate(
+                [*(one.smoothed for one in known), *self._embed(model, self.memory, rest, smoothed=True)]
+            ),
+        )
+        return presence(memories, members, np.split(vectors, np.cumsum([*map(len, shown)])[:-1]), seed)
+
+    def _embed(
+        self, model: Embedder, images: ImageSet, indices: list[int], *, smoothed: bool = False
+    ) -> Iterator[Vectors]:
+        for at in range(0, len(indices), BATCH_SIZE):
+            batch = self._load(images, indices[at : at + BATCH_SIZE])
+            yield self._vectors(model, smooth(batch) if smoothed else batch)
+
+    def _vectors(self, model: Embedder, images: torch.Tensor) -> Vectors:
+        model = self.runtime.place(model).eval()
+        return (
+            torch.cat([embed_pixels(model, one, self.runtime) for one in images.split(BATCH_SIZE)])
+            .cpu()
+            .numpy()
+        )
+
+    def _load(self, images: ImageSet, indices: list[int]) -> torch.Tensor:
+        return self.runtime.pixels(pixels.load(images, indices, self.recipe.network))
 
 
 @memory_limited_by("network.height", "network.width")

@@ -4,13 +4,11 @@ An import resumes by counting rows, and an erasure must find the people who were
 their order never change, even where they are wrong.
 """
 
-from reidloop_engine.data.arrangement import UnknownLayoutError
-from reidloop_engine.data.folders import read_by_pattern
-from reidloop_engine.data.levels import Tree
+from reidloop_engine.data.archives import Files
+from reidloop_engine.data.folder_levels import Tree, UnknownLayoutError
+from reidloop_engine.data.folders import PathPattern, read_by_pattern
 from reidloop_engine.data.listing import Listing
-from reidloop_engine.data.path_pattern import PathPattern
 from reidloop_engine.data.published import Folders, detect, read_pattern
-from reidloop_engine.data.sources import Files
 
 # Only a migration gives a job one of these layouts.
 BEGUN = "begun-by-0.1"

@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from reidloop_engine.data.image_set import Split
+from reidloop_engine.data.image_set import Split, Track
 from reidloop_engine.data.images import encode_jpeg
 from reidloop_engine.data.listing import Row
 from reidloop_engine.data.manifest import write_manifest
-from reidloop_engine.data.tracks import Track
 
 WIDTH, HEIGHT = 48, 96
 FRAMES_APART = 10

@@ -1,24 +1,47 @@
-"""From an upload to a report, a training set and an evaluation set."""
+"""Turning an upload into a report, a training set and an evaluation set."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from reidloop_engine.data import evaluation_rows, held_out_tracks, splitting
-from reidloop_engine.data.id_checks import check_ids
-from reidloop_engine.data.image_set import ImageSet
-from reidloop_engine.data.label_checks import LabelChecks
+from reidloop_engine.data import images, splits
+from reidloop_engine.data.archives import Files, open_source
+from reidloop_engine.data.checks import LabelChecks, check_ids, screen
+from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.data.layouts import list_images
-from reidloop_engine.data.listing import Row, clean_id
-from reidloop_engine.data.report import WOULD_DELETE_LABELS, Report, Splits
-from reidloop_engine.data.row_sets import evaluation_set, training_set
-from reidloop_engine.data.screening import screen
-from reidloop_engine.data.sources import Files, open_source
-from reidloop_engine.data.splitting import MIN_EVALUATION_PEOPLE, MIN_TRAIN_PEOPLE
+from reidloop_engine.data.listing import WOULD_DELETE_LABELS, Report, Row, Splits, clean_id
+from reidloop_engine.data.masking import mask_face
+from reidloop_engine.data.splits import MIN_EVALUATION_PEOPLE, MIN_TRAIN_PEOPLE
 from reidloop_engine.errors import DataError
+
+MAX_EVALUATION_SIDE = 512
+
+
+def _image_set(
+    rows: list[Row], labels: list[Label], read: Callable[[int], bytes], paths: Sequence[str]
+) -> ImageSet:
+    if not any(row.track for row in rows):
+        return ImageSet(labels, read, paths)
+    return ImageSet(labels, read, paths, [row.track for row in rows], [row.frame for row in rows])
+
+
+def training_set(files: Files, rows: list[Row]) -> ImageSet:
+    paths = [row.path for row in rows]
+    labels = [Label(row.person_id, row.camera) for row in rows]
+    return _image_set(rows, labels, lambda index: files[paths[index]].load(), paths)
+
+
+def evaluation_set(files: Files, rows: list[Row], *, with_tracks: bool) -> ImageSet:
+    def read(index: int) -> bytes:
+        image = images.decode(files[rows[index].path].load())
+        image.thumbnail((MAX_EVALUATION_SIDE, MAX_EVALUATION_SIDE))
+        return images.encode_jpeg(mask_face(image, tracked=bool(rows[index].track)))
+
+    labels = [Label(row.person_id, row.camera, row.split or "gallery") for row in rows]
+    return _image_set(rows, labels, read, ()) if with_tracks else ImageSet(labels, read)
 
 
 @dataclass(frozen=True)
@@ -90,14 +113,12 @@ def _divide(files: Files, rows: list[Row], report: Report, train: bool, history:
     if not needs_evaluation:
         rows = _beside_earlier_evaluation(rows, history, report)
     elif not split_is_given:
-        by_tracks = bool(tracked) and not held_out_tracks.people_suffice(
-            rows, tracked, history.trained_people
-        )
+        by_tracks = bool(tracked) and not splits.people_suffice(rows, tracked, history.trained_people)
         if train and history.can_be_estimated and not _can_spare_a_set(rows, tracked, by_tracks, history):
             return _learn_whole(files, rows, tracked, report, history)
         if by_tracks:
             return _divide_tracks(files, rows, tracked, report, train, history)
-        rows = splitting.hold_out(rows, everyone=not train, never=history.trained_people if train else ())
+        rows = splits.hold_out(rows, everyone=not train, never=history.trained_people if train else ())
     training = [row for row in rows + tracked if row.split == "train" and train]
     tested = [row for row in rows if row.split != "train"]
     counts = Counter(row.split for row in tested)
@@ -109,18 +130,18 @@ def _divide(files: Files, rows: list[Row], report: Report, train: bool, history:
         site.train = training_set(files, training)
     if needs_evaluation:
         report.warnings += _evaluation_warnings(training, tested, history, split_is_given)
-        site.single_camera = evaluation_rows.is_single_camera(tested, split_is_given)
+        site.single_camera = splits.is_single_camera(tested, split_is_given)
         if site.single_camera:
-            tested = [evaluation_rows.as_own_camera(files, row) for row in tested]
-        kept = evaluation_rows.choose(tested, report, split_is_given, site.single_camera)
+            tested = [splits.as_own_camera(files, row) for row in tested]
+        kept = splits.choose(tested, report, split_is_given, site.single_camera)
         site.evaluation = evaluation_set(files, kept, with_tracks=False)
     return site
 
 
 def _can_spare_a_set(named: list[Row], tracked: list[Row], by_tracks: bool, history: History) -> bool:
     if by_tracks:
-        return history.has_held_out_tracks or held_out_tracks.can_spare(tracked)
-    return splitting.can_spare(named, history.trained_people)
+        return history.has_held_out_tracks or splits.can_spare_tracks(tracked)
+    return splits.can_spare(named, history.trained_people)
 
 
 def _learn_whole(
@@ -147,7 +168,7 @@ def _divide_tracks(
     """For an upload whose person ids, if it has any, are too few to evaluate on."""
     held: list[Row] = []
     if not (train and history.has_held_out_tracks):
-        tracked, held = held_out_tracks.hold_out(tracked, everything=not train)
+        tracked, held = splits.hold_out_tracks(tracked, everything=not train)
         report.warnings.append(
             f"There are too few person ids to evaluate on, so {len({row.track for row in held})} tracks were "
             "held out for a label-free score. Add query and gallery rows with person ids to measure mAP."
@@ -196,10 +217,10 @@ def _beside_earlier_evaluation(rows: list[Row], history: History, report: Report
 def _require_enough(training: list[Row], report: Report, *, held_out: bool) -> None:
     people = len({row.person_id for row in training} - {""})
     tracks = len({row.track for row in training if not row.person_id})
-    if people >= MIN_TRAIN_PEOPLE or people + tracks >= held_out_tracks.MIN_TRAIN_TRACKS:
+    if people >= MIN_TRAIN_PEOPLE or people + tracks >= splits.MIN_TRAIN_TRACKS:
         return
     if tracks or (report.tracks and not report.people):
-        raise held_out_tracks.too_few(report.tracks, held_out=held_out)
+        raise splits.too_few(report.tracks, held_out=held_out)
     if held_out:
         raise DataError(
             f"Too few people: the upload has {report.people}, and the minimum is "

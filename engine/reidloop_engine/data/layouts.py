@@ -4,18 +4,27 @@ import posixpath
 import re
 from contextlib import suppress
 
-from reidloop_engine.data.arrangement import UnclearOrderError, UnknownLayoutError
+from reidloop_engine.data.archives import Files
+from reidloop_engine.data.checks import forget_unknown
 from reidloop_engine.data.first_reading import BEGUN, QUEUED, read_as_at_first
-from reidloop_engine.data.folders import MARS_NAME, read_by_pattern, read_folders
-from reidloop_engine.data.id_checks import forget_unknown
-from reidloop_engine.data.listing import RARE_SUFFIXES, Listing, Row, clean_id, is_image, is_video
+from reidloop_engine.data.folder_levels import (
+    UnclearOrderError,
+    UnknownLayoutError,
+    read_tracks,
+    saved_by_tracker,
+)
+from reidloop_engine.data.folders import MARS_NAME, PathPattern, PatternError, read_by_pattern, read_folders
+from reidloop_engine.data.listing import (
+    RARE_SUFFIXES,
+    Listing,
+    Row,
+    clean_id,
+    is_image,
+    is_video,
+    settle_tracks,
+)
 from reidloop_engine.data.manifest import find_manifest, read_manifest
-from reidloop_engine.data.path_pattern import PathPattern, PatternError
-from reidloop_engine.data.patterns import PATTERNS
-from reidloop_engine.data.published import Folders, by_folder, detect, read_pattern
-from reidloop_engine.data.sources import Files
-from reidloop_engine.data.track_folders import read_tracks, saved_by_tracker
-from reidloop_engine.data.track_rows import settle_tracks
+from reidloop_engine.data.published import PATTERNS, Folders, by_folder, detect, read_pattern
 from reidloop_engine.errors import DataError
 
 OF_FOOTAGE = ("video", "mot")  # their crops are cut before ingest

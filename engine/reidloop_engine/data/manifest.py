@@ -1,24 +1,180 @@
-"""`manifest.csv`, as people and spreadsheets save it."""
+"""Reading `manifest.csv`, as people and spreadsheets save it."""
 
 import csv
 import io
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
-from reidloop_engine.data import given_splits
-from reidloop_engine.data.columns import NAMES, Header, find_header
+from reidloop_engine.data import splits
+from reidloop_engine.data.archives import MAX_DEPTH, MAX_ENTRIES, Files, normal_path
+from reidloop_engine.data.image_set import Track
 from reidloop_engine.data.listing import Listing, Rejected, Row, clean_id, is_image, parse_time
-from reidloop_engine.data.manifest_paths import locate
-from reidloop_engine.data.sources import MAX_ENTRIES, Files, normal_path
-from reidloop_engine.data.tracks import Track
 from reidloop_engine.errors import DataError
+
+SEPARATORS = ",;\t|"
+HEADER_WITHIN_LINES = 50
+# Without separators, and the best first: a later name counts only where no earlier one is there.
+NAMES = {
+    "path": ("path", "(img|image|file|crop|rel|relative)path", "(img|image|file|crop)(file)?(name)?"),
+    "person_id": ("personid", "pid|(identity|subject|global|pedestrian)(id)?", "person(name)?"),
+    "camera": ("camera", "cam(era)?id", "cam|cam(era)?name"),
+    "split": ("split", "subset|set|partition|phase"),
+    "track_id": ("trackid", "tid|trackerid|trackletid", "track|tracklet"),
+    "recording": ("recording", "recordingid|(video|sequence|seq|clip)(id|name)?"),
+    "frame": ("frame", "frame(id|idx|index|no|num|number)"),
+    "first_frame": ("firstframe",),
+    "last_frame": ("lastframe",),
+    "captured_at": ("capturedat",),
+}
+VAGUE_PERSON = ("id", "label")  # beside a track's column they may be a row's number, or a detector's class
+OF_TRACKS = ("recording", "frame", "first_frame", "last_frame")
+FIRST_COLUMNS = ("path", "person_id", "camera", "split", "captured_at")  # all that version 0.1 read
+
+SAMPLE = 20
+MOST_ORIGINS = 16  # folders of that machine
 
 MAX_BYTES = 512 * 2**20
 FRAME = r"(\d{1,15})([.,]00?)?"  # 1.000 may be a thousand
 FRAME_COLUMNS = ("frame", "first_frame", "last_frame")
+
+
+# Finding a manifest's header, and its columns under their usual names.
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    separator: str
+    names: list[str]
+    columns: dict[str, int]  # each known column's place
+    unclear: dict[str, str]  # why a column was passed over that several could be
+
+
+def find_header(lines: Iterable[str], *, with_times: bool, as_at_first: bool = False) -> Header:
+    for number, line in enumerate(islice(lines, HEADER_WITHIN_LINES)):
+        for separator in SEPARATORS:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            names = [re.sub(r"[\s_-]+", "_", cell.strip().lower()) for cell in cells]
+            found = {column: _places(names, usual) for column, usual in NAMES.items()}
+            if as_at_first:
+                found = {
+                    column: [at for at, name in enumerate(names) if name == column and name in FIRST_COLUMNS]
+                    for column in NAMES
+                }
+            elif not (found["person_id"] or found["track_id"]):
+                found["person_id"] = _places(names, VAGUE_PERSON)
+            if found["path"] and (found["person_id"] or found["track_id"]):
+                return Header(number, separator, names, *_columns(found, names, with_times))
+    raise DataError(
+        "no header row names the columns path and person_id, or path and track_id. Add: path,person_id,camera"
+    )
+
+
+def _places(names: list[str], usual: Iterable[str]) -> list[int]:
+    for expression in usual:
+        if places := [at for at, name in enumerate(names) if re.fullmatch(expression, name.replace("_", ""))]:
+            return places
+    return []
+
+
+def _columns(
+    found: dict[str, list[int]], names: list[str], with_times: bool
+) -> tuple[dict[str, int], dict[str, str]]:
+    if found["frame"] and not found["track_id"] and names[found["person_id"][0]] == "id":
+        raise DataError(
+            "beside a frame, the column id may be a person's or a track's. Name it person_id or track_id."
+        )
+    unused = {*(() if found["track_id"] else OF_TRACKS), *(() if with_times else ["captured_at"])}
+    found = {column: places for column, places in found.items() if places and column not in unused}
+    unclear = {}
+    for column, places in found.items():
+        first, *others = (names[place] for place in places)
+        if first in others:
+            unclear[column] = f"the column {first} appears twice. Remove one."
+        elif others:
+            unclear[column] = (
+                f"both {first} and {others[0]} could be the column {column}. Name one of them so."
+            )
+        needed = column in ("path", "person_id") or (first == column and column in FIRST_COLUMNS)
+        if others and needed:
+            raise DataError(unclear[column])
+    return {column: places[0] for column, places in found.items() if column not in unclear}, unclear
+
+
+# Finding the files of a manifest that holds the paths of the machine that wrote it.
+
+
+def locate(written: Collection[str], root: str, files: Files, warnings: list[str]) -> dict[str, str]:
+    """Each written path's place in the upload, or else where it should have been.
+
+    One folder stands for another in all paths alike, so that a missing file never takes its namesake's place.
+    """
+    places = {path: _beside(root, path) for path in written}
+    missing = [path for path, place in places.items() if place not in files]
+    mostly = 2 * len(missing) > len(places)
+    left = {path: normal_path(path) for path in missing if mostly or _is_absolute(path)}
+    free = files.keys() - places.values() if left else set()
+    for _ in range(MOST_ORIGINS):
+        if not left or (move := _find_move([*left.values()], root, free)) is None:
+            break
+        theirs, ours = move
+        for path in [path for path, plain in left.items() if plain.startswith(theirs)]:
+            places[path] = ours + left.pop(path)[len(theirs) :]
+        free -= set(places.values())
+        left = {path: plain for path, plain in left.items() if _is_absolute(path)}
+        where = repr(ours) if ours else "the top of the upload"
+        warnings.append(f"The manifest's paths{theirs and f' under {theirs!r}'} were found in {where}.")
+    return places
+
+
+def _beside(root: str, path: str) -> str:
+    place = normal_path(f"{root}/{path}")
+    return posixpath.normpath(place) if ".." in place else place
+
+
+def _is_absolute(path: str) -> bool:
+    return bool(re.match(r"(.:|file:|~)?[/\\]", path))
+
+
+def _cuts(path: str) -> Iterator[tuple[str, str]]:
+    """Each way to part it into a leading folder and the rest."""
+    parts = path.rsplit("/", MAX_DEPTH)
+    for count in range(1, len(parts) + 1):
+        tail = "/".join(parts[-count:])
+        yield path[: -len(tail)] if tail else path, tail
+
+
+def _find_move(paths: list[str], root: str, free: Collection[str]) -> tuple[str, str] | None:
+    """The folder in the written paths, and the upload's folder that it stands for."""
+    heads = defaultdict(list)
+    for path in paths[:: -(-len(paths) // SAMPLE)]:
+        for head, tail in _cuts(path):
+            heads[tail].append(head)
+    votes = Counter(
+        (theirs, ours)
+        for path in free
+        if path.rpartition("/")[2] in heads
+        for ours, tail in _cuts(path)
+        for theirs in heads.get(tail, ())
+        # A file's name alone does not show that one folder is another under a new name.
+        if "/" in tail or not theirs or f"{root}/".startswith(ours)
+    )
+    if not votes:
+        return None
+    ranks = {move: (-count, len(move[0])) for move, count in votes.items()}
+    best = min(ranks.values())
+    first, *others = sorted(move for move, rank in ranks.items() if rank == best)
+    if rivals := [ours for theirs, ours in others if theirs == first[0]]:
+        raise DataError(
+            f"its paths fit the files both in {first[1]!r} and in {rivals[0]!r}. "
+            "Write them relative to the manifest, or remove one of the folders."
+        )
+    return first
 
 
 def find_manifest(files: Files) -> str | None:
@@ -59,7 +215,7 @@ def read_manifest(files: Files, *, with_times: bool = False, as_at_first: bool =
             raise DataError(f"{manifest} gives {row.path} two person ids. Keep one of its rows.")
         if row.path not in files:
             listing.rejected.append(Rejected(row.path, "in the manifest, but not in the upload"))
-    given_splits.place(listing, ((row, part) for row, part in parted if row.path in files))
+    splits.place(listing, ((row, part) for row, part in parted if row.path in files))
     if unlisted := set(filter(is_image, files)) - owners.keys():
         listing.warnings.append(
             f"{len(unlisted)} images are not in the manifest and were passed over, such as {min(unlisted)}."
@@ -87,7 +243,7 @@ def _lines(text: str) -> Iterator[str]:
 
 def _settle_columns(text: str, header: Header, listing: Listing) -> None:
     if "split" in header.columns and "split" not in header.names:  # `set` may as well mean something else
-        parts = {given_splits.part_named(values["split"]) for _, values in _records(text, header)}
+        parts = {splits.part_named(values["split"]) for _, values in _records(text, header)}
         if None in parts or len(parts) < 2:
             del header.columns["split"]
     for column, cause in header.unclear.items():
@@ -134,9 +290,9 @@ def _rows(
         row, split = _row(values), values.get("split")
         if not row.path:
             raise DataError(f"{line} has no path. Fill it in, or remove the line.")
-        part = given_splits.part_named(split) if split else None
+        part = splits.part_named(split) if split else None
         if split and not part:
-            raise DataError(f"{line} has the split {split!r}. Use {given_splits.EXPECTED}.")
+            raise DataError(f"{line} has the split {split!r}. Use {splits.EXPECTED}.")
         if split or not row.is_unnamed_track:  # which can only be trained on
             have_splits.add(bool(split))
         if len(have_splits) > 1 and splits_matter:

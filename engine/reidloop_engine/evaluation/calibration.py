@@ -7,7 +7,7 @@ import numpy as np
 
 from reidloop_engine.data.image_set import Label
 from reidloop_engine.evaluation.metrics import CHUNK_CELLS, FALSE_MATCH_RATE, THRESHOLDS
-from reidloop_engine.index import Vectors
+from reidloop_engine.search import Vectors
 
 # Stored calibrations have a threshold for each of these, so the list is part of their format.
 RATES = (0.1, *(float(f"{digit}e-{power}") for power in range(2, 7) for digit in (5, 2, 1)))

@@ -10,10 +10,16 @@ import numpy as np
 import numpy.typing as npt
 
 from reidloop_engine.data.image_set import ImageSet
-from reidloop_engine.evaluation.intervals import Interval, Person, score_interval
 from reidloop_engine.evaluation.label_free import Cause, TrackRanking
-from reidloop_engine.evaluation.metrics import CHUNK_CELLS, query_scores, shortened
-from reidloop_engine.index import Vectors
+from reidloop_engine.evaluation.metrics import (
+    CHUNK_CELLS,
+    Interval,
+    Person,
+    query_scores,
+    score_interval,
+    shortened,
+)
+from reidloop_engine.search import Vectors
 
 WORST_QUERIES = 20
 RESULTS = 10  # of each

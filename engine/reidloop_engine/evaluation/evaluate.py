@@ -10,10 +10,10 @@ from reidloop_engine.errors import WeightsError
 from reidloop_engine.evaluation.calibration import Calibration, calibrate
 from reidloop_engine.evaluation.label_free import calibrate_tracks, score_tracks
 from reidloop_engine.evaluation.metrics import Scores, score
-from reidloop_engine.index import Vectors
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import embed
 from reidloop_engine.runtime import Runtime, memory_limited_by
+from reidloop_engine.search import Vectors
 
 
 def evaluate(

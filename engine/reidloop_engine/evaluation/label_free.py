@@ -12,9 +12,9 @@ from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.errors import DataError
 from reidloop_engine.evaluation.calibration import Calibration, calibrate_on
 from reidloop_engine.evaluation.metrics import Scores, shortened
-from reidloop_engine.index import Vectors
-from reidloop_engine.linking.certainties import are_beside
-from reidloop_engine.linking.passages import Passage, cameras_and_times, passages_of
+from reidloop_engine.linking.constraints import are_beside
+from reidloop_engine.linking.site import Passage, cameras_and_times, passages_of
+from reidloop_engine.search import Vectors
 
 STRANGERS = 100  # so that the score does not depend on the size of the set
 PAIRS_SHOWN = 4

@@ -7,13 +7,13 @@ import numpy as np
 
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.data.images import decode
-from reidloop_engine.data.report import LabelReview, Suspect
-from reidloop_engine.data.splitting import draw_order
-from reidloop_engine.index import Vectors, unit_rows
+from reidloop_engine.data.listing import LabelReview, Suspect
+from reidloop_engine.data.splits import draw_order
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import embed
 from reidloop_engine.recipes.schema import TrainRecipe
 from reidloop_engine.runtime import Runtime
+from reidloop_engine.search import Vectors, unit_rows
 
 SHARE_OF_TRAINING = 0.1  # of the images that training saw; embedding one costs a third of training on it
 FEWEST_CHECKED, MOST_CHECKED = 256, 50_000

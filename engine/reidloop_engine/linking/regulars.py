@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from reidloop_engine.index import Ids, Vectors
-from reidloop_engine.linking.margins import Margins
-from reidloop_engine.linking.neighbours import centre_cameras, nearest, pair_cosines, sum_vectors
+from reidloop_engine.linking.similarity import Margins, centre_cameras, nearest, pair_cosines, sum_vectors
+from reidloop_engine.search import Ids, Vectors
 
 FEWEST_TRACKS, FEWEST_PER_CAMERA = 10, 3
 CIRCLE_NEIGHBOURS, VOTES, SMALLEST_CIRCLE = 10, 20, 5

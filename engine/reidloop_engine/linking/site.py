@@ -1,21 +1,135 @@
-"""Linking the tracks of one upload."""
+"""Linking the tracks of one upload into people, from its images, cameras and times."""
 
+import hashlib
+import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from math import isqrt
+from typing import NamedTuple
 
 import numpy as np
 
-from reidloop_engine.data.image_set import ImageSet
-from reidloop_engine.index import Vectors
-from reidloop_engine.linking.certainties import Certainties, Pair
-from reidloop_engine.linking.grouping import link
-from reidloop_engine.linking.links import Answers, Links, Proposal, made_id
-from reidloop_engine.linking.passages import Passage, cameras_and_times
+from reidloop_engine.data.image_set import ImageSet, Track
+from reidloop_engine.errors import DataError
+from reidloop_engine.linking.clustering import link
+from reidloop_engine.linking.constraints import Certainties, Pair, Times
+from reidloop_engine.search import Ids, Vectors
+
+FORMAT = 1
+Answers = Mapping[tuple[str, str], bool]  # by two tracks' keys: whether an operator saw one person
+
+FRAMES_A_RECORDING = 2**32  # recordings are laid this far apart on their camera's clock
 
 FEWEST_CROSSING = 0.2  # the share of tracks that must be linked across cameras for the rest to sit out
 PROPOSALS = 200
+
+
+# A site's tracks as linked people, in the form that training, the memory and an operator take.
+
+
+class Proposal(NamedTuple):
+    """Two tracks, by their keys, that the model took for one person."""
+
+    first: str
+    second: str
+    similarity: float
+
+
+class Origin(NamedTuple):
+    tracks: list[str]
+    model_labelled: bool
+
+
+@dataclass(frozen=True)
+class Links:
+    people: Mapping[str, str]  # by the key of each unnamed track that is trained on: a given id or a made one
+    proposals: Sequence[Proposal] = ()  # a random sample of the links, in random order
+
+    def apply(self, images: ImageSet) -> ImageSet:
+        """The images under the ids that training gives them. Tracks that sit out have none."""
+        labels = [
+            label._replace(person_id=self.people.get(track.key, label.person_id)) if track else label
+            for label, track in zip(images.labels, images.tracks, strict=True)
+        ]
+        return replace(images, labels=labels)
+
+    def for_the_memory(self, images: ImageSet) -> ImageSet:
+        """A link never becomes a person id, so a given person is remembered by labelled images alone."""
+        made = {key: person for key, person in self.people.items() if person not in images.by_person}
+        return Links(made).apply(images)
+
+    def to_bytes(self) -> bytes:
+        return json.dumps({"format": FORMAT, "people": self.people, "proposals": self.proposals}).encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Links":
+        stored = json.loads(data)
+        if stored["format"] > FORMAT:
+            raise DataError(f"These links have format {stored['format']}. Upgrade reidloop to read them.")
+        return cls(stored["people"], [Proposal(*one) for one in stored["proposals"]])
+
+
+def has_unnamed_tracks(images: ImageSet) -> bool:
+    return any(not images.labels[own[0]].person_id for own in images.by_track.values())
+
+
+def made_id(first_key: str, first_image: bytes) -> str:
+    """Ids carry over between a site's uploads and track keys do not, so the image is part of it."""
+    return f"linked-{hashlib.sha256(first_key.encode() + first_image).hexdigest()[:12]}"
+
+
+def origins(images: ImageSet, links: Links | None) -> dict[str, Origin]:
+    """Where each person who can be remembered came from, if from tracks."""
+    named, keys = links.for_the_memory(images) if links else images, defaultdict(list)
+    for track, own in named.by_track.items():
+        if person := named.labels[own[0]].person_id:
+            keys[person].append(track.key)
+    return {person: Origin(own, person not in images.by_person) for person, own in keys.items()}
+
+
+class Passage(NamedTuple):
+    """A track, or else a labelled person's images from one camera."""
+
+    track: Track | None
+    camera: str
+    person_id: str
+    indices: list[int]
+
+    @property
+    def key(self) -> str:
+        return self.track.key if self.track else ""
+
+
+def passages_of(images: ImageSet) -> list[Passage]:
+    untracked = defaultdict(list)
+    for index, (label, track) in enumerate(zip(images.labels, images.tracks, strict=True)):
+        if track is None:
+            untracked[label.camera, label.person_id].append(index)
+    return [
+        *(
+            Passage(one, one.camera, images.labels[own[0]].person_id, own)
+            for one, own in images.by_track.items()
+        ),
+        *(Passage(None, camera, person, own) for (camera, person), own in untracked.items()),
+    ]
+
+
+def cameras_and_times(passages: Sequence[Passage]) -> tuple[Ids, Times]:
+    cameras = np.unique([one.camera for one in passages], return_inverse=True)[1]
+    times, recordings = np.full((len(passages), 2), np.nan), dict[str, int]()
+    for row, one in enumerate(passages):
+        if one.track and (span := one.track.span):
+            start = FRAMES_A_RECORDING * recordings.setdefault(one.track.recording, len(recordings))
+            times[row] = start + span[0], start + span[-1]
+    return cameras, times
+
+
+def spread(indices: list[int], count: int, turn: int = 0) -> list[int]:
+    """`count` of them, evenly apart, and others at each turn."""
+    count = min(count, len(indices))
+    return [indices[(turn + place * len(indices) // count) % len(indices)] for place in range(count)]
 
 
 def link_site(

@@ -10,13 +10,18 @@ from torch.nn import functional
 
 from reidloop_engine import pixels
 from reidloop_engine.data.image_set import ImageSet
-from reidloop_engine.memory.gates import soft_gates
-from reidloop_engine.memory.matching import Group, Response, gradient_distance, matched_layers, respond
-from reidloop_engine.memory.memory import MemoryImage
+from reidloop_engine.memory.gradient_matching import (
+    Group,
+    Response,
+    gradient_distance,
+    matched_layers,
+    respond,
+    soft_gates,
+)
+from reidloop_engine.memory.memory import MemoryImage, divide_photographs
 from reidloop_engine.memory.similarity import likeness_to_person
 from reidloop_engine.memory.start import Start, make_starts
-from reidloop_engine.memory.withholding import divide_photographs
-from reidloop_engine.networks.classifier import Identifier
+from reidloop_engine.networks.embedder import Identifier
 from reidloop_engine.networks.inference import embed_pixels
 from reidloop_engine.networks.tensor_file import require_finite
 from reidloop_engine.networks.transformer import use_plain_attention

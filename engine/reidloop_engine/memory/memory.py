@@ -1,4 +1,4 @@
-"""A domain's replay memory: who is in it, and how new footage joins it."""
+"""A site's replay memory: who is in it, how new footage joins it, and which photographs stay out."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from reidloop_engine.data.image_set import ImageSet, Label
+
+ONE_IN = 5
 
 
 class MemoryImage(NamedTuple):
@@ -43,3 +45,20 @@ def merge(new: Sequence[MemoryImage], earlier: Sequence[MemoryImage], budget: in
     candidates = dict.fromkeys(image.person_id for image in earlier if image.person_id not in renewed)
     kept = set(list(candidates)[: budget - len(renewed)])
     return [*new, *(image for image in earlier if image.person_id in kept)]
+
+
+# Some photographs stay out of condensation, so that the audit can try to tell them from the rest.
+
+
+class Photographs(NamedTuple):
+    """One person's, each list in random order."""
+
+    usable: list[int]
+    withheld: list[int]
+
+
+def divide_photographs(images: ImageSet, person: str, seed: int) -> Photographs:
+    own = images.by_person[person]
+    drawn = np.random.default_rng([seed, 4, own[0]]).permutation(own).tolist()
+    withheld = len(own) // ONE_IN
+    return Photographs(drawn[withheld:], drawn[:withheld])

@@ -12,9 +12,13 @@ from torch.nn import functional
 
 from reidloop_engine import pixels
 from reidloop_engine.data.image_set import ImageSet
-from reidloop_engine.memory.memory import MemoryImage, several_cameras_first, shuffled_people
+from reidloop_engine.memory.memory import (
+    MemoryImage,
+    divide_photographs,
+    several_cameras_first,
+    shuffled_people,
+)
 from reidloop_engine.memory.similarity import likeness_to_nearest
-from reidloop_engine.memory.withholding import divide_photographs
 from reidloop_engine.recipes.schema import Recipe
 
 COLOUR_GRID = (8, 4)  # its left and right halves are averaged

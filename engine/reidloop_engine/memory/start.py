@@ -10,9 +10,9 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from torch.nn import functional
 
-from reidloop_engine.index import Vectors
 from reidloop_engine.memory.similarity import likeness
 from reidloop_engine.recipes.schema import MemoryRecipe
+from reidloop_engine.search import Vectors
 
 FEWEST_MIXED = 4
 HEADROOM = 0.03  # the ceiling is checked against the withheld photographs too

@@ -1,4 +1,4 @@
-"""The network that a model version is. It holds nothing per person."""
+"""The network that a model version is, which holds nothing per person, and the classifier that trains it."""
 
 from dataclasses import asdict
 from typing import NamedTuple
@@ -7,10 +7,9 @@ import torch
 from torch import nn
 
 from reidloop_engine.networks import tensor_file
-from reidloop_engine.networks.normalize import Normalize
-from reidloop_engine.networks.parts import PART_DIMENSION, Mgn, Pcb
+from reidloop_engine.networks.layers import Normalize
 from reidloop_engine.networks.pretrained import Pretrained
-from reidloop_engine.networks.resnet import ResNet
+from reidloop_engine.networks.resnet import PART_DIMENSION, Mgn, Pcb, ResNet
 from reidloop_engine.networks.transformer import Transformer
 from reidloop_engine.recipes.backbones import backbone_named
 from reidloop_engine.recipes.schema import NetworkRecipe
@@ -71,3 +70,24 @@ class Embedder(nn.Module):
         return tensor_file.dump(
             "model", self.state_dict(), network=asdict(self.network), preprocessing=preprocessing
         )
+
+
+# An embedder with a classifier over one update's people. It exists only while that update runs.
+
+
+class Identifier(nn.Module):
+    def __init__(self, embedder: Embedder, classes: int) -> None:
+        super().__init__()
+        self.embedder = embedder
+        self.classifier = nn.Linear(embedder.dimension, classes, bias=False)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Identifier":
+        tensors, description = tensor_file.parse("checkpoint", data)
+        model = cls(Embedder(NetworkRecipe(**description["network"])), description["classes"])
+        tensor_file.load_strictly(model, tensors, "the checkpoint")
+        return model.eval()
+
+    def to_bytes(self) -> bytes:
+        network, classes = asdict(self.embedder.network), self.classifier.out_features
+        return tensor_file.dump("checkpoint", self.state_dict(), network=network, classes=classes)

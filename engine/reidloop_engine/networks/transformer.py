@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional
 
 from reidloop_engine.errors import WeightsError
-from reidloop_engine.networks.branches import Branch
+from reidloop_engine.networks.layers import Branch
 from reidloop_engine.networks.tensor_file import Tensors, load_strictly
 from reidloop_engine.recipes.backbones import backbone_named
 from reidloop_engine.recipes.schema import NetworkRecipe

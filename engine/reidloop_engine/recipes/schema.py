@@ -1,10 +1,9 @@
-"""A recipe's fields. The defaults are Pr2R as published.
+"""A recipe's fields, and the overrides that name them. The defaults are Pr2R as published."""
 
-Recipes are stored with every version, so a new field's default must be what earlier releases did.
-"""
-
+import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from reidloop_engine.errors import RecipeError
 from reidloop_engine.recipes.backbones import MOBILENET, backbone_named
@@ -217,3 +216,21 @@ class Recipe:
     def pretrained_names(self) -> list[str]:
         mobilenet = [MOBILENET.name] if self.style.pretrained else []
         return [self.network.backbone, self.style.perceptual_network, *mobilenet]
+
+
+# Overrides such as `train.steps=500`. The services and the benchmarks each check the values' types.
+
+
+def assign(fields: dict[str, Any], assignments: Iterable[str]) -> dict[str, Any]:
+    """Changes a recipe's `fields`, and gives them back."""
+    for assignment in assignments:
+        path, equals, text = (part.strip() for part in assignment.partition("="))
+        section, _, name = path.rpartition(".")
+        target = fields.get(section) if section else fields
+        if not equals or not isinstance(target, dict) or isinstance(target.get(name, {}), dict):
+            raise RecipeError(f"{assignment!r} sets no field of a recipe. Write it like train.steps=500.")
+        try:
+            target[name] = text if isinstance(target[name], str) else json.loads(text)
+        except (ValueError, RecursionError):
+            raise RecipeError(f"{path} cannot be {text[:100]!r}. Write its value as JSON.") from None
+    return fields

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from reidloop_engine.networks import tensor_file
-from reidloop_engine.networks.normalize import Normalize
+from reidloop_engine.networks.layers import Normalize
 from reidloop_engine.recipes.backbones import MOBILENET
 
 KERNEL_VALUES = 3 * 3 * 3 * 3

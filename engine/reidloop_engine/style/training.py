@@ -1,21 +1,53 @@
-"""Teaching a style model to restore a site's images after their colours were shifted."""
+"""Training a style model to restore a site's images after their colours were shifted."""
 
 from collections.abc import Callable
 
 import numpy as np
 import torch
+import torchvision
+from torch import nn
+from torch.nn import functional
 
 from reidloop_engine import pixels
 from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.networks.layers import Normalize
 from reidloop_engine.networks.pretrained import Pretrained
-from reidloop_engine.networks.tensor_file import require_finite
-from reidloop_engine.recipes.backbones import MOBILENET
+from reidloop_engine.networks.resnet import ResNet
+from reidloop_engine.networks.tensor_file import load_strictly, require_finite, section
+from reidloop_engine.recipes.backbones import MOBILENET, VGG
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.runtime import Runtime, memory_limited_by
-from reidloop_engine.style.losses import early_layers, reconstruction_loss
 from reidloop_engine.style.network import StyleModel
 
 SPREAD_SAMPLE = 256
+
+
+# Pr2R's Eq. 12 and 13. Their norms are taken as means, so that beta holds at any image size.
+
+
+def early_layers(name: str, pretrained: Pretrained) -> nn.Module:
+    """The frozen extractor xi: VGG-16 up to relu2_2, or a ResNet up to its first stage."""
+    if name == VGG.name:
+        features = torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs["D"])
+        load_strictly(features, section(pretrained.load(name), "features."), name)
+        layers = list(features)[:9]
+    else:
+        resnet = ResNet(name)
+        resnet.load_pretrained(pretrained.load(name))
+        layers = list(resnet.stages)[:5]
+    return nn.Sequential(Normalize(), *layers).eval().requires_grad_(False)
+
+
+def perceptual_loss(extractor: nn.Module, restored: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    """Eq. 12."""
+    return functional.mse_loss(extractor(restored), extractor(target))
+
+
+def reconstruction_loss(
+    extractor: nn.Module, restored: torch.Tensor, target: torch.Tensor, beta: float
+) -> torch.Tensor:
+    """Eq. 13."""
+    return functional.l1_loss(restored, target) + beta * perceptual_loss(extractor, restored, target)
 
 
 def channel_statistics(images: torch.Tensor) -> torch.Tensor:

@@ -7,19 +7,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from reidloop_engine.index import Vectors, unit_rows
-from reidloop_engine.linking.links import Links
-from reidloop_engine.linking.neighbours import discount_variation, mean_vectors
-from reidloop_engine.linking.passages import passages_of, spread
-from reidloop_engine.linking.site import link_site
+from reidloop_engine.linking.similarity import discount_variation, mean_vectors
+from reidloop_engine.linking.site import Links, link_site, passages_of, spread
 from reidloop_engine.networks import tensor_file
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.runtime import Runtime
-from reidloop_engine.training.classifier_rows import pooled_features, sample_people, set_neck, set_rows
-from reidloop_engine.training.regularisers import Regularisers
+from reidloop_engine.search import Vectors, unit_rows
+from reidloop_engine.training.objective import Regularisers
 from reidloop_engine.training.schedule import checkpoint_steps, linking_steps
 from reidloop_engine.training.task import Task
-from reidloop_engine.training.trainer import Trainer
+from reidloop_engine.training.trainer import Trainer, pooled_features, sample_people, set_neck, set_rows
 
 KEPT_OF_EARLIER_VECTORS = 0.5  # each round sees other crops of a track
 

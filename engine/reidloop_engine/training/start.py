@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from reidloop_engine.errors import RecipeError
-from reidloop_engine.linking.links import has_unnamed_tracks
+from reidloop_engine.linking.site import has_unnamed_tracks
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.schema import Recipe

@@ -1,12 +1,15 @@
-"""What one update learns from."""
+"""What one update learns from, whether that is one site or several."""
 
+import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from reidloop_engine.data.image_set import ImageSet
-from reidloop_engine.linking.links import Answers
+from reidloop_engine.errors import DataError
+from reidloop_engine.linking.site import Answers, has_unnamed_tracks
+from reidloop_engine.networks.embedder import Identifier
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.style.network import StyleModel
 
@@ -82,3 +85,22 @@ def multi_source_task(recipe: Recipe, sites: Sequence[ImageSet]) -> Task:
     ]
     images = ImageSet(labels, lambda row: sites[rows[row][0]].read(rows[row][1]))
     return Task(recipe, "", images, sources=[rows[own[0]][0] for own in images.by_person.values()])
+
+
+# Several sites in one training run, and each one's share of what it leaves.
+
+
+def joined(task: Task, sites: Mapping[str, ImageSet]) -> Task:
+    """The task, with these sites' images in place of its own."""
+    for name, images in sites.items():
+        if has_unnamed_tracks(images):
+            raise DataError(f"{name} has tracks without person ids, so learn it in an update of its own.")
+    whole = multi_source_task(task.recipe, list(sites.values()))
+    return replace(task, images=whole.images, sources=whole.sources, source_names=list(sites))
+
+
+def with_rows_first(checkpoint: Identifier, first_row: int) -> Identifier:
+    """Condensation expects its site's people in the classifier's first rows. No loss minds the order."""
+    turned = copy.deepcopy(checkpoint)
+    turned.classifier.weight.data = turned.classifier.weight.data.roll(-first_row, 0)
+    return turned

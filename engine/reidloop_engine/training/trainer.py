@@ -1,24 +1,93 @@
 """The training loop, which can stop after any step and go on in another process."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
+from torch.nn import functional
 
-from reidloop_engine.linking.links import Links
-from reidloop_engine.networks import tensor_file
-from reidloop_engine.networks.classifier import Identifier
-from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.data.images import decode
+from reidloop_engine.linking.site import Links
+from reidloop_engine.networks import inference, tensor_file
+from reidloop_engine.networks.embedder import Embedder, Identifier
 from reidloop_engine.networks.transformer import use_plain_attention
+from reidloop_engine.recipes.schema import TrainRecipe
 from reidloop_engine.runtime import LateReader, Runtime, memory_limited_by
-from reidloop_engine.training.batches import make_batches
-from reidloop_engine.training.classifier_rows import sample_people, set_neck, set_rows
-from reidloop_engine.training.loading import prefetch
-from reidloop_engine.training.objective import TERMS, Batch, pass_loss
-from reidloop_engine.training.optimizer import make_optimizer
-from reidloop_engine.training.regularisers import Regularisers
+from reidloop_engine.training.batches import make_batches, prefetch
+from reidloop_engine.training.objective import TERMS, Batch, Regularisers, pass_loss
 from reidloop_engine.training.schedule import checkpoint_steps, learning_rate_factor
-from reidloop_engine.training.task import Task
+from reidloop_engine.training.task import Person, Task
+
+# Which weights are trained, and how fast each.
+
+
+def peak_rates(model: Identifier, train: TrainRecipe) -> dict[torch.Tensor, float]:
+    """For each weight that is trained. What precedes the first block shares its fate, one decay lower."""
+    backbone, blocks = model.embedder.backbone, model.embedder.backbone.blocks()
+    depth_of = {weight: depth for depth, block in enumerate(blocks, 1) for weight in block.parameters()}
+    frozen = min(train.frozen_blocks, len(blocks) - 1)
+    rates, past_the_stem = {}, False
+    for weight in backbone.parameters():
+        past_the_stem |= weight in depth_of
+        depth = depth_of.get(weight, len(blocks) if past_the_stem else 0)
+        if not frozen or depth > frozen:
+            rates[weight] = train.learning_rate * train.layer_decay ** (len(blocks) - depth)
+    head = [*backbone.head_parameters(), model.embedder.neck.weight, model.classifier.weight]
+    return rates | dict.fromkeys(head, train.head_learning_rate)
+
+
+def make_optimizer(model: Identifier, train: TrainRecipe) -> torch.optim.Optimizer:
+    """It freezes the weights that it leaves out. Each group has its `peak_lr`."""
+    rates = peak_rates(model, train)
+    by_rate = defaultdict(list)
+    for weight in model.parameters():
+        weight.requires_grad_(weight in rates)
+        if weight in rates:
+            by_rate[rates[weight]].append(weight)
+    groups = [{"params": weights, "peak_lr": rate} for rate, weights in by_rate.items()]
+    if train.optimizer == "sgd":
+        return torch.optim.SGD(groups, momentum=0.9, weight_decay=train.weight_decay, fused=True)
+    return torch.optim.AdamW(groups, weight_decay=train.weight_decay, fused=True)
+
+
+# Each row of a classifier starts as its person's normalised mean embedding (DASK).
+
+
+def pooled_features(
+    embedder: Embedder, images: Iterable[tuple[ImageSet, int]], runtime: Runtime
+) -> torch.Tensor:
+    decoded = (decode(found.read(index)) for found, index in images)
+    return torch.cat([batch.pooled for batch in inference.features(embedder.eval(), decoded, runtime)])
+
+
+def sample_people(
+    embedder: Embedder, people: Sequence[Person], each: int, runtime: Runtime
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The pooled features of up to `each` images a person, and their labels."""
+    samples = [(one, index) for one in people for index in one.indices[:: -(-len(one.indices) // each)]]
+    pooled = pooled_features(embedder, ((one.images, index) for one, index in samples), runtime)
+    return pooled, torch.tensor([one.label for one, _ in samples], device=runtime.device)
+
+
+def set_neck(embedder: Embedder, pooled: torch.Tensor) -> None:
+    """An unset neck would leave in what all people share."""
+    embedder.neck.running_var, embedder.neck.running_mean = torch.var_mean(pooled, dim=0)
+
+
+@torch.no_grad()
+def set_rows(
+    model: Identifier, centres: torch.Tensor | None, pooled: torch.Tensor, labels: torch.Tensor
+) -> None:
+    """The rows that `labels` name, and the same rows of the centre loss's `centres`."""
+    rows, places, counts = labels.unique(return_inverse=True, return_counts=True)
+    means = pooled.new_zeros(len(rows), pooled.shape[1]).index_add_(0, places, pooled) / counts[:, None]
+    embeddings = model.embedder.neck(means)
+    for branch in model.embedder.backbone.branches:
+        model.classifier.weight[rows, branch.columns] = functional.normalize(embeddings[:, branch.columns])
+    if centres is not None:
+        centres[rows] = means
 
 
 def average_weights(embedder: Embedder, previous: Embedder, share: float) -> Embedder:

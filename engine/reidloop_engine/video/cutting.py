@@ -1,27 +1,62 @@
-"""Cutting one recording into crops."""
+"""Cutting recordings into the crops and the manifest that ingest takes."""
 
 import shutil
+import struct
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import IO
 
-from reidloop_engine.data.entries import ARCHIVE_FAULTS
-from reidloop_engine.data.listing import Listing, Rejected, Row
-from reidloop_engine.data.sources import Files
-from reidloop_engine.data.tracks import Track
+import numpy as np
+
+from reidloop_engine.data.archives import ARCHIVE_FAULTS, Files
+from reidloop_engine.data.image_set import Track
+from reidloop_engine.data.images import MAX_BYTES
+from reidloop_engine.data.listing import Listing, Rejected, Report, Row
+from reidloop_engine.data.manifest import write_manifest
 from reidloop_engine.errors import DataError, TrackerError
-from reidloop_engine.video.boxes import Detect, Floats, Follower
+from reidloop_engine.video.crops import passages
 from reidloop_engine.video.decoding import video_frames
 from reidloop_engine.video.detector_files import DetectorChoice
-from reidloop_engine.video.frames import Frame, image_frames
-from reidloop_engine.video.given import GivenDetections, GivenTracks, has_tracks
-from reidloop_engine.video.mot_file import read_mot
-from reidloop_engine.video.passages import passages
-from reidloop_engine.video.recordings import Recording
+from reidloop_engine.video.frames import Detect, Floats, Follower, Frame, image_frames
+from reidloop_engine.video.mot_file import GivenDetections, GivenTracks, has_tracks, read_mot
+from reidloop_engine.video.recordings import Footage, Recording
+
+FORMAT = 1
+HEAD = struct.Struct("<BqI")  # the format, the frame's number, and how many boxes follow
+BOX_BYTES = 5 * 4
 
 Save = Callable[[str, bytes], None]  # a path and its content
+
+MANIFEST = "manifest.csv"
+NO_CROPS = "No video gave a crop of a person. The warnings and the rejected files say why."
+
+
+# What the detector has found so far, so that a video resumes without detecting again. Tracking and choosing
+# cost little and repeat exactly, so this is all that must be saved. It holds no pixels.
+
+
+@dataclass
+class Journal:
+    """Reads on in `file` while it has the frames that are asked for, and from there detects and writes."""
+
+    file: IO[bytes]
+    detect: Detect
+
+    def __call__(self, frame: Frame) -> Floats:
+        start = self.file.tell()
+        if len(head := self.file.read(HEAD.size)) == HEAD.size:
+            version, number, count = HEAD.unpack(head)
+            if (version, number) == (FORMAT, frame.number):
+                return np.frombuffer(self.file.read(count * BOX_BYTES), "<f4").reshape(count, 5).copy()
+        self.file.seek(start)
+        self.file.truncate()
+        boxes = self.detect(frame)
+        self.file.write(HEAD.pack(FORMAT, frame.number, len(boxes)) + boxes.astype("<f4").tobytes())
+        return boxes
 
 
 class LazyDetector:
@@ -104,3 +139,49 @@ def _frames(recording: Recording, files: Files, notes: list[str]) -> Iterator[Fr
             shutil.copyfileobj(video, copy)
             video = copy
         yield from video_frames(video, notes)
+
+
+# Footage as ingest takes it: crops and a manifest, with what the report must say of each recording.
+
+
+def cut_footage(
+    footage: Footage,
+    files: Files,
+    detect: Detect,
+    save: Save,
+    progress: Callable[[Recording, float], None] = lambda recording, share: None,
+) -> Listing:
+    """Saves every recording's crops, the ready ones, and a manifest of them all."""
+    copy_crops(footage.listing.rows, files, save)
+    parts = [cut(one, files, detect, save, partial(progress, one)) for one in footage.recordings]
+    listing = joined(footage.listing, parts)
+    save_manifest(listing.rows, save)
+    return listing
+
+
+def copy_crops(rows: Iterable[Row], files: Files, save: Save) -> None:
+    for path in dict.fromkeys(row.path for row in rows):
+        with suppress(DataError):  # ingest then rejects it by name
+            save(path, files[path].read(MAX_BYTES))
+
+
+def save_manifest(rows: Iterable[Row], save: Save) -> None:
+    save(MANIFEST, write_manifest(rows).encode())
+
+
+def joined(first: Listing, parts: Iterable[Listing]) -> Listing:
+    whole = Listing(first.layout)
+    for part in (first, *parts):
+        whole.rows += part.rows
+        whole.rejected += part.rejected
+        whole.warnings += part.warnings
+    return whole
+
+
+def add_findings(report: Report, findings: Listing) -> None:
+    """To ingest's report on the crops, which knows nothing of the videos."""
+    report.layout = findings.layout
+    report.warnings[:0] = findings.warnings
+    report.rejected[:0] = findings.rejected
+    if len(report.rejected) == len(findings.rejected) and not report.images:
+        report.errors = [NO_CROPS]

@@ -11,9 +11,8 @@ from torchvision.ops import nms
 
 from reidloop_engine.errors import WeightsError
 from reidloop_engine.runtime import Runtime
-from reidloop_engine.video.boxes import Floats
 from reidloop_engine.video.detector_files import DetectorChoice
-from reidloop_engine.video.frames import Frame
+from reidloop_engine.video.frames import Floats, Frame
 
 MIN_CONFIDENCE = 0.3  # the tracker uses doubtful boxes to carry a track on
 SAME_BOX_IOU = 0.7

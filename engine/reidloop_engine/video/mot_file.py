@@ -1,8 +1,4 @@
-"""Reading MOT text: frame, id, left, top, width, height, and up to four more columns.
-
-Ground truth goes on with a flag, a class and the visible share. A tracker's output goes on with a
-confidence, and then -1 or a position on the ground.
-"""
+"""Reading a MOT file, and following the people that it lists."""
 
 import codecs
 import io
@@ -15,9 +11,9 @@ from itertools import islice
 import numpy as np
 import numpy.typing as npt
 
-from reidloop_engine.data.entries import ARCHIVE_FAULTS
-from reidloop_engine.data.sources import File
+from reidloop_engine.data.archives import ARCHIVE_FAULTS, File
 from reidloop_engine.errors import DataError
+from reidloop_engine.video.frames import Floats, Frame, Sighting, unshared
 
 MAX_BYTES = 512 * 2**20
 MAX_LINE = 1000
@@ -27,6 +23,11 @@ HEADER_WITHIN_LINES = 10
 FORMAT = "frame,id,left,top,width,height"
 Rows = npt.NDArray[np.void]
 ROW = np.dtype([("frame", "i8"), ("id", "i8"), ("box", "f4", 4), ("score", "f4"), ("visible", "f4")])
+
+
+# Reading MOT text: frame, id, left, top, width, height, and up to four more columns. Ground truth goes on
+# with a flag, a class and the visible share. A tracker's output goes on with a confidence, and then -1 or a
+# position on the ground.
 
 
 def is_mot(file: File) -> bool:
@@ -110,3 +111,50 @@ def _numbers(line: str) -> list[float] | None:
     if row[0] < 0 or not all(count.is_integer() and abs(count) < 2**53 for count in row[:2]):
         return None
     return [value if abs(value) < 2**53 else -1 for value in row]
+
+
+def has_tracks(rows: Rows) -> bool:
+    """A detector's file, such as `det.txt`, has the id -1 throughout."""
+    return bool((rows["id"] >= 0).any()) or not len(rows)
+
+
+class GivenBoxes:
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+        self._frames = np.ascontiguousarray(rows["frame"])
+
+    def rows_in(self, frame: Frame) -> Rows:
+        start, end = np.searchsorted(self._frames, [frame.number, frame.number + 1])
+        return self._rows[start:end]
+
+
+class GivenDetections(GivenBoxes):
+    def __call__(self, frame: Frame) -> Floats:
+        """Each detector has its own scale of confidence, so every box that it wrote is believed."""
+        boxes = self.rows_in(frame)["box"]
+        return np.column_stack([boxes, np.ones(len(boxes), np.float32)])
+
+
+class GivenTracks(GivenBoxes):
+    min_crops = 1
+
+    def __init__(self, rows: Rows) -> None:
+        super().__init__(rows)
+        ids, from_end = np.unique(rows["id"][::-1], return_index=True)
+        self._last_frames = dict(zip(ids.tolist(), rows["frame"][::-1][from_end].tolist(), strict=True))
+        self._now = 0
+
+    def sightings(self, frame: Frame) -> list[Sighting]:
+        self._now = frame.number
+        rows = self.rows_in(frame)
+        _, firsts = np.unique(rows["id"], return_index=True)  # a row may be written twice
+        rows = rows[np.union1d(firsts, np.flatnonzero(rows["id"] < 0))]
+        clear = np.fmin(rows["visible"], unshared(rows["box"]))
+        return [
+            Sighting(int(row["id"]), row["box"], float(share))
+            for row, share in zip(rows, clear, strict=True)
+            if row["id"] >= 0  # the tracker had not yet made up its mind
+        ]
+
+    def is_over(self, track: int) -> bool:
+        return bool(self._now >= self._last_frames[track])

@@ -1,13 +1,21 @@
 """Finding an upload's recordings: videos, folders of frames, and MOTChallenge sequences."""
 
+import os
 import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import IO
 
-from reidloop_engine.data.listing import is_image, is_video
-from reidloop_engine.data.sources import File, Files
+from reidloop_engine.data.archives import File, Files, normal_path, open_source
+from reidloop_engine.data.layouts import OF_FOOTAGE, check_reading, list_images
+from reidloop_engine.data.listing import Listing, is_image, is_video
+from reidloop_engine.data.manifest import find_manifest
+from reidloop_engine.errors import DataError
 from reidloop_engine.video.mot_file import is_mot
 
 SEQUENCE_FILES = ("gt/gt.txt", "det/det.txt")  # the first that is there is used
@@ -17,6 +25,11 @@ WHEN = (
     r"\d{4}-\d\d-\d\d|\d{4,}|\d\d[-_.:h]\d\d|(part|clip|day|rec|recording|take|seg|segment)[ _-]?\d+"
     r"|(mon|tues|wednes|thurs|fri|satur|sun)day|morning|afternoon|evening|night"
 )
+
+MAX_RECORDINGS = 1000
+STRAY_IMAGES = 2  # besides a thumbnail for each recording
+
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz")
 
 
 @dataclass(frozen=True)
@@ -112,3 +125,94 @@ def _differ_only_in_time(names: set[str]) -> bool:
     parted = [re.subn(WHEN, "", name.lower()) for name in names]
     rests = {rest.strip(" _-.") for rest, _ in parted}
     return all(count for _, count in parted) and len(rests) == 1 and (len(names) > 1 or rests == {""})
+
+
+# Telling footage, which must be cut first, from crops.
+
+
+@dataclass(frozen=True)
+class Footage:
+    recordings: list[Recording]
+    listing: Listing  # its rows are the ready crops that came with the recordings
+
+
+def find_footage(
+    files: Files, layout: str | None = None, *, pattern: str | None = None, unknown_id: str | None = None
+) -> Footage | None:
+    """None for crops. Videos among usable crops are cut only with a MOT file, or a named layout."""
+    check_reading(layout, pattern)
+    if pattern is not None or layout not in (None, *OF_FOOTAGE):
+        return None
+    found = list(find_recordings(files))
+    if not layout and find_manifest(files):  # then images are what the manifest says, and never frames
+        found = [one for one in found if not one.frames]
+    if layout and not found:
+        raise DataError(
+            f"The layout is {layout!r}, but there is no MP4, MKV, MOV or AVI video, no folder of frames with "
+            "a MOT file of the same name, and no MOTChallenge sequence. Check what was packed."
+        )
+    if not found:
+        return None
+    used = {path for one in found for path in (one.path, *one.frames, one.mot)}
+    others = {path: file for path, file in files.items() if path not in used}
+    listing = _ready_crops(others, len(found), unknown_id)
+    if listing.rows and not layout and not any(one.mot or one.frames for one in found):
+        return None
+    if len(found) > MAX_RECORDINGS:
+        raise DataError(
+            f"The upload passes the limit of {MAX_RECORDINGS:,} videos. Send it in several updates."
+        )
+    listing.layout = "mot" if all(one.is_sequence for one in found) else "video"
+    strays = [path for path in others if path.lower().endswith(".txt")]
+    if strays and not all(one.mot or one.frames for one in found):
+        listing.warnings.append(
+            f"{len(strays)} text files were passed over, such as {strays[0]}. A MOT file must have its "
+            "video's name, as gate.txt beside gate.mp4."
+        )
+    return Footage(name_cameras(found, listing.warnings), listing)
+
+
+def _ready_crops(others: Files, recordings: int, unknown_id: str | None) -> Listing:
+    pictures = list(filter(is_image, others))
+    if find_manifest(others):
+        return list_images(others, unknown_id=unknown_id)
+    cause = "they are too few to be crops of people."
+    if len(pictures) > recordings + STRAY_IMAGES:
+        try:
+            return list_images(others, unknown_id=unknown_id)
+        except DataError as fault:
+            cause = str(fault)
+    passed_over = (
+        f"{len(pictures)} images beside the videos were passed over, such as {min(pictures, default='')}"
+    )
+    return Listing("video", warnings=[f"{passed_over}: {cause}"] if pictures else [])
+
+
+# Videos and folders that a command was given, as the files of one upload.
+
+
+@contextmanager
+def open_paths(sources: Sequence[Path]) -> Iterator[Files]:
+    """By their paths below the folder that holds them all. A video or a folder brings its MOT file."""
+    paths = [Path(os.path.normpath(source.absolute())) for source in sources]
+    root = Path(os.path.commonpath([path.parent for path in paths]))
+    files: Files = {}
+    with ExitStack() as stack:
+        for path in paths:
+            alone = path.is_file() and not path.name.lower().endswith(ARCHIVE_SUFFIXES)
+            mot = path.with_suffix(".txt") if alone else Path(f"{path}.txt")
+            for one in filter(Path.is_file, [path, mot] if alone else [mot]):
+                files[_name(one, root)] = File(one.stat().st_size, partial(_open, one))
+            if not alone:
+                folder = f"{_name(path, root)}/" if len(paths) > 1 or mot.is_file() else ""
+                inside = stack.enter_context(open_source(path))
+                files |= {folder + name: file for name, file in inside.items()}
+        yield files
+
+
+def _open(path: Path) -> IO[bytes]:
+    return path.open("rb")
+
+
+def _name(path: Path, root: Path) -> str:
+    return normal_path(os.fsencode(path.relative_to(root)).decode(errors="replace"))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from reidloop_engine.data.image_set import Track
 from reidloop_engine.data.listing import clean_id
-from reidloop_engine.data.tracks import Track
 from reidloop_services.declaration import Erasing
 from reidloop_services.domains.evaluation_sets import empty_row
 from reidloop_services.domains.tables import Domain, EvaluationSet, Memory, MemoryItem, MemorySource, Upload

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from reidloop_engine.data.image_set import ImageSet, pack_checksums, read_pack
 from reidloop_engine.data.listing import Row
-from reidloop_engine.data.splitting import answerable_queries
+from reidloop_engine.data.splits import answerable_queries
 from reidloop_engine.evaluation.label_free import has_tracks_to_score
 from reidloop_services.context import Context
 from reidloop_services.domains.tables import EvaluationSet, StoredDiagnosis

@@ -4,7 +4,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from reidloop_engine.audit.report import Audit
 from reidloop_engine.audit.summary import PrivacySummary
-from reidloop_engine.data.report import LabelReview, Report
+from reidloop_engine.data.listing import LabelReview, Report
 from reidloop_services.domains.tables import ScoreKind
 from reidloop_services.jobs.schemas import JobView
 from reidloop_services.paging import Page

@@ -12,11 +12,10 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
+from reidloop_engine.data.archives import Files, open_source
+from reidloop_engine.data.checks import screen
 from reidloop_engine.data.layouts import ids_in_path
-from reidloop_engine.data.listing import Listing, Row, is_image
-from reidloop_engine.data.report import Report
-from reidloop_engine.data.screening import screen
-from reidloop_engine.data.sources import Files, open_source
+from reidloop_engine.data.listing import Listing, Report, Row, is_image
 from reidloop_services.db.base import new_id
 from reidloop_services.erased.people import Erased, credit, track_name
 from reidloop_services.erased.repacking import repack

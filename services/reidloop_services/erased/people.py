@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from reidloop_engine.data.image_set import Track
 from reidloop_engine.data.listing import clean_id
-from reidloop_engine.data.tracks import Track
 from reidloop_services.erased.tables import Erasure
 from reidloop_services.jobs.tables import Job
 

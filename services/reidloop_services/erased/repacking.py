@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import IO
 
+from reidloop_engine.data.archives import Files
 from reidloop_engine.data.images import MAX_BYTES
 from reidloop_engine.data.listing import Row
 from reidloop_engine.data.manifest import write_manifest
-from reidloop_engine.data.sources import Files
 from reidloop_engine.errors import DataError
 
 MANIFEST = "manifest.csv"

@@ -5,9 +5,9 @@ from typing import Self
 
 from pydantic import Field
 
+from reidloop_engine.data.archives import Files
 from reidloop_engine.data.listing import Listing, Rejected
-from reidloop_engine.data.sources import Files
-from reidloop_engine.video.joining import joined
+from reidloop_engine.video.cutting import joined
 from reidloop_services.footage.tables import Video
 from reidloop_services.footage.zips import Versioned
 

@@ -2,7 +2,7 @@
 
 from reidloop_engine.data.listing import Row
 from reidloop_engine.data.manifest import read_manifest
-from reidloop_engine.video.joining import copy_crops, save_manifest
+from reidloop_engine.video.cutting import copy_crops, save_manifest
 from reidloop_services.db.base import new_id
 from reidloop_services.domains.tables import Upload
 from reidloop_services.footage import findings

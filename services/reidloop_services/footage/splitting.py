@@ -1,10 +1,9 @@
 """Taking an archive of footage apart, so that each video can be fetched, cut and deleted alone."""
 
-from reidloop_engine.data.entries import ARCHIVE_FAULTS
+from reidloop_engine.data.archives import ARCHIVE_FAULTS, Files
 from reidloop_engine.data.listing import Rejected
-from reidloop_engine.data.sources import Files
-from reidloop_engine.video.footage import Footage
-from reidloop_engine.video.joining import copy_crops, save_manifest
+from reidloop_engine.video.cutting import copy_crops, save_manifest
+from reidloop_engine.video.recordings import Footage
 from reidloop_services.db.base import new_id
 from reidloop_services.domains.tables import Upload
 from reidloop_services.footage import findings

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from pydantic import BaseModel, field_validator
 
-from reidloop_engine.data.sources import Files, open_source
+from reidloop_engine.data.archives import Files, open_source
 from reidloop_engine.errors import DataError
 from reidloop_engine.video.recordings import Recording
 from reidloop_services.storage.store import Store

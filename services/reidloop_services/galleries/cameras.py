@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.matching.centring import FEWEST_IN_A_CAMERA, FEWEST_ITEMS, cameras_to_centre
+from reidloop_engine.search.centring import FEWEST_IN_A_CAMERA, FEWEST_ITEMS, cameras_to_centre
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from sqlalchemy.orm import Session
 
-from reidloop_engine.index import Vectors
+from reidloop_engine.search import Vectors
 from reidloop_services.context import Context
 from reidloop_services.db.base import now
 from reidloop_services.db.bulk import insert_numbered, insert_rows

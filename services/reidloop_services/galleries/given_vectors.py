@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field, StrictFloat, TypeAdapter, ValidationError
 from sqlalchemy.orm import Session
 
-from reidloop_engine.index import Vectors
 from reidloop_engine.networks.embedder import dimension_of
+from reidloop_engine.search import Vectors
 from reidloop_services.errors import InvalidError
 from reidloop_services.galleries.tables import VECTOR_TYPE
 from reidloop_services.models.maps import Route, routes_to

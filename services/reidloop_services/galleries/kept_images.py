@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reidloop_engine.errors import DataError
-from reidloop_engine.index import Vectors, track_vector
+from reidloop_engine.search import Vectors, track_vector
 from reidloop_services.db.base import new_id
 from reidloop_services.models.photos import Photo
 from reidloop_services.models.serving import MAX_IMAGES, ModelServer

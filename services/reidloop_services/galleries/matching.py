@@ -5,10 +5,10 @@ from typing import NamedTuple, Self
 
 from reidloop_engine.evaluation.calibration import RATES, Calibration, pairs_needed
 from reidloop_engine.evaluation.metrics import FALSE_MATCH_RATE
-from reidloop_engine.index import Vectors
-from reidloop_engine.index.gallery import GalleryIndex
-from reidloop_engine.index.labels import Filter
-from reidloop_engine.matching.profile import FEWEST_PEOPLE, Profile, tenth_among
+from reidloop_engine.search import Vectors
+from reidloop_engine.search.flat import Filter
+from reidloop_engine.search.index import GalleryIndex
+from reidloop_engine.search.profile import FEWEST_PEOPLE, Profile, tenth_among
 from reidloop_services.errors import InvalidError
 from reidloop_services.galleries.schemas import Verdict
 from reidloop_services.models.tables import Version

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
 
-from reidloop_engine.index import Vectors, track_vector
+from reidloop_engine.search import Vectors, track_vector
 from reidloop_services.errors import NotFoundError
 from reidloop_services.galleries.given_vectors import GivenVector, as_unit_vectors, find_maker
 from reidloop_services.galleries.index.reading import ItemReader, OutdatedError

@@ -11,12 +11,12 @@ import numpy as np
 from sqlalchemy import ColumnElement, SQLColumnExpression, func, select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.index import Ids, Vectors, unit_rows
-from reidloop_engine.index.gallery import WIDENING, Hits
-from reidloop_engine.index.labels import CAMERA, Filter, Timeless, digest_of, listed
-from reidloop_engine.index.ranking import Ranked, Ranking
-from reidloop_engine.matching.centring import Centring
-from reidloop_engine.matching.profiled_index import ProfiledIndex
+from reidloop_engine.search import Ids, Vectors, unit_rows
+from reidloop_engine.search.centring import Centring
+from reidloop_engine.search.flat import CAMERA, Filter, Timeless, digest_of, listed
+from reidloop_engine.search.index import WIDENING, Hits
+from reidloop_engine.search.profile import ProfiledIndex
+from reidloop_engine.search.ranking import Ranked, Ranking
 from reidloop_services.errors import InvalidError, UnavailableError
 from reidloop_services.galleries.index.cache import IndexCache
 from reidloop_services.galleries.index.reading import ItemReader, OutdatedError

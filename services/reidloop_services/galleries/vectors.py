@@ -7,7 +7,7 @@ import numpy as np
 from sqlalchemy import ColumnElement, case, func, select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.index import FlatIndex
+from reidloop_engine.search import FlatIndex
 from reidloop_services.galleries.tables import VECTOR_TYPE, GalleryItem, GalleryVector
 from reidloop_services.models.maps import Maps, Route, routes_to
 

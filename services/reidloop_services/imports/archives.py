@@ -6,9 +6,9 @@ from datetime import timedelta
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from reidloop_engine.data.archives import Files
 from reidloop_engine.data.listing import Listing
-from reidloop_engine.data.sources import Files
-from reidloop_engine.video.footage import Footage
+from reidloop_engine.video.recordings import Footage
 from reidloop_services.context import Context
 from reidloop_services.db.base import now
 from reidloop_services.erased.archives import Archive, Rewritten, strip

@@ -3,12 +3,10 @@
 import tempfile
 from functools import partial
 
+from reidloop_engine.data.archives import Files
 from reidloop_engine.data.manifest import write_manifest
-from reidloop_engine.data.sources import Files
-from reidloop_engine.video.cutting import LazyDetector, cut
-from reidloop_engine.video.footage import Footage
-from reidloop_engine.video.joining import MANIFEST, copy_crops, joined
-from reidloop_engine.video.journal import Journal
+from reidloop_engine.video.cutting import MANIFEST, Journal, LazyDetector, copy_crops, cut, joined
+from reidloop_engine.video.recordings import Footage
 from reidloop_services.db.base import new_id
 from reidloop_services.erased.archives import Archive
 from reidloop_services.footage import findings

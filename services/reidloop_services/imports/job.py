@@ -3,8 +3,7 @@
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from reidloop_engine.data.listing import Rejected
-from reidloop_engine.data.report import Example
+from reidloop_engine.data.listing import Example, Rejected
 from reidloop_services.errors import ConflictError
 from reidloop_services.jobs.kinds import JobKind, NoOutput, Step
 from reidloop_services.jobs.tables import Artifact, Job

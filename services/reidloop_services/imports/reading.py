@@ -9,13 +9,12 @@ from itertools import groupby
 
 import numpy as np
 
+from reidloop_engine.data.archives import Files
 from reidloop_engine.data.layouts import list_gallery_images
 from reidloop_engine.data.listing import Listing, Row, is_image
 from reidloop_engine.data.manifest import find_manifest, read_manifest
-from reidloop_engine.data.sources import Files
 from reidloop_engine.errors import DataError
-from reidloop_engine.video.footage import STRAY_IMAGES, Footage, find_footage
-from reidloop_engine.video.recordings import find_recordings
+from reidloop_engine.video.recordings import STRAY_IMAGES, Footage, find_footage, find_recordings
 from reidloop_services.db.base import as_utc
 from reidloop_services.galleries.entries import Entry
 from reidloop_services.imports.job import ImportRequest

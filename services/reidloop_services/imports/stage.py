@@ -6,14 +6,12 @@ from contextlib import suppress
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.data.id_checks import check_ids
-from reidloop_engine.data.listing import Listing, Row
-from reidloop_engine.data.report import Report
-from reidloop_engine.data.screening import screen
-from reidloop_engine.data.sources import Files
+from reidloop_engine.data.archives import Files
+from reidloop_engine.data.checks import check_ids, screen
+from reidloop_engine.data.listing import Listing, Report, Row
 from reidloop_engine.errors import DataError
-from reidloop_engine.video.footage import Footage
-from reidloop_engine.video.joining import NO_CROPS
+from reidloop_engine.video.cutting import NO_CROPS
+from reidloop_engine.video.recordings import Footage
 from reidloop_services.erased.archives import Archive
 from reidloop_services.erased.people import erased_people
 from reidloop_services.footage.findings import findings_of

@@ -8,8 +8,7 @@ from sqlalchemy.orm import Session
 
 from reidloop_engine.data.image_set import ImageSet, write_pack
 from reidloop_engine.data.images import decode, encode_jpeg
-from reidloop_engine.linking.links import Answers, Proposal
-from reidloop_engine.linking.passages import spread
+from reidloop_engine.linking.site import Answers, Proposal, spread
 from reidloop_services.jobs.artifacts import discard_artifacts
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Artifact, Job

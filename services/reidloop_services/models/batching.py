@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reidloop_engine.index import Vectors
 from reidloop_engine.networks.inference import Network, Pixels
+from reidloop_engine.search import Vectors
 from reidloop_services.budgets import OverdueError, current_budget, waiting_for
 
 MODEL = "the model, which is busy"

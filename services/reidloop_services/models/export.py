@@ -4,8 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Literal
 
-from reidloop_engine.portable.file import to_onnx
-from reidloop_engine.portable.tracker_file import deepstream_settings, to_tracker_onnx
+from reidloop_engine.onnx.export import deepstream_settings, to_onnx, to_tracker_onnx
 from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_services.context import Context
 from reidloop_services.errors import InvalidError

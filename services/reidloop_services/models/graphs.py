@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import structlog
 
-from reidloop_engine.portable.exporting import FORMAT, export_graph
+from reidloop_engine.onnx.graph import FORMAT, export_graph
 from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_services.budgets import OverdueError
 from reidloop_services.context import Context

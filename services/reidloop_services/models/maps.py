@@ -8,8 +8,8 @@ from typing import NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.index import Vectors
-from reidloop_engine.mapping.maps import MapPair
+from reidloop_engine.search import Vectors
+from reidloop_engine.search.maps import MapPair
 from reidloop_services.models.tables import Version
 from reidloop_services.storage.store import Store
 

@@ -5,8 +5,7 @@ from typing import IO
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session, selectinload
 
-from reidloop_engine.evaluation.intervals import Interval
-from reidloop_engine.evaluation.metrics import shortened
+from reidloop_engine.evaluation.metrics import Interval, shortened
 from reidloop_services.context import Context
 from reidloop_services.domains.tables import EvaluationSet, Memory
 from reidloop_services.errors import ConflictError, NotFoundError

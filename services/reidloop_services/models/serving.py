@@ -10,10 +10,10 @@ import torch
 from reidloop_engine.data import images
 from reidloop_engine.errors import GpuFullError, ImageError
 from reidloop_engine.gpu import gpu_works
-from reidloop_engine.index import Vectors
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import Network, Pixels, TorchNetwork, resized
 from reidloop_engine.runtime import Runtime
+from reidloop_engine.search import Vectors
 from reidloop_services.budgets import current_budget, holding
 from reidloop_services.context import Context
 from reidloop_services.errors import InvalidError
@@ -101,7 +101,7 @@ class ModelServer:
         if (graph := find_graph(self.context, embedder.network)) is None:  # nobody waits for its export
             return TorchNetwork(embedder, Runtime(torch.device("cpu"), bfloat16=False))
         # Imported late: the workers' fork server imports this module, and must start no thread.
-        from reidloop_engine.portable.session import OnnxNetwork
+        from reidloop_engine.onnx.session import OnnxNetwork
 
         return OnnxNetwork(graph, embedder, int8=self.context.settings.serving_runtime == "onnx-int8")
 

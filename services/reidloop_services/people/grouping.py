@@ -7,8 +7,8 @@ import numpy as np
 from sqlalchemy import ColumnElement, case, exists, false, func, insert, select, update
 from sqlalchemy.orm import Session
 
-from reidloop_engine.index import Ids
-from reidloop_engine.linking.arrivals import BATCH, apply_links, link_arrivals, strangers_among
+from reidloop_engine.linking.clustering import BATCH, apply_links, link_arrivals, strangers_among
+from reidloop_engine.search import Ids
 from reidloop_services.context import Context
 from reidloop_services.errors import ConflictError
 from reidloop_services.galleries.matching import FOR_GROUPING, Unindexed, threshold_for

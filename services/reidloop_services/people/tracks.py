@@ -10,8 +10,8 @@ import numpy as np
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session, outerjoin
 
-from reidloop_engine.index import Ids
-from reidloop_engine.linking.certainties import Certainties, Groups, Pair, Recorded, Times
+from reidloop_engine.linking.constraints import Certainties, Groups, Pair, Recorded, Times
+from reidloop_engine.search import Ids
 from reidloop_services.db.base import LARGEST_ID, Json
 from reidloop_services.galleries.tables import GalleryItem, ImportedItem
 from reidloop_services.people import rows

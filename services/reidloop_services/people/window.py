@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import BigInteger, ColumnElement, bindparam, func, select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.linking.arrivals import BATCH, WINDOW
+from reidloop_engine.linking.clustering import BATCH, WINDOW
 from reidloop_services.db.base import now
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.people import rows

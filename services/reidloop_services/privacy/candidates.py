@@ -12,9 +12,9 @@ from sqlalchemy.orm import Session
 
 from reidloop_engine.data.images import decode, encode_jpeg
 from reidloop_engine.errors import ImageError
-from reidloop_engine.index import Vectors, track_vector
-from reidloop_engine.index.ranking import Ranking
-from reidloop_engine.matching.profile import COMPARED
+from reidloop_engine.search import Vectors, track_vector
+from reidloop_engine.search.profile import COMPARED
+from reidloop_engine.search.ranking import Ranking
 from reidloop_services.declaration import Picture
 from reidloop_services.erased.people import erased_people
 from reidloop_services.galleries.matching import FOR_ERASURE, FOR_SEARCH, Unindexed, threshold_for

@@ -1,7 +1,6 @@
 """Two versions side by side. Only scores on one evaluation set are ever compared."""
 
-from reidloop_engine.evaluation.intervals import Person, change_interval
-from reidloop_engine.evaluation.metrics import shortened
+from reidloop_engine.evaluation.metrics import Person, change_interval, shortened
 from reidloop_services.context import Context
 from reidloop_services.models.overrides import REMOVED_FIELDS, recipe_fields
 from reidloop_services.models.schemas import IntervalView, Metrics, ModelView

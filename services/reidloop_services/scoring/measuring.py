@@ -3,8 +3,8 @@
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.evaluation.diagnosis import diagnose
 from reidloop_engine.evaluation.evaluate import score_images
-from reidloop_engine.evaluation.intervals import score_interval
-from reidloop_engine.index import Vectors
+from reidloop_engine.evaluation.metrics import score_interval
+from reidloop_engine.search import Vectors
 from reidloop_services.domains.tables import EvaluationSet
 from reidloop_services.scoring.records import Measured
 

@@ -7,8 +7,7 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.evaluation.diagnosis import Diagnosis
-from reidloop_engine.evaluation.intervals import Interval, Person
-from reidloop_engine.evaluation.metrics import Scores
+from reidloop_engine.evaluation.metrics import Interval, Person, Scores
 from reidloop_services.domains.tables import EvaluationSet, StoredDiagnosis
 from reidloop_services.models.tables import Score, Version
 

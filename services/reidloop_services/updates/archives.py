@@ -9,12 +9,12 @@ from typing import TypedDict
 from sqlalchemy import ColumnElement, exists, select
 from sqlalchemy.orm import Session
 
+from reidloop_engine.data.archives import Files
 from reidloop_engine.data.images import MAX_BYTES
 from reidloop_engine.data.layouts import list_images
 from reidloop_engine.data.listing import Listing
-from reidloop_engine.data.sources import Files
 from reidloop_engine.errors import DataError
-from reidloop_engine.video.footage import find_footage
+from reidloop_engine.video.recordings import find_footage
 from reidloop_services.context import Context
 from reidloop_services.declaration import Picture
 from reidloop_services.domains.tables import Domain, Upload

@@ -10,8 +10,7 @@ from sqlalchemy import select
 
 from reidloop_engine.audit.report import Audit
 from reidloop_engine.memory.building import BuiltMemory
-from reidloop_engine.networks.classifier import Identifier
-from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.embedder import Embedder, Identifier
 from reidloop_engine.steps import Progress, Update
 from reidloop_services.db.base import Json, new_id
 from reidloop_services.domains.evaluation_sets import open_evaluation_set

@@ -3,9 +3,7 @@
 import tempfile
 
 from reidloop_engine.data.listing import Listing
-from reidloop_engine.video.cutting import LazyDetector, cut
-from reidloop_engine.video.joining import save_manifest
-from reidloop_engine.video.journal import Journal
+from reidloop_engine.video.cutting import Journal, LazyDetector, cut, save_manifest
 from reidloop_services.footage.checkpoints import Checkpoints
 from reidloop_services.footage.findings import Findings
 from reidloop_services.footage.tables import Video

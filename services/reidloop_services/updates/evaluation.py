@@ -10,12 +10,12 @@ from sqlalchemy.orm import Session
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.evaluation.diagnosis import score_people
 from reidloop_engine.evaluation.evaluate import calibrate_images, embed_set, score_images
-from reidloop_engine.evaluation.intervals import Person, change_interval
-from reidloop_engine.mapping.maps import MapPair
-from reidloop_engine.mapping.measuring import measure_maps, rows_to_measure
+from reidloop_engine.evaluation.metrics import Person, change_interval
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.runtime import Runtime
+from reidloop_engine.search.map_fitting import measure_maps, rows_to_measure
+from reidloop_engine.search.maps import MapPair
 from reidloop_services.domains.evaluation_sets import open_evaluation_set
 from reidloop_services.domains.tables import Domain, EvaluationSet, StoredDiagnosis
 from reidloop_services.jobs import transitions

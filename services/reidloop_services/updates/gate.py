@@ -4,8 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from reidloop_engine.evaluation.intervals import Interval, mean_interval
-from reidloop_engine.evaluation.metrics import shortened
+from reidloop_engine.evaluation.metrics import Interval, mean_interval, shortened
 from reidloop_services.domains.tables import ScoreKind
 from reidloop_services.models.schemas import GateCheck, GateDecision, IntervalView
 from reidloop_services.settings import Settings

@@ -6,14 +6,14 @@ from dataclasses import asdict, replace
 
 from sqlalchemy.orm import Session
 
+from reidloop_engine.data.archives import Files
 from reidloop_engine.data.image_set import ImageSet, write_pack
 from reidloop_engine.data.ingest import History, Site, ingest
-from reidloop_engine.data.report import Report
-from reidloop_engine.data.sources import Files
+from reidloop_engine.data.listing import Report
 from reidloop_engine.errors import DataError
-from reidloop_engine.linking.links import has_unnamed_tracks
-from reidloop_engine.video.footage import find_footage
-from reidloop_engine.video.joining import add_findings
+from reidloop_engine.linking.site import has_unnamed_tracks
+from reidloop_engine.video.cutting import add_findings
+from reidloop_engine.video.recordings import find_footage
 from reidloop_services.domains.deadlines import HELD_OUT_DAYS
 from reidloop_services.domains.evaluation_sets import discard_evaluation_set, set_with_same_images
 from reidloop_services.domains.tables import Domain, EvaluationSet, Upload

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from sqlalchemy import select
 
 from reidloop_engine.data.image_set import ImageSet, read_pack
-from reidloop_engine.linking.links import Links
-from reidloop_engine.memory.dynamic import Difficulty
+from reidloop_engine.linking.site import Links
+from reidloop_engine.memory.building import Difficulty
 from reidloop_engine.memory.memory import MemoryImage
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.schema import Recipe

@@ -6,8 +6,7 @@ An erasure rewinds it to the stages that read what has changed: ARCHIVE, MEMORIE
 from pydantic import BaseModel
 
 from reidloop_engine.evaluation.calibration import Calibration
-from reidloop_engine.evaluation.intervals import Interval
-from reidloop_engine.evaluation.metrics import Scores
+from reidloop_engine.evaluation.metrics import Interval, Scores
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_services.galleries.switching import Switching
 from reidloop_services.jobs.kinds import JobKind, NoOutput, Step

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from reidloop_engine.mapping.maps import MapPair
 from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.search.maps import MapPair
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.storage import keys
 from reidloop_services.updates.inputs import open_update

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sqlalchemy import select
 
-from reidloop_engine.linking.links import Origin, origins
+from reidloop_engine.linking.site import Origin, origins
 from reidloop_engine.memory.building import BuiltMemory
 from reidloop_engine.steps import Update
 from reidloop_services.domains.tables import Memory, MemoryItem, MemorySource

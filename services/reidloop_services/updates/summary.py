@@ -5,7 +5,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 from sqlalchemy import select
 
-from reidloop_engine.data.report import Report
+from reidloop_engine.data.listing import Report
 from reidloop_services.context import Context
 from reidloop_services.db.base import Json
 from reidloop_services.domains.schemas import UpdateOptions

@@ -3,7 +3,7 @@
 import time
 
 from reidloop_engine.data.image_set import ImageSet
-from reidloop_engine.linking.links import Links
+from reidloop_engine.linking.site import Links
 from reidloop_engine.style.network import StyleModel
 from reidloop_engine.training.start import Schedule
 from reidloop_engine.training.trainer import Trainer

@@ -8,7 +8,7 @@ from typing import IO
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.data.report import WOULD_DELETE_LABELS
+from reidloop_engine.data.listing import WOULD_DELETE_LABELS
 from reidloop_services.context import Context
 from reidloop_services.db.base import new_id, next_number, now
 from reidloop_services.domains.schemas import AcceptedDomain, NewDomainOptions, UpdateOptions

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy.orm import Session
 
-from reidloop_engine.index.blocks import Segment
+from reidloop_engine.search.index import Segment
 from reidloop_services.db.base import LARGEST_ID
 from reidloop_services.galleries.index.job import INDEXING, IndexResult
 from reidloop_services.galleries.index.reading import ItemReader, relabelled_since, removed_since

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from sqlalchemy import select
 
-from reidloop_engine.matching.profiled_index import ProfiledIndex
+from reidloop_engine.search.profile import ProfiledIndex
 from reidloop_services.galleries.index.reading import ItemReader, OutdatedError
 from reidloop_services.galleries.index.replica import Replica
 from reidloop_services.galleries.switching import incoming_versions

@@ -6,9 +6,9 @@ import numpy as np
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.index import FlatIndex, Ids
-from reidloop_engine.index.blocks import Block, ExactBlock
-from reidloop_engine.index.labels import encode_labels
+from reidloop_engine.search import FlatIndex, Ids
+from reidloop_engine.search.flat import encode_labels
+from reidloop_engine.search.index import Block, ExactBlock
 from reidloop_services.context import Context
 from reidloop_services.errors import ConflictError
 from reidloop_services.galleries.tables import Gallery, GalleryItem, Removal

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import structlog
 from sqlalchemy.orm import Session
 
-from reidloop_engine.index.gallery import OPEN_ROWS
-from reidloop_engine.matching.profiled_index import ProfiledIndex
+from reidloop_engine.search.index import OPEN_ROWS
+from reidloop_engine.search.profile import ProfiledIndex
 from reidloop_services.budgets import current_budget
 from reidloop_services.galleries.index.reading import (
     ItemReader,

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.errors import DataError
-from reidloop_engine.index.blocks import Segment
+from reidloop_engine.search.index import Segment
 from reidloop_services.context import Context
 from reidloop_services.db.base import new_id, now
 from reidloop_services.galleries.index.reading import refresh_labels

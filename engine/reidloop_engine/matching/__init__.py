@@ -1,1 +1,0 @@
-"""What a gallery's own items say about its scores: its cameras' means, and where a match begins."""
