@@ -15,7 +15,7 @@ from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.training.task import Task
 from reidloop_engine.training.trainer import average_weights
 from reidloop_engine.update import train
-from reidloop_services.recipe_fields import override
+from reidloop_services.models.recipes import override
 
 Maker = Callable[[], Embedder]
 BRIEF = ["train.steps=16"]

@@ -10,18 +10,18 @@ import psutil
 import typer
 from sqlalchemy import select, text
 
-from reidloop_services.context import Context
-from reidloop_services.db.migrations import migrate
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.migrations import migrate
+from reidloop_services.core.settings import Settings
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import put_gallery
-from reidloop_services.jobs import leases
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Stage
 from reidloop_services.privacy.erase_stage import run_erasure
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.schemas import ErasureRequest
-from reidloop_services.settings import Settings
 
 FILL = (
     "INSERT INTO jobs (id, number, turn, kind, state, request, created_at) "
@@ -40,7 +40,7 @@ def _erase(context: Context, item_id: int) -> None:
     job = erase(context, ErasureRequest(gallery="g", item_ids=[item_id]))
     with context.db.read() as session:
         stage_id = session.scalars(select(Stage.id).filter_by(job_id=job.id)).one()
-    lease = leases.claim(context, stage_id)
+    lease = scheduler.claim(context, stage_id)
     assert lease
     run_erasure(Attempt(context, lease))
     assert get_job(context, job.id).state == "succeeded"

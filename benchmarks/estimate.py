@@ -22,8 +22,8 @@ from reidloop_engine.evaluation.probes import estimate_loss
 from reidloop_engine.memory.memory import as_image_set
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
-from reidloop_services.recipe_fields import override
-from reidloop_services.settings import Settings
+from reidloop_services.core.settings import Settings
+from reidloop_services.models.recipes import override
 
 EACH = {"query": 2, "gallery": 5}  # images of a person
 HARMLESS, HARMFUL = 2, 5

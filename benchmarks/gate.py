@@ -16,7 +16,7 @@ from reidloop_engine.evaluation.diagnosis import score_people
 from reidloop_engine.evaluation.metrics import Person, change_interval, score_interval
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.search import Vectors, unit_rows
-from reidloop_services.settings import Settings
+from reidloop_services.core.settings import Settings
 from reidloop_services.updates.gate import Change
 
 SIZES = (4, 20, 100, 400)

@@ -19,18 +19,17 @@ from reidloop_engine.evaluation.calibration import calibrate
 from reidloop_engine.linking.clustering import BATCH, WINDOW, link, link_arrivals
 from reidloop_engine.linking.similarity import mean_vectors, sum_vectors
 from reidloop_engine.search import Ids, Vectors, unit_rows
-from reidloop_services.context import Context
-from reidloop_services.db.migrations import migrate
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.migrations import migrate
+from reidloop_services.core.settings import Settings
 from reidloop_services.galleries.enrolment import insert_items
 from reidloop_services.galleries.entries import Entry
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import find_gallery, put_gallery
 from reidloop_services.galleries.tables import GalleryItem
 from reidloop_services.models.maps import Maps
-from reidloop_services.people.grouping import galleries_that_wait, group_a_batch
+from reidloop_services.people.grouping import SETTLING, galleries_that_wait, group_a_batch
 from reidloop_services.people.tables import Sighting
-from reidloop_services.people.window import SETTLING
-from reidloop_services.settings import Settings
 
 ABOUT = 50  # people whose visits overlap
 YOUNG = 300  # tracks that arrive in the time for which a link may still change

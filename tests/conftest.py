@@ -8,7 +8,7 @@ import structlog
 from hypothesis import settings
 
 from reidloop_engine.data.generated import GeneratedSite
-from reidloop_services.db.migrations import migrate
+from reidloop_services.core.db.migrations import migrate
 from tests.support.deployment import FIRST, PATIENT, Deployment, open_context, wipe
 from tests.support.graphs import stock_graph
 from tests.support.receiver import receiving

@@ -10,8 +10,8 @@ from anyio import to_thread
 from fastapi import FastAPI
 
 from reidloop_api.problems import BusyError
-from reidloop_services.access.callers import Caller
-from reidloop_services.budgets import current_budget, waiting_for, within
+from reidloop_services.access.roles import Caller
+from reidloop_services.core.timeouts import current_budget, waiting_for, within
 
 # Requests of these kinds wait for a place.
 PLACES = {"upload": 64, "reading": 32, "changing": 32, "monitoring": 4, "sign-in": 4, "key check": 8}

@@ -39,9 +39,9 @@ from reidloop_api.routes import (
     webhooks,
 )
 from reidloop_api.unknown_fields import refuse_unknown_fields
-from reidloop_services.context import Context
+from reidloop_services.core.context import Context
 from reidloop_services.galleries.search import Searcher
-from reidloop_services.models.downloads import Downloads
+from reidloop_services.models.export import Downloads
 from reidloop_services.models.serving import ModelServer
 
 

@@ -9,8 +9,8 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from reidloop_api.dependencies import ContextDep
-from reidloop_services.errors import InvalidError
-from reidloop_services.storage.streams import upload_too_large
+from reidloop_services.core.errors import InvalidError
+from reidloop_services.core.storage.store import upload_too_large
 
 _BINARY = {"type": "string", "format": "binary"}
 ARCHIVE_BODY = {

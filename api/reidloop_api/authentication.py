@@ -8,10 +8,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from reidloop_api.admission import Admission
 from reidloop_api.problems import problem_for
-from reidloop_services.access.callers import SETTINGS_ADMIN, Caller
 from reidloop_services.access.keys import WRONG_KEY, authenticate
-from reidloop_services.errors import ServiceError, UnauthorizedError
-from reidloop_services.health import outages_as_errors
+from reidloop_services.access.roles import SETTINGS_ADMIN, Caller
+from reidloop_services.core.errors import ServiceError, UnauthorizedError
+from reidloop_services.core.health import outages_as_errors
 
 PUBLIC_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
 DASHBOARD = "/ui/"  # its routes ask for a session

@@ -9,7 +9,7 @@ from fastapi import HTTPException, Request
 from starlette.types import Message
 
 from reidloop_api.problems import BusyError
-from reidloop_services.budgets import current_budget
+from reidloop_services.core.timeouts import current_budget
 
 MIB = 2**20
 OWN_BYTES = MIB  # of each body, so that large requests never shut out small ones

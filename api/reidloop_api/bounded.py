@@ -8,11 +8,11 @@ from fastapi import Request, Response, params
 from reidloop_api.archives import STREAMS
 from reidloop_api.bodies import PLAIN, WITH_IMAGES
 from reidloop_api.guard import GuardedRoute
-from reidloop_services.access import callers
-from reidloop_services.access.callers import Action, Effect
-from reidloop_services.budgets import Budget, current_budget
+from reidloop_services.access import roles
+from reidloop_services.access.roles import Action, Effect
+from reidloop_services.core.timeouts import Budget, current_budget
 
-EMPTYING = (callers.ERASE, callers.SET_GALLERY)  # one statement may change millions of rows
+EMPTYING = (roles.ERASE, roles.SET_GALLERY)  # one statement may change millions of rows
 
 
 class BoundedRoute(GuardedRoute):
@@ -37,6 +37,6 @@ class BoundedRoute(GuardedRoute):
     def _kind(self, action: Action) -> str:
         if any(one.call in STREAMS for one in self.dependant.dependencies):
             return "upload"
-        if action == callers.READ_METRICS:
+        if action == roles.READ_METRICS:
             return "monitoring"
         return "changing" if action.effect is Effect.CHANGES else "reading"

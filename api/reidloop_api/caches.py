@@ -8,8 +8,8 @@ import structlog
 from fastapi import FastAPI
 from starlette.concurrency import run_in_threadpool
 
-from reidloop_services.budgets import Budget, within
-from reidloop_services.galleries.index.roll_call import Attendance
+from reidloop_services.core.timeouts import Budget, within
+from reidloop_services.galleries.index.cache import Attendance
 from reidloop_services.galleries.search import Searcher
 
 CHECK_SECONDS = 1.0

@@ -11,8 +11,8 @@ from starlette.routing import get_route_path  # type: ignore[attr-defined]
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from reidloop_api.problems import BusyError, problem_for
-from reidloop_services.budgets import Budget, within
-from reidloop_services.settings import Settings
+from reidloop_services.core.settings import Settings
+from reidloop_services.core.timeouts import Budget, within
 
 SEARCH_PATH = re.compile(r"/(v1|ui)/galleries/[^/]+/search")
 SLOWEST_BYTES_PER_SECOND = 1000

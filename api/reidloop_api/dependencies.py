@@ -4,12 +4,12 @@ from typing import Annotated, cast
 
 from fastapi import Depends, Path, Query, Request, Response
 
-from reidloop_services.context import Context
-from reidloop_services.db.base import LARGEST_ID, LARGEST_INTEGER
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import LARGEST_ID, LARGEST_INTEGER
+from reidloop_services.core.paging import Paging
 from reidloop_services.galleries.search import Searcher
-from reidloop_services.jobs.schemas import AcceptedJob, JobView
+from reidloop_services.jobs.service import AcceptedJob, JobView
 from reidloop_services.models.serving import ModelServer
-from reidloop_services.paging import Paging
 
 
 async def _context(request: Request) -> Context:

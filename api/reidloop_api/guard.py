@@ -10,14 +10,14 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from reidloop_api.problems import code_of
-from reidloop_services.access.audit import Event, Subject
-from reidloop_services.access.callers import Action, Caller, Effect
-from reidloop_services.budgets import current_budget
-from reidloop_services.domains.schemas import DomainView
-from reidloop_services.erased.mentions import may_name_people
-from reidloop_services.errors import ServiceError, UnavailableError
-from reidloop_services.health import outages_as_errors
-from reidloop_services.jobs.schemas import JobView
+from reidloop_services.access.audit_log import Event, Subject
+from reidloop_services.access.roles import Action, Caller, Effect
+from reidloop_services.core.errors import ServiceError, UnavailableError
+from reidloop_services.core.health import outages_as_errors
+from reidloop_services.core.timeouts import current_budget
+from reidloop_services.erased.personal_data import may_name_people
+from reidloop_services.jobs.service import JobView
+from reidloop_services.sites.schemas import DomainView
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 TARGETS = ("version", "item", "person", "key_id", "webhook_id")  # the parts of a path that the log names

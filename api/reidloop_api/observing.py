@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from reidloop_services.db.base import new_id
+from reidloop_services.core.db.base import new_id
 
 REQUEST_ID = "X-Request-ID"
 USABLE_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)

@@ -3,8 +3,8 @@
 from fastapi import UploadFile
 
 from reidloop_engine.data.images import MAX_BYTES, count_pixels
-from reidloop_services.errors import TooLargeError
-from reidloop_services.models.photos import Photo
+from reidloop_services.core.errors import TooLargeError
+from reidloop_services.models.schemas import Photo
 
 MAX_REQUEST_PIXELS = 600_000_000  # 256 frames of full HD. A small file can take a second to decode
 

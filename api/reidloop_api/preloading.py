@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 import structlog
 from fastapi import FastAPI
 
-from reidloop_services.budgets import Budget, within
+from reidloop_services.core.timeouts import Budget, within
 from reidloop_services.models.serving import ModelServer
-from reidloop_services.updates.upcoming import weights_needed_next
+from reidloop_services.updates.promotion import weights_needed_next
 
 CHECK_SECONDS = 0.5
 

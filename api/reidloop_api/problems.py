@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from reidloop_api.observing import REQUEST_ID
 from reidloop_engine.errors import EngineError, WeightsError
-from reidloop_services.errors import ServiceError, UnauthorizedError, UnavailableError, describe_faults
+from reidloop_services.core.errors import ServiceError, UnauthorizedError, UnavailableError, describe_faults
 
 MEDIA_TYPE = "application/problem+json"
 RETRY_AFTER_SECONDS = 1

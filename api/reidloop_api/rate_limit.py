@@ -8,7 +8,7 @@ from limits.storage import MemoryStorage
 from limits.strategies import FixedWindowRateLimiter
 
 from reidloop_api.problems import RateLimitedError
-from reidloop_services.access.callers import Caller
+from reidloop_services.access.roles import Caller
 
 
 class RateLimit:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection
 import structlog
 from starlette.concurrency import run_in_threadpool
 
-from reidloop_services.budgets import Budget, within
-from reidloop_services.context import Context
-from reidloop_services.health import readiness_checks
+from reidloop_services.core.context import Context
+from reidloop_services.core.health import readiness_checks
+from reidloop_services.core.timeouts import Budget, within
 
 
 class Readiness:

@@ -14,7 +14,7 @@ from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
-from reidloop_services.errors import InvalidError
+from reidloop_services.core.errors import InvalidError
 
 NOT_IN_QUERY = (params.Path, params.Header, params.Cookie)
 NAMES_SHOWN, NAME_LENGTH = 5, 40

@@ -24,7 +24,7 @@ from reidloop_engine.search.flat import Filter
 from reidloop_engine.search.index import ExactBlock, Segment
 from reidloop_engine.search.profile import ProfiledIndex
 from reidloop_services.galleries.index.building import SEGMENT_ITEMS
-from reidloop_services.galleries.matching import FOR_GROUPING, threshold_for
+from reidloop_services.galleries.thresholds import FOR_GROUPING, threshold_for
 
 K, QUERIES = 10, 100
 

@@ -19,12 +19,12 @@ from reidloop import Client, ReidloopError
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.recipes.named import DEFAULT
 from reidloop_services.access.keys import new_secret
-from reidloop_services.context import Context
-from reidloop_services.db.migrations import migrate
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.migrations import migrate
+from reidloop_services.core.settings import Settings
 from reidloop_services.galleries.tables import VECTOR_TYPE, Gallery, GalleryItem, GalleryVector
+from reidloop_services.models.recipes import dump_recipe
 from reidloop_services.models.tables import Version
-from reidloop_services.recipe_fields import dump_recipe
-from reidloop_services.settings import Settings
 from reidloop_services.updates.promotion import PROMOTION, PromotionRequest
 
 HOST, GALLERY = "127.0.0.1", "crowd"

@@ -23,13 +23,13 @@ from reidloop_engine.search import FlatIndex, Ids, Vectors
 from reidloop_engine.search.flat import Filter, Mask, encode_labels
 from reidloop_engine.search.index import ExactBlock, GalleryIndex, Segment
 from reidloop_engine.search.ranking import Ranking
+from reidloop_services.core.settings import Settings
 from reidloop_services.galleries.enrolment import enrol
 from reidloop_services.galleries.entries import Entry
-from reidloop_services.galleries.index.upkeep import maintain_indexes
-from reidloop_services.galleries.removal import expire_gallery_items
+from reidloop_services.galleries.index.building import maintain_indexes
+from reidloop_services.galleries.personal_data import expire_gallery_items
 from reidloop_services.galleries.search import Filters
 from reidloop_services.galleries.service import get_gallery
-from reidloop_services.settings import Settings
 
 SITES = ("market", "cuhk03", "viper", "cuhk01", "ward")
 K, QUERIES, TIMED_BASELINES = 10, 300, 25

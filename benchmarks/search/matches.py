@@ -21,7 +21,7 @@ from reidloop_engine.search.centring import Centring
 from reidloop_engine.search.flat import Filter, digest_of, encode_labels
 from reidloop_engine.search.index import ExactBlock
 from reidloop_engine.search.profile import ProfiledIndex
-from reidloop_services.galleries.matching import FOR_GROUPING, FOR_SEARCH, Rates, Searched, threshold_for
+from reidloop_services.galleries.thresholds import FOR_GROUPING, FOR_SEARCH, Rates, Searched, threshold_for
 from reidloop_services.models.tables import Version
 
 LEARNED, UNSEEN = "market", ("cuhk03", "cuhk01", "ward")

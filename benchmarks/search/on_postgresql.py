@@ -27,9 +27,9 @@ from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import DEFAULT
 from reidloop_services.access.keys import new_secret
+from reidloop_services.core.settings import Settings
+from reidloop_services.models.recipes import dump_recipe
 from reidloop_services.models.tables import Version
-from reidloop_services.recipe_fields import dump_recipe
-from reidloop_services.settings import Settings
 
 START_SECONDS = 180
 # Room for pgvector to build and hold a million vectors' index. Commits are flushed, as by default.

@@ -10,22 +10,21 @@ from sqlalchemy import select
 from reidloop_engine.search import Vectors
 from reidloop_engine.search.index import GalleryIndex
 from reidloop_engine.search.ranking import Ranking
-from reidloop_services.context import Context
-from reidloop_services.db.migrations import migrate
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.migrations import migrate
+from reidloop_services.core.settings import Settings
 from reidloop_services.galleries.enrolment import insert_items
 from reidloop_services.galleries.entries import Entry
-from reidloop_services.galleries.index.building import run_index
-from reidloop_services.galleries.index.upkeep import maintain_indexes
+from reidloop_services.galleries.index.building import maintain_indexes, run_index
 from reidloop_services.galleries.schemas import GalleryOptions, Match
 from reidloop_services.galleries.search import Filters, Searcher
 from reidloop_services.galleries.service import find_gallery, put_gallery
 from reidloop_services.jobs.attempt import Attempt
-from reidloop_services.jobs.leases import claim
+from reidloop_services.jobs.scheduler import claim
 from reidloop_services.jobs.tables import Stage
-from reidloop_services.models.photos import Photo
+from reidloop_services.models.schemas import Photo
 from reidloop_services.models.serving import ModelServer
 from reidloop_services.models.tables import Version
-from reidloop_services.settings import Settings
 from reidloop_services.updates.promotion import PROMOTION, PromotionRequest
 
 GALLERY = "crowd"

@@ -51,7 +51,7 @@ def report_on(
 
 
 def _cut(footage: Footage, files: Files, save: Save) -> Listing:
-    from reidloop_services.settings import load_settings  # checking crops should not wait for it
+    from reidloop_services.core.settings import load_settings  # checking crops should not wait for it
 
     console = Console(stderr=True)
     name = TextColumn("{task.description}", markup=False)

@@ -14,7 +14,7 @@ def explained(failure: str) -> Iterator[None]:
     except Exception as error:
         # Imported late, or every command would load the services, and `--help` too.
         from reidloop_engine.errors import EngineError
-        from reidloop_services.errors import ServiceError
+        from reidloop_services.core.errors import ServiceError
 
         if isinstance(error, ServiceError | EngineError):
             raise CommandError(error.code, str(error)) from error

@@ -12,14 +12,14 @@ import uvicorn
 
 from reidloop.errors import ReidloopError
 from reidloop_host.explaining import explained
-from reidloop_services.access.admin_key import admin_key
-from reidloop_services.context import Context
-from reidloop_services.db import migrations
-from reidloop_services.db.database import Database
+from reidloop_services.access.keys import admin_key
+from reidloop_services.core.context import Context
+from reidloop_services.core.db import migrations
+from reidloop_services.core.db.database import Database
+from reidloop_services.core.logs import configure_logging
+from reidloop_services.core.objects import require_finished_restore
+from reidloop_services.core.settings import load_settings
 from reidloop_services.jobs.kinds import QUEUES
-from reidloop_services.logs import configure_logging
-from reidloop_services.objects.markers import require_finished_restore
-from reidloop_services.settings import load_settings
 from reidloop_services.updates.starter import providing_starter
 from reidloop_worker.broker import Broker
 from reidloop_worker.device import require_gpu

@@ -24,7 +24,7 @@ def doctor(home: Home = None, as_json: AsJson = False) -> None:
 
     use_home(home)
     context, broker = hosting.connect()
-    from reidloop_services.monitoring.doctor import Doctor  # it loads torch, so wrong settings come first
+    from reidloop_services.ops.doctor import Doctor  # it loads torch, so wrong settings come first
 
     findings = [*Doctor(context, broker.ping).examine()]
     emit([one._asdict() for one in findings], as_json, lambda _: table(["check", "state", ""], findings))
@@ -43,8 +43,8 @@ def fetch(
     as_json: AsJson = False,
 ) -> None:
     """Download the pretrained files now, for a machine that has no internet access when it trains."""
-    from reidloop_services.pretrained_files import fetch_pretrained
-    from reidloop_services.settings import load_settings
+    from reidloop_services.core.settings import load_settings
+    from reidloop_services.ops.pretrained_files import fetch_pretrained
 
     with explained("The files could not be saved."):
         folder = folder or load_settings().pretrained_dir
@@ -63,7 +63,7 @@ def backup(
 ) -> None:
     """Save the models, memories, galleries, keys and logs, while the service runs. Raw uploads stay out."""
     from reidloop_host import hosting
-    from reidloop_services.backups.backup import back_up
+    from reidloop_services.ops.backups.backup import back_up
 
     piped = str(file) == "-"
     if piped and (as_json or sys.stdout.isatty()):
@@ -100,8 +100,8 @@ def restore(
     if not (erasures or yes):
         _ask_to_restore_without_erasures()
     from reidloop_host import hosting
-    from reidloop_services.backups.erasure_list import parse_erasures
-    from reidloop_services.backups.restore import restore
+    from reidloop_services.ops.backups.erasures import parse_erasures
+    from reidloop_services.ops.backups.restore import restore
 
     use_home(home)
     context = replace(hosting.connect()[0], send=lambda queue, stage_id: None)  # the sweeper will send them

@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from reidloop_services.schema import metadata
+from reidloop_services.ops.schema import metadata
 
 context.configure(
     connection=context.config.attributes["connection"], target_metadata=metadata, render_as_batch=True

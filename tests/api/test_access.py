@@ -8,9 +8,9 @@ from datetime import timedelta
 import httpx
 from sqlalchemy import update
 
-from reidloop_services.access import audit
+from reidloop_services.access import audit_log
 from reidloop_services.access.tables import ApiKey, AuditEntry
-from reidloop_services.db.base import now
+from reidloop_services.core.db.base import now
 from tests.support.files import person_folders, picture, zipped
 from tests.support.learning import add_version
 from tests.support.traces import traces
@@ -220,12 +220,12 @@ def test_the_log_says_who_did_what_and_holds_no_person(api, context):
     with context.db.write() as session:
         long_ago = now() - timedelta(days=context.settings.audit_retention_days)
         session.execute(update(AuditEntry).where(AuditEntry.action != "erase").values(at=long_ago))
-    audit.expire_audit_entries(context)
+    audit_log.expire_audit_entries(context)
     assert [entry["action"] for entry in entries(api)] == ["erase"]
 
 
 def test_users_text_stays_text_in_the_csv(api, monkeypatch):
-    monkeypatch.setattr(audit, "BATCH", 2)
+    monkeypatch.setattr(audit_log, "BATCH", 2)
     names = {
         "=1+1": "'=1+1",
         "+1": "'+1",

@@ -12,12 +12,12 @@ from sqlalchemy import update
 from reidloop import ApiError, Client
 from reidloop_engine.errors import EngineError
 from reidloop_engine.recipes.named import DEFAULT, PAPER
-from reidloop_services.bringing import starting
-from reidloop_services.bringing.personal_data import expire_files
+from reidloop_services.core.objects import empty_trash
+from reidloop_services.models.recipes import dump_recipe
 from reidloop_services.models.serving import load_version
 from reidloop_services.models.tables import Version
-from reidloop_services.objects.trash import empty_trash
-from reidloop_services.recipe_fields import dump_recipe
+from reidloop_services.updates import model_import
+from reidloop_services.updates.model_import import expire_files
 from tests.support.deployment import KEY, configured, stored_keys
 from tests.support.events import listen_for
 from tests.support.files import picture
@@ -135,7 +135,7 @@ def test_a_cancelled_jobs_file_expires_and_bad_requests_store_nothing(api, clien
     empty_trash(context)
     assert api.post(f"/v1/jobs/{job['id']}/retry").json()["code"] == "upload_purged"
 
-    monkeypatch.setattr(starting, "LARGEST_BYTES", 5)
+    monkeypatch.setattr(model_import, "LARGEST_BYTES", 5)
     assert api.post("/v1/models?format=torchreid", content=b"weights").status_code == 413
     assert api.post("/v1/models?format=torchreid").json()["code"] == "model_missing"
     with pytest.raises(ApiError, match="fast-reid"):

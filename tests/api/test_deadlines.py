@@ -11,7 +11,7 @@ import pytest
 from sqlalchemy import event, text
 
 from reidloop_api import admission
-from reidloop_services.db.migrations import migrate
+from reidloop_services.core.db.migrations import migrate
 from reidloop_services.models.serving import ModelServer
 from tests.support.deployment import configured, open_context, stored_keys
 from tests.support.files import picture

@@ -8,13 +8,13 @@ from typer.testing import CliRunner
 
 from reidloop import ApiError, Client
 from reidloop.cli.main import app
-from reidloop_services.access.callers import SETTINGS_ADMIN
-from reidloop_services.backups.backup import back_up
-from reidloop_services.backups.erasure_list import parse_erasures
-from reidloop_services.backups.restore import restore
+from reidloop_services.access.roles import SETTINGS_ADMIN
+from reidloop_services.core.paging import Paging
 from reidloop_services.jobs.service import get_job
-from reidloop_services.paging import Paging
-from reidloop_services.privacy.ledger import list_erasures
+from reidloop_services.ops.backups.backup import back_up
+from reidloop_services.ops.backups.erasures import parse_erasures
+from reidloop_services.ops.backups.restore import restore
+from reidloop_services.privacy.erasure import list_erasures
 from tests.support.deployment import KEY, open_context, stored_keys
 from tests.support.files import picture
 from tests.support.jobs import accept, work

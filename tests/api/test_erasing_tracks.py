@@ -10,15 +10,14 @@ from reidloop import ApiError, Client
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.data.image_set import Track, read_pack
 from reidloop_engine.data.images import decode
-from reidloop_services.backups.backup import back_up
-from reidloop_services.backups.erasure_list import parse_erasures
-from reidloop_services.backups.restore import restore
-from reidloop_services.domains.evaluation_sets import open_evaluation_set
-from reidloop_services.domains.tables import EvaluationSet, MemoryItem
-from reidloop_services.jobs import leases
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.service import get_job
-from reidloop_services.links.tables import Link
+from reidloop_services.ops.backups.backup import back_up
+from reidloop_services.ops.backups.erasures import parse_erasures
+from reidloop_services.ops.backups.restore import restore
 from reidloop_services.privacy.orphans import referenced_keys
+from reidloop_services.sites.evaluation_sets import open_evaluation_set
+from reidloop_services.sites.tables import EvaluationSet, Link, MemoryItem
 from reidloop_services.updates.promotion import promote
 from tests.support.deployment import KEY, open_context, stored_keys
 from tests.support.jobs import accept, run, work
@@ -141,7 +140,7 @@ def test_an_update_starts_again_without_the_tracks_and_tomorrows_are_others(clie
     styling = work(context, job, until="style")
     receipt = finish(context, client.erase(domain="a", tracks=[*theirs, f"{theirs[0]}0000"])).result
     assert (receipt["restarted_jobs"], receipt["not_found"]) == ([job.id], 1)
-    assert not leases.renew(context, styling.lease)
+    assert not scheduler.renew(context, styling.lease)
     work(context, job, until="style")
     assert not traces(context, *crops_of(files, *theirs))
 
@@ -165,7 +164,7 @@ def test_videos_that_are_not_yet_cut_go_if_asked_for(client, context, moment):
 
     erasure = client.erase(domain="a", uncut_videos=True)
     if moment == "being cut":
-        assert not leases.renew(context, cutting.lease)
+        assert not scheduler.renew(context, cutting.lease)
     if moment == "overtaken by ingest":
         work(context, job)
     assert finish(context, erasure).result["removed"]["videos"] == 2

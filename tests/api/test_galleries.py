@@ -17,10 +17,10 @@ from reidloop_services.galleries.enrolment import insert_items
 from reidloop_services.galleries.entries import Entry
 from reidloop_services.galleries.service import find_gallery
 from reidloop_services.jobs.tables import Stage
-from reidloop_services.models.photos import Photo
+from reidloop_services.models.schemas import Photo
+from reidloop_services.privacy.erase_stage import SILENT_PROCESS
 from reidloop_services.privacy.orphans import referenced_keys
-from reidloop_services.privacy.remnants import SILENT_PROCESS
-from reidloop_services.updates.publishing import SMALL_BACKLOG
+from reidloop_services.updates.stages.publish import SMALL_BACKLOG
 from tests.support.deployment import TINY
 from tests.support.files import picture, saved, write_folder
 from tests.support.servers import wait_for

@@ -10,12 +10,11 @@ from typer.testing import CliRunner
 from reidloop import ApiError, Client, ReidloopError
 from reidloop.cli.main import app
 from reidloop_engine.errors import DataError
-from reidloop_services.db.base import now
-from reidloop_services.idempotency.forgetting import expire_keyed_requests
-from reidloop_services.idempotency.tables import KeyedRequest
+from reidloop_services.core.db.base import now
+from reidloop_services.core.objects import empty_trash
+from reidloop_services.jobs.idempotency import KeyedRequest, expire_keyed_requests
 from reidloop_services.jobs.service import get_job
 from reidloop_services.models.serving import ModelServer
-from reidloop_services.objects.trash import empty_trash
 from reidloop_services.privacy.orphans import referenced_keys
 from tests.support.commands import run
 from tests.support.deployment import KEY, stored_keys

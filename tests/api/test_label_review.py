@@ -3,7 +3,7 @@
 from typer.testing import CliRunner
 
 from reidloop.cli.main import app
-from reidloop_services.erased.mentions import Mentions
+from reidloop_services.erased.personal_data import Mentions
 from reidloop_services.jobs.service import get_job
 from tests.support.deployment import KEY
 from tests.support.jobs import work

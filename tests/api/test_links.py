@@ -11,9 +11,8 @@ from reidloop.cli.links import show_linking
 from reidloop.cli.main import app
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.data.images import decode
-from reidloop_services.domains.tables import Memory, MemoryItem
-from reidloop_services.links.precision import summarise
-from reidloop_services.links.tables import Link, LinkAnswer
+from reidloop_services.sites.links import summarise
+from reidloop_services.sites.tables import Link, LinkAnswer, Memory, MemoryItem
 from reidloop_services.updates.promotion import promote
 from tests.support.deployment import KEY
 from tests.support.events import listen_for

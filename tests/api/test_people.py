@@ -13,22 +13,22 @@ from benchmarks.people import generated, group_in_gallery, orders_of_arrival, qu
 from reidloop import Client
 from reidloop_engine.linking import clustering
 from reidloop_engine.search import unit_rows
-from reidloop_services.backups.backup import back_up
-from reidloop_services.backups.erasure_list import parse_erasures
-from reidloop_services.backups.restore import restore
-from reidloop_services.galleries.removal import expire_gallery_items
+from reidloop_services.core.paging import Paging
+from reidloop_services.galleries.personal_data import expire_gallery_items
 from reidloop_services.galleries.search import Filters
 from reidloop_services.galleries.tables import GalleryItem
-from reidloop_services.imports.starting import start_import
+from reidloop_services.imports.job import start_import
 from reidloop_services.models.maps import Maps
-from reidloop_services.models.photos import Photo
+from reidloop_services.models.schemas import Photo
 from reidloop_services.models.serving import ModelServer
 from reidloop_services.models.tables import Version
-from reidloop_services.paging import Paging
+from reidloop_services.ops.backups.backup import back_up
+from reidloop_services.ops.backups.erasures import parse_erasures
+from reidloop_services.ops.backups.restore import restore
 from reidloop_services.people import grouping
-from reidloop_services.people.reading import list_people
+from reidloop_services.people.personal_data import expire_people
+from reidloop_services.people.service import list_people
 from reidloop_services.people.tables import FormerId, Person, Separation, Sighting
-from reidloop_services.people.upkeep import expire_people
 from reidloop_worker.grouper import Grouper
 from tests.api.test_access import entries
 from tests.api.test_items import finish, refusal
@@ -158,8 +158,8 @@ def test_later_grouping_respects_merges_splits_and_person_ids(client, context, a
 
 @embedded_only
 def test_a_round_reads_a_bounded_window_and_goes_by_times_and_track_ids(client, context, monkeypatch):
-    monkeypatch.setattr("reidloop_services.people.window.WINDOW", 2)
-    monkeypatch.setattr("reidloop_services.people.window.BATCH", 3)
+    monkeypatch.setattr("reidloop_services.people.grouping.WINDOW", 2)
+    monkeypatch.setattr("reidloop_services.people.grouping.BATCH", 3)
     _, (ann, bo, *_) = arrive(
         client,
         context,
@@ -180,8 +180,8 @@ def test_a_round_reads_a_bounded_window_and_goes_by_times_and_track_ids(client, 
 
 @embedded_only
 def test_the_order_of_arrival_does_not_change_who_is_counted(context, monkeypatch):
-    monkeypatch.setattr("reidloop_services.people.window.WINDOW", 40)
-    monkeypatch.setattr("reidloop_services.people.window.BATCH", 40)
+    monkeypatch.setattr("reidloop_services.people.grouping.WINDOW", 40)
+    monkeypatch.setattr("reidloop_services.people.grouping.BATCH", 40)
     add_version(context)
     with context.db.write() as session:
         session.get_one(Version, 1).threshold = 0.5
@@ -193,7 +193,7 @@ def test_the_order_of_arrival_does_not_change_who_is_counted(context, monkeypatc
 
 
 def test_items_with_early_times_do_not_put_off_the_others(client, context, api, monkeypatch):
-    monkeypatch.setattr("reidloop_services.people.window.BATCH", 1)
+    monkeypatch.setattr("reidloop_services.people.grouping.BATCH", 1)
     late, early = enrol(client, track(0, "a", 90), track(1, "a", 0))
     (gallery_id,) = grouping.galleries_that_wait(context)
     assert grouping.group_a_batch(context, Maps(context.store), gallery_id)
@@ -226,17 +226,17 @@ def test_tracks_that_share_frames_of_a_recording_are_two_people(client, context)
 
 @embedded_only
 def test_no_third_track_joins_two_who_were_seen_together(client, context, monkeypatch):
-    monkeypatch.setattr("reidloop_services.people.window.SETTLING", timedelta(0))
+    monkeypatch.setattr("reidloop_services.people.grouping.SETTLING", timedelta(0))
     items, (ann, bo, *_) = arrive(
         client, context, track(1, "a", 0), track(2, "a", 0), track(1, "b", 50), track(2, "c", 50)
     )
-    monkeypatch.setattr("reidloop_services.people.window.WINDOW", 2)
+    monkeypatch.setattr("reidloop_services.people.grouping.WINDOW", 2)
     with monkeypatch.context() as patch:
         patch.setattr(grouping, "link_arrivals", lambda vectors, *_: np.zeros(len(vectors), np.int64))
         assert arrive(client, context, track(0, "d", 52))[1] == [ann]
     assert owners(client, *items) == [ann, bo, ann, bo], "they were side by side outside the window"
 
-    monkeypatch.setattr("reidloop_services.people.window.WINDOW", 100)
+    monkeypatch.setattr("reidloop_services.people.grouping.WINDOW", 100)
     _, (cy, also_cy) = arrive(client, context, track(3, "a", 70, track_id="1"), track(3, "a", 71))
     assert cy == also_cy
     assert arrive(client, context, track(3, "a", 71, track_id="1"))[1] != [cy], "nor does a track id"
@@ -294,7 +294,7 @@ def test_a_young_link_gives_way_to_a_better_one_and_an_older_one_stays(client, c
     items, (ann, taken_for_ann) = arrive(client, context, between(0, "a", 0), between(0.09, "b", 5))
     assert ann == taken_for_ann
     if settled:
-        monkeypatch.setattr("reidloop_services.people.window.SETTLING", timedelta(0))
+        monkeypatch.setattr("reidloop_services.people.grouping.SETTLING", timedelta(0))
     _, (beside,) = arrive(client, context, between(0, "b", 5))
     first, second = owners(client, *items)
     assert (first, second == ann, beside == ann) == (ann, settled, not settled)

@@ -11,10 +11,10 @@ import pytest
 from sqlalchemy import BigInteger, text
 
 from reidloop_engine.networks.embedder import dimension_of
-from reidloop_services.context import Context
-from reidloop_services.db.migrations import migrate
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.migrations import migrate
 from reidloop_services.jobs.service import get_job
-from reidloop_services.schema import metadata
+from reidloop_services.ops.schema import metadata
 from tests.support.deployment import configured, open_context
 from tests.support.files import picture
 from tests.support.jobs import work

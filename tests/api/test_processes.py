@@ -5,12 +5,11 @@ from datetime import timedelta
 
 import pytest
 
-from reidloop_services.galleries.index import roll_call
+from reidloop_services.galleries.index import cache
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import put_gallery
-from reidloop_services.privacy.deletion import delete_gallery
-from reidloop_services.privacy.erasure import erase
-from reidloop_services.privacy.remnants import SILENT_PROCESS
+from reidloop_services.privacy.erase_stage import SILENT_PROCESS
+from reidloop_services.privacy.erasure import delete_gallery, erase
 from reidloop_services.privacy.schemas import ErasureRequest
 from tests.support.deployment import open_context
 from tests.support.files import picture
@@ -37,8 +36,8 @@ def test_an_idle_process_drops_the_vectors_that_another_erased_or_deleted(api, s
 
 
 def test_a_receipt_says_that_a_process_did_not_answer(context, monkeypatch):
-    monkeypatch.setattr(roll_call, "PATIENCE", timedelta(seconds=0.3))
-    frozen, notes = roll_call.Attendance(context), []
+    monkeypatch.setattr(cache, "PATIENCE", timedelta(seconds=0.3))
+    frozen, notes = cache.Attendance(context), []
     for act in (lambda: frozen.answer_after(lambda: None), frozen.leave):
         act()
         put_gallery(context, "g", GalleryOptions())

@@ -3,14 +3,14 @@ from datetime import timedelta
 import pytest
 
 from reidloop import ApiError, Client
-from reidloop_services.db.base import now
-from reidloop_services.domains.tables import Upload
-from reidloop_services.errors import ConflictError
-from reidloop_services.job_control import cancel_job, retry_job
+from reidloop_services.core.db.base import now
+from reidloop_services.core.errors import ConflictError
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.tables import Version
+from reidloop_services.ops.job_control import cancel_job, retry_job
 from reidloop_services.privacy.orphans import referenced_keys
-from reidloop_services.updates.plan import Plan
+from reidloop_services.sites.tables import Upload
+from reidloop_services.updates.job import Plan
 from reidloop_services.updates.promotion import promote
 from tests.support.commands import run
 from tests.support.deployment import KEY, stored_keys

@@ -13,7 +13,7 @@ from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.data.images import decode
 from reidloop_engine.networks.inference import resized
 from reidloop_engine.onnx.session import onnxruntime
-from reidloop_services.models import downloads
+from reidloop_services.models import export
 from reidloop_services.updates.promotion import promote
 from tests.api.test_access import DEVICE, entries, new_key, using
 from tests.support.commands import run
@@ -40,7 +40,7 @@ def test_a_device_downloads_only_what_has_changed(api, serve, context, tmp_path,
     add_version(context, 2)
     assert pull() == (1, True)
     with monkeypatch.context() as patch:
-        patch.delattr(downloads, "write_export")  # an unchanged model must cost the service nothing
+        patch.delattr(export, "write_export")  # an unchanged model must cost the service nothing
         assert pull() == (1, False)
     sha256 = hashlib.sha256(path.read_bytes())
     elsewhere = serve(context).get(

@@ -9,14 +9,14 @@ from reidloop import ApiError, Client
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.data.image_set import read_pack
 from reidloop_engine.errors import DataError
-from reidloop_services.domains.tables import EvaluationSet
+from reidloop_services.core.objects import Trash
 from reidloop_services.erased.people import Erased
 from reidloop_services.galleries.tables import GalleryItem, StoredSegment
 from reidloop_services.imports.job import ENROL, Enrolling
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Job
-from reidloop_services.objects.tables import Trash
+from reidloop_services.sites.tables import EvaluationSet
 from tests.support.deployment import KEY
 from tests.support.files import picture, pictures, write_folder
 from tests.support.jobs import claim, run, work

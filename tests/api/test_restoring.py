@@ -9,13 +9,13 @@ from sqlalchemy import update
 
 from reidloop import Client
 from reidloop_services.access.keys import authenticate
-from reidloop_services.backups.backup import back_up
-from reidloop_services.backups.erasure_list import parse_erasures
-from reidloop_services.backups.restore import restore
-from reidloop_services.db.base import now
-from reidloop_services.errors import InvalidError, UnauthorizedError
+from reidloop_services.core.db.base import now
+from reidloop_services.core.errors import InvalidError, UnauthorizedError
 from reidloop_services.galleries.service import get_gallery
 from reidloop_services.galleries.tables import GalleryItem
+from reidloop_services.ops.backups.backup import back_up
+from reidloop_services.ops.backups.erasures import parse_erasures
+from reidloop_services.ops.backups.restore import restore
 from tests.support.deployment import KEY, open_context
 from tests.support.lineage import add_items, add_learned_version, marked
 from tests.support.traces import traces

@@ -7,13 +7,13 @@ from PIL import Image
 from sqlalchemy import delete, select, update
 
 from reidloop import ApiError, Client
-from reidloop_services.domains.tables import EvaluationSet, StoredDiagnosis
+from reidloop_services.core.objects import empty_trash
 from reidloop_services.jobs.attempt import Attempt, LeaseLostError
 from reidloop_services.jobs.service import get_job
 from reidloop_services.models.tables import Score
-from reidloop_services.objects.trash import empty_trash
 from reidloop_services.privacy.orphans import referenced_keys
-from reidloop_services.updates import evaluation
+from reidloop_services.sites.tables import EvaluationSet, StoredDiagnosis
+from reidloop_services.updates.stages import evaluate
 from tests.api.test_access import entries
 from tests.dashboard.conftest import sign_in  # noqa: F401
 from tests.support import commands
@@ -63,7 +63,7 @@ def test_an_engineers_day(api, client, context, sign_in, monkeypatch, tmp_path):
     assert "Score it now" in words(visitor.get("/ui/models/1/evaluations/a"))
 
     # Each set goes to a worker of its own, and an erasure stops them.
-    monkeypatch.setattr(evaluation, "SPREAD_IMAGES", 1)
+    monkeypatch.setattr(evaluate, "SPREAD_IMAGES", 1)
     job = start(context, "b", promote=False)
     run(work(context, job, until="evaluate"))
     stopped = [Attempt(context, claim(context, job, "evaluate")) for _ in "ab"]

@@ -11,16 +11,15 @@ from typer.testing import CliRunner
 from reidloop import ApiError, Client, ReidloopError, sending
 from reidloop.cli.main import app
 from reidloop.retries import FOR_A_PART, NEVER
-from reidloop_services.db.base import now
-from reidloop_services.domains.schemas import NewDomainOptions, UpdateOptions
-from reidloop_services.domains.tables import Upload
-from reidloop_services.idempotency.submissions import caller_key
+from reidloop_services.core.db.base import now
+from reidloop_services.core.objects import empty_trash
+from reidloop_services.jobs.idempotency import caller_key
 from reidloop_services.jobs.service import get_job
-from reidloop_services.objects.trash import empty_trash
 from reidloop_services.privacy.orphans import remove_orphans
-from reidloop_services.transfers.removal import expire_transfers
-from reidloop_services.transfers.tables import Transfer
-from reidloop_services.updates.uploads import create_domain, update_domain
+from reidloop_services.sites.schemas import NewDomainOptions, UpdateOptions
+from reidloop_services.sites.tables import Upload
+from reidloop_services.updates.submit import create_domain, update_domain
+from reidloop_services.uploads.transfers import Transfer, expire_transfers
 from tests.support.deployment import KEY, stored_keys
 from tests.support.files import person_folders, write_folder, zipped
 from tests.support.jobs import work

@@ -9,8 +9,8 @@ import pytest
 from reidloop import ApiError, Client
 from reidloop_engine.networks.embedder import dimension_of
 from reidloop_engine.search import track_vector, unit_rows
+from reidloop_services.core.objects import empty_trash
 from reidloop_services.jobs.service import get_job
-from reidloop_services.objects.trash import empty_trash
 from reidloop_services.updates.promotion import promote
 from tests.support.commands import run
 from tests.support.deployment import KEY, configured

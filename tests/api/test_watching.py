@@ -8,8 +8,8 @@ from pathlib import Path
 import structlog
 from prometheus_client.parser import text_string_to_metric_families
 
-from reidloop_services.logs import configure_logging
-from reidloop_services.monitoring.stage_times import record_run
+from reidloop_services.core.logs import configure_logging
+from reidloop_services.ops.metrics import record_run
 from tests.support.deployment import open_context
 from tests.support.files import person_folders, picture, zipped
 from tests.support.jobs import accept, claim, pass_through

@@ -11,19 +11,17 @@ from pydantic import ValidationError
 from sqlalchemy import update
 
 from reidloop import ApiError, Client
-from reidloop_services.backups.backup import back_up
-from reidloop_services.backups.restore import restore
-from reidloop_services.db.base import now
-from reidloop_services.errors import ConflictError, InvalidError
-from reidloop_services.job_control import cancel_job, retry_job
-from reidloop_services.jobs import leases, transitions
+from reidloop_services.core.db.base import now
+from reidloop_services.core.errors import ConflictError, InvalidError
+from reidloop_services.core.settings import Settings
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.tables import Job
-from reidloop_services.settings import Settings
+from reidloop_services.ops.backups.backup import back_up
+from reidloop_services.ops.backups.restore import restore
+from reidloop_services.ops.job_control import cancel_job, retry_job
 from reidloop_services.updates.promotion import promote
 from reidloop_services.webhooks import sending, service
-from reidloop_services.webhooks.deliveries import RETENTION, expire_deliveries
-from reidloop_services.webhooks.schemas import WebhookOptions
-from reidloop_services.webhooks.signing import signed_headers
+from reidloop_services.webhooks.service import RETENTION, WebhookOptions, expire_deliveries, signed_headers
 from reidloop_services.webhooks.tables import Delivery, Webhook
 from reidloop_worker import courier
 from tests.support.commands import run
@@ -71,7 +69,7 @@ def test_each_committed_event_is_signed_and_sent_to_those_who_want_it(client, co
     previous = client.model()["version"]
     job = promote(context, 3 - previous)
     with pytest.raises(ZeroDivisionError), context.db.write() as session:  # noqa: PT012
-        transitions.cancel(session.get(Job, job.id))
+        scheduler.cancel(session.get(Job, job.id))
         session.flush()
         raise ZeroDivisionError
     assert not sending.webhooks_due(context)
@@ -79,7 +77,7 @@ def test_each_committed_event_is_signed_and_sent_to_those_who_want_it(client, co
     for _ in range(2):
         cancel_job(context, job.id)
     retry_job(context, job.id)
-    leases.report_failure(context, claim(context, job, "publish"), "broken", "Ann-Example is to blame.")
+    scheduler.report_failure(context, claim(context, job, "publish"), "broken", "Ann-Example is to blame.")
     work(context, retry_job(context, job.id))
     assert not receiver.messages, "no job sends anything itself"
     send_all(context)

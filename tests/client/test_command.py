@@ -9,8 +9,8 @@ import pytest
 from reidloop import Client, ReidloopError
 from reidloop.connection import find_key
 from reidloop_engine.data.generated import GeneratedSite
-from reidloop_services.access.admin_key import admin_key
-from reidloop_services.settings import Settings
+from reidloop_services.access.keys import admin_key
+from reidloop_services.core.settings import Settings
 from tests.support.deployment import KEY, Deployment, clean_environment
 from tests.support.files import person_folders, write_folder, zipped
 from tests.support.servers import free_port

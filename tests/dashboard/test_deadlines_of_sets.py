@@ -7,18 +7,17 @@ import pytest
 from sqlalchemy import update
 
 from reidloop_engine.data.generated import GeneratedSite
-from reidloop_services.backups.backup import back_up
-from reidloop_services.backups.erasure_list import ErasureList
-from reidloop_services.backups.restore import restore
-from reidloop_services.backups.restrictions import read_restrictions
-from reidloop_services.db.base import now
-from reidloop_services.domains.deadlines import expire_evaluation_sets, set_deadline
-from reidloop_services.domains.tables import EvaluationSet, Upload
-from reidloop_services.job_control import cancel_job
-from reidloop_services.objects.trash import empty_trash
+from reidloop_services.core.db.base import now
+from reidloop_services.core.objects import empty_trash
+from reidloop_services.ops.backups.backup import back_up
+from reidloop_services.ops.backups.erasures import ErasureList, read_restrictions
+from reidloop_services.ops.backups.restore import restore
+from reidloop_services.ops.job_control import cancel_job
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.schemas import ErasureRequest
-from reidloop_services.site_views.domains import get_domain
+from reidloop_services.sites.evaluation_sets import expire_evaluation_sets, set_deadline
+from reidloop_services.sites.tables import EvaluationSet, Upload
+from reidloop_services.updates.views import get_domain
 from tests.api.test_access import entries
 from tests.support import commands, jobs
 from tests.support.deployment import KEY, open_context

@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from reidloop_services.domains.tables import EvaluationSet
-from reidloop_services.job_control import cancel_job
 from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.tables import Version
+from reidloop_services.ops.job_control import cancel_job
+from reidloop_services.sites.tables import EvaluationSet
 from tests.api.test_links import tracks
 from tests.dashboard.test_status import change
 from tests.support import commands

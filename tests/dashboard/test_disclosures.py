@@ -8,10 +8,10 @@ from sqlalchemy import update
 
 from reidloop import Client, ReidloopError
 from reidloop_services.access.tables import AuditEntry
-from reidloop_services.backups.erasure_list import parse_erasures
-from reidloop_services.db.base import now
-from reidloop_services.errors import InvalidError
+from reidloop_services.core.db.base import now
+from reidloop_services.core.errors import InvalidError
 from reidloop_services.jobs.service import get_job
+from reidloop_services.ops.backups.erasures import parse_erasures
 from tests.api.test_access import A, R, T, entries, new_key, using
 from tests.support import commands, jobs
 from tests.support.deployment import KEY

@@ -8,12 +8,12 @@ import pytest
 
 import reidloop_services
 from reidloop_engine.errors import DataError
-from reidloop_services.imports.starting import start_import
-from reidloop_services.jobs import leases
+from reidloop_services.imports.job import start_import
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.tables import Version
-from reidloop_services.monitoring.decisions import pending_decisions
+from reidloop_services.ops.notices import pending_decisions
 from reidloop_services.updates.promotion import promote
 from tests.dashboard.test_status import change
 from tests.support.files import picture, zipped
@@ -92,7 +92,7 @@ def test_a_version_shows_its_overrides_and_an_upload_those_that_it_inherits(api,
 @embedded_only
 def test_a_broken_archive_keeps_its_cause_when_its_name_is_used_again(api, context, sign_in):
     broken = accept(context, "a")
-    leases.report_failure(context, claim(context, broken, "ingest"), "unusable_upload", "ann/1.jpg is cut")
+    scheduler.report_failure(context, claim(context, broken, "ingest"), "unusable_upload", "ann/1.jpg is cut")
     accept(context, "a")
     page = words(sign_in().get(f"/ui/jobs/{broken.id}"))
     assert ("ann/1.jpg is cut" in page, "Retry" in page) == (True, False)
@@ -119,5 +119,5 @@ def test_no_error_that_a_page_may_show_speaks_of_routes():
         texts = (
             str(part.value) for node in raised for part in ast.walk(node) if isinstance(part, ast.Constant)
         )
-        found += [text for text in texts if jargon.search(text) and "transfers" not in path.parts]
+        found += [text for text in texts if jargon.search(text) and path.stem != "transfers"]
     assert found == []

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import pytest
 from sqlalchemy import event, update
 
-from reidloop_services.db.base import now
+from reidloop_services.core.db.base import now
 from reidloop_services.galleries.tables import GalleryItem
 from reidloop_services.jobs.tables import Job
 from tests.api.test_access import entries

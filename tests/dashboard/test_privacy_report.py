@@ -5,7 +5,7 @@ import re
 from dataclasses import asdict, replace
 from urllib.parse import quote
 
-from reidloop_services.domains.tables import EvaluationSet, Memory, MemoryItem
+from reidloop_services.sites.tables import EvaluationSet, Memory, MemoryItem
 from tests.client.test_command import reidloop
 from tests.dashboard.test_pages import HOSTILE
 from tests.engine.test_audit_summary import HARMLESS, LINKAGE

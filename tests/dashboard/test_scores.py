@@ -7,9 +7,9 @@ import pytest
 from sqlalchemy import insert
 
 from reidloop.cli.model_views import show_model, show_models
-from reidloop_services.domains.tables import Domain, EvaluationSet, Upload
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.tables import Score, Version
+from reidloop_services.sites.tables import Domain, EvaluationSet, Upload
 from reidloop_services.updates.gate import Change
 from tests.dashboard.test_status import change
 from tests.support.history import write_history

@@ -10,8 +10,8 @@ from sqlalchemy import update
 
 from reidloop_services.access.sessions import Sessions
 from reidloop_services.access.tables import ApiKey, Ticket
-from reidloop_services.db.base import now
-from reidloop_services.errors import UnauthorizedError
+from reidloop_services.core.db.base import now
+from reidloop_services.core.errors import UnauthorizedError
 from tests.api.test_access import LIMITED, A, R, S, T, entries, new_key
 from tests.support.files import person_folders, picture, zipped
 from tests.support.learning import add_version

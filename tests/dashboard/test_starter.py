@@ -16,24 +16,24 @@ from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_engine.search import unit_rows
 from reidloop_engine.starter import weights
-from reidloop_services.backups.backup import back_up
-from reidloop_services.backups.restore import restore
-from reidloop_services.db.migrations import migrate
-from reidloop_services.errors import ConflictError
+from reidloop_services.core.db.migrations import migrate
+from reidloop_services.core.errors import ConflictError
+from reidloop_services.core.paging import Paging
 from reidloop_services.galleries.enrolment import enrol
 from reidloop_services.galleries.entries import Entry
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.search import Filters, Searcher
 from reidloop_services.galleries.service import get_gallery, put_gallery
-from reidloop_services.job_control import cancel_job
 from reidloop_services.jobs.service import list_jobs
-from reidloop_services.models.photos import Photo
+from reidloop_services.models.schemas import Photo
 from reidloop_services.models.service import get_live_model, get_model, list_models
 from reidloop_services.models.serving import ModelServer
-from reidloop_services.monitoring.doctor import Doctor
-from reidloop_services.paging import Paging
+from reidloop_services.ops.backups.backup import back_up
+from reidloop_services.ops.backups.restore import restore
+from reidloop_services.ops.doctor import Doctor
+from reidloop_services.ops.job_control import cancel_job
 from reidloop_services.updates import starter
-from reidloop_services.updates.plan import Plan
+from reidloop_services.updates.job import Plan
 from reidloop_services.updates.promotion import promote
 from reidloop_services.updates.pruning import PruneRequest, prune
 from reidloop_services.updates.starter import try_starter

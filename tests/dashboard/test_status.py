@@ -12,23 +12,23 @@ from sqlalchemy import insert, update
 from reidloop_engine.data.images import encode_png
 from reidloop_engine.style.network import KERNEL_VALUES, StyleModel
 from reidloop_services.access.tables import AuditEntry
-from reidloop_services.db.base import now
-from reidloop_services.domains.schemas import UpdateOptions
-from reidloop_services.domains.tables import Memory, MemoryItem, Upload
-from reidloop_services.job_control import cancel_job, retry_job
-from reidloop_services.jobs import leases
+from reidloop_services.core.db.base import now
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Job
-from reidloop_services.models.lineage import live_lineage
+from reidloop_services.models.service import live_lineage
 from reidloop_services.models.tables import Version
-from reidloop_services.monitoring import workers
-from reidloop_services.monitoring.decisions import pending_decisions
-from reidloop_services.monitoring.searches import search_traffic
-from reidloop_services.monitoring.tables import Heartbeat
-from reidloop_services.site_views.restyling import Restyler, style_samples
-from reidloop_services.updates import losses
+from reidloop_services.ops import workers
+from reidloop_services.ops.job_control import cancel_job, retry_job
+from reidloop_services.ops.metrics import search_traffic
+from reidloop_services.ops.notices import pending_decisions
+from reidloop_services.ops.tables import Heartbeat
+from reidloop_services.sites.schemas import UpdateOptions
+from reidloop_services.sites.tables import Memory, MemoryItem, Upload
+from reidloop_services.updates import loss_curve
 from reidloop_services.updates.promotion import promote
-from reidloop_services.updates.uploads import update_domain
+from reidloop_services.updates.style_preview import Restyler, style_samples
+from reidloop_services.updates.submit import update_domain
 from tests.support.history import write_history
 from tests.support.jobs import accept, claim
 
@@ -76,14 +76,14 @@ def test_search_traffic_is_counted_by_the_minute_and_timed(context):
 
 
 def test_a_loss_curve_is_bounded_and_goes_on_from_a_checkpoint(context, monkeypatch):
-    monkeypatch.setattr(losses, "MAX_POINTS", 4)
+    monkeypatch.setattr(loss_curve, "MAX_POINTS", 4)
     job = accept(context, "a")
     attempt = Attempt(context, claim(context, job, "ingest"))
     for first_step, offset in ((0, 0), (5, 100)):
-        recorder = losses.LossRecorder(attempt, first_step, 10)
+        recorder = loss_curve.LossRecorder(attempt, first_step, 10)
         for step in range(first_step + 1, 11):
             recorder.add(step, step + offset, {"metric": offset + 1, "centre": 0})
-    curves = losses.job_losses(context, job.id)
+    curves = loss_curve.job_losses(context, job.id)
     assert curves.total == [[3, 2], [6, 106], [9, 108], [10, 110]]
     assert curves.terms == {"metric": [[3, 1], [6, 101], [9, 101], [10, 101]]}
 
@@ -91,7 +91,7 @@ def test_a_loss_curve_is_bounded_and_goes_on_from_a_checkpoint(context, monkeypa
 def test_a_failed_update_waits_until_it_is_retried_or_its_upload_is_gone(context):
     jobs = [accept(context, name) for name in ("retried", "purged")]
     for job in jobs:
-        leases.report_failure(context, claim(context, job, "ingest"), "code", "detail")
+        scheduler.report_failure(context, claim(context, job, "ingest"), "code", "detail")
     assert [job.domain for job in pending_decisions(context).failed_jobs] == ["purged", "retried"]
     retry_job(context, jobs[0].id)
     assert [job.domain for job in pending_decisions(context).failed_jobs] == ["purged"]
@@ -135,7 +135,7 @@ def test_a_try_that_decides_nothing_leaves_the_held_version_waiting(context, end
 
 def test_a_failure_outlasts_a_cancelled_try_and_gives_way_to_a_later_failure(context):
     def failed(job):
-        leases.report_failure(context, claim(context, job, "ingest"), "code", "detail")
+        scheduler.report_failure(context, claim(context, job, "ingest"), "code", "detail")
         return job.id
 
     first = failed(accept(context, "a"))

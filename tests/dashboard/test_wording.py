@@ -9,9 +9,9 @@ import pytest
 import reidloop_engine.data
 import reidloop_services
 from reidloop_api.dashboard.wording import LABELS, label, worded
-from reidloop_services.domains.schemas import UpdateOptions
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.imports.job import ImportOptions
+from reidloop_services.sites.schemas import UpdateOptions
 from tests.support.files import person_folders, zipped
 from tests.support.jobs import accept, work
 from tests.support.learning import add_version
@@ -21,7 +21,7 @@ from tests.support.pages import words
 OPTIONS = {*LABELS, *UpdateOptions.model_fields, *GalleryOptions.model_fields, *ImportOptions.model_fields}
 MARKED, BARE = "|".join(OPTIONS), "|".join(name for name in OPTIONS - {"captured_at"} if "_" in name)
 API_NAME = re.compile(rf"`({MARKED})[`=]|\b({BARE})\b|\b(a|no|[Tt]he) domain\b|\(`?--")
-NO_PAGE_REACHES = {"backups", "transfers", "db", "inputs.py"}
+NO_PAGE_REACHES = {"backups", "transfers.py", "db", "inputs.py"}
 
 
 def messages(path):

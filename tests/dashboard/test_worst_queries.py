@@ -2,8 +2,8 @@
 
 from sqlalchemy import select
 
-from reidloop_services.domains.tables import StoredDiagnosis
-from reidloop_services.scoring.starting import evaluate_version
+from reidloop_services.models.scores import evaluate_version
+from reidloop_services.sites.tables import StoredDiagnosis
 from tests.api.test_links import tracks
 from tests.support import commands
 from tests.support.deployment import KEY

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from reidloop_api.app import create_app
+from reidloop_services.core.settings import Settings
 from reidloop_services.jobs.kinds import QUEUES
-from reidloop_services.settings import Settings
 from tests.support.commands import queues_of, settings_of
 from tests.support.jobs import accept, claim
 from tests.support.modes import embedded_only

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from reidloop import Client
+from reidloop_services.core.settings import Settings
 from reidloop_services.jobs.kinds import QUEUES
-from reidloop_services.settings import Settings
 from tests.support.commands import queues_of, settings_of
 from tests.support.deployment import FIRST, clean_environment, open_context
 from tests.support.graphs import stock_graph

@@ -12,7 +12,7 @@ import pytest
 from reidloop.recipe_file import read_recipe
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.recipes import named
-from reidloop_services.recipe_fields import override
+from reidloop_services.models.recipes import override
 from tests.support.commands import run
 from tests.support.deployment import KEY
 from tests.support.files import read_folder, write_folder, zipped

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import redis
 
-from reidloop_services import job_control
 from reidloop_services.jobs.tables import ACTIVE, DONE, Job, Stage
+from reidloop_services.ops import job_control
 from tests.faults import stalls
 from tests.faults.freezing import freeze_between_writes
 from tests.faults.installation import kill

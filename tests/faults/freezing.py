@@ -6,7 +6,7 @@ from contextlib import suppress
 from sqlalchemy import func, select
 from sqlalchemy.exc import OperationalError
 
-from reidloop_services.db.postgresql import WRITE_LOCK
+from reidloop_services.core.db.postgresql import WRITE_LOCK
 from tests.support.servers import freeze, thaw, wait_for
 
 

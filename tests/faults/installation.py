@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from reidloop_services.db.migrations import migrate
+from reidloop_services.core.db.migrations import migrate
 from reidloop_services.jobs.kinds import QUEUES
 from reidloop_worker.broker import Broker
 from tests.faults import journal

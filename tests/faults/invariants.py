@@ -13,12 +13,12 @@ from sqlalchemy import select
 
 from reidloop_engine.errors import EngineError
 from reidloop_engine.networks.embedder import Embedder
-from reidloop_services.domains.tables import Domain, Upload
+from reidloop_services.core.storage.store import MissingObjectError
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.tables import Version
-from reidloop_services.schema import metadata
-from reidloop_services.storage.store import MissingObjectError
+from reidloop_services.ops.schema import metadata
+from reidloop_services.sites.tables import Domain, Upload
 from tests.faults import journal
 from tests.faults.user import BRIEF, BRIEF_SECONDS, KEPT
 from tests.support.deployment import stored_keys

@@ -6,9 +6,9 @@ from multiprocessing.connection import Client
 
 from sqlalchemy import select
 
+from reidloop_services.core.storage.s3 import S3Store
 from reidloop_services.jobs import attempt as attempts
 from reidloop_services.jobs.tables import DONE, Stage
-from reidloop_services.storage.s3 import S3Store
 
 ADDRESS = "FAULT_RUNNER_SOCKET"
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 from sqlalchemy import select
 
-from reidloop_services.jobs.leases import held_stage
+from reidloop_services.jobs.scheduler import held_stage
 from reidloop_services.jobs.tables import ACTIVE, Job
 from tests.faults import invariants, journal
 from tests.faults.faults import KINDS

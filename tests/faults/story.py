@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 from sqlalchemy import update
 
-from reidloop_services.domains.tables import Upload
 from reidloop_services.jobs.tables import Job
+from reidloop_services.sites.tables import Upload
 from tests.faults.user import KEPT
 
 

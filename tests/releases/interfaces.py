@@ -12,7 +12,7 @@ import reidloop
 from reidloop import types as replies
 from reidloop.cli.main import app
 from reidloop_api.app import create_app
-from reidloop_services.settings import Settings
+from reidloop_services.core.settings import Settings
 from tests.releases.promises import RULES
 from tests.releases.signatures import signature_slots, typed
 from tests.support.deployment import KEY, open_context

@@ -9,16 +9,15 @@ import pytest
 from sqlalchemy import select, text
 
 from reidloop_services.access.tables import AuditEntry
-from reidloop_services.backups.backup import back_up
-from reidloop_services.backups.restore import restore
-from reidloop_services.backups.rows import stored_tables
-from reidloop_services.db.migrations import migrate
+from reidloop_services.core.db.migrations import migrate
+from reidloop_services.core.objects import empty_trash, store_is_ours
 from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Job
-from reidloop_services.objects.markers import store_is_ours
-from reidloop_services.objects.trash import empty_trash
-from reidloop_services.privacy.features import FEATURES
+from reidloop_services.ops.backups.backup import back_up
+from reidloop_services.ops.backups.format import stored_tables
+from reidloop_services.ops.backups.restore import restore
 from reidloop_services.privacy.orphans import referenced_keys, remove_orphans
+from reidloop_services.privacy.registry import FEATURES
 from reidloop_services.updates.job import UPDATE
 from reidloop_services.updates.promotion import promote
 from tests.releases.make_home import digest_of

@@ -2,15 +2,15 @@
 
 import pytest
 
-from reidloop_services.domains.schemas import UpdateOptions
-from reidloop_services.erased.mentions import Mentions
-from reidloop_services.errors import ConflictError
-from reidloop_services.job_control import cancel_job
+from reidloop_services.core.errors import ConflictError
+from reidloop_services.erased.personal_data import Mentions
+from reidloop_services.ops.job_control import cancel_job
 from reidloop_services.privacy import erasure
 from reidloop_services.privacy.inventory import take_inventory
 from reidloop_services.privacy.schemas import ErasureRequest
-from reidloop_services.site_views.domains import get_domain
-from reidloop_services.updates.uploads import update_domain
+from reidloop_services.sites.schemas import UpdateOptions
+from reidloop_services.updates.submit import update_domain
+from reidloop_services.updates.views import get_domain
 from tests.support.files import picture, pictures
 from tests.support.jobs import work
 from tests.support.learning import footage, photos_of, start

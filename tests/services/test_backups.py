@@ -10,34 +10,30 @@ import pytest
 from sqlalchemy import select, update
 
 from reidloop import ReidloopError
-from reidloop_services.access.callers import SETTINGS_ADMIN
 from reidloop_services.access.keys import authenticate, create_key
+from reidloop_services.access.roles import SETTINGS_ADMIN
 from reidloop_services.access.schemas import KeyOptions
-from reidloop_services.backups import stream
-from reidloop_services.backups.backup import back_up
-from reidloop_services.backups.contents import is_left_out
-from reidloop_services.backups.erasure_list import parse_erasures
-from reidloop_services.backups.erasures import Applied
-from reidloop_services.backups.restore import restore
-from reidloop_services.db.migrations import migrate
-from reidloop_services.domains.schemas import UpdateOptions
-from reidloop_services.domains.tables import EvaluationSet
-from reidloop_services.errors import ConflictError, InvalidError, UnavailableError
-from reidloop_services.idempotency.submissions import caller_key
-from reidloop_services.job_control import retry_job
-from reidloop_services.jobs import leases
+from reidloop_services.core.db.migrations import migrate
+from reidloop_services.core.errors import ConflictError, InvalidError, UnavailableError
+from reidloop_services.core.objects import empty_trash, require_finished_restore, store_is_ours
+from reidloop_services.core.paging import Paging
+from reidloop_services.jobs import scheduler
+from reidloop_services.jobs.idempotency import caller_key
 from reidloop_services.jobs.service import get_job
-from reidloop_services.objects.markers import require_finished_restore, store_is_ours
-from reidloop_services.objects.trash import empty_trash
-from reidloop_services.paging import Paging
-from reidloop_services.privacy.deletion import delete_domain, delete_gallery
-from reidloop_services.privacy.erasure import erase
-from reidloop_services.privacy.ledger import list_erasures
+from reidloop_services.ops.backups import format
+from reidloop_services.ops.backups.backup import back_up
+from reidloop_services.ops.backups.erasures import Applied, parse_erasures
+from reidloop_services.ops.backups.format import is_left_out
+from reidloop_services.ops.backups.restore import restore
+from reidloop_services.ops.job_control import retry_job
+from reidloop_services.ops.schema import metadata
+from reidloop_services.privacy.erasure import delete_domain, delete_gallery, erase, list_erasures
 from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.privacy.schemas import ErasureRequest
-from reidloop_services.schema import metadata
+from reidloop_services.sites.schemas import UpdateOptions
+from reidloop_services.sites.tables import EvaluationSet
 from reidloop_services.updates.promotion import promote
-from reidloop_services.updates.uploads import update_domain
+from reidloop_services.updates.submit import update_domain
 from tests.support.commands import run
 from tests.support.deployment import open_context, stored_keys
 from tests.support.files import person_folders, zipped
@@ -195,7 +191,7 @@ def test_erasures_and_keyed_uploads_that_the_backup_caught_unfinished_are_seen_t
 
     add_learned_version(context, "a")
     failed = erase(context, ErasureRequest(domain="a", person_id="a-cy"))
-    leases.report_failure(
+    scheduler.report_failure(
         context, claim(context, failed, "erase"), "attempts_exhausted", "The store is down."
     )
     first = send(context)
@@ -214,22 +210,22 @@ def test_erasures_and_keyed_uploads_that_the_backup_caught_unfinished_are_seen_t
 def test_a_damaged_backup_is_refused_and_a_stopped_restore_can_be_run_again(context, target, monkeypatch):
     add_learned_version(context, "a")
     content = backed_up(context)
-    manifest = stream.Manifest.model_validate_json(next(stream.members(io.BytesIO(content)))[1].read())
+    manifest = format.Manifest.model_validate_json(next(format.members(io.BytesIO(content)))[1].read())
 
     def written(name, **changes):
         file = io.BytesIO()
-        writer = stream.Writer(file, manifest.model_copy(update=changes))
+        writer = format.Writer(file, manifest.model_copy(update=changes))
         writer.add(name, io.BytesIO(b"{}"))
         writer.finish()
         return file.getvalue()
 
     with tarfile.open(fileobj=io.BytesIO(content)) as tar:
-        before_checksum = tar.getmember(stream.CHECKSUM).offset
+        before_checksum = tar.getmember(format.CHECKSUM).offset
     for faulty, cause in (
         (b"", "not a whole backup"),
         (zipped({"a": b"b"}), "not a whole backup"),
-        (written(stream.COUNTERS, format=2), "newer release"),
-        (written(stream.COUNTERS, revision="9999"), "newer release"),
+        (written(format.COUNTERS, format=2), "newer release"),
+        (written(format.COUNTERS, revision="9999"), "newer release"),
         (written("objects/models/../outside"), "it holds"),
         (content[: len(content) // 3], "not a whole backup"),
         (content[:before_checksum], "ends early"),
@@ -240,7 +236,7 @@ def test_a_damaged_backup_is_refused_and_a_stopped_restore_can_be_run_again(cont
     with pytest.raises(InvalidError, match="--export"):
         parse_erasures(b"[]")
 
-    monkeypatch.setattr("reidloop_services.backups.restore.apply_erasures", lambda *_: 1 / 0)
+    monkeypatch.setattr("reidloop_services.ops.backups.restore.apply_erasures", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         restore(target, io.BytesIO(content))
     monkeypatch.undo()

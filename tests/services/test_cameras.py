@@ -2,9 +2,14 @@
 
 from sqlalchemy import insert
 
-from reidloop_services.galleries.cameras import centred_cameras
 from reidloop_services.galleries.schemas import GalleryOptions
-from reidloop_services.galleries.service import find_gallery, get_gallery, list_cameras, put_gallery
+from reidloop_services.galleries.service import (
+    centred_cameras,
+    find_gallery,
+    get_gallery,
+    list_cameras,
+    put_gallery,
+)
 from reidloop_services.galleries.tables import GalleryItem
 from tests.support.modes import embedded_only
 

@@ -3,20 +3,20 @@
 import pytest
 from sqlalchemy import select
 
-from reidloop_services.domains.schemas import UpdateOptions
-from reidloop_services.domains.tables import Domain
-from reidloop_services.footage.videos import waiting
-from reidloop_services.job_control import cancel_job
-from reidloop_services.jobs import leases
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import Attempt, LeaseLostError, StoppedError
 from reidloop_services.jobs.service import get_job
+from reidloop_services.ops.job_control import cancel_job
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.inventory import take_inventory
 from reidloop_services.privacy.schemas import ErasureRequest
-from reidloop_services.site_views.domains import get_domain
-from reidloop_services.updates import cutting
-from reidloop_services.updates.uploads import update_domain
-from reidloop_services.updates.videos import discard_video
+from reidloop_services.sites.schemas import UpdateOptions
+from reidloop_services.sites.tables import Domain
+from reidloop_services.updates.archives import discard_video
+from reidloop_services.updates.stages import cut
+from reidloop_services.updates.submit import update_domain
+from reidloop_services.updates.views import get_domain
+from reidloop_services.uploads.videos import waiting
 from tests.support.files import person_folders
 from tests.support.jobs import accept, claim, run, work
 from tests.support.modes import embedded_only
@@ -47,7 +47,7 @@ def asked(monkeypatch):
         numbers.append(frame.number)
         return SCENE.detect(frame)
 
-    monkeypatch.setattr(cutting, "LazyDetector", lambda choice: detect)
+    monkeypatch.setattr(cut, "LazyDetector", lambda choice: detect)
     return numbers
 
 
@@ -91,7 +91,7 @@ def test_a_stopped_cut_resumes_without_detecting_again(context, asked):
     attempt.progress = lambda share: setattr(attempt, "asked_to_stop", len(asked) == 10)
     with pytest.raises(StoppedError):
         run(attempt)
-    leases.hand_back(context, attempt.lease)
+    scheduler.hand_back(context, attempt.lease)
     work(context, job, until="style")
     assert asked == unbroken
     whole, resumed = get_job(context, job.id).stages[:2]

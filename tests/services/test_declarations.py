@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 import reidloop_services
-from reidloop_services.backups.contents import is_left_out
-from reidloop_services.imports.starting import start_import
+from reidloop_services.imports.job import start_import
+from reidloop_services.ops.backups.format import is_left_out
+from reidloop_services.ops.schema import DECLARED, metadata
 from reidloop_services.privacy.orphans import referenced_keys
-from reidloop_services.schema import DECLARED, metadata
 from tests.support.files import pictures, zipped
 from tests.support.lineage import add_items, add_learned_version
 from tests.support.modes import embedded_only
@@ -34,7 +34,7 @@ def test_each_table_is_declared_once_by_its_own_package():
         for table in (*feature.backed_up, *feature.left_out)
         if isinstance(table, type)
     ]
-    assert sorted(declared) == sorted(written), "name it in its package's personal_data.py"
+    assert sorted(declared) == sorted(written), "name it in its package's subclass of PersonalData"
 
 
 def test_each_column_that_names_an_object_is_declared_by_its_own_package():
@@ -52,7 +52,7 @@ def test_no_row_of_a_backup_refers_to_one_that_is_left_out():
     assert all(key.column.table in kept for table in kept for key in table.foreign_keys)
 
 
-@pytest.mark.parametrize("package", ["privacy", "backups"])
+@pytest.mark.parametrize("package", ["privacy", "ops/backups"])
 def test_erasure_and_backups_know_only_the_tables_of_jobs_and_erasures(package):
     source = "".join(path.read_text() for path in (SOURCE / package).glob("*.py"))
     assert set(re.findall(r"reidloop_services\.(\w+)\.tables", source)) == {"jobs", "erased"}

@@ -3,21 +3,21 @@
 import pytest
 from sqlalchemy import select
 
-from reidloop_services.errors import NotFoundError
+from reidloop_services.core.errors import NotFoundError
 from reidloop_services.galleries.enrolment import enrol
 from reidloop_services.galleries.entries import Entry
-from reidloop_services.galleries.removal import remove_items
+from reidloop_services.galleries.personal_data import remove_items
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.search import Filters, Searcher
 from reidloop_services.galleries.service import find_gallery, get_gallery, put_gallery
 from reidloop_services.galleries.tables import GalleryItem, GalleryVector
 from reidloop_services.imports import stage as importing
-from reidloop_services.imports.archives import expire_imports
-from reidloop_services.imports.starting import start_import
-from reidloop_services.job_control import cancel_job, retry_job
-from reidloop_services.jobs import leases
-from reidloop_services.models.photos import Photo
+from reidloop_services.imports.job import start_import
+from reidloop_services.imports.personal_data import expire_imports
+from reidloop_services.jobs import scheduler
+from reidloop_services.models.schemas import Photo
 from reidloop_services.models.serving import ModelServer
+from reidloop_services.ops.job_control import cancel_job, retry_job
 from reidloop_services.privacy import erasure
 from reidloop_services.privacy.inventory import take_inventory
 from reidloop_services.privacy.orphans import referenced_keys
@@ -163,7 +163,7 @@ def test_an_import_outlives_the_erasure_of_its_only_person_and_forgets_rejected_
 
 def test_an_import_whose_purge_failed_can_be_retried(context, models):
     job = start_import(context, "g", iter([zipped(CROWD)]))
-    leases.report_failure(
+    scheduler.report_failure(
         context, work(context, job, until="purge").lease, "store_down", "The store is down."
     )
     assert work(context, retry_job(context, job.id)).state == "succeeded"

@@ -2,14 +2,13 @@ import pytest
 from sqlalchemy import delete, select, update
 
 from reidloop_engine.evaluation.metrics import Interval
-from reidloop_services.domains.evaluation_sets import discard_evaluation_set
-from reidloop_services.domains.tables import EvaluationSet, Upload
+from reidloop_services.core.settings import Settings
 from reidloop_services.models.service import get_model, live_number
 from reidloop_services.models.tables import Score, Version
-from reidloop_services.settings import Settings
-from reidloop_services.updates.bests import references, shortfalls
-from reidloop_services.updates.deleted_sites import forget_site
-from reidloop_services.updates.gate import Change, Shortfall, decide
+from reidloop_services.sites.evaluation_sets import discard_evaluation_set
+from reidloop_services.sites.tables import EvaluationSet, Upload
+from reidloop_services.updates.gate import Change, Shortfall, decide, references, shortfalls
+from reidloop_services.updates.personal_data import forget_site
 from tests.support.jobs import work
 from tests.support.learning import footage, go_live, start, start_update
 from tests.support.lineage import add_learned_version
@@ -188,7 +187,7 @@ def test_regulars_are_learned_with_no_set_and_estimated_from_the_last_scored_ver
     def update_with(*losses):
         """The estimates since the parent, and since the reference."""
         left = iter(losses)
-        monkeypatch.setattr("reidloop_services.updates.estimates.estimate_loss", lambda *_: next(left))
+        monkeypatch.setattr("reidloop_services.updates.stages.evaluate.estimate_loss", lambda *_: next(left))
         (check,) = work(context, start_update(context, "a", footage("a"))).result["gate"]["checks"]
         return check["passed"], check["estimated_loss"], check["loss_from_best"], check["best_version"]
 

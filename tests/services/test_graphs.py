@@ -12,11 +12,11 @@ from reidloop_engine.onnx.session import OnnxNetwork
 from reidloop_services.models import graphs
 from reidloop_services.models.export import find_export, write_export
 from reidloop_services.models.graphs import Exporter, find_graph
-from reidloop_services.models.photos import Photo
+from reidloop_services.models.schemas import Photo
 from reidloop_services.models.serving import ModelServer
 from reidloop_services.models.tables import Graph, Version
-from reidloop_services.updates import training
 from reidloop_services.updates.pruning import PruneRequest, prune
+from reidloop_services.updates.stages import train
 from tests.support.deployment import configured
 from tests.support.files import picture
 from tests.support.graphs import TINY_NETWORK, exported
@@ -68,8 +68,8 @@ def test_a_stored_version_is_exported_with_no_worker(context, stored):
 def test_a_candidates_graph_is_stored_with_its_weights(context, monkeypatch):
     attempt = work(context, start(context, "a"), until="train")
     assert find_graph(context, TINY_NETWORK) is None
-    monkeypatch.setattr(training, "ensure_graph", lambda *given: graphs.ensure_graph(*given, exported))
-    training.run_train(attempt)
+    monkeypatch.setattr(train, "ensure_graph", lambda *given: graphs.ensure_graph(*given, exported))
+    train.run_train(attempt)
     assert find_graph(context, TINY_NETWORK) == exported(TINY_NETWORK)
 
 

@@ -6,16 +6,15 @@ from PIL import Image
 
 from reidloop_engine.data.images import BACKGROUND
 from reidloop_engine.errors import DataError
+from reidloop_services.core.paging import Paging
 from reidloop_services.galleries.items import list_items, read_crop
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.search import Filters
 from reidloop_services.galleries.service import put_gallery
 from reidloop_services.imports import cutting, stage
-from reidloop_services.imports.job import ImportOptions
-from reidloop_services.imports.starting import start_import
+from reidloop_services.imports.job import ImportOptions, start_import
 from reidloop_services.jobs.service import get_job
 from reidloop_services.models.serving import ModelServer
-from reidloop_services.paging import Paging
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.schemas import ErasureRequest
 from tests.support.deployment import stored_keys

@@ -13,28 +13,27 @@ from sqlalchemy import delete, event, select, update
 from reidloop_engine.search.flat import encode_labels
 from reidloop_engine.search.index import Segment
 from reidloop_engine.search.ranking import Ranking
-from reidloop_services.db.base import now
+from reidloop_services.core.db.base import now
+from reidloop_services.core.objects import empty_trash
+from reidloop_services.core.paging import Paging
+from reidloop_services.galleries.embedding import reembed
 from reidloop_services.galleries.enrolment import enrol
 from reidloop_services.galleries.entries import Entry
-from reidloop_services.galleries.index import building, upkeep
-from reidloop_services.galleries.index.reading import ItemReader
-from reidloop_services.galleries.reembedding import reembed
-from reidloop_services.galleries.relabelling import relabel
-from reidloop_services.galleries.removal import expire_gallery_items
+from reidloop_services.galleries.index import building
+from reidloop_services.galleries.index.segments import ItemReader
+from reidloop_services.galleries.items import relabel
+from reidloop_services.galleries.personal_data import expire_gallery_items
 from reidloop_services.galleries.schemas import GalleryOptions, Labels
 from reidloop_services.galleries.search import Filters, Searcher
 from reidloop_services.galleries.service import find_gallery, get_gallery, put_gallery
-from reidloop_services.galleries.switching import Switching
 from reidloop_services.galleries.tables import GalleryItem, Removal, StoredSegment
-from reidloop_services.job_control import cancel_job
+from reidloop_services.galleries.versions import Switching
 from reidloop_services.jobs.attempt import LeaseLostError
 from reidloop_services.jobs.service import list_jobs
-from reidloop_services.models.photos import Photo
+from reidloop_services.models.schemas import Photo
 from reidloop_services.models.serving import ModelServer
-from reidloop_services.objects.trash import empty_trash
-from reidloop_services.paging import Paging
-from reidloop_services.privacy.deletion import delete_gallery
-from reidloop_services.privacy.erasure import erase
+from reidloop_services.ops.job_control import cancel_job
+from reidloop_services.privacy.erasure import delete_gallery, erase
 from reidloop_services.privacy.inventory import take_inventory
 from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.privacy.schemas import ErasureRequest
@@ -92,7 +91,7 @@ def start(context):
 
 def sweep(context):
     """The results of the jobs that it started."""
-    upkeep.maintain_indexes(context)
+    building.maintain_indexes(context)
     results = [work(context, job).result for job in list_jobs(context, Paging(), "queued").items]
     empty_trash(context)
     return results
@@ -186,7 +185,7 @@ def test_erasure_and_expiry_reach_the_stored_index(context, monkeypatch):
     expire_gallery_items(context)
     sweep(context)
     assert traces(context, code_of(0), code_of(17)) == {code_of(17)}, "it was rewritten a moment ago"
-    monkeypatch.setattr(upkeep, "REWRITE_PAUSE", timedelta())
+    monkeypatch.setattr(building, "REWRITE_PAUSE", timedelta())
     sweep(context)
     searcher.drop_stale_indexes()
     assert not traces(context, code_of(17))
@@ -264,8 +263,8 @@ def test_search_goes_on_without_the_store_or_the_record_of_a_removal(context, mo
 def test_a_long_build_gives_way_and_a_cancelled_one_is_not_started_again_at_once(context, monkeypatch):
     monkeypatch.setattr(building, "TURN_SECONDS", 0)
     add(context, range(44))
-    upkeep.maintain_indexes(context)
-    upkeep.maintain_indexes(context)
+    building.maintain_indexes(context)
+    building.maintain_indexes(context)
     (job,) = list_jobs(context, Paging(), None).items[:-1]
     run(work(context, job, until="index"))
     assert len(segments(context)) == 1
@@ -376,7 +375,7 @@ def test_indexes_follow_relabelled_items_and_segments_lose_the_old_labels(contex
 
     old = encode_labels([("p3", None, None)])[0].tobytes()
     assert old in context.store.get(segments(context)[0].key)
-    monkeypatch.setattr(upkeep, "REWRITE_PAUSE", timedelta())
+    monkeypatch.setattr(building, "REWRITE_PAUSE", timedelta())
     sweep(context)
     assert not any(one.to_relabel or old in context.store.get(one.key) for one in segments(context))
     assert sorted(find(start(context), 0, camera="moved")) == [3, 20, 39]

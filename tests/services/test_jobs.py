@@ -5,15 +5,15 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
-from reidloop_services.db.base import now
-from reidloop_services.errors import ConflictError
-from reidloop_services.job_control import cancel_job, retry_job
+from reidloop_services.core.db.base import now
+from reidloop_services.core.errors import ConflictError
 from reidloop_services.jobs import attempt as attempts
-from reidloop_services.jobs import leases
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import Attempt, LeaseLostError
-from reidloop_services.jobs.scheduling import dispatch
+from reidloop_services.jobs.scheduler import dispatch
 from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Stage
+from reidloop_services.ops.job_control import cancel_job, retry_job
 from tests.support.jobs import accept, claim, pass_through
 
 
@@ -34,21 +34,21 @@ def test_of_many_workers_with_the_same_message_one_gets_the_stage(context):
 def test_a_worker_that_outlived_its_lease_can_write_nothing(context):
     job = accept(context, "a")
     stale = Attempt(context, claim(context, job, "ingest"))
-    leases.reclaim_expired(context)
-    assert leases.renew(context, stale.lease), "a live lease is left alone"
+    scheduler.reclaim_expired(context)
+    assert scheduler.renew(context, stale.lease), "a live lease is left alone"
 
     backdate(context, Stage.lease_until)
-    leases.reclaim_expired(context)
+    scheduler.reclaim_expired(context)
     assert claim(context, job, "ingest") is None, "a crashed stage pauses"
     backdate(context, Stage.not_before)
     current = Attempt(context, claim(context, job, "ingest"))
 
-    assert not leases.renew(context, stale.lease)
+    assert not scheduler.renew(context, stale.lease)
     with pytest.raises(LeaseLostError), stale.finish():
         pass
     with pytest.raises(LeaseLostError):
         stale.progress(0.5)
-    leases.report_failure(context, stale.lease, "late", "too late")
+    scheduler.report_failure(context, stale.lease, "late", "too late")
     assert stale.key("domains/", "x") != current.key("domains/", "x")
     ingest = get_job(context, job.id).stages[0]
     assert (ingest.state, ingest.attempt, ingest.progress) == ("running", 2, 0)
@@ -57,8 +57,8 @@ def test_a_worker_that_outlived_its_lease_can_write_nothing(context):
 def test_a_stage_that_keeps_crashing_fails_with_the_cause_and_can_be_retried(context):
     job = accept(context, "a")
     for _ in range(context.settings.max_attempts):
-        leases.hand_back(context, claim(context, job, "ingest"))  # costs nothing
-        leases.report_crash(context, claim(context, job, "ingest"), "the disk is full")
+        scheduler.hand_back(context, claim(context, job, "ingest"))  # costs nothing
+        scheduler.report_crash(context, claim(context, job, "ingest"), "the disk is full")
         backdate(context, Stage.not_before)
     failed = get_job(context, job.id)
     assert (failed.state, failed.error.code) == ("failed", "attempts_exhausted")
@@ -74,7 +74,7 @@ def test_an_update_that_keeps_crashing_gives_up_its_turn(context):
         pass_through(context, job, "ingest", "style")
     for _ in range(context.settings.max_attempts):
         assert claim(context, waiting, "train") is None
-        leases.report_crash(context, claim(context, doomed, "train"), "it ran out of memory")
+        scheduler.report_crash(context, claim(context, doomed, "train"), "it ran out of memory")
         backdate(context, Stage.not_before)
     assert claim(context, waiting, "train")
 
@@ -92,7 +92,7 @@ def test_training_takes_turns_while_ingest_and_style_overlap(context):
     assert claim(context, third, "train") is None
     running = claim(context, second, "train")
     cancel_job(context, second.id)
-    assert not leases.renew(context, running)
+    assert not scheduler.renew(context, running)
 
     retry_job(context, second.id)
     assert claim(context, second, "train") is None, "a retry goes to the back"

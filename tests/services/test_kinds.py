@@ -5,12 +5,12 @@ import pkgutil
 import pytest
 from pydantic import BaseModel
 
-from reidloop_services.job_control import KINDS
-from reidloop_services.jobs import leases
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.kinds import NoOutput, Step
-from reidloop_services.jobs.scheduling import dispatch
+from reidloop_services.jobs.scheduler import dispatch
 from reidloop_services.jobs.service import get_job
+from reidloop_services.ops.job_control import KINDS
 from reidloop_services.updates.job import ARCHIVE, EVALUATION_SETS, MEMORIES, PARENT, UPDATE
 from tests.support.jobs import accept, claim
 
@@ -59,7 +59,7 @@ def test_a_small_job_waits_for_one_part_of_a_large_one_and_idle_workers_get_the_
     small = accept(context, "small")
 
     def taken_by_a_worker():
-        lease = leases.claim(context, sent.pop(0)[1])
+        lease = scheduler.claim(context, sent.pop(0)[1])
         dispatch(context)
         return lease.job_id
 

@@ -6,27 +6,27 @@ import pytest
 from sqlalchemy import delete, select, update
 
 from reidloop_engine.data.generated import GeneratedSite
-from reidloop_services.domains.schemas import NewDomainOptions
-from reidloop_services.domains.tables import EvaluationSet
-from reidloop_services.errors import InvalidError
+from reidloop_services.core.errors import InvalidError
+from reidloop_services.core.objects import empty_trash
 from reidloop_services.galleries.enrolment import enrol
 from reidloop_services.galleries.entries import Entry
 from reidloop_services.galleries.index import building
-from reidloop_services.galleries.matching import Rates
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.search import Filters, Searcher
 from reidloop_services.galleries.service import get_gallery, put_gallery
 from reidloop_services.galleries.tables import GalleryVector, StoredSegment
-from reidloop_services.jobs.artifacts import discard_artifacts
+from reidloop_services.galleries.thresholds import Rates
+from reidloop_services.jobs.attempt import discard_artifacts
 from reidloop_services.jobs.tables import Artifact
-from reidloop_services.models.photos import Photo
+from reidloop_services.models.schemas import Photo
 from reidloop_services.models.service import get_model
 from reidloop_services.models.serving import ModelServer
 from reidloop_services.models.tables import Version
-from reidloop_services.objects.trash import empty_trash
 from reidloop_services.privacy.orphans import referenced_keys
+from reidloop_services.sites.schemas import NewDomainOptions
+from reidloop_services.sites.tables import EvaluationSet
 from reidloop_services.updates.promotion import promote
-from reidloop_services.updates.uploads import create_domain
+from reidloop_services.updates.submit import create_domain
 from tests.support.deployment import stored_keys
 from tests.support.files import zipped
 from tests.support.jobs import run, work

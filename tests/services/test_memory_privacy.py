@@ -3,9 +3,8 @@ from dataclasses import replace
 import pytest
 
 from reidloop_engine.errors import RecipeError
-from reidloop_services.paging import Paging
-from reidloop_services.site_views.domains import list_domains
-from reidloop_services.site_views.memory import list_memory
+from reidloop_services.core.paging import Paging
+from reidloop_services.updates.views import list_domains, list_memory
 from tests.support.jobs import accept, work
 from tests.support.learning import TINY_OPTIONS, footage, go_live, start
 from tests.support.modes import embedded_only

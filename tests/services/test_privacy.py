@@ -3,19 +3,18 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
-from reidloop_services.db.base import now
-from reidloop_services.domains.tables import Upload
-from reidloop_services.errors import ConflictError
-from reidloop_services.job_control import cancel_job, retry_job
+from reidloop_services.core.db.base import now
+from reidloop_services.core.errors import ConflictError
+from reidloop_services.core.objects import MARKER, empty_trash
 from reidloop_services.jobs.attempt import Attempt, LeaseLostError
 from reidloop_services.jobs.service import get_job
-from reidloop_services.objects.markers import MARKER
-from reidloop_services.objects.trash import empty_trash
-from reidloop_services.privacy.deletion import delete_domain
+from reidloop_services.ops.job_control import cancel_job, retry_job
+from reidloop_services.privacy.erasure import delete_domain
 from reidloop_services.privacy.orphans import remove_orphans
-from reidloop_services.site_views.domains import get_domain
-from reidloop_services.updates.ingestion import run_ingest
-from reidloop_services.updates.purge import expire_uploads
+from reidloop_services.sites.tables import Upload
+from reidloop_services.updates.stages.ingest import run_ingest
+from reidloop_services.updates.stages.purge import expire_uploads
+from reidloop_services.updates.views import get_domain
 from tests.support.deployment import stored_keys
 from tests.support.files import person_folders
 from tests.support.jobs import accept, claim

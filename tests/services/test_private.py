@@ -14,34 +14,31 @@ from reidloop_engine import pixels
 from reidloop_engine.data.images import decode
 from reidloop_engine.errors import RecipeError
 from reidloop_engine.memory.similarity import likeness_to_nearest
-from reidloop_services.backups.backup import back_up
-from reidloop_services.backups.erasure_list import ErasureList
-from reidloop_services.backups.restore import restore
-from reidloop_services.backups.restrictions import read_restrictions
-from reidloop_services.db.base import now
-from reidloop_services.domains.personal_data import EMPTIED
-from reidloop_services.domains.schemas import UpdateOptions
-from reidloop_services.domains.tables import Domain, Memory, MemorySource, Upload
-from reidloop_services.errors import InvalidError
+from reidloop_services.core.db.base import now
+from reidloop_services.core.errors import InvalidError
+from reidloop_services.core.objects import empty_trash
+from reidloop_services.core.paging import Paging
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import get_gallery, put_gallery
-from reidloop_services.job_control import cancel_job
 from reidloop_services.models.card import get_card
-from reidloop_services.models.photos import Photo
+from reidloop_services.models.schemas import Photo
 from reidloop_services.models.service import get_model
 from reidloop_services.models.serving import ModelServer
-from reidloop_services.monitoring.decisions import pending_decisions
-from reidloop_services.monitoring.doctor import Doctor
-from reidloop_services.objects.trash import empty_trash
-from reidloop_services.paging import Paging
-from reidloop_services.privacy.candidates import in_domain
+from reidloop_services.ops.backups.backup import back_up
+from reidloop_services.ops.backups.erasures import ErasureList, read_restrictions
+from reidloop_services.ops.backups.restore import restore
+from reidloop_services.ops.doctor import Doctor
+from reidloop_services.ops.job_control import cancel_job
+from reidloop_services.ops.notices import pending_decisions
 from reidloop_services.privacy.erasure import erase
-from reidloop_services.privacy.features import FEATURES
+from reidloop_services.privacy.find_by_photo import in_domain
+from reidloop_services.privacy.registry import FEATURES
 from reidloop_services.privacy.schemas import ErasureRequest
-from reidloop_services.site_views.domains import get_domain
-from reidloop_services.site_views.memory import list_memory
-from reidloop_services.updates.summary import next_recipe
-from reidloop_services.updates.uploads import update_domain
+from reidloop_services.sites.personal_data import EMPTIED
+from reidloop_services.sites.schemas import UpdateOptions
+from reidloop_services.sites.tables import Domain, Memory, MemorySource, Upload
+from reidloop_services.updates.submit import update_domain
+from reidloop_services.updates.views import get_domain, list_memory, next_recipe
 from tests.support.deployment import open_context
 from tests.support.files import zipped
 from tests.support.jobs import accept, run, work

@@ -8,17 +8,16 @@ from reidloop.errors import ReidloopError
 from reidloop.recipe_file import read_recipe
 from reidloop_engine.errors import RecipeError
 from reidloop_engine.recipes.named import ACCURATE, DEFAULT, PAPER, PRIVATE, QUICK, RECIPES, named_recipe
-from reidloop_services.domains.schemas import UpdateOptions
-from reidloop_services.errors import ConflictError
+from reidloop_services.core.errors import ConflictError
 from reidloop_services.jobs.tables import Job
-from reidloop_services.models.overrides import departures, requestable
+from reidloop_services.models.recipes import departures, dump_recipe, override, parse_recipe, requestable
+from reidloop_services.models.scores import compare_versions
 from reidloop_services.models.service import get_model
 from reidloop_services.models.tables import Version
-from reidloop_services.recipe_fields import dump_recipe, override, parse_recipe
-from reidloop_services.scoring.comparison import compare_versions
+from reidloop_services.sites.schemas import UpdateOptions
 from reidloop_services.updates.job import UPDATE
 from reidloop_services.updates.recipes import resolve_recipe
-from reidloop_services.updates.summary import last_options
+from reidloop_services.updates.views import last_options
 from tests.support.jobs import accept, add_finished_job
 from tests.support.modes import embedded_only
 

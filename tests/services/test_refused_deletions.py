@@ -7,19 +7,18 @@ from typing import NamedTuple
 import pytest
 from sqlalchemy import select, update
 
-from reidloop_services.context import Context
-from reidloop_services.db.base import now
-from reidloop_services.domains.tables import MemoryItem, Upload
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import now
+from reidloop_services.core.objects import empty_trash
 from reidloop_services.jobs.tables import Job
-from reidloop_services.monitoring import metrics
-from reidloop_services.monitoring.doctor import Doctor
-from reidloop_services.objects.trash import empty_trash
-from reidloop_services.privacy.deletion import delete_domain
-from reidloop_services.privacy.erasure import erase
+from reidloop_services.ops import metrics
+from reidloop_services.ops.doctor import Doctor
+from reidloop_services.privacy.erasure import delete_domain, erase
 from reidloop_services.privacy.inventory import take_inventory
 from reidloop_services.privacy.orphans import referenced_keys, remove_orphans
 from reidloop_services.privacy.schemas import ErasureRequest
-from reidloop_services.updates.purge import expire_uploads
+from reidloop_services.sites.tables import MemoryItem, Upload
+from reidloop_services.updates.stages.purge import expire_uploads
 from tests.support.deployment import open_context, stored_keys, wipe
 from tests.support.jobs import accept, work
 from tests.support.lineage import add_learned_version, marked

@@ -4,13 +4,12 @@ import pytest
 from sqlalchemy import delete, func, select, update
 
 from reidloop.cli.views import show_outcome
+from reidloop_services.core.objects import Trash
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import get_gallery, put_gallery
 from reidloop_services.galleries.tables import GalleryItem, ImportedItem
-from reidloop_services.imports import repeats, stage
-from reidloop_services.imports.job import ImportOptions
-from reidloop_services.imports.starting import start_import
-from reidloop_services.objects.tables import Trash
+from reidloop_services.imports import stage
+from reidloop_services.imports.job import ImportOptions, start_import
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.inventory import take_inventory
 from reidloop_services.privacy.schemas import ErasureRequest
@@ -88,7 +87,7 @@ def test_a_second_import_gives_known_items_what_they_lack_unless_they_go_meanwhi
         staying, *others = session.scalars(select(GalleryItem).order_by(GalleryItem.id))
         metadata = staying.user_metadata
         session.execute(update(GalleryItem).values(user_metadata=None))
-    stored, keep_images = [], repeats.keep_images
+    stored, keep_images = [], stage.keep_images
 
     def keep_and_lose_the_others(*arguments):
         with context.db.write() as session:
@@ -96,7 +95,7 @@ def test_a_second_import_gives_known_items_what_they_lack_unless_they_go_meanwhi
         stored.append(keep_images(*arguments))
         return stored[-1]
 
-    monkeypatch.setattr(repeats, "keep_images", keep_and_lose_the_others)
+    monkeypatch.setattr(stage, "keep_images", keep_and_lose_the_others)
     again = work(context, send(context, archive))
     assert (counts(again), again.result["warnings"][-1][:17]) == ((0, 0, 16), "1 known items got")
     with context.db.read() as session:

@@ -15,12 +15,11 @@ from minio.credentials import AssumeRoleProvider, StaticProvider
 from minio.error import MinioException
 from minio.versioningconfig import VersioningConfig
 
-from reidloop_services.db.base import now
-from reidloop_services.errors import TooLargeError, UnavailableError
-from reidloop_services.settings import Settings
-from reidloop_services.storage.s3 import PART_BYTES, POLICY, S3Store
-from reidloop_services.storage.store import RefusedDeletionError
-from reidloop_services.storage.streams import open_chunks
+from reidloop_services.core.db.base import now
+from reidloop_services.core.errors import TooLargeError, UnavailableError
+from reidloop_services.core.settings import Settings
+from reidloop_services.core.storage.s3 import PART_BYTES, POLICY, S3Store
+from reidloop_services.core.storage.store import RefusedDeletionError, open_chunks
 
 DOCUMENT = (Path(__file__).parents[2] / POLICY).read_text()
 

@@ -4,10 +4,10 @@ import pytest
 
 from reidloop_engine.data.image_set import read_pack
 from reidloop_engine.update import learn_site
-from reidloop_services.domains.schemas import NewDomainOptions, UpdateOptions
 from reidloop_services.models.serving import load_version
+from reidloop_services.sites.schemas import NewDomainOptions, UpdateOptions
 from reidloop_services.updates.job import UPDATE
-from reidloop_services.updates.uploads import create_domain, update_domain
+from reidloop_services.updates.submit import create_domain, update_domain
 from tests.support.files import zipped
 from tests.support.jobs import run, work
 from tests.support.learning import TINY_OPTIONS, footage, go_live

@@ -11,15 +11,14 @@ import psutil
 import pytest
 from sqlalchemy import insert, select, text
 
-from reidloop_services.db import database
-from reidloop_services.db.migrations import migrate
-from reidloop_services.errors import UnavailableError
+from reidloop_services.core.db import database
+from reidloop_services.core.db.migrations import migrate
+from reidloop_services.core.errors import UnavailableError
 from reidloop_services.galleries.tables import Gallery, GalleryItem, GalleryVector
-from reidloop_services.job_control import retry_job
 from reidloop_services.jobs.service import get_job
+from reidloop_services.ops.job_control import retry_job
 from reidloop_services.privacy import erase_stage
-from reidloop_services.privacy.deletion import delete_gallery
-from reidloop_services.privacy.erasure import erase
+from reidloop_services.privacy.erasure import delete_gallery, erase
 from reidloop_services.privacy.schemas import ErasureRequest
 from tests.support.deployment import configured, open_context, stored_keys
 from tests.support.jobs import accept, run, work
@@ -118,7 +117,7 @@ def test_erasing_one_item_writes_little_of_a_large_file(context, tmp_path):
 
 
 def test_an_erasure_waits_in_the_queue_for_a_backup_to_read_its_rows(context, monkeypatch):
-    monkeypatch.setattr("reidloop_services.objects.trash.SHORT_WAIT_SECONDS", 0)
+    monkeypatch.setattr("reidloop_services.core.objects.SHORT_WAIT_SECONDS", 0)
     monkeypatch.setattr(database, "SHORT_WAIT_SECONDS", 0)
     context = configured(context, sweep_seconds=0, max_attempts=1)
     with context.db.read() as backup:

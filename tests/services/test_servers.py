@@ -10,13 +10,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from sqlalchemy import event, select, text
 
-from reidloop_services.db.migrations import migrate
-from reidloop_services.errors import UnavailableError
-from reidloop_services.health import outages_as_errors
-from reidloop_services.objects.tables import Trash
-from reidloop_services.objects.trash import discard
-from reidloop_services.settings import Settings
-from reidloop_services.storage.s3 import MOST_PARTS, PART_BYTES
+from reidloop_services.core.db.migrations import migrate
+from reidloop_services.core.errors import UnavailableError
+from reidloop_services.core.health import outages_as_errors
+from reidloop_services.core.objects import Trash, discard
+from reidloop_services.core.settings import Settings
+from reidloop_services.core.storage.s3 import MOST_PARTS, PART_BYTES
 from reidloop_worker.broker import Broker
 from tests.support.deployment import open_context
 

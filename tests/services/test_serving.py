@@ -9,14 +9,11 @@ import pytest
 from reidloop_engine.errors import ImageError, WeightsError
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Artifact
-from reidloop_services.models.batching import Batcher
-from reidloop_services.models.loading import LoadedNetworks
-from reidloop_services.models.photos import Photo
+from reidloop_services.models.schemas import Photo
 from reidloop_services.models.service import find_version
-from reidloop_services.models.serving import ModelServer
+from reidloop_services.models.serving import Batcher, LoadedNetworks, ModelServer
 from reidloop_services.models.tables import Version
-from reidloop_services.updates.promotion import promote
-from reidloop_services.updates.upcoming import weights_needed_next
+from reidloop_services.updates.promotion import promote, weights_needed_next
 from tests.support.files import picture
 from tests.support.jobs import accept, claim, work
 from tests.support.learning import add_version

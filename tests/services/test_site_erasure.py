@@ -6,29 +6,28 @@ import pytest
 from sqlalchemy import select
 
 from reidloop_engine.data.image_set import read_pack
-from reidloop_services.access.callers import SETTINGS_ADMIN
-from reidloop_services.domains.evaluation_sets import open_evaluation_set
-from reidloop_services.domains.tables import EvaluationSet, Upload
+from reidloop_services.access.roles import SETTINGS_ADMIN
+from reidloop_services.core.errors import NotFoundError
+from reidloop_services.core.objects import empty_trash
+from reidloop_services.core.paging import Paging
+from reidloop_services.core.storage.keys import TOP_LEVEL
 from reidloop_services.erased import archives
-from reidloop_services.errors import NotFoundError
-from reidloop_services.job_control import cancel_job, retry_job
-from reidloop_services.jobs import leases
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import Attempt, LeaseLostError
 from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Artifact
 from reidloop_services.models.tables import Score
-from reidloop_services.objects.trash import empty_trash
-from reidloop_services.paging import Paging
+from reidloop_services.ops.job_control import cancel_job, retry_job
 from reidloop_services.privacy import erasure
-from reidloop_services.privacy.deletion import delete_domain
+from reidloop_services.privacy.erasure import delete_domain, list_erasures
 from reidloop_services.privacy.inventory import take_inventory
-from reidloop_services.privacy.ledger import list_erasures
 from reidloop_services.privacy.orphans import referenced_keys, remove_leftovers
 from reidloop_services.privacy.schemas import ErasureRequest
-from reidloop_services.site_views.domains import get_domain
-from reidloop_services.storage.keys import TOP_LEVEL
-from reidloop_services.updates.ingestion import run_ingest
+from reidloop_services.sites.evaluation_sets import open_evaluation_set
+from reidloop_services.sites.tables import EvaluationSet, Upload
 from reidloop_services.updates.promotion import promote
+from reidloop_services.updates.stages.ingest import run_ingest
+from reidloop_services.updates.views import get_domain
 from tests.support.deployment import stored_keys
 from tests.support.files import picture, pictures
 from tests.support.jobs import accept, claim, run, work
@@ -124,7 +123,7 @@ def test_an_erasure_wins_against_the_update_that_trains_on_the_person(context):
         gone.append(person())
         receipt = erase(context, gone[-1])
         assert (receipt["restarted_jobs"], receipt["removed"]["upload_images"]) == ([job.id], 4)
-        assert not leases.renew(context, overtaken.lease)
+        assert not scheduler.renew(context, overtaken.lease)
         assert not checkpoints(context)
         assert not traces(context, gone[-1], *photos_of(files, gone[-1]))
 
@@ -272,7 +271,7 @@ def test_a_mistyped_id_changes_nothing_whether_or_not_the_archive_was_read(conte
     styling = work(context, job, until="style")
     with pytest.raises(NotFoundError, match="Nothing is stored"):
         request(context, "a-person-99")
-    assert leases.renew(context, styling.lease)
+    assert scheduler.renew(context, styling.lease)
 
 
 def test_an_archive_that_cannot_be_read_goes_whole_with_what_was_said_of_it(context):
@@ -285,7 +284,7 @@ def test_an_archive_that_cannot_be_read_goes_whole_with_what_was_said_of_it(cont
 def test_what_a_stopped_attempt_wrote_goes_and_a_running_one_keeps_its_own(context):
     job = start(context, "a")
     stopped = work(context, job, until="ingest")
-    leases.hand_back(context, stopped.lease)
+    scheduler.hand_back(context, stopped.lease)
     running = work(context, job, until="ingest")
     before = stored_keys(context) | {context.store.put_bytes("domains/b/uploads/arriving/archive", b"x")}
     _, own = (context.store.put_bytes(one.key("domains/a/", "pack"), b"x") for one in (stopped, running))
@@ -297,7 +296,9 @@ def test_repeating_an_erasure_that_failed_takes_it_up_again(context):
     ingested(context)
     person = evaluation_set(context).people[0]
     job = request(context, person)
-    leases.report_failure(context, claim(context, job, "erase"), "attempts_exhausted", "The store was down.")
+    scheduler.report_failure(
+        context, claim(context, job, "erase"), "attempts_exhausted", "The store was down."
+    )
     assert request(context, person).id == job.id
     assert work(context, job).state == "succeeded"
     assert not traces(context, person)

@@ -10,23 +10,22 @@ import pytest
 
 from reidloop_engine.search.flat import encode_labels
 from reidloop_engine.search.index import ExactBlock, Segment
-from reidloop_services.db.base import now
-from reidloop_services.errors import UnavailableError
+from reidloop_services.core import objects
+from reidloop_services.core.db.base import now
+from reidloop_services.core.errors import UnavailableError
+from reidloop_services.core.health import outages_as_errors
+from reidloop_services.core.objects import store_is_ours
+from reidloop_services.core.storage.store import MissingObjectError
 from reidloop_services.galleries.enrolment import enrol
 from reidloop_services.galleries.entries import Entry
 from reidloop_services.galleries.index.segments import writing
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import put_gallery
-from reidloop_services.health import outages_as_errors
-from reidloop_services.imports.starting import start_import
-from reidloop_services.models.photos import Photo
+from reidloop_services.imports.job import start_import
+from reidloop_services.models.schemas import Photo
 from reidloop_services.models.serving import ModelServer
-from reidloop_services.objects import recording
-from reidloop_services.objects.markers import store_is_ours
 from reidloop_services.privacy.orphans import referenced_keys, remove_orphans
-from reidloop_services.storage.store import MissingObjectError
-from reidloop_services.transfers.schemas import NewTransfer
-from reidloop_services.transfers.service import begin_transfer, receive_part
+from reidloop_services.uploads.transfers import NewTransfer, begin_transfer, receive_part
 from tests.support.deployment import stored_keys
 from tests.support.files import picture
 from tests.support.jobs import accept
@@ -60,7 +59,7 @@ def test_no_row_is_written_for_an_object_that_the_sweeper_may_have_taken(context
         lost[0] += timedelta(seconds=context.settings.orphan_seconds)
 
     monkeypatch.setattr(context.store, "put", put_and_stall)
-    monkeypatch.setattr(recording, "now", lambda: now() + lost[0])
+    monkeypatch.setattr(objects, "now", lambda: now() + lost[0])
     in_torch = replace(context, settings=context.settings.model_copy(update={"serving_runtime": "torch"}))
     for write in (
         lambda: accept(context, "a"),
@@ -83,8 +82,8 @@ def test_the_time_that_an_upload_takes_to_arrive_does_not_count(context, monkeyp
             lost[0] += timedelta(hours=1)
             return super().read(size)
 
-    monkeypatch.setattr(recording, "now", lambda: now() + lost[0])
-    with recording.stored(context, "models/slow", Slow(b"x")):
+    monkeypatch.setattr(objects, "now", lambda: now() + lost[0])
+    with objects.stored(context, "models/slow", Slow(b"x")):
         pass
     assert context.store.get("models/slow") == b"x"
 

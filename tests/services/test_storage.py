@@ -6,11 +6,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from minio.versioningconfig import VersioningConfig
 
-from reidloop_services.db.migrations import migrate, require_current_schema
-from reidloop_services.errors import TooLargeError, UnavailableError
-from reidloop_services.schema import metadata
-from reidloop_services.storage.store import MissingObjectError
-from reidloop_services.storage.streams import open_chunks
+from reidloop_services.core.db.migrations import migrate, require_current_schema
+from reidloop_services.core.errors import TooLargeError, UnavailableError
+from reidloop_services.core.storage.store import MissingObjectError, open_chunks
+from reidloop_services.ops.schema import metadata
 from tests.support.deployment import open_context, stored_keys
 from tests.support.traces import traces
 

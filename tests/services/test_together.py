@@ -5,21 +5,20 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import select, update
 
-from reidloop_services.db.base import now
-from reidloop_services.domains.schemas import UpdateOptions
-from reidloop_services.domains.tables import Upload
-from reidloop_services.errors import ConflictError, InvalidError, NotFoundError
-from reidloop_services.job_control import cancel_job, retry_job
+from reidloop_services.core.db.base import now
+from reidloop_services.core.errors import ConflictError, InvalidError, NotFoundError
+from reidloop_services.core.objects import empty_trash
 from reidloop_services.models.service import find_version
-from reidloop_services.objects.trash import empty_trash
-from reidloop_services.privacy.deletion import delete_domain
-from reidloop_services.privacy.erasure import erase
+from reidloop_services.ops.job_control import cancel_job, retry_job
+from reidloop_services.privacy.erasure import delete_domain, erase
 from reidloop_services.privacy.schemas import ErasureRequest
-from reidloop_services.site_views.domains import get_domain
+from reidloop_services.sites.schemas import UpdateOptions
+from reidloop_services.sites.tables import Upload
 from reidloop_services.updates.promotion import promote
-from reidloop_services.updates.purge import expire_uploads
-from reidloop_services.updates.training import run_train
-from reidloop_services.updates.uploads import update_domain
+from reidloop_services.updates.stages.purge import expire_uploads
+from reidloop_services.updates.stages.train import run_train
+from reidloop_services.updates.submit import update_domain
+from reidloop_services.updates.views import get_domain
 from tests.support.files import pictures
 from tests.support.jobs import accept, run, work
 from tests.support.learning import footage, memory_images, photos_of, start

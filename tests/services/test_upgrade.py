@@ -10,38 +10,36 @@ from datetime import UTC, datetime
 import pytest
 from sqlalchemy import MetaData, insert, inspect, select, text
 
-from reidloop_services.backups.backup import back_up
-from reidloop_services.backups.restore import restore
-from reidloop_services.backups.rows import stored_tables
-from reidloop_services.db.migrations import known_revisions, migrate, require_current_schema, upgrade
-from reidloop_services.domains.schemas import UpdateOptions
-from reidloop_services.domains.tables import Memory
-from reidloop_services.errors import UnavailableError
+from reidloop_services.core.db.migrations import known_revisions, migrate, require_current_schema, upgrade
+from reidloop_services.core.errors import UnavailableError
+from reidloop_services.core.objects import Installation
 from reidloop_services.galleries.service import get_gallery
-from reidloop_services.galleries.switching import incoming_versions
-from reidloop_services.idempotency.forgetting import expire_keyed_requests
-from reidloop_services.idempotency.submissions import caller_key
+from reidloop_services.galleries.versions import incoming_versions
 from reidloop_services.imports.job import ENROL
+from reidloop_services.jobs.idempotency import caller_key, expire_keyed_requests
 from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Job
-from reidloop_services.models.service import get_model
+from reidloop_services.models.service import get_model, thresholds_of
 from reidloop_services.models.tables import Version
-from reidloop_services.models.thresholds import thresholds_of
-from reidloop_services.objects.tables import Installation
+from reidloop_services.ops.backups.backup import back_up
+from reidloop_services.ops.backups.format import stored_tables
+from reidloop_services.ops.backups.restore import restore
 from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.schemas import ErasureRequest
-from reidloop_services.site_views.domains import get_domain
+from reidloop_services.sites.schemas import UpdateOptions
+from reidloop_services.sites.tables import Memory
 from reidloop_services.updates.job import EVALUATE, TRAIN
-from reidloop_services.updates.uploads import update_domain
+from reidloop_services.updates.submit import update_domain
+from reidloop_services.updates.views import get_domain
 from tests.support.deployment import clean_environment, open_context
 from tests.support.jobs import work
 
 # Forks that wait for one pipe to close all begin at the same moment.
 MIGRATE_AT_THE_SIGNAL = """
 import os, sys
-from reidloop_services.db.database import Database
-from reidloop_services.db.migrations import migrate
-from reidloop_services.settings import Settings
+from reidloop_services.core.db.database import Database
+from reidloop_services.core.db.migrations import migrate
+from reidloop_services.core.settings import Settings
 
 gate, opener = os.pipe()
 for _ in range(4):

@@ -6,8 +6,8 @@ from reidloop import ReidloopError
 from reidloop_engine.errors import WeightsError
 from reidloop_engine.networks import hub
 from reidloop_engine.recipes.named import DEFAULT
-from reidloop_services.errors import InvalidError
-from reidloop_services.settings import load_settings
+from reidloop_services.core.errors import InvalidError
+from reidloop_services.core.settings import load_settings
 from tests.support.commands import run
 from tests.support.jobs import accept
 from tests.support.learning import add_version

@@ -6,7 +6,7 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from reidloop.cli.main import app
-from reidloop_services.settings import Settings
+from reidloop_services.core.settings import Settings
 
 
 def run(*arguments, environment, status=0, typed=None):

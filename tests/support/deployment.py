@@ -13,10 +13,10 @@ import psutil
 from sqlalchemy import delete, update
 
 from reidloop import Client, JobFailedError
-from reidloop_services.context import Context
-from reidloop_services.schema import metadata
-from reidloop_services.settings import Settings
-from reidloop_services.storage import keys
+from reidloop_services.core.context import Context
+from reidloop_services.core.settings import Settings
+from reidloop_services.core.storage import keys
+from reidloop_services.ops.schema import metadata
 from tests.support.servers import NO_TLS, free_port, get, succeeds, wait_for
 
 KEY = "the-admin-key-of-the-tests"

@@ -4,7 +4,7 @@ import json
 
 from sqlalchemy import select
 
-from reidloop_services.webhooks.signing import new_secret
+from reidloop_services.webhooks.service import new_secret
 from reidloop_services.webhooks.tables import Delivery, Webhook
 
 

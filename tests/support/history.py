@@ -4,9 +4,9 @@ from datetime import timedelta
 
 from sqlalchemy import insert
 
-from reidloop_services.db.base import now
-from reidloop_services.recipe_fields import dump_recipe
-from reidloop_services.schema import metadata
+from reidloop_services.core.db.base import now
+from reidloop_services.models.recipes import dump_recipe
+from reidloop_services.ops.schema import metadata
 from tests.support.learning import RECIPE
 
 STATES = ("succeeded", "failed", "running", "queued", "cancelled")

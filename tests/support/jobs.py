@@ -2,17 +2,17 @@
 
 from sqlalchemy import select
 
-from reidloop_services.db.base import now
-from reidloop_services.domains.schemas import NewDomainOptions
-from reidloop_services.job_control import kind_of
-from reidloop_services.jobs import leases, transitions
+from reidloop_services.core.db.base import now
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import Attempt
-from reidloop_services.jobs.scheduling import is_ready
+from reidloop_services.jobs.scheduler import is_ready
 from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Stage
-from reidloop_services.updates.inputs import recipe_of
+from reidloop_services.ops.job_control import kind_of
+from reidloop_services.sites.schemas import NewDomainOptions
 from reidloop_services.updates.promotion import PROMOTION, PromotionRequest
-from reidloop_services.updates.uploads import create_domain
+from reidloop_services.updates.stages.inputs import recipe_of
+from reidloop_services.updates.submit import create_domain
 from tests.support.files import person_folders, zipped
 from tests.support.graphs import stock_graph
 
@@ -25,7 +25,7 @@ def accept(context, name, files=None, **options):
 def add_finished_job(session, **owners):
     """For a row that must name a job."""
     job = PROMOTION.create(session, PromotionRequest(version=1), **owners)
-    transitions.skip(job, *(stage.name for stage in job.stages))
+    scheduler.skip(job, *(stage.name for stage in job.stages))
     return job
 
 
@@ -34,7 +34,7 @@ def claim(context, job, name):
     named = select(Stage.id).where(Stage.job_id == job.id, Stage.name == name)
     with context.db.read() as session:
         stage_id = session.scalars(named.order_by(Stage.state != "queued", Stage.part)).first()
-    return leases.claim(context, stage_id)
+    return scheduler.claim(context, stage_id)
 
 
 def pass_through(context, job, *names):

@@ -11,14 +11,14 @@ from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import named_recipe
 from reidloop_engine.search.maps import MapPair, VectorMap
-from reidloop_services.db.base import new_id
-from reidloop_services.domains.schemas import UpdateOptions
-from reidloop_services.domains.tables import MemoryItem
+from reidloop_services.core.db.base import new_id
+from reidloop_services.models.recipes import dump_recipe, override
 from reidloop_services.models.serving import load_version
 from reidloop_services.models.tables import Version
-from reidloop_services.recipe_fields import dump_recipe, override
+from reidloop_services.sites.schemas import UpdateOptions
+from reidloop_services.sites.tables import MemoryItem
 from reidloop_services.updates.promotion import promote
-from reidloop_services.updates.uploads import update_domain
+from reidloop_services.updates.submit import update_domain
 from tests.support.deployment import TINY
 from tests.support.files import zipped
 from tests.support.graphs import stock_graph

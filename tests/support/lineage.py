@@ -6,15 +6,15 @@ from sqlalchemy import select
 
 from reidloop_engine.data.image_set import ImageSet, Label, write_pack
 from reidloop_engine.recipes.named import QUICK
-from reidloop_services.db.base import new_id, next_number, now
-from reidloop_services.domains.tables import Domain, EvaluationSet, Memory, MemoryItem, Upload
+from reidloop_services.core.db.base import new_id, next_number, now
+from reidloop_services.core.storage import keys
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import find_gallery, put_gallery
 from reidloop_services.galleries.tables import GalleryItem, GalleryVector
+from reidloop_services.models.recipes import dump_recipe
 from reidloop_services.models.service import live_number, live_version
 from reidloop_services.models.tables import Score, Version, VersionDomain
-from reidloop_services.recipe_fields import dump_recipe
-from reidloop_services.storage import keys
+from reidloop_services.sites.tables import Domain, EvaluationSet, Memory, MemoryItem, Upload
 from tests.support.jobs import add_finished_job
 
 

@@ -1,8 +1,8 @@
 """Searching everything that an installation has stored for given bytes."""
 
-from reidloop_services.privacy.features import FEATURES
+from reidloop_services.ops.schema import metadata
 from reidloop_services.privacy.orphans import referenced_keys
-from reidloop_services.schema import metadata
+from reidloop_services.privacy.registry import FEATURES
 
 
 def stored_bytes(context):

@@ -12,11 +12,11 @@ from reidloop_engine import gpu
 from reidloop_engine.errors import HubOutageError
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.runtime import Runtime
-from reidloop_services.jobs import leases
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Stage
 from reidloop_services.models.serving import ModelServer
-from reidloop_services.monitoring.doctor import Doctor
+from reidloop_services.ops.doctor import Doctor
 from reidloop_worker import stages
 from tests.support.deployment import clean_environment, configured
 from tests.support.jobs import work
@@ -55,12 +55,12 @@ def attempt_in_a_worker(context, monkeypatch):
     monkeypatch.setattr(os, "nice", lambda _: None)
     job = start(context, "a")
     first = work(context, job, until="style").lease
-    leases.hand_back(context, first)
+    scheduler.hand_back(context, first)
 
     def attempt(**settings):
         with context.db.write() as session:
             session.get_one(Stage, first.stage_id).not_before = None
-        stages.run_attempt(configured(context, **settings).settings, leases.claim(context, first.stage_id))
+        stages.run_attempt(configured(context, **settings).settings, scheduler.claim(context, first.stage_id))
         return get_job(context, job.id)
 
     return attempt

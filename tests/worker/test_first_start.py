@@ -9,7 +9,7 @@ from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import DEFAULT
-from reidloop_services.db.migrations import migrate
+from reidloop_services.core.db.migrations import migrate
 from tests.support.deployment import RUINOUS, Deployment
 from tests.support.graphs import TINY_NETWORK, stock_graph
 from tests.support.servers import wait_for

@@ -1,6 +1,6 @@
 import pytest
 
-from reidloop_services.jobs import leases
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import StoppedError
 from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Job
@@ -25,7 +25,7 @@ def test_a_stage_that_resumes_from_the_store_gives_the_weights_of_an_uninterrupt
     stopped.asked_to_stop = True
     with pytest.raises(StoppedError):
         run(stopped)
-    leases.hand_back(context, stopped.lease)
+    scheduler.hand_back(context, stopped.lease)
 
     assert weights() == uninterrupted
     assert get_job(context, job.id).stages[2].details["resumed_from_step"] == 1

@@ -6,10 +6,10 @@ import sys
 import pytest
 from sqlalchemy import select
 
-from reidloop_services.db.migrations import migrate
-from reidloop_services.jobs import leases
+from reidloop_services.core.db.migrations import migrate
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import StoppedError
-from reidloop_services.jobs.scheduling import dispatch
+from reidloop_services.jobs.scheduler import dispatch
 from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Stage
 from reidloop_worker.broker import Broker
@@ -29,7 +29,7 @@ def test_a_stopped_worker_saves_its_training_and_leaves_the_stage_to_the_next(tm
     migrate(context.db)
     stock_graph(context)
     job = accept(context, "a", footage("a"), recipe="quick", set=[*TINY_OPTIONS["set"], "train.steps=100000"])
-    leases.hand_back(context, work(context, job, until="train").lease)
+    scheduler.hand_back(context, work(context, job, until="train").lease)
     dispatch(context)
 
     def train():

@@ -8,9 +8,9 @@ import threading
 
 from celery.signals import worker_shutting_down
 
-from reidloop_services.context import Context
-from reidloop_services.logs import configure_logging
-from reidloop_services.settings import load_settings
+from reidloop_services.core.context import Context
+from reidloop_services.core.logs import configure_logging
+from reidloop_services.core.settings import load_settings
 from reidloop_worker.broker import TASK, Broker
 from reidloop_worker.courier import deliver_webhooks
 from reidloop_worker.grouper import Grouper

@@ -8,9 +8,9 @@ from kombu.exceptions import OperationalError
 from redis import exceptions as redis_errors
 from sqlalchemy import text
 
-from reidloop_services.db.database import WAIT_SECONDS
+from reidloop_services.core.db.database import WAIT_SECONDS
+from reidloop_services.core.settings import Settings
 from reidloop_services.jobs.kinds import QUEUES
-from reidloop_services.settings import Settings
 
 TASK = "reidloop.run_stage"
 REFUSALS = (redis_errors.AuthenticationError, redis_errors.NoPermissionError, ssl.SSLCertVerificationError)

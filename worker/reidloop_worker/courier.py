@@ -4,7 +4,7 @@ import threading
 
 import structlog
 
-from reidloop_services.context import Context
+from reidloop_services.core.context import Context
 from reidloop_services.webhooks.sending import send_next, webhooks_due
 
 POLL_SECONDS = 1

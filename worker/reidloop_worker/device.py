@@ -6,7 +6,7 @@ from multiprocessing.connection import Connection
 
 import structlog
 
-from reidloop_services.errors import ConflictError
+from reidloop_services.core.errors import ConflictError
 
 EXAMINING_SECONDS = 120
 

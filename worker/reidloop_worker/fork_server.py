@@ -11,5 +11,5 @@ from sqlalchemy.orm import configure_mappers
 
 gc.disable()
 os.register_at_fork(before=gc.freeze, after_in_parent=gc.enable, after_in_child=gc.enable)
-import_module("reidloop_services.schema")
+import_module("reidloop_services.ops.schema")
 configure_mappers()  # or every stage would, for a tenth of a second

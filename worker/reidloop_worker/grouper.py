@@ -6,7 +6,7 @@ from time import monotonic
 
 import structlog
 
-from reidloop_services.context import Context
+from reidloop_services.core.context import Context
 from reidloop_services.imports.job import IMPORT
 from reidloop_services.models.maps import Maps
 from reidloop_services.people.grouping import galleries_that_wait, group_a_batch

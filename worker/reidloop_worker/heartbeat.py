@@ -6,8 +6,8 @@ import threading
 
 import structlog
 
-from reidloop_services.context import Context
-from reidloop_services.monitoring.workers import BEAT_SECONDS, Consumer, beat, sign_off
+from reidloop_services.core.context import Context
+from reidloop_services.ops.workers import BEAT_SECONDS, Consumer, beat, sign_off
 from reidloop_worker.device import describe_device
 
 

@@ -10,15 +10,15 @@ from multiprocessing.process import BaseProcess
 import structlog
 
 from reidloop_engine.errors import EngineError, GpuFullError, HubOutageError
-from reidloop_services.context import Context
-from reidloop_services.errors import ServiceError
-from reidloop_services.job_control import KINDS, kind_of
-from reidloop_services.jobs import leases
+from reidloop_services.core.context import Context
+from reidloop_services.core.errors import ServiceError
+from reidloop_services.core.logs import configure_logging
+from reidloop_services.core.settings import Settings
+from reidloop_services.core.storage.store import MissingObjectError
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import Attempt, LeaseLostError, StoppedError
-from reidloop_services.jobs.leases import Lease
-from reidloop_services.logs import configure_logging
-from reidloop_services.settings import Settings
-from reidloop_services.storage.store import MissingObjectError
+from reidloop_services.jobs.scheduler import Lease
+from reidloop_services.ops.job_control import KINDS, kind_of
 
 FULL_GPU_SECONDS = 3600  # that a stage waits, before its attempts count
 
@@ -43,23 +43,23 @@ def run_attempt(settings: Settings, lease: Lease) -> None:
             _require_gpu_still()
         kind_of(attempt.job).step(lease.stage).run(attempt)
     except StoppedError:
-        leases.hand_back(context, lease)
+        scheduler.hand_back(context, lease)
     except LeaseLostError:
         pass
     except MissingObjectError as error:  # an input was deleted meanwhile; the next attempt does without
-        leases.report_crash(context, lease, str(error))
+        scheduler.report_crash(context, lease, str(error))
     except HubOutageError as error:
         structlog.get_logger().warning("model hub does not answer", cause=str(error))
-        leases.report_outage(context, lease, error.code, str(error), settings.hub_retry_seconds)
+        scheduler.report_outage(context, lease, error.code, str(error), settings.hub_retry_seconds)
     except GpuFullError as error:
         structlog.get_logger().warning("the GPU is full, so the stage waits")
-        leases.report_outage(context, lease, error.code, str(error), FULL_GPU_SECONDS)
+        scheduler.report_outage(context, lease, error.code, str(error), FULL_GPU_SECONDS)
     except (EngineError, ServiceError) as error:
         structlog.get_logger().warning("stage failed", code=error.code)  # the message may name a person
-        leases.report_failure(context, lease, error.code, str(error))
+        scheduler.report_failure(context, lease, error.code, str(error))
     except Exception as error:
         structlog.get_logger().exception("stage crashed")
-        leases.report_crash(context, lease, f"it raised {type(error).__name__}: {str(error)[:500]}")
+        scheduler.report_crash(context, lease, f"it raised {type(error).__name__}: {str(error)[:500]}")
 
 
 def _require_gpu_still() -> None:

@@ -8,11 +8,10 @@ from multiprocessing.process import BaseProcess
 
 import structlog
 
-from reidloop_services.context import Context
-from reidloop_services.jobs import leases
-from reidloop_services.jobs.leases import Lease
-from reidloop_services.jobs.scheduling import dispatch
-from reidloop_services.monitoring.stage_times import record_run
+from reidloop_services.core.context import Context
+from reidloop_services.jobs import scheduler
+from reidloop_services.jobs.scheduler import Lease, dispatch
+from reidloop_services.ops.metrics import record_run
 from reidloop_services.privacy.orphans import remove_leftovers
 from reidloop_worker.stages import modules_for, run_attempt
 
@@ -34,7 +33,7 @@ class Supervisor:
             # Celery can take one more message as it stops: often the very stage that was handed back.
             self.context.send(self.queue, stage_id)
             return
-        if (lease := leases.claim(self.context, stage_id)) is None:
+        if (lease := scheduler.claim(self.context, stage_id)) is None:
             return
         log = structlog.get_logger().bind(job_id=lease.job_id, stage=lease.stage, attempt=lease.attempt)
         log.info("stage started")
@@ -52,13 +51,13 @@ class Supervisor:
             watcher.join()
         # Both calls do nothing where the child ended its stage, or the stage was taken away.
         if self.stopping.is_set():
-            leases.hand_back(self.context, lease)
+            scheduler.hand_back(self.context, lease)
         else:
-            leases.report_crash(self.context, lease, _describe_exit(child.exitcode))
+            scheduler.report_crash(self.context, lease, _describe_exit(child.exitcode))
         child.close()
         seconds = time.monotonic() - began
         dispatch(self.context)
-        finished = leases.ended_well(self.context, lease)
+        finished = scheduler.ended_well(self.context, lease)
         log.info("stage ended", finished=finished, seconds=round(seconds, 1))
         record_run(self.context, lease.stage, seconds, finished=finished)
         if not finished:  # it may have written on after an erasure
@@ -69,7 +68,7 @@ class Supervisor:
         renewed_at, asked_at = time.monotonic(), None
         while not ended.wait(min(LONGEST_PAUSE_SECONDS, lease_seconds / 4)):
             try:
-                held = leases.renew(self.context, lease)
+                held = scheduler.renew(self.context, lease)
                 renewed_at = time.monotonic()
             except Exception as error:  # the database may be restarting; the lease outlasts that or not
                 structlog.get_logger().warning("lease not renewed", job_id=lease.job_id, error=str(error))

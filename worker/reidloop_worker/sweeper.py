@@ -6,15 +6,14 @@ from datetime import timedelta
 
 import structlog
 
-from reidloop_services.context import Context
-from reidloop_services.db.base import now
-from reidloop_services.galleries.index.upkeep import maintain_indexes
-from reidloop_services.jobs.leases import reclaim_expired
-from reidloop_services.jobs.scheduling import dispatch
-from reidloop_services.objects.trash import empty_trash
-from reidloop_services.privacy.features import FEATURES
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import now
+from reidloop_services.core.objects import empty_trash
+from reidloop_services.core.storage.store import StoredObject
+from reidloop_services.galleries.index.building import maintain_indexes
+from reidloop_services.jobs.scheduler import dispatch, reclaim_expired
 from reidloop_services.privacy.orphans import remove_orphans
-from reidloop_services.storage.store import StoredObject
+from reidloop_services.privacy.registry import FEATURES
 from reidloop_worker.broker import Broker
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, cast
 from fastapi import Depends, Request, Response
 
 from reidloop_services.access.sessions import SESSION_LENGTH, Sessions
-from reidloop_services.errors import ForbiddenError
+from reidloop_services.core.errors import ForbiddenError
 
 CSRF_HEADER = "X-CSRF-Token"
 

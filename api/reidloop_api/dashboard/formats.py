@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from reidloop_api.dashboard.wording import label, worded
-from reidloop_services.db.base import now
+from reidloop_services.core.db.base import now
 
 NOTHING = "\N{EN DASH}"
 UNITS = (("days", 86400), ("h", 3600), ("min", 60), ("s", 1))

@@ -11,7 +11,7 @@ from fastapi import Depends, Request
 
 from reidloop_api.dashboard.cookies import session_secret
 from reidloop_api.guard import EventDep
-from reidloop_services.access.callers import Effect
+from reidloop_services.access.roles import Effect
 
 VALID_SECONDS = 600
 

@@ -27,7 +27,7 @@ from reidloop_api.dashboard.pages import (
 )
 from reidloop_api.dashboard.rendering import make_templates
 from reidloop_services.access.sessions import Sessions
-from reidloop_services.site_views.restyling import Restyler
+from reidloop_services.updates.style_preview import Restyler
 
 STATIC = "/ui/static"
 PAGES = (

@@ -13,7 +13,7 @@ from reidloop_api.dashboard.rendering import render
 from reidloop_api.dashboard.wording import fault_sentence, worded
 from reidloop_api.problems import code_of, headers_for, problem
 from reidloop_engine.errors import EngineError, WeightsError
-from reidloop_services.errors import ServiceError
+from reidloop_services.core.errors import ServiceError
 
 FAULTS_NAMED = 5
 

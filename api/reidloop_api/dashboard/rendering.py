@@ -15,7 +15,7 @@ from reidloop_api.dashboard.scores import measure
 from reidloop_api.dashboard.stages import joined
 from reidloop_engine.data.layouts import LAYOUTS
 from reidloop_engine.recipes.named import RECIPES
-from reidloop_services.access import callers
+from reidloop_services.access import roles
 
 
 def make_templates() -> Environment:
@@ -29,7 +29,7 @@ def make_templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters.update(formats.FILTERS, joined=joined, measure=measure)
-    templates.globals.update(actions=callers, layouts=LAYOUTS, recipes=[recipe.name for recipe in RECIPES])
+    templates.globals.update(actions=roles, layouts=LAYOUTS, recipes=[recipe.name for recipe in RECIPES])
     return templates
 
 

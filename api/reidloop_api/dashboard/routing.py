@@ -12,10 +12,10 @@ from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dashboard.cookies import require_csrf_token, session_secret, sessions_of
 from reidloop_api.dashboard.refusals import refusal
 from reidloop_api.dashboard.rendering import own_address
-from reidloop_services.access.audit import Event
-from reidloop_services.health import outages_as_errors
-from reidloop_services.jobs.schemas import JobView
-from reidloop_services.paging import Paging
+from reidloop_services.access.audit_log import Event
+from reidloop_services.core.health import outages_as_errors
+from reidloop_services.core.paging import Paging
+from reidloop_services.jobs.service import JobView
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 

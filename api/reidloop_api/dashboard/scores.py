@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from reidloop_services.models.schemas import Metrics, ModelView
-from reidloop_services.scoring.comparison import sites_of
+from reidloop_services.models.scores import sites_of
 
 SHADES = 8
 

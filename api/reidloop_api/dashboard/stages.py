@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from reidloop_services.jobs.schemas import StageView
+from reidloop_services.jobs.service import StageView
 from reidloop_services.jobs.tables import DONE
 
 URGENCY = ("failed", "running", "cancelled", "queued", "succeeded", "skipped")

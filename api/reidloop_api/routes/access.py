@@ -7,17 +7,17 @@ from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dashboard.cookies import SessionsDep
 from reidloop_api.dependencies import ContextDep, Number, PagingDep
 from reidloop_api.guard import CallerDep, EventDep, needs
-from reidloop_services.access import audit, callers, keys
+from reidloop_services.access import audit_log, keys, roles
 from reidloop_services.access.schemas import AuditFilters, AuditView, KeyOptions, KeyView, NewKey, SignInLink
+from reidloop_services.core.paging import Page
 from reidloop_services.galleries.service import missing_galleries
-from reidloop_services.paging import Page
 
 router = APIRouter(tags=["access"], route_class=BoundedRoute)
 Filters = Annotated[AuditFilters, Query()]
 
 
 @router.post("/keys", status_code=201)
-@needs(callers.CREATE_KEY)
+@needs(roles.CREATE_KEY)
 def create_key(context: ContextDep, event: EventDep, options: KeyOptions, response: Response) -> NewKey:
     """Create an API key. The reply is the only place where the key is ever shown."""
     missing = missing_galleries(context, options.galleries or ())
@@ -27,21 +27,21 @@ def create_key(context: ContextDep, event: EventDep, options: KeyOptions, respon
 
 
 @router.get("/keys")
-@needs(callers.READ_KEYS)
+@needs(roles.READ_KEYS)
 def list_keys(context: ContextDep, paging: PagingDep) -> Page[KeyView]:
     """The API keys, without their secrets."""
     return keys.list_keys(context, paging)
 
 
 @router.delete("/keys/{key_id}")
-@needs(callers.REVOKE_KEY)
+@needs(roles.REVOKE_KEY)
 def revoke_key(context: ContextDep, key_id: Number) -> KeyView:
     """End the key, from the next request on."""
     return keys.revoke_key(context, key_id)
 
 
 @router.post("/sign-in-links", status_code=201)
-@needs(callers.CREATE_LINK)
+@needs(roles.CREATE_LINK)
 def create_sign_in_link(
     sessions: SessionsDep,
     caller: CallerDep,
@@ -55,15 +55,15 @@ def create_sign_in_link(
 
 
 @router.get("/audit")
-@needs(callers.READ_AUDIT)
+@needs(roles.READ_AUDIT)
 def list_audit(context: ContextDep, paging: PagingDep, filters: Filters) -> Page[AuditView]:
     """Who did what, newest first."""
-    return audit.list_audit(context, paging, filters)
+    return audit_log.list_audit(context, paging, filters)
 
 
 @router.get("/audit/export", response_class=StreamingResponse, responses={200: {"content": {"text/csv": {}}}})
-@needs(callers.EXPORT_AUDIT)
+@needs(roles.EXPORT_AUDIT)
 def export_audit(context: ContextDep, filters: Filters) -> StreamingResponse:
     """The whole log as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     headers = {"Content-Disposition": 'attachment; filename="reidloop-audit.csv"'}
-    return StreamingResponse(audit.audit_csv(context, filters), media_type="text/csv", headers=headers)
+    return StreamingResponse(audit_log.audit_csv(context, filters), media_type="text/csv", headers=headers)

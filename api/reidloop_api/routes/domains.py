@@ -6,11 +6,15 @@ from reidloop_api.archives import ARCHIVE_BODY, Archive
 from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, Number, PagingDep, accepted
 from reidloop_api.guard import CallerDep, EventDep, log_ids_of_sites, needs
-from reidloop_services.access import callers
-from reidloop_services.access.audit import Event
-from reidloop_services.db.base import LARGEST_INTEGER
-from reidloop_services.domains.deadlines import set_deadline
-from reidloop_services.domains.schemas import (
+from reidloop_services.access import roles
+from reidloop_services.access.audit_log import Event
+from reidloop_services.core.db.base import LARGEST_INTEGER
+from reidloop_services.core.paging import Page
+from reidloop_services.jobs.idempotency import caller_key
+from reidloop_services.jobs.service import AcceptedJob
+from reidloop_services.privacy import erasure
+from reidloop_services.sites.evaluation_sets import set_deadline
+from reidloop_services.sites.schemas import (
     AcceptedDomain,
     DomainOptions,
     DomainView,
@@ -18,12 +22,7 @@ from reidloop_services.domains.schemas import (
     NewDomainOptions,
     UpdateOptions,
 )
-from reidloop_services.idempotency.submissions import caller_key
-from reidloop_services.jobs.schemas import AcceptedJob
-from reidloop_services.paging import Page
-from reidloop_services.privacy import deletion
-from reidloop_services.site_views import domains, memory
-from reidloop_services.updates import uploads
+from reidloop_services.updates import submit, views
 
 router = APIRouter(prefix="/domains", tags=["domains"], route_class=BoundedRoute)
 
@@ -41,7 +40,7 @@ RepeatKey = Annotated[str | None, Depends(_idempotency_key)]
 
 
 @router.post("", status_code=202, openapi_extra=ARCHIVE_BODY)
-@needs(callers.UPLOAD)
+@needs(roles.UPLOAD)
 def create_domain(
     context: ContextDep,
     event: EventDep,
@@ -51,32 +50,32 @@ def create_domain(
     key: RepeatKey = None,
 ) -> AcceptedDomain:
     """Upload a new site, and start the job that learns it."""
-    created = uploads.create_domain(context, options, archive, key)
+    created = submit.create_domain(context, options, archive, key)
     accepted(created.job, response)
     log_ids_of_sites(event, created.domain)  # a repeat with an idempotency key has the report
     return created
 
 
 @router.get("")
-@needs(callers.READ_DOMAINS)
+@needs(roles.READ_DOMAINS)
 def list_domains(context: ContextDep, event: EventDep, paging: PagingDep) -> Page[DomainView]:
     """The sites, each with ingest's report on its uploads."""
-    page = domains.list_domains(context, paging)
+    page = views.list_domains(context, paging)
     log_ids_of_sites(event, *page.items)
     return page
 
 
 @router.get("/{name}")
-@needs(callers.READ_DOMAINS)
+@needs(roles.READ_DOMAINS)
 def get_domain(context: ContextDep, event: EventDep, name: str) -> DomainView:
     """One site, with ingest's report on each upload and the images that look mislabelled."""
-    site = domains.get_domain(context, name)
+    site = views.get_domain(context, name)
     log_ids_of_sites(event, site)
     return site
 
 
 @router.patch("/{name}")
-@needs(callers.SET_DOMAIN)
+@needs(roles.SET_DOMAIN)
 def set_domain(context: ContextDep, event: EventDep, name: str, options: DomainOptions) -> DomainView:
     """Change or remove the deadline of the site's evaluation set. A set that is past it is deleted."""
     change_deadline(event, name, options.evaluation_retention_days)
@@ -89,14 +88,14 @@ def change_deadline(event: Event, name: str, days: float | None) -> None:
 
 
 @router.delete("/{name}", status_code=202)
-@needs(callers.ERASE)
+@needs(roles.ERASE)
 def delete_domain(context: ContextDep, name: str, response: Response) -> AcceptedJob:
     """Delete the site's uploads, evaluation set and memories. Trained weights stay."""
-    return accepted(deletion.delete_domain(context, name), response)
+    return accepted(erasure.delete_domain(context, name), response)
 
 
 @router.post("/{name}/updates", status_code=202, openapi_extra=ARCHIVE_BODY)
-@needs(callers.UPLOAD)
+@needs(roles.UPLOAD)
 def update_domain(
     context: ContextDep,
     name: str,
@@ -106,11 +105,11 @@ def update_domain(
     key: RepeatKey = None,
 ) -> AcceptedJob:
     """Learn new footage of a known site or, with no body, its retained upload."""
-    return accepted(uploads.update_domain(context, name, options, archive, key), response)
+    return accepted(submit.update_domain(context, name, options, archive, key), response)
 
 
 @router.get("/{name}/memory")
-@needs(callers.READ_MEMORY)
+@needs(roles.READ_MEMORY)
 def list_memory(
     context: ContextDep,
     name: str,
@@ -118,12 +117,12 @@ def list_memory(
     version: Annotated[int | None, Query(ge=0, le=LARGEST_INTEGER)] = None,
 ) -> MemoryPage:
     """The site's memory in that version; by default in the live one, or else in the newest that has one."""
-    return memory.list_memory(context, name, paging, version)
+    return views.list_memory(context, name, paging, version)
 
 
 @router.get("/{name}/memory/{item}", response_class=Response, responses={200: {"content": {"image/png": {}}}})
-@needs(callers.VIEW_IMAGE)
+@needs(roles.VIEW_IMAGE)
 def get_memory_image(context: ContextDep, name: str, item: Number) -> Response:
     """One image of the site's memory."""
-    png = memory.memory_png(context, name, item)
+    png = views.memory_png(context, name, item)
     return Response(png, media_type="image/png", headers={"Cache-Control": "no-store"})

@@ -8,9 +8,8 @@ from fastapi.responses import StreamingResponse
 from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, Number
 from reidloop_api.guard import EventDep, needs
-from reidloop_services.access import callers
-from reidloop_services.models.downloads import Downloads
-from reidloop_services.models.export import ExportFormat, OnnxInput, find_export
+from reidloop_services.access import roles
+from reidloop_services.models.export import Downloads, ExportFormat, OnnxInput, find_export
 from reidloop_services.models.service import get_live_model
 
 FILE = "application/octet-stream"
@@ -25,7 +24,7 @@ router = APIRouter(tags=["models"], route_class=BoundedRoute)
 
 
 @router.get("/models/current/export", response_class=StreamingResponse, responses=REPLIES)
-@needs(callers.EXPORT_LIVE)
+@needs(roles.EXPORT_LIVE)
 def export_current_model(
     request: Request,
     context: ContextDep,
@@ -41,7 +40,7 @@ def export_current_model(
 
 
 @router.get("/models/{version}/export", response_class=StreamingResponse, responses=REPLIES)
-@needs(callers.EXPORT)
+@needs(roles.EXPORT)
 def export_model(
     request: Request,
     context: ContextDep,

@@ -8,18 +8,16 @@ from reidloop_api.dependencies import ContextDep, ItemId, ModelsDep, PagingDep, 
 from reidloop_api.guard import CallerDep, EventDep, needs
 from reidloop_api.photos import read_photos
 from reidloop_engine.search.ranking import Ranking
-from reidloop_services.access import callers
-from reidloop_services.access.audit import as_target
-from reidloop_services.db.base import LARGEST_ID, LARGEST_INTEGER
-from reidloop_services.errors import InvalidError
+from reidloop_services.access import roles
+from reidloop_services.access.audit_log import as_target
+from reidloop_services.core.db.base import LARGEST_ID, LARGEST_INTEGER
+from reidloop_services.core.errors import InvalidError
+from reidloop_services.core.names import Moment
+from reidloop_services.core.paging import Page
 from reidloop_services.galleries import items, service
 from reidloop_services.galleries.enrolment import enrol
 from reidloop_services.galleries.entries import Entry, joined_into_tracks, parse_metadata
-from reidloop_services.galleries.given_vectors import parse_vector
-from reidloop_services.galleries.matching import Rates
-from reidloop_services.galleries.queries import ItemQuery, VectorQuery
-from reidloop_services.galleries.queries import Query as SearchQuery
-from reidloop_services.galleries.relabelling import relabel
+from reidloop_services.galleries.items import relabel
 from reidloop_services.galleries.schemas import (
     Enrolled,
     GalleryOptions,
@@ -30,17 +28,17 @@ from reidloop_services.galleries.schemas import (
     Relabelling,
     SearchResult,
 )
-from reidloop_services.galleries.search import MAX_K, Filters
-from reidloop_services.imports import starting
+from reidloop_services.galleries.search import MAX_K, Filters, ItemQuery, VectorQuery
+from reidloop_services.galleries.search import Query as SearchQuery
+from reidloop_services.galleries.thresholds import Rates
+from reidloop_services.galleries.vectors import parse_vector
+from reidloop_services.imports import job
 from reidloop_services.imports.job import ImportOptions
-from reidloop_services.jobs.schemas import AcceptedJob
-from reidloop_services.names import Moment
-from reidloop_services.paging import Page
-from reidloop_services.people.editing import follow_labels
-from reidloop_services.people.reading import people_of
-from reidloop_services.privacy import deletion, erasure
+from reidloop_services.jobs.service import AcceptedJob
+from reidloop_services.people.service import follow_labels, people_of
+from reidloop_services.privacy import erasure
 from reidloop_services.privacy.schemas import ErasureRequest
-from reidloop_services.reading import Reading
+from reidloop_services.sites.schemas import Reading
 
 router = APIRouter(prefix="/galleries", tags=["galleries"], route_class=BoundedRoute)
 Value = TypeVar("Value")
@@ -56,14 +54,14 @@ REPEATS = "Repeat it for items with any of several"
 
 
 @router.get("")
-@needs(callers.READ_GALLERIES)
+@needs(roles.READ_GALLERIES)
 def list_galleries(context: ContextDep, caller: CallerDep, paging: PagingDep) -> Page[GalleryView]:
     """The galleries that this key may see."""
     return service.list_galleries(context, paging, caller.galleries)
 
 
 @router.put("/{name}", responses={201: {"model": GalleryView}})
-@needs(callers.SET_GALLERY)
+@needs(roles.SET_GALLERY)
 def put_gallery(
     context: ContextDep, name: str, response: Response, options: GalleryOptions | None = None
 ) -> GalleryView:
@@ -74,21 +72,21 @@ def put_gallery(
 
 
 @router.get("/{name}")
-@needs(callers.READ_GALLERIES)
+@needs(roles.READ_GALLERIES)
 def get_gallery(context: ContextDep, name: str) -> GalleryView:
     """One gallery, with its options and the versions that made its vectors."""
     return service.get_gallery(context, name)
 
 
 @router.delete("/{name}", status_code=202)
-@needs(callers.ERASE)
+@needs(roles.ERASE)
 def delete_gallery(context: ContextDep, name: str, response: Response) -> AcceptedJob:
     """Delete the gallery and all its items. The job's result is the receipt."""
-    return accepted(deletion.delete_gallery(context, name), response)
+    return accepted(erasure.delete_gallery(context, name), response)
 
 
 @router.post("/{name}/items", status_code=201)
-@needs(callers.ENROL)
+@needs(roles.ENROL)
 def enrol_items(
     models: ModelsDep,
     name: str,
@@ -121,7 +119,7 @@ def enrol_items(
 
 
 @router.get("/{name}/items")
-@needs(callers.READ_ITEMS)
+@needs(roles.READ_ITEMS)
 def list_items(
     context: ContextDep,
     name: str,
@@ -139,14 +137,14 @@ def list_items(
 
 
 @router.get("/{name}/items/{item}")
-@needs(callers.READ_ITEMS)
+@needs(roles.READ_ITEMS)
 def get_item(context: ContextDep, name: str, item: ItemId) -> ItemDetails:
     """One item's ids and times, and the address of its kept crop."""
     return items.get_item(context, name, item)
 
 
 @router.patch("/{name}/items")
-@needs(callers.RELABEL)
+@needs(roles.RELABEL)
 def relabel_items(context: ContextDep, event: EventDep, name: str, changes: Relabelling) -> Relabelled:
     """Give many items the same labels. A field that is left out keeps its value, and null clears it."""
     event.target = as_target("items", changes.item_ids)
@@ -154,7 +152,7 @@ def relabel_items(context: ContextDep, event: EventDep, name: str, changes: Rela
 
 
 @router.patch("/{name}/items/{item}")
-@needs(callers.RELABEL)
+@needs(roles.RELABEL)
 def relabel_item(context: ContextDep, name: str, item: ItemId, changes: Labels) -> ItemDetails:
     """Change one item's ids, times or metadata."""
     return relabel(context, name, [item], changes, follow_labels)[0]
@@ -163,7 +161,7 @@ def relabel_item(context: ContextDep, name: str, item: ItemId, changes: Labels) 
 @router.get(
     "/{name}/items/{item}/image", response_class=Response, responses={200: {"content": {"image/*": {}}}}
 )
-@needs(callers.VIEW_CROP)
+@needs(roles.VIEW_CROP)
 def get_item_image(context: ContextDep, name: str, item: ItemId) -> Response:
     """The crop's visible pixels, as a JPEG or a PNG, where the gallery keeps images."""
     content, media_type = items.read_crop(context, name, item)
@@ -172,7 +170,7 @@ def get_item_image(context: ContextDep, name: str, item: ItemId) -> Response:
 
 
 @router.delete("/{name}/items/{item}", status_code=202)
-@needs(callers.ERASE)
+@needs(roles.ERASE)
 def delete_item(context: ContextDep, name: str, item: ItemId, response: Response) -> AcceptedJob:
     """An erasure of the item. The job's result is the receipt."""
     request = ErasureRequest.model_construct(gallery=name, item_ids=[item])  # item 0 is a 404 like any other
@@ -180,7 +178,7 @@ def delete_item(context: ContextDep, name: str, item: ItemId, response: Response
 
 
 @router.post("/{name}/imports", status_code=202, openapi_extra=ARCHIVE_BODY)
-@needs(callers.ENROL)
+@needs(roles.ENROL)
 def import_items(
     context: ContextDep,
     name: str,
@@ -199,13 +197,11 @@ def import_items(
 ) -> AcceptedJob:
     """Enrol the images, tracks or videos of an archive, in any layout that ingest reads."""
     reading = ImportOptions(pattern=pattern, unknown_id=unknown_id, layout=layout, whole_tracks=whole_tracks)
-    return accepted(
-        starting.start_import(context, name, archive, idempotency_key, transfer, reading), response
-    )
+    return accepted(job.start_import(context, name, archive, idempotency_key, transfer, reading), response)
 
 
 @router.post("/{name}/search")
-@needs(callers.SEARCH)
+@needs(roles.SEARCH)
 def search_gallery(
     searcher: SearcherDep,
     name: str,

@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
 
-from reidloop_services.errors import UnavailableError
+from reidloop_services.core.errors import UnavailableError
 
 router = APIRouter(tags=["health"])
 SPARABLE = {"broker": "broker", "store": "object store"}

@@ -2,45 +2,45 @@ from fastapi import APIRouter, Response
 
 from reidloop_api.dependencies import ContextDep, Number, PagingDep
 from reidloop_api.guard import EventDep, GuardedRoute, needs
-from reidloop_services.access import callers
-from reidloop_services.access.audit import Subject
-from reidloop_services.links import review
-from reidloop_services.links.schemas import AnsweredLink, LinkPage, NewAnswer
+from reidloop_services.access import roles
+from reidloop_services.access.audit_log import Subject
+from reidloop_services.sites import links
+from reidloop_services.sites.schemas import AnsweredLink, LinkPage, NewAnswer
 
 router = APIRouter(prefix="/domains/{name}/links", tags=["domains"], route_class=GuardedRoute)
 
 
 @router.get("")
-@needs(callers.READ_DOMAINS)
+@needs(roles.READ_DOMAINS)
 def list_links(
     context: ContextDep, event: EventDep, name: str, paging: PagingDep, unanswered: bool = False
 ) -> LinkPage:
     """A random sample of the model-labelled links between the site's tracks, while its upload is retained."""
-    page = review.list_links(context, name, paging, unanswered)
+    page = links.list_links(context, name, paging, unanswered)
     if page.items:  # they name tracks
         event.log_ids_shown(Subject(domain=name))
     return page
 
 
 @router.put("/{link}/answer")
-@needs(callers.ANSWER_LINK)
+@needs(roles.ANSWER_LINK)
 def answer_link(context: ContextDep, name: str, link: Number, body: NewAnswer) -> AnsweredLink:
     """Confirm or reject a link. The answer binds the next update of the retained upload."""
-    return review.answer_link(context, name, link, body.answer)
+    return links.answer_link(context, name, link, body.answer)
 
 
 @router.delete("/{link}/answer")
-@needs(callers.ANSWER_LINK)
+@needs(roles.ANSWER_LINK)
 def withdraw_answer(context: ContextDep, name: str, link: Number) -> AnsweredLink:
     """Take an answer back."""
-    return review.answer_link(context, name, link, None)
+    return links.answer_link(context, name, link, None)
 
 
 @router.get(
     "/{link}/images/{image}", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}}
 )
-@needs(callers.VIEW_IMAGE)
+@needs(roles.VIEW_IMAGE)
 def get_link_image(context: ContextDep, name: str, link: Number, image: Number) -> Response:
     """One crop of a link's tracks."""
-    content, media_type = review.link_image(context, name, link, image)
+    content, media_type = links.link_image(context, name, link, image)
     return Response(content, media_type=media_type, headers={"Cache-Control": "no-store"})

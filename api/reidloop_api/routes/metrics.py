@@ -6,14 +6,14 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import needs
-from reidloop_services.access import callers
-from reidloop_services.monitoring.metrics import InstallationMetrics
+from reidloop_services.access import roles
+from reidloop_services.ops.metrics import InstallationMetrics
 
 router = APIRouter(tags=["health"], route_class=BoundedRoute)
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-@needs(callers.READ_METRICS)
+@needs(roles.READ_METRICS)
 def metrics(context: ContextDep, request: Request) -> Response:
     """For Prometheus. They name the sites, so they need a key that may read those."""
     state = request.app.state

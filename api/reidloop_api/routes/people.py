@@ -5,12 +5,12 @@ from fastapi import APIRouter, Query, Response
 from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, ItemId, PagingDep, accepted
 from reidloop_api.guard import EventDep, needs
-from reidloop_services.access import callers
-from reidloop_services.db.base import LARGEST_ID, LARGEST_INTEGER
+from reidloop_services.access import roles
+from reidloop_services.core.db.base import LARGEST_ID, LARGEST_INTEGER
+from reidloop_services.core.names import MAX_NAME_LENGTH, Moment
 from reidloop_services.galleries.search import Filters
-from reidloop_services.jobs.schemas import AcceptedJob
-from reidloop_services.names import MAX_NAME_LENGTH, Moment
-from reidloop_services.people import editing, reading
+from reidloop_services.jobs.service import AcceptedJob
+from reidloop_services.people import service
 from reidloop_services.people.schemas import MAX_SIGHTINGS, Merge, PeoplePage, PersonView, Split, Timeline
 from reidloop_services.privacy import erasure
 from reidloop_services.privacy.schemas import ErasureRequest
@@ -21,7 +21,7 @@ Edge = Annotated[Moment | None, Query(description="A track counts if any part of
 
 
 @router.get("")
-@needs(callers.READ_PEOPLE)
+@needs(roles.READ_PEOPLE)
 def list_people(
     context: ContextDep,
     name: str,
@@ -34,11 +34,11 @@ def list_people(
 ) -> PeoplePage:
     """The model-labelled people who have a sighting that fits the filters, and their count."""
     filters = Filters(person_id, camera, captured_after, captured_before)
-    return reading.list_people(context, name, filters, paging, item_id)
+    return service.list_people(context, name, filters, paging, item_id)
 
 
 @router.get("/{person}")
-@needs(callers.READ_PEOPLE)
+@needs(roles.READ_PEOPLE)
 def get_person(
     context: ContextDep,
     name: str,
@@ -50,28 +50,28 @@ def get_person(
 ) -> Timeline:
     """One person's timeline of cameras and times. The id of someone merged into them leads here too."""
     filters = Filters(None, None, captured_after, captured_before)
-    return reading.get_timeline(context, name, person, filters, offset, limit)
+    return service.get_timeline(context, name, person, filters, offset, limit)
 
 
 @router.post("/{person}/merge")
-@needs(callers.MERGE_PEOPLE)
+@needs(roles.MERGE_PEOPLE)
 def merge_people(context: ContextDep, event: EventDep, name: str, person: ItemId, body: Merge) -> PersonView:
     """Say that other people are this person too. Later grouping keeps them together."""
     event.target = f"{person} with {','.join(map(str, body.people))}"[:MAX_NAME_LENGTH]
-    return editing.merge_people(context, name, person, body.people)
+    return service.merge_people(context, name, person, body.people)
 
 
 @router.post("/{person}/split", status_code=201)
-@needs(callers.SPLIT_PERSON)
+@needs(roles.SPLIT_PERSON)
 def split_person(context: ContextDep, event: EventDep, name: str, person: ItemId, body: Split) -> PersonView:
     """Make a new person of some of this one's items. Later grouping keeps the two apart."""
-    new = editing.split_person(context, name, person, body.item_ids)
+    new = service.split_person(context, name, person, body.item_ids)
     event.target = f"{person} into {new.id}"
     return new
 
 
 @router.delete("/{person}", status_code=202)
-@needs(callers.ERASE)
+@needs(roles.ERASE)
 def erase_person(context: ContextDep, name: str, person: ItemId, response: Response) -> AcceptedJob:
     """An erasure of all the person's items. The job's result is the receipt."""
     request = ErasureRequest.model_construct(gallery=name, grouped_people=[person])  # 0 is a 404 too

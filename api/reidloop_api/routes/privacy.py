@@ -6,21 +6,21 @@ from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, PagingDep, SearcherDep, accepted
 from reidloop_api.guard import CallerDep, EventDep, needs
 from reidloop_api.photos import read_photos
-from reidloop_services.access import callers
-from reidloop_services.access.audit import Subject
-from reidloop_services.backups.restrictions import Restrictions, read_restrictions
-from reidloop_services.errors import InvalidError
+from reidloop_services.access import roles
+from reidloop_services.access.audit_log import Subject
+from reidloop_services.core.errors import InvalidError
+from reidloop_services.core.paging import Page
 from reidloop_services.galleries.search import MAX_K
-from reidloop_services.jobs.schemas import AcceptedJob
-from reidloop_services.paging import Page
-from reidloop_services.privacy import candidates, erasure, inventory, ledger, previews
+from reidloop_services.jobs.service import AcceptedJob
+from reidloop_services.ops.backups.erasures import Restrictions, read_restrictions
+from reidloop_services.privacy import erasure, find_by_photo, inventory
 from reidloop_services.privacy.schemas import Candidates, ErasurePreview, ErasureRequest, ErasureView, Holding
 
 router = APIRouter(tags=["privacy"], route_class=BoundedRoute)
 
 
 @router.post("/erasures", status_code=202)
-@needs(callers.ERASE)
+@needs(roles.ERASE)
 def erase(context: ContextDep, event: EventDep, request: ErasureRequest, response: Response) -> AcceptedJob:
     """Remove people, tracks or items from a domain or a gallery. The job's result is the receipt."""
     event.concerns(request.domain, request.gallery)
@@ -28,31 +28,31 @@ def erase(context: ContextDep, event: EventDep, request: ErasureRequest, respons
 
 
 @router.post("/erasures/preview")
-@needs(callers.ERASE.previewed())
+@needs(roles.ERASE.previewed())
 def preview_erasure(context: ContextDep, event: EventDep, request: ErasureRequest) -> ErasurePreview:
     """What that erasure would remove, and which of its ids are unknown. It changes nothing."""
     event.concerns(request.domain, request.gallery)
-    preview = previews.preview_erasure(context, request)
+    preview = erasure.preview_erasure(context, request)
     event.log_ids_shown(Subject(request.domain, request.gallery))  # it tells whether someone is held
     return preview
 
 
 @router.get("/erasures")
-@needs(callers.READ_ERASURES)
+@needs(roles.READ_ERASURES)
 def list_erasures(context: ContextDep, caller: CallerDep, paging: PagingDep) -> Page[ErasureView]:
     """The erasures, newest first, with the deletions of whole sites and galleries. Admins get digests."""
-    return ledger.list_erasures(context, paging, caller)
+    return erasure.list_erasures(context, paging, caller)
 
 
 @router.get("/erasures/restrictions")
-@needs(callers.READ_ERASURES._replace(for_limited_keys=False))
+@needs(roles.READ_ERASURES._replace(for_limited_keys=False))
 def get_restrictions(context: ContextDep) -> Restrictions:
     """What a restore needs beside the erasures: revoked keys, galleries' options and the last ids."""
     return read_restrictions(context)
 
 
 @router.post("/erasures/candidates")
-@needs(callers.FIND_CANDIDATES)
+@needs(roles.FIND_CANDIDATES)
 def find_candidates(
     searcher: SearcherDep,
     event: EventDep,
@@ -65,14 +65,14 @@ def find_candidates(
     """Whom a photo may show. It erases nothing, and the photo is not kept."""
     event.concerns(domain, gallery)
     if gallery is not None and domain is None:
-        return candidates.in_gallery(searcher, gallery, read_photos(image), k)
+        return find_by_photo.in_gallery(searcher, gallery, read_photos(image), k)
     if domain is not None and gallery is None:
-        return candidates.in_domain(searcher.models, domain, read_photos(image), k, pictures)
+        return find_by_photo.in_domain(searcher.models, domain, read_photos(image), k, pictures)
     raise InvalidError("invalid_request", "Name either a domain or a gallery, as a field of the form.")
 
 
 @router.get("/inventory")
-@needs(callers.READ_INVENTORY)
+@needs(roles.READ_INVENTORY)
 def get_inventory(context: ContextDep, _: PagingDep) -> Page[Holding]:
     """Each kind of personal data: how much is held, why, and until when. It is always one page."""
     return inventory.take_inventory(context)

@@ -8,15 +8,15 @@ from fastapi.responses import HTMLResponse
 from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import needs
-from reidloop_services.access import callers
-from reidloop_services.db.base import LARGEST_INTEGER
-from reidloop_services.privacy.site_report import site_report
+from reidloop_services.access import roles
+from reidloop_services.core.db.base import LARGEST_INTEGER
+from reidloop_services.privacy.inventory import site_report
 
 router = APIRouter(prefix="/domains", tags=["domains"], route_class=BoundedRoute)
 
 
 @router.get("/{name}/privacy-report", response_class=HTMLResponse)
-@needs(callers.READ_MEMORY)
+@needs(roles.READ_MEMORY)
 def get_privacy_report(
     request: Request,
     context: ContextDep,

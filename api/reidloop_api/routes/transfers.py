@@ -4,16 +4,16 @@ from reidloop_api.archives import RAW_BODY, RawBody
 from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, Number, PagingDep
 from reidloop_api.guard import CallerDep, EventDep, needs
-from reidloop_services.access import callers
-from reidloop_services.paging import Page
-from reidloop_services.transfers import service
-from reidloop_services.transfers.schemas import NewTransfer, TransferView
+from reidloop_services.access import roles
+from reidloop_services.core.paging import Page
+from reidloop_services.uploads import transfers
+from reidloop_services.uploads.transfers import NewTransfer, TransferView
 
 router = APIRouter(prefix="/transfers", tags=["transfers"], route_class=BoundedRoute)
 
 
 @router.post("", responses={201: {"model": TransferView}})
-@needs(callers.BEGIN_TRANSFER)
+@needs(roles.BEGIN_TRANSFER)
 def begin_transfer(
     context: ContextDep, event: EventDep, request: NewTransfer, response: Response
 ) -> TransferView:
@@ -22,37 +22,37 @@ def begin_transfer(
     Once all have arrived, call the upload, update or import route with `transfer=ID` and no body.
     """
     event.concerns(request.domain, request.gallery)
-    transfer, created = service.begin_transfer(context, request)
+    transfer, created = transfers.begin_transfer(context, request)
     response.status_code = 201 if created else 200
     return transfer
 
 
 @router.get("")
-@needs(callers.READ_TRANSFERS)
+@needs(roles.READ_TRANSFERS)
 def list_transfers(context: ContextDep, caller: CallerDep, paging: PagingDep) -> Page[TransferView]:
     """The unfinished transfers."""
-    return service.list_transfers(context, paging, caller.galleries)
+    return transfers.list_transfers(context, paging, caller.galleries)
 
 
 @router.get("/{transfer_id}")
-@needs(callers.READ_TRANSFERS)
+@needs(roles.READ_TRANSFERS)
 def get_transfer(context: ContextDep, event: EventDep, transfer_id: str) -> TransferView:
     """One transfer, with the parts that it still lacks."""
-    event.concerns(*service.destination_of(context, transfer_id))
-    return service.get_transfer(context, transfer_id)
+    event.concerns(*transfers.destination_of(context, transfer_id))
+    return transfers.get_transfer(context, transfer_id)
 
 
 @router.put("/{transfer_id}/parts/{number}", status_code=204, openapi_extra=RAW_BODY)
-@needs(callers.SEND_PART)
+@needs(roles.SEND_PART)
 def send_part(context: ContextDep, event: EventDep, transfer_id: str, number: Number, body: RawBody) -> None:
     """The part's bytes, which must match its declared size and SHA-256. Sending it twice does no harm."""
-    event.concerns(*service.destination_of(context, transfer_id))
-    service.receive_part(context, transfer_id, number, body)
+    event.concerns(*transfers.destination_of(context, transfer_id))
+    transfers.receive_part(context, transfer_id, number, body)
 
 
 @router.delete("/{transfer_id}")
-@needs(callers.ABANDON_TRANSFER)
+@needs(roles.ABANDON_TRANSFER)
 def abandon_transfer(context: ContextDep, event: EventDep, transfer_id: str) -> TransferView:
     """Give the transfer up, and delete its parts."""
-    event.concerns(*service.destination_of(context, transfer_id))
-    return service.abandon_transfer(context, transfer_id)
+    event.concerns(*transfers.destination_of(context, transfer_id))
+    return transfers.abandon_transfer(context, transfer_id)

@@ -12,12 +12,12 @@ from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, PagingDep, SearcherDep
 from reidloop_api.guard import needs
 from reidloop_api.routes.galleries import REPEATS, AnyOf, IdempotencyKey
-from reidloop_services.access import callers
-from reidloop_services.galleries import enrolment, exporting
+from reidloop_services.access import roles
+from reidloop_services.core.names import Moment
+from reidloop_services.core.paging import Page
+from reidloop_services.galleries import enrolment, items
 from reidloop_services.galleries.schemas import EnrolledVectors, GivenVectors, ItemVector
 from reidloop_services.galleries.search import Filters
-from reidloop_services.names import Moment
-from reidloop_services.paging import Page
 
 router = APIRouter(prefix="/galleries", tags=["galleries"], route_class=BoundedRoute)
 
@@ -37,7 +37,7 @@ def _described_body() -> dict[str, Any]:
 @router.post(
     "/{name}/vectors", status_code=201, response_model=EnrolledVectors, openapi_extra=_described_body()
 )
-@needs(callers.ENROL)
+@needs(roles.ENROL)
 def enrol_vectors(
     context: ContextDep,
     name: str,
@@ -55,7 +55,7 @@ def enrol_vectors(
 
 
 @router.get("/{name}/vectors")
-@needs(callers.EXPORT_VECTORS)
+@needs(roles.EXPORT_VECTORS)
 def export_vectors(
     searcher: SearcherDep,
     name: str,
@@ -64,8 +64,8 @@ def export_vectors(
     camera: Annotated[AnyOf, Query(description=REPEATS)] = None,
     captured_after: Annotated[Moment | None, Query()] = None,
     captured_before: Annotated[Moment | None, Query()] = None,
-    encoding: exporting.Encoding = "numbers",
+    encoding: items.Encoding = "numbers",
 ) -> Page[ItemVector]:
     """The items with their vectors, as the version that searches the gallery sees them."""
     filters = Filters(person_id, camera, captured_after, captured_before)
-    return exporting.list_vectors(searcher.reader, name, filters, paging, encoding)
+    return items.list_vectors(searcher.reader, name, filters, paging, encoding)

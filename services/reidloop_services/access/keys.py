@@ -1,19 +1,28 @@
-"""API keys. Each has 256 random bits, so a fast hash is as safe as a slow one."""
+"""Creating, checking and revoking API keys.
+
+Each has 256 random bits, so a fast hash is as safe as a slow one.
+"""
 
 import hashlib
 import secrets
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
 from datetime import timedelta
 
+from pydantic import AwareDatetime, BaseModel
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
-from reidloop_services.access.callers import Caller
+from reidloop_services.access.roles import Caller
 from reidloop_services.access.schemas import KeyOptions, KeyView, NewKey
 from reidloop_services.access.tables import ApiKey
-from reidloop_services.context import Context
-from reidloop_services.db.base import now
-from reidloop_services.errors import InvalidError, NotFoundError, UnauthorizedError
-from reidloop_services.names import require_name
-from reidloop_services.paging import Page, Paging
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import now
+from reidloop_services.core.errors import InvalidError, NotFoundError, UnauthorizedError
+from reidloop_services.core.names import require_name
+from reidloop_services.core.paging import Page, Paging
+from reidloop_services.core.settings import Settings
 
 WRONG_KEY = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
 
@@ -88,3 +97,42 @@ def _view(key: ApiKey) -> KeyView:
         expires_at=key.expires_at,
         revoked_at=key.revoked_at,
     )
+
+
+def admin_key(settings: Settings) -> str:
+    """The key from the settings, or the one in the home folder, made on first use."""
+    if settings.admin_key:
+        return settings.admin_key.get_secret_value()
+    path = settings.make_home() / "admin.key"
+    if not path.exists():
+        with tempfile.NamedTemporaryFile("w", dir=settings.home) as draft:  # its mode is 0600
+            draft.write(f"{new_secret()}\n")
+            draft.flush()
+            with suppress(FileExistsError):  # two servers may start at once
+                path.hardlink_to(draft.name)
+    if key := path.read_text().strip():
+        return key
+    raise InvalidError("invalid_setting", f"{path} is empty. Delete it, and a new key will be made.")
+
+
+# Revocations as they travel to a restored installation.
+
+
+class Revocation(BaseModel):
+    id: int
+    created_at: AwareDatetime  # another installation has a key with the same id
+    revoked_at: AwareDatetime
+
+
+def list_revocations(session: Session) -> list[Revocation]:
+    revoked = session.scalars(select(ApiKey).where(ApiKey.revoked_at.is_not(None)).order_by(ApiKey.id))
+    return [Revocation.model_validate(key, from_attributes=True) for key in revoked]
+
+
+def revoke_again(session: Session, revocations: Iterable[Revocation]) -> list[str]:
+    """Gives the names of the keys that were not yet revoked here."""
+    times = {(one.id, one.created_at): one.revoked_at for one in revocations}
+    keys = session.scalars(select(ApiKey).where(ApiKey.revoked_at.is_(None))).all()
+    for key in keys:
+        key.revoked_at = times.get((key.id, key.created_at))
+    return sorted(key.name for key in keys if key.revoked_at)

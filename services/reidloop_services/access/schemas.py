@@ -3,9 +3,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from reidloop_services.access.callers import Role
-from reidloop_services.db.base import LARGEST_INTEGER
-from reidloop_services.names import Moment, is_valid_name
+from reidloop_services.access.roles import Role
+from reidloop_services.core.db.base import LARGEST_INTEGER
+from reidloop_services.core.names import Moment, is_valid_name
 
 
 class KeyOptions(BaseModel):

@@ -7,13 +7,13 @@ from datetime import datetime, timedelta
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from reidloop_services.access.audit import Event
-from reidloop_services.access.callers import SETTINGS_ADMIN, SIGN_IN, Caller
+from reidloop_services.access.audit_log import Event
 from reidloop_services.access.keys import caller_of
+from reidloop_services.access.roles import SETTINGS_ADMIN, SIGN_IN, Caller
 from reidloop_services.access.tables import ApiKey, Ticket
-from reidloop_services.context import Context
-from reidloop_services.db.base import now
-from reidloop_services.errors import UnauthorizedError
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import now
+from reidloop_services.core.errors import UnauthorizedError
 
 SESSION_LENGTH = timedelta(hours=12)
 NO_SESSION = "The session has ended. Sign in again."

@@ -1,10 +1,12 @@
+"""The rows of API keys, browsers' sessions and the audit log."""
+
 from datetime import datetime
 
 from sqlalchemy import ForeignKey, String, false
 from sqlalchemy.orm import Mapped, mapped_column
 
-from reidloop_services.access.callers import Role
-from reidloop_services.db.base import Base, BigInt, now
+from reidloop_services.access.roles import Role
+from reidloop_services.core.db.base import Base, BigInt, now
 
 
 class ApiKey(Base):

@@ -1,35 +1,75 @@
-"""Taking erased people out of retained archives.
+"""Taking erased people out of retained archives, by packing them again."""
 
-The erase stage does it, and so do ingest and import before they read, so that none waits for another.
-A rewritten archive replaces only the one that it was made from; the loser of a race looks again.
-"""
-
+import posixpath
+import shutil
 import tempfile
+import zipfile
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
+from typing import IO
 
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.archives import Files, open_source
 from reidloop_engine.data.checks import screen
+from reidloop_engine.data.images import MAX_BYTES
 from reidloop_engine.data.layouts import ids_in_path
 from reidloop_engine.data.listing import Listing, Report, Row, is_image
-from reidloop_services.db.base import new_id
+from reidloop_engine.data.manifest import write_manifest
+from reidloop_engine.errors import DataError
+from reidloop_services.core.db.base import new_id
+from reidloop_services.core.disk_space import require_room
+from reidloop_services.core.objects import discard
+from reidloop_services.core.storage.store import MissingObjectError
 from reidloop_services.erased.people import Erased, credit, track_name
-from reidloop_services.erased.repacking import repack
-from reidloop_services.jobs import transitions
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import ACTIVE, Job
-from reidloop_services.objects.trash import discard
-from reidloop_services.room import require_room
-from reidloop_services.storage.store import MissingObjectError
+
+MANIFEST = "manifest.csv"
 
 UNREADABLE = (
     "The archive cannot be read, so an erasure had to delete it whole. "
     "See what `reidloop check` says of it, and upload it again."
 )
+
+
+def repack(
+    files: Files,
+    rows: Iterable[Row],
+    target: IO[bytes],
+    captured_at: Mapping[str, datetime] | None = None,
+    uncut: Iterable[str] = (),
+) -> None:
+    """A zip of these rows' images in order, with a manifest: fewer folders might read as another layout.
+
+    Files that the layout passed over are left out, since nothing says whom they show.
+    """
+    written, kept = set(), []
+    with zipfile.ZipFile(target, "w") as archive:
+        for row in rows:
+            if posixpath.basename(row.path).lower() == MANIFEST:
+                continue
+            if row.path not in written:
+                try:
+                    archive.writestr(row.path, files[row.path].read(MAX_BYTES))
+                except DataError:  # ingest would reject it
+                    continue
+                written.add(row.path)
+            kept.append(row)
+        for path in sorted(uncut):
+            with files[path].open() as source, archive.open(path, "w", force_zip64=True) as copy:
+                shutil.copyfileobj(source, copy)
+        archive.writestr(MANIFEST, write_manifest(kept, captured_at))
+    target.seek(0)
+
+
+# Taking erased people out of retained archives. The erase stage does it, and so do ingest and import before
+# they read, so that none waits for another. A rewritten archive replaces only the one that it was made from;
+# the loser of a race looks again.
 
 
 @dataclass(frozen=True)
@@ -84,7 +124,7 @@ def strip(
 def give_up(session: Session, readers: ColumnElement[bool], erasure_id: int) -> None:
     """Fail the jobs that wait for an archive which cannot be read. The caller deletes it."""
     for job in session.scalars(select(Job).where(readers, Job.state.in_(ACTIVE))).all():
-        transitions.fail(job.current_stage, "upload_purged", UNREADABLE)
+        scheduler.fail(job.current_stage, "upload_purged", UNREADABLE)
     credit(session, "unreadable_archives", {erasure_id: 1})
 
 

@@ -1,7 +1,7 @@
 from sqlalchemy import ForeignKey, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from reidloop_services.db.base import Base, BigInt, Json
+from reidloop_services.core.db.base import Base, BigInt, Json
 from reidloop_services.jobs.tables import Job
 
 

@@ -7,24 +7,22 @@ from collections.abc import Callable, Mapping, Sequence
 from sqlalchemy.orm import Session
 
 from reidloop_engine.search import Vectors
-from reidloop_services.context import Context
-from reidloop_services.db.base import now
-from reidloop_services.db.bulk import insert_numbered, insert_rows
-from reidloop_services.errors import InvalidError
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import insert_numbered, insert_rows, now
+from reidloop_services.core.errors import InvalidError
+from reidloop_services.core.objects import StalledError, discard, require_recent
+from reidloop_services.galleries.embedding import embed_items, keep_images
 from reidloop_services.galleries.entries import Entry
-from reidloop_services.galleries.given_vectors import as_unit_vectors, find_maker
-from reidloop_services.galleries.kept_images import embed_items, keep_images
 from reidloop_services.galleries.schemas import Enrolled, EnrolledVectors, GivenVectors, ItemView
 from reidloop_services.galleries.service import MAX_TRIES, find_gallery, keeps_changing, version_for
-from reidloop_services.galleries.switching import incoming_versions
 from reidloop_services.galleries.tables import VECTOR_TYPE, Gallery, GalleryItem, GalleryVector
-from reidloop_services.idempotency.submissions import Submission, gallery_key
+from reidloop_services.galleries.vectors import as_unit_vectors, find_maker
+from reidloop_services.galleries.versions import incoming_versions
 from reidloop_services.jobs.attempt import LeaseLostError
+from reidloop_services.jobs.idempotency import Submission, gallery_key
 from reidloop_services.models.service import find_version
 from reidloop_services.models.serving import ModelServer, require_image_count
 from reidloop_services.models.tables import Version
-from reidloop_services.objects.recording import StalledError, require_recent
-from reidloop_services.objects.trash import discard
 
 FIRST_LABELS = ("person_id", "camera", "captured_at")  # stored digests count them even when empty
 

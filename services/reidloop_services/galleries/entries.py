@@ -7,10 +7,10 @@ from datetime import datetime
 from typing import Any
 
 from reidloop_engine.data.listing import MAX_ID_LENGTH, clean_id, is_valid_id
-from reidloop_services.db.base import Json, as_utc
-from reidloop_services.errors import InvalidError
-from reidloop_services.models.photos import Photo
-from reidloop_services.names import require_ids
+from reidloop_services.core.db.base import Json, as_utc
+from reidloop_services.core.errors import InvalidError
+from reidloop_services.core.names import require_ids
+from reidloop_services.models.schemas import Photo
 
 MAX_METADATA_BYTES, MAX_METADATA_DEPTH = 2048, 8
 

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat, field_validator
 
-from reidloop_services.db.base import LARGEST_ID, LARGEST_INTEGER, Json
-from reidloop_services.names import Moment
+from reidloop_services.core.db.base import LARGEST_ID, LARGEST_INTEGER, Json
+from reidloop_services.core.names import Moment
 
 MAX_VECTORS, MAX_RELABELLED = 10_000, 1000  # in one request
 Id = Annotated[str, Field(coerce_numbers_to_str=True)]  # trackers count their tracks and cameras

@@ -11,16 +11,21 @@ import numpy as np
 from sqlalchemy import ColumnElement, SQLColumnExpression, func, select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.search import Ids, Vectors, unit_rows
+from reidloop_engine.search import Ids, Vectors, track_vector, unit_rows
 from reidloop_engine.search.centring import Centring
 from reidloop_engine.search.flat import CAMERA, Filter, Timeless, digest_of, listed
 from reidloop_engine.search.index import WIDENING, Hits
 from reidloop_engine.search.profile import ProfiledIndex
 from reidloop_engine.search.ranking import Ranked, Ranking
-from reidloop_services.errors import InvalidError, UnavailableError
+from reidloop_services.core.context import Context
+from reidloop_services.core.errors import InvalidError, NotFoundError, UnavailableError
+from reidloop_services.core.names import as_stored, require_ids
 from reidloop_services.galleries.index.cache import IndexCache
-from reidloop_services.galleries.index.reading import ItemReader, OutdatedError
-from reidloop_services.galleries.matching import (
+from reidloop_services.galleries.index.segments import ItemReader, OutdatedError
+from reidloop_services.galleries.schemas import Match, SearchResult
+from reidloop_services.galleries.service import MAX_TRIES, find_gallery, keeps_changing, version_for
+from reidloop_services.galleries.tables import Gallery, GalleryItem
+from reidloop_services.galleries.thresholds import (
     FOR_GROUPING,
     FOR_SEARCH,
     HIGHEST,
@@ -28,13 +33,10 @@ from reidloop_services.galleries.matching import (
     Searched,
     threshold_for,
 )
-from reidloop_services.galleries.queries import Query, query_vector, stored_camera
-from reidloop_services.galleries.schemas import Match, SearchResult
-from reidloop_services.galleries.service import MAX_TRIES, find_gallery, keeps_changing, version_for
-from reidloop_services.galleries.tables import Gallery, GalleryItem
+from reidloop_services.galleries.vectors import GivenVector, as_unit_vectors, find_maker
+from reidloop_services.models.schemas import Photo
 from reidloop_services.models.serving import ModelServer
 from reidloop_services.models.tables import Version
-from reidloop_services.names import as_stored, require_ids
 
 MAX_K = 1000
 MAX_FILTER_IDS = 100  # each is a pass over a gallery's labels
@@ -43,6 +45,54 @@ MOST_REGROUPED = 50_000  # the nearest items among which a search looks for `k` 
 LAST_TIME = func.coalesce(GalleryItem.captured_until, GalleryItem.captured_at)
 # Gives the key of each item's grouped person: their person id if they have one, or else their number.
 PeopleOf = Callable[[Session, Sequence[int]], Mapping[int, str | int]]
+
+
+# What a search starts from: photos, a vector or a stored item.
+
+
+@dataclass(frozen=True)
+class VectorQuery:
+    vector: GivenVector
+    model_version: int
+
+
+@dataclass(frozen=True)
+class ItemQuery:
+    item_id: int
+
+
+Query = Sequence[Photo] | VectorQuery | ItemQuery  # several photos are one person's track
+
+
+def query_vector(
+    models: ModelServer, reader: ItemReader, gallery: Gallery, version: Version, query: Query
+) -> Vectors:
+    """Of unit length, in the version's embedding. Raises OutdatedError."""
+    if isinstance(query, VectorQuery):
+        with models.context.db.read() as session:
+            maker, route = find_maker(session, query.model_version, version)
+        given = as_unit_vectors([query.vector], maker, lambda _: "The vector")
+        return reader.maps.follow(route, given).reshape(-1)
+    if isinstance(query, ItemQuery):
+        with models.context.db.read() as session:
+            item = session.get(GalleryItem, query.item_id)
+            if item is None or item.gallery_id != gallery.id:
+                raise no_such_item(gallery.name, query.item_id)
+            found = reader.vectors(session, version.version, [GalleryItem.id == item.id])
+        if not len(found.ids):
+            raise OutdatedError
+        return found.vectors.reshape(-1)
+    return track_vector(models.embed(version, query))
+
+
+def stored_camera(session: Session, query: Query) -> str | None:
+    item = session.get(GalleryItem, query.item_id) if isinstance(query, ItemQuery) else None
+    return item.camera if item else None
+
+
+def no_such_item(name: str, item_id: int) -> NotFoundError:
+    detail = f"The gallery {name!r} holds no item {item_id}. It may have been erased, or have expired."
+    return NotFoundError("item_not_found", detail)
 
 
 @dataclass(frozen=True)
@@ -226,3 +276,9 @@ def _as_enrolled(index: ProfiledIndex, centring: Centring, query: Vectors, hits:
     if best is None or hits.scores[0] >= HIGHEST or unit_rows(best.vectors[0]) @ query < HIGHEST:
         return None
     return centring(query[None], best.labels[CAMERA]).reshape(-1)
+
+
+def with_crops(context: Context, item_ids: Collection[int]) -> set[int]:
+    kept = select(GalleryItem.id).where(GalleryItem.id.in_(item_ids), GalleryItem.image_key.is_not(None))
+    with context.db.read() as session:
+        return set(session.scalars(kept))

@@ -1,25 +1,58 @@
 """Creating, changing and reading galleries."""
 
 from collections.abc import Collection, Sequence
+from datetime import timedelta
+from typing import Any
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import Select, false, func, insert, select, update
 from sqlalchemy.orm import Session
 
-from reidloop_services.context import Context
-from reidloop_services.db.base import next_number
-from reidloop_services.errors import NotFoundError, UnavailableError
-from reidloop_services.galleries.cameras import camera_names, centred_cameras
+from reidloop_engine.search.centring import FEWEST_IN_A_CAMERA, FEWEST_ITEMS, cameras_to_centre
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import next_number, now
+from reidloop_services.core.errors import NotFoundError, UnavailableError
+from reidloop_services.core.names import is_valid_name, require_name
+from reidloop_services.core.objects import Trash
+from reidloop_services.core.paging import Page, Paging
 from reidloop_services.galleries.schemas import GalleryOptions, GalleryView, MadeBy
 from reidloop_services.galleries.tables import Gallery, GalleryItem
-from reidloop_services.galleries.vectors import count_by_maker
+from reidloop_services.galleries.versions import count_by_maker
 from reidloop_services.models.maps import retained_by, routes_to
 from reidloop_services.models.service import find_version, live_number, require_live
 from reidloop_services.models.tables import Version
-from reidloop_services.names import is_valid_name, require_name
-from reidloop_services.objects.tables import Trash
-from reidloop_services.paging import Page, Paging
 
 MAX_TRIES = 8  # of a search or an enrolment, which starts again when the gallery changes under it
+
+
+# The cameras that a gallery's items name. Each query seeks in an index, and stops as soon as it can.
+
+
+def camera_names(session: Session, gallery: Gallery, limit: int | None = None) -> list[str]:
+    """The first by name. It steps from each camera to the next, where DISTINCT would read every item."""
+    own = select(GalleryItem.camera).filter_by(gallery_id=gallery.id).order_by(GalleryItem.camera).limit(1)
+    first = own.where(GalleryItem.camera > "").scalar_subquery()
+    found = select(first.label("camera")).cte(recursive=True)
+    following = own.where(GalleryItem.camera > found.c.camera).correlate(found).scalar_subquery()
+    found = found.union_all(select(following).select_from(found).where(found.c.camera.is_not(None)))
+    return [*filter(None, session.scalars(select(found.c.camera).limit(limit)))]
+
+
+def centred_cameras(session: Session, gallery: Gallery) -> list[str]:
+    """Those that searches centre."""
+    if not gallery.centre_cameras:
+        return []
+
+    def count(rows: Select[Any], most: int) -> int:
+        return session.scalar(select(func.count()).select_from(rows.limit(most).subquery())) or 0
+
+    own, people = select(GalleryItem.person_id).filter_by(gallery_id=gallery.id), {}
+    for camera in camera_names(session, gallery):
+        seen = own.filter_by(camera=camera)
+        named = seen.where(GalleryItem.person_id.is_not(None)).distinct().order_by(GalleryItem.person_id)
+        people[camera] = sum(
+            count(rows, FEWEST_IN_A_CAMERA) for rows in (named, seen.filter_by(person_id=None))
+        )
+    return sorted(cameras_to_centre(people, count(own.where(GalleryItem.camera > ""), FEWEST_ITEMS)))
 
 
 def keeps_changing(name: str) -> UnavailableError:
@@ -149,3 +182,16 @@ def _describe(session: Session, galleries: Sequence[Gallery]) -> list[GalleryVie
         )
         for gallery in galleries
     ]
+
+
+# What new options would cost a gallery, for whoever must confirm them.
+
+
+def count_lost_to(context: Context, name: str, options: GalleryOptions) -> tuple[int, int]:
+    """The crops that these options would delete, and the items that would expire at once."""
+    days = options.retention_days
+    crops = false() if options.keep_images else GalleryItem.image_key.is_not(None)
+    expired = GalleryItem.created_at < now() - timedelta(days=days) if days else false()
+    with context.db.read() as session:
+        own = select(func.count(GalleryItem.id)).filter_by(gallery_id=find_gallery(session, name).id)
+        return session.scalars(own.where(crops)).one(), session.scalars(own.where(expired)).one()

@@ -3,7 +3,7 @@ from datetime import datetime
 from sqlalchemy import BigInteger, ForeignKey, Index, UniqueConstraint, false, text
 from sqlalchemy.orm import Mapped, mapped_column
 
-from reidloop_services.db.base import Base, BigInt, Json, new_id, now
+from reidloop_services.core.db.base import Base, BigInt, Json, new_id, now
 
 VECTOR_TYPE = "<f4"
 NO_TIME = text("captured_at IS NULL")

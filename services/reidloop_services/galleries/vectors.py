@@ -1,64 +1,87 @@
-"""A gallery's vectors, as a version compares them with a query. The originals stay as they are."""
+"""Vectors that a caller computed, as with an exported model: reading them, and refusing the unusable."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+import base64
+from collections.abc import Callable, Sequence
+from typing import Annotated
 
 import numpy as np
-from sqlalchemy import ColumnElement, case, func, select
+from pydantic import Field, StrictFloat, TypeAdapter, ValidationError
 from sqlalchemy.orm import Session
 
-from reidloop_engine.search import FlatIndex
-from reidloop_services.galleries.tables import VECTOR_TYPE, GalleryItem, GalleryVector
-from reidloop_services.models.maps import Maps, Route, routes_to
+from reidloop_engine.networks.embedder import dimension_of
+from reidloop_engine.search import Vectors
+from reidloop_services.core.errors import InvalidError
+from reidloop_services.galleries.tables import VECTOR_TYPE
+from reidloop_services.models.maps import Route, routes_to
+from reidloop_services.models.tables import Version
+
+GivenVector = Sequence[float] | str  # the text is base64 of VECTOR_TYPE
+_NUMBERS: TypeAdapter[list[float]] = TypeAdapter(Annotated[list[StrictFloat], Field(fail_fast=True)])
 
 
-def read_vectors(
-    maps: Maps,
-    session: Session,
-    version: int,
-    conditions: Sequence[ColumnElement[bool]],
-    limit: int | None = None,
-) -> FlatIndex:
-    """Of the first items by id that meet the conditions. A score is the inner product with a query."""
-    routes = routes_to(session, version)
-    items = select(GalleryItem.id).where(*conditions).order_by(GalleryItem.id).limit(limit).subquery()
-    rows = session.execute(
-        select(GalleryVector.item_id, GalleryVector.version, GalleryVector.vector)
-        .join(items, items.c.id == GalleryVector.item_id)
-        .where(GalleryVector.version.in_(routes))
-    )
-    chosen: dict[int, tuple[int, bytes]] = {}
-    ranks = _ranks(routes)
-    for item_id, made_by, vector in sorted(rows, key=lambda row: (row[0], ranks[row[1]])):
-        chosen.setdefault(item_id, (made_by, vector))
-    places = defaultdict(list)
-    for place, (made_by, _) in enumerate(stored := list(chosen.values())):
-        places[made_by].append(place)
-    vectors = np.empty((0, 0), np.float32)
-    for made_by, own in places.items():
-        originals = np.frombuffer(b"".join(stored[place][1] for place in own), VECTOR_TYPE)
-        mapped = maps.follow(routes[made_by], originals.reshape(len(own), -1))
-        if not vectors.size:
-            vectors = np.empty((len(stored), mapped.shape[1]), np.float32)
-        vectors[own] = mapped
-    return FlatIndex(np.fromiter(chosen, np.int64), vectors)
+def parse_vector(text: str) -> GivenVector:
+    """From a form's field."""
+    if not text.lstrip().startswith("["):
+        return text
+    try:
+        return _NUMBERS.validate_json(text)
+    except ValidationError:
+        raise _unreadable("The vector") from None
 
 
-def count_by_maker(session: Session, gallery_id: str, routes: Mapping[int, Route]) -> dict[int, int]:
-    """How many of the vectors that `read_vectors` starts from each version made."""
-    ranks = _ranks(routes)
-    best = (
-        select(func.min(case(ranks, value=GalleryVector.version)).label("rank"))
-        .join_from(GalleryItem, GalleryVector)
-        .where(GalleryItem.gallery_id == gallery_id, GalleryVector.version.in_(routes))
-        .group_by(GalleryItem.id)
-        .subquery()
-    )
-    counts = dict(session.execute(select(best.c.rank, func.count()).group_by(best.c.rank)).all())
-    return {maker: counts[rank] for maker, rank in ranks.items() if rank in counts}
+def find_maker(session: Session, made_by: int, searched_by: Version) -> tuple[Version, Route]:
+    """The version that made some vectors, and the way from there to the one that compares them."""
+    if made_by == searched_by.version:
+        return searched_by, ()
+    if (maker := session.get(Version, made_by)) is None:
+        detail = f"model_version is {made_by}, and there is no such version. Name the one that was exported."
+        raise InvalidError("unknown_model_version", detail)
+    if (route := routes_to(session, searched_by.version).get(made_by)) is None:
+        raise InvalidError(
+            "version_not_mapped",
+            f"No map leads from model_version {made_by} to version {searched_by.version}, which searches "
+            f"this gallery. Export version {searched_by.version}, and compute the vectors with that.",
+        )
+    return maker, route
 
 
-def _ranks(routes: Mapping[int, Route]) -> dict[int, int]:
-    """Each map loses a little, so the vector that needs the fewest is the best, and then the newest."""
-    best_first = sorted(routes, key=lambda maker: (len(routes[maker]), -maker))
-    return {maker: rank for rank, maker in enumerate(best_first)}
+def as_unit_vectors(given: Sequence[GivenVector], maker: Version, name_of: Callable[[int], str]) -> Vectors:
+    """`name_of` says how a refusal calls the vector at a place."""
+    size = dimension_of(maker.network)
+    vectors = np.empty((len(given), size), np.float32)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for place, one in enumerate(given):
+            try:
+                numbers = _decoded(one) if isinstance(one, str) else one
+            except ValueError:
+                raise _unreadable(name_of(place)) from None
+            if len(numbers) != size:
+                raise InvalidError(
+                    "wrong_vector_length",
+                    f"{name_of(place)} has a length of {len(numbers):,}, and those of version "
+                    f"{maker.version} have {size:,} values. Check model_version.",
+                )
+            vectors[place] = numbers
+        largest = np.abs(vectors).max(axis=1)
+    if not (finite := np.isfinite(largest)).all():
+        detail = f"{name_of(int(finite.argmin()))} holds a value that is not finite as a 32-bit float."
+        raise InvalidError("vector_not_finite", f"{detail} Compute it again.")
+    if not largest.all():
+        detail = f"{name_of(int(largest.argmin()))} is all zeros, and so is like nobody. Compute it again."
+        raise InvalidError("zero_vector", detail)
+    vectors /= largest[:, None]  # or the squares might overflow
+    vectors /= np.sqrt(np.vecdot(vectors, vectors))[:, None]
+    return vectors
+
+
+def as_base64(vector: Vectors) -> str:
+    return base64.b64encode(vector.astype(VECTOR_TYPE).tobytes()).decode()
+
+
+def _decoded(text: str) -> Vectors:
+    return np.frombuffer(base64.b64decode(text, validate=True), VECTOR_TYPE)
+
+
+def _unreadable(name: str) -> InvalidError:
+    detail = f"{name} is neither a JSON array of numbers nor base64 of little-endian 32-bit floats."
+    return InvalidError("invalid_vector", detail)

@@ -7,20 +7,18 @@ from reidloop_engine.data.archives import Files
 from reidloop_engine.data.manifest import write_manifest
 from reidloop_engine.video.cutting import MANIFEST, Journal, LazyDetector, copy_crops, cut, joined
 from reidloop_engine.video.recordings import Footage
-from reidloop_services.db.base import new_id
+from reidloop_services.core.db.base import new_id
+from reidloop_services.core.objects import discard, empty_trash
+from reidloop_services.core.storage import keys
+from reidloop_services.core.storage.store import MissingObjectError
 from reidloop_services.erased.archives import Archive
-from reidloop_services.footage import findings
-from reidloop_services.footage.checkpoints import Checkpoints
-from reidloop_services.footage.zips import new_zip, open_archive
-from reidloop_services.imports.archives import strip_import
 from reidloop_services.imports.job import IMPORT
+from reidloop_services.imports.personal_data import strip_import
 from reidloop_services.imports.reading import footage_in
-from reidloop_services.jobs.artifacts import discard_artifacts
-from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.jobs.attempt import Attempt, discard_artifacts
 from reidloop_services.jobs.tables import Artifact, Job
-from reidloop_services.objects.trash import discard, empty_trash
-from reidloop_services.storage import keys
-from reidloop_services.storage.store import MissingObjectError
+from reidloop_services.uploads import videos
+from reidloop_services.uploads.videos import Checkpoints, new_zip, open_archive
 
 JOURNAL = "detections"
 
@@ -82,4 +80,4 @@ def _store_crops(
         ]
         whole = joined(footage.listing, parts)
         crops.writestr(MANIFEST, write_manifest(whole.rows, footage.listing.captured_at))
-        crops.writestr(findings.FILE, findings.Findings.of(whole).model_dump_json())
+        crops.writestr(videos.FILE, videos.Findings.of(whole).model_dump_json())

@@ -1,13 +1,24 @@
-"""An import: what it is asked, what it gives, and its stages."""
+"""The import job: what it is asked, what it gives, its stages, and how it is accepted."""
+
+from collections.abc import Iterator
 
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.listing import Example, Rejected
-from reidloop_services.errors import ConflictError
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import new_id
+from reidloop_services.core.errors import ConflictError
+from reidloop_services.core.objects import stored
+from reidloop_services.core.storage import keys
+from reidloop_services.galleries.service import find_gallery, version_for
+from reidloop_services.jobs.idempotency import Submission, gallery_key
 from reidloop_services.jobs.kinds import JobKind, NoOutput, Step
+from reidloop_services.jobs.scheduler import dispatch
+from reidloop_services.jobs.service import JobView
 from reidloop_services.jobs.tables import Artifact, Job
-from reidloop_services.reading import Reading
+from reidloop_services.sites.schemas import Reading
+from reidloop_services.uploads.transfers import body_or_transfer, finish_transfer, require_archive
 
 
 class ImportOptions(Reading):
@@ -63,7 +74,7 @@ ENROL = Step(
     reads=("archive",),
     preloaded=False,
 )
-PURGE = Step("purge", "control", "reidloop_services.jobs.artifacts:run_deletion", NoOutput, only_deletes=True)
+PURGE = Step("purge", "control", "reidloop_services.jobs.attempt:run_deletion", NoOutput, only_deletes=True)
 IMPORT = JobKind(
     "import",
     ImportRequest,
@@ -78,3 +89,41 @@ def prepare_retry(session: Session, job: Job) -> None:
     archive = session.get(Artifact, (job.id, "archive"))
     if archive is None and not IMPORT.only_deletion_is_left(job):
         raise ConflictError("upload_purged", "The import's archive has been deleted. Upload it again.")
+
+
+def start_import(
+    context: Context,
+    name: str,
+    body: Iterator[bytes],
+    idempotency_key: str | None = None,
+    transfer: str | None = None,
+    reading: ImportOptions | None = None,
+) -> JobView:
+    reading = reading or ImportOptions.model_validate({})
+    reading.require_sense(reading.layout, gallery=True)
+    options = reading.model_dump(exclude_defaults=True)
+    with context.db.read() as session:
+        gallery = find_gallery(session, name)
+        version_for(session, gallery)
+    # A transfer's parts are gone once it is imported, so its id stands for them.
+    submission = Submission(
+        gallery_key(name, idempotency_key), body, preamble=f"archive{transfer or ''}", options=options
+    )
+
+    def start() -> JobView:
+        key = f"{keys.imports(gallery.id)}{new_id()}"
+        archive = require_archive(context, body_or_transfer(context, submission.body, transfer, gallery=name))
+        with stored(context, key, archive) as session:
+            gallery_id = find_gallery(session, name).id
+            submission.require_first(session)
+            finish_transfer(session, transfer)
+            request = ImportRequest(gallery=name, **reading.model_dump(exclude_none=True))
+            request.whole_tracks = reading.whole_tracks
+            job = IMPORT.create(session, request, gallery_id=gallery_id)
+            session.add(Artifact(job_id=job.id, name="archive", stage=ENROL.name, key=key))
+            submission.record(session, gallery_id=gallery_id, job_id=job.id)
+            return JobView.of(job)
+
+    job = submission.once(context, start)
+    dispatch(context)
+    return job

@@ -15,10 +15,10 @@ from reidloop_engine.data.listing import Listing, Row, is_image
 from reidloop_engine.data.manifest import find_manifest, read_manifest
 from reidloop_engine.errors import DataError
 from reidloop_engine.video.recordings import STRAY_IMAGES, Footage, find_footage, find_recordings
-from reidloop_services.db.base import as_utc
+from reidloop_services.core.db.base import as_utc
 from reidloop_services.galleries.entries import Entry
 from reidloop_services.imports.job import ImportRequest
-from reidloop_services.models.photos import Photo
+from reidloop_services.models.schemas import Photo
 
 TRACK_IMAGES = 16  # of a longer track, so many are used, evenly spread
 

@@ -1,17 +1,21 @@
-"""One run of a stage. Its writes count only while it holds the lease."""
+"""One run of a stage, and the artifacts that stages leave for each other.
+
+An attempt's writes count only while it holds the lease.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, delete, select
 from sqlalchemy.orm import Session
 
-from reidloop_services.context import Context
-from reidloop_services.jobs import transitions
-from reidloop_services.jobs.leases import Lease, held_stage
+from reidloop_services.core.context import Context
+from reidloop_services.core.objects import discard, empty_trash, undeleted
+from reidloop_services.core.storage import keys
+from reidloop_services.jobs import scheduler
+from reidloop_services.jobs.scheduler import Lease, held_stage
 from reidloop_services.jobs.tables import Artifact, Job, Stage, StageState
-from reidloop_services.objects.trash import discard
 
 PROGRESS_SECONDS = 1.0
 
@@ -54,7 +58,7 @@ class Attempt:
         """The one transaction that publishes the stage's results and ends it."""
         with self.write() as (session, stage):
             yield session, stage
-            transitions.end_stage(stage, state)
+            scheduler.end_stage(stage, state)
 
     def key(self, prefix: str, name: str) -> str:
         """A key that no other attempt writes to."""
@@ -79,3 +83,26 @@ class Attempt:
             stage.details = stage.details | details
             if share > first_share:
                 stage.eta_seconds = round(max(0, 1 - share) * (moment - began) / (share - first_share), 1)
+
+
+# Letting go of what stages left for each other.
+
+
+def discard_artifacts(session: Session, *conditions: ColumnElement[bool]) -> None:
+    discard(session, *session.scalars(delete(Artifact).where(*conditions).returning(Artifact.key)))
+
+
+def adopt_artifact(session: Session, job_id: str, name: str) -> str:
+    """Hand the object over to the caller's row, so that the purge leaves it."""
+    artifact = session.get_one(Artifact, (job_id, name))
+    session.delete(artifact)
+    return artifact.key
+
+
+def run_deletion(attempt: Attempt) -> None:
+    """A stage that ends when the objects that its job discarded are gone, or the store has refused them."""
+    empty_trash(attempt.context)
+    with attempt.finish() as (session, stage):
+        owner = stage.job.domain_id or stage.job.gallery_id
+        if left := sum(keys.owner_of(key) == owner for key in undeleted(session)):
+            stage.details = {"undeleted_objects": left}

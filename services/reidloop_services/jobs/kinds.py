@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from sqlalchemy import ColumnElement
 from sqlalchemy.orm import Session
 
-from reidloop_services.db.base import next_number
-from reidloop_services.jobs import transitions
+from reidloop_services.core.db.base import next_number
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import DONE, Job, Stage
 
@@ -58,7 +58,7 @@ class Step(Generic[Output]):
     def insert_before(self, stage: Stage, parts: Sequence[Output]) -> None:
         """A stage for each part, which starts with that output. They run side by side, and then `stage`."""
         self.add_parts(stage.job, stage.position - 1, parts)
-        transitions.requeue(stage)
+        scheduler.requeue(stage)
 
     def add_parts(self, job: Job, position: int, parts: Sequence[Output]) -> None:
         """They run side by side with any stages that the job has at that position, and in their lane."""

@@ -1,3 +1,5 @@
+"""The rows of jobs, their stages and their artifacts."""
+
 from collections.abc import Collection
 from datetime import datetime
 from typing import Literal
@@ -5,7 +7,8 @@ from typing import Literal
 from sqlalchemy import ColumnElement, ForeignKey, String, UniqueConstraint, select
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from reidloop_services.db.base import Base, BigInt, Json, new_id, now
+from reidloop_services.core.db.base import Base, BigInt, Json, new_id, now
+from reidloop_services.core.personal_data import PersonalData
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 StageState = Literal["queued", "running", "succeeded", "failed", "cancelled", "skipped"]
@@ -103,3 +106,11 @@ class Artifact(Base):
     name: Mapped[str] = mapped_column(primary_key=True)
     stage: Mapped[str]
     key: Mapped[str]
+
+
+class Jobs(PersonalData):
+    """The feature whose stage makes an artifact lists and erases it."""
+
+    backed_up = (Job, Stage, BorrowedUpload)
+    left_out = (Artifact,)  # raw footage, and work in progress
+    objects = (Artifact.key,)

@@ -1,1 +1,1 @@
-"""Model versions: the gate, the switch and serving."""
+"""Model versions: reading, serving, scoring and exporting them."""

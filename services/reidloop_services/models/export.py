@@ -1,13 +1,18 @@
-"""A version as a file, with its card in the metadata."""
+"""Exporting a version as a file with its card in the metadata, and handing that file out."""
 
+import hashlib
 import json
+import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
+from weakref import WeakValueDictionary
 
 from reidloop_engine.onnx.export import deepstream_settings, to_onnx, to_tracker_onnx
 from reidloop_engine.recipes.schema import NetworkRecipe
-from reidloop_services.context import Context
-from reidloop_services.errors import InvalidError
+from reidloop_services.core.context import Context
+from reidloop_services.core.errors import InvalidError
+from reidloop_services.core.timeouts import holding
 from reidloop_services.models.card import get_card
 from reidloop_services.models.service import find_version, open_weights
 from reidloop_services.models.serving import ModelServer, load_version
@@ -15,6 +20,9 @@ from reidloop_services.models.serving import ModelServer, load_version
 ExportFormat = Literal["safetensors", "onnx", "deepstream"]
 OnnxInput = Literal["nhwc", "nchw"]
 WORD = 8  # a safetensors header follows its length in one word, and is padded to whole ones
+
+CHUNK_BYTES = 2**20
+CHECKSUMS_KEPT = 64
 
 
 @dataclass(frozen=True)
@@ -69,3 +77,43 @@ def _safetensors(context: Context, number: int, metadata: dict[str, str]) -> byt
         encoded = json.dumps(header).encode()
         encoded += b" " * (-len(encoded) % WORD)
         return len(encoded).to_bytes(WORD, "little") + encoded + file.read()
+
+
+# Exports for many devices at once. Most ask only whether theirs is current, then all want the new one.
+
+
+class ExportedFile:
+    def __init__(self, content: bytes) -> None:
+        self._content, self.size = content, len(content)
+        self.sha256 = hashlib.sha256(content).digest()
+
+    def chunks(self) -> Iterator[bytes]:
+        for start in range(0, self.size, CHUNK_BYTES):
+            yield self._content[start : start + CHUNK_BYTES]
+
+
+class Downloads:
+    """One file is written at a time. It stays in memory, once, for as long as anyone is reading it."""
+
+    def __init__(self, models: ModelServer) -> None:
+        self._models, self._turn = models, threading.Semaphore()
+        self._files = WeakValueDictionary[Export, ExportedFile]()
+        self._checksums: dict[Export, bytes] = {}
+
+    def checksum(self, export: Export) -> bytes | None:
+        """If this process has written the file lately."""
+        return self._checksums.get(export)
+
+    def file(self, export: Export) -> ExportedFile:
+        if shared := self._files.get(export):
+            return shared
+        if (
+            export.format == "onnx"
+        ):  # an earlier release's version may lack it, which takes too long for a turn
+            self._models.exporter.graph_of(export.network)
+        with holding(self._turn, "another export to be written"):
+            file = self._files.get(export) or ExportedFile(write_export(self._models, export))
+            self._files[export], self._checksums[export] = file, file.sha256
+            if len(self._checksums) > CHECKSUMS_KEPT:
+                del self._checksums[next(iter(self._checksums))]
+            return file

@@ -10,8 +10,8 @@ import structlog
 
 from reidloop_engine.onnx.graph import FORMAT, export_graph
 from reidloop_engine.recipes.schema import NetworkRecipe
-from reidloop_services.budgets import OverdueError
-from reidloop_services.context import Context
+from reidloop_services.core.context import Context
+from reidloop_services.core.timeouts import OverdueError
 from reidloop_services.models.tables import Graph
 
 EXPORT_SECONDS, RETRY_SECONDS = 300, 600

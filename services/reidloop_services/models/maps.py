@@ -10,8 +10,8 @@ from sqlalchemy.orm import Session
 
 from reidloop_engine.search import Vectors
 from reidloop_engine.search.maps import MapPair
+from reidloop_services.core.storage.store import Store
 from reidloop_services.models.tables import Version
-from reidloop_services.storage.store import Store
 
 LOADED_PAIRS = 32
 

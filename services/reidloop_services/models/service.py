@@ -1,20 +1,67 @@
-"""Reading model versions."""
+"""Reading model versions, their thresholds and their lineage."""
 
+from dataclasses import asdict
 from typing import IO
 
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session, selectinload
 
-from reidloop_engine.evaluation.metrics import Interval, shortened
-from reidloop_services.context import Context
-from reidloop_services.domains.tables import EvaluationSet, Memory
-from reidloop_services.errors import ConflictError, NotFoundError
-from reidloop_services.models.overrides import departures
-from reidloop_services.models.schemas import IntervalView, Metrics, ModelView
+from reidloop_engine.evaluation.calibration import USUAL_THRESHOLD, Calibration, pairs_needed
+from reidloop_engine.evaluation.metrics import FALSE_MATCH_RATE, Interval, shortened
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import Json
+from reidloop_services.core.errors import ConflictError, NotFoundError
+from reidloop_services.core.objects import Installation
+from reidloop_services.core.paging import Page, Paging
+from reidloop_services.models.recipes import departures
+from reidloop_services.models.schemas import IntervalView, Metrics, ModelView, Threshold
 from reidloop_services.models.tables import STARTER, Score, Version, VersionDomain
-from reidloop_services.models.thresholds import calibration_of, thresholds_of
-from reidloop_services.objects.tables import Installation
-from reidloop_services.paging import Page, Paging
+from reidloop_services.sites.tables import EvaluationSet, Memory
+
+LOOKS_BACK = 30
+
+
+# What a version knows of its own scores. `galleries.thresholds.threshold_for` makes thresholds of that.
+
+
+def calibration_of(version: Version) -> Calibration:
+    """Every version has one. Where none is stored, it is the usual curve, which rests on no pairs."""
+    if version.calibration:
+        return Calibration(**version.calibration)
+    # Earlier releases stored one threshold.
+    return Calibration.through(USUAL_THRESHOLD if version.threshold is None else version.threshold)
+
+
+def calibration_columns(measured: Calibration | None, continues: Version | None = None) -> Json:
+    """What a new version stores. One that had no evaluation set borrows from the version it continues."""
+    if measured:
+        return {"threshold": measured.threshold(), "calibration": asdict(measured)}
+    if continues:
+        return {"threshold": continues.threshold, "calibration": continues.calibration, "threshold_pairs": 0}
+    return {}
+
+
+def thresholds_of(version: Version) -> list[Threshold]:
+    """The most lenient first."""
+    calibration, pairs = calibration_of(version), pairs_behind(version)
+    is_single = version.threshold is not None and not version.calibration
+    return [
+        Threshold(
+            false_match_rate=rate,
+            threshold=calibration.threshold(rate),
+            calibrated=pairs is None or pairs >= pairs_needed(rate),
+        )
+        for rate in ([FALSE_MATCH_RATE] if is_single else calibration.rates)
+    ]
+
+
+def pairs_behind(version: Version) -> int | None:
+    """How many its thresholds rest on, at most: 0 if they are borrowed or assumed, and None if not known."""
+    stored = version.threshold_pairs
+    if not version.calibration:
+        return 0 if version.threshold is None else stored
+    is_few = stored is not None and stored < pairs_needed(FALSE_MATCH_RATE)
+    return stored if is_few else calibration_of(version).pairs
 
 
 def live_version(session: Session) -> Version | None:
@@ -135,3 +182,19 @@ def current_memory_id(session: Session, domain_id: str, version: int | None = No
     if version is not None:
         query = query.where(Version.version == version)
     return session.scalar(query.order_by(Version.live.desc(), Version.version.desc()).limit(1))
+
+
+# The versions that led to the live one. Held and rolled-back ones say nothing of what it forgot.
+
+
+def live_lineage(context: Context) -> list[ModelView]:
+    """Oldest first, among the LOOKS_BACK versions up to the live one. Empty if none is live."""
+    with context.db.read() as session:
+        wanted = live_number(session)
+    lineage = []
+    if wanted is not None:
+        for model in list_models(context, Paging(LOOKS_BACK, cursor=str(wanted + 1))).items:
+            if model.version == wanted:
+                lineage.append(model)
+                wanted = model.parent
+    return lineage[::-1]

@@ -1,7 +1,11 @@
-"""Embedding users' images with a version."""
+"""Embedding users' images with a version, in batches, on networks that the process keeps loaded."""
 
 import threading
-from collections.abc import Sequence
+from collections import OrderedDict, deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import structlog
@@ -14,21 +18,156 @@ from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import Network, Pixels, TorchNetwork, resized
 from reidloop_engine.runtime import Runtime
 from reidloop_engine.search import Vectors
-from reidloop_services.budgets import current_budget, holding
-from reidloop_services.context import Context
-from reidloop_services.errors import InvalidError
-from reidloop_services.models.batching import Batcher
+from reidloop_services.core.context import Context
+from reidloop_services.core.errors import InvalidError
+from reidloop_services.core.timeouts import OverdueError, current_budget, holding, waiting_for
 from reidloop_services.models.graphs import Exporter, find_graph
-from reidloop_services.models.loading import LoadedNetworks
-from reidloop_services.models.photos import Photo
-from reidloop_services.models.schemas import Embeddings
+from reidloop_services.models.schemas import Embeddings, Photo
 from reidloop_services.models.service import open_weights, require_live
 from reidloop_services.models.tables import Version
+
+MODEL = "the model, which is busy"
 
 MAX_IMAGES = 256
 LOADED_VERSIONS = 4
 DECODED_AT_ONCE = 2  # for search, and as many for all else. An image may take 300 MB until it is resized
 SMALLEST_SLICE, LARGEST_SLICE, SLICES_PER_PASS = 4, 32, 4
+
+
+# Gathering concurrent requests into passes of a network.
+
+
+class _Ticket(NamedTuple):
+    images: Pixels
+    vectors: Future[Vectors]
+
+
+class Batcher:
+    """A pass takes whatever is waiting, so a lone request waits for nobody.
+
+    Each network has a line for small requests and one for the slices of large ones, and search has two more
+    of its own. The lines take turns.
+    """
+
+    def __init__(self, images_per_pass: int) -> None:
+        self._images_per_pass = images_per_pass
+        self._lines: OrderedDict[tuple[Network, bool, bool], deque[_Ticket]] = OrderedDict()
+        self._lock = threading.Lock()
+        self._runner = ThreadPoolExecutor(1, "network")  # one pass already uses every core
+
+    def embed(self, network: Network, images: Pixels, *, is_slice: bool) -> Vectors:
+        ticket = self.submit(network, images, is_slice=is_slice)
+        with waiting_for(MODEL) as budget:
+            if not wait([ticket], budget.statement_seconds).done:
+                raise OverdueError(MODEL, budget.statement_seconds or 0)
+        if is_slice:
+            budget.note_progress()
+        return ticket.result()
+
+    def submit(self, network: Network, images: Pixels, *, is_slice: bool) -> Future[Vectors]:
+        ticket = _Ticket(images, Future())
+        with self._lock:
+            self._lines.setdefault((network, is_slice, current_budget().for_search), deque()).append(ticket)
+        self._runner.submit(self._take_turn)
+        return ticket.vectors
+
+    def _take_turn(self) -> None:
+        with self._lock:
+            if not self._lines:  # an earlier pass took this turn's ticket along
+                return
+            name, line = next(iter(self._lines.items()))
+            network, is_slice, _ = name
+            batch = [line.popleft()]
+            room = 0 if is_slice else self._images_per_pass - len(batch[0].images)
+            while line and (room := room - len(line[0].images)) >= 0:
+                batch.append(line.popleft())
+        _run(network, batch)
+        with self._lock:
+            if line:
+                self._lines.move_to_end(name)
+            else:
+                del self._lines[name]
+
+
+def _run(network: Network, batch: list[_Ticket]) -> None:
+    try:
+        vectors = network(np.concatenate([ticket.images for ticket in batch]))
+    except Exception as error:
+        for ticket in batch:
+            ticket.vectors.set_exception(error)
+        return
+    for ticket in batch:
+        own, vectors = np.split(vectors, [len(ticket.images)])
+        ticket.vectors.set_result(own)
+
+
+# The networks that a process holds: those that it used last, and those that it may need next.
+
+
+@dataclass
+class _Slot:
+    network: Network | None = None
+    filling: threading.Lock = field(default_factory=threading.Lock)
+
+
+class LoadedNetworks:
+    """By the key of their weights. A load holds up only those who ask for that network."""
+
+    def __init__(self, read: Callable[[str], Network], recent: int) -> None:
+        self._read, self._recent = read, recent
+        self._used: list[str] = []
+        self._ahead: Sequence[str] = ()
+        self._slots: dict[str, _Slot] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: str) -> Network:
+        with self._lock:
+            self._note_use(key)
+            self._fit_slots()
+            slot = self._slots[key]
+        return self._filled(slot, key)
+
+    def keep_ready(self, keys: Sequence[str]) -> None:
+        """Each is tried once. If that fails, a request for it tries again, and gets the error.
+
+        The first counts as used, so a version that was live stays for a rollback even in an idle process.
+        """
+        with self._lock:
+            if keys:
+                self._note_use(keys[0])
+            earlier, self._ahead = self._ahead, keys
+            self._fit_slots()
+            added = {key: self._slots[key] for key in keys if key not in earlier}
+        for key, slot in added.items():
+            try:
+                self._filled(slot, key)
+            except Exception as error:
+                structlog.get_logger().warning("weights not loaded ahead", key=key, error=repr(error))
+
+    def loaded(self) -> dict[str, Network]:
+        with self._lock:
+            return {key: slot.network for key, slot in self._slots.items() if slot.network}
+
+    def reload(self, key: str) -> None:
+        """Requests use the old network meanwhile. After a failure, the next one tries again."""
+        network = None
+        try:
+            network = self._read(key)
+        finally:
+            with self._lock:
+                if key in self._slots:
+                    self._slots[key] = _Slot(network)
+
+    def _note_use(self, key: str) -> None:
+        self._used = [*(other for other in self._used if other != key), key][-self._recent :]
+
+    def _fit_slots(self) -> None:
+        self._slots = {key: self._slots.get(key) or _Slot() for key in (*self._used, *self._ahead)}
+
+    def _filled(self, slot: _Slot, key: str) -> Network:
+        with slot.filling:
+            slot.network = slot.network or self._read(key)
+            return slot.network
 
 
 def require_image_count(count: int) -> None:

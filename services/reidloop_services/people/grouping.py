@@ -1,29 +1,125 @@
 """Giving waiting items their people, a batch in each round. The linking holds no connection and no turn."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
 
 import numpy as np
-from sqlalchemy import ColumnElement, case, exists, false, func, insert, select, update
+from sqlalchemy import BigInteger, ColumnElement, bindparam, case, exists, false, func, insert, select, update
 from sqlalchemy.orm import Session
 
-from reidloop_engine.linking.clustering import BATCH, apply_links, link_arrivals, strangers_among
+from reidloop_engine.linking.clustering import BATCH, WINDOW, apply_links, link_arrivals, strangers_among
 from reidloop_engine.search import Ids
-from reidloop_services.context import Context
-from reidloop_services.errors import ConflictError
-from reidloop_services.galleries.matching import FOR_GROUPING, Unindexed, threshold_for
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import now
+from reidloop_services.core.errors import ConflictError
 from reidloop_services.galleries.service import version_for
 from reidloop_services.galleries.tables import Gallery, GalleryItem
-from reidloop_services.galleries.vectors import read_vectors
+from reidloop_services.galleries.thresholds import FOR_GROUPING, Unindexed, threshold_for
+from reidloop_services.galleries.versions import read_vectors
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.maps import Maps
-from reidloop_services.people import rows
-from reidloop_services.people.tables import GroupingPass, Sighting
-from reidloop_services.people.tracks import Track, cameras_and_times, certainties
-from reidloop_services.people.window import choose_window, end_of_pass, is_among, read_window, read_witnesses
+from reidloop_services.people import tables
+from reidloop_services.people.tables import GroupingPass, Person, Sighting
+from reidloop_services.people.tracks import Track, cameras_and_times, certainties, may_be_beside, read_tracks
+
+SETTLING = timedelta(minutes=10)  # after its enrolment, an item stays with its person
+LONGEST_PASS = 100_000  # items, which each round of the pass sorts by time
 
 NO_JOBS = false()
 Group = Sequence[Track]  # taken for one person
+
+
+# What one round of grouping reads: a stretch of time's waiting items, and the grouped ones around them.
+
+
+def end_of_pass(session: Session, gallery: Gallery) -> int:
+    """Gives the last item id of the pass that is under way, or else of a new one.
+
+    Items that come meanwhile wait for the next pass, so that early times cannot put off later ones for ever.
+    """
+    known = session.get(GroupingPass, gallery.id)
+    if known and known.last_item_id > known.after_item_id:
+        return known.last_item_id
+    waiting = select(GalleryItem.id).where(tables.is_waiting(session, gallery)).order_by(GalleryItem.id)
+    return session.scalar(waiting.offset(LONGEST_PASS).limit(1)) or gallery.last_item_id
+
+
+def choose_window(session: Session, gallery: Gallery, last_item_id: int) -> list[int]:
+    """Gives the ids of the pass's earliest waiting items, and of the grouped ones nearest to them in time.
+
+    The stretch ends where it holds BATCH items, waiting or not. So a late camera's items meet all that the
+    other cameras saw at their time.
+    """
+    waiting = select(GalleryItem.id, tables.SEEN_UNTIL).where(
+        tables.is_waiting(session, gallery), GalleryItem.id <= last_item_id
+    )
+    if not (batch := session.execute(waiting.order_by(tables.SEEN_UNTIL, GalleryItem.id).limit(BATCH)).all()):
+        return []
+    start = batch[0][1]
+    grouped = select(Sighting.item_id, Sighting.seen_until).filter_by(gallery_id=gallery.id)
+    before = grouped.where(Sighting.seen_until <= start).order_by(Sighting.seen_until.desc())
+    after = grouped.where(Sighting.seen_until > start).order_by(Sighting.seen_until)
+    earlier, later = (
+        session.execute(before.limit(WINDOW)).all(),
+        session.execute(after.limit(BATCH + WINDOW)).all(),
+    )
+    moments = [moment for _, moment in later]
+    batch = [row for place, row in enumerate(batch) if place + bisect_left(moments, row[1]) < BATCH]
+    end: datetime = batch[-1][1]
+    among = bisect_left(moments, end)
+    around = sorted([*earlier, *later[among:]], key=lambda row: max(start - row[1], row[1] - end))
+    return [row[0] for row in (*batch, *later[:among], *around[:WINDOW])]
+
+
+def read_window(session: Session, gallery: Gallery, item_ids: Collection[int]) -> list[Track]:
+    """Reads those of the items that still exist. Those that wait, or are linked again, have no person."""
+    tracks = read_tracks(session, is_among(item_ids))
+    # A person id finds its person, however long ago they were seen.
+    named = GalleryItem.person_id.in_({one.person_id for one in tracks if one.person_id and not one.person})
+    own = select(func.min(GalleryItem.id)).where(GalleryItem.gallery_id == gallery.id, ~tables.IS_UNGROUPED)
+    namesakes = set(session.scalars(own.where(named).group_by(GalleryItem.person_id))).difference(item_ids)
+    tracks = sorted([*tracks, *read_tracks(session, is_among(namesakes))], key=lambda one: one.item_id)
+    return [*_with_young_ones_loose(session, gallery, tracks)]
+
+
+def read_witnesses(session: Session, tracks: Sequence[Track], merging: Collection[int]) -> list[Track]:
+    """Reads these people's other items, as far as they may share a moment with a track that would join them.
+
+    For those who would be merged that is all of them, and for the others it is those near the new tracks.
+    """
+    if not (new := [one for one in tracks if not one.person]):
+        return []
+    theirs = Sighting.person.in_({one.person for one in tracks if one.person})
+    others = ~is_among(one.item_id for one in tracks)
+    return read_tracks(session, theirs, others, may_be_beside(new) | Sighting.person.in_(merging))
+
+
+def is_among(item_ids: Iterable[int]) -> ColumnElement[bool]:
+    """The ids go as text, since there may be more of them than a statement may have parameters."""
+    listed = bindparam(None, [*item_ids], expanding=True, literal_execute=True, type_=BigInteger)
+    return GalleryItem.id.in_(listed)
+
+
+def _with_young_ones_loose(session: Session, gallery: Gallery, tracks: Sequence[Track]) -> Iterator[Track]:
+    """Their true partners may have come since. Each person's first item stays, and so keeps the id alive."""
+    young = (
+        select(Sighting.item_id)
+        .join(GalleryItem)
+        .join(Person, Person.id == Sighting.person)
+        .where(
+            is_among(one.item_id for one in tracks if one.person and not one.person_id),
+            Sighting.version == gallery.version,
+            GalleryItem.created_at > now() - SETTLING,
+            ~Person.edited,
+        )
+    )
+    loose, met = set(session.scalars(young)), set[int | None]()
+    for one in tracks:
+        is_loose = one.person in met and one.item_id in loose
+        yield one._replace(person=None, person_so_far=one.person) if is_loose else one
+        met.add(one.person)
 
 
 def galleries_that_wait(context: Context, filling: ColumnElement[bool] = NO_JOBS) -> dict[str, int]:
@@ -123,7 +219,9 @@ def _checked(session: Session, gallery: Gallery, proposed: Sequence[Group]) -> l
 
 def _note_progress(session: Session, gallery: Gallery, last_item_id: int) -> bool:
     """Says whether items of the pass still wait."""
-    waiting = select(GalleryItem.id).where(rows.is_waiting(session, gallery), GalleryItem.id <= last_item_id)
+    waiting = select(GalleryItem.id).where(
+        tables.is_waiting(session, gallery), GalleryItem.id <= last_item_id
+    )
     first = session.scalar(waiting.order_by(GalleryItem.id).limit(1))
     done = first - 1 if first else last_item_id
     session.merge(GroupingPass(gallery_id=gallery.id, after_item_id=done, last_item_id=last_item_id))
@@ -138,13 +236,13 @@ def _store(session: Session, gallery: Gallery, version: int, groups: Sequence[Gr
         known = sorted(_known(group))
         own = [one for one in group if not one.person]
         if known[1:]:
-            rows.absorb(session, known[0], known[1:])
+            tables.absorb(session, known[0], known[1:])
             touched.add(known[0])
         if known:
             by_person[known[0]] = own
         elif own:
             strangers.append(own)
-    by_person |= zip(rows.add_people(session, gallery, len(strangers)), strangers, strict=True)
+    by_person |= zip(tables.add_people(session, gallery, len(strangers)), strangers, strict=True)
     changes = [
         (one, person) for person, own in by_person.items() for one in own if one.person_so_far != person
     ]
@@ -159,4 +257,4 @@ def _store(session: Session, gallery: Gallery, version: int, groups: Sequence[Gr
     if new:
         session.execute(insert(Sighting).values(gallery_id=gallery.id, version=version), new)
     touched.update(each for one, person in changes for each in (person, one.person_so_far) if each)
-    rows.note_last_items(session, touched)
+    tables.note_last_items(session, touched)

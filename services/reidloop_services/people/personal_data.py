@@ -1,16 +1,32 @@
+"""Erasing a gallery's people, and the sweeper's chores that clear away those who are left empty."""
+
 from collections.abc import Collection, Iterator
 from datetime import timedelta
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import delete, exists, func, select
 from sqlalchemy.orm import Session
 
-from reidloop_services.declaration import Erasing, Held, Kind, PersonalData
+from reidloop_services.core.context import Context
+from reidloop_services.core.personal_data import Erasing, Held, Kind, PersonalData
+from reidloop_services.core.settings import Settings
 from reidloop_services.galleries.tables import Gallery, GalleryItem
-from reidloop_services.people.rows import find_grouped_gallery, is_waiting, person_ids_of, person_under
-from reidloop_services.people.tables import FormerId, GroupingPass, Person, Separation, Sighting
-from reidloop_services.people.upkeep import expire_people
-from reidloop_services.people.window import is_among
-from reidloop_services.settings import Settings
+from reidloop_services.people.grouping import is_among
+from reidloop_services.people.tables import (
+    FormerId,
+    GroupingPass,
+    Person,
+    Separation,
+    Sighting,
+    find_grouped_gallery,
+    is_waiting,
+    note_last_items,
+    person_ids_of,
+    person_under,
+)
+
+ROWS_PER_TRANSACTION = 2000
+UNWANTED = select(Gallery.id).where(~Gallery.group_people, exists().where(Sighting.gallery_id == Gallery.id))
+MAY_BE_EMPTY = select(Person.id).where(Person.last_item_id.is_(None))
 
 GROUPED = Kind(
     "grouped_people",
@@ -22,6 +38,36 @@ WAITING = "Some items were not yet grouped, and may show them too."
 UNCHOSEN = "Items of the same person that were not chosen stay. Look for those by photo."
 LEFT = "These items stay, though the model grouped them with erased ones: {items}. Their people: {people}."
 NAMED_IN_A_NOTE = 20
+
+
+# The sweeper's care of people, in short transactions.
+
+
+def expire_people(context: Context) -> None:
+    """Those of a gallery that no longer groups, and those whose items are all gone."""
+    for due, remove in ((UNWANTED, _ungroup_some), (MAY_BE_EMPTY, _drop_some_empty)):
+        while True:
+            with context.db.read() as session:  # most rounds find nothing, and need no turn for that
+                if session.execute(due.limit(1)).first() is None:
+                    break
+            with context.db.write() as session:
+                remove(session)
+
+
+def _ungroup_some(session: Session) -> None:
+    """The newest first, so that the gallery can go on from the rest if it is turned on again meanwhile."""
+    if gallery_id := session.scalar(UNWANTED.limit(1)):
+        own = select(Sighting.item_id).filter_by(gallery_id=gallery_id).order_by(Sighting.item_id.desc())
+        ids = session.scalars(own.limit(ROWS_PER_TRANSACTION)).all()
+        people = session.scalars(delete(Sighting).where(Sighting.item_id.in_(ids)).returning(Sighting.person))
+        note_last_items(session, set(people))
+        session.execute(delete(GroupingPass).filter_by(gallery_id=gallery_id))
+
+
+def _drop_some_empty(session: Session) -> None:
+    people = session.scalars(MAY_BE_EMPTY.limit(ROWS_PER_TRANSACTION)).all()
+    note_last_items(session, people)
+    session.execute(delete(Person).where(Person.id.in_(people), Person.last_item_id.is_(None)))
 
 
 class People(PersonalData):

@@ -3,9 +3,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from reidloop_services.db.base import LARGEST_ID
+from reidloop_services.core.db.base import LARGEST_ID
+from reidloop_services.core.paging import Page
 from reidloop_services.galleries.schemas import WITHOUT_TIME
-from reidloop_services.paging import Page
 
 MAX_MERGED, MAX_SPLIT, MAX_SIGHTINGS = 100, 1000, 1000
 Id = Annotated[int, Field(ge=1, le=LARGEST_ID)]

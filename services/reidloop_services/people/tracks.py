@@ -12,9 +12,9 @@ from sqlalchemy.orm import Session, outerjoin
 
 from reidloop_engine.linking.constraints import Certainties, Groups, Pair, Recorded, Times
 from reidloop_engine.search import Ids
-from reidloop_services.db.base import LARGEST_ID, Json
+from reidloop_services.core.db.base import LARGEST_ID, Json
 from reidloop_services.galleries.tables import GalleryItem, ImportedItem
-from reidloop_services.people import rows
+from reidloop_services.people import tables
 from reidloop_services.people.tables import Separation, Sighting
 
 LONGEST_PAUSE = timedelta(seconds=10)  # within a track; after it, the tracker may have used its id again
@@ -48,8 +48,8 @@ ITEMS = select(
     GalleryItem.camera,
     GalleryItem.track_id,
     GalleryItem.captured_at,
-    rows.SEEN_AT,
-    rows.SEEN_UNTIL,
+    tables.SEEN_AT,
+    tables.SEEN_UNTIL,
     ImportedItem.job_number,
     GalleryItem.user_metadata,
 ).select_from(
@@ -72,7 +72,9 @@ def certainties(session: Session, tracks: Sequence[Track]) -> Certainties:
     person_ids = {
         place: one.person_id for place, one in enumerate(tracks) if one.person_id and not one.person
     }
-    person_ids |= {place_of[person]: given for person, given in rows.person_ids_of(session, place_of).items()}
+    person_ids |= {
+        place_of[person]: given for person, given in tables.person_ids_of(session, place_of).items()
+    }
     apart = session.execute(
         select(Separation.person, Separation.other).where(Separation.person.in_(place_of))
     )

@@ -1,23 +1,90 @@
-"""Accepting an erasure. The rows go at once; a job rewrites what is packed."""
+"""Previewing, accepting and listing erasures, of people or of a whole site or gallery.
 
+The rows go at once; a job rewrites what is packed, and sees the objects gone.
+"""
+
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from sqlalchemy.orm import Session
+from sqlalchemy import select
+from sqlalchemy.orm import Session, selectinload
 
-from reidloop_services.context import Context
-from reidloop_services.declaration import Erasing
-from reidloop_services.erased.people import person_digest, track_digest
-from reidloop_services.errors import NotFoundError
-from reidloop_services.jobs.scheduling import dispatch
-from reidloop_services.jobs.schemas import JobView
+from reidloop_services.access.roles import READ_DIGESTS, Caller
+from reidloop_services.core.context import Context
+from reidloop_services.core.errors import NotFoundError
+from reidloop_services.core.names import as_stored, require_ids
+from reidloop_services.core.paging import Page, Paging
+from reidloop_services.core.personal_data import Erasing
+from reidloop_services.erased.people import UNCUT_VIDEOS, person_digest, track_digest
+from reidloop_services.erased.tables import Erasure
+from reidloop_services.jobs.scheduler import dispatch, restart
+from reidloop_services.jobs.service import JobView
 from reidloop_services.jobs.tables import Job
-from reidloop_services.jobs.transitions import restart
-from reidloop_services.names import as_stored, require_ids
-from reidloop_services.people.rows import no_such_person
-from reidloop_services.privacy.features import features_of, find_place
-from reidloop_services.privacy.ledger import last_erasures, last_erasures_of_items, record_erasure
-from reidloop_services.privacy.receipts import nothing_stored
-from reidloop_services.privacy.schemas import ErasureRequest
+from reidloop_services.people.tables import no_such_person
+from reidloop_services.privacy.job import ERASURE, AcceptedErasure
+from reidloop_services.privacy.receipts import notes_on, nothing_stored
+from reidloop_services.privacy.registry import features_of, find_place
+from reidloop_services.privacy.schemas import ErasurePreview, ErasureRequest, ErasureView
+
+
+def record_erasure(session: Session, erasing: Erasing, not_found: int = 0) -> Job:
+    """An entry for each person and track, and one for all items. Call `dispatch` after the commit."""
+    place, tracks = erasing.place, {*erasing.tracks, *([UNCUT_VIDEOS] if erasing.videos else [])}
+    request = AcceptedErasure(**place.named, not_removed=notes_on(erasing))
+    if request.domain:
+        request.restarted_jobs = sorted(erasing.restarted)
+    if not_found:
+        request.not_found = not_found
+    if erasing.left_items:
+        request.left_item_ids = sorted(erasing.left_items)
+        request.left_grouped_people = sorted({*erasing.left_items.values()})
+    entries = [
+        Erasure(person_digest=digest(place.id, one), is_found=one in erasing.found)
+        for digest, names in ((person_digest, erasing.people), (track_digest, tracks))
+        for one in sorted(names)
+    ]
+    if erasing.item_ids or not entries:
+        entries.append(Erasure(item_ids=sorted(erasing.item_ids) or None, is_found=True))
+    entries.sort(key=lambda entry: not entry.is_found)
+    job = ERASURE.create(session, request)
+    for entry in entries:
+        entry.job_id, entry.owner_id = job.id, place.id
+        entry.removed = dict(erasing.removed) if entry is entries[0] else {}
+    session.add_all(entries)
+    return job
+
+
+def last_erasures(session: Session, digests: Iterable[str]) -> dict[str, Job]:
+    """By digest."""
+    own = select(Erasure.person_digest, Job).join(Job).where(Erasure.person_digest.in_([*digests]))
+    return {str(digest): job for digest, job in session.execute(own.order_by(Erasure.id))}
+
+
+def last_erasures_of_items(session: Session, gallery_id: str, item_ids: set[int]) -> dict[int, Job]:
+    by_item = select(Erasure).where(Erasure.owner_id == gallery_id, Erasure.item_ids.is_not(None))
+    erasures = session.scalars(by_item.order_by(Erasure.id)).all() if item_ids else []
+    return {one: each.job for each in erasures for one in item_ids.intersection(each.item_ids or ())}
+
+
+def list_erasures(context: Context, paging: Paging, caller: Caller) -> Page[ErasureView]:
+    """List as many erasures, and as much of each, as the caller may see."""
+    shows_digests = caller.may(READ_DIGESTS)
+    query = select(Erasure).options(selectinload(Erasure.job))
+    if caller.galleries is not None:
+        query = query.join(Job).where(Job.of_galleries(caller.galleries))
+    with context.db.read() as session:
+        erasures, cursors = paging.fetch(session, query, Erasure.id, newest_first=True)
+        items = [
+            ErasureView(
+                owner_id=erasure.owner_id,
+                person_digest=erasure.person_digest if shows_digests else None,
+                digest_withheld=bool(erasure.person_digest) and not shows_digests,
+                item_ids=erasure.item_ids,
+                job=JobView.of(erasure.job),
+            )
+            for erasure in erasures
+        ]
+    return Page(items=items, **cursors)
 
 
 class Outcome(NamedTuple):
@@ -107,3 +174,47 @@ def _not_found(outcome: Outcome) -> NotFoundError:
     if numbers := outcome.erasing.unknown_grouped:
         return no_such_person(name, min(numbers))
     return NotFoundError("video_not_found", f"The site {name!r} has no video that waits to be cut.")
+
+
+def delete_domain(context: Context, name: str) -> JobView:
+    return delete_place(context, domain=name)
+
+
+def delete_gallery(context: Context, name: str) -> JobView:
+    return delete_place(context, gallery=name)
+
+
+def delete_place(context: Context, **named: str) -> JobView:
+    with context.db.write() as session:
+        erasing = Erasing(find_place(session, **named))
+        for feature in features_of(erasing.place.kind):
+            feature.delete(session, erasing)
+        job = JobView.of(record_erasure(session, erasing))
+    dispatch(context)
+    return job
+
+
+# What an erasure would take, for whoever must confirm it.
+
+
+def preview_erasure(context: Context, request: ErasureRequest) -> ErasurePreview:
+    """It erases the rows and takes that back, so it cannot differ from what the erasure would do."""
+    with context.db.write() as session:
+        outcome = erase_rows(session, request)
+        erasing = outcome.erasing
+        preview = ErasurePreview(
+            removed=erasing.removed,
+            not_removed=notes_on(erasing),
+            restarted_jobs=sorted(erasing.restarted),
+            linked_tracks=sorted(erasing.tracks.difference(request.tracks or ())),
+            linked_item_ids=sorted(erasing.linked_items),
+            left_item_ids=sorted(erasing.left_items),
+            unknown_person_ids=outcome.unknown_people,
+            unknown_item_ids=outcome.unknown_items,
+            unknown_grouped_people=sorted(erasing.unknown_grouped),
+            unknown_tracks=outcome.unknown_tracks,
+            unread=erasing.unread,
+            repeats=outcome.repeats.id if outcome.repeats else None,
+        )
+        session.rollback()
+    return preview

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
-from reidloop_services.errors import ConflictError
+from reidloop_services.core.errors import ConflictError
 from reidloop_services.jobs.kinds import JobKind, Step
 from reidloop_services.jobs.tables import Job
 

@@ -7,14 +7,13 @@ import structlog
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from reidloop_services.context import Context
-from reidloop_services.declaration import PersonalData
+from reidloop_services.core.context import Context
+from reidloop_services.core.objects import delete_objects, store_is_ours
+from reidloop_services.core.personal_data import PersonalData
+from reidloop_services.core.storage import keys
+from reidloop_services.core.storage.store import StoredObject
 from reidloop_services.jobs.tables import Stage
-from reidloop_services.objects.markers import store_is_ours
-from reidloop_services.objects.trash import delete_objects
-from reidloop_services.privacy.features import FEATURES
-from reidloop_services.storage import keys
-from reidloop_services.storage.store import StoredObject
+from reidloop_services.privacy.registry import FEATURES
 
 ATTEMPT_FOLDER = re.compile(r"/(?P<job_id>[0-9a-f]{32})/(?P<stage>[a-z]+)-(?P<attempt>\d+)/")
 

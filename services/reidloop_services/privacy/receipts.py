@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from reidloop_services.db.base import now
-from reidloop_services.declaration import Erasing
-from reidloop_services.errors import NotFoundError
+from reidloop_services.core.db.base import now
+from reidloop_services.core.errors import NotFoundError
+from reidloop_services.core.personal_data import Erasing
 from reidloop_services.privacy.job import AcceptedErasure, Receipt
 
 BACKUPS = "Backups made earlier still hold the data."

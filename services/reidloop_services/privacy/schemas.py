@@ -3,8 +3,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from reidloop_services.db.base import LARGEST_ID
-from reidloop_services.jobs.schemas import JobView
+from reidloop_services.core.db.base import LARGEST_ID
+from reidloop_services.jobs.service import JobView
 
 MAX_ITEM_IDS = 1000
 

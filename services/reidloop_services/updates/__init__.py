@@ -1,1 +1,1 @@
-"""From an upload to a live version. job.py declares the stages."""
+"""From an upload to a live version. job.py declares the stages, and stages/ has a file for each."""

@@ -1,4 +1,4 @@
-"""Taking erased people out of an upload's archive."""
+"""Taking erased people out of an upload's archive, and out of its videos that are not yet cut."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -6,29 +6,78 @@ from contextlib import suppress
 from functools import partial
 from typing import TypedDict
 
-from sqlalchemy import ColumnElement, exists, select
+from sqlalchemy import ColumnElement, exists, func, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.archives import Files
 from reidloop_engine.data.images import MAX_BYTES
 from reidloop_engine.data.layouts import list_images
-from reidloop_engine.data.listing import Listing
+from reidloop_engine.data.listing import Listing, Rejected
 from reidloop_engine.errors import DataError
 from reidloop_engine.video.recordings import find_footage
-from reidloop_services.context import Context
-from reidloop_services.declaration import Picture
-from reidloop_services.domains.tables import Domain, Upload
+from reidloop_services.core.context import Context
+from reidloop_services.core.objects import discard
+from reidloop_services.core.personal_data import Picture
+from reidloop_services.core.storage import keys
+from reidloop_services.core.storage.store import MissingObjectError
 from reidloop_services.erased.archives import Archive, Rewritten, strip
-from reidloop_services.erased.people import erased_people, track_name
-from reidloop_services.erased.pictures import a_few_of_each
-from reidloop_services.footage.splitting import split_footage
-from reidloop_services.footage.zips import open_archive
+from reidloop_services.erased.people import UNCUT_VIDEOS, a_few_of_each, credit, erased_people, track_name
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import Attempt
-from reidloop_services.jobs.tables import Job
-from reidloop_services.storage import keys
-from reidloop_services.storage.store import MissingObjectError
-from reidloop_services.updates.job import INGEST, UPDATE, UpdateRequest
-from reidloop_services.updates.videos import discard_erased_videos
+from reidloop_services.jobs.tables import Job, Stage
+from reidloop_services.sites.tables import Domain, Upload
+from reidloop_services.updates.job import CUT, INGEST, UPDATE, Cut, UpdateRequest
+from reidloop_services.uploads.videos import Findings, Video, open_archive, split_footage, videos_of
+
+ERASED = "deleted by an erasure, since nobody could tell whom it shows"
+
+
+# What an update does about videos that are not yet cut.
+
+
+def wait_for_cuts(attempt: Attempt) -> bool:
+    """If the upload has videos that are not cut, ingest goes back to waiting, behind a stage for each."""
+    with attempt.write() as (session, stage):
+        uncut = [video for video in videos_of(session, str(stage.job.upload_id)) if video.key]
+        if uncut:
+            CUT.insert_before(stage, [Cut(number=video.number, video=video.path) for video in uncut])
+            added = [one for one in stage.job.stages if one.name == CUT.name]
+            for one, video in zip(added, uncut, strict=True):
+                one.queue = INGEST.queue if video.has_boxes else CUT.queue
+        return bool(uncut)
+
+
+def discard_erased_videos(attempt: Attempt, upload_id: str) -> None:
+    """Those that were still inside their archive when an erasure asked for them."""
+    with attempt.write() as (session, _):
+        videos = [video for video in videos_of(session, upload_id) if video.key or video.crops_key]
+        if not videos:
+            return
+        arrived = session.scalars(select(func.min(Job.number)).filter_by(upload_id=upload_id)).one()
+        erased = erased_people(session, session.get_one(Upload, upload_id).domain_id, arrived)
+        if erasure_id := erased.erasure_of(track=UNCUT_VIDEOS):
+            for video in videos:
+                discard_video(session, video, ERASED)
+            credit(session, "videos", {erasure_id: len(videos)})
+
+
+def forget_video_names(session: Session) -> None:
+    """In the jobs of deleted sites."""
+    for stage in session.scalars(
+        select(Stage).join(Job).where(UPDATE.jobs, Job.domain_id.is_(None), Stage.name == CUT.name)
+    ).all():
+        CUT.record(stage, CUT.output_of(stage).model_copy(update={"video": ""}))
+
+
+def discard_video(session: Session, video: Video, reason: str) -> None:
+    """With its crops. The upload's report names it, and the update goes on without it."""
+    discard(session, video.key, video.crops_key)
+    video.key = video.crops_key = None
+    video.findings = Findings(rejected=[Rejected(video.path, reason)]).model_dump()
+    cutting = select(Stage).join(Job).where(Job.upload_id == video.upload_id, Stage.name == CUT.name)
+    for stage in session.scalars(cutting.where(Stage.state == "running")).all():
+        if CUT.output_of(stage).number == video.number:
+            scheduler.requeue(stage)  # which kills the worker's process, and with it its copy
 
 
 class HowToRead(TypedDict):

@@ -1,18 +1,21 @@
-"""An update: what it is asked, what it gives, and its stages.
+"""The update job: what it is asked, what it gives, and its stages.
 
 An erasure rewinds it to the stages that read what has changed: ARCHIVE, MEMORIES or EVALUATION_SETS.
 """
+
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from reidloop_engine.evaluation.calibration import Calibration
 from reidloop_engine.evaluation.metrics import Interval, Scores
 from reidloop_engine.recipes.schema import Recipe
-from reidloop_services.galleries.switching import Switching
+from reidloop_services.galleries.versions import Switching
 from reidloop_services.jobs.kinds import JobKind, NoOutput, Step
+from reidloop_services.jobs.tables import Job
 from reidloop_services.models.schemas import GateDecision, MapScores
-from reidloop_services.reading import Reading
-from reidloop_services.scoring.job import OneSite
+from reidloop_services.models.scores import OneSite
+from reidloop_services.sites.schemas import Reading
 
 
 class UpdateRequest(Reading):
@@ -91,7 +94,7 @@ ARCHIVE, PARENT, MEMORIES, EVALUATION_SETS = "archive", "parent", "memories", "e
 CUT = Step(
     "cut",
     "gpu",  # a video that has a MOT file needs no detector, and goes to ingest's queue
-    "reidloop_services.updates.cutting:run_cut",
+    "reidloop_services.updates.stages.cut:run_cut",
     Cut,
     writes=("detections",),
     on_demand=True,
@@ -99,19 +102,24 @@ CUT = Step(
 INGEST = Step(
     "ingest",
     "cpu",
-    "reidloop_services.updates.ingestion:run_ingest",
+    "reidloop_services.updates.stages.ingest:run_ingest",
     Ingested,
     reads=(ARCHIVE,),
     writes=("train",),
     lane="{domain_id}",  # later footage must know whom earlier footage held out
 )
 STYLE = Step(
-    "style", "gpu", "reidloop_services.updates.style:run_style", NoOutput, reads=("train",), writes=("style",)
+    "style",
+    "gpu",
+    "reidloop_services.updates.stages.style:run_style",
+    NoOutput,
+    reads=("train",),
+    writes=("style",),
 )
 TRAIN = Step(
     "train",
     "gpu",
-    "reidloop_services.updates.training:run_train",
+    "reidloop_services.updates.stages.train:run_train",
     Training,
     reads=("train", "style", PARENT, MEMORIES),
     writes=("weights", "checkpoint", "resume", "links", "link"),
@@ -120,7 +128,7 @@ TRAIN = Step(
 EVALUATE = Step(
     "evaluate",
     "gpu",
-    "reidloop_services.updates.evaluation:run_evaluate",
+    "reidloop_services.updates.stages.evaluate:run_evaluate",
     Evaluated,
     reads=("train", "weights", PARENT, MEMORIES, EVALUATION_SETS),
     writes=("maps", "scores"),
@@ -131,7 +139,7 @@ EVALUATE_SITE = Step(EVALUATE.name, EVALUATE.queue, EVALUATE.code, OneSite)
 CONDENSE = Step(
     "condense",
     "gpu",
-    "reidloop_services.updates.condensation:run_condense",
+    "reidloop_services.updates.stages.condense:run_condense",
     NoOutput,
     reads=("train", "style", "weights", "checkpoint", "links", MEMORIES),
     writes=("memory",),
@@ -140,18 +148,40 @@ CONDENSE = Step(
 PUBLISH = Step(
     "publish",
     "control",
-    "reidloop_services.updates.publishing:run_publish",
+    "reidloop_services.updates.stages.publish:run_publish",
     Switching,
     reads=("style", "weights", "maps", "scores", "memory"),
     lane="training",
 )
-PURGE = Step("purge", "control", "reidloop_services.updates.purge:run_purge", NoOutput, only_deletes=True)
+PURGE = Step(
+    "purge", "control", "reidloop_services.updates.stages.purge:run_purge", NoOutput, only_deletes=True
+)
 
 UPDATE = JobKind(
     "update",
     UpdateRequest,
     UpdateResult,
     (CUT, INGEST, STYLE, TRAIN, EVALUATE, CONDENSE, PUBLISH, PURGE),
-    before_retry="reidloop_services.updates.retry:prepare_retry",
+    before_retry="reidloop_services.updates.rewinding:prepare_retry",
     lost_upload="Backups leave out raw footage. Upload it again: `reidloop update NAME PATH`.",
 )
+
+
+# What an update fixes when its training first starts, so that every later attempt continues the same run.
+
+
+class Replayed(NamedTuple):
+    domain: str
+    memory_id: str | None  # None for a site that was learned and later deleted
+
+
+class Plan(BaseModel):
+    parent: int | None
+    from_pretrained: bool
+    steps: int
+    precision: str
+    domains: list[Replayed]  # oldest first
+
+    @classmethod
+    def of(cls, job: Job) -> "Plan":
+        return cls.model_validate(job.plan)

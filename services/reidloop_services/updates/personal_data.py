@@ -1,4 +1,4 @@
-"""What an upload holds until its purge: the archive, and all that its updates make of it."""
+"""Listing and erasing what an upload holds until its purge: its archive, and all that is made of it."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,31 +7,35 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.errors import DataError
-from reidloop_services.context import Context
-from reidloop_services.declaration import Erasing, Held, Kind, PersonalData, Picture, Place
-from reidloop_services.domains.personal_data import WEIGHTS
-from reidloop_services.domains.tables import Domain, Upload
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import Json
+from reidloop_services.core.personal_data import Erasing, Held, Kind, PersonalData, Picture, Place
+from reidloop_services.core.settings import Settings
 from reidloop_services.erased.archives import give_up
 from reidloop_services.erased.people import UNCUT_VIDEOS
-from reidloop_services.footage.personal_data import VIDEOS
-from reidloop_services.footage.videos import waiting
-from reidloop_services.idempotency.forgetting import free_key
 from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.jobs.idempotency import free_key
 from reidloop_services.jobs.tables import Artifact, Job
-from reidloop_services.settings import Settings
+from reidloop_services.models.tables import Version
+from reidloop_services.sites.personal_data import WEIGHTS
+from reidloop_services.sites.tables import Domain, Upload
 from reidloop_services.updates.archives import (
+    ERASED,
     came_before,
+    discard_video,
+    forget_video_names,
     is_accounted_for,
     pictures_in_upload,
     retained_uploads,
     strip_upload,
 )
-from reidloop_services.updates.deleted_sites import forget_site
 from reidloop_services.updates.job import INGEST, UPDATE
-from reidloop_services.updates.purge import expire_uploads, purge_upload
+from reidloop_services.updates.loss_curve import LossCurve
 from reidloop_services.updates.rewinding import IS_CHECKPOINT, forget_scores, restart_ingests, undo_learning
-from reidloop_services.updates.tables import LossCurve
-from reidloop_services.updates.videos import ERASED, discard_video, forget_video_names
+from reidloop_services.updates.stages.purge import expire_uploads, purge_upload
+from reidloop_services.uploads.videos import VIDEOS, waiting
+
+GONE = "This check was of a site that has since been deleted."
 
 PURGE = "The version goes live, or the upload's deadline passes with no job at work on it"
 ARCHIVES = Kind("archives", "Uploads as they were sent, to learn from and for a retry", PURGE)
@@ -39,6 +43,30 @@ TRAINING = Kind("training_images", "Raw photographs that an update trains on", P
 CHECKPOINTS = Kind(
     "checkpoints", "A classifier row for each person, to resume training and to make the memory", PURGE
 )
+
+
+# What versions and their jobs say of a site that is being deleted. Its rows of scores go with it anyway.
+
+
+def forget_site(session: Session, name: str) -> None:
+    """A later site of that name must inherit neither its figures nor its having been learned."""
+    for version, job in session.execute(select(Version, Job).join(Job, Job.id == Version.job_id)).all():
+        for learned in version.domains:
+            learned.deleted |= learned.name == name
+        if version.mapping:
+            version.mapping = {site: scores for site, scores in version.mapping.items() if site != name}
+        version.gate = _without(name, version.gate)
+        if job.result and job.result.get("gate"):
+            job.result = job.result | {"gate": _without(name, job.result["gate"])}
+
+
+def _without(name: str, gate: Json) -> Json:
+    def quotes_it(check: Json) -> bool:
+        in_words = check["reason"].startswith(f"{name} goes ") or f" mAP on {name};" in check["reason"]
+        return bool(check.get("domain") == name or in_words)  # earlier releases name it only in words
+
+    checks = [{"passed": one["passed"], "reason": GONE} if quotes_it(one) else one for one in gate["checks"]]
+    return gate | {"checks": checks}
 
 
 class Updates(PersonalData):

@@ -7,17 +7,17 @@ from pydantic import BaseModel, Field
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from reidloop_services.context import Context
-from reidloop_services.domains.tables import Domain, EvaluationSet, Upload
-from reidloop_services.galleries.switching import Switching
+from reidloop_services.core.context import Context
+from reidloop_services.galleries.versions import Switching, incoming_versions
 from reidloop_services.jobs.kinds import JobKind, Step
-from reidloop_services.jobs.scheduling import dispatch
-from reidloop_services.jobs.schemas import JobView
-from reidloop_services.jobs.tables import Job
-from reidloop_services.links.tables import Link, LinkAnswer
-from reidloop_services.models.service import find_version
-from reidloop_services.updates.companions import borrow, borrowed_by, require_idle_uploads
+from reidloop_services.jobs.scheduler import dispatch
+from reidloop_services.jobs.service import JobView
+from reidloop_services.jobs.tables import ACTIVE, Artifact, Job
+from reidloop_services.models.service import find_version, live_version
+from reidloop_services.models.tables import Version
+from reidloop_services.sites.tables import Domain, EvaluationSet, Link, LinkAnswer, Upload
 from reidloop_services.updates.job import PURGE
+from reidloop_services.updates.joint import borrow, borrowed_by, require_idle_uploads
 
 
 class PromotionRequest(BaseModel):
@@ -43,7 +43,11 @@ class PromotionPreview(BaseModel):
 
 
 SWITCH = Step(
-    "publish", "control", "reidloop_services.updates.publishing:run_promotion", Switching, lane="promotion"
+    "publish",
+    "control",
+    "reidloop_services.updates.stages.publish:run_promotion",
+    Switching,
+    lane="promotion",
 )
 PROMOTION = JobKind(
     "promotion",
@@ -104,3 +108,22 @@ def _purged(session: Session, upload: Upload) -> PurgedUpload:
         link_answers=answers,
         evaluation_images=sum(session.scalars(unkept.where(EvaluationSet.key.is_not(None)))),
     )
+
+
+# The versions that a serving process should have loaded.
+
+
+def weights_needed_next(session: Session) -> list[str]:
+    """Of the live version, and then of whatever may replace it at a moment's notice.
+
+    That includes a running update's candidate, which becomes a version only as it goes live.
+    """
+    live, running = live_version(session), Job.state.in_(ACTIVE)
+    promotions = session.scalars(select(Job).where(running, PROMOTION.jobs))
+    numbers = {*incoming_versions(session), *(PROMOTION.request_of(job).version for job in promotions)}
+    newest = select(func.max(Version.version)).scalar_subquery()  # held by the gate, or rolled back
+    likely = Version.version.in_(numbers) | Version.version.in_([newest, live and live.parent])
+    versions = select(Version.weights_key).where(likely).order_by(Version.version.not_in(numbers))
+    candidates = select(Artifact.key).join(Job).where(running, Artifact.name == "weights")
+    keys = [live.weights_key if live else None, *session.scalars(versions), *session.scalars(candidates)]
+    return [key for key in keys if key]

@@ -7,18 +7,17 @@ from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import delete, exists, select
 from sqlalchemy.orm import Session
 
-from reidloop_services.context import Context
-from reidloop_services.db.base import LARGEST_INTEGER, now
-from reidloop_services.domains.tables import Domain, Memory, MemoryItem, Upload
-from reidloop_services.errors import ConflictError
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import LARGEST_INTEGER, now
+from reidloop_services.core.errors import ConflictError
+from reidloop_services.core.objects import discard, empty_trash
 from reidloop_services.galleries.tables import Gallery
 from reidloop_services.jobs.tables import ACTIVE, Job
+from reidloop_services.models.scores import SCORING
 from reidloop_services.models.service import current_memory_id, find_version, live_version
 from reidloop_services.models.tables import STARTER, Graph, Version, VersionDomain
-from reidloop_services.objects.trash import discard, empty_trash
-from reidloop_services.scoring.job import SCORING
-from reidloop_services.updates.job import UPDATE
-from reidloop_services.updates.plan import Plan
+from reidloop_services.sites.tables import Domain, Memory, MemoryItem, Upload
+from reidloop_services.updates.job import UPDATE, Plan
 from reidloop_services.updates.promotion import PROMOTION
 
 

@@ -10,15 +10,14 @@ from reidloop_engine.audit.report import COPY_SSIM
 from reidloop_engine.errors import RecipeError
 from reidloop_engine.recipes.named import DEFAULT, named_recipe
 from reidloop_engine.recipes.schema import Recipe
-from reidloop_services.domains.schemas import UpdateOptions
-from reidloop_services.domains.service import find_domain
-from reidloop_services.errors import ConflictError, NotFoundError
+from reidloop_services.core.errors import ConflictError, NotFoundError
+from reidloop_services.core.settings import Settings
 from reidloop_services.jobs.tables import ACTIVE, Job, Stage
-from reidloop_services.models.overrides import BASES, departures
+from reidloop_services.models.recipes import BASES, departures, dump_recipe, override, parse_recipe
 from reidloop_services.models.service import current_memory_id, lineage_head
 from reidloop_services.models.tables import Version
-from reidloop_services.recipe_fields import dump_recipe, override, parse_recipe
-from reidloop_services.settings import Settings
+from reidloop_services.sites.schemas import UpdateOptions
+from reidloop_services.sites.service import find_domain
 from reidloop_services.updates.job import PUBLISH, UPDATE
 
 

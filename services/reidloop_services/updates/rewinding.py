@@ -1,4 +1,7 @@
-"""Sending an update back to an earlier stage. A stage that is running loses its fence, and is killed."""
+"""Sending an update back to an earlier stage, after an erasure or for a retry.
+
+A stage that is running loses its fence, and is killed.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -7,23 +10,27 @@ from itertools import product
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
-from reidloop_services.domains.tables import EvaluationSet, Memory
-from reidloop_services.jobs import transitions
-from reidloop_services.jobs.artifacts import discard_artifacts
+from reidloop_services.core.errors import ConflictError
+from reidloop_services.jobs import scheduler
+from reidloop_services.jobs.attempt import discard_artifacts
 from reidloop_services.jobs.tables import ACTIVE, Artifact, Job, Stage
+from reidloop_services.models.service import live_number
 from reidloop_services.models.tables import Version
-from reidloop_services.updates.companions import borrowed_by
+from reidloop_services.sites.tables import EvaluationSet, Memory, Upload
 from reidloop_services.updates.job import (
     ARCHIVE,
     EVALUATE,
     EVALUATION_SETS,
     INGEST,
     MEMORIES,
+    PARENT,
+    PUBLISH,
     UPDATE,
     Evaluated,
+    Plan,
 )
-from reidloop_services.updates.plan import Plan
-from reidloop_services.updates.purge import discard_unpublished_memories
+from reidloop_services.updates.joint import borrowed_by, companions_of, require_idle_uploads
+from reidloop_services.updates.stages.purge import discard_unpublished_memories
 
 IS_CHECKPOINT = Artifact.name.startswith("checkpoint-") | (Artifact.name == "resume")
 
@@ -85,7 +92,7 @@ def restart_ingests(session: Session, domain_id: str) -> list[str]:
     own = select(Stage).join(Job).where(Job.domain_id == domain_id)
     running = session.scalars(own.where(Stage.name == INGEST.name, Stage.state == "running")).all()
     for stage in running:
-        transitions.requeue(stage)
+        scheduler.requeue(stage)
     return [stage.job_id for stage in running]
 
 
@@ -98,7 +105,28 @@ def _unfinished_updates(session: Session) -> Sequence[Job]:
 def _run_again(job: Job, names: Sequence[str]) -> None:
     for stage in (stage for stage in job.stages if stage.name in names and stage.state != "skipped"):
         if stage.name == EVALUATE.name and stage.part:  # the first part will hand out what is then due
-            transitions.end_stage(stage, "skipped")
+            scheduler.end_stage(stage, "skipped")
         elif stage.state in ("running", "succeeded"):
-            transitions.requeue(stage)
+            scheduler.requeue(stage)
         stage.progress = 0.0
+
+
+# What an update must redo when it is retried.
+
+
+def prepare_retry(session: Session, job: Job) -> None:
+    require_idle_uploads(session, job.upload_id, borrowed_by(session, job))
+    if UPDATE.only_deletion_is_left(job):
+        return
+    upload = session.get(Upload, job.upload_id) if job.upload_id else None
+    if upload is None or upload.purged_at:
+        raise ConflictError("upload_purged", "The job's upload has been deleted. Upload the site again.")
+    if has_version(session, job):
+        return
+    companions_of(session, job)
+    if job.plan is None:
+        return
+    another_may_publish = exists().where(Stage.name == PUBLISH.name, Stage.state.in_(ACTIVE))
+    if Plan.of(job).parent != live_number(session) or session.scalar(select(another_may_publish)):
+        # Work that started from a version that is no longer live could only be held at the gate.
+        rewind(session, job, UPDATE.outdated_by(PARENT))

@@ -19,22 +19,20 @@ from sqlalchemy.orm import Session
 from reidloop_engine.errors import EngineError
 from reidloop_engine.evaluation.calibration import Calibration, calibrate_on
 from reidloop_engine.recipes.named import DEFAULT
-from reidloop_services.context import Context
-from reidloop_services.db.base import new_id, now
-from reidloop_services.errors import ConflictError
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import new_id, now
+from reidloop_services.core.errors import ConflictError
+from reidloop_services.core.logs import configure_logging
+from reidloop_services.core.objects import Installation, stored
+from reidloop_services.core.settings import Settings
+from reidloop_services.core.storage import keys
 from reidloop_services.jobs.tables import ACTIVE, UNLISTED, Job
-from reidloop_services.logs import configure_logging
+from reidloop_services.models.recipes import dump_recipe
 from reidloop_services.models.schemas import GateCheck, GateDecision
-from reidloop_services.models.service import awaited_starter
+from reidloop_services.models.service import awaited_starter, calibration_columns
 from reidloop_services.models.tables import STARTER, Graph, Version
-from reidloop_services.models.thresholds import calibration_columns
-from reidloop_services.objects.recording import stored
-from reidloop_services.objects.tables import Installation
-from reidloop_services.recipe_fields import dump_recipe
-from reidloop_services.settings import Settings
-from reidloop_services.storage import keys
 from reidloop_services.updates.job import UPDATE
-from reidloop_services.updates.publishing import switch_to
+from reidloop_services.updates.stages.publish import switch_to
 
 if TYPE_CHECKING:
     from reidloop_engine.networks.embedder import Embedder

@@ -1,23 +1,69 @@
-"""Attempts at the deliveries that are due. Any number of senders may run at once."""
+"""Sending the deliveries that are due. Any number of senders may run at once."""
 
+import asyncio
 import random
+import ssl
+from collections.abc import Mapping
 from datetime import datetime, timedelta
+from functools import cache
 from http import HTTPStatus
+from typing import NamedTuple
 
+import httpx
 import structlog
 from sqlalchemy import ColumnElement, select, update
 
-from reidloop_services.context import Context
-from reidloop_services.db.base import now
-from reidloop_services.origins import origin_of
-from reidloop_services.settings import Settings
-from reidloop_services.webhooks.posting import Answer, post
-from reidloop_services.webhooks.signing import signed_headers
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import now
+from reidloop_services.core.settings import Settings, origin_of
+from reidloop_services.webhooks.service import signed_headers
 from reidloop_services.webhooks.tables import Delivery, Webhook
 
 MINUTE, HOUR = 60, 3600
 PAUSES = (5, MINUTE, 5 * MINUTE, 30 * MINUTE, 2 * HOUR, 5 * HOUR, 10 * HOUR, 14 * HOUR, 20 * HOUR, 24 * HOUR)
 SECRETS_OVERLAP = timedelta(days=1)
+
+
+class Answer(NamedTuple):
+    outcome: str
+    status: int = 0
+    retry_after: int = 0  # seconds
+
+    @property
+    def is_success(self) -> bool:
+        return 200 <= self.status < 300
+
+
+def post(url: str, headers: Mapping[str, str], body: str, seconds: float) -> Answer:
+    """It is asynchronous inside, since httpx's own timeouts start again with every byte."""
+    try:
+        return asyncio.run(asyncio.wait_for(_exchange(url, headers, body), seconds))
+    except TimeoutError:
+        return Answer(f"No answer within {seconds:g} seconds")
+    except httpx.ConnectError as error:
+        return Answer(f"No connection: {str(error)[:200]}")
+    except (httpx.HTTPError, httpx.InvalidURL) as error:  # its text may quote the receiver
+        return Answer(f"No valid answer: {type(error).__name__}")
+
+
+async def _exchange(url: str, headers: Mapping[str, str], body: str) -> Answer:
+    """No redirect or proxy can lead it to another host, and the reply's body is never read."""
+    sent = {"Content-Type": "application/json", "User-Agent": "reidloop", **headers}
+    async with (
+        httpx.AsyncClient(
+            verify=_authorities(), trust_env=False, follow_redirects=False, timeout=None
+        ) as http,
+        http.stream("POST", url, headers=sent, content=body) as reply,
+    ):
+        wait = reply.headers.get("retry-after", "")
+        return Answer(
+            f"HTTP {reply.status_code}", reply.status_code, int(wait[:9]) if wait.isdecimal() else 0
+        )
+
+
+@cache
+def _authorities() -> ssl.SSLContext:
+    return httpx.create_ssl_context()  # it heeds SSL_CERT_FILE
 
 
 def webhooks_due(context: Context) -> set[int]:

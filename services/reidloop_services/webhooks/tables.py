@@ -1,12 +1,18 @@
+"""Webhooks, their deliveries, and the events that add a delivery."""
+
+import json
 from datetime import datetime
-from typing import Literal
+from typing import Literal, get_args
 
-from sqlalchemy import ForeignKey, Index, String
-from sqlalchemy.orm import Mapped, mapped_column
+from sqlalchemy import ForeignKey, Index, String, select
+from sqlalchemy.orm import Mapped, Session, mapped_column
 
-from reidloop_services.db.base import Base, BigInt, now
+from reidloop_services.core.db.base import Base, BigInt, Json, new_id, now
 
 DeliveryState = Literal["pending", "delivered", "failed"]
+
+EventType = Literal["version.promoted", "version.held", "job.ended"]
+EVENTS: tuple[EventType, ...] = get_args(EventType)
 
 
 class Webhook(Base):
@@ -43,3 +49,39 @@ class Delivery(Base):
     due_at: Mapped[datetime | None]  # None for at once
     outcome: Mapped[str | None]  # of the last attempt
     created_at: Mapped[datetime] = mapped_column(default=now, index=True)
+
+
+# What webhooks hear of. An event is written by the transaction that it reports, so both happen or neither.
+# Events hold numbers, ids and codes of our own, and never text that a user gave.
+
+
+def announce_promotion(session: Session, version: int, previous: int | None) -> None:
+    _announce(session, "version.promoted", {"model_version": version, "previous_version": previous})
+
+
+def announce_hold(session: Session, version: int, job_id: str) -> None:
+    _announce(session, "version.held", {"model_version": version, "job_id": job_id})
+
+
+def announce_end(session: Session, job_id: str, kind: str, state: str, error_code: str | None) -> None:
+    _announce(
+        session, "job.ended", {"job_id": job_id, "kind": kind, "state": state, "error_code": error_code}
+    )
+
+
+def _announce(session: Session, event: EventType, data: Json) -> None:
+    with session.no_autoflush:  # the caller may be half-way through its change
+        webhooks = session.scalars(select(Webhook)).all()
+    session.add_all(
+        new_delivery(one, event, data) for one in webhooks if event in one.events and not one.is_paused
+    )
+
+
+def new_delivery(webhook: Webhook, event: str, data: Json) -> Delivery:
+    body = {"type": event, "timestamp": now().isoformat().replace("+00:00", "Z"), "data": data}
+    return Delivery(
+        webhook_id=webhook.id,
+        message_id=f"msg_{new_id()}",
+        event=event,
+        body=json.dumps(body, separators=(",", ":")),
+    )

@@ -9,8 +9,8 @@ import pytest
 from playwright.sync_api import expect
 
 from reidloop_engine.data.generated import GeneratedSite
-from reidloop_services.db.base import now
-from reidloop_services.monitoring.workers import queue_statuses
+from reidloop_services.core.db.base import now
+from reidloop_services.ops.workers import queue_statuses
 from reidloop_services.updates.promotion import PROMOTION, PromotionRequest
 from tests.support.browser import (
     confirm,

@@ -1,6 +1,6 @@
 """The settings page, from the settings' own fields."""
 
-from reidloop_services.settings import Settings
+from reidloop_services.core.settings import Settings
 from tests.docs.generated.markdown import page, table
 
 INTRODUCTION = """

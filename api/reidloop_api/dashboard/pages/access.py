@@ -8,11 +8,11 @@ from reidloop_api.dashboard.routing import DownloadRoute, PageRoute, RowsDep, go
 from reidloop_api.dependencies import ContextDep, Number
 from reidloop_api.guard import EventDep, needs
 from reidloop_api.routes.access import Filters, export_audit
-from reidloop_services.access import callers
-from reidloop_services.access.audit import list_audit
+from reidloop_services.access import roles
+from reidloop_services.access.audit_log import list_audit
 from reidloop_services.access.keys import create_key, list_keys, revoke_key
 from reidloop_services.access.schemas import KeyOptions
-from reidloop_services.errors import InvalidError
+from reidloop_services.core.errors import InvalidError
 from reidloop_services.galleries.service import missing_galleries
 
 router = APIRouter(prefix="/ui", route_class=PageRoute)
@@ -24,16 +24,16 @@ class KeyForm(KeyOptions):
 
 
 @router.get("/audit")
-@needs(callers.READ_AUDIT)
+@needs(roles.READ_AUDIT)
 def audit(request: Request, context: ContextDep, rows: RowsDep, filters: Filters) -> Response:
-    names = sorted({action.name for action in vars(callers).values() if isinstance(action, callers.Action)})
+    names = sorted({action.name for action in vars(roles).values() if isinstance(action, roles.Action)})
     return render(
         request, "audit.html", page=list_audit(context, rows, filters), filters=filters, names=names
     )
 
 
 @router.get("/keys")
-@needs(callers.READ_KEYS)
+@needs(roles.READ_KEYS)
 def keys(request: Request, context: ContextDep, rows: RowsDep) -> Response:
     page = list_keys(context, rows)
     missing = missing_galleries(context, {name for key in page.items for name in key.galleries or ()})
@@ -41,7 +41,7 @@ def keys(request: Request, context: ContextDep, rows: RowsDep) -> Response:
 
 
 @router.post("/keys")
-@needs(callers.CREATE_KEY)
+@needs(roles.CREATE_KEY)
 def create(
     request: Request, context: ContextDep, event: EventDep, options: Annotated[KeyForm, Form()]
 ) -> Response:
@@ -56,14 +56,14 @@ def create(
 
 
 @router.post("/keys/{key_id}/revoke")
-@needs(callers.REVOKE_KEY)
+@needs(roles.REVOKE_KEY)
 def revoke(context: ContextDep, key_id: Number) -> Response:
     revoke_key(context, key_id)
     return go_to("/ui/keys")
 
 
 @router.post("/sign-out")
-@needs(callers.SIGN_OUT)
+@needs(roles.SIGN_OUT)
 def sign_out(request: Request, sessions: SessionsDep) -> Response:
     sessions.sign_out(session_secret(request))
     response = go_to("/ui/sign-in")

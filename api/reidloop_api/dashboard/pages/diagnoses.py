@@ -4,22 +4,22 @@ from reidloop_api.dashboard.rendering import render
 from reidloop_api.dashboard.routing import PageRoute, go_to_job
 from reidloop_api.dependencies import ContextDep, Number
 from reidloop_api.guard import EventDep, needs
-from reidloop_services.access import callers
-from reidloop_services.errors import NotFoundError
-from reidloop_services.scoring.diagnoses import NO_DIAGNOSIS, get_diagnosis, worst_queries
-from reidloop_services.scoring.starting import evaluate_version
+from reidloop_services.access import roles
+from reidloop_services.core.errors import NotFoundError
+from reidloop_services.models.diagnoses import NO_DIAGNOSIS, get_diagnosis, worst_queries
+from reidloop_services.models.scores import evaluate_version
 
 router = APIRouter(prefix="/ui/models/{version}/evaluations", route_class=PageRoute)
 
 
 @router.post("")
-@needs(callers.EVALUATE)
+@needs(roles.EVALUATE)
 def evaluate(context: ContextDep, event: EventDep, version: Number, site: str | None = None) -> Response:
     return go_to_job(event, evaluate_version(context, version, [site] if site else None))
 
 
 @router.get("/{name}")
-@needs(callers.READ_DOMAINS)
+@needs(roles.READ_DOMAINS)
 def cameras(request: Request, context: ContextDep, version: Number, name: str) -> Response:
     try:
         diagnosis = get_diagnosis(context, name, version)
@@ -31,7 +31,7 @@ def cameras(request: Request, context: ContextDep, version: Number, name: str) -
 
 
 @router.get("/{name}/worst-queries")
-@needs(callers.READ_QUERIES)
+@needs(roles.READ_QUERIES)
 def queries(request: Request, context: ContextDep, event: EventDep, version: Number, name: str) -> Response:
     event.concerns(name, None)
     worst = worst_queries(context, name, version, pictures=True)

@@ -9,12 +9,17 @@ from reidloop_api.dashboard.routing import PageRoute, RowsDep, go_to, go_to_job,
 from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import CallerDep, EventDep, needs
 from reidloop_api.routes.galleries import enrol_items
-from reidloop_services.access import callers
-from reidloop_services.errors import ConflictError
-from reidloop_services.galleries.losses import count_lost_to
+from reidloop_services.access import roles
+from reidloop_services.core.errors import ConflictError
 from reidloop_services.galleries.schemas import Enrolled, GalleryOptions
-from reidloop_services.galleries.service import get_gallery, get_summary, list_galleries, put_gallery
-from reidloop_services.privacy.deletion import delete_gallery
+from reidloop_services.galleries.service import (
+    count_lost_to,
+    get_gallery,
+    get_summary,
+    list_galleries,
+    put_gallery,
+)
+from reidloop_services.privacy.erasure import delete_gallery
 
 router = APIRouter(prefix="/ui/galleries", tags=["galleries"], route_class=PageRoute)
 
@@ -49,13 +54,13 @@ Options = Annotated[OptionsForm, Form()]
 
 
 @router.get("")
-@needs(callers.READ_GALLERIES)
+@needs(roles.READ_GALLERIES)
 def galleries(request: Request, context: ContextDep, caller: CallerDep, rows: RowsDep) -> Response:
     return render(request, "galleries.html", page=list_galleries(context, rows, caller.galleries))
 
 
 @router.post("")
-@needs(callers.SET_GALLERY)
+@needs(roles.SET_GALLERY)
 def create(context: ContextDep, event: EventDep, new: Annotated[NewGallery, Form()]) -> Response:
     event.concerns(None, new.name)
     if new.keep_images:
@@ -68,19 +73,19 @@ def create(context: ContextDep, event: EventDep, new: Annotated[NewGallery, Form
 
 
 @router.get("/{name}")
-@needs(callers.READ_GALLERIES)
+@needs(roles.READ_GALLERIES)
 def gallery(request: Request, context: ContextDep, name: str) -> Response:
     return render(request, "gallery.html", gallery=get_gallery(context, name))
 
 
 @router.get("/{name}/options")
-@needs(callers.SET_GALLERY.previewed())
+@needs(roles.SET_GALLERY.previewed())
 def options_form(request: Request, context: ContextDep, name: str) -> Response:
     return render(request, "options.html", gallery=get_summary(context, name))
 
 
 @router.post("/{name}/options/ask")
-@needs(callers.SET_GALLERY.previewed())
+@needs(roles.SET_GALLERY.previewed())
 def ask_about_options(request: Request, context: ContextDep, name: str, form: Options) -> Response:
     now = get_summary(context, name)
     changed = {option: value for option, value in form.edits().items() if value != getattr(now, option)}
@@ -99,7 +104,7 @@ def ask_about_options(request: Request, context: ContextDep, name: str, form: Op
 
 
 @router.post("/{name}/options")
-@needs(callers.SET_GALLERY)
+@needs(roles.SET_GALLERY)
 def set_options(context: ContextDep, name: str, form: Options) -> Response:
     get_summary(context, name)  # an old page must not bring a deleted gallery back
     put_gallery(context, name, GalleryOptions.model_validate(form.edits()))
@@ -107,20 +112,20 @@ def set_options(context: ContextDep, name: str, form: Options) -> Response:
 
 
 @router.post("/{name}/items")
-@needs(callers.ENROL)
+@needs(roles.ENROL)
 def enrol(request: Request, enrolled: Annotated[Enrolled, Depends(enrol_items)]) -> Response:
     are_tracks = all(item.track_id for item in enrolled.items)
     return stored(render(request, "enrolled.html", count=len(enrolled.items), are_tracks=are_tracks))
 
 
 @router.get("/{name}/delete")
-@needs(callers.ERASE.previewed())
+@needs(roles.ERASE.previewed())
 def ask_about_deletion(request: Request, context: ContextDep, name: str) -> Response:
     return render(request, "ask_delete_gallery.html", gallery=get_summary(context, name))
 
 
 @router.post("/{name}/delete")
-@needs(callers.ERASE)
+@needs(roles.ERASE)
 def delete(
     context: ContextDep, event: EventDep, name: str, confirmation: Annotated[str, Form()] = ""
 ) -> Response:

@@ -10,14 +10,14 @@ from reidloop_api.dashboard.routing import ROWS, PageRoute, stored
 from reidloop_api.dependencies import ContextDep, ItemId
 from reidloop_api.guard import needs
 from reidloop_api.routes.galleries import relabel_item
-from reidloop_services.access import callers
-from reidloop_services.context import Context
+from reidloop_services.access import roles
+from reidloop_services.core.context import Context
+from reidloop_services.core.names import Moment
+from reidloop_services.core.paging import Paging
 from reidloop_services.galleries.items import get_item, list_items
 from reidloop_services.galleries.schemas import Labels
 from reidloop_services.galleries.search import Filters
 from reidloop_services.galleries.service import list_cameras
-from reidloop_services.names import Moment
-from reidloop_services.paging import Paging
 
 router = APIRouter(prefix="/ui/galleries", tags=["galleries"], route_class=PageRoute)
 CAMERAS = 200  # that a filter offers
@@ -46,25 +46,25 @@ def camera_choices(context: Context, name: str) -> dict[str, object]:
 
 
 @router.get("/{name}/items")
-@needs(callers.READ_ITEMS)
+@needs(roles.READ_ITEMS)
 def items(request: Request, context: ContextDep, name: str) -> Response:
     return _listed(request, "items.html", context, name, Asked(), **camera_choices(context, name))
 
 
 @router.post("/{name}/items/find")
-@needs(callers.READ_ITEMS)
+@needs(roles.READ_ITEMS)
 def find_items(request: Request, context: ContextDep, name: str, asked: Annotated[Asked, Form()]) -> Response:
     return _listed(request, "item_list.html", context, name, asked)
 
 
 @router.get("/{name}/items/{item}/labels")
-@needs(callers.READ_ITEMS)
+@needs(roles.READ_ITEMS)
 def ask_for_labels(request: Request, context: ContextDep, name: str, item: ItemId) -> Response:
     return render(request, "ask_labels.html", name=name, item=get_item(context, name, item))
 
 
 @router.post("/{name}/items/{item}/labels")
-@needs(callers.RELABEL)
+@needs(roles.RELABEL)
 def set_labels(context: ContextDep, name: str, item: ItemId, ids: Annotated[Ids, Form()]) -> Response:
     """A form leaves out what was emptied."""
     relabel_item(context, name, item, Labels(**ids.model_dump()))

@@ -5,20 +5,20 @@ from reidloop_api.dashboard.routing import DownloadRoute, PageRoute, RowsDep, go
 from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import CallerDep, EventDep, log_ids_of_jobs, needs
 from reidloop_api.routes.jobs import WITHIN_REACH
-from reidloop_services import job_control
-from reidloop_services.access import callers
+from reidloop_services.access import roles
 from reidloop_services.jobs import service
-from reidloop_services.jobs.schemas import JobView
+from reidloop_services.jobs.service import JobView
 from reidloop_services.jobs.tables import JobState
 from reidloop_services.models.service import get_model
-from reidloop_services.updates.losses import job_losses
-from reidloop_services.updates.summary import summarise_update
+from reidloop_services.ops import job_control
+from reidloop_services.updates.loss_curve import job_losses
+from reidloop_services.updates.views import summarise_update
 
 router = APIRouter(prefix="/ui/jobs", route_class=PageRoute)
 
 
 @router.get("")
-@needs(callers.READ_JOBS)
+@needs(roles.READ_JOBS)
 def jobs(
     request: Request, context: ContextDep, caller: CallerDep, rows: RowsDep, state: JobState | None = None
 ) -> Response:
@@ -26,7 +26,7 @@ def jobs(
 
 
 @router.get("/{job_id}", dependencies=WITHIN_REACH)
-@needs(callers.READ_JOBS)
+@needs(roles.READ_JOBS)
 def job(request: Request, context: ContextDep, event: EventDep, job_id: str) -> Response:
     shown, update = service.get_job(context, job_id), summarise_update(context, job_id)
     log_ids_of_jobs(event, shown, with_report=bool(update and update.report))
@@ -42,18 +42,18 @@ def job(request: Request, context: ContextDep, event: EventDep, job_id: str) -> 
 
 
 @router.post("/{job_id}/cancel", dependencies=WITHIN_REACH)
-@needs(callers.CANCEL_JOB)
+@needs(roles.CANCEL_JOB)
 def cancel(context: ContextDep, event: EventDep, job_id: str) -> Response:
     return go_to_job(event, job_control.cancel_job(context, job_id))
 
 
 @router.post("/{job_id}/retry", dependencies=WITHIN_REACH)
-@needs(callers.RETRY_JOB)
+@needs(roles.RETRY_JOB)
 def retry(context: ContextDep, event: EventDep, job_id: str) -> Response:
     return go_to_job(event, job_control.retry_job(context, job_id))
 
 
-@needs(callers.READ_JOBS)
+@needs(roles.READ_JOBS)
 def receipt(context: ContextDep, event: EventDep, job_id: str, response: Response) -> JobView:
     found = service.get_job(context, job_id)
     log_ids_of_jobs(event, found)

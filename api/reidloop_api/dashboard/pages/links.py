@@ -12,18 +12,18 @@ from reidloop_api.dashboard.routing import PageRoute
 from reidloop_api.dependencies import ContextDep, Number
 from reidloop_api.guard import needs
 from reidloop_api.routes.links import get_link_image
-from reidloop_services.access import callers
-from reidloop_services.links.review import answer_link, linked_uploads, list_links
-from reidloop_services.links.tables import Answer
-from reidloop_services.paging import BACK, LAST, Paging
-from reidloop_services.updates.summary import last_options
+from reidloop_services.access import roles
+from reidloop_services.core.paging import BACK, LAST, Paging
+from reidloop_services.sites.links import answer_link, linked_uploads, list_links
+from reidloop_services.sites.tables import Answer
+from reidloop_services.updates.views import last_options
 
 router = APIRouter(prefix="/ui/sites/{name}/links", tags=["domains"], route_class=PageRoute)
 router.add_api_route("/{link}/images/{image}", get_link_image, dependencies=LOGGED_WITH_ITS_PAGE)
 
 
 @router.get("")
-@needs(callers.VIEW_IMAGE)
+@needs(roles.VIEW_IMAGE)
 def review(request: Request, context: ContextDep, name: str, upload: str | None = None) -> Response:
     """A review stays with its upload, also when later footage has links too."""
     uploads = linked_uploads(context, name)
@@ -46,7 +46,7 @@ def review(request: Request, context: ContextDep, name: str, upload: str | None 
 
 
 @router.post("/{link}")
-@needs(callers.ANSWER_LINK)
+@needs(roles.ANSWER_LINK)
 def answer(
     context: ContextDep, name: str, link: Number, answer: Annotated[Answer | None, Form()] = None
 ) -> Response:

@@ -7,7 +7,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from reidloop_api.authentication import PUBLIC_PATHS
 from reidloop_api.dashboard.routing import PublicRoute, identify
-from reidloop_services.errors import NotFoundError
+from reidloop_services.core.errors import NotFoundError
 
 router = APIRouter(route_class=PublicRoute)
 

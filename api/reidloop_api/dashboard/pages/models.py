@@ -8,16 +8,15 @@ from reidloop_api.dashboard.scores import HeatMap, trends
 from reidloop_api.dependencies import ContextDep, Number
 from reidloop_api.guard import EventDep, needs
 from reidloop_api.routes.exports import export_model
-from reidloop_services.access import callers
-from reidloop_services.db.base import LARGEST_INTEGER
-from reidloop_services.models.exposure import exposures_of
-from reidloop_services.models.lineage import live_lineage
-from reidloop_services.models.overrides import recipe_fields
-from reidloop_services.models.service import get_model, list_models
-from reidloop_services.paging import Paging
-from reidloop_services.scoring import comparison
+from reidloop_services.access import roles
+from reidloop_services.core.db.base import LARGEST_INTEGER
+from reidloop_services.core.paging import Paging
+from reidloop_services.models import scores
+from reidloop_services.models.card import exposures_of
+from reidloop_services.models.recipes import recipe_fields
+from reidloop_services.models.service import get_model, list_models, live_lineage
 from reidloop_services.updates import promotion
-from reidloop_services.updates.losses import version_losses
+from reidloop_services.updates.loss_curve import version_losses
 
 router = APIRouter(prefix="/ui", route_class=PageRoute)
 router.add_api_route("/models/{version}/export", export_model, route_class_override=DownloadRoute)
@@ -26,7 +25,7 @@ VERSIONS = 10
 
 
 @router.get("/models")
-@needs(callers.READ_MODELS)
+@needs(roles.READ_MODELS)
 def models(request: Request, context: ContextDep, cursor: str | None = None, sites: Count = 0) -> Response:
     page = list_models(context, Paging(VERSIONS, cursor))
     learned = [trend for trend in trends(live_lineage(context)) if trend.learned and trend.points]
@@ -34,14 +33,14 @@ def models(request: Request, context: ContextDep, cursor: str | None = None, sit
 
 
 @router.get("/models/{version}")
-@needs(callers.READ_MODELS)
+@needs(roles.READ_MODELS)
 def model(request: Request, context: ContextDep, version: Number) -> Response:
     shown, lineage = get_model(context, version), live_lineage(context)
     return render(
         request,
         "model.html",
         model=shown,
-        sites=comparison.sites_of(shown),
+        sites=scores.sites_of(shown),
         exposures=exposures_of(context, version),
         losses=version_losses(context, version),
         parent=None if shown.parent is None else get_model(context, shown.parent),
@@ -51,16 +50,16 @@ def model(request: Request, context: ContextDep, version: Number) -> Response:
 
 
 @router.get("/compare")
-@needs(callers.READ_MODELS)
+@needs(roles.READ_MODELS)
 def compare(request: Request, context: ContextDep, first: Count, second: Count) -> Response:
     pair = get_model(context, first), get_model(context, second)
-    compared = comparison.compare(context, *pair)
+    compared = scores.compare(context, *pair)
     parts = {"scores": compared.sites, "differences": compared.recipe}
     return render(request, "compare.html", first=pair[0], second=pair[1], **parts)
 
 
 @router.get("/models/{version}/promote")
-@needs(callers.PROMOTE.previewed())
+@needs(roles.PROMOTE.previewed())
 def ask_about_promotion(request: Request, context: ContextDep, version: Number) -> Response:
     live = next(reversed(live_lineage(context)), None)
     purged = promotion.preview_promotion(context, version).purged_uploads
@@ -68,6 +67,6 @@ def ask_about_promotion(request: Request, context: ContextDep, version: Number) 
 
 
 @router.post("/models/{version}/promote")
-@needs(callers.PROMOTE)
+@needs(roles.PROMOTE)
 def promote(context: ContextDep, event: EventDep, version: Number) -> Response:
     return go_to_job(event, promotion.promote(context, version))

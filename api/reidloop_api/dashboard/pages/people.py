@@ -13,16 +13,15 @@ from reidloop_api.dashboard.routing import ROWS, PageRoute, go_to
 from reidloop_api.dependencies import ContextDep, ItemId
 from reidloop_api.guard import EventDep, needs
 from reidloop_api.routes import people as routes
-from reidloop_services.access import callers
-from reidloop_services.context import Context
-from reidloop_services.db.base import LARGEST_INTEGER
-from reidloop_services.errors import InvalidError
+from reidloop_services.access import roles
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import LARGEST_INTEGER
+from reidloop_services.core.errors import InvalidError
+from reidloop_services.core.names import Moment
+from reidloop_services.core.paging import Paging
 from reidloop_services.galleries.search import Filters
-from reidloop_services.names import Moment
-from reidloop_services.paging import Paging
-from reidloop_services.people.editing import preview_merge
-from reidloop_services.people.reading import get_timeline, list_people
 from reidloop_services.people.schemas import MAX_MERGED, MAX_SPLIT, Id, Merge, Split, Timeline
+from reidloop_services.people.service import get_timeline, list_people, preview_merge
 
 router = APIRouter(prefix="/ui/galleries/{name}/people", tags=["galleries"], route_class=PageRoute)
 SIGHTINGS = 100
@@ -44,13 +43,13 @@ class Ticked(BaseModel):
 
 
 @router.get("")
-@needs(callers.READ_PEOPLE)
+@needs(roles.READ_PEOPLE)
 def people(request: Request, context: ContextDep, name: str) -> Response:
     return _listed(request, "people.html", context, name, Asked(), **camera_choices(context, name))
 
 
 @router.post("/find")
-@needs(callers.READ_PEOPLE)
+@needs(roles.READ_PEOPLE)
 def find_people(
     request: Request, context: ContextDep, name: str, asked: Annotated[Asked, Form()]
 ) -> Response:
@@ -58,7 +57,7 @@ def find_people(
 
 
 @router.post("/merge/ask")
-@needs(callers.READ_PEOPLE)
+@needs(roles.READ_PEOPLE)
 def ask_about_merge(
     request: Request, context: ContextDep, name: str, ticked: Annotated[Ticked, Form()]
 ) -> Response:
@@ -68,7 +67,7 @@ def ask_about_merge(
 
 
 @router.post("/merge")
-@needs(callers.MERGE_PEOPLE)
+@needs(roles.MERGE_PEOPLE)
 def merge(context: ContextDep, event: EventDep, name: str, ticked: Annotated[Ticked, Form()]) -> Response:
     """The first keeps their number."""
     _require_several(ticked.people)
@@ -77,7 +76,7 @@ def merge(context: ContextDep, event: EventDep, name: str, ticked: Annotated[Tic
 
 
 @router.get("/{person}")
-@needs(callers.READ_PEOPLE)
+@needs(roles.READ_PEOPLE)
 def timeline(
     request: Request,
     context: ContextDep,
@@ -92,7 +91,7 @@ def timeline(
 
 
 @router.post("/{person}/split")
-@needs(callers.SPLIT_PERSON)
+@needs(roles.SPLIT_PERSON)
 def split(
     context: ContextDep, event: EventDep, name: str, person: ItemId, ticked: Annotated[Ticked, Form()]
 ) -> Response:

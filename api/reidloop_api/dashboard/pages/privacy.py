@@ -10,11 +10,11 @@ from reidloop_api.dashboard.routing import PageRoute, RowsDep, go_to_job
 from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import CallerDep, EventDep, needs
 from reidloop_api.routes.privacy import find_candidates, preview_erasure
-from reidloop_services.access import callers
-from reidloop_services.galleries.crops import with_crops
+from reidloop_services.access import roles
+from reidloop_services.galleries.search import with_crops
 from reidloop_services.privacy import erasure
+from reidloop_services.privacy.erasure import list_erasures
 from reidloop_services.privacy.inventory import take_inventory
-from reidloop_services.privacy.ledger import list_erasures
 from reidloop_services.privacy.schemas import Candidates, ErasureRequest
 
 router = APIRouter(prefix="/ui", route_class=PageRoute)
@@ -22,19 +22,19 @@ Wanted = Annotated[ErasureRequest, Form()]
 
 
 @router.get("/inventory")
-@needs(callers.READ_INVENTORY)
+@needs(roles.READ_INVENTORY)
 def inventory(request: Request, context: ContextDep) -> Response:
     return render(request, "inventory.html", holdings=take_inventory(context).items)
 
 
 @router.get("/erasures")
-@needs(callers.READ_ERASURES)
+@needs(roles.READ_ERASURES)
 def erasures(request: Request, context: ContextDep, caller: CallerDep, rows: RowsDep) -> Response:
     return render(request, "erasures.html", page=list_erasures(context, rows, caller))
 
 
 @router.post("/erasures/candidates")
-@needs(callers.FIND_CANDIDATES)
+@needs(roles.FIND_CANDIDATES)
 def candidates(
     request: Request,
     context: ContextDep,
@@ -50,13 +50,13 @@ def candidates(
 
 
 @router.post("/erasures/ask")
-@needs(callers.ERASE.previewed())
+@needs(roles.ERASE.previewed())
 def ask_about_erasure(request: Request, context: ContextDep, event: EventDep, wanted: Wanted) -> Response:
     return render(request, "ask_erasure.html", wanted=wanted, preview=preview_erasure(context, event, wanted))
 
 
 @router.post("/erasures")
-@needs(callers.ERASE)
+@needs(roles.ERASE)
 def erase(context: ContextDep, event: EventDep, wanted: Wanted) -> Response:
     event.concerns(wanted.domain, wanted.gallery)
     return go_to_job(event, erasure.erase(context, wanted))

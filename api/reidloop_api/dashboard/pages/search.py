@@ -11,15 +11,15 @@ from reidloop_api.dashboard.routing import PageRoute
 from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import CallerDep, EventDep, needs
 from reidloop_api.routes.galleries import get_item_image, search_gallery
-from reidloop_services.access import callers
-from reidloop_services.context import Context
-from reidloop_services.db.base import LARGEST_ID
-from reidloop_services.errors import NotFoundError
-from reidloop_services.galleries.crops import with_crops
+from reidloop_services.access import roles
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import LARGEST_ID
+from reidloop_services.core.errors import NotFoundError
+from reidloop_services.core.paging import Paging
 from reidloop_services.galleries.items import get_item
 from reidloop_services.galleries.schemas import Labels, SearchResult
+from reidloop_services.galleries.search import with_crops
 from reidloop_services.galleries.service import get_summary, list_galleries
-from reidloop_services.paging import Paging
 
 router = APIRouter(prefix="/ui", tags=["galleries"], route_class=PageRoute)
 router.add_api_route(
@@ -34,7 +34,7 @@ class EarlierSearch(BaseModel):
 
 
 @router.get("/search")
-@needs(callers.SEARCH.previewed())
+@needs(roles.SEARCH.previewed())
 def search_form(
     request: Request,
     context: ContextDep,
@@ -54,7 +54,7 @@ def search_form(
 
 
 @router.post("/galleries/{name}/search")
-@needs(callers.SEARCH)
+@needs(roles.SEARCH)
 def search(
     request: Request, context: ContextDep, name: str, found: Annotated[SearchResult, Depends(search_gallery)]
 ) -> Response:
@@ -62,7 +62,7 @@ def search(
 
 
 @router.post("/galleries/{name}/search/again")
-@needs(callers.SEARCH)
+@needs(roles.SEARCH)
 def show_again(
     request: Request, context: ContextDep, name: str, earlier: Annotated[EarlierSearch, Form()]
 ) -> Response:

@@ -8,7 +8,7 @@ from fastapi.responses import RedirectResponse
 from reidloop_api.dashboard.cookies import SessionsDep, keep_session
 from reidloop_api.dashboard.rendering import render
 from reidloop_api.dashboard.routing import PublicRoute
-from reidloop_services.errors import UnauthorizedError
+from reidloop_services.core.errors import UnauthorizedError
 
 router = APIRouter(prefix="/ui/sign-in", route_class=PublicRoute)
 OWN_PAGE = re.compile(r"/ui/(?!sign-in)[!-~]*")

@@ -12,18 +12,22 @@ from reidloop_api.dependencies import ContextDep, Number
 from reidloop_api.guard import EventDep, log_ids_of_sites, needs
 from reidloop_api.routes.domains import change_deadline, get_memory_image
 from reidloop_api.routes.site_report import get_privacy_report
-from reidloop_services.access import callers
-from reidloop_services.db.base import now
-from reidloop_services.errors import InvalidError
-from reidloop_services.links.review import list_links
-from reidloop_services.models.lineage import live_lineage
-from reidloop_services.paging import Paging
-from reidloop_services.privacy.deletion import delete_domain
-from reidloop_services.site_views.activity import latest_jobs
-from reidloop_services.site_views.domains import get_domain, list_domains
-from reidloop_services.site_views.memory import count_memory_images, list_memory
-from reidloop_services.site_views.restyling import style_samples
-from reidloop_services.updates.summary import next_recipe
+from reidloop_services.access import roles
+from reidloop_services.core.db.base import now
+from reidloop_services.core.errors import InvalidError
+from reidloop_services.core.paging import Paging
+from reidloop_services.models.service import live_lineage
+from reidloop_services.privacy.erasure import delete_domain
+from reidloop_services.sites.links import list_links
+from reidloop_services.updates.style_preview import style_samples
+from reidloop_services.updates.views import (
+    count_memory_images,
+    get_domain,
+    latest_jobs,
+    list_domains,
+    list_memory,
+    next_recipe,
+)
 
 router = APIRouter(prefix="/ui/sites", tags=["domains"], route_class=PageRoute)
 router.add_api_route("/{name}/memory/{item}", get_memory_image, dependencies=LOGGED_WITH_ITS_PAGE)
@@ -33,7 +37,7 @@ Days = Annotated[float | None, Form(ge=0, le=36500)]
 
 
 @router.get("")
-@needs(callers.READ_DOMAINS)
+@needs(roles.READ_DOMAINS)
 def sites(request: Request, context: ContextDep, rows: RowsDep) -> Response:
     by_site = {trend.site: trend for trend in trends(live_lineage(context))}
     return render(
@@ -46,7 +50,7 @@ def sites(request: Request, context: ContextDep, rows: RowsDep) -> Response:
 
 
 @router.get("/{name}")
-@needs(callers.READ_DOMAINS)
+@needs(roles.READ_DOMAINS)
 def site(request: Request, context: ContextDep, event: EventDep, name: str) -> Response:
     shown = get_domain(context, name)
     log_ids_of_sites(event, shown)
@@ -63,13 +67,13 @@ def site(request: Request, context: ContextDep, event: EventDep, name: str) -> R
 
 
 @router.get("/{name}/deadline")
-@needs(callers.SET_DOMAIN.previewed())
+@needs(roles.SET_DOMAIN.previewed())
 def deadline_form(request: Request, context: ContextDep, name: str) -> Response:
     return render(request, "deadline.html", site=get_domain(context, name))
 
 
 @router.post("/{name}/deadline/ask")
-@needs(callers.SET_DOMAIN.previewed())
+@needs(roles.SET_DOMAIN.previewed())
 def ask_about_deadline(request: Request, context: ContextDep, name: str, days: Days = None) -> Response:
     site, most_days = get_domain(context, name), context.settings.evaluation_retention_days
     arrived = site.evaluation_set_uploaded_at
@@ -78,21 +82,21 @@ def ask_about_deadline(request: Request, context: ContextDep, name: str, days: D
 
 
 @router.post("/{name}/deadline")
-@needs(callers.SET_DOMAIN)
+@needs(roles.SET_DOMAIN)
 def set_deadline(event: EventDep, name: str, days: Days = None) -> Response:
     change_deadline(event, name, days)
     return go_to(f"/ui/sites/{quote(name, safe='')}")
 
 
 @router.get("/{name}/memory")
-@needs(callers.READ_MEMORY)
+@needs(roles.READ_MEMORY)
 def memory(request: Request, context: ContextDep, name: str, cursor: str | None = None) -> Response:
     page = list_memory(context, name, Paging(GRID, cursor), None)
     return render(request, "memory.html", name=name, page=page)
 
 
 @router.get("/{name}/style")
-@needs(callers.VIEW_IMAGE)
+@needs(roles.VIEW_IMAGE)
 def style(request: Request, context: ContextDep, event: EventDep, name: str) -> Response:
     samples = style_samples(context, name, SAMPLES)
     event.concerns(samples.domain, None)  # whose images they are
@@ -100,20 +104,20 @@ def style(request: Request, context: ContextDep, event: EventDep, name: str) -> 
 
 
 @router.get("/{name}/memory/{item}/restyled", dependencies=LOGGED_WITH_ITS_PAGE)
-@needs(callers.VIEW_IMAGE)
+@needs(roles.VIEW_IMAGE)
 def restyled_image(request: Request, name: str, item: Number, like: str) -> Response:
     return Response(request.app.state.restyler.restyled_png(name, item, like), media_type="image/png")
 
 
 @router.get("/{name}/delete")
-@needs(callers.ERASE.previewed())
+@needs(roles.ERASE.previewed())
 def ask_about_deletion(request: Request, context: ContextDep, name: str) -> Response:
     site, memory_images = get_domain(context, name), count_memory_images(context, name)
     return render(request, "ask_delete_site.html", site=site, memory_images=memory_images)
 
 
 @router.post("/{name}/delete")
-@needs(callers.ERASE)
+@needs(roles.ERASE)
 def delete_site(
     context: ContextDep, event: EventDep, name: str, confirmation: Annotated[str, Form()] = ""
 ) -> Response:

@@ -17,13 +17,11 @@ from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import EventDep, needs
 from reidloop_api.routes.domains import RepeatKey
 from reidloop_api.routes.galleries import IdempotencyKey
-from reidloop_services.access import callers
-from reidloop_services.bringing.job import ModelFormat
-from reidloop_services.bringing.starting import bring_model
-from reidloop_services.domains.schemas import NewDomainOptions, UpdateOptions
-from reidloop_services.imports.job import ImportOptions
-from reidloop_services.imports.starting import start_import
-from reidloop_services.updates.uploads import create_domain, update_domain
+from reidloop_services.access import roles
+from reidloop_services.imports.job import ImportOptions, start_import
+from reidloop_services.sites.schemas import NewDomainOptions, UpdateOptions
+from reidloop_services.updates.model_import import ModelFormat, bring_model
+from reidloop_services.updates.submit import create_domain, update_domain
 
 router = APIRouter(prefix="/ui", route_class=PageRoute)
 NewSite = Annotated[NewDomainOptions, Query()]
@@ -32,7 +30,7 @@ Import = Annotated[ImportOptions, Query()]
 
 
 @router.post("/uploads", tags=["domains"])
-@needs(callers.UPLOAD)
+@needs(roles.UPLOAD)
 def upload_site(
     context: ContextDep, event: EventDep, options: NewSite, archive: Archive, key: RepeatKey
 ) -> Response:
@@ -40,13 +38,13 @@ def upload_site(
 
 
 @router.get("/uploads", tags=["domains"])
-@needs(callers.UPLOAD.previewed())
+@needs(roles.UPLOAD.previewed())
 def check_site(context: ContextDep, options: NewSite, key: RepeatKey) -> Response:
     return _rehearse(partial(create_domain, context, options, key=key))
 
 
 @router.post("/sites/{name}/updates", tags=["domains"])
-@needs(callers.UPLOAD)
+@needs(roles.UPLOAD)
 def upload_footage(
     context: ContextDep, event: EventDep, name: str, options: Update, archive: Archive, key: RepeatKey
 ) -> Response:
@@ -54,13 +52,13 @@ def upload_footage(
 
 
 @router.get("/sites/{name}/updates", tags=["domains"])
-@needs(callers.UPLOAD.previewed())
+@needs(roles.UPLOAD.previewed())
 def check_footage(context: ContextDep, name: str, options: Update, key: RepeatKey) -> Response:
     return _rehearse(partial(update_domain, context, name, options, key=key))
 
 
 @router.post("/galleries/{name}/imports", tags=["galleries"])
-@needs(callers.ENROL)
+@needs(roles.ENROL)
 def upload_import(
     context: ContextDep,
     event: EventDep,
@@ -73,19 +71,19 @@ def upload_import(
 
 
 @router.get("/galleries/{name}/imports", tags=["galleries"])
-@needs(callers.ENROL.previewed())
+@needs(roles.ENROL.previewed())
 def check_import(context: ContextDep, name: str, reading: Import) -> Response:
     return _rehearse(partial(start_import, context, name, reading=reading))
 
 
 @router.post("/model-files")
-@needs(callers.BRING_MODEL)
+@needs(roles.BRING_MODEL)
 def upload_model(context: ContextDep, event: EventDep, format: ModelFormat, body: RawBody) -> Response:
     return go_to_job(event, bring_model(context, format, body))
 
 
 @router.get("/model-files")
-@needs(callers.BRING_MODEL.previewed())
+@needs(roles.BRING_MODEL.previewed())
 def check_model(context: ContextDep, format: ModelFormat) -> Response:
     return _rehearse(partial(bring_model, context, format))
 

@@ -7,10 +7,10 @@ from reidloop_api.dashboard.rendering import render
 from reidloop_api.dashboard.routing import PageRoute, RowsDep, go_to
 from reidloop_api.dependencies import ContextDep, ItemId, Number
 from reidloop_api.guard import EventDep, needs
-from reidloop_services.access import callers
-from reidloop_services.webhooks import deliveries, service
-from reidloop_services.webhooks.events import EventType
-from reidloop_services.webhooks.schemas import WebhookOptions
+from reidloop_services.access import roles
+from reidloop_services.webhooks import service
+from reidloop_services.webhooks.service import WebhookOptions
+from reidloop_services.webhooks.tables import EventType
 
 router = APIRouter(prefix="/ui/webhooks", route_class=PageRoute)
 
@@ -20,14 +20,14 @@ class WebhookForm(WebhookOptions):
 
 
 @router.get("")
-@needs(callers.READ_WEBHOOKS)
+@needs(roles.READ_WEBHOOKS)
 def webhooks(request: Request, context: ContextDep, rows: RowsDep) -> Response:
     hosts = sorted(context.settings.webhook_origins)
     return render(request, "webhooks.html", page=service.list_webhooks(context, rows), hosts=hosts)
 
 
 @router.post("")
-@needs(callers.CREATE_WEBHOOK)
+@needs(roles.CREATE_WEBHOOK)
 def create(
     request: Request, context: ContextDep, event: EventDep, options: Annotated[WebhookForm, Form()]
 ) -> Response:
@@ -37,34 +37,34 @@ def create(
 
 
 @router.get("/{webhook_id}")
-@needs(callers.READ_WEBHOOKS)
+@needs(roles.READ_WEBHOOKS)
 def webhook(request: Request, context: ContextDep, webhook_id: Number, rows: RowsDep) -> Response:
-    page = deliveries.list_deliveries(context, webhook_id, rows)
+    page = service.list_deliveries(context, webhook_id, rows)
     return render(request, "webhook.html", webhook=service.get_webhook(context, webhook_id), page=page)
 
 
 @router.post("/{webhook_id}/secret")
-@needs(callers.RENEW_WEBHOOK)
+@needs(roles.RENEW_WEBHOOK)
 def renew(request: Request, context: ContextDep, webhook_id: Number) -> Response:
     return render(request, "new_secret.html", webhook=service.renew_secret(context, webhook_id))
 
 
 @router.post("/{webhook_id}/test")
-@needs(callers.SEND_WEBHOOK)
+@needs(roles.SEND_WEBHOOK)
 def test(context: ContextDep, webhook_id: Number) -> Response:
-    deliveries.queue_test(context, webhook_id)
+    service.queue_test(context, webhook_id)
     return go_to(f"/ui/webhooks/{webhook_id}")
 
 
 @router.post("/{webhook_id}/deliveries/{delivery_id}/retry")
-@needs(callers.SEND_WEBHOOK)
+@needs(roles.SEND_WEBHOOK)
 def retry(context: ContextDep, webhook_id: Number, delivery_id: ItemId) -> Response:
-    deliveries.retry_delivery(context, webhook_id, delivery_id)
+    service.retry_delivery(context, webhook_id, delivery_id)
     return go_to(f"/ui/webhooks/{webhook_id}")
 
 
 @router.post("/{webhook_id}/delete")
-@needs(callers.DELETE_WEBHOOK)
+@needs(roles.DELETE_WEBHOOK)
 def delete(context: ContextDep, webhook_id: Number) -> Response:
     service.delete_webhook(context, webhook_id)
     return go_to("/ui/webhooks")

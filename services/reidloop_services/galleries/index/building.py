@@ -1,25 +1,60 @@
-"""Building the segments that an index lacks, one at a time, so that a later attempt goes on from there."""
+"""The job that builds a large gallery's index, and the sweeper's chores that keep it current."""
 
+from datetime import timedelta
 from time import monotonic
 from typing import NamedTuple
 
+from pydantic import BaseModel
+from sqlalchemy import delete, exists, or_, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.search.index import Segment
-from reidloop_services.db.base import LARGEST_ID
-from reidloop_services.galleries.index.job import INDEXING, IndexResult
-from reidloop_services.galleries.index.reading import ItemReader, relabelled_since, removed_since
-from reidloop_services.galleries.index.roll_call import call_roll
-from reidloop_services.galleries.index.segments import stored_segments, wipe_removed, writing
-from reidloop_services.galleries.tables import Gallery, StoredSegment
-from reidloop_services.jobs import transitions
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import LARGEST_ID, now
+from reidloop_services.core.objects import discard, empty_trash
+from reidloop_services.core.settings import Settings
+from reidloop_services.core.storage import keys
+from reidloop_services.galleries.index.cache import call_roll
+from reidloop_services.galleries.index.segments import (
+    ItemReader,
+    give_up,
+    relabelled_since,
+    removed_since,
+    stored_segments,
+    wipe_removed,
+    writing,
+)
+from reidloop_services.galleries.tables import Gallery, Removal, StoredSegment
+from reidloop_services.galleries.versions import incoming_versions
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import Attempt
-from reidloop_services.objects.trash import discard, empty_trash
-from reidloop_services.settings import Settings
+from reidloop_services.jobs.kinds import JobKind, NoOutput, Step
+from reidloop_services.jobs.scheduler import dispatch
+from reidloop_services.jobs.tables import ACTIVE, Job
 
 SEGMENT_ITEMS = 65_536
 NEWCOMERS = 2048  # so many later items are searched exactly before they join the index
 TURN_SECONDS = 5  # then the job lets erasures and promotions pass
+
+REWRITE_PAUSE = timedelta(minutes=1)  # or steady expiry would rewrite a segment at every round
+FAILURE_PAUSE = timedelta(minutes=10)
+REMOVALS_KEPT = timedelta(hours=1)
+
+
+class IndexRequest(BaseModel):
+    gallery: str
+
+
+class IndexResult(BaseModel):
+    indexed: int
+
+
+# Not on `cpu`, where the import that fills the gallery would keep it waiting.
+BUILD = Step("index", "control", "reidloop_services.galleries.index.building:run_index", NoOutput)
+INDEXING = JobKind("index", IndexRequest, IndexResult, (BUILD,))
+
+
+# Building the segments that an index lacks, one at a time, so that a later attempt goes on from there.
 
 
 class Gap(NamedTuple):
@@ -63,7 +98,7 @@ def _take_a_turn(attempt: Attempt, gallery_id: str, version: int | None = None) 
                 gallery = session.get(Gallery, gallery_id)
                 wanted = gallery.version if gallery and version is None else version
                 if gallery and wanted is not None and needs_index(session, attempt.settings, gallery, wanted):
-                    transitions.requeue(stage)
+                    scheduler.requeue(stage)
                     return False
     return True
 
@@ -132,3 +167,56 @@ def _fill_a_gap(attempt: Attempt, reader: ItemReader, gallery_id: str, version: 
         wipe_removed(attempt.context, StoredSegment.id == stored.id)
         empty_trash(attempt.context)
     return True
+
+
+# The sweeper's care of indexes. No chore reads an item's row, so a large gallery costs it no more.
+
+
+def maintain_indexes(context: Context) -> None:
+    _drop_unused(context)
+    wipe_removed(context, StoredSegment.written_at < now() - REWRITE_PAUSE)
+    _notice_losses(context)
+    _start_jobs(context)
+
+
+def _drop_unused(context: Context) -> None:
+    with context.db.write() as session:
+        in_use = exists().where(
+            Gallery.id == StoredSegment.gallery_id,
+            # Half, so that a gallery at the limit does not go back and forth.
+            Gallery.item_count > context.settings.exact_search_items // 2,
+            or_(
+                Gallery.version == StoredSegment.version,
+                StoredSegment.version.in_(incoming_versions(session)),
+            ),
+        )
+        discard(session, *session.scalars(delete(StoredSegment).where(~in_use).returning(StoredSegment.key)))
+        session.execute(delete(Removal).where(Removal.created_at < now() - REMOVALS_KEPT))
+
+
+def _notice_losses(context: Context) -> None:
+    """Before a process that starts has to."""
+    with context.db.read() as session:
+        expected = session.execute(
+            select(StoredSegment.gallery_id, StoredSegment.key, StoredSegment.size)
+        ).all()
+    folders = {keys.index(gallery_id) for gallery_id, _, _ in expected}
+    sizes = {found.key: found.size for folder in folders for found in context.store.list(folder)}
+    for _, key, size in expected:
+        if key and sizes.get(key) != size:
+            give_up(context, key, "It is gone, or has another size.")
+
+
+def _start_jobs(context: Context) -> None:
+    stopped_lately = (Job.state != "succeeded") & (Job.finished_at > now() - FAILURE_PAUSE)
+    seen_to = exists().where(
+        Job.gallery_id == Gallery.id, INDEXING.jobs, Job.state.in_(ACTIVE) | stopped_lately
+    )
+    large = select(Gallery).where(Gallery.item_count > context.settings.exact_search_items // 2, ~seen_to)
+    with context.db.write() as session:
+        for gallery in session.scalars(large).all():
+            if gallery.version is not None and needs_index(
+                session, context.settings, gallery, gallery.version
+            ):
+                INDEXING.create(session, IndexRequest(gallery=gallery.name), gallery_id=gallery.id)
+    dispatch(context)

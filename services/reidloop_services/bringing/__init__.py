@@ -1,1 +1,0 @@
-"""Making a version of a model that was trained elsewhere."""

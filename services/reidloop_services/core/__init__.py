@@ -1,0 +1,1 @@
+"""What every feature builds on: settings, errors, the database and the object store."""

@@ -1,1 +1,0 @@
-"""Sites: their uploads, evaluation sets and memories."""

@@ -1,1 +1,0 @@
-"""`Idempotency-Key`: a request that is sent again takes effect once. Only digests are kept."""

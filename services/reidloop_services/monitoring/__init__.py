@@ -1,1 +1,0 @@
-"""What an operator watches: metrics, workers, pending decisions, and the checks of `reidloop doctor`."""

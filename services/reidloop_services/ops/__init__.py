@@ -1,0 +1,1 @@
+"""Running an installation: controlling jobs, metrics, notices, `reidloop doctor`, and backups."""

@@ -1,0 +1,180 @@
+"""The rows of sites, and of their uploads, evaluation sets, memories and links."""
+
+from datetime import datetime
+from typing import Literal
+
+from sqlalchemy import JSON, ForeignKey, ForeignKeyConstraint, String, UniqueConstraint, false
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from reidloop_services.core.db.base import Base, Json, new_id, now
+
+ScoreKind = Literal["labelled", "label-free"]  # by person ids, or by held-out tracks
+
+Answer = Literal["same", "different", "unsure"]
+
+
+class Domain(Base):
+    __tablename__ = "domains"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    number: Mapped[int] = mapped_column(unique=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    keep_evaluation_set: Mapped[bool]
+    evaluation_retention_days: Mapped[float | None]  # with no choice, each set has its default
+    evaluation_deadline_removed: Mapped[bool] = mapped_column(default=False, server_default=false())
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+    uploads: Mapped[list["Upload"]] = relationship(order_by="Upload.created_at", viewonly=True)
+    evaluation_sets: Mapped[list["EvaluationSet"]] = relationship(viewonly=True)
+
+    @property
+    def evaluation_images(self) -> int:
+        """How many are still held."""
+        return sum(found.images for found in self.evaluation_sets if found.key)
+
+    @property
+    def has_chosen_retention(self) -> bool:
+        return self.evaluation_retention_days is not None or self.evaluation_deadline_removed
+
+    def choose_retention(self, days: float | None) -> None:
+        """Set the deadline of its present and later evaluation sets. None removes it."""
+        self.evaluation_retention_days, self.evaluation_deadline_removed = days, days is None
+
+
+class Upload(Base):
+    __tablename__ = "uploads"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    domain_id: Mapped[str] = mapped_column(ForeignKey("domains.id", ondelete="CASCADE"), index=True)
+    archive_key: Mapped[str | None]  # None once purged
+    erased_images: Mapped[int] = mapped_column(default=0, server_default="0")  # if any, it has a manifest
+    footage_layout: Mapped[str | None]  # if its videos have been taken out; then it has a manifest too
+    report: Mapped[Json | None]
+    label_review: Mapped[Json | None]  # None until it has been trained on
+    train_people: Mapped[list[str]] = mapped_column(default=list)  # later footage must not evaluate on them
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    retained_until: Mapped[datetime]
+    purged_at: Mapped[datetime | None]
+
+    @property
+    def failed_ingest(self) -> bool:
+        return bool(self.report and self.report["errors"])
+
+
+class EvaluationSet(Base):
+    """A deleted set keeps its row, for the scores that were measured on it."""
+
+    __tablename__ = "evaluation_sets"
+
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    domain_id: Mapped[str] = mapped_column(ForeignKey("domains.id", ondelete="CASCADE"), index=True)
+    upload_id: Mapped[str] = mapped_column(ForeignKey("uploads.id", ondelete="CASCADE"))
+    key: Mapped[str | None]  # None once deleted
+    keep: Mapped[bool]  # otherwise it serves its own upload alone, and is purged with it
+    default_retention_days: Mapped[float | None]  # while its site has made no choice; None for no deadline
+    expired_at: Mapped[datetime | None]  # when its deadline deleted it
+    people: Mapped[list[str]]
+    tracks: Mapped[list[str]] = mapped_column(default=list, server_default="[]")  # as UPLOAD/KEY
+    images: Mapped[int]
+    single_camera: Mapped[bool]
+    kind: Mapped[ScoreKind] = mapped_column(String, default="labelled", server_default="labelled")
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+    domain: Mapped[Domain] = relationship(viewonly=True, lazy="selectin")
+
+    @property
+    def upload(self) -> Upload:
+        return next(one for one in self.domain.uploads if one.id == self.upload_id)
+
+    @property
+    def has_cameras(self) -> bool:
+        """Where people are not seen across cameras, ingest makes each image a camera of its own."""
+        return self.kind == "label-free" or not self.single_camera
+
+
+class StoredDiagnosis(Base):
+    """The engine's Diagnosis of one model on one set. It is about the set's people, and goes when they do."""
+
+    __tablename__ = "diagnoses"
+
+    evaluation_set_id: Mapped[str] = mapped_column(
+        ForeignKey("evaluation_sets.id", ondelete="CASCADE"), primary_key=True
+    )
+    # The job that made the model, which is scored before it has a version.
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    people: Mapped[list[tuple[int, float]]] = mapped_column(JSON)
+    cameras: Mapped[list[Json]] = mapped_column(JSON)
+    worst: Mapped[list[Json]] = mapped_column(JSON)
+
+
+class Memory(Base):
+    """What one update made of a domain. Versions name the memories they replay, so a rollback has its own."""
+
+    __tablename__ = "memories"
+    __table_args__ = (UniqueConstraint("job_id", "domain_id"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    domain_id: Mapped[str] = mapped_column(ForeignKey("domains.id", ondelete="CASCADE"), index=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
+    style_key: Mapped[str]
+    audit: Mapped[Json | None]  # None for a memory that predates audits
+    difficulty: Mapped[Json | None]  # where the recipe has dynamic memory
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class MemoryItem(Base):
+    __tablename__ = "memory_items"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    memory_id: Mapped[str] = mapped_column(ForeignKey("memories.id", ondelete="CASCADE"), index=True)
+    person_id: Mapped[str]  # the one person whose photographs went into the image; empty if a group's did
+    group_number: Mapped[int | None]
+    model_labelled: Mapped[bool] = mapped_column(default=False, server_default=false())  # a linked person
+    tracks: Mapped[list[str]] = mapped_column(default=list, server_default="[]")  # theirs, as UPLOAD/KEY
+    key: Mapped[str]
+
+
+class MemorySource(Base):
+    """Someone in a group whose colours a memory's images were drawn from. Only an erasure needs to know."""
+
+    __tablename__ = "memory_sources"
+
+    memory_id: Mapped[str] = mapped_column(ForeignKey("memories.id", ondelete="CASCADE"), primary_key=True)
+    group_number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    person_id: Mapped[str] = mapped_column(primary_key=True)
+    model_labelled: Mapped[bool]
+    tracks: Mapped[list[str]]
+
+
+class Link(Base):
+    """Two tracks that the model took for one person. The row lasts as long as the artifact with its crops."""
+
+    __tablename__ = "links"
+    __table_args__ = (
+        ForeignKeyConstraint(
+            ["job_id", "artifact"], ["artifacts.job_id", "artifacts.name"], ondelete="CASCADE"
+        ),
+        {"sqlite_autoincrement": True},
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)  # a job's links are in random order by it
+    upload_id: Mapped[str] = mapped_column(ForeignKey("uploads.id", ondelete="CASCADE"), index=True)
+    job_id: Mapped[str] = mapped_column(index=True)
+    artifact: Mapped[str]
+    first_track: Mapped[str]
+    second_track: Mapped[str]
+    similarity: Mapped[float]
+    cameras: Mapped[list[str]]  # of the two tracks
+    crops: Mapped[list[int]]  # how many each has in the artifact
+
+
+class LinkAnswer(Base):
+    """It outlives its link, to bind each later linking of the upload."""
+
+    __tablename__ = "link_answers"
+
+    upload_id: Mapped[str] = mapped_column(ForeignKey("uploads.id", ondelete="CASCADE"), primary_key=True)
+    first_track: Mapped[str] = mapped_column(primary_key=True)
+    second_track: Mapped[str] = mapped_column(primary_key=True)
+    answer: Mapped[Answer] = mapped_column(String)

@@ -1,1 +1,0 @@
-"""Archives that arrive in parts, for a site or a gallery."""

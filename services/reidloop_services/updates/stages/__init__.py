@@ -1,0 +1,1 @@
+"""The code of each stage. An update runs them in the order that its job declares."""

@@ -1,0 +1,207 @@
+"""The ingest stage, which turns an upload's archive into a report, a training set and an evaluation set."""
+
+import tempfile
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, replace
+
+from sqlalchemy.orm import Session
+
+from reidloop_engine.data.archives import Files
+from reidloop_engine.data.image_set import ImageSet, write_pack
+from reidloop_engine.data.ingest import History, Site, ingest
+from reidloop_engine.data.listing import Report
+from reidloop_engine.errors import DataError
+from reidloop_engine.linking.site import has_unnamed_tracks
+from reidloop_engine.video.cutting import add_findings
+from reidloop_engine.video.recordings import find_footage
+from reidloop_services.core.objects import discard
+from reidloop_services.core.storage import keys
+from reidloop_services.erased.people import track_name
+from reidloop_services.jobs import scheduler
+from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.models.service import live_version
+from reidloop_services.sites.evaluation_sets import (
+    HELD_OUT_DAYS,
+    discard_evaluation_set,
+    set_with_same_images,
+)
+from reidloop_services.sites.tables import Domain, EvaluationSet, Upload
+from reidloop_services.updates.archives import reading_of, strip_upload, wait_for_cuts
+from reidloop_services.updates.job import (
+    EVALUATE,
+    INGEST,
+    PURGE,
+    UPDATE,
+    Ingested,
+    UpdateRequest,
+    UpdateResult,
+)
+from reidloop_services.updates.joint import VIDEO_GOES_ALONE
+from reidloop_services.uploads.videos import findings_of, join_crops, open_archive, split_footage, videos_of
+
+
+def run_ingest(attempt: Attempt) -> None:
+    request, upload_id = UPDATE.request_of(attempt.job), str(attempt.job.upload_id)
+    join_crops(attempt, upload_id)
+    with suppress(DataError):  # the same fault is met below, and reported
+        strip_upload(attempt, upload_id)
+    with attempt.db.read() as session:
+        upload = session.get_one(Upload, upload_id)
+        is_uncut = any(video.key for video in videos_of(session, upload_id))
+    if is_uncut and request.shares_an_update:  # an earlier job stored its videos apart
+        _refuse(attempt, Report(errors=[VIDEO_GOES_ALONE]))
+        return
+    if wait_for_cuts(attempt):
+        return
+    assert upload.archive_key
+    with ExitStack() as stack:
+        try:
+            files = stack.enter_context(open_archive(attempt.store, upload.archive_key))
+            footage = find_footage(files, **reading_of(upload, request))
+        except DataError as error:
+            _refuse(attempt, Report(errors=[str(error)]))
+            return
+        if footage is None:
+            _ingest_crops(attempt, upload, files)
+            return
+        if request.shares_an_update:
+            _refuse(attempt, Report(errors=[VIDEO_GOES_ALONE]))
+            return
+        split_footage(attempt, upload, files, footage)
+    run_ingest(attempt)  # which now finds the videos, and an archive of crops
+
+
+def _ingest_crops(attempt: Attempt, upload: Upload, files: Files) -> None:
+    request = UPDATE.request_of(attempt.job)
+    with attempt.db.read() as session:
+        history = _history(session, upload, request)
+        videos = videos_of(session, upload.id)
+    with ingest(
+        files,
+        **reading_of(upload, request),
+        train=request.train,
+        history=history,
+        progress=lambda share: attempt.progress(0.5 * share),
+    ) as site:
+        if upload.footage_layout:
+            add_findings(site.report, findings_of(upload.footage_layout, videos, files))
+        if upload.erased_images:
+            site.report.warnings.append(
+                f"{upload.erased_images} images of people who were erased from this site were deleted."
+            )
+        _report_on_companionship(request, site)
+        if site.report.errors:
+            _refuse(attempt, site.report)
+            return
+        train_key = attempt.key(keys.upload(upload.domain_id, upload.id), "train.zip")
+        evaluation_key = attempt.key(keys.evaluation(upload.domain_id), "evaluation.zip")
+        if site.train:
+            _store_pack(attempt, site.train, train_key, 0.5, 0.6)
+        if site.evaluation:
+            _store_pack(attempt, site.evaluation, evaluation_key, 0.6, 1.0)
+    same_id = set_with_same_images(attempt.context, upload.id, evaluation_key) if site.evaluation else None
+
+    with attempt.finish() as (session, stage):
+        upload = session.get_one(Upload, upload.id)
+        upload.report = asdict(site.report)
+        domain = session.get_one(Domain, upload.domain_id)
+        if request.keep_evaluation_set is not None:  # only now, so that a bad upload changes nothing
+            domain.keep_evaluation_set = request.keep_evaluation_set
+        if request.evaluation_retention_days is not None:
+            domain.choose_retention(request.evaluation_retention_days)
+        keep = domain.keep_evaluation_set and attempt.settings.keep_photographs
+        _record_evaluation_set(session, domain, upload, site, evaluation_key, keep, same_id)
+        if site.train:
+            upload.train_people = sorted({*upload.train_people, *site.train.by_person})
+            attempt.keep(session, "train", train_key)
+            INGEST.record(stage, Ingested(training_images=len(site.train)))
+            if request.defer:
+                UPDATE.conclude(stage.job, UpdateResult(model_version=None, promoted=False, deferred=True))
+                scheduler.skip(stage.job, *UPDATE.outdated_by("train"), PURGE.name)
+        else:
+            UPDATE.conclude(stage.job, UpdateResult(model_version=None, promoted=False))
+            scheduler.skip(
+                stage.job, *(name for name in UPDATE.outdated_by("train") if name != EVALUATE.name)
+            )
+
+
+def _report_on_companionship(request: UpdateRequest, site: Site) -> None:
+    """Add to ingest's report what bears on learning this upload with others."""
+    if request.shares_an_update and site.train and has_unnamed_tracks(site.train):
+        site.report.errors.append("Tracks without person ids are learned in an update of their own.")
+    if request.together and not (site.train or site.report.errors):
+        site.report.errors.append(
+            "This upload has no training images, so nothing can be learned with it. "
+            "Send it without `together`. The other sites' uploads are still waiting."
+        )
+    if request.defer and (request.recipe_chosen or request.fresh or not request.promote):
+        site.report.warnings.append(
+            "`recipe`, `set`, `fresh` and `promote` do nothing for a deferred upload. "
+            "Give them to the update that learns it."
+        )
+
+
+def _refuse(attempt: Attempt, report: Report) -> None:
+    with attempt.write() as (session, stage):
+        session.get_one(Upload, stage.job.upload_id).report = asdict(report)
+        scheduler.fail(stage, "unusable_upload", " ".join(report.errors))
+
+
+def _history(session: Session, upload: Upload, request: UpdateRequest) -> History:
+    """What the domain's other uploads settled. A second ingest of one upload starts afresh."""
+    domain, live = session.get_one(Domain, upload.domain_id), live_version(session)
+    trained = (other.train_people for other in domain.uploads if other.id != upload.id)
+    staying = [] if request.replace_evaluation_set else domain.evaluation_sets
+    sets = [kept for kept in staying if kept.keep and kept.upload_id != upload.id]
+    of_tracks = any(kept.key and not kept.people for kept in sets)
+    is_learned = live is not None and any(one.name == domain.name and one.memory_id for one in live.domains)
+    # A set that is about to go would still score this update, on people whom it may have learned.
+    has_people = any(one.key and one.people for one in domain.evaluation_sets)
+    return History(
+        frozenset().union(*trained),
+        frozenset().union(*(kept.people for kept in sets)),
+        of_tracks,
+        can_be_estimated=is_learned and not has_people and not request.replace_evaluation_set,
+    )
+
+
+def _store_pack(attempt: Attempt, images: ImageSet, key: str, start: float, end: float) -> None:
+    def read(index: int) -> bytes:
+        attempt.progress(start + (end - start) * index / len(images))
+        return images.read(index)
+
+    with tempfile.TemporaryFile() as file:
+        write_pack(replace(images, read=read), file)
+        file.seek(0)
+        attempt.store.put(key, file)
+
+
+def _record_evaluation_set(
+    session: Session, domain: Domain, upload: Upload, site: Site, key: str, keep: bool, same_id: str | None
+) -> None:
+    """A set that an earlier ingest made of the same images stays, so that scores on it can be compared."""
+    same = next((one for one in domain.evaluation_sets if one.id == same_id and one.key), None)
+    for earlier in domain.evaluation_sets:
+        if earlier.key and earlier is not same and (earlier.keep or earlier.upload_id == upload.id):
+            if site.evaluation:
+                discard_evaluation_set(session, earlier)
+            elif not keep:  # it scores this update, and is then purged with it
+                earlier.keep, earlier.upload_id = False, upload.id
+    if same:
+        same.keep = keep
+        discard(session, key)
+    elif site.evaluation:
+        session.add(
+            EvaluationSet(
+                domain_id=upload.domain_id,
+                upload_id=upload.id,
+                key=key,
+                keep=keep,
+                default_retention_days=None if site.split_is_given else HELD_OUT_DAYS,
+                people=list(site.evaluation.by_person),
+                tracks=[track_name(upload.id, track) for track in site.evaluation.by_track],
+                images=len(site.evaluation),
+                single_camera=site.single_camera,
+                kind="label-free" if site.evaluation.is_held_out_tracks else "labelled",
+            )
+        )

@@ -1,0 +1,271 @@
+"""The publish stage, of an update and of a promotion by hand."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from reidloop_engine.evaluation.calibration import pairs_needed, strictest
+from reidloop_engine.evaluation.metrics import FALSE_MATCH_RATE
+from reidloop_services.core.db.base import Json, next_number, now
+from reidloop_services.core.settings import Settings
+from reidloop_services.galleries import versions
+from reidloop_services.galleries.index.building import needs_index, prepare_index
+from reidloop_services.galleries.versions import has_items_to_map
+from reidloop_services.jobs import scheduler
+from reidloop_services.jobs.attempt import Attempt, adopt_artifact
+from reidloop_services.jobs.tables import Artifact, Job, Stage
+from reidloop_services.models.recipes import dump_recipe
+from reidloop_services.models.schemas import GateDecision, MapScores
+from reidloop_services.models.scores import score_row, score_where_missing
+from reidloop_services.models.service import calibration_columns, find_version, live_number
+from reidloop_services.models.tables import STARTER, Version, VersionDomain
+from reidloop_services.sites.tables import Domain, EvaluationSet, Memory
+from reidloop_services.updates import gate
+from reidloop_services.updates.gate import estimated_shortfall, shortfalls
+from reidloop_services.updates.job import (
+    EVALUATE,
+    PUBLISH,
+    PURGE,
+    UPDATE,
+    Evaluated,
+    Plan,
+    Replayed,
+    UpdateResult,
+)
+from reidloop_services.updates.promotion import PROMOTION, PromotionResult
+from reidloop_services.updates.rewinding import has_version
+from reidloop_services.webhooks.tables import announce_hold, announce_promotion
+
+# Up to this many images are embedded on the control queue, so that a rollback need not wait for training.
+SMALL_BACKLOG = 256
+
+
+# Turning an update's candidate into an immutable version, with the gate's decision.
+
+
+def register(session: Session, job: Job, settings: Settings) -> Version:
+    """A second call for the same job gives the same version."""
+    if registered := session.scalar(select(Version).where(Version.job_id == job.id)):
+        return registered
+    plan, request, evaluated = Plan.of(job), UPDATE.request_of(job), EVALUATE.output_of(job)
+    measured, mapped = evaluated.candidate, evaluated.maps
+    sets = list(session.scalars(select(EvaluationSet).where(EvaluationSet.id.in_(measured))))
+    made = dict(
+        session.execute(select(Domain.name, Memory.id).join(Memory).where(Memory.job_id == job.id)).all()
+    )
+    domains = [entry for entry in plan.domains if entry.domain not in made]
+    domains += (Replayed(name, made[name]) for name in request.sites)
+    # A site may have been deleted since the plan was made.
+    memories = set(session.scalars(select(Memory.id).where(Memory.id.in_(dict(domains).values()))))
+    mapping = {found.domain.name: mapped[found.id] for found in sets if found.id in mapped}
+
+    styles = select(Artifact.name).where(Artifact.job_id == job.id, Artifact.name.startswith("style"))
+    for style in session.scalars(styles).all():
+        adopt_artifact(session, job.id, style)
+    version = Version(
+        version=next_number(session, Version.version),
+        parent=plan.parent,
+        job_id=job.id,
+        fresh=plan.from_pretrained,
+        recipe=dump_recipe(request.recipe),
+        weights_key=adopt_artifact(session, job.id, "weights"),
+        maps_key=adopt_artifact(session, job.id, "maps") if session.get(Artifact, (job.id, "maps")) else None,
+        mapping={site: scores.model_dump() for site, scores in mapping.items()} or None,
+        **_thresholds(
+            evaluated,
+            [found for found in sets if dict(domains).get(found.domain.name) in memories],
+            None if plan.from_pretrained or plan.parent is None else session.get_one(Version, plan.parent),
+        ),
+        gate=_decide(session, job, sets, mapping, settings).model_dump(),
+        domains=[
+            VersionDomain(
+                position=position,
+                name=domain,
+                memory_id=memory_id if memory_id in memories else None,
+                deleted=memory_id not in memories,
+            )
+            for position, (domain, memory_id) in enumerate(domains)
+        ],
+    )
+    session.add(version)
+    session.flush()
+    session.add_all(
+        score_row(version.version, found.id, measured[found.id], evaluated.intervals.get(found.id))
+        for found in sets
+    )
+    return version
+
+
+def _thresholds(evaluated: Evaluated, sets: list[EvaluationSet], continues: Version | None) -> Json:
+    if sets and not evaluated.calibration:  # an earlier release evaluated it, and counted no pairs
+        by_site = [(evaluated.candidate[one.id].threshold, one.images**2 // 4) for one in sets]
+        enough = min(max(pairs for _, pairs in by_site), pairs_needed(FALSE_MATCH_RATE))
+        threshold, pairs = max(one for one in by_site if one[1] >= enough)
+        return {"threshold": threshold, "threshold_pairs": pairs}
+    calibration = strictest([found for one in sets if (found := evaluated.calibration.get(one.id))])
+    return calibration_columns(calibration, continues)
+
+
+def _decide(
+    session: Session, job: Job, sets: list[EvaluationSet], mapping: dict[str, MapScores], settings: Settings
+) -> GateDecision:
+    plan, evaluated = Plan.of(job), EVALUATE.output_of(job)
+    if plan.parent is None:
+        before = {set_id: scores.map for set_id, scores in evaluated.untrained.items()}
+        learned = []
+    else:
+        parent = session.get_one(Version, plan.parent)
+        before = {score.evaluation_set_id: score.map for score in parent.scores}
+        learned = [entry.name for entry in parent.domains if entry.memory_id]
+    changes = {
+        found.domain.name: gate.Change(
+            before[found.id], evaluated.candidate[found.id].map, found.kind, evaluated.gains.get(found.id)
+        )
+        for found in sets
+        if found.id in before
+    }
+    mapped = {
+        found.domain.name: gate.Change(own.old, own.forward, found.kind, evaluated.mapped_gains.get(found.id))
+        for found in sets
+        if (own := mapping.get(found.domain.name))
+    }
+    kinds = {name: changes[name].kind if name in changes else "labelled" for name in learned}
+    return gate.decide(
+        settings,
+        UPDATE.request_of(job).domain,
+        changes,
+        learned,
+        first=plan.parent in (None, STARTER),
+        after_starter=plan.parent == STARTER,
+        together=UPDATE.request_of(job).together,
+        estimates=evaluated.estimates,
+        shortfalls=None if plan.parent is None else shortfalls(session, plan.parent, kinds),
+        estimated_shortfalls={
+            site: estimated_shortfall(session, site, *drift) for site, drift in evaluated.drifts.items()
+        },
+        mapped=mapped if plan.parent is not None and has_items_to_map(session, plan.parent) else None,
+    )
+
+
+class Preparation(NamedTuple):
+    """What must come before the switch to a version."""
+
+    version: int
+    backlog: int  # images to embed
+    unindexed: list[str]  # galleries
+
+
+def run_publish(attempt: Attempt) -> None:
+    def choose(session: Session, stage: Stage) -> Version | None:
+        if _lacks_maps(session, stage.job):
+            scheduler.requeue(stage.job.stage(EVALUATE.name))
+            scheduler.requeue(stage)
+            return None
+        version = register(session, stage.job, attempt.settings)
+        if _may_go_live(session, version) and UPDATE.request_of(stage.job).promote:
+            return version
+        conclude(stage.job, version, promoted=False)
+        announce_hold(session, version.version, stage.job_id)
+        scheduler.end_stage(stage, "succeeded")
+        if attempt.settings.keep_photographs:
+            scheduler.skip(stage.job, PURGE.name)
+        return None
+
+    def conclude(job: Job, version: Version, promoted: bool = True) -> None:
+        UPDATE.conclude(
+            job, UpdateResult(model_version=version.version, promoted=promoted, gate=version.gate)
+        )
+
+    _go_live(attempt, choose, conclude)
+
+
+def run_promotion(attempt: Attempt) -> None:
+    number = PROMOTION.request_of(attempt.job).version
+    _go_live(
+        attempt,
+        lambda session, _: find_version(session, number),
+        lambda job, _: PROMOTION.conclude(job, PromotionResult(model_version=number, promoted=True)),
+    )
+
+
+def _go_live(
+    attempt: Attempt,
+    choose: Callable[[Session, Stage], Version | None],
+    conclude: Callable[[Job, Version], None],
+) -> None:
+    """Bring the galleries to the version, and switch. `choose` runs in the transaction that may switch."""
+    while True:
+        with attempt.write() as (session, stage):
+            if (version := choose(session, stage)) is None:
+                return
+            if (due := _preparation(session, stage, version.version, attempt.settings)) is None:
+                switch_to(session, version)
+                conclude(stage.job, version)
+                scheduler.end_stage(stage, "succeeded")
+                return
+            if due.backlog > SMALL_BACKLOG and stage.queue != "gpu":
+                stage.queue = "gpu"
+                scheduler.requeue(stage)
+                return
+        if not _prepare(attempt, due):
+            return
+
+
+def _preparation(session: Session, stage: Stage, version: int, settings: Settings) -> Preparation | None:
+    backlog, output = versions.count_backlog(session, version), PUBLISH.output_of(stage)
+    unindexed = [
+        gallery.id
+        for gallery in versions.moving_galleries(session, version)
+        if gallery.id not in output.indexed and needs_index(session, settings, gallery, version)
+    ]
+    if not (backlog or unindexed):
+        return None
+    output.incoming = version
+    PUBLISH.record(stage, output)
+    return Preparation(version, backlog, [] if backlog else unindexed)
+
+
+def _prepare(attempt: Attempt, due: Preparation) -> bool:
+    """False if the stage has gone back to its queue."""
+    if due.backlog:
+        # Imported late: the control queue loads torch only when it has something to embed.
+        from reidloop_services.galleries.embedding import reembed
+
+        reembed(attempt, due.version)
+    for gallery_id in due.unindexed:
+        if not prepare_index(attempt, gallery_id, due.version):
+            return False
+        with attempt.write() as (_, stage):
+            output = PUBLISH.output_of(stage)
+            output.indexed.append(gallery_id)
+            PUBLISH.record(stage, output)
+    return True
+
+
+def _lacks_maps(session: Session, job: Job) -> bool:
+    """An earlier release evaluated it. Galleries without images could not follow it, now or later."""
+    if has_version(session, job) or Plan.of(job).parent is None:
+        return False
+    return session.get(Artifact, (job.id, "maps")) is None
+
+
+def _may_go_live(session: Session, version: Version) -> bool:
+    decision, live = GateDecision(**version.gate), live_number(session)
+    if live != version.parent:
+        started_from = "no version" if version.parent is None else f"version {version.parent}"
+        decision = gate.hold(
+            decision, f"It started from {started_from}, but version {live} went live meanwhile."
+        )
+        version.gate = decision.model_dump()
+    return decision.passed
+
+
+def switch_to(session: Session, version: Version) -> None:
+    if not version.live:
+        announce_promotion(session, version.version, previous=live_number(session))
+        session.execute(update(Version).where(Version.live).values(live=False))
+        version.live, version.went_live_at = True, now()
+        score_where_missing(session, version.version)
+    versions.move_galleries(session, version.version)

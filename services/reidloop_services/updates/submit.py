@@ -1,0 +1,193 @@
+"""Accepting an upload. Whatever can be refused is refused before the body is read."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import IO
+
+from sqlalchemy import exists, select
+from sqlalchemy.orm import Session
+
+from reidloop_engine.data.listing import WOULD_DELETE_LABELS
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import new_id, next_number, now
+from reidloop_services.core.errors import ConflictError, InvalidError, NotFoundError
+from reidloop_services.core.names import require_name
+from reidloop_services.core.objects import stored
+from reidloop_services.core.storage import keys
+from reidloop_services.core.storage.store import open_chunks
+from reidloop_services.erased.people import erased_people
+from reidloop_services.jobs.attempt import discard_artifacts
+from reidloop_services.jobs.idempotency import Submission
+from reidloop_services.jobs.scheduler import dispatch
+from reidloop_services.jobs.service import JobView
+from reidloop_services.jobs.tables import ACTIVE, Artifact, Job, Stage
+from reidloop_services.sites.schemas import AcceptedDomain, NewDomainOptions, UpdateOptions
+from reidloop_services.sites.service import find_domain, remove_domain, require_idle
+from reidloop_services.sites.tables import Domain, Upload
+from reidloop_services.updates.job import INGEST, UPDATE, UpdateRequest
+from reidloop_services.updates.joint import borrow, choose_uploads
+from reidloop_services.updates.recipes import require_private_memory, resolve_recipe
+from reidloop_services.updates.views import get_domain
+from reidloop_services.uploads.transfers import body_or_transfer, finish_transfer, require_archive
+
+
+def create_domain(
+    context: Context, options: NewDomainOptions, body: Iterator[bytes], key: str | None = None
+) -> AcceptedDomain:
+    require_name(options.name)
+    if options.upload is not None:
+        raise InvalidError("invalid_request", "A new site has no upload to learn again. Send an archive.")
+    submission = _submission(key, options.name, options, body)
+    job = submission.once(context, lambda: _create(context, options, submission))
+    dispatch(context)
+    return AcceptedDomain(domain=get_domain(context, options.name), job=job)
+
+
+def update_domain(
+    context: Context,
+    name: str,
+    options: UpdateOptions,
+    body: Iterator[bytes],
+    key: str | None = None,
+) -> JobView:
+    """Learn new footage of a known domain or, with an empty body, its retained upload again."""
+    submission = _submission(key, name, options, body)
+    job = submission.once(context, lambda: _update(context, name, options, submission))
+    dispatch(context)
+    return job
+
+
+def _submission(key: str | None, name: str, options: UpdateOptions, body: Iterator[bytes]) -> Submission:
+    return Submission(key, body, options=[name, options.model_dump(exclude_defaults=True)])
+
+
+def _create(context: Context, options: NewDomainOptions, submission: Submission) -> JobView:
+    with context.db.read() as session:
+        _replaceable_domain(session, options.name)
+        request = _request(context, session, options.name, options)
+    body = body_or_transfer(context, submission.body, options.transfer, domain=options.name)
+    with _stored(context, new_id(), require_archive(context, body)) as (session, upload):
+        submission.require_first(session)
+        finish_transfer(session, options.transfer)
+        earlier_tries = _make_way(session, options.name)
+        number, keep = next_number(session, Domain.number), options.keep_evaluation_set is not False
+        keep &= context.settings.keep_photographs
+        domain = Domain(id=upload.domain_id, number=number, name=options.name, keep_evaluation_set=keep)
+        session.add(domain)
+        session.flush()
+        for job in earlier_tries:  # their errors may quote paths, which an erasure from this site must reach
+            job.domain_id = domain.id
+        return _start(session, upload, request, submission)
+
+
+def _update(context: Context, name: str, options: UpdateOptions, submission: Submission) -> JobView:
+    with context.db.read() as session:
+        domain = find_domain(session, name)
+        domain_id, request = domain.id, _request(context, session, name, options)
+        has_labels = any(one.keep and one.people for one in domain.evaluation_sets)
+    if has_labels and not (options.train or options.replace_evaluation_set):
+        raise ConflictError("evaluation_set_exists", WOULD_DELETE_LABELS)
+    body = body_or_transfer(context, submission.body, options.transfer, domain=name)
+    if archive := open_chunks(body, context.settings.max_upload_bytes):
+        if options.upload is not None:
+            raise InvalidError(
+                "invalid_request", "Send an archive or name an upload to learn again, not both."
+            )
+        with _stored(context, domain_id, archive) as (session, upload):
+            if session.get(Domain, domain_id) is None:
+                raise NotFoundError("domain_not_found", f"The site {name!r} was deleted during the upload.")
+            submission.require_first(session)
+            finish_transfer(session, options.transfer)
+            return _start(session, upload, request, submission)
+    with context.db.write() as session:
+        submission.require_first(session)
+        upload = _retained_upload(session, find_domain(session, name), options.upload)
+        earlier = select(Job).where(Job.upload_id == upload.id, UPDATE.jobs).order_by(Job.number)
+        last = UPDATE.request_of(session.scalars(earlier).all()[-1])
+        if not (options.layout or options.pattern):
+            request.layout, request.pattern = last.layout, last.pattern
+        if options.unknown_id is None:
+            request.unknown_id = last.unknown_id
+        return _start(session, upload, request, submission)
+
+
+def _make_way(session: Session, name: str) -> Sequence[Job]:
+    """Remove a site of this name that never got past ingest. Its jobs stay, and go on naming their cause."""
+    if (failed := _replaceable_domain(session, name)) is None:
+        return []
+    jobs = session.scalars(select(Job).where(Job.domain_id == failed.id)).all()
+    discard_artifacts(session, Artifact.job_id.in_([job.id for job in jobs]))
+    for job in jobs:
+        job.domain_id = None
+    session.flush()
+    remove_domain(session, failed)
+    return jobs
+
+
+def _replaceable_domain(session: Session, name: str) -> Domain | None:
+    """A name is free again when its domain never got past ingest, unless that would undo an erasure."""
+    domain = session.scalar(select(Domain).where(Domain.name == name))
+    if domain is None:
+        return None
+    ingest_holds = (Stage.name == INGEST.name) & Stage.state.in_((*ACTIVE, "succeeded"))
+    got_past = select(exists().where(Job.domain_id == domain.id, Stage.job_id == Job.id, ingest_holds))
+    if session.scalar(got_past) or erased_people(session, domain.id).erasure_ids:
+        raise ConflictError(
+            "domain_exists",
+            f"The name {name!r} is taken. Choose another, or add the footage to that site as an update.",
+        )
+    return domain
+
+
+def _retained_upload(session: Session, domain: Domain, upload_id: str | None) -> Upload:
+    """That one, or else the latest."""
+    wanted = [upload for upload in domain.uploads if upload_id in (None, upload.id)]
+    if upload_id is not None and not wanted:
+        detail = f"The site {domain.name!r} has no upload {upload_id[:100]!r}. Check its id."
+        raise NotFoundError("upload_not_found", detail)
+    retained = [upload for upload in wanted if upload.archive_key]
+    if not retained:
+        raise ConflictError(
+            "upload_purged", f"The upload of {domain.name!r} has been purged. Send an archive."
+        )
+    latest = ([upload for upload in retained if not upload.failed_ingest] or retained)[-1]
+    require_idle(session, latest.id)
+    return latest
+
+
+def _request(context: Context, session: Session, name: str, options: UpdateOptions) -> UpdateRequest:
+    options.require_sense(options.layout)
+    if options.keep_evaluation_set:
+        context.settings.require_photographs("keep_evaluation_set")
+    recipe = resolve_recipe(session, options)
+    if options.train:
+        require_private_memory(recipe, context.settings)
+    passed_on = options.model_dump(include=set(UpdateRequest.model_fields) - {"recipe"})
+    request = UpdateRequest(
+        domain=name,
+        recipe=recipe,
+        recipe_chosen=bool(options.recipe or options.set),
+        overrides=options.set,
+        **passed_on,
+    )
+    choose_uploads(session, request)
+    return request
+
+
+@contextmanager
+def _stored(context: Context, domain_id: str, archive: IO[bytes]) -> Iterator[tuple[Session, Upload]]:
+    upload_id = new_id()
+    key = f"{keys.upload(domain_id, upload_id)}archive"
+    with stored(context, key, archive) as session:
+        deadline = now() + timedelta(days=context.settings.upload_retention_days)
+        yield session, Upload(id=upload_id, domain_id=domain_id, archive_key=key, retained_until=deadline)
+
+
+def _start(session: Session, upload: Upload, request: UpdateRequest, submission: Submission) -> JobView:
+    session.add(upload)
+    session.flush()
+    job = UPDATE.create(session, request, domain_id=upload.domain_id, upload_id=upload.id)
+    borrow(session, job, choose_uploads(session, request))
+    submission.record(session, domain_id=upload.domain_id, job_id=job.id)
+    return JobView.of(job)
