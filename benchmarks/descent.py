@@ -14,7 +14,7 @@ from benchmarks.lifelong import Archives, Cache, load_recipe
 from benchmarks.results import table
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
-from reidloop.cli.sites import Overrides
+from reidloop.cli.uploads import Overrides
 from reidloop_engine.memory.condense import Condenser
 from reidloop_engine.memory.memory import choose_people
 from reidloop_engine.networks.pretrained import Pretrained

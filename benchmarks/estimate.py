@@ -15,7 +15,7 @@ from benchmarks.results import table
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
 from benchmarks.studies import SHORT
-from reidloop.cli.sites import Overrides
+from reidloop.cli.uploads import Overrides
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.evaluation.evaluate import evaluate
 from reidloop_engine.evaluation.probes import estimate_loss

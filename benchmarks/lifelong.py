@@ -19,9 +19,9 @@ from benchmarks.plot import plot
 from benchmarks.results import Run, Update
 from benchmarks.sites import Sites
 from benchmarks.stream import Model, Stream, override
-from reidloop.cli.sites import Overrides
+from reidloop.cli.uploads import Overrides
 from reidloop.errors import ReidloopError
-from reidloop.recipe_file import read_recipe
+from reidloop.sites import read_recipe
 from reidloop_engine.errors import RecipeError
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import named_recipe

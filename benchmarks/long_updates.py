@@ -12,7 +12,7 @@ from benchmarks.results import table
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
 from benchmarks.studies import SHORT, SITES
-from reidloop.cli.sites import Overrides
+from reidloop.cli.uploads import Overrides
 from reidloop_engine.evaluation.probes import estimate_loss
 from reidloop_engine.memory.memory import as_image_set
 from reidloop_engine.networks.pretrained import Pretrained

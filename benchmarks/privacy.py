@@ -11,7 +11,7 @@ from benchmarks.lifelong import Archives, Cache, load_recipe
 from benchmarks.machine import processor
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
-from reidloop.cli.sites import Overrides
+from reidloop.cli.uploads import Overrides
 from reidloop_engine.audit.summary import summarise_audit
 from reidloop_engine.networks.pretrained import Pretrained
 

@@ -16,7 +16,7 @@ import typer
 from benchmarks import machine
 from benchmarks.results import Run, Update
 from reidloop import Client
-from reidloop.cli.sites import Overrides, parse_overrides
+from reidloop.cli.uploads import Overrides, parse_overrides
 from reidloop.types import Stage
 
 

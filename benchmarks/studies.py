@@ -22,7 +22,7 @@ from benchmarks.lifelong import (
 from benchmarks.results import Update, table
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
-from reidloop.cli.sites import Overrides
+from reidloop.cli.uploads import Overrides
 from reidloop_engine.audit.report import Attack, Estimate
 from reidloop_engine.networks.pretrained import Pretrained
 

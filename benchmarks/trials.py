@@ -19,7 +19,7 @@ from benchmarks.lifelong import FINE_TUNING, RAW_MEMORY, Archives, Cache, load_r
 from benchmarks.results import table
 from benchmarks.sites import Sites, SmallerSites
 from benchmarks.stream import Model, Stream
-from reidloop.cli.sites import Overrides
+from reidloop.cli.uploads import Overrides
 from reidloop_engine.networks.pretrained import Pretrained
 
 app = typer.Typer(help=__doc__)

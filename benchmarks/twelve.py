@@ -18,7 +18,7 @@ from benchmarks.lifelong import Archives, Cache, load_recipe
 from benchmarks.results import table
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
-from reidloop.cli.sites import Overrides
+from reidloop.cli.uploads import Overrides
 from reidloop_engine.networks.pretrained import Pretrained
 
 BRIEF = ["network.height=84", "network.width=42", "train.steps=24", "style.steps=24", "memory.people=40"]

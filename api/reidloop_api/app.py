@@ -7,38 +7,30 @@ from fastapi import APIRouter, Depends, FastAPI
 from fastapi.security import HTTPBearer
 from prometheus_client import CollectorRegistry
 
-from reidloop_api.admission import Admission, a_thread_for_each_place
-from reidloop_api.authentication import RequireKey
-from reidloop_api.bodies import Bodies
-from reidloop_api.caches import dropping_stale_indexes
+from reidloop_api.background import dropping_stale_indexes
 from reidloop_api.dashboard.mounting import add_dashboard
 from reidloop_api.dashboard.pages.lost import GuideBrowsers
 from reidloop_api.deadlines import Deadlines
-from reidloop_api.guard import guarded_event
+from reidloop_api.guard import RequireKey, guarded_event
+from reidloop_api.limits import Admission, Bodies, RateLimit, a_thread_for_each_place
 from reidloop_api.observing import Observe
 from reidloop_api.problems import Problem, add_problem_handlers
-from reidloop_api.rate_limit import RateLimit
-from reidloop_api.readiness import Readiness
 from reidloop_api.routes import (
     access,
-    domains,
-    exports,
     galleries,
     health,
     jobs,
     links,
-    metrics,
     models,
     people,
     privacy,
-    pruning,
     scores,
-    site_report,
+    sites,
     transfers,
-    vectors,
     webhooks,
 )
-from reidloop_api.unknown_fields import refuse_unknown_fields
+from reidloop_api.routes.health import Readiness
+from reidloop_api.routing import refuse_unknown_fields
 from reidloop_services.core.context import Context
 from reidloop_services.galleries.search import Searcher
 from reidloop_services.models.export import Downloads
@@ -72,15 +64,12 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
         responses={"4XX": {"model": Problem, "description": "A problem document"}},
     )
     for feature in (
-        domains,
-        site_report,
+        sites,
         links,
         jobs,
         models,
         scores,
-        pruning,
         galleries,
-        vectors,
         people,
         privacy,
         access,
@@ -88,10 +77,9 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
     ):
         v1.include_router(feature.router)
     v1.include_router(webhooks.router)
-    v1.include_router(exports.router)
     app.include_router(v1, prefix="/v1")  # with no prefix here, FastAPI would build every route to check it
     app.include_router(health.router)
-    app.include_router(metrics.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
+    app.include_router(health.metrics_router, dependencies=[Depends(HTTPBearer(auto_error=False))])
     add_dashboard(app, admin_key)
     app.add_middleware(RequireKey, admin_key=admin_key)
     app.add_middleware(GuideBrowsers)

@@ -1,5 +1,6 @@
-"""What a route needs of its caller: checked before the body is read, and written to the audit log."""
+"""Who is calling, and whether they may: checked before the body is read, and written to the audit log."""
 
+import secrets
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, TypeVar, cast
@@ -7,20 +8,64 @@ from typing import Annotated, Any, TypeVar, cast
 from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.routing import get_route_path  # type: ignore[attr-defined]
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from reidloop_api.problems import code_of
+from reidloop_api.limits import Admission
+from reidloop_api.problems import code_of, problem_for
 from reidloop_services.access.audit_log import Event, Subject
-from reidloop_services.access.roles import Action, Caller, Effect
-from reidloop_services.core.errors import ServiceError, UnavailableError
+from reidloop_services.access.keys import WRONG_KEY, authenticate
+from reidloop_services.access.roles import SETTINGS_ADMIN, Action, Caller, Effect
+from reidloop_services.core.errors import ServiceError, UnauthorizedError, UnavailableError
 from reidloop_services.core.health import outages_as_errors
 from reidloop_services.core.timeouts import current_budget
 from reidloop_services.erased.personal_data import may_name_people
 from reidloop_services.jobs.service import JobView
 from reidloop_services.sites.schemas import DomainView
 
+PUBLIC_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
+DASHBOARD = "/ui/"  # its routes ask for a session
+
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 TARGETS = ("version", "item", "person", "key_id", "webhook_id")  # the parts of a path that the log names
+
+
+# The key check. It is middleware because FastAPI reads a form's body before any dependency runs.
+
+
+def _needs_key(path: str) -> bool:
+    return path not in PUBLIC_PATHS and not path.startswith(DASHBOARD)
+
+
+class RequireKey:
+    """Leaves the caller in `request.state.caller`."""
+
+    def __init__(self, app: ASGIApp, admin_key: str) -> None:
+        self.app, self.admin_key = app, admin_key.encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan" and _needs_key(get_route_path(scope)):
+            try:
+                with outages_as_errors():
+                    caller = await self._identify(scope)
+                scope.setdefault("state", {})["caller"] = scope["app"].state.rate_limit.admit(caller)
+            except ServiceError as error:
+                await problem_for(error)(scope, receive, send)
+                return
+        await self.app(scope, receive, send)
+
+    async def _identify(self, scope: Scope) -> Caller:
+        scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
+        secret = key.strip().encode("latin-1")
+        if scheme.lower() != "bearer":
+            raise UnauthorizedError("unauthorized", WRONG_KEY)
+        if secrets.compare_digest(secret, self.admin_key):
+            return SETTINGS_ADMIN
+        state = scope["app"].state
+        admission: Admission = state.admission
+        return await admission.check_key(lambda: authenticate(state.context, secret))
 
 
 def needs(action: Action) -> Callable[[Endpoint], Endpoint]:

@@ -12,7 +12,7 @@ from benchmarks.machine import processor
 from benchmarks.results import table
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
-from reidloop.cli.sites import Overrides
+from reidloop.cli.uploads import Overrides
 from reidloop_engine.gpu import IS_FULL, examine_gpu
 from reidloop_engine.networks.pretrained import Pretrained
 

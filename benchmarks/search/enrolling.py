@@ -20,7 +20,7 @@ from benchmarks.results import table
 from benchmarks.scoring import clustered
 from benchmarks.search.on_postgresql import Installation, installation
 from benchmarks.speed.measuring import seconds
-from reidloop.vectors import as_base64
+from reidloop.galleries import as_base64
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_services.galleries.service import find_gallery
 from reidloop_services.galleries.tables import VECTOR_TYPE

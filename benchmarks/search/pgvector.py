@@ -28,7 +28,7 @@ from benchmarks.search.on_postgresql import Installation, installation
 from benchmarks.search.vector_service import GALLERY
 from benchmarks.speed.measuring import seconds
 from reidloop.connection import given
-from reidloop.vectors import as_base64
+from reidloop.galleries import as_base64
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.search import Ids, Vectors
 

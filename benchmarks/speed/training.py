@@ -14,7 +14,7 @@ import typer
 from benchmarks.lifelong import load_recipe
 from benchmarks.results import table
 from benchmarks.speed.measuring import in_a_new_process, peak_gigabytes, seconds
-from reidloop.cli.sites import Overrides
+from reidloop.cli.uploads import Overrides
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.data.image_set import ImageSet, Label, read_pack, write_pack
 from reidloop_engine.networks.embedder import Embedder

@@ -12,7 +12,7 @@ from benchmarks.cache import Stage
 from benchmarks.lifelong import Cache
 from benchmarks.stream import Model, Stream
 from benchmarks.tracks.learning import Earlier, Tracks, Truth, streams
-from reidloop.cli.sites import Overrides
+from reidloop.cli.uploads import Overrides
 from reidloop_engine.data.image_set import ImageSet, Track
 from reidloop_engine.evaluation.evaluate import score_images
 from reidloop_engine.networks.embedder import Embedder

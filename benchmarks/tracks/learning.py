@@ -11,7 +11,7 @@ from benchmarks.lifelong import Cache, load_recipe
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
 from benchmarks.tracks.truth import labelled_archive, read_truth
-from reidloop.cli.sites import Overrides
+from reidloop.cli.uploads import Overrides
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.linking.site import Links
 from reidloop_engine.networks.pretrained import Pretrained

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import TypedDict, Unpack, cast
 
 from reidloop.connection import Connection, given, route
-from reidloop.files import Location
-from reidloop.filters import as_text
+from reidloop.fields import Location, as_text
 from reidloop.types import (
     AuditEntry,
     Key,

@@ -4,15 +4,13 @@ from typing import Self
 
 from reidloop.access import AccessMethods, AuditFilters
 from reidloop.connection import Connection
-from reidloop.erasures import ErasureMethods
-from reidloop.files import Image, Location
-from reidloop.galleries import GalleryMethods
+from reidloop.fields import Image, Location
+from reidloop.galleries import GalleryMethods, VectorMethods
 from reidloop.jobs import JobMethods
-from reidloop.models import ModelMethods
+from reidloop.models import ModelMethods, ScoringMethods
 from reidloop.people import PeopleMethods
-from reidloop.scoring import ScoringMethods
+from reidloop.privacy import ErasureMethods
 from reidloop.sites import SiteMethods, UpdateOptions
-from reidloop.vectors import VectorMethods
 from reidloop.webhooks import WebhookMethods
 
 __all__ = ["AuditFilters", "Client", "Image", "Location", "UpdateOptions"]

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, TypedDict, Unpack, cast
 
 from reidloop.connection import Connection, given, route
-from reidloop.filters import AnyOf, filter_fields
+from reidloop.fields import AnyOf, filter_fields
 from reidloop.types import Job, Person, Timeline
 
 PAGE = 1000

@@ -1,6 +1,6 @@
 """What the full install adds to the `reidloop` command."""
 
-from reidloop_host import check, crops, demo, servers, upkeep
+from reidloop_host import demo, offline, servers, upkeep
 
 COMMANDS = (
     servers.serve,
@@ -11,6 +11,6 @@ COMMANDS = (
     upkeep.fetch,
     upkeep.backup,
     upkeep.restore,
-    check.check,
-    crops.crops,
+    offline.check,
+    offline.crops,
 )

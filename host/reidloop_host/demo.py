@@ -16,7 +16,7 @@ from typing import Annotated
 import httpx
 import typer
 
-from reidloop.cli.model_views import show_models
+from reidloop.cli.models import show_models
 from reidloop.cli.output import say
 from reidloop.cli.progress import conclude
 from reidloop.cli.views import show_domains, show_matches

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from reidloop.cli.failures import CommandError
+from reidloop.cli.output import CommandError
 
 
 @contextmanager

@@ -11,8 +11,7 @@ from typing import IO, Annotated
 
 import typer
 
-from reidloop.cli.failures import report
-from reidloop.cli.output import AsJson, emit, say, table
+from reidloop.cli.output import AsJson, emit, report, say, table
 from reidloop.errors import ReidloopError
 from reidloop_host.explaining import explained
 from reidloop_host.servers import Home, use_home

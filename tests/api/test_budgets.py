@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from reidloop_api import bodies
+from reidloop_api import limits
 from reidloop_engine.data import images
 from tests.support.deployment import configured
 from tests.support.files import picture
@@ -81,7 +81,7 @@ def test_large_json_is_refused_unparsed_and_errors_stay_short(api):
 
 
 def test_large_bodies_share_a_bounded_memory_which_never_shuts_out_a_search(api, monkeypatch):
-    monkeypatch.setattr(bodies, "SHARED_BYTES", 3 * 2**19)
+    monkeypatch.setattr(limits, "SHARED_BYTES", 3 * 2**19)
     api.put("/v1/galleries/g")
     large = bytes(2 * 2**20)
     form = b'--b\r\nContent-Disposition: form-data; name="images"; filename="a"\r\n\r\n' + large

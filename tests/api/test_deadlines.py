@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from sqlalchemy import event, text
 
-from reidloop_api import admission
+from reidloop_api import limits
 from reidloop_services.core.db.migrations import migrate
 from reidloop_services.models.serving import ModelServer
 from tests.support.deployment import configured, open_context, stored_keys
@@ -104,7 +104,7 @@ def test_a_trickle_gets_408_as_silence_does(serve, context):
 
 @embedded_only
 def test_a_request_that_finds_no_place_is_refused_and_other_kinds_go_on(serve, context, monkeypatch):
-    monkeypatch.setitem(admission.PLACES, "upload", 1)
+    monkeypatch.setitem(limits.PLACES, "upload", 1)
     api = serve(configured(context, wait_seconds=0.3))
     with begin_request(api.base_url, "POST", "/v1/domains?name=a", content=ARCHIVE):
         wait_for(lambda: api.get("/v1/audit").json()["items"], "the upload to begin")

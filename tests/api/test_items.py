@@ -33,7 +33,7 @@ MANIFEST = (
 
 @pytest.fixture
 def client(api, context, monkeypatch):
-    monkeypatch.setattr("reidloop_api.caches.CHECK_SECONDS", 0.05)
+    monkeypatch.setattr("reidloop_api.background.INDEX_CHECK_SECONDS", 0.05)
     add_version(context)
     with Client(str(api.base_url), KEY) as client:
         client.put_gallery(NAME, keep_images=True)

@@ -29,7 +29,7 @@ from reidloop_services.people import grouping
 from reidloop_services.people.personal_data import expire_people
 from reidloop_services.people.service import list_people
 from reidloop_services.people.tables import FormerId, Person, Separation, Sighting
-from reidloop_worker.grouper import Grouper
+from reidloop_worker.background import Grouper
 from tests.api.test_access import entries
 from tests.api.test_items import finish, refusal
 from tests.api.test_watching import scrape
@@ -50,7 +50,7 @@ LOOKS = np.random.default_rng(0).normal(size=(9, 384))
 
 @pytest.fixture
 def client(api, context, monkeypatch):
-    monkeypatch.setattr("reidloop_api.caches.CHECK_SECONDS", 0.05)
+    monkeypatch.setattr("reidloop_api.background.INDEX_CHECK_SECONDS", 0.05)
     add_version(context)
     with Client(str(api.base_url), KEY) as client:
         client.put_gallery(NAME, group_people=True)
@@ -274,7 +274,7 @@ def test_items_that_come_in_a_rush_or_by_an_import_are_grouped_together(client, 
     grouper.look_once()
     assert client.count_ungrouped(NAME) == 0
 
-    monkeypatch.setattr("reidloop_worker.grouper.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("reidloop_worker.background.PATIENCE_SECONDS", 0)
     job = start_import(context, NAME, iter([zipped(pictures(["ann/1.jpg"]))]))
     claim(context, job, "import")
     enrol(client, track(0, "a", 4))

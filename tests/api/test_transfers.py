@@ -8,9 +8,9 @@ import pytest
 from sqlalchemy import select, update
 from typer.testing import CliRunner
 
-from reidloop import ApiError, Client, ReidloopError, sending
+from reidloop import ApiError, Client, ReidloopError, uploads
 from reidloop.cli.main import app
-from reidloop.retries import FOR_A_PART, NEVER
+from reidloop.connection import FOR_A_PART, NEVER
 from reidloop_services.core.db.base import now
 from reidloop_services.core.objects import empty_trash
 from reidloop_services.jobs.idempotency import caller_key
@@ -138,7 +138,7 @@ def test_a_limited_key_reaches_its_own_galleries_transfers_alone(api):
 def in_parts(api, monkeypatch):
     """Any upload counts as large. Gives the numbers of the parts sent; the line breaks at part 3, once."""
     for name, value in {"LARGE_BYTES": 1, "PART_BYTES": 16_000, "FOR_A_PART": NEVER}.items():
-        monkeypatch.setattr(sending, name, value)
+        monkeypatch.setattr(uploads, name, value)
     monkeypatch.setenv("REIDLOOP_URL", str(api.base_url))
     monkeypatch.setenv("REIDLOOP_API_KEY", KEY)
     sent, handle = [], httpx.HTTPTransport.handle_request
@@ -178,7 +178,7 @@ def test_a_rerun_of_the_command_sends_only_what_is_missing(api, context, in_part
 
 
 def test_the_client_retries_a_part_and_sends_none_in_vain(in_parts, tmp_path, monkeypatch):
-    monkeypatch.setattr(sending, "FOR_A_PART", FOR_A_PART)
+    monkeypatch.setattr(uploads, "FOR_A_PART", FOR_A_PART)
     monkeypatch.setattr("reidloop.connection.sleep", lambda _: None)
     site = write_folder(person_folders(), tmp_path)
     with Client() as client:

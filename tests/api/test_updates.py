@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from reidloop import ApiError
-from reidloop.recipe_file import as_assignments
+from reidloop.sites import as_assignments
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.data.image_set import read_pack
 from reidloop_services.privacy.orphans import referenced_keys

@@ -23,7 +23,7 @@ from reidloop_services.updates.promotion import promote
 from reidloop_services.webhooks import sending, service
 from reidloop_services.webhooks.service import RETENTION, WebhookOptions, expire_deliveries, signed_headers
 from reidloop_services.webhooks.tables import Delivery, Webhook
-from reidloop_worker import courier
+from reidloop_worker import background
 from tests.support.commands import run
 from tests.support.deployment import KEY, configured, open_context
 from tests.support.jobs import claim, work
@@ -153,10 +153,10 @@ def test_an_answer_that_never_ends_holds_up_nothing_else(client, context, receiv
     assert not sending.send_next(configured(context, webhook_seconds=0.3), slow)
     assert next(client.deliveries(slow))["outcome"] == "No answer within 0.3 seconds"
 
-    monkeypatch.setattr(courier, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(background, "POLL_SECONDS", 0.05)
     client.test_webhook(slow)
     stopping, others = threading.Event(), set(threading.enumerate())
-    threading.Thread(target=courier.deliver_webhooks, args=(context, stopping)).start()
+    threading.Thread(target=background.deliver_webhooks, args=(context, stopping)).start()
     try:
         wait_for(lambda: next(client.deliveries(slow))["attempts"], "the slow receiver to be called")
         client.test_webhook(quick)

@@ -9,7 +9,7 @@ from benchmarks.lifelong import Baseline, as_baseline, load_recipe
 from benchmarks.sites import Sites, SmallerSites
 from benchmarks.stream import Stream
 from benchmarks.studies import STUDIES
-from reidloop.recipe_file import as_assignments
+from reidloop.sites import as_assignments
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.training.trainer import Trainer
 from reidloop_engine.update import learn_site

@@ -2,7 +2,7 @@ import re
 import shutil
 
 from benchmarks.tracks import gate, learning, scale
-from reidloop.recipe_file import as_assignments
+from reidloop.sites import as_assignments
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.data.image_set import ImageSet, Label, Track
 from reidloop_engine.data.ingest import ingest

@@ -46,7 +46,7 @@ def scripted(monkeypatch):
         now[0] += seconds
 
     monkeypatch.setattr("reidloop.connection.sleep", sleep)
-    monkeypatch.setattr("reidloop.waiting.sleep", sleep)
-    monkeypatch.setattr("reidloop.waiting.monotonic", lambda: now[0])
+    monkeypatch.setattr("reidloop.jobs.sleep", sleep)
+    monkeypatch.setattr("reidloop.jobs.monotonic", lambda: now[0])
     monkeypatch.setenv("REIDLOOP_API_KEY", "key")
     return script

@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from reidloop import Client, ReidloopError, sending
+from reidloop import Client, ReidloopError, uploads
 from tests.client.replies import BROKEN, refusal
 
 
@@ -24,7 +24,7 @@ def test_a_request_is_repeated_three_times_and_only_when_the_service_asks(script
     [(refusal(503, 1), 6), (refusal(429, 60), 6), (httpx.Response(502), 6), (BROKEN, 6), (refusal(422), 1)],
 )
 def test_a_part_is_tried_five_more_times(scripted, failure, tries, tmp_path, monkeypatch):
-    monkeypatch.setattr(sending, "LARGE_BYTES", 1)
+    monkeypatch.setattr(uploads, "LARGE_BYTES", 1)
     (tmp_path / "site.zip").write_bytes(b"zip")
     transfer = httpx.Response(200, json={"id": "t", "missing": [0], "received_bytes": 0, "bytes": 3})
     missing = httpx.Response(409, headers=refusal(409).headers, json={"code": "parts_missing", "detail": ""})

@@ -89,7 +89,7 @@ def test_a_camera_filter_offers_the_gallerys_cameras_and_takes_several(context, 
     assert offered("/ui/search?gallery=other") == ["far"]
     found = visitor.post("/ui/galleries/g/items/find", data={"camera": ["cam0", "cam1"]})
     assert [*map(int, re.findall(r"Item (\d+)", found.text))] == [ids[0], ids[2]]
-    monkeypatch.setattr("reidloop_api.dashboard.pages.items.CAMERAS", 2)
+    monkeypatch.setattr("reidloop_api.dashboard.pages.galleries.CAMERAS", 2)
     assert "A camera beyond these 2" in visitor.get("/ui/search").text
 
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from sqlalchemy import insert
 
-from reidloop.cli.model_views import show_model, show_models
+from reidloop.cli.models import show_model, show_models
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.tables import Score, Version
 from reidloop_services.sites.tables import Domain, EvaluationSet, Upload

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from reidloop.recipe_file import read_recipe
+from reidloop.sites import read_recipe
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.recipes import named
 from reidloop_services.models.recipes import override

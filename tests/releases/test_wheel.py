@@ -13,7 +13,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from reidloop.cli.host_commands import HOST_COMMANDS
+from reidloop.cli.main import HOST_COMMANDS
 from reidloop_host.commands import COMMANDS
 from tests.support.deployment import clean_environment
 
@@ -85,7 +85,7 @@ def test_the_light_distribution_runs_on_its_own_requirements_and_names_the_full_
 
 def test_the_light_command_names_every_command_of_the_full_one():
     named = [name for names in HOST_COMMANDS.values() for name in names]
-    assert sorted(named) == sorted(command.__name__ for command in COMMANDS), "see cli/host_commands.py"
+    assert sorted(named) == sorted(command.__name__ for command in COMMANDS), "see cli/main.py"
 
 
 @pytest.mark.slow

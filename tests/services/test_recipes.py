@@ -5,7 +5,7 @@ import pytest
 from sqlalchemy import select, update
 
 from reidloop.errors import ReidloopError
-from reidloop.recipe_file import read_recipe
+from reidloop.sites import read_recipe
 from reidloop_engine.errors import RecipeError
 from reidloop_engine.recipes.named import ACCURATE, DEFAULT, PAPER, PRIVATE, QUICK, RECIPES, named_recipe
 from reidloop_services.core.errors import ConflictError

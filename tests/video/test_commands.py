@@ -3,7 +3,7 @@ import tarfile
 
 import pytest
 
-from reidloop import packing
+from reidloop import uploads
 from reidloop.errors import ReidloopError
 from reidloop_engine.video.cutting import NO_CROPS
 from tests.support.commands import run
@@ -43,8 +43,8 @@ def test_footage_with_no_crop_fails_and_names_the_video(footage, tmp_path):
 
 
 def test_a_video_is_packed_with_its_mot_file_a_chunk_at_a_time(footage, monkeypatch):
-    monkeypatch.setattr(packing, "CHUNK_BYTES", 1000)
-    chunks, expected = list(packing.stream(footage / "gate.mp4")), io.BytesIO()
+    monkeypatch.setattr(uploads, "CHUNK_BYTES", 1000)
+    chunks, expected = list(uploads.stream(footage / "gate.mp4")), io.BytesIO()
     with tarfile.open(fileobj=expected, mode="w|") as tar:  # as 0.1 packed, so that its transfers resume
         for name in ("gate.mp4", "gate.txt"):
             member = tarfile.TarInfo(name)

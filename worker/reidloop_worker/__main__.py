@@ -11,12 +11,9 @@ from celery.signals import worker_shutting_down
 from reidloop_services.core.context import Context
 from reidloop_services.core.logs import configure_logging
 from reidloop_services.core.settings import load_settings
+from reidloop_worker.background import Grouper, Sweeper, deliver_webhooks, send_heartbeats
 from reidloop_worker.broker import TASK, Broker
-from reidloop_worker.courier import deliver_webhooks
-from reidloop_worker.grouper import Grouper
-from reidloop_worker.heartbeat import send_heartbeats
 from reidloop_worker.supervisor import Supervisor
-from reidloop_worker.sweeper import Sweeper
 
 
 def consume(queue: str) -> None:

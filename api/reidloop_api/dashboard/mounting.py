@@ -9,9 +9,7 @@ from starlette.types import Scope
 
 from reidloop_api.dashboard.pages import (
     access,
-    diagnoses,
     galleries,
-    items,
     jobs,
     links,
     lost,
@@ -38,10 +36,8 @@ PAGES = (
     uploads,
     jobs,
     models,
-    diagnoses,
     search,
     galleries,
-    items,
     people,
     privacy,
     access,

@@ -1,21 +1,55 @@
 """Filling templates. Whatever they print is escaped."""
 
+import hmac
 from functools import partial
 from pathlib import Path
-from urllib.parse import urlencode
+from time import time
+from urllib.parse import unquote, urlencode
 
-from fastapi import Request
+from fastapi import Depends, Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from reidloop_api.dashboard import formats
-from reidloop_api.dashboard.cookies import csrf_token
-from reidloop_api.dashboard.images import shown
+from reidloop_api.dashboard.cookies import csrf_token, session_secret
+from reidloop_api.dashboard.formats import joined
 from reidloop_api.dashboard.scores import measure
-from reidloop_api.dashboard.stages import joined
+from reidloop_api.guard import EventDep
 from reidloop_engine.data.layouts import LAYOUTS
 from reidloop_engine.recipes.named import RECIPES
 from reidloop_services.access import roles
+from reidloop_services.access.roles import Effect
+
+VALID_SECONDS = 600
+
+
+# A page's images are named in the page's own entry of the audit log, and get none of their own. The page
+# signs each address. An image that is fetched without that, later or in another session, is logged.
+
+
+def shown(request: Request, address: str, number: int | None = None) -> str:
+    """The address, signed. The log knows the image by that number, or else by the last one in its path."""
+    event, (path, _, query) = request.state.event, address.partition("?")
+    assert event.action.effect is Effect.DISCLOSES, "a page that shows images must enter the audit log"
+    event.images.append(number or int(next(filter(str.isdecimal, reversed(path.split("/"))))))
+    signature = _signed(request, unquote(path), int(time()) + VALID_SECONDS)
+    return f"{address}{'&' if query else '?'}shown={signature}"
+
+
+async def _skip_entry_if_signed(request: Request, event: EventDep, shown: str = "") -> None:
+    until = shown.partition("-")[0]
+    if until.isdecimal() and len(until) < 20 and int(until) > time():
+        expected = _signed(request, request.scope["path"], int(until))
+        if hmac.compare_digest(shown.encode(), expected.encode()):
+            event.action = event.action.previewed()
+
+
+LOGGED_WITH_ITS_PAGE = [Depends(_skip_entry_if_signed)]
+
+
+def _signed(request: Request, path: str, until: int) -> str:
+    message = f"image {until} {session_secret(request)} {path}".encode()
+    return f"{until}-{hmac.digest(request.app.state.signing_key, message, 'sha256').hex()[:32]}"
 
 
 def make_templates() -> Environment:

@@ -1,21 +1,31 @@
-"""What every page's route does: find the session, check the token, and then pass the API's own guard."""
+"""What every page's route does: find the session, check the token, pass the guard, and show refusals."""
 
 from collections.abc import Callable, Coroutine
+from http import HTTPStatus
 from typing import Annotated, Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
+import structlog
 from fastapi import Depends, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dashboard.cookies import require_csrf_token, session_secret, sessions_of
-from reidloop_api.dashboard.refusals import refusal
-from reidloop_api.dashboard.rendering import own_address
+from reidloop_api.dashboard.rendering import own_address, render
+from reidloop_api.dashboard.wording import fault_sentence, worded
+from reidloop_api.problems import code_of, headers_for, problem
+from reidloop_api.routing import BoundedRoute
+from reidloop_engine.errors import EngineError, WeightsError
 from reidloop_services.access.audit_log import Event
+from reidloop_services.core.errors import ServiceError
 from reidloop_services.core.health import outages_as_errors
 from reidloop_services.core.paging import Paging
 from reidloop_services.jobs.service import JobView
+
+FAULTS_NAMED = 5
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
@@ -30,6 +40,36 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+
+
+# Whatever goes wrong, as a page or as words that a script shows beside its form.
+
+
+def refusal(request: Request, error: Exception, way_back: str) -> Response:
+    status, detail = _explain(error)
+    headers = headers_for(error) if isinstance(error, ServiceError) else {}
+    if request.method != "GET" or "hx-request" in request.headers:
+        return problem(status, code_of(error), detail, headers)
+    if status == HTTPStatus.UNAUTHORIZED:
+        return RedirectResponse(f"/ui/sign-in?next={quote(way_back, safe='')}", 303)
+    page = render(request, "error.html", status, title=HTTPStatus(status).phrase, detail=detail)
+    page.headers.update(headers)
+    return page
+
+
+def _explain(error: Exception) -> tuple[int, str]:
+    match error:
+        case ServiceError():
+            return error.status, worded(str(error))
+        case EngineError():
+            return 500 if isinstance(error, WeightsError) else 422, worded(str(error))
+        case HTTPException():
+            return error.status_code, f"{error.detail.rstrip('.')}."
+        case RequestValidationError():
+            faults = error.errors()[:FAULTS_NAMED]
+            return 422, " ".join(map(fault_sentence, faults))
+    structlog.get_logger().error("a page failed", exc_info=error)
+    return 500, "The service met a fault. Its log has the cause."
 
 
 class PublicRoute(APIRoute):

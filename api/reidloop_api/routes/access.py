@@ -3,10 +3,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
-from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dashboard.cookies import SessionsDep
 from reidloop_api.dependencies import ContextDep, Number, PagingDep
 from reidloop_api.guard import CallerDep, EventDep, needs
+from reidloop_api.routing import BoundedRoute
 from reidloop_services.access import audit_log, keys, roles
 from reidloop_services.access.schemas import AuditFilters, AuditView, KeyOptions, KeyView, NewKey, SignInLink
 from reidloop_services.core.paging import Page

@@ -1,12 +1,17 @@
-from typing import Annotated, Literal, TypeVar
+"""The routes of galleries: their items, their vectors and search."""
 
-from fastapi import APIRouter, Form, Header, Query, Response, UploadFile
+from collections.abc import AsyncIterator
+from typing import Annotated, Any, Literal, TypeVar
 
-from reidloop_api.archives import ARCHIVE_BODY, Archive
-from reidloop_api.bounded import BoundedRoute
+from fastapi import APIRouter, Depends, Form, Header, Query, Request, Response, UploadFile
+from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
+
 from reidloop_api.dependencies import ContextDep, ItemId, ModelsDep, PagingDep, SearcherDep, accepted
 from reidloop_api.guard import CallerDep, EventDep, needs
-from reidloop_api.photos import read_photos
+from reidloop_api.limits import WITH_VECTORS
+from reidloop_api.routing import BoundedRoute
+from reidloop_api.uploads import ARCHIVE_BODY, Archive, read_photos
 from reidloop_engine.search.ranking import Ranking
 from reidloop_services.access import roles
 from reidloop_services.access.audit_log import as_target
@@ -14,15 +19,18 @@ from reidloop_services.core.db.base import LARGEST_ID, LARGEST_INTEGER
 from reidloop_services.core.errors import InvalidError
 from reidloop_services.core.names import Moment
 from reidloop_services.core.paging import Page
-from reidloop_services.galleries import items, service
+from reidloop_services.galleries import enrolment, items, service
 from reidloop_services.galleries.enrolment import enrol
 from reidloop_services.galleries.entries import Entry, joined_into_tracks, parse_metadata
 from reidloop_services.galleries.items import relabel
 from reidloop_services.galleries.schemas import (
     Enrolled,
+    EnrolledVectors,
     GalleryOptions,
     GalleryView,
+    GivenVectors,
     ItemDetails,
+    ItemVector,
     Labels,
     Relabelled,
     Relabelling,
@@ -263,3 +271,52 @@ def _for_each(field: str, values: list[Value] | None, count: int) -> list[Value 
         detail = f"There are {count} images and {len(values)} values of {field}. Give one, or one for each."
         raise InvalidError("field_count", detail)
     return [*values] * (count // len(values))
+
+
+async def _unparsed_body(request: Request) -> AsyncIterator[bytes]:
+    """FastAPI would parse its millions of numbers on the event loop, where every search waits."""
+    with request.app.state.bodies.limited(request, WITH_VECTORS) as limited:
+        yield await limited.body()
+
+
+def _described_body() -> dict[str, Any]:
+    schema = GivenVectors.model_json_schema()
+    schema["properties"]["items"]["items"] = schema.pop("$defs")["GivenItem"]
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+@router.post(
+    "/{name}/vectors", status_code=201, response_model=EnrolledVectors, openapi_extra=_described_body()
+)
+@needs(roles.ENROL)
+def enrol_vectors(
+    context: ContextDep,
+    name: str,
+    body: Annotated[bytes, Depends(_unparsed_body)],
+    idempotency_key: IdempotencyKey = None,
+) -> Response:
+    """Enrol vectors that an exported model computed, all or none. Those of an older version are mapped."""
+    try:
+        given = GivenVectors.model_validate_json(body)
+    except ValidationError as error:
+        faults = error.errors(include_input=False)
+        raise RequestValidationError([{**one, "loc": ("body", *one["loc"])} for one in faults]) from None
+    enrolled = enrolment.enrol_vectors(context, name, given, idempotency_key)
+    return Response(enrolled.model_dump_json(), 201, media_type="application/json")
+
+
+@router.get("/{name}/vectors")
+@needs(roles.EXPORT_VECTORS)
+def export_vectors(
+    searcher: SearcherDep,
+    name: str,
+    paging: PagingDep,
+    person_id: Annotated[AnyOf, Query(description=REPEATS)] = None,
+    camera: Annotated[AnyOf, Query(description=REPEATS)] = None,
+    captured_after: Annotated[Moment | None, Query()] = None,
+    captured_before: Annotated[Moment | None, Query()] = None,
+    encoding: items.Encoding = "numbers",
+) -> Page[ItemVector]:
+    """The items with their vectors, as the version that searches the gallery sees them."""
+    filters = Filters(person_id, camera, captured_after, captured_before)
+    return items.list_vectors(searcher.reader, name, filters, paging, encoding)

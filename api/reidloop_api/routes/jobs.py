@@ -1,8 +1,8 @@
 from fastapi import APIRouter, Depends
 
-from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, PagingDep
 from reidloop_api.guard import CallerDep, EventDep, log_ids_of_jobs, needs
+from reidloop_api.routing import BoundedRoute
 from reidloop_services.access import roles
 from reidloop_services.core.paging import Page
 from reidloop_services.jobs import service

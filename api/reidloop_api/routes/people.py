@@ -2,9 +2,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, ItemId, PagingDep, accepted
 from reidloop_api.guard import EventDep, needs
+from reidloop_api.routing import BoundedRoute
 from reidloop_services.access import roles
 from reidloop_services.core.db.base import LARGEST_ID, LARGEST_INTEGER
 from reidloop_services.core.names import MAX_NAME_LENGTH, Moment

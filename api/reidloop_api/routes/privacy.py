@@ -2,10 +2,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Response, UploadFile
 
-from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, PagingDep, SearcherDep, accepted
 from reidloop_api.guard import CallerDep, EventDep, needs
-from reidloop_api.photos import read_photos
+from reidloop_api.routing import BoundedRoute
+from reidloop_api.uploads import read_photos
 from reidloop_services.access import roles
 from reidloop_services.access.audit_log import Subject
 from reidloop_services.core.errors import InvalidError

@@ -1,8 +1,8 @@
 from fastapi import APIRouter, Response
 
-from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, Number, accepted
 from reidloop_api.guard import EventDep, needs
+from reidloop_api.routing import BoundedRoute
 from reidloop_services.access import roles
 from reidloop_services.jobs.service import AcceptedJob
 from reidloop_services.models import diagnoses

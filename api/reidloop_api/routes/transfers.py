@@ -1,9 +1,9 @@
 from fastapi import APIRouter, Response
 
-from reidloop_api.archives import RAW_BODY, RawBody
-from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, Number, PagingDep
 from reidloop_api.guard import CallerDep, EventDep, needs
+from reidloop_api.routing import BoundedRoute
+from reidloop_api.uploads import RAW_BODY, RawBody
 from reidloop_services.access import roles
 from reidloop_services.core.paging import Page
 from reidloop_services.uploads import transfers

@@ -1,8 +1,8 @@
 from fastapi import APIRouter, Response
 
-from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, ItemId, Number, PagingDep
 from reidloop_api.guard import EventDep, needs
+from reidloop_api.routing import BoundedRoute
 from reidloop_services.access import roles
 from reidloop_services.core.paging import Page
 from reidloop_services.webhooks import service

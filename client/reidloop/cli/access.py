@@ -1,4 +1,4 @@
-"""`keys` and `audit`."""
+"""The commands `keys`, `audit` and `dashboard`, which signs a browser in."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -105,3 +105,12 @@ def _show_audit(entries: Sequence[AuditEntry]) -> None:
         ]
 
     table(["time", "key", "name", "action", "of", "outcome"], map(row, entries))
+
+
+def dashboard(
+    minutes: Annotated[int, typer.Option(help="How long the link may wait, up to a day.")] = 15,
+    as_json: AsJson = False,
+) -> None:
+    """Print a link that signs in to the dashboard once, with your key's rights."""
+    with Client() as client:
+        emit({"url": client.sign_in_link(minutes=minutes)}, as_json, lambda link: say(link["url"]))

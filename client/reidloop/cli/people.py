@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from reidloop.cli.erasing import show_preview
 from reidloop.cli.galleries import Yes
 from reidloop.cli.output import AsJson, emit, say, table
+from reidloop.cli.privacy import show_preview
 from reidloop.cli.progress import Timeout, conclude
 from reidloop.cli.search import AnyOf, Moment
 from reidloop.cli.views import mention_timeless

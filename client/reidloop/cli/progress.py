@@ -10,13 +10,12 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TaskProgressColumn, TransferSpeedColumn
 
-from reidloop.cli.failures import CommandError, code_of
-from reidloop.cli.output import emit, plain, say
+from reidloop.cli.output import CommandError, code_of, emit, plain, say
 from reidloop.cli.views import is_done, share_done, show_outcome
 from reidloop.client import Client
 from reidloop.errors import JobFailedError, ReidloopError
-from reidloop.packing import OnProgress
 from reidloop.types import Job, Stage
+from reidloop.uploads import OnProgress
 
 Wait = Annotated[bool, typer.Option("--wait", help="Follow the job to its end; exit 1 if it fails.")]
 Timeout = Annotated[

@@ -1,221 +1,112 @@
-"""`upload` and `update`."""
+"""The `domains` commands, which list, show and delete sites."""
 
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from reidloop.cli.label_view import latest_review, show_suspect_count
-from reidloop.cli.links import show_linking
-from reidloop.cli.memory_view import show_privacy_note
-from reidloop.cli.output import AsJson, say
-from reidloop.cli.progress import RequirePromoted, Timeout, Wait, follow, show_and_exit, upload_bar
-from reidloop.cli.views import show_report
-from reidloop.client import Client, UpdateOptions
-from reidloop.errors import ReidloopError
-from reidloop.types import Job
+from reidloop.cli.output import AsJson, emit, say
+from reidloop.cli.progress import Timeout, conclude
+from reidloop.cli.views import (
+    latest_review,
+    show_deadline,
+    show_domain,
+    show_domains,
+    show_privacy,
+    show_review,
+)
+from reidloop.client import Client
+from reidloop.types import Domain
 
-Source = Annotated[Path, typer.Argument(exists=True, help="A folder, a video, or a zip, tar or tar.gz.")]
-Layout = Annotated[
-    str | None,
-    typer.Option(
-        help="manifest, folders, tracks, video, mot, market, msmt17, cuhksysu, viper, cuhk01, cuhk02, prid, "
-        "grid, ilids or sensereid. Default: detect."
-    ),
-]
-Pattern = Annotated[
-    str | None,
-    typer.Option(
-        help="What each part of a path is, such as '{camera}/{person}/*'. Also {split} and {track}."
-    ),
-]
-UnknownId = Annotated[str | None, typer.Option(help="The person id that means unknown, such as -1.")]
-Recipe = Annotated[
-    str | None,
-    typer.Option(
-        help="default, accurate, private, quick, paper, paper-small, or a .toml or .json file. "
-        "Default: the live version's, without its overrides."
-    ),
-]
-Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="Override a field of the recipe.")
-]
-Train = Annotated[bool, typer.Option(help="Learn the site, or only evaluate on it.")]
-ReplaceEvaluationSet = Annotated[
-    bool,
-    typer.Option(
-        "--replace-evaluation-set",
-        help="Delete the site's evaluation set, and make its next from this upload.",
-    ),
-]
-Fresh = Annotated[bool, typer.Option("--fresh", help="Start a new lineage from pretrained weights.")]
-Promote = Annotated[
-    bool, typer.Option(help="Let the gate make the new version live, or hold it in any case.")
-]
-Defer = Annotated[
-    bool, typer.Option("--defer", help="Only ingest it now, to learn it later with --together.")
-]
-Together = Annotated[
-    list[str] | None, typer.Option(metavar="SITE", help="Learn this deferred site in the same update.")
-]
-KeepEvaluationSet = Annotated[
-    bool | None, typer.Option(help="Keep blurred photographs to score later versions on. A new site does.")
-]
-EvaluationDays = Annotated[
-    float | None,
-    typer.Option(
-        min=0, help="Delete the evaluation set this many days after its upload. Held-out photographs get 90."
-    ),
-]
-IdempotencyKey = Annotated[
-    str | None, typer.Option(metavar="TEXT", help="A rerun with the same text gives the first run's job.")
-]
+domains = typer.Typer(help="List, show and delete sites, and set their deadlines.")
 
 
-def upload(
-    path: Source,
-    name: Annotated[str, typer.Option(help="The new site's name.")],
-    recipe: Recipe = None,
-    overrides: Overrides = None,
-    layout: Layout = None,
-    pattern: Pattern = None,
-    unknown_id: UnknownId = None,
-    train: Train = True,
-    fresh: Fresh = False,
-    promote: Promote = True,
-    defer: Defer = False,
-    together: Together = None,
-    keep_evaluation_set: KeepEvaluationSet = None,
-    wait: Wait = False,
-    timeout: Timeout = None,
-    require_promoted: RequirePromoted = False,
-    as_json: AsJson = False,
-    idempotency_key: IdempotencyKey = None,
-    evaluation_retention_days: EvaluationDays = None,
-) -> None:
-    """Upload a new site and learn it. Run it again to resume a large upload."""
-    options = _options(recipe, overrides, layout, train, fresh, promote, keep_evaluation_set)
-    options.update({"pattern": pattern, "unknown_id": unknown_id})
-    options["evaluation_retention_days"] = evaluation_retention_days
-    options.update(_several_sites(defer, together))
-    _refuse_contradiction(options, require_promoted)
+@domains.callback(invoke_without_command=True)
+def default(context: typer.Context, as_json: AsJson = False) -> None:
+    if context.invoked_subcommand is None:
+        list_domains(as_json)
+
+
+@domains.command("list")
+def list_domains(as_json: AsJson = False) -> None:
+    """List the sites, and whether their raw uploads are still kept."""
     with Client() as client:
-        with upload_bar() as on_progress:
-            job = client.upload(
-                path, name, on_progress=on_progress, idempotency_key=idempotency_key, **options
-            )
-        _conclude_update(client, job, name, wait, timeout, require_promoted, as_json)
+        emit(list(client.domains()), as_json, show_domains)
 
 
-def update(
+@domains.command()
+def show(name: str, as_json: AsJson = False) -> None:
+    """Show a site with ingest's report."""
+    with Client() as client:
+        emit(client.domain(name), as_json, show_domain)
+
+
+@domains.command()
+def deadline(
     name: str,
-    path: Annotated[Path | None, typer.Argument(exists=True, help="Default: the retained upload.")] = None,
-    recipe: Recipe = None,
-    overrides: Overrides = None,
-    layout: Layout = None,
-    pattern: Pattern = None,
-    unknown_id: UnknownId = None,
-    train: Train = True,
-    fresh: Fresh = False,
-    promote: Promote = True,
-    defer: Defer = False,
-    together: Together = None,
-    keep_evaluation_set: KeepEvaluationSet = None,
-    wait: Wait = False,
-    timeout: Timeout = None,
-    require_promoted: RequirePromoted = False,
-    as_json: AsJson = False,
-    idempotency_key: IdempotencyKey = None,
-    evaluation_retention_days: EvaluationDays = None,
-    replace_evaluation_set: ReplaceEvaluationSet = False,
-    upload: Annotated[
-        str | None,
-        typer.Option(metavar="ID", help="The retained upload to learn again. Default: the latest."),
+    days: Annotated[
+        float | None, typer.Option(min=0, max=36500, help="Delete the set this long after its upload.")
     ] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Keep it until it is replaced.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask, even if the set is past it.")] = False,
+    as_json: AsJson = False,
 ) -> None:
-    """Learn new footage of a known site."""
-    options = _options(recipe, overrides, layout, train, fresh, promote, keep_evaluation_set)
-    if replace_evaluation_set:
-        options["replace_evaluation_set"] = True
-    options.update({"pattern": pattern, "unknown_id": unknown_id})
-    options["evaluation_retention_days"] = evaluation_retention_days
-    options.update(_several_sites(defer, together))
-    _refuse_contradiction(options, require_promoted)
+    """Show, change or remove the deadline of a site's evaluation set."""
+    if remove and days is not None:
+        raise typer.BadParameter("Give either --days or --remove.")
     with Client() as client:
-        with upload_bar() as on_progress:
-            job = client.update(
-                name, path, on_progress=on_progress, idempotency_key=idempotency_key, upload=upload, **options
-            )
-        _conclude_update(client, job, name, wait, timeout, require_promoted, as_json)
+        site = client.domain(name)
+        if days is not None and not yes and _is_older_than(site, days):
+            say(f"The set is past that, so its {site['evaluation_images']} photographs go.", aside=True)
+            typer.confirm("Go on?", abort=True, err=True)
+        if remove or days is not None:
+            site = client.set_domain(name, evaluation_retention_days=days)
+        emit(site, as_json, show_deadline)
 
 
-def parse_overrides(assignments: list[str] | None) -> dict[str, str]:
-    return {field: value for field, _, value in (one.partition("=") for one in assignments or [])}
-
-
-def _options(
-    recipe: str | None,
-    overrides: list[str] | None,
-    layout: str | None,
-    train: bool,
-    fresh: bool,
-    promote: bool,
-    keep: bool | None,
-) -> UpdateOptions:
-    return UpdateOptions(
-        recipe=recipe,
-        overrides=parse_overrides(overrides),
-        layout=layout,
-        train=train,
-        fresh=fresh,
-        promote=promote,
-        keep_evaluation_set=keep,
+def _is_older_than(site: Domain, days: float) -> bool:
+    arrived = site["evaluation_set_uploaded_at"]
+    return (
+        arrived is not None and (datetime.now(UTC) - datetime.fromisoformat(arrived)) / timedelta(1) >= days
     )
 
 
-def _several_sites(defer: bool, together: list[str] | None) -> UpdateOptions:
-    options = UpdateOptions(together=together or [])
-    if defer:
-        options["defer"] = True
-    return options
+@domains.command()
+def mislabelled(name: str, as_json: AsJson = False) -> None:
+    """List the images of the site's latest training that look mislabelled."""
+    with Client() as client:
+        emit(latest_review(client.domain(name)), as_json, show_review)
 
 
-def _refuse_contradiction(options: UpdateOptions, require_promoted: bool) -> None:
-    holding = {
-        "--no-train": not options["train"],
-        "--no-promote": not options.get("promote", True),
-        "--defer": options.get("defer"),
-    }
-    if require_promoted and (flag := next(filter(holding.get, holding), None)):
-        raise typer.BadParameter(f"No version goes live with {flag}, so leave out --require-promoted.")
-
-
-def _conclude_update(
-    client: Client,
-    job: Job,
+@domains.command()
+def privacy(
     name: str,
-    wait: bool,
-    timeout: float | None,
-    require_promoted: bool,
-    as_json: bool,
+    version: Annotated[int | None, typer.Option(help="Whose memory. Default: the live version's.")] = None,
+    as_json: AsJson = False,
+    save: Annotated[
+        Path | None,
+        typer.Option(dir_okay=False, help="Also save the report, and what the site holds, as one HTML page."),
+    ] = None,
 ) -> None:
-    if wait or require_promoted or timeout is not None:
-        job = follow(client, job, timeout)
-        if not as_json and job["state"] != "cancelled":
-            try:
-                _show_findings(client, job, name)
-            except ReidloopError as error:  # the job's outcome matters more
-                say(f"The site's report cannot be shown. {error}", "yellow", aside=True)
-    show_and_exit(job, as_json, require_promoted)
+    """Show how much the site's memory reveals."""
+    with Client() as client:
+        emit(client.privacy(name, version=version), as_json, show_privacy)
+        if save:
+            say(f"Saved {client.save_privacy_report(name, save, version=version)}.", aside=True)
 
 
-def _show_findings(client: Client, job: Job, name: str) -> None:
-    domain = client.domain(name)
-    ingested = any((stage["name"], stage["state"]) == ("ingest", "succeeded") for stage in job["stages"])
-    report = domain["report"] if ingested else domain["uploads"][-1]["report"]
-    if report:
-        show_report({**report, "errors": []})  # the job's own error repeats them
-    if job["result"] and (version := job["result"]["model_version"]):
-        show_privacy_note(client.privacy(name, version=version))
-        show_suspect_count(latest_review(domain))
-        show_linking(job)
+@domains.command()
+def delete(
+    name: str,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    timeout: Timeout = None,
+    as_json: AsJson = False,
+) -> None:
+    """Delete a site's uploads, evaluation set and memories."""
+    with Client() as client:
+        client.domain(name)
+        if not yes:
+            say(f"This deletes the uploads, evaluation set and memories of {name}.", aside=True)
+            typer.confirm("Later versions can then forget the site. Go on?", abort=True, err=True)
+        conclude(client, client.delete_domain(name), True, as_json, timeout)

@@ -12,7 +12,9 @@ from reidloop.types import (
     Gallery,
     Gate,
     Job,
+    LabelReview,
     MadeBy,
+    Privacy,
     Rejected,
     Report,
     SearchResult,
@@ -21,6 +23,8 @@ from reidloop.types import (
 
 SHOWN_REJECTIONS = 20
 TRACK_FIELDS = {"track": "track_id", "from": "captured_at", "until": "captured_until", "metadata": "metadata"}
+
+COLOURS = {"low": "green", "high": "red"}  # any other risk is yellow
 
 
 def show_report(report: Report) -> None:
@@ -268,3 +272,62 @@ def show_matches(result: SearchResult) -> None:
 
 def short_time(timestamp: str | None) -> str | None:
     return timestamp and f"{timestamp[:16].replace('T', ' ')} UTC"
+
+
+def latest_review(domain: Domain) -> LabelReview | None:
+    return next(filter(None, (upload.get("label_review") for upload in reversed(domain["uploads"]))), None)
+
+
+def show_suspect_count(review: LabelReview | None) -> None:
+    if review and review["suspects"]:
+        say(f"{_summary(review)} `reidloop domains mislabelled` lists them.", "yellow")
+
+
+def show_review(review: LabelReview | None) -> None:
+    if review is None:
+        say("The site's labels have not been checked. That happens when it is trained on.")
+        return
+    if review["suspects"]:
+        rows = (
+            [
+                one["path"],
+                one["person_id"],
+                f"{one['similarity']:.2f}",
+                one["nearest_person_id"],
+                f"{one['nearest_similarity']:.2f}",
+            ]
+            for one in review["suspects"]
+        )
+        table(["path", "labelled", "similarity", "nearest person", "similarity"], rows)
+    say(_summary(review))
+
+
+def _summary(review: LabelReview) -> str:
+    checked = f"{review['checked']} of {review['images']} training images were checked"
+    return f"{checked}, and {len(review['suspects'])} look mislabelled."
+
+
+# How a memory's privacy report looks in a terminal. The service chooses the words.
+
+
+def show_privacy_note(privacy: Privacy) -> None:
+    if summary := privacy["summary"]:
+        say(f"{summary['headline']}.", f"bold {COLOURS.get(summary['risk'], 'yellow')}")
+        for finding in summary["findings"]:
+            say(f"  {finding['question']} {finding['answer']}.", COLOURS.get(finding["risk"], "yellow"))
+            say(f"    {finding['reason']}")
+    say(privacy["note"])
+
+
+def show_privacy(privacy: Privacy) -> None:
+    show_privacy_note(privacy)
+    summary = privacy["summary"]
+    if privacy["audit"] and not summary:
+        say("This service is too old to explain its figures. Add --json to see them.", "yellow")
+    for finding in summary["findings"] if summary else ():
+        if finding["figures"]:
+            say("")
+            say(finding["question"], "bold")
+        for figure in finding["figures"]:
+            say(f"  {figure['name']}: {figure['value']}")
+            say(f"    {figure['meaning']} {figure['direction']}", "dim")

@@ -6,8 +6,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
-from reidloop_api.dashboard.images import LOGGED_WITH_ITS_PAGE
-from reidloop_api.dashboard.rendering import render
+from reidloop_api.dashboard.rendering import LOGGED_WITH_ITS_PAGE, render
 from reidloop_api.dashboard.routing import PageRoute
 from reidloop_api.dependencies import ContextDep, Number
 from reidloop_api.guard import needs

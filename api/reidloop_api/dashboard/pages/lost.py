@@ -5,8 +5,8 @@ from fastapi.responses import RedirectResponse
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from reidloop_api.authentication import PUBLIC_PATHS
 from reidloop_api.dashboard.routing import PublicRoute, identify
+from reidloop_api.guard import PUBLIC_PATHS
 from reidloop_services.core.errors import NotFoundError
 
 router = APIRouter(route_class=PublicRoute)

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Form, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from reidloop_api.dashboard.pages.items import camera_choices
+from reidloop_api.dashboard.pages.galleries import camera_choices
 from reidloop_api.dashboard.rendering import render
 from reidloop_api.dashboard.routing import ROWS, PageRoute, go_to
 from reidloop_api.dependencies import ContextDep, ItemId

@@ -4,9 +4,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Form, Request, Response
 from pydantic import BaseModel, Json
 
-from reidloop_api.dashboard.images import LOGGED_WITH_ITS_PAGE
-from reidloop_api.dashboard.pages.items import camera_choices
-from reidloop_api.dashboard.rendering import render
+from reidloop_api.dashboard.pages.galleries import camera_choices
+from reidloop_api.dashboard.rendering import LOGGED_WITH_ITS_PAGE, render
 from reidloop_api.dashboard.routing import PageRoute
 from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import CallerDep, EventDep, needs

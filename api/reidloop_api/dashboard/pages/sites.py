@@ -4,14 +4,12 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Form, Request, Response
 
-from reidloop_api.dashboard.images import LOGGED_WITH_ITS_PAGE
-from reidloop_api.dashboard.rendering import render
+from reidloop_api.dashboard.rendering import LOGGED_WITH_ITS_PAGE, render
 from reidloop_api.dashboard.routing import DownloadRoute, PageRoute, RowsDep, go_to, go_to_job
 from reidloop_api.dashboard.scores import trends
 from reidloop_api.dependencies import ContextDep, Number
 from reidloop_api.guard import EventDep, log_ids_of_sites, needs
-from reidloop_api.routes.domains import change_deadline, get_memory_image
-from reidloop_api.routes.site_report import get_privacy_report
+from reidloop_api.routes.sites import change_deadline, get_memory_image, get_privacy_report
 from reidloop_services.access import roles
 from reidloop_services.core.db.base import now
 from reidloop_services.core.errors import InvalidError

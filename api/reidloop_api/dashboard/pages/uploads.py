@@ -11,12 +11,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from reidloop_api.archives import Archive, RawBody
 from reidloop_api.dashboard.routing import PageRoute, go_to_job
 from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import EventDep, needs
-from reidloop_api.routes.domains import RepeatKey
 from reidloop_api.routes.galleries import IdempotencyKey
+from reidloop_api.routes.sites import RepeatKey
+from reidloop_api.uploads import Archive, RawBody
 from reidloop_services.access import roles
 from reidloop_services.imports.job import ImportOptions, start_import
 from reidloop_services.sites.schemas import NewDomainOptions, UpdateOptions

@@ -1,24 +1,63 @@
-"""Refusing what a route would ignore: a misspelt filter must not search everything.
-
-The models of JSON bodies forbid unknown keys themselves.
-"""
+"""What every request passes before its route runs: it needs a place, and may have no unknown field."""
 
 import asyncio
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Coroutine, Iterable
 from contextlib import suppress
 from difflib import get_close_matches
-from typing import cast
+from typing import Any, cast
 
-from fastapi import Request, params
+from fastapi import Request, Response, params
 from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
+from reidloop_api.guard import GuardedRoute
+from reidloop_api.limits import PLAIN, WITH_IMAGES
+from reidloop_api.uploads import STREAMS
+from reidloop_services.access import roles
+from reidloop_services.access.roles import Action, Effect
 from reidloop_services.core.errors import InvalidError
+from reidloop_services.core.timeouts import Budget, current_budget
+
+EMPTYING = (roles.ERASE, roles.SET_GALLERY)  # one statement may change millions of rows
 
 NOT_IN_QUERY = (params.Path, params.Header, params.Cookie)
 NAMES_SHOWN, NAME_LENGTH = 5, 40
 STRAY_BODY_BYTES, STRAY_BODY_SECONDS = 2**16, 4
+
+
+# The route that every request takes: it needs a place, before its body is read.
+
+
+class BoundedRoute(GuardedRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handler, action = super().get_route_handler(), self.endpoint.__dict__["action"]
+        has_images = self.body_field is not None and isinstance(self.body_field.field_info, params.File)
+        kind = self._kind(action)
+
+        async def bounded(request: Request) -> Response:
+            state = request.app.state
+            if action in EMPTYING:
+                current_budget().statement_seconds = Budget().statement_seconds
+            admission = state.admission
+            async with admission.place_with_images(action.name) if has_images else admission.place(kind):
+                if self.body_field is None:
+                    return await handler(request)
+                with state.bodies.limited(request, WITH_IMAGES if has_images else PLAIN) as limited:
+                    return await handler(limited)
+
+        return bounded
+
+    def _kind(self, action: Action) -> str:
+        if any(one.call in STREAMS for one in self.dependant.dependencies):
+            return "upload"
+        if action == roles.READ_METRICS:
+            return "monitoring"
+        return "changing" if action.effect is Effect.CHANGES else "reading"
+
+
+# Refusing what a route would ignore: a misspelt filter must not search everything. The models of JSON bodies
+# forbid unknown keys themselves.
 
 
 async def refuse_unknown_fields(request: Request) -> None:

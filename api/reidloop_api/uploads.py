@@ -1,16 +1,18 @@
-"""An archive from the request's raw stream, a chunk at a time."""
+"""Reading what a request uploads: an archive from its raw stream, a chunk at a time, or images in a form."""
 
 from collections.abc import AsyncIterator, Iterator
 from typing import Annotated
 
 from anyio import from_thread
-from fastapi import Depends, Request
+from fastapi import Depends, Request, UploadFile
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from reidloop_api.dependencies import ContextDep
-from reidloop_services.core.errors import InvalidError
+from reidloop_engine.data.images import MAX_BYTES, count_pixels
+from reidloop_services.core.errors import InvalidError, TooLargeError
 from reidloop_services.core.storage.store import upload_too_large
+from reidloop_services.models.schemas import Photo
 
 _BINARY = {"type": "string", "format": "binary"}
 ARCHIVE_BODY = {
@@ -23,6 +25,8 @@ ARCHIVE_BODY = {
     }
 }
 RAW_BODY = {"requestBody": {"required": True, "content": {"application/octet-stream": {"schema": _BINARY}}}}
+
+MAX_REQUEST_PIXELS = 600_000_000  # 256 frames of full HD. A small file can take a second to decode
 
 
 async def _archive(request: Request, context: ContextDep) -> Iterator[bytes]:
@@ -112,3 +116,20 @@ class _FileField:
 
     def _on_end(self) -> None:
         self.complete = True
+
+
+def read_photos(files: list[UploadFile]) -> list[Photo]:
+    for file in files:
+        if (file.size or 0) > MAX_BYTES:
+            detail = (
+                f"{file.filename} passes the limit of {MAX_BYTES:,} bytes for an image. Send the crop alone."
+            )
+            raise TooLargeError("image_too_large", detail)
+    photos = [Photo(file.filename or "unnamed", file.file.read()) for file in files]
+    if (pixels := sum(count_pixels(photo.content) for photo in photos)) > MAX_REQUEST_PIXELS:
+        raise TooLargeError(
+            "too_many_pixels",
+            f"The images have {pixels:,} pixels in all, and the limit for a request is "
+            f"{MAX_REQUEST_PIXELS:,}. Send the crops alone, or fewer images at a time.",
+        )
+    return photos

@@ -7,7 +7,7 @@ from typing import cast
 
 from reidloop.connection import Connection, given, route
 from reidloop.errors import ApiError, ReidloopError
-from reidloop.files import Image, Location, as_parts
+from reidloop.fields import Image, Location, as_parts
 from reidloop.types import (
     Candidates,
     Erasure,

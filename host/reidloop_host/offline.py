@@ -1,13 +1,17 @@
-"""`crops`."""
+"""The commands `check` and `crops`, which read footage on this machine and need no server."""
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
 from reidloop.cli.output import AsJson, emit, say, table
+from reidloop.cli.uploads import Layout, Pattern, Source, Train, UnknownId
+from reidloop.cli.views import show_report
 from reidloop.errors import ReidloopError
+from reidloop.types import Report
+from reidloop_host.explaining import explained
 
 Sources = Annotated[
     list[Path],
@@ -16,6 +20,24 @@ Sources = Annotated[
     ),
 ]
 Camera = Annotated[str | None, typer.Option(help="One camera recorded them all. Default: by their names.")]
+
+
+def check(
+    path: Source,
+    layout: Layout = None,
+    pattern: Pattern = None,
+    unknown_id: UnknownId = None,
+    train: Train = True,
+    as_json: AsJson = False,
+) -> None:
+    """Show what ingest would make of a site, with no server. Exit 1 if it is unusable."""
+    from reidloop_host.cutting import report_on
+
+    with explained("The site could not be checked."):
+        report = report_on(path, layout, pattern, unknown_id, train)
+    emit(cast(Report, asdict(report)), as_json, show_report)
+    if report.errors:
+        raise typer.Exit(1)
 
 
 def crops(

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from reidloop.cli.model_views import LABEL_FREE, TOO_FEW, interval_of, is_label_free, note_of
+from reidloop.cli.models import LABEL_FREE, TOO_FEW, interval_of, is_label_free, note_of
 from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.progress import Timeout, Wait, conclude
 from reidloop.client import Client

@@ -1,13 +1,28 @@
-"""Filters and times, as the fields of a form or a query."""
+"""Turning a caller's files, filters and times into the fields of a request."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from reidloop.connection import given
 from reidloop.errors import ReidloopError
 
+Location = str | PathLike[str]
+Image = Location | bytes
+
 AnyOf = str | Sequence[str] | None  # a filter keeps the items that have any of these ids
+
+
+def as_parts(field: str, images: Image | Sequence[Image]) -> list[tuple[str, tuple[str, bytes]]]:
+    return [
+        (
+            field,
+            ("image", image) if isinstance(image, bytes) else (Path(image).name, Path(image).read_bytes()),
+        )
+        for image in ([images] if isinstance(images, str | bytes | PathLike) else images)
+    ]
 
 
 def filter_fields(

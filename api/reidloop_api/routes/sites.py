@@ -1,11 +1,16 @@
+"""The routes of sites, which the API calls domains."""
+
+from importlib import metadata
 from typing import Annotated
+from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, Header, Query, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi.responses import HTMLResponse
 
-from reidloop_api.archives import ARCHIVE_BODY, Archive
-from reidloop_api.bounded import BoundedRoute
 from reidloop_api.dependencies import ContextDep, Number, PagingDep, accepted
 from reidloop_api.guard import CallerDep, EventDep, log_ids_of_sites, needs
+from reidloop_api.routing import BoundedRoute
+from reidloop_api.uploads import ARCHIVE_BODY, Archive
 from reidloop_services.access import roles
 from reidloop_services.access.audit_log import Event
 from reidloop_services.core.db.base import LARGEST_INTEGER
@@ -13,6 +18,7 @@ from reidloop_services.core.paging import Page
 from reidloop_services.jobs.idempotency import caller_key
 from reidloop_services.jobs.service import AcceptedJob
 from reidloop_services.privacy import erasure
+from reidloop_services.privacy.inventory import site_report
 from reidloop_services.sites.evaluation_sets import set_deadline
 from reidloop_services.sites.schemas import (
     AcceptedDomain,
@@ -126,3 +132,18 @@ def get_memory_image(context: ContextDep, name: str, item: Number) -> Response:
     """One image of the site's memory."""
     png = views.memory_png(context, name, item)
     return Response(png, media_type="image/png", headers={"Cache-Control": "no-store"})
+
+
+@router.get("/{name}/privacy-report", response_class=HTMLResponse)
+@needs(roles.READ_MEMORY)
+def get_privacy_report(
+    request: Request,
+    context: ContextDep,
+    name: str,
+    version: Annotated[int | None, Query(ge=0, le=LARGEST_INTEGER)] = None,
+) -> HTMLResponse:
+    """One self-contained page on what the site's memory reveals, what the site holds, and for how long."""
+    template = request.app.state.templates.get_template("saved_report.html")
+    page = template.render(report=site_report(context, name, version), release=metadata.version("reidloop"))
+    saved_as = f"attachment; filename*=UTF-8''privacy-report-{quote(name, safe='')}.html"
+    return HTMLResponse(page, headers={"Content-Disposition": saved_as, "Cache-Control": "no-store"})

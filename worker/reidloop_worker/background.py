@@ -1,0 +1,156 @@
+"""The threads that run beside a consumer: its heartbeat, the sweeper, webhooks and grouping."""
+
+import os
+import socket
+import threading
+import time
+from datetime import timedelta
+from math import inf
+from time import monotonic
+
+import structlog
+
+from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import now
+from reidloop_services.core.objects import empty_trash
+from reidloop_services.core.storage.store import StoredObject
+from reidloop_services.galleries.index.building import maintain_indexes
+from reidloop_services.imports.job import IMPORT
+from reidloop_services.jobs.scheduler import dispatch, reclaim_expired
+from reidloop_services.models.maps import Maps
+from reidloop_services.ops.workers import BEAT_SECONDS, Consumer, beat, sign_off
+from reidloop_services.people.grouping import galleries_that_wait, group_a_batch
+from reidloop_services.privacy.orphans import remove_orphans
+from reidloop_services.privacy.registry import FEATURES
+from reidloop_services.webhooks.sending import send_next, webhooks_due
+from reidloop_worker.broker import Broker
+from reidloop_worker.device import describe_device
+
+POLL_SECONDS = 1
+
+PAUSE_SECONDS = 1
+PATIENCE_SECONDS = 10  # with a gallery whose items keep coming, since larger batches are linked better
+REST = 2  # times as long as a round took, so that search keeps the processor
+
+
+# Telling the database that a consumer is alive, and on which device it runs its stages.
+
+
+def send_heartbeats(context: Context, queue: str, stopping: threading.Event) -> None:
+    consumer = Consumer(socket.gethostname(), os.getpid(), queue, describe_device(queue))
+    while not stopping.is_set():
+        try:
+            beat(context, consumer)
+        except Exception as error:  # the database may be restarting
+            structlog.get_logger().warning("heartbeat not written", error=str(error))
+        stopping.wait(BEAT_SECONDS)
+    sign_off(context, consumer)
+
+
+# Housekeeping beside the control consumer. Any number of sweepers may run at once.
+
+
+class Sweeper:
+    def __init__(self, context: Context, broker: Broker) -> None:
+        self.context, self.broker = context, broker
+        self._suspects: set[StoredObject] = set()
+        self._searched_at = self._aborted_at = -context.settings.orphan_seconds
+
+    def run(self, stopping: threading.Event) -> None:
+        chores = (
+            reclaim_expired,
+            dispatch,
+            *(expire for feature in FEATURES for expire in feature.expiries),
+            maintain_indexes,
+            empty_trash,
+            self._search_for_orphans,
+            self._abort_idle_uploads,
+            self._tidy_broker,
+        )
+        while not stopping.is_set():
+            for chore in chores:
+                try:
+                    chore(self.context)
+                except Exception as error:  # one server being down must not stop the other chores
+                    structlog.get_logger().warning("chore failed", chore=chore.__name__, error=repr(error))
+            stopping.wait(self.context.settings.sweep_seconds)
+
+    def _search_for_orphans(self, context: Context) -> None:
+        if time.monotonic() - self._searched_at >= context.settings.orphan_seconds:
+            self._suspects = remove_orphans(context, self._suspects)
+            self._searched_at = time.monotonic()
+
+    def _abort_idle_uploads(self, context: Context) -> None:
+        if time.monotonic() - self._aborted_at >= context.settings.orphan_seconds:
+            self._aborted_at = time.monotonic()
+            idle = timedelta(hours=context.settings.transfer_retention_hours)
+            context.store.abort_idle_uploads(now() - idle)
+
+    def _tidy_broker(self, _: Context) -> None:
+        self.broker.drop_delivered()
+
+
+# Sending webhooks beside the control consumer. Each has its own thread, so nothing waits for a receiver.
+
+
+def deliver_webhooks(context: Context, stopping: threading.Event) -> None:
+    busy: dict[int, threading.Thread] = {}
+    pause: float = POLL_SECONDS
+    while not stopping.wait(pause):
+        busy = {webhook_id: thread for webhook_id, thread in busy.items() if thread.is_alive()}
+        try:
+            for webhook_id in webhooks_due(context) - busy.keys():
+                busy[webhook_id] = threading.Thread(
+                    target=_send_all, args=(context, webhook_id, stopping), daemon=True
+                )
+                busy[webhook_id].start()
+            pause = POLL_SECONDS
+        except Exception as error:  # the database may be restarting
+            structlog.get_logger().warning("webhooks not read", error=repr(error))
+            pause = context.settings.sweep_seconds
+
+
+def _send_all(context: Context, webhook_id: int, stopping: threading.Event) -> None:
+    """It ends at the first failure, so a receiver in trouble gets one request a poll at most."""
+    try:
+        while not stopping.is_set() and send_next(context, webhook_id):
+            pass
+    except Exception as error:
+        structlog.get_logger().warning("webhook not sent", webhook=webhook_id, error=repr(error))
+
+
+# Grouping galleries' new items into people, beside the control consumer. Any number may run at once.
+
+
+class Grouper:
+    def __init__(self, context: Context, stopping: threading.Event) -> None:
+        self.context, self.stopping, self._maps = context, stopping, Maps(context.store)
+        self._last_items: dict[str, int] = {}  # by gallery, at the last look
+        self._waiting_since: dict[str, float] = {}
+
+    def run(self) -> None:
+        while not self.stopping.wait(PAUSE_SECONDS):
+            try:
+                self.look_once()
+            except Exception as error:
+                structlog.get_logger().warning("grouping failed", error=repr(error))
+                self.stopping.wait(self.context.settings.sweep_seconds)
+
+    def look_once(self) -> None:
+        before, self._last_items = self._last_items, galleries_that_wait(self.context, IMPORT.jobs)
+        self._waiting_since = {one: self._waiting_since.get(one, monotonic()) for one in self._last_items}
+        for gallery_id, last_item in self._last_items.items():
+            is_overdue = monotonic() - self._waiting_since[gallery_id] >= PATIENCE_SECONDS
+            if (is_overdue or last_item == before.get(gallery_id)) and not self.stopping.is_set():
+                goes_on = self._group(gallery_id)
+                self._waiting_since[gallery_id] = -inf if goes_on else monotonic()
+
+    def _group(self, gallery_id: str) -> bool:
+        """Runs one round and rests. It says whether the pass has more rounds, which need no patience."""
+        began, goes_on = monotonic(), False
+        try:
+            goes_on = group_a_batch(self.context, self._maps, gallery_id)
+        except Exception as error:  # one gallery must not stop the others
+            structlog.get_logger().warning("grouping failed", gallery_id=gallery_id, error=repr(error))
+        self.stopping.wait(min(REST * (monotonic() - began), PATIENCE_SECONDS))
+        return goes_on
