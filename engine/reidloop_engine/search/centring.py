@@ -119,7 +119,8 @@ class CameraSample:
         """From the items that are still there. It takes the index's lock only to copy some at a time."""
         cameras, parts = np.array(self._centred), []
         for start in range(0, len(self.ids), COPIED_AT_ONCE):
-            ids, weights = (one[start : start + COPIED_AT_ONCE] for one in (self.ids, self._weights))
+            some = slice(start, start + COPIED_AT_ONCE)
+            ids, weights = self.ids[some], self._weights[some]
             with index.lock:
                 items = index.read_held(ids)
             if items:
