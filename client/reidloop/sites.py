@@ -130,7 +130,7 @@ class SiteMethods:
         return self._api.pages(route("domains", name, "memory"), version=version)
 
     def privacy(self, name: str, *, version: int | None = None) -> Privacy:
-        """The audit of the site's memory."""
+        """The privacy report on the site's memory."""
         page = self._api.call("GET", route("domains", name, "memory"), params=given(version=version, limit=1))
         return cast(Privacy, page["privacy"])
 

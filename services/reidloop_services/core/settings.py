@@ -97,7 +97,7 @@ class Settings(BaseSettings):
     )
     update_niceness: int = Field(15, ge=0, le=19, description="How far an update's stages yield the CPU")
 
-    gate_min_gain: float = Field(0, description="The mAP that a candidate must gain on a new site")
+    gate_min_gain: float = Field(0, description="The mAP that a new version must gain on its site")
     gate_max_forgetting: float = Field(
         5, description="The mAP that it may lose from any learned site's best, by score or by estimate"
     )

@@ -109,7 +109,7 @@ def _needs(session: Session) -> Iterator[tuple[int | None, str]]:
     retained = exists().where(Upload.id == Job.upload_id, Upload.purged_at.is_(None))
     for job in session.scalars(select(Job).where(Job.state.in_(ACTIVE) | retained)).all():
         made = session.scalar(select(Version.version).where(Version.job_id == job.id))
-        yield made, f"it is the candidate of job {job.id}, whose upload is retained"
+        yield made, f"it was made by job {job.id}, whose upload is retained"
         for number in _used_by(session, job):
             yield number, f"job {job.id} needs it"
 
