@@ -21,6 +21,7 @@ from reidloop_services.galleries.tables import (
     Gallery,
     GalleryItem,
     GalleryVector,
+    ImportedItem,
     Removal,
     StoredSegment,
 )
@@ -100,7 +101,7 @@ def _mark_in_segments(session: Session, gallery: Gallery, ids: Sequence[int]) ->
 
 
 class Galleries(PersonalData):
-    backed_up = (Gallery, GalleryItem, GalleryVector)
+    backed_up = (Gallery, GalleryItem, GalleryVector, ImportedItem)
     left_out = (StoredSegment, Removal, ApiProcess)  # indexes are built again, by other processes
     objects = (GalleryItem.image_key, StoredSegment.key)
     kinds = (VECTORS, IDS, INDEXED, CROPS)

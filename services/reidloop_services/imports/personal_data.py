@@ -100,7 +100,6 @@ def forget_examples(job: Job) -> None:
 
 
 class Imports(PersonalData):
-    backed_up = (ImportedItem,)
     kinds = (ARCHIVES, DIGESTS)
     expiries = (expire_imports,)
     erased_from = ("gallery",)

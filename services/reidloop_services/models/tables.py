@@ -1,19 +1,15 @@
 """The rows of versions, their scores and their graphs."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import datetime
 
-from sqlalchemy import ForeignKey, Index, false, select, text
-from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
+from sqlalchemy import ForeignKey, Index, false, text
+from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_services.core.db.base import Base, BigInt, Json, now
 from reidloop_services.core.errors import ConflictError
-from reidloop_services.core.personal_data import Held, PersonalData
-from reidloop_services.core.settings import Settings
-from reidloop_services.sites.personal_data import WEIGHTS
 from reidloop_services.sites.tables import EvaluationSet
 
 STARTER = 0  # the number of the version that ships with reidloop, so never test a number for its truth
@@ -107,14 +103,3 @@ class Score(Base):
     map_interval: Mapped[Json | None]  # earlier releases measured none
 
     evaluation_set: Mapped[EvaluationSet] = relationship(viewonly=True, lazy="selectin")
-
-
-class Models(PersonalData):
-    backed_up = (Version, VersionDomain, Score, Graph)
-    objects = (Version.weights_key, Version.maps_key)
-    kinds = (WEIGHTS,)
-
-    def held(self, session: Session, settings: Settings) -> Iterator[Held]:
-        return (
-            Held(WEIGHTS, key=key) for row in session.execute(select(*self.objects)) for key in row if key
-        )

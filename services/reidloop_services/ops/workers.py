@@ -15,7 +15,7 @@ from reidloop_services.jobs.kinds import QUEUES
 from reidloop_services.jobs.scheduler import is_ready
 from reidloop_services.jobs.tables import Stage
 from reidloop_services.ops.tables import Heartbeat
-from reidloop_services.people.tables import count_waiting
+from reidloop_services.people.rows import count_waiting
 from reidloop_services.sites.tables import Upload
 from reidloop_services.updates.stages.purge import is_overdue
 from reidloop_services.webhooks.tables import Delivery

@@ -20,7 +20,7 @@ from reidloop_services.galleries.thresholds import FOR_GROUPING, Unindexed, thre
 from reidloop_services.galleries.versions import read_vectors
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.maps import Maps
-from reidloop_services.people import tables
+from reidloop_services.people import rows, tables
 from reidloop_services.people.tables import GroupingPass, Person, Sighting
 from reidloop_services.people.tracks import Track, cameras_and_times, certainties, may_be_beside, read_tracks
 
@@ -42,7 +42,7 @@ def end_of_pass(session: Session, gallery: Gallery) -> int:
     known = session.get(GroupingPass, gallery.id)
     if known and known.last_item_id > known.after_item_id:
         return known.last_item_id
-    waiting = select(GalleryItem.id).where(tables.is_waiting(session, gallery)).order_by(GalleryItem.id)
+    waiting = select(GalleryItem.id).where(rows.is_waiting(session, gallery)).order_by(GalleryItem.id)
     return session.scalar(waiting.offset(LONGEST_PASS).limit(1)) or gallery.last_item_id
 
 
@@ -53,7 +53,7 @@ def choose_window(session: Session, gallery: Gallery, last_item_id: int) -> list
     other cameras saw at their time.
     """
     waiting = select(GalleryItem.id, tables.SEEN_UNTIL).where(
-        tables.is_waiting(session, gallery), GalleryItem.id <= last_item_id
+        rows.is_waiting(session, gallery), GalleryItem.id <= last_item_id
     )
     if not (batch := session.execute(waiting.order_by(tables.SEEN_UNTIL, GalleryItem.id).limit(BATCH)).all()):
         return []
@@ -78,7 +78,7 @@ def read_window(session: Session, gallery: Gallery, item_ids: Collection[int]) -
     tracks = read_tracks(session, is_among(item_ids))
     # A person id finds its person, however long ago they were seen.
     named = GalleryItem.person_id.in_({one.person_id for one in tracks if one.person_id and not one.person})
-    own = select(func.min(GalleryItem.id)).where(GalleryItem.gallery_id == gallery.id, ~tables.IS_UNGROUPED)
+    own = select(func.min(GalleryItem.id)).where(GalleryItem.gallery_id == gallery.id, ~rows.IS_UNGROUPED)
     namesakes = set(session.scalars(own.where(named).group_by(GalleryItem.person_id))).difference(item_ids)
     tracks = sorted([*tracks, *read_tracks(session, is_among(namesakes))], key=lambda one: one.item_id)
     return [*_with_young_ones_loose(session, gallery, tracks)]
@@ -219,9 +219,7 @@ def _checked(session: Session, gallery: Gallery, proposed: Sequence[Group]) -> l
 
 def _note_progress(session: Session, gallery: Gallery, last_item_id: int) -> bool:
     """Says whether items of the pass still wait."""
-    waiting = select(GalleryItem.id).where(
-        tables.is_waiting(session, gallery), GalleryItem.id <= last_item_id
-    )
+    waiting = select(GalleryItem.id).where(rows.is_waiting(session, gallery), GalleryItem.id <= last_item_id)
     first = session.scalar(waiting.order_by(GalleryItem.id).limit(1))
     done = first - 1 if first else last_item_id
     session.merge(GroupingPass(gallery_id=gallery.id, after_item_id=done, last_item_id=last_item_id))
@@ -236,13 +234,13 @@ def _store(session: Session, gallery: Gallery, version: int, groups: Sequence[Gr
         known = sorted(_known(group))
         own = [one for one in group if not one.person]
         if known[1:]:
-            tables.absorb(session, known[0], known[1:])
+            rows.absorb(session, known[0], known[1:])
             touched.add(known[0])
         if known:
             by_person[known[0]] = own
         elif own:
             strangers.append(own)
-    by_person |= zip(tables.add_people(session, gallery, len(strangers)), strangers, strict=True)
+    by_person |= zip(rows.add_people(session, gallery, len(strangers)), strangers, strict=True)
     changes = [
         (one, person) for person, own in by_person.items() for one in own if one.person_so_far != person
     ]
@@ -257,4 +255,4 @@ def _store(session: Session, gallery: Gallery, version: int, groups: Sequence[Gr
     if new:
         session.execute(insert(Sighting).values(gallery_id=gallery.id, version=version), new)
     touched.update(each for one, person in changes for each in (person, one.person_so_far) if each)
-    tables.note_last_items(session, touched)
+    rows.note_last_items(session, touched)

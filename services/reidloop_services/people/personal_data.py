@@ -11,18 +11,14 @@ from reidloop_services.core.personal_data import Erasing, Held, Kind, PersonalDa
 from reidloop_services.core.settings import Settings
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.people.grouping import is_among
-from reidloop_services.people.tables import (
-    FormerId,
-    GroupingPass,
-    Person,
-    Separation,
-    Sighting,
+from reidloop_services.people.rows import (
     find_grouped_gallery,
     is_waiting,
     note_last_items,
     person_ids_of,
     person_under,
 )
+from reidloop_services.people.tables import FormerId, GroupingPass, Person, Separation, Sighting
 
 ROWS_PER_TRANSACTION = 2000
 UNWANTED = select(Gallery.id).where(~Gallery.group_people, exists().where(Sighting.gallery_id == Gallery.id))

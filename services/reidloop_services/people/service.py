@@ -10,21 +10,21 @@ from sqlalchemy import ColumnElement, case, func, select, update
 from sqlalchemy.orm import Session
 
 from reidloop_services.core.context import Context
+from reidloop_services.core.db.base import Json
 from reidloop_services.core.errors import ConflictError
 from reidloop_services.core.paging import Paging
 from reidloop_services.galleries.search import LAST_TIME, Filters
 from reidloop_services.galleries.tables import Gallery, GalleryItem
-from reidloop_services.people import tables
-from reidloop_services.people.schemas import MAX_SIGHTINGS, PeoplePage, PersonView, SightingView, Timeline
-from reidloop_services.people.tables import (
+from reidloop_services.people import rows, tables
+from reidloop_services.people.rows import (
     HAS_ITEMS,
-    Person,
-    Sighting,
     count_waiting,
     find_grouped_gallery,
     find_person,
     person_ids_of,
 )
+from reidloop_services.people.schemas import MAX_SIGHTINGS, PeoplePage, PersonView, SightingView, Timeline
+from reidloop_services.people.tables import Person, Sighting
 from reidloop_services.people.tracks import may_be_beside, read_tracks, share_a_moment
 
 ITEMS_AT_ONCE = 5000
@@ -143,6 +143,29 @@ def _image_url(gallery: Gallery, item_id: int) -> str:
     return f"/v1/galleries/{quote(gallery.name, safe='')}/items/{item_id}/image"
 
 
+class SamePerson(NamedTuple):
+    person: int
+    items: int
+    others: list[Json]  # each item's id and labels, in the order of time
+
+
+def same_person(session: Session, item_id: int | None, limit: int) -> SamePerson | None:
+    """Finds an item's grouped person, if it has one, and lists their other items up to the limit."""
+    if (sighting := session.get(Sighting, item_id)) is None:
+        return None
+    theirs = Sighting.person == sighting.person
+    count = session.scalars(select(func.count(Sighting.item_id)).where(theirs)).one()
+    labels = (
+        GalleryItem.id.label("item_id"),
+        GalleryItem.person_id,
+        GalleryItem.camera,
+        GalleryItem.captured_at,
+    )
+    others = select(*labels).join(Sighting).where(theirs, GalleryItem.id != item_id)
+    listed = session.execute(others.order_by(Sighting.seen_at, Sighting.item_id).limit(limit))
+    return SamePerson(sighting.person, count, [row._asdict() for row in listed])
+
+
 # An operator's corrections. Grouping takes no item from a corrected person, nor joins two who were split.
 
 
@@ -154,8 +177,8 @@ class MergePreview(NamedTuple):
 def preview_merge(context: Context, name: str, numbers: Sequence[int]) -> MergePreview:
     """Shows whom a merge would join, and refuses what the merge would refuse."""
     with context.db.read() as session:
-        gallery = tables.find_grouped_gallery(session, name)
-        people = [*dict.fromkeys(tables.find_person(session, gallery, one).id for one in numbers)]
+        gallery = rows.find_grouped_gallery(session, name)
+        people = [*dict.fromkeys(rows.find_person(session, gallery, one).id for one in numbers)]
         _require_mergeable(session, people)
         tracks = [read_tracks(session, Sighting.person == one) for one in people]
     together = any(share_a_moment(own, [*chain(*tracks[:place])]) for place, own in enumerate(tracks))
@@ -166,12 +189,12 @@ def preview_merge(context: Context, name: str, numbers: Sequence[int]) -> MergeP
 def merge_people(context: Context, name: str, number: int, others: Collection[int]) -> PersonView:
     """A repeat changes nothing, since the others' ids then lead to this person."""
     with context.db.write(gallery=name) as session:
-        gallery = tables.find_grouped_gallery(session, name)
-        person = tables.find_person(session, gallery, number)
-        merged = sorted({tables.find_person(session, gallery, one).id for one in others} - {person.id})
+        gallery = rows.find_grouped_gallery(session, name)
+        person = rows.find_person(session, gallery, number)
+        merged = sorted({rows.find_person(session, gallery, one).id for one in others} - {person.id})
         _require_mergeable(session, [person.id, *merged])
         if merged:
-            tables.absorb(session, person.id, merged)
+            rows.absorb(session, person.id, merged)
             person.edited = True
         return describe(session, gallery, [person])[0]
 
@@ -179,15 +202,15 @@ def merge_people(context: Context, name: str, number: int, others: Collection[in
 def split_person(context: Context, name: str, number: int, item_ids: Collection[int]) -> PersonView:
     """Gives the new person, who has those items."""
     with context.db.write(gallery=name) as session:
-        gallery = tables.find_grouped_gallery(session, name)
-        person, leaving = tables.find_person(session, gallery, number), Sighting.item_id.in_(item_ids)
+        gallery = rows.find_grouped_gallery(session, name)
+        person, leaving = rows.find_person(session, gallery, number), Sighting.item_id.in_(item_ids)
         _require_splittable(session, person.id, set(item_ids))
         new = Person(gallery_id=gallery.id, edited=True)
         session.add(new)
         session.flush()
         session.execute(update(Sighting).where(leaving).values(person=new.id))
-        tables.tell_apart(session, new.id, {person.id, *tables.told_apart_from(session, [person.id])})
-        tables.note_last_items(session, [person.id, new.id])
+        rows.tell_apart(session, new.id, {person.id, *rows.told_apart_from(session, [person.id])})
+        rows.note_last_items(session, [person.id, new.id])
         person.edited = True
         return describe(session, gallery, [new])[0]
 
@@ -204,15 +227,15 @@ def follow_labels(session: Session, gallery: Gallery, item_id: int) -> None:
         _leave_if_beside(session, gallery, sighting)
         return
     own, others = sighting.person, GalleryItem.id != item_id
-    namesake = tables.sighting_of(session, gallery, person_id, others)
+    namesake = rows.sighting_of(session, gallery, person_id, others)
     holder = namesake.person if namesake else None
     if holder == own:
         return
-    if tables.person_ids_of(session, [own], others) or holder in tables.told_apart_from(session, [own]):
-        sighting.person = holder or tables.add_people(session, gallery, 1)[0]
-        tables.note_last_items(session, [own, sighting.person])
+    if rows.person_ids_of(session, [own], others) or holder in rows.told_apart_from(session, [own]):
+        sighting.person = holder or rows.add_people(session, gallery, 1)[0]
+        rows.note_last_items(session, [own, sighting.person])
     elif holder:
-        tables.absorb(session, min(own, holder), [max(own, holder)])
+        rows.absorb(session, min(own, holder), [max(own, holder)])
 
 
 def _leave_if_beside(session: Session, gallery: Gallery, sighting: Sighting) -> None:
@@ -224,12 +247,12 @@ def _leave_if_beside(session: Session, gallery: Gallery, sighting: Sighting) -> 
     track = read_tracks(session, is_relabelled)
     others = read_tracks(session, Sighting.person == own, ~is_relabelled, may_be_beside(track))
     if share_a_moment(track, others):
-        sighting.person = tables.add_people(session, gallery, 1)[0]
-        tables.note_last_items(session, [own, sighting.person])
+        sighting.person = rows.add_people(session, gallery, 1)[0]
+        rows.note_last_items(session, [own, sighting.person])
 
 
 def _require_mergeable(session: Session, people: Collection[int]) -> None:
-    if len(tables.person_ids_of(session, people)) > 1:
+    if len(rows.person_ids_of(session, people)) > 1:
         detail = "These people have different person ids. Relabel their items with one, which joins them."
         raise ConflictError("different_person_ids", detail)
 
@@ -242,6 +265,6 @@ def _require_splittable(session: Session, person: int, item_ids: set[int]) -> No
     if not session.scalar(own.with_only_columns(func.count(Sighting.item_id)).where(~leaving)):
         detail = f"Those are all the items of person {person}. Name only those that show someone else."
         raise ConflictError("nothing_to_split", detail)
-    if tables.person_ids_of(session, [person], leaving) and tables.person_ids_of(session, [person], ~leaving):
+    if rows.person_ids_of(session, [person], leaving) and rows.person_ids_of(session, [person], ~leaving):
         detail = "Items on both sides have one person id. Relabel those that show someone else."
         raise ConflictError("same_person_id", detail)

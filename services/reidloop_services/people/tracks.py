@@ -14,7 +14,7 @@ from reidloop_engine.linking.constraints import Certainties, Groups, Pair, Recor
 from reidloop_engine.search import Ids
 from reidloop_services.core.db.base import LARGEST_ID, Json
 from reidloop_services.galleries.tables import GalleryItem, ImportedItem
-from reidloop_services.people import tables
+from reidloop_services.people import rows, tables
 from reidloop_services.people.tables import Separation, Sighting
 
 LONGEST_PAUSE = timedelta(seconds=10)  # within a track; after it, the tracker may have used its id again
@@ -72,9 +72,7 @@ def certainties(session: Session, tracks: Sequence[Track]) -> Certainties:
     person_ids = {
         place: one.person_id for place, one in enumerate(tracks) if one.person_id and not one.person
     }
-    person_ids |= {
-        place_of[person]: given for person, given in tables.person_ids_of(session, place_of).items()
-    }
+    person_ids |= {place_of[person]: given for person, given in rows.person_ids_of(session, place_of).items()}
     apart = session.execute(
         select(Separation.person, Separation.other).where(Separation.person.in_(place_of))
     )

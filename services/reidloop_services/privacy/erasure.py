@@ -20,7 +20,7 @@ from reidloop_services.erased.tables import Erasure
 from reidloop_services.jobs.scheduler import dispatch, restart
 from reidloop_services.jobs.service import JobView
 from reidloop_services.jobs.tables import Job
-from reidloop_services.people.tables import no_such_person
+from reidloop_services.people.rows import no_such_person
 from reidloop_services.privacy.job import ERASURE, AcceptedErasure
 from reidloop_services.privacy.receipts import notes_on, nothing_stored
 from reidloop_services.privacy.registry import features_of, find_place

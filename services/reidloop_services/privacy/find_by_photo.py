@@ -7,7 +7,6 @@ from contextlib import suppress
 from itertools import islice
 
 import numpy as np
-from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.images import decode, encode_jpeg
@@ -19,13 +18,11 @@ from reidloop_services.core.personal_data import Picture
 from reidloop_services.erased.people import erased_people
 from reidloop_services.galleries.search import Filters, Searcher
 from reidloop_services.galleries.service import find_gallery
-from reidloop_services.galleries.tables import GalleryItem
 from reidloop_services.galleries.thresholds import FOR_ERASURE, FOR_SEARCH, Unindexed, threshold_for
 from reidloop_services.models.schemas import Photo
 from reidloop_services.models.service import require_live
 from reidloop_services.models.serving import ModelServer
-from reidloop_services.people.service import people_of
-from reidloop_services.people.tables import Sighting
+from reidloop_services.people.service import people_of, same_person
 from reidloop_services.privacy.registry import features_of, find_place
 from reidloop_services.privacy.schemas import Candidate, Candidates
 from reidloop_services.updates.views import memory_image_url
@@ -112,20 +109,10 @@ def in_domain(
 
 def _whole(session: Session, nearest: Candidate, limit: int) -> list[Candidate]:
     """Lists an item, and then others of its grouped person, up to the limit."""
-    if (sighting := session.get(Sighting, nearest.item_id)) is None:
+    if (found := same_person(session, nearest.item_id, limit - 1)) is None:
         return [nearest]
-    theirs = Sighting.person == sighting.person
-    count = session.scalar(select(func.count(Sighting.item_id)).where(theirs))
-    person = nearest.model_copy(update={"grouped_person": sighting.person, "grouped_items": count})
-    labels = (
-        GalleryItem.id.label("item_id"),
-        GalleryItem.person_id,
-        GalleryItem.camera,
-        GalleryItem.captured_at,
-    )
-    others = select(*labels).join(Sighting).where(theirs, GalleryItem.id != nearest.item_id)
-    listed = session.execute(others.order_by(Sighting.seen_at, Sighting.item_id).limit(limit - 1))
-    return [person, *(person.model_copy(update=row._asdict()) for row in listed)]
+    person = nearest.model_copy(update={"grouped_person": found.person, "grouped_items": found.items})
+    return [person, *(person.model_copy(update=labels) for labels in found.others)]
 
 
 def _ranked(candidates: Iterable[Candidate]) -> list[Candidate]:

@@ -11,7 +11,7 @@ from reidloop_services.galleries.service import find_gallery
 from reidloop_services.imports.personal_data import Imports
 from reidloop_services.jobs.idempotency import KeyedRequests
 from reidloop_services.jobs.tables import Jobs
-from reidloop_services.models.tables import Models
+from reidloop_services.models.personal_data import Models
 from reidloop_services.people.personal_data import People
 from reidloop_services.sites.personal_data import Sites, TrackLinks
 from reidloop_services.sites.service import find_domain
