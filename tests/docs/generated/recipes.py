@@ -4,15 +4,17 @@ import dataclasses
 import inspect
 import re
 import typing
+from collections import defaultdict
 
-from reidloop_engine.recipes.named import RECIPES
+from reidloop_engine.recipes.named import DEFAULT, RECIPES
 from tests.docs.generated.markdown import code, page, table
 
 INTRODUCTION = """
-These are the fields of a recipe, with the value that each named recipe gives them. [Train on a
-site](../how-to/train.md#choose-a-recipe) says which recipe to choose and how to change a field. The
+These are the fields of a recipe, with their values in `default` and in each named recipe that differs.
+[Train on a site](../how-to/train.md#choose-a-recipe) says which to choose and how to change a field. The
 equations are those of the Pr²R paper, which [the method page](../explanation/method.md) maps to the code.
 """
+HEADER = ("Field", "`default`", "Other recipes", "Notes")
 
 
 def recipes_page():
@@ -27,12 +29,21 @@ def recipes_page():
 def _section(title, prefix, parts):
     kind = type(parts[0])
     rows = [
-        (f"`{prefix}{name}`", *(_shown(getattr(part, name)) for part in parts), _notes(kind, name, hint))
+        (f"`{prefix}{name}`", *_values([getattr(part, name) for part in parts]), _notes(kind, name, hint))
         for name, hint in typing.get_type_hints(kind).items()
         if name != "name" and not dataclasses.is_dataclass(hint)
     ]
-    header = ("Field", *(f"`{recipe.name}`" for recipe in RECIPES), "Notes")
-    return f"## {title}\n\n{table(header, rows)}"
+    return f"## {title}\n\n{table(HEADER, rows)}"
+
+
+def _values(values):
+    """Gives `default`'s value, and then each other value with the recipes that have it."""
+    recipes = defaultdict(list)
+    for recipe, value in zip(RECIPES, values, strict=True):
+        recipes[value].append(recipe.name)
+    usual = values[RECIPES.index(DEFAULT)]
+    others = (f"{_shown(value)} in {code(names)}" for value, names in recipes.items() if value != usual)
+    return _shown(usual), "; ".join(others)
 
 
 def _notes(kind, name, hint):
