@@ -1,5 +1,7 @@
 """Imports of tracks and of video. The network is left out, and what it is given is counted."""
 
+import threading
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -167,4 +169,20 @@ def test_a_gallery_neither_keeps_nor_returns_transparent_pixels(context, embedde
     (key,) = (key for key in stored_keys(context) if "/images/" in key)
     assert context.store.get(key) == shown
     context.store.put_bytes(key, clear)  # as an earlier release kept it
-    assert read_crop(context, "g", items(context)[0].id) == (shown, "image/png")
+    assert read_crop(ModelServer(context), "g", items(context)[0].id) == (shown, "image/png")
+
+
+@embedded_only
+def test_a_crop_waits_for_its_turn_to_be_decoded(context, embedded, monkeypatch):
+    put_gallery(context, "g", GalleryOptions(keep_images=True))
+    work(context, start(context, {"0.jpg": picture()}))
+    models, had_a_place = ModelServer(context), []
+    turn = models._decoding[False] = threading.Semaphore()
+
+    def decoding(content):
+        had_a_place.append(not turn.acquire(blocking=False))
+        return content
+
+    monkeypatch.setattr("reidloop_engine.data.images.visible_only", decoding)
+    read_crop(models, "g", items(context)[0].id)
+    assert had_a_place == [True]

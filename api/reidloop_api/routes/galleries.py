@@ -170,9 +170,9 @@ def relabel_item(context: ContextDep, name: str, item: ItemId, changes: Labels) 
     "/{name}/items/{item}/image", response_class=Response, responses={200: {"content": {"image/*": {}}}}
 )
 @needs(roles.VIEW_CROP)
-def get_item_image(context: ContextDep, name: str, item: ItemId) -> Response:
+def get_item_image(models: ModelsDep, name: str, item: ItemId) -> Response:
     """The crop's visible pixels, as a JPEG or a PNG, where the gallery keeps images."""
-    content, media_type = items.read_crop(context, name, item)
+    content, media_type = items.read_crop(models, name, item)
     headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
     return Response(content, media_type=media_type, headers=headers)
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.data.images import media_type, visible_only
+from reidloop_engine.data.images import media_type
 from reidloop_services.core.context import Context
 from reidloop_services.core.errors import InvalidError, NotFoundError
 from reidloop_services.core.paging import Page, Paging
@@ -21,6 +21,8 @@ from reidloop_services.galleries.search import Filters, no_such_item
 from reidloop_services.galleries.service import find_gallery
 from reidloop_services.galleries.tables import Gallery, GalleryItem, Removal, StoredSegment
 from reidloop_services.galleries.vectors import as_base64
+from reidloop_services.models.schemas import Photo
+from reidloop_services.models.serving import ModelServer
 
 INDEXED = ("person_id", "camera", "captured_at", "captured_until")
 
@@ -50,15 +52,16 @@ def get_item(context: Context, name: str, item_id: int) -> ItemDetails:
         return describe_item(name, _find_item(session, name, item_id))
 
 
-def read_crop(context: Context, name: str, item_id: int) -> tuple[bytes, str]:
+def read_crop(models: ModelServer, name: str, item_id: int) -> tuple[bytes, str]:
     """The kept image, and its media type. Of a track it is the middle one."""
-    with context.db.read() as session:
+    with models.context.db.read() as session:
         key = _find_item(session, name, item_id).image_key
     if key is None:
         detail = f"Item {item_id} has no image. A gallery keeps crops only while it is set to keep images."
         raise NotFoundError("image_not_kept", detail)
-    images = read_images(context.store, key)
-    content = visible_only(images[len(images) // 2])  # releases before 0.3 kept the whole file
+    images = read_images(models.context.store, key)
+    # Releases before 0.3 kept the whole file.
+    content = models.visible_only(Photo("", images[len(images) // 2]))
     return content, media_type(content)
 
 
