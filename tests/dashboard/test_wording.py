@@ -12,7 +12,8 @@ from reidloop_api.dashboard.wording import LABELS, label, worded
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.imports.job import ImportOptions
 from reidloop_services.sites.schemas import UpdateOptions
-from tests.support.files import person_folders, zipped
+from tests.support.files import person_folders, picture, zipped
+from tests.support.ingesting import site_of
 from tests.support.jobs import accept, work
 from tests.support.learning import add_version
 from tests.support.modes import embedded_only
@@ -61,6 +62,17 @@ def test_no_message_that_a_page_may_show_has_an_options_api_name():
 )
 def test_users_text_commands_and_recipe_fields_stay(message):
     assert worded(message) == message
+
+
+def test_a_reports_columns_cameras_and_people_keep_their_names():
+    files = person_folders()
+    rows = [f"{path},{path.split('/')[0]},{path.split('/')[1]}," for path in files]
+    files["key_id 1.jpg"] = picture(100, (320, 180))
+    lines = ["path,person_id,camera,item_id", *rows, "key_id 1.jpg,unknown_id,query_camera,"]
+    warnings = site_of(files | {"manifest.csv": "\n".join(lines).encode()}).report.warnings
+    said = " ".join(map(worded, warnings))
+    names = ["item_id", "key_id 1.jpg", "unknown_id", "query_camera"]
+    assert [name for name in names if name in said] == names
 
 
 @embedded_only

@@ -20,7 +20,7 @@ def test_one_image_under_two_people_is_found_in_any_lossless_format():
     files["p3/c1/twice.jpg"] = files["p3/c1/0.jpg"]
     summary, example = site_of(files).report.warnings
     assert summary.startswith("1 images appear under two people")
-    assert example == "p2/c1/0.jpg (person p2) is the same image as p7/c1/copy.png (person p7)."
+    assert example == "'p2/c1/0.jpg' (person 'p2') is the same image as 'p7/c1/copy.png' (person 'p7')."
 
 
 def test_one_image_in_two_splits_is_found():
@@ -36,7 +36,7 @@ def test_one_image_in_two_splits_is_found():
     files["bounding_box_test/0005_c2s1_0_00.jpg"] = files["query/0005_c1s1_0_00.jpg"]
     summary, example = site_of(files).report.warnings
     assert summary.startswith("1 images appear in two splits")
-    assert "(person 0005, gallery) is the same image as query/0005_c1s1_0_00.jpg" in example
+    assert "(person '0005', gallery) is the same image as 'query/0005_c1s1_0_00.jpg'" in example
 
 
 def test_a_camera_with_very_few_images_and_full_frames_are_named():
@@ -44,8 +44,8 @@ def test_a_camera_with_very_few_images_and_full_frames_are_named():
     cameras, frames = site_of(
         person_folders() | odd | {"p1/c1/large.jpg": picture(102, (200, 500))}
     ).report.warnings
-    assert cameras.startswith("1 cameras have very few images, where the busiest has 22: cl (1).")
-    assert frames.startswith("1 images look like full frames, such as p1/c1/frame.jpg")
+    assert cameras.startswith("1 cameras have very few images, where the busiest has 22: 'cl' (1).")
+    assert frames.startswith("1 images look like full frames, such as 'p1/c1/frame.jpg'")
 
 
 def test_a_suspect_is_both_far_from_its_person_and_nearer_another():

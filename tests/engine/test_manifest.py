@@ -73,13 +73,13 @@ def test_a_manifest_as_people_save_it_gives_the_clean_result(saved):
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace("person_id", "who"), "no header row names the columns path and person_id"),
         (CLEAN.replace("query", "holdout"), "line 4 has the split 'holdout'"),
-        (CLEAN.replace("person_id,camera", "pid,identity"), "both pid and identity could be the column"),
+        (CLEAN.replace("person_id,camera", "pid,identity"), "both 'pid' and 'identity' could be the column"),
         (CLEAN.replace("person_id,camera", "id,frame"), "may be a person's or a track's"),
         (CLEAN.replace("007", "7.0"), "ids '7' and '7.0' seem to be one number"),
         (CLEAN.replace("c12", "1.0").replace("c1", "1"), "camera ids '1' and '1.0'"),
         (CLEAN.replace("query", ""), "line 4: some rows have a split"),
         (CLEAN.replace("007", "Doe, J"), "line 2 has more cells"),
-        (CLEAN.replace("camera", "path"), "path appears twice"),
+        (CLEAN.replace("camera", "path"), "'path' appears twice"),
         (CLEAN.replace("Zoë,c12", "Ann,c12"), "no valid query"),
         (CLEAN.replace("img/", "pictures/"), "not in the upload"),
         (CLEAN.replace(",7,", ",007,"), "there are 1, and the minimum is 2"),
@@ -112,7 +112,7 @@ def test_a_missing_file_never_takes_a_namesakes_place():
 def test_a_column_that_only_sounds_like_a_known_one_is_passed_over():
     listing = listing_of(b"id,path,person_id,label,set\n1,a.jpg,ana,coat,A", ["a.jpg"])
     assert [row[:4] for row in listing.rows] == [("a.jpg", "ana", "", None)]
-    assert listing.warnings == ["These manifest columns were passed over: id, label, set."]
+    assert listing.warnings == ["These manifest columns were passed over: 'id', 'label', 'set'."]
 
 
 def test_skipped_queries_and_shared_people_are_counted():

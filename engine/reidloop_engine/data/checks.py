@@ -154,7 +154,7 @@ class LabelChecks:
         counts = Counter(row.camera for row in self._rows if row.camera)
         most = max(counts.values(), default=0)
         sparse = [
-            f"{camera} ({count})"
+            f"{camera!r} ({count})"
             for camera, count in reversed(counts.most_common())
             if count <= most / (10 if count < FEW_IMAGES else 100)
         ]
@@ -177,8 +177,9 @@ def _is_full_frame(width: int, height: int) -> bool:
 
 
 def _described(row: Row) -> str:
-    facts = filter(None, [f"person {row.person_id}" if row.person_id else "no person", row.split])
-    return f"{row.path} ({', '.join(facts)})"
+    """It quotes without escapes, behind which an erasure would not find the id."""
+    facts = filter(None, [f"person '{row.person_id}'" if row.person_id else "no person", row.split])
+    return f"'{row.path}' ({', '.join(facts)})"
 
 
 # Decoding every listed image, so that no bad file is met during training.

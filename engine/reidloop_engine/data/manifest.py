@@ -95,10 +95,10 @@ def _columns(
     for column, places in found.items():
         first, *others = (names[place] for place in places)
         if first in others:
-            unclear[column] = f"the column {first} appears twice. Remove one."
+            unclear[column] = f"the column {first!r} appears twice. Remove one."
         elif others:
             unclear[column] = (
-                f"both {first} and {others[0]} could be the column {column}. Name one of them so."
+                f"both {first!r} and {others[0]!r} could be the column {column}. Name one of them so."
             )
         needed = column in ("path", "person_id") or (first == column and column in FIRST_COLUMNS)
         if others and needed:
@@ -255,7 +255,7 @@ def _settle_columns(text: str, header: Header, listing: Listing) -> None:
         listing.warnings.append(f"The manifest's {column} was not read, since {cause}")
     used = header.columns.values()
     if ignored := [name for place, name in enumerate(header.names) if name and place not in used]:
-        listing.warnings.append(f"These manifest columns were passed over: {', '.join(ignored)}.")
+        listing.warnings.append(f"These manifest columns were passed over: {', '.join(map(repr, ignored))}.")
 
 
 def _needs_track(values: dict[str, str]) -> bool:
