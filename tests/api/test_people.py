@@ -29,6 +29,7 @@ from reidloop_services.people import grouping
 from reidloop_services.people.personal_data import expire_people
 from reidloop_services.people.service import list_people
 from reidloop_services.people.tables import FormerId, Person, Separation, Sighting
+from reidloop_services.people.tracks import may_be_beside, read_tracks
 from reidloop_worker.background import Grouper
 from tests.api.test_access import entries
 from tests.api.test_items import finish, refusal
@@ -245,6 +246,53 @@ def test_no_third_track_joins_two_who_were_seen_together(client, context, monkey
     assert owners(client, items[2])[0] not in (ann, bo)
 
 
+@embedded_only
+def test_a_person_id_joins_no_two_who_were_seen_together(client, context):
+    tracks = track(0, "a", 0), track(0, "b", 5), track(1, "b", 5, person_id="bob")
+    (x, y, _), (stranger, also_stranger, bob) = arrive(client, context, *tracks)
+    assert stranger == also_stranger != bob
+    client.relabel(NAME, [x], person_id="bob")
+    assert owners(client, x, y) == [bob, stranger]
+    assert client.preview_erasure("bob", gallery=NAME)["linked_item_ids"] == []
+
+    items, (one, other) = arrive(client, context, track(2, "a", 20), track(2, "b", 25))
+    assert one == other
+    client.relabel(NAME, items[:1], person_id="bob")
+    assert owners(client, *items) == [bob, bob], "nothing speaks against this link"
+
+
+@embedded_only
+@pytest.mark.parametrize("how", ["is moved", "is named and moved", "joins"])
+def test_unlabelled_items_leave_a_named_one_that_is_beside_them(client, context, how):
+    first = track(0, "a", 0, person_id=None if how == "is named and moved" else "bob")
+    (named, beside, later), people = arrive(client, context, first, track(0, "b", 5), track(0, "c", 9))
+    (bob,) = set(people)
+    if how == "joins":
+        (named,), _ = arrive(client, context, track(1, "b", 5))
+    client.relabel(NAME, [named], person_id="bob", camera="b", captured_at=at(5), captured_until=at(6))
+    assert [one == bob for one in owners(client, named, beside, later)] == [True, False, True]
+
+
+def test_frames_are_compared_only_within_their_camera_and_recording(client, context):
+    def grouped(*tracks):
+        return [arrive(client, context, one)[0][0] for one in tracks]
+
+    def witnesses(item_id):
+        with context.db.read() as session:
+            new = read_tracks(session, GalleryItem.id == item_id)
+            found = read_tracks(session, may_be_beside(new), GalleryItem.id != item_id)
+        return [one.item_id for one in found]
+
+    names = ["mon", 7, "lundi é", None, "nul\0"]
+    *earlier, with_null = grouped(*(filmed(0, name, 0, 50) for name in names))
+    grouped(filmed(0, "mon", 0, 50, camera="hall"), filmed(0, "tue", 0, 50))
+    *later, also_null = enrol(client, *(filmed(0, name, 40, 90) for name in names))
+    for own, new in zip(earlier[:3], later, strict=False):
+        assert witnesses(new) == [own, with_null]
+    assert earlier[3] in witnesses(later[3])
+    assert witnesses(also_null) == [with_null]
+
+
 def test_a_round_is_stored_whatever_is_relabelled_or_erased_meanwhile(client, context, monkeypatch):
     items, (ann, bo, cy, _) = arrive(
         client, context, *(track(look, "a", 2 * look) for look in range(3)), track(2, "c", 9)
@@ -377,6 +425,28 @@ def test_a_photo_offers_whole_people(client, context, api, sign_in, tmp_path):  
     said = " ".join(run(*asking, environment=environment, typed="matches\n").split())
     assert f"{seen} and 1 more" in said
     assert "2 items" in said
+
+    client.relabel(NAME, unlike[:1], person_id="alice")
+    assert client.erasure_candidates(photo, gallery=NAME, k=1)["candidates"][0]["person_id"] == "alice"
+    assert "<strong>alice</strong>" in sign_in().post("/ui/erasures/candidates", **form).text
+    said = " ".join(run(*asking, environment=environment, typed="matches\n").split())
+    assert ("2 items" in said, "Nothing is stored" in said, "can be wrong" in said) == (True, False, False)
+
+
+@embedded_only
+def test_a_full_request_keeps_the_chosen_item_that_has_no_person(client, context, api, tmp_path, monkeypatch):
+    client.put_gallery(NAME, centre_cameras=False)
+    (photo := tmp_path / "who.jpg").write_bytes(picture(1))
+    seen = client.enrol(NAME, photo, camera="a")[0]["id"]
+    _, people = arrive(client, context, track(1, "b", 0), track(1, "c", 2))
+    client.merge_people(NAME, owners(client, seen)[0], people)
+    enrol(client, track(2, "b", 9))  # not yet grouped
+    monkeypatch.setattr("reidloop.cli.privacy.MOST", 2)
+    environment = {"REIDLOOP_URL": api.base_url, "REIDLOOP_API_KEY": KEY}
+    asking = "erase", "--gallery", NAME, "--photo", photo, "--dry-run"
+    said = " ".join(run(*asking, environment=environment, typed="1 2 2\n").split())
+    assert "4 items" in said
+    assert "2 of the chosen items go with their grouped people" in said
 
 
 @embedded_only

@@ -51,11 +51,22 @@ def choose(
     unnamed = [one for one in chosen if not one["person_id"]]
     return {
         "person_ids": sorted({one["person_id"] for one in chosen if one["person_id"]}),
-        "item_ids": [one["item_id"] for one in unnamed if one["item_id"]][:MOST],
+        "item_ids": _item_ids(chosen),
         "grouped_people": sorted({number for one in chosen if (number := one.get("grouped_person"))}),
         "tracks": [one["track"] for one in unnamed if one["track"]],
         "uncut_videos": videos,
     }
+
+
+def _item_ids(chosen: Sequence[Candidate]) -> list[int]:
+    """Where one request cannot name all, it leaves out only items that go with their grouped people."""
+    items = {item_id: one for one in chosen if (item_id := one["item_id"])}
+    grouped = [item_id for item_id, one in items.items() if one.get("grouped_person")]
+    alone = [item_id for item_id, one in items.items() if not (one.get("grouped_person") or one["person_id"])]
+    room = max(0, MOST - len(alone))
+    if unlisted := len(grouped[room:]):
+        say(f"{unlisted} of the chosen items go with their grouped people, and not by name.", aside=True)
+    return [*alone, *grouped[:room]]
 
 
 def _by_person(candidates: Sequence[Candidate]) -> list[list[Candidate]]:

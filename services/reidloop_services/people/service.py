@@ -25,7 +25,7 @@ from reidloop_services.people.rows import (
 )
 from reidloop_services.people.schemas import MAX_SIGHTINGS, PeoplePage, PersonView, SightingView, Timeline
 from reidloop_services.people.tables import Person, Sighting
-from reidloop_services.people.tracks import may_be_beside, read_tracks, share_a_moment
+from reidloop_services.people.tracks import may_be_beside, read_tracks, share_a_moment, tracks_beside
 
 ITEMS_AT_ONCE = 5000
 
@@ -145,6 +145,7 @@ def _image_url(gallery: Gallery, item_id: int) -> str:
 
 class SamePerson(NamedTuple):
     person: int
+    person_id: str | None
     items: int
     others: list[Json]  # each item's id and labels, in the order of time
 
@@ -163,7 +164,8 @@ def same_person(session: Session, item_id: int | None, limit: int) -> SamePerson
     )
     others = select(*labels).join(Sighting).where(theirs, GalleryItem.id != item_id)
     listed = session.execute(others.order_by(Sighting.seen_at, Sighting.item_id).limit(limit))
-    return SamePerson(sighting.person, count, [row._asdict() for row in listed])
+    person_id = person_ids_of(session, [sighting.person]).get(sighting.person)
+    return SamePerson(sighting.person, person_id, count, [row._asdict() for row in listed])
 
 
 # An operator's corrections. Grouping takes no item from a corrected person, nor joins two who were split.
@@ -229,26 +231,56 @@ def follow_labels(session: Session, gallery: Gallery, item_id: int) -> None:
     own, others = sighting.person, GalleryItem.id != item_id
     namesake = rows.sighting_of(session, gallery, person_id, others)
     holder = namesake.person if namesake else None
-    if holder == own:
-        return
-    if rows.person_ids_of(session, [own], others) or holder in rows.told_apart_from(session, [own]):
+    moves_alone = holder != own and (
+        rows.person_ids_of(session, [own], others)
+        or holder in rows.told_apart_from(session, [own])
+        or (holder and _were_seen_together(session, own, holder, others))
+    )
+    if holder:
+        _move_out_beside(session, gallery, holder, item_id)
+    if moves_alone:
         sighting.person = holder or rows.add_people(session, gallery, 1)[0]
         rows.note_last_items(session, [own, sighting.person])
-    elif holder:
-        rows.absorb(session, min(own, holder), [max(own, holder)])
+    elif holder != own:
+        _move_out_beside(session, gallery, own, item_id)
+        if holder:
+            rows.absorb(session, min(own, holder), [max(own, holder)])
+
+
+def _were_seen_together(session: Session, one: int, other: int, chosen: ColumnElement[bool]) -> bool:
+    """Whether any of the first person's chosen items shares a moment with an item of the second."""
+    ours = read_tracks(session, Sighting.person == one, chosen)
+    return bool(ours) and share_a_moment(
+        ours, read_tracks(session, Sighting.person == other, may_be_beside(ours))
+    )
 
 
 def _leave_if_beside(session: Session, gallery: Gallery, sighting: Sighting) -> None:
     """A corrected camera or time can show that the model linked two people who were seen together."""
-    own = sighting.person
-    if session.get_one(Person, own).edited:
-        return
-    is_relabelled = GalleryItem.id == sighting.item_id
+    if _items_beside(session, sighting.person, sighting.item_id):
+        _move_out(session, gallery, sighting.person, [sighting.item_id])
+
+
+def _move_out_beside(session: Session, gallery: Gallery, person: int, item_id: int) -> None:
+    """An item with a person id stays with its person, so the unlabelled ones beside it leave."""
+    if beside := _items_beside(session, person, item_id, GalleryItem.person_id.is_(None)):
+        _move_out(session, gallery, person, beside)
+
+
+def _items_beside(session: Session, person: int, item_id: int, *chosen: ColumnElement[bool]) -> list[int]:
+    """Finds the person's items that share a moment with this one, unless an operator has corrected them."""
+    if session.get_one(Person, person).edited:
+        return []
+    is_relabelled = GalleryItem.id == item_id
     track = read_tracks(session, is_relabelled)
-    others = read_tracks(session, Sighting.person == own, ~is_relabelled, may_be_beside(track))
-    if share_a_moment(track, others):
-        sighting.person = rows.add_people(session, gallery, 1)[0]
-        rows.note_last_items(session, [own, sighting.person])
+    others = read_tracks(session, Sighting.person == person, ~is_relabelled, may_be_beside(track), *chosen)
+    return [one.item_id for one in tracks_beside(track[0], others)]
+
+
+def _move_out(session: Session, gallery: Gallery, person: int, item_ids: Collection[int]) -> None:
+    (new,) = rows.add_people(session, gallery, 1)
+    session.execute(update(Sighting).where(Sighting.item_id.in_(item_ids)).values(person=new))
+    rows.note_last_items(session, [person, new])
 
 
 def _require_mergeable(session: Session, people: Collection[int]) -> None:

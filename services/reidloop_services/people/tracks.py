@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, String, case, cast, func, select, true
 from sqlalchemy.orm import Session, outerjoin
 
 from reidloop_engine.linking.constraints import Certainties, Groups, Pair, Recorded, Times
@@ -91,11 +91,29 @@ def cameras_and_times(tracks: Sequence[Track]) -> tuple[Ids, Times]:
 
 
 def may_be_beside(tracks: Sequence[Track]) -> ColumnElement[bool]:
-    """Selects the sightings that are near enough in time to share a moment with any of these tracks."""
-    slack = LONGEST_ENROLMENT if any(one.frames for one in tracks) else timedelta(0)
+    """Selects the rows of `read_tracks` that may share a moment with any of these, by times or by frames."""
+    at_their_time = _near_in_time(tracks, timedelta(0))
+    if not (filmed := [one for one in tracks if one.frames]):
+        return at_their_time
+    return _near_in_time(tracks, LONGEST_ENROLMENT) & (at_their_time | _of_their_recordings(filmed))
+
+
+def _near_in_time(tracks: Sequence[Track], slack: timedelta) -> ColumnElement[bool]:
     began = max(min(one.seen_at for one in tracks), EARLIEST + slack)
     ended = min(max(one.seen_until for one in tracks), LATEST - slack)
     return (Sighting.seen_until >= began - slack) & (Sighting.seen_at <= ended + slack)
+
+
+def _of_their_recordings(tracks: Sequence[Track]) -> ColumnElement[bool]:
+    """Selects by camera and recording, and may take in some more."""
+    recordings, metadata = {one.recording for one in tracks}, GalleryItem.user_metadata
+    names = [one for one in recordings if isinstance(one, str) and "\0" not in one]
+    jobs = [one or 0 for one in recordings if not isinstance(one, str)]
+    # PostgreSQL refuses to look inside JSON that holds a null character.
+    has_null = cast(metadata, String).contains("\\u0000", autoescape=True)
+    is_named = case((has_null, true()), else_=cast(metadata["recording"].as_string(), String).in_(names))
+    of_camera = func.coalesce(GalleryItem.camera, "").in_({one.camera or "" for one in tracks})
+    return of_camera & (is_named | func.coalesce(ImportedItem.job_number, 0).in_(jobs))
 
 
 def share_a_moment(ours: Sequence[Track], theirs: Sequence[Track]) -> bool:
@@ -103,8 +121,17 @@ def share_a_moment(ours: Sequence[Track], theirs: Sequence[Track]) -> bool:
     if not (ours and theirs):
         return False
     tracks = [*ours, *theirs]
-    groups = Groups(*cameras_and_times(tracks), Certainties(recorded=_recorded(tracks)))
-    return groups.any_beside(np.arange(len(ours)), np.arange(len(ours), len(tracks)))
+    return _ungrouped(tracks).any_beside(np.arange(len(ours)), np.arange(len(ours), len(tracks)))
+
+
+def tracks_beside(track: Track, others: Sequence[Track]) -> list[Track]:
+    """Gives those of the others that one camera saw together with this track."""
+    places = np.arange(1, 1 + len(others))
+    return [*compress(others, _ungrouped([track, *others]).are_beside(np.zeros_like(places), places))]
+
+
+def _ungrouped(tracks: Sequence[Track]) -> Groups:
+    return Groups(*cameras_and_times(tracks), Certainties(recorded=_recorded(tracks)))
 
 
 def _place_in_footage(metadata: Json, job: int | None) -> tuple[str | int | None, tuple[int, int] | None]:

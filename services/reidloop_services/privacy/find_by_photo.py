@@ -111,7 +111,9 @@ def _whole(session: Session, nearest: Candidate, limit: int) -> list[Candidate]:
     """Lists an item, and then others of its grouped person, up to the limit."""
     if (found := same_person(session, nearest.item_id, limit - 1)) is None:
         return [nearest]
-    person = nearest.model_copy(update={"grouped_person": found.person, "grouped_items": found.items})
+    # The first stands for the whole person, so it shows whose id an erasure of them would take.
+    whole = {"person_id": found.person_id, "grouped_person": found.person, "grouped_items": found.items}
+    person = nearest.model_copy(update=whole)
     return [person, *(person.model_copy(update=labels) for labels in found.others)]
 
 

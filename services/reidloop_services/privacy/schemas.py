@@ -86,7 +86,7 @@ class ErasureView(BaseModel):
 class Candidate(BaseModel):
     """A gallery's item, or a domain's person or track."""
 
-    person_id: str | None
+    person_id: str | None = Field(description="The first item of a grouped person has that person's")
     item_id: int | None = None
     camera: str | None = None
     captured_at: datetime | None = None
