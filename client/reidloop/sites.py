@@ -119,7 +119,10 @@ class SiteMethods:
         return cast(Domain, self._api.call("GET", route("domains", name)))
 
     def set_domain(self, name: str, *, evaluation_retention_days: float | None) -> Domain:
-        """Change the deadline of the site's evaluation set, or remove it with None. A set past it goes."""
+        """Change the deadline of the site's evaluation set, or remove it with None.
+
+        A set that is past it is deleted, but not while its upload is retained or a job needs it.
+        """
         options = {"evaluation_retention_days": evaluation_retention_days}
         return cast(Domain, self._api.call("PATCH", route("domains", name), json=options))
 

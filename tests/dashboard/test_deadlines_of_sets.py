@@ -75,6 +75,27 @@ def test_held_out_photographs_go_after_90_days_and_supplied_ones_stay(context, t
     assert (days_kept(context, "people"), get_domain(context, "people").expired_evaluation_set) == (90, None)
 
 
+@embedded_only
+@pytest.mark.parametrize(("days", "has_begun"), [(None, False), (400, True)])
+def test_a_deadline_outranks_that_of_an_earlier_upload(context, days, has_begun):
+    job = jobs.accept(context, "a", footage("a"), evaluation_retention_days=200)
+    attempt = has_begun and jobs.work(context, job, until="ingest")
+    set_deadline(context, "a", days)
+    jobs.run(attempt or jobs.work(context, job, until="ingest"))
+    assert days_kept(context, "a") == days
+
+
+@embedded_only
+def test_the_question_says_that_a_set_stays_with_its_retained_upload(api, context, sign_in):
+    ingested(context, start(context, "a"))
+    assert "not while its upload is retained" in words(
+        sign_in().post("/ui/sites/a/deadline/ask", data={"days": 0})
+    )
+    environment = {"REIDLOOP_URL": api.base_url, "REIDLOOP_API_KEY": KEY}
+    said = commands.run("domains", "deadline", "a", "--days", 0, environment=environment, typed="y\n")
+    assert ("while their upload is retained" in said, "is kept until" in said) == (True, True)
+
+
 def test_the_command_shows_changes_and_removes_a_deadline(api, context):
     def run(*arguments, **more):
         environment = {"REIDLOOP_URL": api.base_url, "REIDLOOP_API_KEY": KEY}

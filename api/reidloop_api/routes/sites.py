@@ -83,7 +83,10 @@ def get_domain(context: ContextDep, event: EventDep, name: str) -> DomainView:
 @router.patch("/{name}")
 @needs(roles.SET_DOMAIN)
 def set_domain(context: ContextDep, event: EventDep, name: str, options: DomainOptions) -> DomainView:
-    """Change or remove the deadline of the site's evaluation set. A set that is past it is deleted."""
+    """Change or remove the deadline of the site's evaluation set.
+
+    A set that is past it is deleted, but not while its upload is retained or a job needs it.
+    """
     change_deadline(event, name, options.evaluation_retention_days)
     return get_domain(context, event, name)
 

@@ -130,9 +130,14 @@ def choose_retentions(session: Session, by_id: Mapping[str, float | None]) -> No
 
 
 def set_deadline(context: Context, name: str, days: float | None) -> None:
-    """Change the site's deadline, or remove it with None. A set that is past the new one goes now."""
+    """Change the site's deadline, or remove it with None, and delete the sets that are then overdue."""
     with context.db.write() as session:
-        find_domain(session, name).choose_retention(days)
+        site = find_domain(session, name)
+        site.choose_retention(days)
+        # An earlier upload makes its choice only at ingest, and would undo this one then.
+        for job in session.scalars(select(Job).where(Job.domain_id == site.id, Job.state != "succeeded")):
+            if job.request.get("evaluation_retention_days") is not None:
+                job.request = job.request | {"evaluation_retention_days": None}
     expire_evaluation_sets(context)
 
 

@@ -107,8 +107,9 @@ def _ingest_crops(attempt: Attempt, upload: Upload, files: Files) -> None:
         domain = session.get_one(Domain, upload.domain_id)
         if request.keep_evaluation_set is not None:  # only now, so that a bad upload changes nothing
             domain.keep_evaluation_set = request.keep_evaluation_set
-        if request.evaluation_retention_days is not None:
-            domain.choose_retention(request.evaluation_retention_days)
+        # It is read again, since a deadline that was set meanwhile has withdrawn the upload's choice.
+        if (days := UPDATE.request_of(stage.job).evaluation_retention_days) is not None:
+            domain.choose_retention(days)
         keep = domain.keep_evaluation_set and attempt.settings.keep_photographs
         _record_evaluation_set(session, domain, upload, site, evaluation_key, keep, same_id)
         if site.train:
