@@ -86,7 +86,9 @@ def test_no_secret_has_a_default(render, secret):
 @pytest.mark.slow
 def test_its_commands_and_variables_learn_a_site_as_plain_processes(render, servers, sites, tmp_path):
     """Only the hosts' names and the ports change. PostgreSQL and the store are the tests' own."""
-    services = json.loads(render("cpu", S3_SECRET_KEY=servers.secret).stdout)["services"]
+    # A tiny network cannot beat the starter, so the promotion below also shows that this setting arrives.
+    rendered = render("cpu", S3_SECRET_KEY=servers.secret, REIDLOOP_STARTER="false")
+    services = json.loads(rendered.stdout)["services"]
     context = open_context(servers.environment("reidloop", 0))
     api_port, redis_port = free_port(), free_port()
     addresses = {

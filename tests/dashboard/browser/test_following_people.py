@@ -28,7 +28,7 @@ def test_people_are_counted_merged_and_split(page, service):
     expect(page.locator("#people dd")).to_have_text("2")
     assert serious_findings(page) == []
 
-    for tick in page.get_by_role("checkbox").all():
+    for tick in page.locator("#people").get_by_role("checkbox").all():
         tick.check()
     page.get_by_role("button", name="Merge the ticked").click()
     expect(page.get_by_role("dialog")).to_contain_text("will have 3 sightings")
