@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, load_only
 
 from reidloop_engine.audit.report import COPY_SSIM
 from reidloop_engine.errors import RecipeError
@@ -98,8 +98,10 @@ def _expected_lineage(session: Session) -> list[Recipe]:
         goes_live = request.train and request.promote and not request.defer
         if goes_live and request.recipe_chosen and (request.fresh or live is None):
             return [request.recipe]
+    versions = select(Version).options(load_only(Version.parent, Version.fresh, Version.recipe))
+    by_number = {one.version: one for one in session.scalars(versions)}
     recipes, version = [], live
     while version:
         recipes.append(parse_recipe(version.recipe))
-        version = None if version.fresh or version.parent is None else session.get(Version, version.parent)
+        version = None if version.fresh or version.parent is None else by_number[version.parent]
     return recipes
