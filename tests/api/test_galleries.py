@@ -97,7 +97,9 @@ def test_the_workers_index_a_gallery_that_outgrows_exact_search_and_erase_from_i
 
     receipt = learned.succeed(client.erase("001", gallery="large"))["result"]
     assert SILENT_PROCESS not in receipt["not_removed"]
-    assert found(client.search("large", query, k=2)) == found(exact)[1:]
+    assert found(client.search("large", query, k=1)) == found(exact)[1:2]
+    # This one is hardly more like the query than the strangers are, so the index may rank it behind them.
+    assert found(client.search("large", VISITORS.photo(2), k=1)) == ["002"]
     assert {one["kind"]: one["count"] for one in client.inventory()}["indexed_vectors"] == count + 2
     learned.succeed(client.delete_gallery("large"))
 

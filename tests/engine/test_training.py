@@ -23,6 +23,7 @@ from reidloop_engine.training.schedule import checkpoint_steps, learning_rate_fa
 from reidloop_engine.training.task import Task
 from reidloop_engine.training.trainer import Trainer, average_weights
 from reidloop_engine.update import learn_site, train
+from reidloop_services.models.recipes import override
 from tests.support.files import picture
 
 CPU = Runtime(torch.device("cpu"), bfloat16=False)
@@ -117,7 +118,16 @@ def test_averaging_moves_the_weights_part_of_the_way_back():
 
 
 @pytest.mark.slow
-def test_replay_keeps_a_site_that_fine_tuning_loses(generate, runtime):
+@pytest.mark.parametrize(
+    ("changes", "least_gain"),
+    [
+        # A memory of people keeps the site with no help from the previous weights, which also slow learning.
+        (["network.pooling=token", "memory.people_per_group=1", "replay.previous_weights_share=0"], 25),
+        ([], 15),
+    ],
+    ids=["of-people", "by-default"],
+)
+def test_replay_keeps_a_site_that_fine_tuning_loses(generate, runtime, changes, least_gain):
     """At the first site only shirts tell people apart, and at the second they mislead."""
     first, second = (
         generate(1, people=60, uniform_trousers=True),
@@ -130,6 +140,7 @@ def test_replay_keeps_a_site_that_fine_tuning_loses(generate, runtime):
         train=replace(QUICK.train, steps=50, learning_rate=2e-4, precision="float32"),
         style=replace(QUICK.style, steps=1),
     )
+    recipe = override(recipe, changes)
     before = learn_site("first", first.train, recipe)
 
     def update(replay):
@@ -137,7 +148,7 @@ def test_replay_keeps_a_site_that_fine_tuning_loses(generate, runtime):
         task = Task(replace(recipe, replay=replay), "second", second.train, memories=memories)
         return train(task, before.embedder)
 
-    replayed = update(replace(recipe.replay, style_weight=0, previous_weights_share=0))
+    replayed = update(replace(recipe.replay, style_weight=0))
     tuned = update(ReplayRecipe(weight=0, style_weight=0))
 
     def score(learned, site):
@@ -145,7 +156,7 @@ def test_replay_keeps_a_site_that_fine_tuning_loses(generate, runtime):
 
     assert score(tuned, first) < score(before, first) - 15
     assert score(replayed, first) > score(before, first) - 7
-    assert score(replayed, second) > score(before, second) + 25
+    assert score(replayed, second) > score(before, second) + least_gain
 
 
 @pytest.mark.slow

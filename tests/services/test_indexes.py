@@ -54,6 +54,7 @@ def context(context, monkeypatch):
         return np.roll([np.frombuffer(photo.content, np.float32) for photo in photos], version.version - 1, 1)
 
     monkeypatch.setattr(ModelServer, "embed", embed)
+    monkeypatch.setattr(ModelServer, "visible_only", lambda _, photo: photo.content)
     monkeypatch.setattr(building, "SEGMENT_ITEMS", 16)
     add_version(context)
     put_gallery(context, "g", GalleryOptions())
