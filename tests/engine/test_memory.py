@@ -29,6 +29,7 @@ from reidloop_engine.recipes.named import QUICK
 from reidloop_engine.recipes.schema import MemoryRecipe, NetworkRecipe
 from reidloop_engine.runtime import Runtime
 from reidloop_engine.search import track_vector
+from reidloop_engine.starter.weights import first_weights
 from reidloop_engine.training.task import Task
 from reidloop_engine.training.trainer import Trainer
 
@@ -65,7 +66,7 @@ def test_a_mixed_start_averages_the_half_nearest_each_centre():
 
 @pytest.mark.parametrize("network", [QUICK.network, NetworkRecipe("timm/resnet18.a1_in1k", 64, 32)], ids=str)
 def test_one_pass_gives_the_gradients_of_a_pass_for_each_person(network):
-    model = Identifier(Embedder.from_pretrained(network, Pretrained()), 5).eval()
+    model = Identifier(first_weights(network, Pretrained()), 5).eval()
     images, labels = torch.rand(5, 3, network.height, network.width), torch.tensor([4, 4, 1, 1, 1])
     layers = matched_layers(model, None)
 
