@@ -258,7 +258,7 @@ def show_matches(result: SearchResult) -> None:
         for one in result["matches"]
     )
     table(["item", "person", "camera", "score", "match", *more], rows)
-    centred = ", without each camera's mean" if result.get("centred") else ""
+    centred = ", with cameras centred" if result.get("centred") else ""
     say(f"Searched with version {result['model_version']}{centred}.")
     alarms = result.get("false_alarm_rate")
     rate = (
