@@ -147,7 +147,8 @@ def test_centring_finds_a_person_in_other_cameras_from_the_command_and_the_dashb
     form = {"item_id": own[0], "false_alarm_rate": 0.05, "false_match_rate": "", "query_camera": ""}
     for text in (printed, visitor.post("/ui/galleries/g/search", data=form).text):
         assert all(
-            one in text for one in ("s mean", "false-alarm rate of 0.05", "Not calibrated", "20 people")
+            one in text
+            for one in ("cameras centred", "false-alarm rate of 0.05", "Not calibrated", "20 people")
         )
     visitor.post("/ui/galleries/g/options", data={"shown_centre_cameras": "true"})
     assert (client.gallery("g")["centre_cameras"], search(client)["centred"]) == (False, False)
