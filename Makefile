@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP ?= $(BIN)/pip
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test pytest test-slow test-proxy lint install docs snapshots alerts
+.PHONY: demo test pytest test-slow test-proxy lint install types docs snapshots alerts
 
 demo: install
 	$(BIN)/reidloop demo
@@ -26,12 +26,16 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# Writes the client's reply types from the OpenAPI document.
+types: install
+	$(BIN)/python -m tests.client.reply_types
+
 # Writes the pages of docs/reference that come from the code.
 docs: install
 	$(BIN)/python -m tests.docs.generated.pages
 
 # Writes those pages, and the snapshots of the public interface in tests/releases.
-snapshots: install
+snapshots: types
 	$(BIN)/python -m tests.releases.refresh
 
 # Needs promtool, which Debian's prometheus package has and conda-forge's lacks.

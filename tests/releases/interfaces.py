@@ -20,13 +20,16 @@ from tests.support.deployment import KEY, open_context
 SNAPSHOTS = Path(__file__).with_name("snapshots")
 
 
+def openapi_document():
+    with tempfile.TemporaryDirectory() as home:
+        return create_app(open_context({"REIDLOOP_HOME": home}), KEY, lambda: None).openapi()
+
+
 def current():
     """By the name of its file."""
-    with tempfile.TemporaryDirectory() as home:
-        document = create_app(open_context({"REIDLOOP_HOME": home}), KEY, lambda: None).openapi()
     settings = Settings.model_json_schema()
     found = {
-        "openapi": document,
+        "openapi": openapi_document(),
         "client": dict(client_slots(reidloop)) | dict(_reply_slots()),
         "command": dict(command_slots(get_command(app), "reidloop")),
         "settings": dict(_schema_slots("settings", settings, settings, {})),
