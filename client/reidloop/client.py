@@ -10,7 +10,8 @@ from reidloop.jobs import JobMethods
 from reidloop.models import ModelMethods, ScoringMethods
 from reidloop.people import PeopleMethods
 from reidloop.privacy import ErasureMethods
-from reidloop.sites import SiteMethods, UpdateOptions
+from reidloop.sites import SiteMethods
+from reidloop.uploads import UpdateOptions
 from reidloop.webhooks import WebhookMethods
 
 __all__ = ["AuditFilters", "Client", "Image", "Location", "UpdateOptions"]

@@ -20,7 +20,7 @@ from reidloop.types import (
     NewItem,
     SearchResult,
 )
-from reidloop.uploads import OnProgress, Target, send_archive
+from reidloop.uploads import ImportOptions, OnProgress, Target, send_archive
 
 Vector = Iterable[float] | str  # such as a list or a NumPy array, or base64 of little-endian 32-bit floats
 
@@ -161,14 +161,12 @@ class GalleryMethods:
         *,
         on_progress: OnProgress | None = None,
         idempotency_key: str | None = None,
-        pattern: str | None = None,
-        unknown_id: str | None = None,
-        layout: str | None = None,
-        whole_tracks: bool | None = None,
+        **options: Unpack[ImportOptions],
     ) -> Job:
         """Enrol a folder, an archive or a video. A track is one item, but in a manifest only if asked."""
-        query = given(pattern=pattern, unknown_id=unknown_id, layout=layout, whole_tracks=whole_tracks)
-        target = Target(route("galleries", gallery, "imports"), {"gallery": gallery}, query)
+        if unknown := options.keys() - ImportOptions.__optional_keys__:  # the route would pass it over
+            raise TypeError(f"import_gallery() got an unexpected keyword argument {min(unknown)!r}")
+        target = Target(route("galleries", gallery, "imports"), {"gallery": gallery}, given(**options))
         return send_archive(self._api, target, path, on_progress, idempotency_key)
 
     def items(

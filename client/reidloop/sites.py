@@ -2,10 +2,10 @@
 
 import json
 import tomllib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TypedDict, Unpack, cast
+from typing import Unpack, cast
 
 from reidloop.connection import Connection, given, route
 from reidloop.errors import ReidloopError
@@ -22,7 +22,7 @@ from reidloop.types import (
     Privacy,
     Transfer,
 )
-from reidloop.uploads import OnProgress, Target, is_only_video, send_archive
+from reidloop.uploads import OnProgress, Target, UpdateOptions, is_only_video, send_archive
 
 PARSERS: Mapping[str, Callable[[str], object]] = {".toml": tomllib.loads, ".json": json.loads}
 
@@ -56,22 +56,6 @@ def read_recipe(recipe: str | PathLike[str]) -> tuple[str, list[str]]:
         else:
             fields[name] = section
     return base, as_assignments(fields)
-
-
-class UpdateOptions(TypedDict, total=False):
-    recipe: Location | None  # a name, or a .toml or .json file
-    overrides: Mapping[str, object]  # recipe fields, such as {"train.steps": 500}
-    layout: str | None
-    pattern: str | None  # such as "{camera}/{person}/*"
-    unknown_id: str | None  # the person id that means unknown, such as "-1"
-    train: bool
-    fresh: bool
-    promote: bool  # False holds the new version, whatever the gate says
-    defer: bool  # only ingest it now, for a later update that names this site in `together`
-    together: Sequence[str]
-    keep_evaluation_set: bool | None
-    evaluation_retention_days: float | None  # delete the evaluation set this long after its upload arrived
-    replace_evaluation_set: bool  # delete the site's evaluation set, and make its next one from this upload
 
 
 class SiteMethods:

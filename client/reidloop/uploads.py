@@ -1,18 +1,19 @@
-"""Sending a folder, an archive or a video to the service."""
+"""The options of an upload, and sending a folder, an archive or a video to the service."""
 
 import hashlib
 import os
 import tarfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypedDict
 
 import httpx
 
 from reidloop.connection import FOR_A_PART, NEVER, Connection, once, route
 from reidloop.errors import ApiError, ReidloopError, UnreachableError
+from reidloop.fields import Location
 from reidloop.types import Job
 
 CHUNK_BYTES = 2**20
@@ -21,6 +22,77 @@ OnProgress = Callable[[int, int], None]  # bytes sent, and bytes in all
 
 LARGE_BYTES = 64 * 2**20
 PART_BYTES = 16 * 2**20
+
+
+# Each option is a keyword of the client's methods, and a flag of the commands that call them.
+
+
+class Flag(NamedTuple):
+    help: str
+    default: object = None
+    name: str | None = None  # where it is not the option's own
+    takes: object = None  # the flag's type, where it is not the option's own
+    metavar: str | None = None
+    min: float | None = None
+
+
+class ReadingOptions(TypedDict, total=False):
+    layout: Annotated[
+        str | None,
+        Flag(
+            "manifest, folders, tracks, video, mot, market, msmt17, cuhksysu, viper, cuhk01, cuhk02, prid, "
+            "grid, ilids or sensereid. Default: detect."
+        ),
+    ]
+    pattern: Annotated[
+        str | None,
+        Flag("What each part of a path is, such as '{camera}/{person}/*'. Also {split} and {track}."),
+    ]
+    unknown_id: Annotated[str | None, Flag("The person id that means unknown, such as -1.")]
+
+
+class ImportOptions(ReadingOptions, total=False):
+    whole_tracks: Annotated[
+        bool | None, Flag("An item for each track, not each image. Default: unless in a manifest.")
+    ]
+
+
+class IngestOptions(ReadingOptions, total=False):
+    train: Annotated[bool, Flag("Learn the site, or only evaluate on it.", True)]
+
+
+class UpdateOptions(IngestOptions, total=False):
+    recipe: Annotated[
+        Location | None,
+        Flag(
+            "default, accurate, private, quick, paper, paper-small, or a .toml or .json file. "
+            "Default: the live version's, without its overrides.",
+            takes=str | None,
+        ),
+    ]
+    overrides: Annotated[
+        Mapping[str, object],  # such as {"train.steps": 500}
+        Flag("Override a field of the recipe.", name="--set", takes=list[str] | None, metavar="FIELD=VALUE"),
+    ]
+    fresh: Annotated[bool, Flag("Start a new lineage from pretrained weights.", False)]
+    promote: Annotated[bool, Flag("Let the gate make the new version live, or hold it in any case.", True)]
+    defer: Annotated[bool, Flag("Only ingest it now, to learn it later with --together.", False)]
+    together: Annotated[
+        Sequence[str],
+        Flag("Learn this deferred site in the same update.", takes=list[str] | None, metavar="SITE"),
+    ]
+    keep_evaluation_set: Annotated[
+        bool | None, Flag("Keep blurred photographs to score later versions on. A new site does.")
+    ]
+    evaluation_retention_days: Annotated[
+        float | None,
+        Flag(
+            "Delete the evaluation set this many days after its upload. Held-out photographs get 90.", min=0
+        ),
+    ]
+    replace_evaluation_set: Annotated[
+        bool, Flag("Delete the site's evaluation set, and make its next from this upload.", False)
+    ]
 
 
 # A folder, an archive or a video, as a stream of bytes. A folder is never copied to disk on the way.

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -28,18 +29,16 @@ def cut_into(out: Path, sources: Sequence[Path], camera: str | None) -> Listing:
         return _cut(footage, files, partial(_save, out))
 
 
-def report_on(
-    path: Path, layout: str | None, pattern: str | None, unknown_id: str | None, train: bool
-) -> Report:
+def report_on(path: Path, train: bool = True, **reading: Any) -> Report:
     with ExitStack() as stack:
         try:
             alone = path.is_file() and is_video(path.name)
             files = stack.enter_context(open_paths([path]) if alone else open_source(path))
-            footage = find_footage(files, layout, pattern=pattern, unknown_id=unknown_id)
+            footage = find_footage(files, **reading)
         except DataError as error:
             return Report(errors=[str(error)])
         if footage is None:
-            with ingest(files, layout=layout, pattern=pattern, unknown_id=unknown_id, train=train) as site:
+            with ingest(files, train=train, **reading) as site:
                 return site.report
         crops = stack.enter_context(tempfile.TemporaryFile())
         with zipfile.ZipFile(crops, "w") as archive:

@@ -2,15 +2,16 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Unpack, cast
 
 import typer
 
 from reidloop.cli.output import AsJson, emit, say, table
-from reidloop.cli.uploads import Layout, Pattern, Source, Train, UnknownId
+from reidloop.cli.uploads import Source, with_flags
 from reidloop.cli.views import show_report
 from reidloop.errors import ReidloopError
 from reidloop.types import Report
+from reidloop.uploads import IngestOptions
 from reidloop_host.explaining import explained
 
 Sources = Annotated[
@@ -22,19 +23,13 @@ Sources = Annotated[
 Camera = Annotated[str | None, typer.Option(help="One camera recorded them all. Default: by their names.")]
 
 
-def check(
-    path: Source,
-    layout: Layout = None,
-    pattern: Pattern = None,
-    unknown_id: UnknownId = None,
-    train: Train = True,
-    as_json: AsJson = False,
-) -> None:
+@with_flags()
+def check(path: Source, as_json: AsJson = False, **options: Unpack[IngestOptions]) -> None:
     """Show what ingest would make of a site, with no server. Exit 1 if it is unusable."""
     from reidloop_host.cutting import report_on
 
     with explained("The site could not be checked."):
-        report = report_on(path, layout, pattern, unknown_id, train)
+        report = report_on(path, **options)
     emit(cast(Report, asdict(report)), as_json, show_report)
     if report.errors:
         raise typer.Exit(1)

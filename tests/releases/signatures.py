@@ -15,7 +15,9 @@ def signature_slots(name, function):
             (options,) = typing.get_args(hints[one.name])
             for option, hint in typing.get_type_hints(options).items():
                 required = option in options.__required_keys__
-                yield f"{name} > {option}", {"named": True, "required": required} | typed(hint)
+                flags = getattr(options.__annotations__[option], "__metadata__", ())
+                default = {"default": _described(flags[0].default)} if flags else {}
+                yield f"{name} > {option}", {"named": True, "required": required} | default | typed(hint)
             continue
         slot = {"required": True} if one.default is one.empty else {"default": _described(one.default)}
         slot |= {} if one.kind is one.KEYWORD_ONLY else {"position": position}

@@ -19,6 +19,7 @@ from reidloop_engine.data.layouts import LAYOUTS
 from reidloop_engine.recipes.named import RECIPES
 from reidloop_services.access import roles
 from reidloop_services.access.roles import Effect
+from reidloop_services.sites.schemas import Reading
 
 VALID_SECONDS = 600
 
@@ -64,6 +65,7 @@ def make_templates() -> Environment:
     )
     templates.filters.update(formats.FILTERS, joined=joined, measure=measure)
     templates.globals.update(actions=roles, layouts=LAYOUTS, recipes=[recipe.name for recipe in RECIPES])
+    templates.globals.update(reading_options=Reading.model_fields)
     return templates
 
 

@@ -41,12 +41,10 @@ from reidloop_services.galleries.search import Query as SearchQuery
 from reidloop_services.galleries.thresholds import Rates
 from reidloop_services.galleries.vectors import parse_vector
 from reidloop_services.imports import job
-from reidloop_services.imports.job import ImportOptions
 from reidloop_services.jobs.service import AcceptedJob
 from reidloop_services.people.service import follow_labels, people_of
 from reidloop_services.privacy import erasure
 from reidloop_services.privacy.schemas import ErasureRequest
-from reidloop_services.sites.schemas import Reading
 
 router = APIRouter(prefix="/galleries", tags=["galleries"], route_class=BoundedRoute)
 Value = TypeVar("Value")
@@ -190,22 +188,14 @@ def delete_item(context: ContextDep, name: str, item: ItemId, response: Response
 def import_items(
     context: ContextDep,
     name: str,
+    options: Annotated[job.NewImport, Query()],
     archive: Archive,
     response: Response,
     idempotency_key: IdempotencyKey = None,
-    transfer: str | None = None,
-    pattern: Annotated[str | None, Query(description=Reading.model_fields["pattern"].description)] = None,
-    unknown_id: Annotated[
-        str | None, Query(description=Reading.model_fields["unknown_id"].description)
-    ] = None,
-    layout: Annotated[str | None, Query(description="By default it is detected")] = None,
-    whole_tracks: Annotated[
-        bool | None, Query(description=ImportOptions.model_fields["whole_tracks"].description)
-    ] = None,
 ) -> AcceptedJob:
     """Enrol the images, tracks or videos of an archive, in any layout that ingest reads."""
-    reading = ImportOptions(pattern=pattern, unknown_id=unknown_id, layout=layout, whole_tracks=whole_tracks)
-    return accepted(job.start_import(context, name, archive, idempotency_key, transfer, reading), response)
+    started = job.start_import(context, name, archive, idempotency_key, options.transfer, options)
+    return accepted(started, response)
 
 
 @router.post("/{name}/search")

@@ -6,20 +6,21 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Unpack, cast
 
 import typer
 
 from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.progress import Timeout, Wait, conclude, upload_bar
 from reidloop.cli.search import AnyOf, Images, Moment
-from reidloop.cli.uploads import Layout, Pattern, Source, UnknownId
+from reidloop.cli.uploads import Source, with_flags
 from reidloop.cli.views import short_time, show_galleries, show_gallery, track_cells, track_columns
 from reidloop.client import Client
 from reidloop.connection import given
 from reidloop.errors import ReidloopError
 from reidloop.galleries import Labels, VectorItem
 from reidloop.types import ItemDetails, NewItem
+from reidloop.uploads import ImportOptions
 
 IdempotencyKey = Annotated[
     str | None, typer.Option(help="Any unique text. A repeat with it adds nothing, for 24 hours.")
@@ -126,33 +127,21 @@ def parse_metadata(text: str | None) -> dict[str, object] | None:
 
 
 @gallery.command("import")
+@with_flags()
 def import_images(
     name: str,
     path: Source,
-    pattern: Pattern = None,
-    unknown_id: UnknownId = None,
     wait: Wait = False,
     timeout: Timeout = None,
     as_json: AsJson = False,
     idempotency_key: IdempotencyKey = None,
-    layout: Layout = None,
-    whole_tracks: Annotated[
-        bool | None,
-        typer.Option(help="An item for each track, not each image. Default: unless in a manifest."),
-    ] = None,
+    **options: Unpack[ImportOptions],
 ) -> None:
     """Add the images, tracks or videos of a folder or an archive."""
     with Client() as client:
         with upload_bar() as on_progress:
             job = client.import_gallery(
-                name,
-                path,
-                on_progress=on_progress,
-                idempotency_key=idempotency_key,
-                pattern=pattern,
-                unknown_id=unknown_id,
-                layout=layout,
-                whole_tracks=whole_tracks,
+                name, path, on_progress=on_progress, idempotency_key=idempotency_key, **options
             )
         conclude(client, job, wait, as_json, timeout)
 

@@ -1,8 +1,10 @@
 """The commands `upload`, `update` and `transfers`."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Unpack, cast, get_args, get_type_hints
 
 import typer
 
@@ -13,58 +15,11 @@ from reidloop.cli.views import latest_review, short_time, show_privacy_note, sho
 from reidloop.client import Client, UpdateOptions
 from reidloop.errors import ReidloopError
 from reidloop.types import Job, Transfer
+from reidloop.uploads import Flag
 
 Source = Annotated[Path, typer.Argument(exists=True, help="A folder, a video, or a zip, tar or tar.gz.")]
-Layout = Annotated[
-    str | None,
-    typer.Option(
-        help="manifest, folders, tracks, video, mot, market, msmt17, cuhksysu, viper, cuhk01, cuhk02, prid, "
-        "grid, ilids or sensereid. Default: detect."
-    ),
-]
-Pattern = Annotated[
-    str | None,
-    typer.Option(
-        help="What each part of a path is, such as '{camera}/{person}/*'. Also {split} and {track}."
-    ),
-]
-UnknownId = Annotated[str | None, typer.Option(help="The person id that means unknown, such as -1.")]
-Recipe = Annotated[
-    str | None,
-    typer.Option(
-        help="default, accurate, private, quick, paper, paper-small, or a .toml or .json file. "
-        "Default: the live version's, without its overrides."
-    ),
-]
-Overrides = Annotated[
+Overrides = Annotated[  # for the benchmarks, which have no other option of an update
     list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="Override a field of the recipe.")
-]
-Train = Annotated[bool, typer.Option(help="Learn the site, or only evaluate on it.")]
-ReplaceEvaluationSet = Annotated[
-    bool,
-    typer.Option(
-        "--replace-evaluation-set",
-        help="Delete the site's evaluation set, and make its next from this upload.",
-    ),
-]
-Fresh = Annotated[bool, typer.Option("--fresh", help="Start a new lineage from pretrained weights.")]
-Promote = Annotated[
-    bool, typer.Option(help="Let the gate make the new version live, or hold it in any case.")
-]
-Defer = Annotated[
-    bool, typer.Option("--defer", help="Only ingest it now, to learn it later with --together.")
-]
-Together = Annotated[
-    list[str] | None, typer.Option(metavar="SITE", help="Learn this deferred site in the same update.")
-]
-KeepEvaluationSet = Annotated[
-    bool | None, typer.Option(help="Keep blurred photographs to score later versions on. A new site does.")
-]
-EvaluationDays = Annotated[
-    float | None,
-    typer.Option(
-        min=0, help="Delete the evaluation set this many days after its upload. Held-out photographs get 90."
-    ),
 ]
 IdempotencyKey = Annotated[
     str | None, typer.Option(metavar="TEXT", help="A rerun with the same text gives the first run's job.")
@@ -73,32 +28,58 @@ IdempotencyKey = Annotated[
 transfers = typer.Typer(help="List and delete large uploads that have arrived in part.")
 
 
+# The options that the client declares, as flags.
+
+
+def as_flag(option: str, hint: Any) -> inspect.Parameter:
+    own_type, flag = cast(tuple[object, Flag], get_args(hint))
+    name = flag.name or (f"--{option.replace('_', '-')}" if flag.default is False else None)  # no --no-fresh
+    described = typer.Option(*filter(None, [name]), help=flag.help, metavar=flag.metavar, min=flag.min)
+    annotation = Annotated[flag.takes or own_type, described]  # type: ignore[valid-type]
+    return inspect.Parameter(
+        option, inspect.Parameter.KEYWORD_ONLY, default=flag.default, annotation=annotation
+    )
+
+
+def with_flags(*left_out: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command a flag for each key of its `**options`, which then holds those that the user set."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        *own, options = inspect.signature(command).parameters.values()
+        hints = get_type_hints(get_args(options.annotation)[0], include_extras=True)
+        flags = {name: as_flag(name, hint) for name, hint in hints.items() if name not in left_out}
+
+        @wraps(command)
+        def run(**values: Any) -> None:
+            unset = {name for name, flag in flags.items() if values[name] == flag.default}
+            if values.get("overrides"):
+                values["overrides"] = parse_overrides(values["overrides"])
+            command(**{name: value for name, value in values.items() if name not in unset})
+
+        parameters = [*own, *flags.values()]
+        run.__dict__["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {one.name: one.annotation for one in parameters}
+        return run
+
+    return decorate
+
+
+def parse_overrides(assignments: list[str] | None) -> dict[str, str]:
+    return {field: value for field, _, value in (one.partition("=") for one in assignments or [])}
+
+
+@with_flags("replace_evaluation_set")
 def upload(
     path: Source,
     name: Annotated[str, typer.Option(help="The new site's name.")],
-    recipe: Recipe = None,
-    overrides: Overrides = None,
-    layout: Layout = None,
-    pattern: Pattern = None,
-    unknown_id: UnknownId = None,
-    train: Train = True,
-    fresh: Fresh = False,
-    promote: Promote = True,
-    defer: Defer = False,
-    together: Together = None,
-    keep_evaluation_set: KeepEvaluationSet = None,
     wait: Wait = False,
     timeout: Timeout = None,
     require_promoted: RequirePromoted = False,
     as_json: AsJson = False,
     idempotency_key: IdempotencyKey = None,
-    evaluation_retention_days: EvaluationDays = None,
+    **options: Unpack[UpdateOptions],
 ) -> None:
     """Upload a new site and learn it. Run it again to resume a large upload."""
-    options = _options(recipe, overrides, layout, train, fresh, promote, keep_evaluation_set)
-    options.update({"pattern": pattern, "unknown_id": unknown_id})
-    options["evaluation_retention_days"] = evaluation_retention_days
-    options.update(_several_sites(defer, together))
     _refuse_contradiction(options, require_promoted)
     with Client() as client:
         with upload_bar() as on_progress:
@@ -108,39 +89,22 @@ def upload(
         _conclude_update(client, job, name, wait, timeout, require_promoted, as_json)
 
 
+@with_flags()
 def update(
     name: str,
     path: Annotated[Path | None, typer.Argument(exists=True, help="Default: the retained upload.")] = None,
-    recipe: Recipe = None,
-    overrides: Overrides = None,
-    layout: Layout = None,
-    pattern: Pattern = None,
-    unknown_id: UnknownId = None,
-    train: Train = True,
-    fresh: Fresh = False,
-    promote: Promote = True,
-    defer: Defer = False,
-    together: Together = None,
-    keep_evaluation_set: KeepEvaluationSet = None,
+    upload: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="The retained upload to learn again. Default: the latest."),
+    ] = None,
     wait: Wait = False,
     timeout: Timeout = None,
     require_promoted: RequirePromoted = False,
     as_json: AsJson = False,
     idempotency_key: IdempotencyKey = None,
-    evaluation_retention_days: EvaluationDays = None,
-    replace_evaluation_set: ReplaceEvaluationSet = False,
-    upload: Annotated[
-        str | None,
-        typer.Option(metavar="ID", help="The retained upload to learn again. Default: the latest."),
-    ] = None,
+    **options: Unpack[UpdateOptions],
 ) -> None:
     """Learn new footage of a known site."""
-    options = _options(recipe, overrides, layout, train, fresh, promote, keep_evaluation_set)
-    if replace_evaluation_set:
-        options["replace_evaluation_set"] = True
-    options.update({"pattern": pattern, "unknown_id": unknown_id})
-    options["evaluation_retention_days"] = evaluation_retention_days
-    options.update(_several_sites(defer, together))
     _refuse_contradiction(options, require_promoted)
     with Client() as client:
         with upload_bar() as on_progress:
@@ -150,40 +114,9 @@ def update(
         _conclude_update(client, job, name, wait, timeout, require_promoted, as_json)
 
 
-def parse_overrides(assignments: list[str] | None) -> dict[str, str]:
-    return {field: value for field, _, value in (one.partition("=") for one in assignments or [])}
-
-
-def _options(
-    recipe: str | None,
-    overrides: list[str] | None,
-    layout: str | None,
-    train: bool,
-    fresh: bool,
-    promote: bool,
-    keep: bool | None,
-) -> UpdateOptions:
-    return UpdateOptions(
-        recipe=recipe,
-        overrides=parse_overrides(overrides),
-        layout=layout,
-        train=train,
-        fresh=fresh,
-        promote=promote,
-        keep_evaluation_set=keep,
-    )
-
-
-def _several_sites(defer: bool, together: list[str] | None) -> UpdateOptions:
-    options = UpdateOptions(together=together or [])
-    if defer:
-        options["defer"] = True
-    return options
-
-
 def _refuse_contradiction(options: UpdateOptions, require_promoted: bool) -> None:
     holding = {
-        "--no-train": not options["train"],
+        "--no-train": not options.get("train", True),
         "--no-promote": not options.get("promote", True),
         "--defer": options.get("defer"),
     }

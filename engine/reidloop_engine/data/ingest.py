@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from reidloop_engine.data import images, splits
 from reidloop_engine.data.archives import Files, open_source
@@ -67,22 +67,20 @@ class Site:
 def ingest(
     source: Path | IO[bytes] | Files,
     *,
-    layout: str | None = None,
     train: bool = True,
     history: History | None = None,
     progress: Callable[[float], None] = lambda _: None,
-    pattern: str | None = None,
-    unknown_id: str | None = None,
+    **reading: Any,
 ) -> Iterator[Site]:
-    """The site's images can be read inside the block. An unusable upload has `report.errors` and no sets."""
+    """The site's images can be read inside the block. An unusable upload has `report.errors` and no sets.
+
+    `reading` is passed on to `list_images`.
+    """
     report, history = Report(), _cleaned(history or History())
     with ExitStack() as stack:
         try:
             files = source if isinstance(source, dict) else stack.enter_context(open_source(source))
-            listing, checks = (
-                list_images(files, layout, pattern=pattern, unknown_id=unknown_id),
-                LabelChecks(),
-            )
+            listing, checks = list_images(files, **reading), LabelChecks()
             rows = screen(files, listing, report, progress, checks.observe)
             report.warnings += check_ids(rows, history.trained_people | history.evaluation_people)
             report.warnings += checks.warnings()

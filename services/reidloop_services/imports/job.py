@@ -22,11 +22,14 @@ from reidloop_services.uploads.transfers import body_or_transfer, finish_transfe
 
 
 class ImportOptions(Reading):
-    layout: str | None = Field(None, description="By default it is detected")
     whole_tracks: bool | None = Field(
         None,
         description="An item for each track, or else for each image. By default true, but for a manifest",
     )
+
+
+class NewImport(ImportOptions):
+    transfer: str | None = Field(None, description="A whole transfer's id, in place of a body")
 
 
 class ImportRequest(ImportOptions):
@@ -35,7 +38,7 @@ class ImportRequest(ImportOptions):
 
     def for_rewritten(self, layout: str | None) -> "ImportRequest":
         """Such an archive has a manifest, which says all."""
-        return ImportRequest(gallery=self.gallery, layout=layout, whole_tracks=self.whole_tracks)
+        return self.model_copy(update={"layout": layout, "pattern": None})
 
 
 class ImportResult(BaseModel):
@@ -100,8 +103,8 @@ def start_import(
     reading: ImportOptions | None = None,
 ) -> JobView:
     reading = reading or ImportOptions.model_validate({})
-    reading.require_sense(reading.layout, gallery=True)
-    options = reading.model_dump(exclude_defaults=True)
+    reading.require_sense(gallery=True)
+    options = reading.model_dump(exclude_defaults=True, exclude={"transfer"})
     with context.db.read() as session:
         gallery = find_gallery(session, name)
         version_for(session, gallery)
@@ -117,7 +120,7 @@ def start_import(
             gallery_id = find_gallery(session, name).id
             submission.require_first(session)
             finish_transfer(session, transfer)
-            request = ImportRequest(gallery=name, **reading.model_dump(exclude_none=True))
+            request = ImportRequest(gallery=name, **options)
             request.whole_tracks = reading.whole_tracks
             job = IMPORT.create(session, request, gallery_id=gallery_id)
             session.add(Artifact(job_id=job.id, name="archive", stage=ENROL.name, key=key))

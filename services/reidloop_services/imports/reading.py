@@ -32,7 +32,7 @@ def footage_in(files: Files, request: ImportRequest) -> Footage | None:
         has_crops = find_manifest(files) or sum(map(is_image, files)) > len(found) + STRAY_IMAGES
         if has_crops and not any(one.mot or one.frames for one in found):
             return None
-    footage = find_footage(files, request.layout or None, unknown_id=request.unknown_id)
+    footage = find_footage(files, **request.keywords())
     if footage and find_manifest(files):
         with suppress(DataError):
             footage.listing.captured_at = read_manifest(files, with_times=True).captured_at
@@ -47,10 +47,7 @@ def files_of_footage(files: Files, footage: Footage) -> set[str]:
 
 def list_crops(files: Files, request: ImportRequest) -> Listing:
     """In the order of enrolment."""
-    listing = list_gallery_images(
-        files, request.layout or None, pattern=request.pattern or None, unknown_id=request.unknown_id
-    )
-    return with_whole_tracks(listing, request)
+    return with_whole_tracks(list_gallery_images(files, **request.keywords()), request)
 
 
 def with_whole_tracks(listing: Listing, request: ImportRequest) -> Listing:

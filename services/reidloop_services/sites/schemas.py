@@ -1,6 +1,7 @@
 """What the API takes and returns for sites and their links."""
 
 from datetime import datetime
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -17,30 +18,38 @@ from reidloop_services.sites.tables import Answer, ScoreKind
 
 
 class Reading(BaseModel):
+    """How an upload or an import is read. Each field is a keyword of the engine's readers."""
+
+    layout: str | None = Field(None, description="By default it is detected")
     pattern: str | None = Field(
         None,
+        title="Path pattern",
         description="What the parts of a path are, such as `{camera}/{person}/*`; also `{split}`, `{track}`",
     )
-    unknown_id: str | None = Field(None, description="The person id that means unknown, such as `-1`")
+    unknown_id: str | None = Field(
+        None, title="Id that means unknown", description="The person id that means unknown, such as `-1`"
+    )
 
-    def require_sense(self, layout: str | None = None, *, gallery: bool = False) -> None:
+    def keywords(self) -> dict[str, Any]:
+        """The choices that were made. A form sends an empty field as empty text."""
+        chosen = {name: getattr(self, name) for name in Reading.model_fields}
+        return {name: value for name, value in chosen.items() if value not in (None, "")}
+
+    def require_sense(self, *, gallery: bool = False) -> None:
         require_ids(self.unknown_id)
-        if layout and layout not in LAYOUTS:
+        if self.layout and self.layout not in LAYOUTS:
             raise InvalidError(
-                "unknown_layout", f"There is no layout {layout!r}. Choose one of: {', '.join(LAYOUTS)}."
+                "unknown_layout", f"There is no layout {self.layout!r}. Choose one of: {', '.join(LAYOUTS)}."
             )
         try:
-            check_reading(layout or None, self.pattern or None, gallery=gallery)
+            check_reading(self.layout or None, self.pattern or None, gallery=gallery)
         except DataError as error:
             raise InvalidError("invalid_pattern", str(error)) from None
 
 
-class UpdateOptions(Reading):
-    model_config = ConfigDict(extra="forbid")  # a misspelt privacy option must not pass unnoticed
+class Learning(Reading):
+    """The options of an update that its job keeps as they were given."""
 
-    recipe: str | None = Field(None, description="Unset, the live version's named recipe and network")
-    set: list[str] = Field([], description="Overrides for this update, such as `train.steps=500`")
-    layout: str | None = Field(None, description="Overrides detection")
     train: bool = Field(True, description="False uses the upload for evaluation only")
     fresh: bool = Field(False, description="Start a new lineage from pretrained weights")
     promote: bool = Field(True, description="False holds the new version, whatever the gate says")
@@ -58,13 +67,20 @@ class UpdateOptions(Reading):
         description="Delete the evaluation set this long after its upload arrived. Unset, the site's last "
         "choice holds, or else 90 days for photographs that were held out of the footage",
     )
+    replace_evaluation_set: bool = Field(
+        False, description="Delete the site's evaluation set, and make its next one from this upload"
+    )
+
+
+class UpdateOptions(Learning):
+    model_config = ConfigDict(extra="forbid")  # a misspelt privacy option must not pass unnoticed
+
+    recipe: str | None = Field(None, description="Unset, the live version's named recipe and network")
+    set: list[str] = Field([], description="Overrides for this update, such as `train.steps=500`")
     transfer: str | None = Field(None, description="A whole transfer's id, in place of a body")
     upload: str | None = Field(
         None,
         description="In place of a body, the id of the retained upload to learn again. By default the latest",
-    )
-    replace_evaluation_set: bool = Field(
-        False, description="Delete the site's evaluation set, and make its next one from this upload"
     )
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TypedDict
+from typing import Any
 
 from sqlalchemy import ColumnElement, exists, func, select
 from sqlalchemy.orm import Session
@@ -80,12 +80,6 @@ def discard_video(session: Session, video: Video, reason: str) -> None:
             scheduler.requeue(stage)  # which kills the worker's process, and with it its copy
 
 
-class HowToRead(TypedDict):
-    layout: str | None
-    pattern: str | None
-    unknown_id: str | None
-
-
 def strip_upload(attempt: Attempt, upload_id: str) -> None:
     """Raises DataError if the archive cannot be read."""
 
@@ -159,18 +153,14 @@ def is_accounted_for(domain: Domain, upload: Upload) -> bool:
     return bool(upload.report["people"] == len(set(upload.train_people).union(*tested)))
 
 
-def reading_of(upload: Upload, request: UpdateRequest) -> HowToRead:
+def reading_of(upload: Upload, request: UpdateRequest) -> dict[str, Any]:
     """An archive that was rewritten has a manifest, which says all."""
     if upload.erased_images or upload.footage_layout:
-        return {"layout": "manifest", "pattern": None, "unknown_id": request.unknown_id}
-    return {
-        "layout": request.layout or None,
-        "pattern": request.pattern or None,
-        "unknown_id": request.unknown_id,
-    }
+        return request.keywords() | {"layout": "manifest", "pattern": None}
+    return request.keywords()
 
 
-def _reading(session: Session, upload: Upload) -> HowToRead:
+def _reading(session: Session, upload: Upload) -> dict[str, Any]:
     """The latest choice that has not proved wrong."""
     own = select(Job).where(Job.upload_id == upload.id, UPDATE.jobs).order_by(Job.number)
     jobs = session.scalars(own).all()
@@ -178,7 +168,7 @@ def _reading(session: Session, upload: Upload) -> HowToRead:
     return reading_of(upload, UPDATE.request_of(latest))
 
 
-def _list_upload(files: Files, reading: HowToRead) -> Listing:
+def _list_upload(files: Files, reading: dict[str, Any]) -> Listing:
     """A wrong choice of layout must neither hide a person nor cost a sound archive."""
     with suppress(DataError):
         if (listing := list_images(files, **reading)).rows:

@@ -15,23 +15,14 @@ from reidloop_services.jobs.kinds import JobKind, NoOutput, Step
 from reidloop_services.jobs.tables import Job
 from reidloop_services.models.schemas import GateDecision, MapScores
 from reidloop_services.models.scores import OneSite
-from reidloop_services.sites.schemas import Reading
+from reidloop_services.sites.schemas import Learning
 
 
-class UpdateRequest(Reading):
+class UpdateRequest(Learning):
     domain: str
     recipe: Recipe
     recipe_chosen: bool
     overrides: tuple[str, ...] = ()  # as the upload gave them; earlier releases did not record them
-    layout: str | None
-    train: bool
-    fresh: bool
-    keep_evaluation_set: bool | None
-    promote: bool = True
-    defer: bool = False
-    together: tuple[str, ...] = ()
-    evaluation_retention_days: float | None = None
-    replace_evaluation_set: bool = False
 
     @property
     def sites(self) -> list[str]:

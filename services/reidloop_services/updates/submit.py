@@ -22,7 +22,7 @@ from reidloop_services.jobs.idempotency import Submission
 from reidloop_services.jobs.scheduler import dispatch
 from reidloop_services.jobs.service import JobView
 from reidloop_services.jobs.tables import ACTIVE, Artifact, Job, Stage
-from reidloop_services.sites.schemas import AcceptedDomain, NewDomainOptions, UpdateOptions
+from reidloop_services.sites.schemas import AcceptedDomain, Learning, NewDomainOptions, UpdateOptions
 from reidloop_services.sites.service import find_domain, remove_domain, require_idle
 from reidloop_services.sites.tables import Domain, Upload
 from reidloop_services.updates.job import INGEST, UPDATE, UpdateRequest
@@ -105,10 +105,10 @@ def _update(context: Context, name: str, options: UpdateOptions, submission: Sub
         upload = _retained_upload(session, find_domain(session, name), options.upload)
         earlier = select(Job).where(Job.upload_id == upload.id, UPDATE.jobs).order_by(Job.number)
         last = UPDATE.request_of(session.scalars(earlier).all()[-1])
-        if not (options.layout or options.pattern):
-            request.layout, request.pattern = last.layout, last.pattern
-        if options.unknown_id is None:
-            request.unknown_id = last.unknown_id
+        replaced = {"layout", "pattern"} if options.layout or options.pattern else set()
+        for option, earlier_choice in last.keywords().items():
+            if option not in replaced and getattr(options, option) is None:
+                setattr(request, option, earlier_choice)
         return _start(session, upload, request, submission)
 
 
@@ -157,13 +157,13 @@ def _retained_upload(session: Session, domain: Domain, upload_id: str | None) ->
 
 
 def _request(context: Context, session: Session, name: str, options: UpdateOptions) -> UpdateRequest:
-    options.require_sense(options.layout)
+    options.require_sense()
     if options.keep_evaluation_set:
         context.settings.require_photographs("keep_evaluation_set")
     recipe = resolve_recipe(session, options)
     if options.train:
         require_private_memory(recipe, context.settings)
-    passed_on = options.model_dump(include=set(UpdateRequest.model_fields) - {"recipe"})
+    passed_on = options.model_dump(include=set(Learning.model_fields))
     request = UpdateRequest(
         domain=name,
         recipe=recipe,
