@@ -33,6 +33,7 @@ from reidloop_api.routes.health import Readiness
 from reidloop_api.routing import refuse_unknown_fields
 from reidloop_services.core.context import Context
 from reidloop_services.galleries.search import Searcher
+from reidloop_services.models.detection import PersonFinder
 from reidloop_services.models.export import Downloads
 from reidloop_services.models.serving import ModelServer
 
@@ -49,6 +50,7 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
     app.state.models = ModelServer(context)
     app.state.downloads = Downloads(app.state.models)
     app.state.searcher = Searcher(app.state.models)
+    app.state.finder = PersonFinder(context.settings)
     app.state.admission = Admission(context.settings.max_queued_requests)
     app.state.bodies = Bodies()
     app.state.rate_limit = RateLimit(context.settings.requests_per_minute)

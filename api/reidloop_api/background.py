@@ -66,6 +66,7 @@ async def loading_ahead(app: FastAPI) -> AsyncIterator[None]:
         yield
     finally:
         stopping.set()
+        app.state.finder.close()
 
 
 def _watch_versions(models: ModelServer, stopping: threading.Event) -> None:

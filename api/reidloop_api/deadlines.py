@@ -10,7 +10,8 @@ from fastapi import HTTPException
 from starlette.routing import get_route_path  # type: ignore[attr-defined]
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from reidloop_api.problems import BusyError, problem_for
+from reidloop_api.problems import problem_for
+from reidloop_services.core.errors import BusyError
 from reidloop_services.core.settings import Settings
 from reidloop_services.core.timeouts import Budget, within
 

@@ -16,8 +16,9 @@ from limits.storage import MemoryStorage
 from limits.strategies import FixedWindowRateLimiter
 from starlette.types import Message
 
-from reidloop_api.problems import BusyError, RateLimitedError
+from reidloop_api.problems import RateLimitedError
 from reidloop_services.access.roles import Caller
+from reidloop_services.core.errors import BusyError
 from reidloop_services.core.timeouts import current_budget, waiting_for, within
 
 # Requests of these kinds wait for a place.

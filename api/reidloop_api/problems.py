@@ -6,21 +6,19 @@ from http import HTTPStatus
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from reidloop_api.observing import REQUEST_ID
 from reidloop_engine.errors import EngineError, WeightsError
-from reidloop_services.core.errors import ServiceError, UnauthorizedError, UnavailableError, describe_faults
+from reidloop_services.core.errors import BusyError, ServiceError, UnauthorizedError, describe_faults
+from reidloop_services.models.detection import SeveralPeopleError
+from reidloop_services.models.schemas import DetectedPerson
 
 MEDIA_TYPE = "application/problem+json"
 RETRY_AFTER_SECONDS = 1
 LONGEST_DETAIL = 3000
-
-
-class BusyError(UnavailableError):
-    """Nothing was done, so the caller may send the same request again."""
 
 
 class RateLimitedError(ServiceError):
@@ -37,17 +35,32 @@ class Problem(BaseModel):
     status: int
     code: str
     detail: str
+    people: list[DetectedPerson] | None = Field(
+        None, description="With `several_people`, those to choose from"
+    )
 
 
-def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+def problem(
+    status: int,
+    code: str,
+    detail: str,
+    headers: Mapping[str, str] | None = None,
+    people: list[DetectedPerson] | None = None,
+) -> JSONResponse:
     if len(detail) > LONGEST_DETAIL:  # it may quote the request. Its end has the remedy
         detail = f"{detail[: LONGEST_DETAIL // 2]} ... {detail[-LONGEST_DETAIL // 2 :]}"
-    document = Problem(title=HTTPStatus(status).phrase, status=status, code=code, detail=detail)
-    return JSONResponse(document.model_dump(), status, headers, MEDIA_TYPE)
+    document = Problem(
+        title=HTTPStatus(status).phrase, status=status, code=code, detail=detail, people=people
+    )
+    return JSONResponse(document.model_dump(exclude_none=True), status, headers, MEDIA_TYPE)
 
 
 def problem_for(error: ServiceError) -> JSONResponse:
-    return problem(error.status, error.code, str(error), headers_for(error))
+    return problem(error.status, error.code, str(error), headers_for(error), people_of(error))
+
+
+def people_of(error: Exception) -> list[DetectedPerson] | None:
+    return error.people if isinstance(error, SeveralPeopleError) else None
 
 
 def headers_for(error: ServiceError) -> dict[str, str]:

@@ -1,18 +1,26 @@
 """Reading what a request uploads: an archive from its raw stream, a chunk at a time, or images in a form."""
 
 from collections.abc import AsyncIterator, Iterator
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from anyio import from_thread
-from fastapi import Depends, Request, UploadFile
+from fastapi import Depends, Form, Request, UploadFile
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from reidloop_api.dependencies import ContextDep
-from reidloop_engine.data.images import MAX_BYTES, count_pixels
+from reidloop_engine.data.images import MAX_BYTES, MAX_PHOTO_BYTES, MAX_PIXELS, count_pixels
 from reidloop_services.core.errors import InvalidError, TooLargeError
 from reidloop_services.core.storage.store import upload_too_large
+from reidloop_services.models.detection import PersonFinder, parse_box
 from reidloop_services.models.schemas import Photo
+from reidloop_services.models.serving import require_image_count
+
+Value = TypeVar("Value")
+Boxes = Annotated[
+    list[str] | None,
+    Form(description="The person, as `left,top,width,height` in pixels. One, or one for each image"),
+]
 
 _BINARY = {"type": "string", "format": "binary"}
 ARCHIVE_BODY = {
@@ -119,17 +127,32 @@ class _FileField:
 
 
 def read_photos(files: list[UploadFile]) -> list[Photo]:
-    for file in files:
-        if (file.size or 0) > MAX_BYTES:
-            detail = (
-                f"{file.filename} passes the limit of {MAX_BYTES:,} bytes for an image. Send the crop alone."
-            )
+    photos = [Photo(file.filename or "unnamed", file.file.read(MAX_PHOTO_BYTES + 1)) for file in files]
+    counts = [count_pixels(photo.content) for photo in photos]
+    for photo, count in zip(photos, counts, strict=True):
+        if len(photo.content) > (limit := MAX_PHOTO_BYTES if count > MAX_PIXELS else MAX_BYTES):
+            detail = f"{photo.name} passes the limit of {limit:,} bytes for an image. Send the crop alone."
             raise TooLargeError("image_too_large", detail)
-    photos = [Photo(file.filename or "unnamed", file.file.read()) for file in files]
-    if (pixels := sum(count_pixels(photo.content) for photo in photos)) > MAX_REQUEST_PIXELS:
+    if (pixels := sum(counts)) > MAX_REQUEST_PIXELS:
         raise TooLargeError(
             "too_many_pixels",
             f"The images have {pixels:,} pixels in all, and the limit for a request is "
             f"{MAX_REQUEST_PIXELS:,}. Send the crops alone, or fewer images at a time.",
         )
     return photos
+
+
+def read_crops(finder: PersonFinder, files: list[UploadFile], boxes: list[str] | None) -> list[Photo]:
+    """Gives a crop of one person for each image, which may also be a whole frame or a photo."""
+    photos = read_photos(files)
+    require_image_count(len(photos))
+    return finder.crops(photos, for_each("box", [*map(parse_box, boxes or ())], len(photos)))
+
+
+def for_each(field: str, values: list[Value] | None, count: int) -> list[Value | None]:
+    if not values:
+        return [None] * count
+    if len(values) not in (1, count):
+        detail = f"There are {count} images and {len(values)} values of {field}. Give one, or one for each."
+        raise InvalidError("field_count", detail)
+    return [*values] * (count // len(values))

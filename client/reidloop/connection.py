@@ -158,6 +158,8 @@ def _refusal(response: httpx.Response) -> ApiError:
         problem = response.json()
         wait = response.headers.get("retry-after", "")
         retry_after = int(wait) if wait.isdecimal() else None
-        return ApiError(response.status_code, problem["code"], problem["detail"], retry_after)
+        return ApiError(
+            response.status_code, problem["code"], problem["detail"], retry_after, problem.get("people", ())
+        )
     detail = f"{response.url} answered {response.status_code} {response.reason_phrase}."
     return ApiError(response.status_code, "http_error", detail)

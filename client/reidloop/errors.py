@@ -1,4 +1,6 @@
-from reidloop.types import Job
+from collections.abc import Sequence
+
+from reidloop.types import DetectedPerson, Job
 
 
 class ReidloopError(Exception):
@@ -12,10 +14,18 @@ class UnreachableError(ReidloopError):
 class ApiError(ReidloopError):
     """The service refused the request. `code` is stable."""
 
-    def __init__(self, status: int, code: str, detail: str, retry_after: int | None = None) -> None:
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        detail: str,
+        retry_after: int | None = None,
+        people: Sequence[DetectedPerson] = (),
+    ) -> None:
         super().__init__(detail)
         self.status, self.code, self.detail = status, code, detail
         self.retry_after = retry_after  # seconds, where the service names them
+        self.people = [*people]  # with `several_people`, those to choose from
 
 
 class JobFailedError(ReidloopError):

@@ -11,6 +11,8 @@ from reidloop.errors import ReidloopError
 
 Location = str | PathLike[str]
 Image = Location | bytes
+Box = Sequence[float] | str  # left, top, width and height, in the upright image's pixels
+Boxes = Box | Sequence[Box | None] | None  # one for all images, or one for each
 
 AnyOf = str | Sequence[str] | None  # a filter keeps the items that have any of these ids
 
@@ -23,6 +25,16 @@ def as_parts(field: str, images: Image | Sequence[Image]) -> list[tuple[str, tup
         )
         for image in ([images] if isinstance(images, str | bytes | PathLike) else images)
     ]
+
+
+def box_fields(boxes: Boxes) -> dict[str, list[str]]:
+    def written(box: Any) -> str:
+        return "" if box is None else box if isinstance(box, str) else ",".join(map(str, box))
+
+    if boxes is None:
+        return {}
+    is_one = isinstance(boxes, str) or all(one is not None and not isinstance(one, Iterable) for one in boxes)
+    return {"box": [written(boxes)] if is_one else [*map(written, boxes)]}
 
 
 def filter_fields(

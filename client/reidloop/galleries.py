@@ -10,8 +10,19 @@ from typing import Any, Literal, Required, TypedDict, Unpack, cast
 
 from reidloop.connection import Connection, given, once, route
 from reidloop.errors import ReidloopError
-from reidloop.fields import AnyOf, Image, Location, as_parts, as_text, filter_fields, with_times_as_text
+from reidloop.fields import (
+    AnyOf,
+    Boxes,
+    Image,
+    Location,
+    as_parts,
+    as_text,
+    box_fields,
+    filter_fields,
+    with_times_as_text,
+)
 from reidloop.types import (
+    DetectedPerson,
     Gallery,
     Item,
     ItemDetails,
@@ -114,11 +125,12 @@ class GalleryMethods:
         retention_days: float | EllipsisType | None = ...,
         centre_cameras: bool | None = None,
         group_people: bool | None = None,
+        recording_url: str | EllipsisType | None = ...,
     ) -> Gallery:
-        """Create a gallery or change the options given. `retention_days=None` removes the limit."""
+        """Create a gallery or change the options given. None removes `retention_days` or `recording_url`."""
         options = given(centre_cameras=centre_cameras, group_people=group_people, keep_images=keep_images)
-        if retention_days is not ...:
-            options["retention_days"] = retention_days
+        removable = {"retention_days": retention_days, "recording_url": recording_url}
+        options |= {option: value for option, value in removable.items() if value is not ...}
         return cast(Gallery, self._api.call("PUT", route("galleries", name), json=options))
 
     def galleries(self) -> Iterator[Gallery]:
@@ -142,13 +154,14 @@ class GalleryMethods:
         track_id: str | None = None,
         metadata: Mapping[str, object] | None = None,
         idempotency_key: str | None = None,
+        box: Boxes = None,
     ) -> list[Item]:
-        """With a `track_id`, the images become one item.
+        """Enrol crops, or the person in each frame or photo. With a `track_id`, they become one item.
 
         A repeat with the same `idempotency_key` enrols nothing, and gives the same items.
         """
         fields = as_text({"captured_at": captured_at, "captured_until": captured_until})
-        fields |= given(person_id=person_id, camera=camera, track_id=track_id)
+        fields |= given(person_id=person_id, camera=camera, track_id=track_id) | box_fields(box)
         fields |= {} if metadata is None else {"metadata": json.dumps(metadata)}
         path, headers = route("galleries", gallery, "items"), once(idempotency_key)
         reply = self._api.call("POST", path, files=as_parts("images", images), data=fields, headers=headers)
@@ -197,6 +210,11 @@ class GalleryMethods:
         """An erasure, whose result is the receipt. `erase` takes many items at once."""
         return self._api.start("DELETE", route("galleries", gallery, "items", item_id))
 
+    def detect(self, image: Image) -> list[DetectedPerson]:
+        """The people in a frame or a photo, from left to right. `search` and `enrol` take one's `box`."""
+        reply = self._api.call("POST", route("detections"), files=as_parts("image", image))
+        return cast(list[DetectedPerson], reply["people"])
+
     def search(
         self,
         gallery: str,
@@ -215,6 +233,7 @@ class GalleryMethods:
         false_match_rate: float | None = None,
         false_alarm_rate: float | None = None,
         query_camera: str | None = None,
+        box: Boxes = None,
     ) -> SearchResult:
         """From images of one person, a `vector` with the `model_version` that made it, or a stored item."""
         filters = filter_fields(person_id, camera, captured_after, captured_before)
@@ -222,7 +241,7 @@ class GalleryMethods:
             k=k, group_by=group_by, rerank=rerank or None, false_match_rate=false_match_rate, **filters
         )
         fields |= given(item_id=item_id, model_version=model_version)
-        fields |= given(false_alarm_rate=false_alarm_rate, query_camera=query_camera)
+        fields |= given(false_alarm_rate=false_alarm_rate, query_camera=query_camera) | box_fields(box)
         fields |= {} if vector is None else {"vector": as_base64(vector)}
         path = route("galleries", gallery, "search")
         return cast(SearchResult, self._api.call("POST", path, files=as_parts("image", images), data=fields))

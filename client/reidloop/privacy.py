@@ -7,7 +7,7 @@ from typing import cast
 
 from reidloop.connection import Connection, given, route
 from reidloop.errors import ApiError, ReidloopError
-from reidloop.fields import Image, Location, as_parts
+from reidloop.fields import Boxes, Image, Location, as_parts, box_fields
 from reidloop.types import (
     Candidates,
     Erasure,
@@ -71,11 +71,12 @@ class ErasureMethods:
         gallery: str | None = None,
         k: int = 10,
         pictures: bool = False,
+        box: Boxes = None,
     ) -> Candidates:
         """Whom these photos of one person may show. Nothing is erased, and the photos are not kept."""
         path, fields = (
             route("erasures", "candidates"),
-            given(domain=domain, gallery=gallery, k=k, pictures=pictures or None),
+            given(domain=domain, gallery=gallery, k=k, pictures=pictures or None) | box_fields(box),
         )
         return cast(Candidates, self._api.call("POST", path, files=as_parts("image", images), data=fields))
 

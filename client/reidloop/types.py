@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, TypedDict
 Answer: TypeAlias = Literal["same", "different", "unsure"]
 
 
-Role: TypeAlias = Literal["admin", "trainer", "search", "read-only", "device"]
+Role: TypeAlias = Literal["admin", "trainer", "investigator", "search", "read-only", "device"]
 
 
 State: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -21,7 +21,7 @@ class AuditEntry(TypedDict):
     at: str
     key_id: int | None
     key_name: str
-    role: Literal["admin", "trainer", "search", "read-only", "device"]
+    role: Literal["admin", "trainer", "investigator", "search", "read-only", "device"]
     action: str
     outcome: str
     domain: str | None
@@ -48,6 +48,8 @@ class Candidate(TypedDict):
 
 
 class Candidates(TypedDict):
+    box: list[int] | None
+    box_note: str | None
     model_version: int
     threshold: float | None
     candidates: list[Candidate]
@@ -69,6 +71,11 @@ class Delivery(TypedDict):
     outcome: str | None
     next_attempt_at: str | None
     created_at: str
+
+
+class DetectedPerson(TypedDict):
+    box: list[int]
+    confidence: float
 
 
 class Embeddings(TypedDict):
@@ -123,6 +130,7 @@ class GalleryOptions(TypedDict):
     retention_days: float | None
     centre_cameras: bool
     group_people: bool
+    recording_url: str | None
 
 
 class Interval(TypedDict):
@@ -165,6 +173,8 @@ class Item(TypedDict):
     captured_until: str | None
     track_id: str | None
     metadata: dict[str, Any] | None
+    box: list[int] | None
+    box_note: str | None
 
 
 class JobError(TypedDict):
@@ -181,7 +191,7 @@ class KeptVersion(TypedDict):
 class Key(TypedDict):
     id: int
     name: str
-    role: Literal["admin", "trainer", "search", "read-only", "device"]
+    role: Literal["admin", "trainer", "investigator", "search", "read-only", "device"]
     galleries: list[str] | None
     state: Literal["active", "expired", "revoked"]
     created_at: str
@@ -252,6 +262,7 @@ class Match(TypedDict):
     score: float
     is_match: bool
     rerank_score: float | None
+    url: str | None
 
 
 class MemoryItem(TypedDict):
@@ -282,7 +293,7 @@ class NewItem(TypedDict):
 class NewKey(TypedDict):
     id: int
     name: str
-    role: Literal["admin", "trainer", "search", "read-only", "device"]
+    role: Literal["admin", "trainer", "investigator", "search", "read-only", "device"]
     galleries: list[str] | None
     state: Literal["active", "expired", "revoked"]
     created_at: str
@@ -399,6 +410,8 @@ class SearchResult(TypedDict):
     calibrated: bool
     calibrated_on: Literal["gallery", "version"] | None
     note: str | None
+    box: list[int] | None
+    box_note: str | None
     model_version: int
     centred: bool
     items_without_time: int
@@ -432,6 +445,7 @@ class Sighting(TypedDict):
     person_id: str | None
     metadata: dict[str, Any] | None
     image_url: str | None
+    url: str | None
 
 
 class SiteComparison(TypedDict):
@@ -553,6 +567,7 @@ class Gallery(TypedDict):
     centre_cameras: bool
     centred_cameras: list[str] | None
     group_people: bool
+    recording_url: str | None
     item_count: int
     model_version: int | None
     versions: list[MadeBy] | None

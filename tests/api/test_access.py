@@ -16,7 +16,7 @@ from tests.support.learning import add_version
 from tests.support.traces import traces
 
 A, T, S, R = "admin", "trainer", "search", "read-only"
-DEVICE = "device"
+G, DEVICE = "investigator", "device"  # G is for guard
 LIMITED = "an admin key that is limited to the gallery 0"
 PUBLIC = {"GET /healthz", "GET /readyz"}
 # Who may call each route, and the action that the audit log records. A new route must be added here.
@@ -44,39 +44,40 @@ ROUTES = {
     "GET /v1/jobs/{job_id}/losses": ({A, T, R, LIMITED}, None),
     "POST /v1/jobs/{job_id}/cancel": ({A, T, LIMITED}, "cancel_job"),
     "POST /v1/jobs/{job_id}/retry": ({A, T, LIMITED}, "retry_job"),
-    "GET /v1/models": ({A, T, S, R, LIMITED}, None),
+    "GET /v1/models": ({A, T, G, S, R, LIMITED}, None),
     "POST /v1/models": ({A, T}, "bring_model"),
-    "GET /v1/models/current": ({A, T, S, R, LIMITED}, None),
-    "GET /v1/models/{version}": ({A, T, S, R, LIMITED}, None),
-    "GET /v1/models/{version}/card": ({A, T, S, R, LIMITED}, None),
+    "GET /v1/models/current": ({A, T, G, S, R, LIMITED}, None),
+    "GET /v1/models/{version}": ({A, T, G, S, R, LIMITED}, None),
+    "GET /v1/models/{version}/card": ({A, T, G, S, R, LIMITED}, None),
     "POST /v1/models/{version}/evaluations": ({A, T}, "evaluate"),
     "GET /v1/models/{version}/evaluations/{name}": ({A, T, R}, None),
     "GET /v1/models/{version}/evaluations/{name}/worst-queries": ({A, T}, "read_queries"),
-    "GET /v1/models/{version}/comparisons/{other}": ({A, T, S, R, LIMITED}, None),
-    "GET /v1/models/{version}/losses": ({A, T, S, R, LIMITED}, None),
+    "GET /v1/models/{version}/comparisons/{other}": ({A, T, G, S, R, LIMITED}, None),
+    "GET /v1/models/{version}/losses": ({A, T, G, S, R, LIMITED}, None),
     "GET /v1/models/{version}/promotion": ({A, T}, None),
     "POST /v1/models/{version}/promote": ({A, T}, "promote"),
     "GET /v1/models/{version}/export": ({A, T}, "export"),
     "GET /v1/models/current/export": ({A, T, DEVICE}, "export"),
     "POST /v1/models/prune": ({A}, "prune"),
-    "POST /v1/embeddings": ({A, S, LIMITED}, "embed"),
-    "GET /v1/galleries": ({A, T, S, R, LIMITED}, None),
+    "POST /v1/embeddings": ({A, G, S, LIMITED}, "embed"),
+    "POST /v1/detections": ({A, T, G, S, LIMITED}, "detect"),
+    "GET /v1/galleries": ({A, T, G, S, R, LIMITED}, None),
     "PUT /v1/galleries/{name}": ({A, LIMITED}, "set_gallery"),
-    "GET /v1/galleries/{name}": ({A, T, S, R, LIMITED}, None),
+    "GET /v1/galleries/{name}": ({A, T, G, S, R, LIMITED}, None),
     "DELETE /v1/galleries/{name}": ({A, LIMITED}, "erase"),
     "POST /v1/galleries/{name}/items": ({A, T, LIMITED}, "enrol"),
-    "GET /v1/galleries/{name}/items": ({A, T, LIMITED}, "read_items"),
-    "GET /v1/galleries/{name}/items/{item}": ({A, T, LIMITED}, "read_items"),
-    "GET /v1/galleries/{name}/items/{item}/image": ({A, T, LIMITED}, "view_image"),
+    "GET /v1/galleries/{name}/items": ({A, T, G, LIMITED}, "read_items"),
+    "GET /v1/galleries/{name}/items/{item}": ({A, T, G, LIMITED}, "read_items"),
+    "GET /v1/galleries/{name}/items/{item}/image": ({A, T, G, LIMITED}, "view_image"),
     "DELETE /v1/galleries/{name}/items/{item}": ({A, LIMITED}, "erase"),
     "PATCH /v1/galleries/{name}/items": ({A, T, LIMITED}, "relabel"),
     "PATCH /v1/galleries/{name}/items/{item}": ({A, T, LIMITED}, "relabel"),
     "POST /v1/galleries/{name}/vectors": ({A, T, LIMITED}, "enrol"),
     "GET /v1/galleries/{name}/vectors": ({A, LIMITED}, "export_vectors"),
     "POST /v1/galleries/{name}/imports": ({A, T, LIMITED}, "enrol"),
-    "POST /v1/galleries/{name}/search": ({A, S, LIMITED}, "search"),
-    "GET /v1/galleries/{name}/people": ({A, T, LIMITED}, "read_people"),
-    "GET /v1/galleries/{name}/people/{person}": ({A, T, LIMITED}, "read_people"),
+    "POST /v1/galleries/{name}/search": ({A, G, S, LIMITED}, "search"),
+    "GET /v1/galleries/{name}/people": ({A, T, G, LIMITED}, "read_people"),
+    "GET /v1/galleries/{name}/people/{person}": ({A, T, G, LIMITED}, "read_people"),
     "POST /v1/galleries/{name}/people/{person}/merge": ({A, T, LIMITED}, "merge_people"),
     "POST /v1/galleries/{name}/people/{person}/split": ({A, T, LIMITED}, "split_person"),
     "DELETE /v1/galleries/{name}/people/{person}": ({A, LIMITED}, "erase"),
@@ -98,7 +99,7 @@ ROUTES = {
     "POST /v1/webhooks/{webhook_id}/test": ({A}, "send_webhook"),
     "GET /v1/webhooks/{webhook_id}/deliveries": ({A}, None),
     "POST /v1/webhooks/{webhook_id}/deliveries/{delivery_id}/retry": ({A}, "send_webhook"),
-    "POST /v1/sign-in-links": ({A, T, S, R, LIMITED}, "create_link"),
+    "POST /v1/sign-in-links": ({A, T, G, S, R, LIMITED}, "create_link"),
     "GET /v1/audit": ({A}, None),
     "GET /v1/audit/export": ({A}, "export_audit"),
 }
@@ -129,7 +130,7 @@ def test_every_route_admits_its_roles_alone_and_is_logged(api):
             }
             assert statuses == dict.fromkeys(ROUTES, 401) | dict.fromkeys(PUBLIC, 200)
 
-    keys = {role: new_key(api, role) for role in (A, T, S, R, DEVICE)} | {
+    keys = {role: new_key(api, role) for role in (A, T, G, S, R, DEVICE)} | {
         LIMITED: new_key(api, A, galleries=["0"])
     }
     for who, key in keys.items():

@@ -17,7 +17,15 @@ HEADER = '''"""The service's replies, as plain dictionaries, so fields that a ne
 # Elsewhere a type has its schema's name, without "View".
 RENAMED = {"AuditView": "AuditEntry", "GateDecision": "Gate", "MemoryPrivacy": "Privacy"}
 # The client's methods give what is inside these, and inside pages.
-ENVELOPES = {"AcceptedDomain", "AcceptedJob", "Enrolled", "EnrolledVectors", "Relabelled", "SignInLink"}
+ENVELOPES = {
+    "AcceptedDomain",
+    "AcceptedJob",
+    "Detections",
+    "Enrolled",
+    "EnrolledVectors",
+    "Relabelled",
+    "SignInLink",
+}
 # The client's arguments take these fields' choices, so they get names of their own.
 CHOICES = {"Answer": ("NewAnswer", "answer"), "Role": ("KeyView", "role"), "State": ("JobView", "state")}
 SHAPE = ("type", "enum", "const", "items", "anyOf", "oneOf", "additionalProperties")

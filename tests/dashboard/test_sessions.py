@@ -12,13 +12,13 @@ from reidloop_services.access.sessions import Sessions
 from reidloop_services.access.tables import ApiKey, Ticket
 from reidloop_services.core.db.base import now
 from reidloop_services.core.errors import UnauthorizedError
-from tests.api.test_access import LIMITED, A, R, S, T, entries, new_key
+from tests.api.test_access import LIMITED, A, G, R, S, T, entries, new_key
 from tests.support.files import person_folders, picture, zipped
 from tests.support.learning import add_version
 from tests.support.modes import embedded_only
 from tests.support.traces import traces
 
-ALL = {A, T, S, R, LIMITED}
+ALL = {A, T, G, S, R, LIMITED}
 PUBLIC = {"GET /ui/sign-in", "GET /ui/sign-in/{link}", "GET /ui/{rest:path}"}
 # Who may call each route, and the action that the audit log records. A new route must be added here.
 ROUTES = {
@@ -58,13 +58,13 @@ ROUTES = {
     "GET /ui/models/{version}/export": ({A, T}, "export"),
     "GET /ui/models/{version}/promote": ({A, T}, None),
     "POST /ui/models/{version}/promote": ({A, T}, "promote"),
-    "GET /ui/search": ({A, S, LIMITED}, None),
-    "POST /ui/galleries/{name}/search": ({A, S, LIMITED}, "search"),
-    "POST /ui/galleries/{name}/search/again": ({A, S, LIMITED}, "search"),
-    "GET /ui/galleries/{name}/items/{item}/image": ({A, T, LIMITED}, "view_image"),
-    "GET /ui/galleries/{name}/items": ({A, T, LIMITED}, "read_items"),
-    "POST /ui/galleries/{name}/items/find": ({A, T, LIMITED}, "read_items"),
-    "GET /ui/galleries/{name}/items/{item}/labels": ({A, T, LIMITED}, "read_items"),
+    "GET /ui/search": ({A, G, S, LIMITED}, None),
+    "POST /ui/galleries/{name}/search": ({A, G, S, LIMITED}, "search"),
+    "POST /ui/galleries/{name}/search/again": ({A, G, S, LIMITED}, "search"),
+    "GET /ui/galleries/{name}/items/{item}/image": ({A, T, G, LIMITED}, "view_image"),
+    "GET /ui/galleries/{name}/items": ({A, T, G, LIMITED}, "read_items"),
+    "POST /ui/galleries/{name}/items/find": ({A, T, G, LIMITED}, "read_items"),
+    "GET /ui/galleries/{name}/items/{item}/labels": ({A, T, G, LIMITED}, "read_items"),
     "POST /ui/galleries/{name}/items/{item}/labels": ({A, T, LIMITED}, "relabel"),
     "GET /ui/galleries": (ALL, None),
     "POST /ui/galleries": ({A, LIMITED}, "set_gallery"),
@@ -77,10 +77,10 @@ ROUTES = {
     "POST /ui/galleries/{name}/imports": ({A, T, LIMITED}, "enrol"),
     "GET /ui/galleries/{name}/delete": ({A, LIMITED}, None),
     "POST /ui/galleries/{name}/delete": ({A, LIMITED}, "erase"),
-    "GET /ui/galleries/{name}/people": ({A, T, LIMITED}, "read_people"),
-    "POST /ui/galleries/{name}/people/find": ({A, T, LIMITED}, "read_people"),
-    "GET /ui/galleries/{name}/people/{person}": ({A, T, LIMITED}, "read_people"),
-    "POST /ui/galleries/{name}/people/merge/ask": ({A, T, LIMITED}, "read_people"),
+    "GET /ui/galleries/{name}/people": ({A, T, G, LIMITED}, "read_people"),
+    "POST /ui/galleries/{name}/people/find": ({A, T, G, LIMITED}, "read_people"),
+    "GET /ui/galleries/{name}/people/{person}": ({A, T, G, LIMITED}, "read_people"),
+    "POST /ui/galleries/{name}/people/merge/ask": ({A, T, G, LIMITED}, "read_people"),
     "POST /ui/galleries/{name}/people/merge": ({A, T, LIMITED}, "merge_people"),
     "POST /ui/galleries/{name}/people/{person}/split": ({A, T, LIMITED}, "split_person"),
     "GET /ui/inventory": ({A, T, R}, None),
@@ -134,7 +134,9 @@ def test_every_route_needs_a_session_and_every_change_its_token(api, sign_in):
 
 @embedded_only
 def test_every_route_admits_its_roles_alone_and_is_logged(api, sign_in):
-    keys = {role: new_key(api, role) for role in (A, T, S, R)} | {LIMITED: new_key(api, A, galleries=["0"])}
+    keys = {role: new_key(api, role) for role in (A, T, G, S, R)} | {
+        LIMITED: new_key(api, A, galleries=["0"])
+    }
     for who, key in keys.items():
         visitor = sign_in(key)
         for route, (allowed, _) in ROUTES.items():

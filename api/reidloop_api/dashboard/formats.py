@@ -1,7 +1,7 @@
 """How values and a job's stages read on a page."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from itertools import groupby
 from typing import NamedTuple
@@ -13,6 +13,16 @@ from reidloop_services.jobs.tables import DONE
 
 NOTHING = "\N{EN DASH}"
 UNITS = (("days", 86400), ("h", 3600), ("min", 60), ("s", 1))
+OF_A_RECORDING = (
+    "recording",
+    "frame",
+    "first_frame",
+    "last_frame",
+    "second",
+    "last_second",
+    "box",
+    "last_box",
+)
 
 URGENCY = ("failed", "running", "cancelled", "queued", "succeeded", "skipped")
 
@@ -55,14 +65,32 @@ def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def own_metadata(metadata: Mapping[str, object]) -> dict[str, object]:
+    """Leaves out what a page says in words, and the places in a recording that only programs need."""
+    unshown = OF_A_RECORDING if "recording" in metadata else ("second",)
+    return {name: value for name, value in metadata.items() if name not in unshown}
+
+
 def page_image(image_url: str) -> str:
     """A memory image's path on the API, as the one that takes a session."""
     return image_url.replace("/v1/domains/", "/ui/sites/", 1)
 
 
-FILTERS: dict[str, Callable[..., str]] = {
+FILTERS: dict[str, Callable[..., object]] = {
     format.__name__: format
-    for format in (duration, relative, utc, figure, exactly, counted, as_json, label, worded, page_image)
+    for format in (
+        duration,
+        relative,
+        utc,
+        figure,
+        exactly,
+        counted,
+        as_json,
+        label,
+        worded,
+        own_metadata,
+        page_image,
+    )
 }
 
 

@@ -16,7 +16,7 @@ from starlette.requests import ClientDisconnect
 from reidloop_api.dashboard.cookies import require_csrf_token, session_secret, sessions_of
 from reidloop_api.dashboard.rendering import own_address, render
 from reidloop_api.dashboard.wording import fault_sentence, worded
-from reidloop_api.problems import code_of, headers_for, problem
+from reidloop_api.problems import code_of, headers_for, people_of, problem
 from reidloop_api.routing import BoundedRoute
 from reidloop_engine.errors import EngineError, WeightsError
 from reidloop_services.access.audit_log import Event
@@ -49,7 +49,7 @@ def refusal(request: Request, error: Exception, way_back: str) -> Response:
     status, detail = _explain(error)
     headers = headers_for(error) if isinstance(error, ServiceError) else {}
     if request.method != "GET" or "hx-request" in request.headers:
-        return problem(status, code_of(error), detail, headers)
+        return problem(status, code_of(error), detail, headers, people_of(error))
     if status == HTTPStatus.UNAUTHORIZED:
         return RedirectResponse(f"/ui/sign-in?next={quote(way_back, safe='')}", 303)
     page = render(request, "error.html", status, title=HTTPStatus(status).phrase, detail=detail)

@@ -31,6 +31,7 @@ LABELS = {
     "promote": "Hold the version",
     "query_camera": "Camera that took the photo",
     "recipe": "Recipe",
+    "recording_url": "Link to your recorder",
     "replace_evaluation_set": "Replace the evaluation set",
     "retention_days": "Keep items for",
     "set": "Recipe overrides",

@@ -1,17 +1,25 @@
 """The routes of galleries: their items, their vectors and search."""
 
 from collections.abc import AsyncIterator
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Form, Header, Query, Request, Response, UploadFile
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 
-from reidloop_api.dependencies import ContextDep, ItemId, ModelsDep, PagingDep, SearcherDep, accepted
+from reidloop_api.dependencies import (
+    ContextDep,
+    FinderDep,
+    ItemId,
+    ModelsDep,
+    PagingDep,
+    SearcherDep,
+    accepted,
+)
 from reidloop_api.guard import CallerDep, EventDep, needs
 from reidloop_api.limits import WITH_VECTORS
 from reidloop_api.routing import BoundedRoute
-from reidloop_api.uploads import ARCHIVE_BODY, Archive, read_photos
+from reidloop_api.uploads import ARCHIVE_BODY, Archive, Boxes, for_each, read_crops
 from reidloop_engine.search.ranking import Ranking
 from reidloop_services.access import roles
 from reidloop_services.access.audit_log import as_target
@@ -37,17 +45,16 @@ from reidloop_services.galleries.schemas import (
     SearchResult,
 )
 from reidloop_services.galleries.search import MAX_K, Filters, ItemQuery, VectorQuery
-from reidloop_services.galleries.search import Query as SearchQuery
 from reidloop_services.galleries.thresholds import Rates
 from reidloop_services.galleries.vectors import parse_vector
 from reidloop_services.imports import job
 from reidloop_services.jobs.service import AcceptedJob
+from reidloop_services.models.schemas import Framing
 from reidloop_services.people.service import follow_labels, people_of
 from reidloop_services.privacy import erasure
 from reidloop_services.privacy.schemas import ErasureRequest
 
 router = APIRouter(prefix="/galleries", tags=["galleries"], route_class=BoundedRoute)
-Value = TypeVar("Value")
 
 
 IdempotencyKey = Annotated[
@@ -95,6 +102,7 @@ def delete_gallery(context: ContextDep, name: str, response: Response) -> Accept
 @needs(roles.ENROL)
 def enrol_items(
     models: ModelsDep,
+    finder: FinderDep,
     name: str,
     images: list[UploadFile],
     person_id: Annotated[list[str] | None, Form()] = None,
@@ -104,22 +112,23 @@ def enrol_items(
     captured_until: Annotated[list[Moment] | None, Form(description="A track's last time")] = None,
     track_id: Annotated[list[str] | None, Form()] = None,
     metadata: Annotated[list[str] | None, Form(description="A JSON object of your own")] = None,
+    box: Boxes = None,
 ) -> Enrolled:
     """Enrol images. Give each field once for all, or once for each. A time without a zone is UTC.
 
+    Of a whole frame or a photo, only the person is enrolled.
     Images with the same camera and `track_id` become one item.
     """
     count = len(images)
-    fields = zip(
-        read_photos(images),
-        _for_each("person_id", person_id, count),
-        _for_each("camera", camera, count),
-        _for_each("captured_at", captured_at, count),
-        _for_each("captured_until", captured_until, count),
-        _for_each("track_id", track_id, count),
-        _for_each("metadata", [*map(parse_metadata, metadata or ())], count),
-        strict=True,
+    labels = (
+        for_each("person_id", person_id, count),
+        for_each("camera", camera, count),
+        for_each("captured_at", captured_at, count),
+        for_each("captured_until", captured_until, count),
+        for_each("track_id", track_id, count),
+        for_each("metadata", [*map(parse_metadata, metadata or ())], count),
     )
+    fields = zip(read_crops(finder, images, box), *labels, strict=True)
     entries = joined_into_tracks(Entry(*values) for values in fields)
     return enrol(models, name, entries, idempotency_key=idempotency_key)
 
@@ -202,6 +211,7 @@ def import_items(
 @needs(roles.SEARCH)
 def search_gallery(
     searcher: SearcherDep,
+    finder: FinderDep,
     name: str,
     event: EventDep,
     image: list[UploadFile] | None = None,
@@ -230,37 +240,41 @@ def search_gallery(
     query_camera: Annotated[
         str | None, Form(description="The camera that saw the query, for a gallery with `centre_cameras`")
     ] = None,
+    box: Boxes = None,
 ) -> SearchResult:
-    """Find the items most like an image, a vector or an item. Repeat `image` for a track. None is kept."""
+    """Find the items most like the person in an image, a vector or an item. Repeat `image` for a track.
+
+    An image is a crop, a whole frame or a photo, and none is kept.
+    """
     event.target = None if item_id is None else str(item_id)
-    query = _query(image, item_id, vector, model_version)
+    query = _other_query(image, box, item_id, vector, model_version)
     filters = Filters(person_id, camera, captured_after, captured_before)
     ranking = Ranking(group_by == "person", rerank)
     rates = Rates.asked(false_match_rate, false_alarm_rate)
-    return searcher.search(name, query, k, filters, ranking, rates, query_camera, people_of)
+    crops = read_crops(finder, image, box) if image else []
+    found = searcher.search(name, query or crops, k, filters, ranking, rates, query_camera, people_of)
+    return found.model_copy(update=Framing.of(crops))
 
 
-def _query(
-    images: list[UploadFile] | None, item_id: int | None, vector: str | None, model_version: int | None
-) -> SearchQuery:
+def _other_query(
+    images: list[UploadFile] | None,
+    boxes: list[str] | None,
+    item_id: int | None,
+    vector: str | None,
+    model_version: int | None,
+) -> VectorQuery | ItemQuery | None:
+    """Checks that there is one query, and gives it unless it is the images."""
     if sum(one is not None for one in (images or None, item_id, vector)) != 1:
         raise InvalidError(
             "invalid_request", "Send exactly one of the form fields image, vector and item_id."
         )
+    if not images and any(boxes or ()):
+        raise InvalidError("invalid_request", "A box goes only with an image.")
     if vector is not None and model_version is not None:
         return VectorQuery(parse_vector(vector), model_version)
     if vector is not None or model_version is not None:
         raise InvalidError("invalid_request", "Send vector together with the model_version that made it.")
-    return read_photos(images or []) if item_id is None else ItemQuery(item_id)
-
-
-def _for_each(field: str, values: list[Value] | None, count: int) -> list[Value | None]:
-    if not values:
-        return [None] * count
-    if len(values) not in (1, count):
-        detail = f"There are {count} images and {len(values)} values of {field}. Give one, or one for each."
-        raise InvalidError("field_count", detail)
-    return [*values] * (count // len(values))
+    return None if item_id is None else ItemQuery(item_id)
 
 
 async def _unparsed_body(request: Request) -> AsyncIterator[bytes]:

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Header, Query, Request, Response, UploadFile
 from fastapi.responses import StreamingResponse
 
 from reidloop_api.background import loading_ahead
-from reidloop_api.dependencies import ContextDep, ModelsDep, Number, PagingDep, accepted
+from reidloop_api.dependencies import ContextDep, FinderDep, ModelsDep, Number, PagingDep, accepted
 from reidloop_api.guard import EventDep, needs
 from reidloop_api.routing import BoundedRoute
 from reidloop_api.uploads import RAW_BODY, RawBody, read_photos
@@ -18,7 +18,7 @@ from reidloop_services.jobs.service import AcceptedJob
 from reidloop_services.models import service
 from reidloop_services.models.card import ModelCard, get_card
 from reidloop_services.models.export import Downloads, ExportFormat, OnnxInput, find_export
-from reidloop_services.models.schemas import Embeddings, ModelView
+from reidloop_services.models.schemas import Detections, Embeddings, ModelView
 from reidloop_services.models.service import get_live_model
 from reidloop_services.updates import promotion, pruning
 from reidloop_services.updates.model_import import ModelFormat, bring_model
@@ -89,6 +89,13 @@ def promote_model(context: ContextDep, version: Number, response: Response) -> A
 def embed_images(models: ModelsDep, images: list[UploadFile]) -> Embeddings:
     """Unit vectors from the live version. The images are not kept."""
     return models.embed_with_live(read_photos(images))
+
+
+@router.post("/detections")
+@needs(roles.DETECT)
+def detect_people(finder: FinderDep, image: UploadFile) -> Detections:
+    """The box of each person in a frame or a photo. Nothing is kept."""
+    return Detections(people=finder.people_in(*read_photos([image])))
 
 
 @router.post("/models/prune")

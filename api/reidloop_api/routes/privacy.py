@@ -2,16 +2,17 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Response, UploadFile
 
-from reidloop_api.dependencies import ContextDep, PagingDep, SearcherDep, accepted
+from reidloop_api.dependencies import ContextDep, FinderDep, PagingDep, SearcherDep, accepted
 from reidloop_api.guard import CallerDep, EventDep, needs
 from reidloop_api.routing import BoundedRoute
-from reidloop_api.uploads import read_photos
+from reidloop_api.uploads import Boxes, read_crops
 from reidloop_services.access import roles
 from reidloop_services.access.audit_log import Subject
 from reidloop_services.core.errors import InvalidError
 from reidloop_services.core.paging import Page
 from reidloop_services.galleries.search import MAX_K
 from reidloop_services.jobs.service import AcceptedJob
+from reidloop_services.models.schemas import Framing
 from reidloop_services.ops.backups.erasures import Restrictions, read_restrictions
 from reidloop_services.privacy import erasure, find_by_photo, inventory
 from reidloop_services.privacy.schemas import Candidates, ErasurePreview, ErasureRequest, ErasureView, Holding
@@ -55,20 +56,25 @@ def get_restrictions(context: ContextDep) -> Restrictions:
 @needs(roles.FIND_CANDIDATES)
 def find_candidates(
     searcher: SearcherDep,
+    finder: FinderDep,
     event: EventDep,
     image: list[UploadFile],
     domain: Annotated[str | None, Form()] = None,
     gallery: Annotated[str | None, Form()] = None,
     k: Annotated[int, Form(ge=1, le=MAX_K)] = 10,
     pictures: Annotated[bool, Form()] = False,
+    box: Boxes = None,
 ) -> Candidates:
     """Whom a photo may show. It erases nothing, and the photo is not kept."""
     event.concerns(domain, gallery)
-    if gallery is not None and domain is None:
-        return find_by_photo.in_gallery(searcher, gallery, read_photos(image), k)
-    if domain is not None and gallery is None:
-        return find_by_photo.in_domain(searcher.models, domain, read_photos(image), k, pictures)
-    raise InvalidError("invalid_request", "Name either a domain or a gallery, as a field of the form.")
+    if (domain is None) == (gallery is None):
+        raise InvalidError("invalid_request", "Name either a domain or a gallery, as a field of the form.")
+    crops = read_crops(finder, image, box)
+    if domain is None:
+        found = find_by_photo.in_gallery(searcher, gallery or "", crops, k)
+    else:
+        found = find_by_photo.in_domain(searcher.models, domain, crops, k, pictures)
+    return found.model_copy(update=Framing.of(crops))
 
 
 @router.get("/inventory")

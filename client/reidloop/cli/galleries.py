@@ -10,16 +10,16 @@ from typing import Annotated, Any, Unpack, cast
 
 import typer
 
-from reidloop.cli.output import AsJson, emit, say, table
+from reidloop.cli.output import AsJson, emit, say
 from reidloop.cli.progress import Timeout, Wait, conclude, upload_bar
-from reidloop.cli.search import AnyOf, Images, Moment
+from reidloop.cli.search import AnyOf, Boxes, Images, Moment
 from reidloop.cli.uploads import Source, with_flags
-from reidloop.cli.views import short_time, show_galleries, show_gallery, track_cells, track_columns
+from reidloop.cli.views import local_time, mention_box, show_galleries, show_gallery, show_with_moments
 from reidloop.client import Client
 from reidloop.connection import given
-from reidloop.errors import ReidloopError
+from reidloop.errors import ApiError, ReidloopError
 from reidloop.galleries import Labels, VectorItem
-from reidloop.types import ItemDetails, NewItem
+from reidloop.types import Item, ItemDetails, NewItem
 from reidloop.uploads import ImportOptions
 
 IdempotencyKey = Annotated[
@@ -74,6 +74,12 @@ def create(
     group_people: Annotated[
         bool | None, typer.Option(help="Group the items into people. Turning it off deletes those.")
     ] = None,
+    recording_url: Annotated[
+        str | None,
+        typer.Option(
+            help="Link results here, with {camera}, {recording}, {second} or {time}; '' for no link."
+        ),
+    ] = None,
 ) -> None:
     """Create a gallery, or change its options."""
     days = ... if retention_days is None else retention_days or None
@@ -84,6 +90,7 @@ def create(
             retention_days=days,
             centre_cameras=centre_cameras,
             group_people=group_people,
+            recording_url=... if recording_url is None else recording_url or None,
         )
     emit(created, as_json, lambda one: show_galleries([one]))
 
@@ -100,6 +107,7 @@ def enrol(
     track_id: Annotated[str | None, typer.Option(help="With it, the images become one item.")] = None,
     captured_until: LastTime = None,
     metadata: Metadata = None,
+    box: Boxes = None,
 ) -> None:
     """Add images of one person."""
     with Client() as client:
@@ -113,8 +121,15 @@ def enrol(
             track_id=track_id,
             metadata=parse_metadata(metadata),
             idempotency_key=idempotency_key,
+            box=box,
         )
-    emit(items, as_json, lambda _: say(f"Enrolled as items {', '.join(str(item['id']) for item in items)}."))
+    emit(items, as_json, _show_enrolled)
+
+
+def _show_enrolled(items: Sequence[Item]) -> None:
+    say(f"Enrolled as items {', '.join(str(item['id']) for item in items)}.")
+    for item in items:
+        mention_box(item)
 
 
 def parse_metadata(text: str | None) -> dict[str, object] | None:
@@ -137,13 +152,27 @@ def import_images(
     idempotency_key: IdempotencyKey = None,
     **options: Unpack[ImportOptions],
 ) -> None:
-    """Add the images, tracks or videos of a folder or an archive."""
+    """Add the images, tracks or videos of a folder or an archive. A gallery that is missing is created."""
     with Client() as client:
+        _create_if_missing(client, name)
         with upload_bar() as on_progress:
             job = client.import_gallery(
                 name, path, on_progress=on_progress, idempotency_key=idempotency_key, **options
             )
         conclude(client, job, wait, as_json, timeout)
+
+
+def _create_if_missing(client: Client, name: str) -> None:
+    try:
+        client.gallery(name)
+    except ApiError as missing:
+        if missing.code != "gallery_not_found":
+            raise
+        try:
+            client.put_gallery(name)
+        except ApiError as refusal:
+            raise missing if refusal.status == 403 else refusal from None
+        say(f"Created the gallery {name}.", aside=True)
 
 
 @gallery.command("items")
@@ -188,13 +217,17 @@ def show_item(
 
 
 def show_items(items: Sequence[ItemDetails]) -> None:
-    def row(item: ItemDetails) -> list[object]:
-        times = short_time(item["captured_at"]), short_time(item["created_at"])
-        own = [item["id"], item["person_id"], item["camera"], *times, "yes" if item["image_url"] else "no"]
-        return [*own, *track_cells(item, more)]
-
-    more = track_columns(items)
-    table(["item", "person", "camera", "captured", "enrolled", "image", *more], map(row, items))
+    cells = [
+        {
+            "item": item["id"],
+            "person": item["person_id"],
+            "camera": item["camera"],
+            "enrolled": local_time(item["created_at"]),
+            "image": "yes" if item["image_url"] else "no",
+        }
+        for item in items
+    ]
+    show_with_moments(items, cells)
 
 
 @gallery.command()

@@ -71,7 +71,7 @@ for command in (galleries.enrol_vectors, galleries.export_vectors, galleries.rel
     galleries.gallery.command()(command)
 models.models.command()(models.prune)
 scores.add_commands(models.models, jobs.jobs)
-for use in (uploads.upload, uploads.update, search.search, models.export):
+for use in (uploads.upload, uploads.update, search.search, search.detect, models.export):
     app.command(rich_help_panel="Use it")(use)
 app.command(rich_help_panel="Use it")(access.dashboard)
 app.add_typer(sites.domains, name="domains", rich_help_panel="Use it")

@@ -81,4 +81,5 @@ def report(error: Exception, as_json: bool) -> None:
     if as_json:
         job_id = error.job_id if isinstance(error, CommandError) else None
         fields = {"code": code_of(error), "detail": detail, "status": status, "job_id": job_id}
-        print(json.dumps(fields, indent=2))
+        people = {"people": cause.people} if isinstance(cause, ApiError) and cause.people else {}
+        print(json.dumps(fields | people, indent=2))

@@ -11,7 +11,7 @@ from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.privacy import show_preview
 from reidloop.cli.progress import Timeout, conclude
 from reidloop.cli.search import AnyOf, Moment
-from reidloop.cli.views import mention_timeless
+from reidloop.cli.views import local_time, mention_timeless, show_with_moments
 from reidloop.client import Client
 from reidloop.types import Person, Sighting, Timeline
 
@@ -133,21 +133,17 @@ def _mention_waiting(waiting: int) -> None:
 
 def _show_people(found: Sequence[Person]) -> None:
     def row(one: Person) -> list[object]:
-        times = _to_the_second(one["first_seen"]), _to_the_second(one["last_seen"])
+        times = local_time(one["first_seen"]), local_time(one["last_seen"])
         return [one["id"], one["person_id"], one["sighting_count"], ", ".join(one["cameras"]) or None, *times]
 
-    table(["person", "person id", "sightings", "cameras", "first seen, UTC", "last seen"], map(row, found))
+    table(["person", "person id", "sightings", "cameras", "first seen", "last seen"], map(row, found))
 
 
 def _show_timeline(timeline: Timeline) -> None:
-    def row(one: Sighting) -> list[object]:
-        began = _to_the_second(one["captured_at"]) or f"enrolled {_to_the_second(one['created_at'])}"
-        return [began, _to_the_second(one["captured_until"]), one["camera"], one["track_id"], one["item_id"]]
+    def cells(one: Sighting) -> dict[str, object]:
+        enrolled = None if one["captured_at"] else local_time(one["created_at"])
+        return {"item": one["item_id"], "camera": one["camera"], "enrolled": enrolled}
 
     named = f", with the person id {timeline['person_id']}" if timeline["person_id"] else ""
     say(f"Person {timeline['id']} is model-labelled{named}.")
-    table(["from, UTC", "until", "camera", "track", "item"], map(row, timeline["sightings"]))
-
-
-def _to_the_second(timestamp: str | None) -> str | None:
-    return timestamp and timestamp[:19].replace("T", " ")
+    show_with_moments(timeline["sightings"], [*map(cells, timeline["sightings"])])

@@ -11,7 +11,8 @@ from rich.filesize import decimal
 
 from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.progress import Timeout, conclude, follow
-from reidloop.cli.views import short_time, show_outcome
+from reidloop.cli.search import Boxes
+from reidloop.cli.views import local_time, mention_box, short_time, show_outcome
 from reidloop.client import Client
 from reidloop.types import Candidate, Candidates, Erasure, ErasurePreview, Holding, Job, Share
 
@@ -29,11 +30,12 @@ def choose(
     all_matches: bool,
     folder: Path | None,
     videos: bool | None,
+    boxes: list[str] | None,
 ) -> dict[str, Any]:
     """Gives the arguments of one erasure. With `all_matches`, it shows more than `k` where more may match."""
     least = k
     while True:
-        found = client.erasure_candidates(photos, **place, k=k, pictures=folder is not None)
+        found = client.erasure_candidates(photos, **place, k=k, pictures=folder is not None, box=boxes)
         people = _by_person(found["candidates"])
         if not (all_matches and found["more_may_match"] and k < MOST):
             shown = max(least, sum(one[0]["may_match"] for one in people))
@@ -76,6 +78,7 @@ def _by_person(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
 
 
 def _show(found: Candidates, people: Sequence[Sequence[Candidate]], folder: Path | None) -> None:
+    mention_box(found, aside=True)
     rows = []
     for number, own in enumerate(people, 1):
         one, person = own[0], next((each["person_id"] for each in own if each["person_id"]), None)
@@ -85,7 +88,7 @@ def _show(found: Candidates, people: Sequence[Sequence[Candidate]], folder: Path
             person = f"{person} (model-labelled)"
         others = (one.get("grouped_items") or 1) - 1
         what = f"{one['item_id']} and {others} more" if others else one["item_id"] or one["track"]
-        where = [what, one["camera"], short_time(one["captured_at"])]
+        where = [what, one["camera"], local_time(one["captured_at"])]
         match = "yes" if one["is_match"] else "maybe" if one["may_match"] else "no"
         rows.append([number, person, *where, f"{one['score']:.3f}", match])
         if folder and one["picture"]:
@@ -158,6 +161,7 @@ def erase(
     ] = False,
     timeout: Timeout = None,
     as_json: AsJson = False,
+    box: Boxes = None,
 ) -> None:
     """Erase people from a site or a gallery, and print the one receipt."""
     if (domain is None) == (gallery is None):
@@ -166,12 +170,14 @@ def erase(
     whom: dict[str, Any] = {"person_id": person_id, "person_ids": person, "item_ids": item, "tracks": track}
     if any(whom.values()) if photo else not (any(whom.values()) or uncut_videos):
         raise typer.BadParameter("Give a person id, --item or --track, or else --photo.")
+    if box and not photo:
+        raise typer.BadParameter("--box goes only with --photo.")
     with Client() as client:
         whom["uncut_videos"] = uncut_videos
         if photo:
             source = context.get_parameter_source("k")
             all_matches = source is not None and source.name == "DEFAULT"
-            whom = choose(client, photo, place, k, all_matches, pictures, uncut_videos)
+            whom = choose(client, photo, place, k, all_matches, pictures, uncut_videos, box)
         if not any(whom.values()):
             emit(list[Job](), as_json, _show_receipts)
         elif dry_run:

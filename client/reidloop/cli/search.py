@@ -1,16 +1,23 @@
-"""`search`."""
+"""`search` and `detect`."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from reidloop.cli.output import AsJson, emit
-from reidloop.cli.views import show_matches
+from reidloop.cli.output import AsJson, emit, say, table
+from reidloop.cli.views import box_text, show_matches
 from reidloop.client import Client
+from reidloop.types import DetectedPerson
 
-Images = Annotated[list[Path], typer.Argument(exists=True, dir_okay=False, help="Crops of one person.")]
+IMAGES = "Crops, frames or photos of one person."
+Images = Annotated[list[Path], typer.Argument(exists=True, dir_okay=False, help=IMAGES)]
+Boxes = Annotated[
+    list[str] | None,
+    typer.Option(metavar="LEFT,TOP,WIDTH,HEIGHT", help="The person, in pixels. One, or one for each image."),
+]
 AnyOf = Annotated[
     list[str] | None, typer.Option(help="Only items with this id; repeat it for any of several.")
 ]
@@ -22,9 +29,7 @@ Moment = Annotated[
 
 def search(
     name: Annotated[str, typer.Argument(metavar="GALLERY")],
-    images: Annotated[
-        list[Path] | None, typer.Argument(exists=True, dir_okay=False, help="Crops of one person.")
-    ] = None,
+    images: Annotated[list[Path] | None, typer.Argument(exists=True, dir_okay=False, help=IMAGES)] = None,
     k: Annotated[int, typer.Option("-k", "--k", help="How many matches.")] = 10,
     person_id: AnyOf = None,
     camera: AnyOf = None,
@@ -49,6 +54,7 @@ def search(
     query_camera: Annotated[
         str | None, typer.Option(help="The camera that saw the query, for a gallery that centres cameras.")
     ] = None,
+    box: Boxes = None,
 ) -> None:
     """Find a person in a gallery."""
     if sum(one is not None for one in (images or None, item, vector)) != 1:
@@ -70,5 +76,22 @@ def search(
             false_match_rate=false_match_rate,
             false_alarm_rate=false_alarm_rate,
             query_camera=query_camera,
+            box=box,
         )
     emit(result, as_json, show_matches)
+
+
+def detect(
+    image: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A frame or a photo.")],
+    as_json: AsJson = False,
+) -> None:
+    """List the people in an image from left to right, each with the box that --box takes."""
+    with Client() as client:
+        emit(client.detect(image), as_json, _show_people)
+
+
+def _show_people(people: Sequence[DetectedPerson]) -> None:
+    if people:
+        table(["box", "confidence"], ([box_text(one["box"]), f"{one['confidence']:.3f}"] for one in people))
+    else:
+        say("The detector found nobody.")

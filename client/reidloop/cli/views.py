@@ -2,15 +2,18 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from statistics import fmean
 from typing import Any
 
 from reidloop.cli.output import say, table
 from reidloop.types import (
+    Candidates,
     Domain,
     Example,
     Gallery,
     Gate,
+    Item,
     Job,
     LabelReview,
     MadeBy,
@@ -22,7 +25,16 @@ from reidloop.types import (
 )
 
 SHOWN_REJECTIONS = 20
-TRACK_FIELDS = {"track": "track_id", "from": "captured_at", "until": "captured_until", "metadata": "metadata"}
+OF_A_RECORDING = (
+    "recording",
+    "frame",
+    "first_frame",
+    "last_frame",
+    "second",
+    "last_second",
+    "box",
+    "last_box",
+)
 
 COLOURS = {"low": "green", "high": "red"}  # any other risk is yellow
 
@@ -216,6 +228,8 @@ def show_gallery(gallery: Gallery) -> None:
     show_galleries([gallery])
     if gallery.get("group_people"):
         say("It groups its items into model-labelled people. `reidloop people list` shows them.")
+    if gallery["recording_url"]:
+        say(f"Its matches and sightings link to {gallery['recording_url']}")
     rows = ([made["version"], made["items"], kept(made)] for made in gallery["versions"] or ())
     table(["made by version", "items", "kept of re-embedding's score"], rows)
     if centred := gallery.get("centred_cameras"):
@@ -231,33 +245,60 @@ def mention_timeless(items: int) -> None:
         say(f"Items that have no time, and so are in no range of time: {items}.", aside=True)
 
 
-def track_columns(items: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Only where some item has a value for them."""
-    tracks = ["track", "from", "until"] * any(
-        one.get("track_id") or one.get("captured_until") for one in items
-    )
-    return tracks + ["metadata"] * any(one.get("metadata") for one in items)
+def show_with_moments(items: Sequence[Mapping[str, Any]], cells: Sequence[Mapping[str, object]]) -> None:
+    """Prints each item's own cells, and then when and where it was recorded. Empty columns are left out."""
+    rows = [{**own, **_moment_cells(item)} for item, own in zip(items, cells, strict=True)]
+    if not rows:
+        say("No item fits.")
+        return
+    columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
+    table(columns, ([row[name] for name in columns] for row in rows))
+    for item in items:  # A link that a table has folded cannot be opened.
+        if item.get("url"):
+            say(f"Item {item['item_id']}: {item['url']}")
 
 
-def track_cells(item: Mapping[str, Any], columns: Sequence[str]) -> list[object]:
-    values = (item[TRACK_FIELDS[column]] for column in columns)
-    return [json.dumps(one, ensure_ascii=False) if isinstance(one, dict) else one for one in values]
+def _moment_cells(item: Mapping[str, Any]) -> dict[str, object]:
+    metadata, first, last = item["metadata"] or {}, item["captured_at"], item["captured_until"]
+    is_cut = "recording" in metadata
+    own = {
+        name: one for name, one in metadata.items() if name not in (OF_A_RECORDING if is_cut else ["second"])
+    }
+    length = first and last and datetime.fromisoformat(last) - datetime.fromisoformat(first)
+    return {
+        "time": local_time(first),
+        "for": f"{length.total_seconds():.0f} s" if length else None,
+        "recording": metadata.get("recording"),
+        "second": metadata.get("second"),
+        "track": None if is_cut else item["track_id"],
+        "metadata": json.dumps(own, ensure_ascii=False) if own else None,
+    }
+
+
+def box_text(box: Sequence[int]) -> str:
+    return ",".join(map(str, box))
+
+
+def mention_box(used: SearchResult | Item | Candidates, *, aside: bool = False) -> None:
+    if used["box_note"]:
+        say(f"{used['box_note']} If it is not one person's crop, give --box.", "yellow", aside=aside)
+    elif used["box"]:
+        say(f"The person in the box {box_text(used['box'])} was used.", aside=aside)
 
 
 def show_matches(result: SearchResult) -> None:
-    more = track_columns(result["matches"])
-    rows = (
-        [
-            one["item_id"],
-            one["person_id"],
-            one["camera"],
-            f"{one['score']:.3f}",
-            "yes" if one["is_match"] else "no",
-            *track_cells(one, more),
-        ]
+    cells = [
+        {
+            "item": one["item_id"],
+            "person": one["person_id"],
+            "camera": one["camera"],
+            "score": f"{one['score']:.3f}",
+            "match": "yes" if one["is_match"] else "no",
+        }
         for one in result["matches"]
-    )
-    table(["item", "person", "camera", "score", "match", *more], rows)
+    ]
+    show_with_moments(result["matches"], cells)
+    mention_box(result)
     centred = ", with cameras centred" if result.get("centred") else ""
     say(f"Searched with version {result['model_version']}{centred}.")
     alarms = result.get("false_alarm_rate")
@@ -268,6 +309,14 @@ def show_matches(result: SearchResult) -> None:
     mention_timeless(result.get("items_without_time", 0))
     if not result["calibrated"]:
         say(f"Not calibrated. {result.get('note') or ''}", "yellow")
+
+
+def local_time(timestamp: str | None) -> str | None:
+    """Gives it in this machine's time zone, which it names."""
+    try:
+        return timestamp and f"{datetime.fromisoformat(timestamp).astimezone():%Y-%m-%d %H:%M:%S %Z}"
+    except (OverflowError, OSError, ValueError):  # The zone's rules do not reach that year.
+        return timestamp
 
 
 def short_time(timestamp: str | None) -> str | None:

@@ -1,6 +1,7 @@
 """The one decoder that ingest, training and search share."""
 
 import io
+import math
 import re
 from collections.abc import Iterator
 from typing import cast
@@ -13,6 +14,7 @@ FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
 MIN_SIDE = 8
 MAX_PIXELS = 25_000_000
 MAX_BYTES = 32 * 2**20
+MAX_PHOTO_PIXELS, MAX_PHOTO_BYTES = 80_000_000, 2 * MAX_BYTES  # of an image that is scaled as it is decoded
 BACKGROUND = (128, 128, 128)  # behind transparent pixels
 
 JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
@@ -23,19 +25,31 @@ PNG_SIGNATURE, PNG_PIXEL_CHUNKS = b"\x89PNG\r\n\x1a\n", {b"IHDR", b"IDAT", b"IEN
 
 def decode(data: bytes) -> Image.Image:
     """The upright RGB image as a viewer shows it, whatever its mode, without its comments and profiles."""
+    return decode_photo(data, limit=MAX_PIXELS)[0]
+
+
+def decode_photo(
+    data: bytes, most_pixels: int = MAX_PIXELS, limit: int = MAX_PHOTO_PIXELS
+) -> tuple[Image.Image, tuple[int, int]]:
+    """Decodes it, scaled down to about `most_pixels` or fewer, and gives its upright size before that."""
     if not data:
         raise ImageError("the file is empty")
     try:
         with Image.open(io.BytesIO(data), formats=FORMATS) as image:
-            _check_size(*image.size)
-            upright = _turn_upright(_opaque(image), _orientation(image))
+            _check_size(*image.size, limit)
+            stored = image.size
+            if (factor := _shrinking(stored, most_pixels)) > 1:  # A JPEG then never takes its full memory.
+                image.draft(None, (max(1, image.width // factor), max(1, image.height // factor)))
+            orientation = _orientation(image)
+            upright = _turn_upright(_opaque(image), orientation)
             if upright.mode == "I;16":  # a plain conversion would clip nearly every pixel to white
                 upright = upright.point(lambda value: value / 257)
-            return upright.convert("RGB")
+            picture, factor = upright.convert("RGB"), _shrinking(upright.size, most_pixels)
+            return picture.reduce(factor) if factor > 1 else picture, _upright_size(stored, orientation)
     except UnidentifiedImageError:
         raise ImageError("not a JPEG, PNG, BMP or WebP image") from None
     except Image.DecompressionBombError:
-        raise ImageError(f"more than the limit of {MAX_PIXELS:,} pixels") from None
+        raise ImageError(f"more than the limit of {limit:,} pixels") from None
     except ImageError:
         raise
     except Exception as error:  # Pillow's readers raise many kinds
@@ -105,13 +119,19 @@ def _has_pixel_chunks_alone(png: bytes) -> bool:
 
 
 def count_pixels(data: bytes) -> int:
-    """How many `decode` would decode, from the header alone. So none of an image that it refuses at once."""
+    """How many `decode_photo` would decode. So none of an image that it refuses at once."""
+    return math.prod(photo_size(data) or [0])
+
+
+def photo_size(data: bytes) -> tuple[int, int] | None:
+    """Reads the upright width and height from the header, unless `decode_photo` would refuse that."""
     try:
         with Image.open(io.BytesIO(data), formats=FORMATS) as image:
-            _check_size(*image.size)
-            return image.width * image.height
+            _check_size(*image.size, MAX_PHOTO_PIXELS)
+            exif = Image.Image.getexif(image)  # A PNG's own method would decode it.
+            return _upright_size(image.size, exif.get(ExifTags.Base.Orientation))
     except Exception:
-        return 0
+        return None
 
 
 def media_type(data: bytes) -> str:
@@ -142,11 +162,19 @@ def _orientation(image: Image.Image) -> object:
     return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
-def _check_size(width: int, height: int) -> None:
+def _upright_size(stored: tuple[int, int], orientation: object) -> tuple[int, int]:
+    return (stored[1], stored[0]) if orientation in range(5, 9) else stored
+
+
+def _shrinking(size: tuple[int, int], most_pixels: int) -> int:
+    return math.ceil(math.sqrt(size[0] * size[1] / most_pixels))
+
+
+def _check_size(width: int, height: int, limit: int) -> None:
     if min(width, height) < MIN_SIDE:
         raise ImageError(f"{width}x{height} pixels is below the minimum of {MIN_SIDE} a side")
-    if width * height > MAX_PIXELS:
-        raise ImageError(f"{width}x{height} is more than the limit of {MAX_PIXELS:,} pixels")
+    if width * height > limit:
+        raise ImageError(f"{width}x{height} is more than the limit of {limit:,} pixels")
 
 
 def encode_png(image: Image.Image) -> bytes:

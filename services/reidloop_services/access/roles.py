@@ -6,12 +6,13 @@ from typing import Literal, NamedTuple
 
 from reidloop_services.core.errors import ForbiddenError
 
-Role = Literal["admin", "trainer", "search", "read-only", "device"]
+Role = Literal["admin", "trainer", "investigator", "search", "read-only", "device"]
 ADMIN: tuple[Role, ...] = ("admin",)
 TRAINERS: tuple[Role, ...] = ("admin", "trainer")
-SEARCHERS: tuple[Role, ...] = ("admin", "search")
+SEARCHERS: tuple[Role, ...] = ("admin", "investigator", "search")
+VIEWERS: tuple[Role, ...] = ("admin", "trainer", "investigator")  # of what a gallery holds
 READERS: tuple[Role, ...] = ("admin", "trainer", "read-only")
-EVERYONE: tuple[Role, ...] = ("admin", "trainer", "search", "read-only")  # but devices
+EVERYONE: tuple[Role, ...] = ("admin", "trainer", "investigator", "search", "read-only")  # but devices
 
 
 class Effect(Enum):
@@ -40,6 +41,7 @@ READ_INVENTORY = Action("read_inventory", READERS, Effect.READS)
 READ_METRICS = Action("read_metrics", READERS, Effect.READS)
 SEARCH = Action("search", SEARCHERS, Effect.DISCLOSES, for_limited_keys=True)
 EMBED = Action("embed", SEARCHERS, Effect.DISCLOSES, for_limited_keys=True)
+DETECT = Action("detect", (*VIEWERS, "search"), Effect.DISCLOSES, for_limited_keys=True)
 UPLOAD = Action("upload", TRAINERS, Effect.CHANGES)
 BEGIN_TRANSFER = Action("begin_transfer", TRAINERS, Effect.CHANGES, for_limited_keys=True)
 # The log has a transfer's beginning, which fixes its every byte, and its end.
@@ -57,8 +59,8 @@ EXPORT_LIVE = EXPORT._replace(roles=(*TRAINERS, "device"))
 READ_IDS = Action("read_ids", READERS, Effect.DISCLOSES, for_limited_keys=True)
 READ_MEMORY = Action("read_memory", READERS, Effect.DISCLOSES)
 VIEW_IMAGE = Action("view_image", TRAINERS, Effect.DISCLOSES)
-VIEW_CROP = VIEW_IMAGE._replace(for_limited_keys=True)
-READ_ITEMS = Action("read_items", TRAINERS, Effect.DISCLOSES, for_limited_keys=True)
+VIEW_CROP = VIEW_IMAGE._replace(roles=VIEWERS, for_limited_keys=True)
+READ_ITEMS = Action("read_items", VIEWERS, Effect.DISCLOSES, for_limited_keys=True)
 READ_PEOPLE = READ_ITEMS._replace(name="read_people")
 MERGE_PEOPLE = Action("merge_people", TRAINERS, Effect.CHANGES, for_limited_keys=True)
 SPLIT_PERSON = MERGE_PEOPLE._replace(name="split_person")

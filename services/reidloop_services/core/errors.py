@@ -48,3 +48,7 @@ class InvalidError(ServiceError):
 
 class UnavailableError(ServiceError):
     status = 503
+
+
+class BusyError(UnavailableError):
+    """Nothing was done, so the caller may send the same request again."""

@@ -20,6 +20,7 @@ from reidloop_services.galleries.vectors import as_unit_vectors, find_maker
 from reidloop_services.galleries.versions import incoming_versions
 from reidloop_services.jobs.attempt import LeaseLostError
 from reidloop_services.jobs.idempotency import Submission, gallery_key
+from reidloop_services.models.schemas import Framing
 from reidloop_services.models.service import find_version
 from reidloop_services.models.serving import ModelServer, require_image_count
 from reidloop_services.models.tables import Version
@@ -161,7 +162,10 @@ def insert_items(
 
 
 def _reply(version: int, ids: Sequence[int], entries: Sequence[Entry]) -> Enrolled:
-    items = [ItemView(id=item_id, **entry.labels()) for item_id, entry in zip(ids, entries, strict=True)]
+    items = [
+        ItemView(id=item_id, **entry.labels(), **Framing.of(entry.photos))
+        for item_id, entry in zip(ids, entries, strict=True)
+    ]
     return Enrolled(model_version=version, items=items)
 
 

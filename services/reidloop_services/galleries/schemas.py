@@ -1,12 +1,16 @@
+import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat, field_validator
 
-from reidloop_services.core.db.base import LARGEST_ID, LARGEST_INTEGER, Json
+from reidloop_services.core.db.base import LARGEST_ID, LARGEST_INTEGER, Json, as_utc
 from reidloop_services.core.names import Moment
+from reidloop_services.core.settings import origin_of
+from reidloop_services.models.schemas import Framing
 
 MAX_VECTORS, MAX_RELABELLED = 10_000, 1000  # in one request
 Id = Annotated[str, Field(coerce_numbers_to_str=True)]  # trackers count their tracks and cameras
@@ -14,6 +18,33 @@ LastTime = Annotated[datetime | None, Field(description="A track's last time; `c
 Metadata = Annotated[Json | None, Field(description="The user's own, such as where the footage is")]
 
 WITHOUT_TIME = "Items that fit the other filters, and that no range of time finds because they have no time"
+
+PLACEHOLDER = re.compile(r"\{(camera|recording|second|time)\}")
+RecordingLink = Annotated[
+    str | None, Field(description="The gallery's `recording_url`, if the item has all that it names")
+]
+
+
+def recording_link(template: str | None, labels: Mapping[str, Any]) -> str | None:
+    """Fills the template from an item's labels, each of which stays one piece of the address."""
+    if template is None:
+        return None
+    metadata, began = labels["metadata"] or {}, labels["captured_at"]
+    values = {
+        "camera": labels["camera"],
+        "recording": metadata.get("recording"),
+        "second": metadata.get("second"),
+        "time": began and f"{as_utc(began):%Y-%m-%dT%H:%M:%SZ}",
+    }
+    texts = {
+        name: f"{value:.3f}".rstrip("0").removesuffix(".") if isinstance(value, float) else str(value)
+        for name, value in values.items()
+        # A browser takes dots for a step in the path, even where they are escaped.
+        if type(value) in (str, int, float) and value not in ("", ".", "..")
+    }
+    if not texts.keys() >= set(PLACEHOLDER.findall(template)):
+        return None
+    return PLACEHOLDER.sub(lambda found: quote(texts[found[1]], safe=""), template)
 
 
 class GalleryOptions(BaseModel):
@@ -25,6 +56,27 @@ class GalleryOptions(BaseModel):
     retention_days: float | None = Field(None, gt=0, le=36500, description="Counted from enrolment")
     centre_cameras: bool = Field(True, description="Search without each camera's mean vector")
     group_people: bool = Field(False, description="Group the items into model-labelled people")
+    recording_url: str | None = Field(
+        None,
+        max_length=2000,
+        description="Where your recorder shows a moment: an http or https address with `{camera}`, "
+        "`{recording}`, `{second}` and `{time}`. The service never calls it",
+    )
+
+    @field_validator("recording_url")
+    @classmethod
+    def _plain_template(cls, template: str | None) -> str | None:
+        """No item's labels may choose the host, and every key that may search can read a password."""
+        if not template:
+            return None
+        if origin_of(template.replace("#", "/#", 1)) is None:
+            raise ValueError(
+                "it must begin with http:// or https:// and a host, with no password or placeholder there, "
+                "and have any space or letter outside ASCII percent-encoded"
+            )
+        if re.search("[{}]", PLACEHOLDER.sub("", template)):
+            raise ValueError("its only placeholders are {camera}, {recording}, {second} and {time}")
+        return template
 
 
 class MadeBy(BaseModel):
@@ -45,13 +97,14 @@ class GalleryView(BaseModel):
         None, description="The cameras that `centre_cameras` acts on so far. Null in a list"
     )
     group_people: bool
+    recording_url: str | None
     item_count: int
     model_version: int | None = Field(description="The version that searches it")
     versions: list[MadeBy] | None = Field(None, description="Which made its vectors. Null in a list")
     created_at: datetime
 
 
-class ItemView(BaseModel):
+class LabelledItem(BaseModel):
     id: int
     person_id: str | None
     camera: str | None
@@ -61,7 +114,11 @@ class ItemView(BaseModel):
     metadata: Metadata
 
 
-class ItemDetails(ItemView):
+class ItemView(Framing, LabelledItem):
+    """An item that has just been enrolled."""
+
+
+class ItemDetails(LabelledItem):
     created_at: datetime
     image_url: str | None = Field(description="The path of its crop on this API, if that is kept")
 
@@ -94,7 +151,7 @@ class Relabelled(BaseModel):
     items: list[ItemDetails]
 
 
-class ItemVector(ItemView):
+class ItemVector(LabelledItem):
     model_version: int = Field(description="The version whose embedding the vector is in")
     vector: list[float] | str = Field(description="Of unit length; base64 is of little-endian 32-bit floats")
 
@@ -143,6 +200,7 @@ class Match(BaseModel):
     score: float
     is_match: bool
     rerank_score: float | None = Field(None, description="With `rerank`, what the matches are ordered by")
+    url: RecordingLink = None
 
 
 class Verdict(BaseModel):
@@ -154,7 +212,7 @@ class Verdict(BaseModel):
     note: str | None = Field(None, description="Why it is not calibrated")
 
 
-class SearchResult(Verdict):
+class SearchResult(Framing, Verdict):
     model_version: int
     centred: bool = Field(False, description="Whether the scores are without each camera's mean")
     items_without_time: int = Field(0, description=WITHOUT_TIME)

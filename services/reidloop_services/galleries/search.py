@@ -22,7 +22,7 @@ from reidloop_services.core.errors import InvalidError, NotFoundError, Unavailab
 from reidloop_services.core.names import as_stored, require_ids
 from reidloop_services.galleries.index.cache import IndexCache
 from reidloop_services.galleries.index.segments import ItemReader, OutdatedError
-from reidloop_services.galleries.schemas import Match, SearchResult
+from reidloop_services.galleries.schemas import Match, SearchResult, recording_link
 from reidloop_services.galleries.service import MAX_TRIES, find_gallery, keeps_changing, version_for
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.galleries.thresholds import (
@@ -247,6 +247,7 @@ class Searcher:
                 **one._asdict(),
                 **items[one.item_id].labels(),
                 is_match=one.score >= threshold,
+                url=recording_link(gallery.recording_url, items[one.item_id].labels()),
             )
             for one in ranked
         ]

@@ -176,6 +176,7 @@ def _describe(session: Session, galleries: Sequence[Gallery]) -> list[GalleryVie
             retention_days=gallery.retention_days,
             centre_cameras=gallery.centre_cameras,
             group_people=gallery.group_people,
+            recording_url=gallery.recording_url,
             item_count=counts.get(gallery.id, 0),
             model_version=live if gallery.version is None else gallery.version,
             created_at=gallery.created_at,

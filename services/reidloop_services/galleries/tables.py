@@ -26,6 +26,7 @@ class Gallery(Base):
     created_at: Mapped[datetime] = mapped_column(default=now)
     group_people: Mapped[bool] = mapped_column(default=False, server_default=false())
     regroupings: Mapped[BigInt] = mapped_column(default=0, server_default="0")  # rounds of grouping
+    recording_url: Mapped[str | None]  # a template for links to the user's recorder, which is never called
 
 
 class GalleryItem(Base):

@@ -1,5 +1,6 @@
 """What the API takes and returns for versions and their scores."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any, NamedTuple
 
@@ -12,9 +13,34 @@ from reidloop_services.sites.tables import ScoreKind
 # A user's image. It is apart from `serving`, so that code which only carries one need not load torch.
 
 
+Box = Annotated[list[int], Field(description="Left, top, width and height, in the upright image's pixels")]
+
+
 class Photo(NamedTuple):
     name: str
     content: bytes
+    box: Box | None = None  # where it lay in the image that was sent
+    box_note: str | None = None
+
+
+class DetectedPerson(BaseModel):
+    box: Box
+    confidence: float
+
+
+class Detections(BaseModel):
+    people: list[DetectedPerson] = Field(description="From left to right")
+
+
+class Framing(BaseModel):
+    box: Box | None = Field(None, description="The part of the first image that was used. Null for a crop")
+    box_note: str | None = Field(None, description="Why an image that may be no crop was used whole")
+
+    @staticmethod
+    def of(photos: Sequence[Photo]) -> dict[str, Any]:
+        """Gives these fields for one person's images."""
+        note = next((one.box_note for one in photos if one.box_note), None)
+        return {"box": photos[0].box if photos else None, "box_note": note}
 
 
 class IntervalView(BaseModel):

@@ -5,7 +5,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from reidloop_services.core.db.base import LARGEST_ID
 from reidloop_services.core.paging import Page
-from reidloop_services.galleries.schemas import WITHOUT_TIME
+from reidloop_services.galleries.schemas import WITHOUT_TIME, RecordingLink
 
 MAX_MERGED, MAX_SPLIT, MAX_SIGHTINGS = 100, 1000, 1000
 Id = Annotated[int, Field(ge=1, le=LARGEST_ID)]
@@ -35,6 +35,7 @@ class SightingView(BaseModel):
     person_id: str | None
     metadata: dict[str, Any] | None
     image_url: str | None
+    url: RecordingLink
 
 
 class Timeline(PersonView):

@@ -13,6 +13,7 @@ from reidloop_services.core.context import Context
 from reidloop_services.core.db.base import Json
 from reidloop_services.core.errors import ConflictError
 from reidloop_services.core.paging import Paging
+from reidloop_services.galleries.schemas import recording_link
 from reidloop_services.galleries.search import LAST_TIME, Filters
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.people import rows, tables
@@ -136,6 +137,7 @@ def _sighting(gallery: Gallery, item: GalleryItem) -> SightingView:
         person_id=item.person_id,
         metadata=item.user_metadata,
         image_url=item.image_key and _image_url(gallery, item.id),
+        url=recording_link(gallery.recording_url, item.labels()),
     )
 
 

@@ -5,6 +5,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from reidloop_services.core.db.base import LARGEST_ID
 from reidloop_services.jobs.service import JobView
+from reidloop_services.models.schemas import Framing
 
 MAX_ITEM_IDS = 1000
 
@@ -101,7 +102,7 @@ class Candidate(BaseModel):
     picture: str | None = Field(None, description="With `pictures`, a site's nearest image as a `data:` URL")
 
 
-class Candidates(BaseModel):
+class Candidates(Framing):
     model_version: int
     threshold: float | None
     candidates: list[Candidate]

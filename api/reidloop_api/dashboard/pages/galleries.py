@@ -50,6 +50,7 @@ class OptionsForm(TickedOptions):
     shown_keep_images: bool = False
     shown_retention_days: float | None = None
     shown_group_people: bool = False
+    shown_recording_url: str | None = None
 
     def edits(self) -> dict[str, object]:
         """The other options stay as they are, which may no longer be as they were shown."""
@@ -126,7 +127,7 @@ def set_options(context: ContextDep, name: str, form: Options) -> Response:
 @needs(roles.ENROL)
 def enrol(request: Request, enrolled: Annotated[Enrolled, Depends(enrol_items)]) -> Response:
     are_tracks = all(item.track_id for item in enrolled.items)
-    return stored(render(request, "enrolled.html", count=len(enrolled.items), are_tracks=are_tracks))
+    return stored(render(request, "enrolled.html", items=enrolled.items, are_tracks=are_tracks))
 
 
 @router.get("/{name}/delete")

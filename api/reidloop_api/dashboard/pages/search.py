@@ -16,7 +16,7 @@ from reidloop_services.core.db.base import LARGEST_ID
 from reidloop_services.core.errors import NotFoundError
 from reidloop_services.core.paging import Paging
 from reidloop_services.galleries.items import get_item
-from reidloop_services.galleries.schemas import Labels, SearchResult
+from reidloop_services.galleries.schemas import Labels, SearchResult, recording_link
 from reidloop_services.galleries.search import with_crops
 from reidloop_services.galleries.service import get_summary, list_galleries
 
@@ -67,11 +67,12 @@ def show_again(
 ) -> Response:
     """For the browser's Back button, since nobody keeps the photo. Items that have gone are left out."""
     found, matches = earlier.ranking, []
+    template = get_summary(context, name).recording_url
     for match in found.matches[:MOST_RESULTS]:
         if 0 <= match.item_id <= LARGEST_ID:
             with suppress(NotFoundError):
                 labels = get_item(context, name, match.item_id).model_dump(include={*Labels.model_fields})
-                matches.append(match.model_copy(update=labels))
+                matches.append(match.model_copy(update=labels | {"url": recording_link(template, labels)}))
     return _results(request, context, name, found.model_copy(update={"matches": matches}), is_earlier=True)
 
 
@@ -79,7 +80,8 @@ def _results(
     request: Request, context: Context, name: str, found: SearchResult, is_earlier: bool
 ) -> Response:
     """The browser keeps the ranking in its history, so that holds no labels."""
-    unlabelled = [match.model_copy(update=dict.fromkeys(Labels.model_fields)) for match in found.matches]
+    nothing = dict.fromkeys([*Labels.model_fields, "url"])
+    unlabelled = [match.model_copy(update=nothing) for match in found.matches]
     ranking = found.model_copy(update={"matches": unlabelled}).model_dump_json()
     pictured = with_crops(context, [match.item_id for match in found.matches])
     return render(

@@ -1,4 +1,4 @@
-// Dialogs and buttons.
+// Dialogs, buttons and local times.
 
 document.addEventListener("click", ({ target }) => {
   const opener = target.closest("[data-opens]");
@@ -55,3 +55,22 @@ function followCrops() {
 for (const name of ["load", "error", "htmx:finally:request"]) document.addEventListener(name, followCrops, true);
 followCrops();
 document.addEventListener("click", (event) => event.target.closest("[aria-disabled=true]") && event.preventDefault());
+
+/** The date and the time that the browser's zone has at that moment, as in 2026-03-01T14:32:05. */
+export function onTheClock(moment) {
+  const date = new Date(moment);
+  return new Date(date - date.getTimezoneOffset() * 60_000).toJSON()?.slice(0, 19) ?? "";
+}
+
+const zones = new Intl.DateTimeFormat(undefined, { timeZoneName: "short" });
+
+function showLocalTimes() {
+  for (const zone of document.querySelectorAll("[data-zone]")) zone.textContent = zones.resolvedOptions().timeZone;
+  for (const time of document.querySelectorAll("time[data-local]")) {
+    const zone = zones.formatToParts(new Date(time.dateTime)).find(({ type }) => type === "timeZoneName");
+    time.textContent = `${onTheClock(time.dateTime).replace("T", " ")} ${zone.value}`;
+  }
+}
+
+document.addEventListener("htmx:finally:request", showLocalTimes);
+showLocalTimes();

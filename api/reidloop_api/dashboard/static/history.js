@@ -2,6 +2,7 @@
 //
 // Browsers write their history to disk. So it gets the filters, and a search's item numbers and scores,
 // but no photo, crop or person id. The service is asked again, and shows nothing that has been erased.
+import { onTheClock } from "./controls.js";
 import { showProblem } from "./problems.js";
 import { CSRF } from "./requests.js";
 
@@ -9,7 +10,7 @@ const form = document.querySelector("form[data-remembers]");
 const [fromPhoto, fromItem] = ["#from-photo", "#from-item"].map((id) => document.querySelector(id)); // only Search has them
 const session = CSRF["X-CSRF-Token"].slice(0, 8); // whoever signs in next gets nothing back
 const unwritten = new Map(); // each entry's person id and photo, for as long as this page is open
-const NOT_CARRIED = ["gallery", "item_id", "person_id", "query_camera", "cursor"];
+const NOT_CARRIED = ["gallery", "item_id", "person_id", "query_camera", "box", "cursor"];
 let scrollBackTo;
 
 const textsOf = (fields) => new URLSearchParams([...fields].filter(([name, value]) => typeof value === "string" && name !== "ranking"));
@@ -49,6 +50,7 @@ function fill(fields) {
   offerCameras(fields.getAll("camera"));
   for (const field of form.querySelectorAll("input:not([type=file])")) {
     if (field.type === "checkbox") field.checked = fields.getAll(field.name).includes(field.value);
+    else if ("local" in field.dataset) field.value = onTheClock(fields.get(field.name) ?? "").slice(0, 16);
     else field.value = (field.name !== "camera" && fields.get(field.name)) || field.defaultValue;
   }
   chooseQuery(fields.has("item_id"));

@@ -6,13 +6,14 @@ export const CSRF = { "X-CSRF-Token": document.querySelector("meta[name=csrf-tok
 
 const on = (name, handler) => document.addEventListener(name, (event) => handler(event.detail.ctx, event));
 
-// An empty or repeated value is left out, and each line of a text area is a value of its own.
+// An empty or repeated value is left out, and each line of a text area is a value of its own. A local time goes in UTC.
 function tidy(fields, form) {
   const entries = [...fields];
   for (const [name] of entries) fields.delete(name);
   for (const [name, value] of entries) {
     const isList = form.elements[name] instanceof HTMLTextAreaElement;
-    const values = isList ? value.split("\n").map((line) => line.trim()) : [value];
+    const inUtc = form.elements[name]?.matches?.("[data-local]") && new Date(value).toJSON();
+    const values = isList ? value.split("\n").map((line) => line.trim()) : [inUtc || value];
     for (const one of values) if (one !== "" && !(typeof one === "string" && fields.getAll(name).includes(one))) fields.append(name, one);
   }
 }
