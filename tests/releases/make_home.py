@@ -8,6 +8,7 @@ them so, which lets the home compress to a few MB.
 import hashlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -24,9 +25,11 @@ import safetensors.torch
 import torch
 import torchvision
 
+import reidloop_engine
 from reidloop import Client
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.starter.weights import DIFFERENCE
 
 HOMES = Path(__file__).with_name("homes")
 KEY = "the-admin-key-of-the-stored-home"
@@ -44,22 +47,33 @@ RECIPE = {
 }
 
 
+def generated(name, like):
+    if like.dim() < 2:
+        return torch.full_like(like, name.endswith(("weight", "lambda1", "running_var")))
+    run = torch.randn(PERIOD, generator=torch.Generator().manual_seed(0)).to(like.dtype) / 30
+    return run.repeat(like.numel() // PERIOD + 1)[: like.numel()].reshape(like.shape).clone()
+
+
 def write_pretrained(folder):
     shapes = {
         "facebook/dinov2-small": Pretrained().load("facebook/dinov2-small"),
         "torchvision/mobilenet_v3_small": torchvision.models.mobilenet_v3_small().state_dict(),
     }
-    run = torch.randn(PERIOD, generator=torch.Generator().manual_seed(0)) / 30
-
-    def generated(name, like):
-        if like.dim() > 1:
-            return run.repeat(like.numel() // PERIOD + 1)[: like.numel()].reshape(like.shape).clone()
-        return torch.full_like(like, name.endswith(("weight", "lambda1", "running_var")))
-
     for model, tensors in shapes.items():
         (folder / model).parent.mkdir(parents=True)
         tensors = {name: generated(name, tensor) for name, tensor in tensors.items()}
         safetensors.torch.save_file(tensors, folder / f"{model}.safetensors")
+
+
+def copy_engine_with_generated_starter(folder):
+    """The real starter changes every matrix of the backbone, after which version 0 would not compress."""
+    engine = Path(reidloop_engine.__file__).parent
+    copy = shutil.copytree(engine, folder / engine.name)
+    with safetensors.safe_open(DIFFERENCE, "pt") as real:
+        tensors, metadata = real.get_tensors(), real.metadata()
+    for name, tensor in tensors.items():
+        tensors[name] = generated(name, tensor) if name.startswith("whole.") else torch.zeros_like(tensor)
+    safetensors.torch.save_file(tensors, copy / DIFFERENCE.relative_to(engine), metadata)
 
 
 @contextmanager
@@ -71,12 +85,12 @@ def service(scratch):
         "HOME": scratch / "home",
         "PRETRAINED_DIR": scratch / "pretrained",
         "ADMIN_KEY": KEY,
-        "STARTER": False,  # its weights would make the home too large to commit
-        "GATE_MIN_GAIN": 100,  # so that every later site is held
+        "GATE_MIN_GAIN": 100,  # so that every site is held
         "UPLOAD_RETENTION_DAYS": 36500,
     }
     environment = {name: value for name, value in os.environ.items() if not name.startswith("REIDLOOP_")}
     environment |= {f"REIDLOOP_{name}": str(value) for name, value in settings.items()}
+    environment["PYTHONPATH"] = os.pathsep.join([str(scratch / "code"), *filter(None, sys.path)])
     command, processes = [sys.executable, "-m", "reidloop"], []
 
     def stop(process):
@@ -103,22 +117,27 @@ def service(scratch):
 
 
 def fill(client, scratch, stop_workers):
-    """Two live sites, a held candidate, galleries on two versions, erasures, and an update that waits."""
+    """The starter, two live sites, a held candidate, galleries, erasures, and an update that waits."""
 
     def upload(name, overrides=None, **options):
         site = GeneratedSite(sum(name.encode()), people=10, shots=2).write(scratch / name)
         return client.upload(site, name, recipe="quick", overrides=RECIPE | (overrides or {}), **options)
 
-    def go_live(name):
-        result = client.wait(upload(name))["result"]
+    def go_live(name, overrides=None):
+        result = client.wait(upload(name, overrides))["result"]
         if not result["promoted"]:
             client.wait(client.promote(result["model_version"]))
 
-    go_live("harbour")
-    for name, keep_images in (("visitors", True), ("staff", False), ("gone", True)):
+    def enrol(name, keep_images):
         client.put_gallery(name, keep_images=keep_images)
         for person in range(4):
             client.enrol(name, GeneratedSite(9).photo(person), person_id=f"Zoë {person}", camera="gate")
+
+    wait_until(lambda: list(client.models()), "The starter did not come.")
+    enrol("early", False)
+    go_live("harbour", {"memory.people_per_group": 1})  # the other sites get a memory of nobody
+    for name, keep_images in (("visitors", True), ("staff", False), ("gone", True)):
+        enrol(name, keep_images)
     client.wait(client.delete_gallery("gone"))
     go_live("station")
     client.wait(upload("market", evaluation_retention_days=36500))
@@ -142,9 +161,13 @@ def group_people(client):
             captured_at=start,
             captured_until=start + timedelta(seconds=5),
         )
-    deadline = time.monotonic() + 120
-    while client.count_ungrouped("hall"):
-        assert time.monotonic() < deadline, "The gallery was not grouped."
+    wait_until(lambda: not client.count_ungrouped("hall"), "The gallery was not grouped.")
+
+
+def wait_until(condition, failure):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline, failure
         time.sleep(0.5)
 
 
@@ -169,7 +192,7 @@ def record(http, query):
     replies = {path: http.get(path).raise_for_status().json() for path in lists}
     files = [item["image_url"] for path in lists[-3:] for item in replies[path]["items"]]
     files += [f"/v1/models/{model['version']}/export" for model in replies["/v1/models"]["items"]]
-    searches = [f"/v1/galleries/{name}/search" for name in ("visitors", "staff")]
+    searches = [f"/v1/galleries/{name}/search" for name in ("early", "visitors", "staff")]
     return {
         "replies": replies,
         "files": {path: digest_of(http, path) for path in files},
@@ -194,6 +217,7 @@ def main(name):
     with tempfile.TemporaryDirectory() as folder:
         scratch, query = Path(folder), GeneratedSite(9).photo(1, camera=1)
         write_pretrained(scratch / "pretrained")
+        copy_engine_with_generated_starter(scratch / "code")
         with service(scratch) as (http, stop_workers), Client(str(http.base_url), KEY) as client:
             fill(client, scratch, stop_workers)
             (scratch / "expected.json").write_text(json.dumps(record(http, query), indent=1))

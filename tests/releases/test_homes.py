@@ -2,11 +2,13 @@
 
 import io
 import json
+import os
+import shutil
 import tarfile
 from pathlib import Path
 
 import pytest
-from sqlalchemy import select, text
+from sqlalchemy import inspect, select, text
 
 from reidloop_services.access.tables import AuditEntry
 from reidloop_services.core.db.migrations import migrate
@@ -18,7 +20,7 @@ from reidloop_services.ops.backups.format import stored_tables
 from reidloop_services.ops.backups.restore import restore
 from reidloop_services.privacy.orphans import referenced_keys, remove_orphans
 from reidloop_services.privacy.registry import FEATURES
-from reidloop_services.updates.job import UPDATE
+from reidloop_services.updates.job import UPDATE, Plan
 from reidloop_services.updates.promotion import promote
 from tests.releases.make_home import digest_of
 from tests.support.deployment import open_context, stored_keys
@@ -29,11 +31,24 @@ RELEASES = sorted({"0.1.0", *(path.name.removesuffix(".tar.xz") for path in HOME
 REWORDED = {"No audit has measured this memory. Each": "This memory has no privacy report. Each"}
 
 
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("homes")
+    for release in RELEASES:
+        with tarfile.open(HOMES / f"{release}.tar.xz") as archive:
+            archive.extractall(folder / release, filter="data")
+    return folder
+
+
+def link_or_copy(source, target):
+    """Weights are large, and the store never changes a file in place."""
+    return (os.link if source.endswith(".safetensors") else shutil.copy)(source, target)
+
+
 @pytest.fixture(params=RELEASES)
-def old(request, tmp_path):
+def old(request, unpacked, tmp_path):
     """Its context, not yet migrated."""
-    with tarfile.open(HOMES / f"{request.param}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.copytree(unpacked / request.param, tmp_path, copy_function=link_or_copy, dirs_exist_ok=True)
     return open_context({"REIDLOOP_HOME": tmp_path / "home"})
 
 
@@ -109,6 +124,10 @@ def test_the_upgrade_deletes_nothing_however_old_the_footage_is(old):
     with old.db.write() as session:
         session.execute(text("UPDATE uploads SET created_at = datetime(created_at, '-10 years')"))
         session.execute(text("UPDATE uploads SET purged_at = created_at WHERE purged_at IS NOT NULL"))
+        columns = inspect(session.connection()).get_columns("evaluation_sets")
+        if any(column["name"] == "default_retention_days" for column in columns):
+            # The release set these deadlines itself, so they would be no fault of the upgrade.
+            session.execute(text("UPDATE evaluation_sets SET default_retention_days = NULL"))
     rows, objects = stored_rows(old), stored_keys(old)
     migrate(old.db)
     assert not rows - stored_rows(old)
@@ -127,8 +146,18 @@ def test_its_waiting_update_learns_on_and_its_versions_can_go_live(old, expected
     migrate(old.db)
     (waiting,) = (job for job in expected["replies"]["/v1/jobs"]["items"] if job["state"] == "queued")
     done = work(old, get_job(old, waiting["id"]))
-    assert (done.state, done.stages[2].details["replayed_people"]) == ("succeeded", 8)
-    for version in (3, 1):
+    memories = {site: expected["replies"][f"/v1/domains/{site}/memory"] for site in ("harbour", "station")}
+    people = {
+        (site, item["person_id"])
+        for site in memories
+        for item in memories[site]["items"]
+        if item["person_id"]
+    }
+    assert (done.state, done.stages[2].details["replayed_people"]) == ("succeeded", len(people))
+    with old.db.read() as session:
+        replayed = Plan.of(session.get_one(Job, done.id)).domains
+    assert [one.domain for one in replayed if one.memory_id] == [*memories]
+    for version in (one["version"] for one in expected["replies"]["/v1/models"]["items"] if not one["live"]):
         assert work(old, promote(old, version)).result["promoted"]
 
 
