@@ -1,9 +1,9 @@
 """The published layouts, and what must not be taken for them."""
 
-from contextlib import suppress
+from collections import Counter
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reidloop_engine.data.layouts import LAYOUTS, ids_in_path, list_gallery_images, list_images
@@ -119,21 +119,43 @@ STEMS = st.sampled_from([pattern.stem for pattern in PATTERNS]).flatmap(
 )
 
 
-@given(
-    st.lists(
-        st.builds(
-            lambda parts, stem: "/".join([*parts, f"{stem}.jpg"]), st.lists(SEGMENTS, max_size=2), STEMS
-        )
-    ),
-    st.sampled_from([None, *LAYOUTS]),
+PATHS = st.builds(
+    lambda parts, stem: "/".join([*parts, f"{stem}.jpg"]), st.lists(SEGMENTS, max_size=2), STEMS
 )
-def test_any_names_are_read_once_or_refused(paths, layout):
-    with suppress(DataError):
-        listing = list_images(empty_files(paths), layout)
-        named = [one.path for one in (*listing.rows, *listing.rejected)]
-        assert len(named) == len(set(named) & set(paths))
-        assert listing.layout == "market" or listing.warnings or len(named) == len(set(paths))
-        assert all(row.person_id in ids_in_path(row.path) for row in listing.rows if row.person_id)
+
+
+def read_once(paths, layout, others=None):
+    listing = list_images(empty_files(paths, others or {}), layout)
+    named = [one.path for one in (*listing.rows, *listing.rejected)]
+    assert len(named) == len(set(named) & set(paths))
+    assert listing.layout == "market" or listing.warnings or len(named) == len(set(paths))
+    assert all(row.person_id in ids_in_path(row.path) for row in listing.rows if row.person_id)
+    return listing
+
+
+def test_any_names_are_read_once_or_refused():
+    outcomes = Counter()
+
+    @settings(max_examples=100)
+    @given(st.lists(PATHS, min_size=1))
+    def read_in_every_layout(paths):
+        for layout in (None, *LAYOUTS):
+            try:
+                outcomes["read" if read_once(paths, layout).rows else "empty"] += 1
+            except DataError:
+                outcomes["refused"] += 1
+
+    read_in_every_layout()
+    assert min(outcomes["read"], outcomes["refused"]) >= 50, outcomes
+
+
+@pytest.mark.parametrize("layout", [pattern.name for pattern in PATTERNS])
+@settings(max_examples=10)
+@given(strays=st.lists(PATHS, max_size=3))
+def test_stray_names_cost_a_named_layout_none_of_its_images(layout, strays):
+    rows, others = published(layout)
+    listing = read_once([*rows, *(f"strays/{path}" for path in strays)], layout, others)
+    assert rows.items() <= read(listing).items()
 
 
 def test_msmt17_takes_its_masked_folders_and_names_what_its_lists_get_wrong():
