@@ -1,6 +1,7 @@
 """The compose file, as the real tool renders it. No container runs."""
 
 import json
+import re
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -12,11 +13,12 @@ from reidloop import Client
 from reidloop_services.core.settings import Settings
 from reidloop_services.jobs.kinds import QUEUES
 from tests.support.commands import queues_of, settings_of
-from tests.support.deployment import FIRST, clean_environment, open_context
+from tests.support.deployment import FIRST, RUINOUS, clean_environment, open_context
 from tests.support.graphs import stock_graph
 from tests.support.servers import free_port, get, succeeds, wait_for
 
 ROOT = Path(__file__).parents[2]
+GAIN, LOSS = "at least 0", "at most 5"
 
 
 @pytest.fixture(scope="module")
@@ -83,9 +85,20 @@ def test_no_secret_has_a_default(render, secret):
     assert secret in rendered.stderr
 
 
+def verdicts(result):
+    """For each site, whether it passed the gate, and the limit that it was held to."""
+    return {
+        check["domain"]: (check["passed"], re.search(r"at (least|most) -?\d+", check["reason"])[0])
+        for check in result["gate"]["checks"]
+    }
+
+
 @pytest.mark.slow
-def test_its_commands_and_variables_learn_a_site_as_plain_processes(render, servers, sites, tmp_path):
-    """Only the hosts' names and the ports change. PostgreSQL and the store are the tests' own."""
+def test_its_commands_and_variables_learn_sites_as_plain_processes(render, servers, sites, tmp_path):
+    """Only the hosts' names and the ports change. PostgreSQL and the store are the tests' own.
+
+    The gate has its default limits here, which the other deployments of the tests widen.
+    """
     # A tiny network cannot beat the starter, so the promotion below also shows that this setting arrives.
     rendered = render("cpu", S3_SECRET_KEY=servers.secret, REIDLOOP_STARTER="false")
     services = json.loads(rendered.stdout)["services"]
@@ -135,12 +148,23 @@ def test_its_commands_and_variables_learn_a_site_as_plain_processes(render, serv
         subprocess.run([sys.executable, "-c", local(services["api"]["healthcheck"]["test"][-1])], check=True)
 
         client = stack.enter_context(Client(url, key))
-        job = client.wait(client.upload(sites["a"], "a", recipe="quick", overrides=FIRST), timeout=600)
+
+        def learn(name, overrides):
+            return client.wait(
+                client.upload(sites[name], name, recipe="quick", overrides=overrides), timeout=600
+            )
+
+        job = learn("a", FIRST)
         assert job["result"]["promoted"]
         metrics = get(f"{url}/metrics", headers={"Authorization": f"Bearer {key}"}).text
         assert 'reidloop_stage_seconds_count{outcome="finished",stage="train"} 1.0' in metrics
 
-        endless = client.upload(sites["b"], "b", overrides={"train.steps": 100_000})
+        sound, ruined = learn("b", FIRST)["result"], learn("c", RUINOUS)["result"]
+        assert (sound["promoted"], ruined["promoted"], client.model()["version"]) == (True, False, 2)
+        assert verdicts(sound) == {"a": (True, LOSS), "b": (True, GAIN)}
+        assert verdicts(ruined) == {"a": (False, LOSS), "b": (False, LOSS), "c": (False, GAIN)}
+
+        endless = client.update("c", overrides={"train.steps": 100_000})
 
         def train():
             return client.job(endless["id"])["stages"][2]
