@@ -1,7 +1,5 @@
 """The real starter in a new installation, with real workers."""
 
-import shutil
-
 import pytest
 
 from reidloop import ApiError
@@ -12,34 +10,50 @@ from reidloop_engine.recipes.named import DEFAULT
 from reidloop_services.core.db.migrations import migrate
 from tests.support.deployment import RUINOUS, Deployment
 from tests.support.graphs import TINY_NETWORK, stock_graph
+from tests.support.learning import RECIPE
 from tests.support.servers import wait_for
 
 VISITORS = GeneratedSite(7, people=6, cameras=1, shots=1)
 
 
+def supply(service, name, weights):
+    path = service.context.settings.pretrained_dir / f"{name}.safetensors"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.symlink_to(weights)
+
+
 @pytest.fixture
-def started(tmp_path, request):
-    def start(environment):
-        deployment = Deployment(tmp_path, environment | {"REIDLOOP_STARTER": "true"})
-        migrate(deployment.context.db)
-        for network in (DEFAULT.network, TINY_NETWORK):
-            stock_graph(deployment.context, network)
-        request.addfinalizer(deployment.stop)
-        deployment.start()
-        return deployment
-
-    return start
-
-
-def wait_for_starter(service):
-    wait_for(lambda: service.http.get("/v1/models/current").is_success, "the starter", 600)
+def service(servers, tmp_path):
+    """A new cluster that has no pretrained weights, and no way to the model hub."""
+    offline = {"REIDLOOP_STARTER": "true", "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
+    service = Deployment(tmp_path, servers.environment("starting", 4) | offline)
+    migrate(service.context.db)
+    for network in (DEFAULT.network, TINY_NETWORK):
+        stock_graph(service.context, network)
+    try:
+        service.start()
+        yield service
+    finally:
+        service.stop()
 
 
 @pytest.mark.slow
-def test_a_new_home_searches_with_no_update_and_holds_a_first_update_that_is_worse(started, sites, tmp_path):
-    service = started({})
+def test_a_cluster_awaits_the_backbone_then_searches_with_no_update_and_holds_a_worse_one(
+    service, sites, tmp_path
+):
     client = service.client
-    wait_for_starter(service)  # on a busy machine, the start does not wait for it
+
+    def refusal():
+        with pytest.raises(ApiError, match="No model is live") as refused:
+            client.embed(VISITORS.photo(0))
+        return str(refused.value)
+
+    wait_for(lambda: "facebook/dinov2-small could not be downloaded" in refusal(), "the worker to say why")
+    assert "facebook/dinov2-small could not be downloaded" in service.log()
+    for name in RECIPE.pretrained_names:
+        supply(service, name, Pretrained().find(name))
+    wait_for(lambda: service.http.get("/v1/models/current").is_success, "the starter", 600)
+    assert client.embed(VISITORS.photo(0))["model_version"] == 0
     assert client.model()["version"] == 0
     client.put_gallery("g")
     service.succeed(client.import_gallery("g", VISITORS.write(tmp_path / "visitors")))
@@ -56,26 +70,3 @@ def test_a_new_home_searches_with_no_update_and_holds_a_first_update_that_is_wor
     assert service.succeed(client.bring_model(exported))["result"]["model_version"] == 2
     service.succeed(client.promote(2))
     assert client.search("g", VISITORS.photo(3, shot=1))["model_version"] == 0  # no map leads to it
-
-
-@pytest.mark.slow
-def test_a_cluster_starts_without_the_backbone_says_so_and_gets_it_later(
-    started, servers, tmp_path, monkeypatch
-):
-    backbone = Pretrained().find(DEFAULT.network.backbone)
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
-    service = started(servers.environment("starting", 4))
-
-    def refusal():
-        with pytest.raises(ApiError, match="No model is live") as refused:
-            service.client.embed(VISITORS.photo(0))
-        return str(refused.value)
-
-    wait_for(lambda: "facebook/dinov2-small could not be downloaded" in refusal(), "the worker to say why")
-    assert "facebook/dinov2-small could not be downloaded" in service.log()
-    supplied = tmp_path / "pretrained" / f"{DEFAULT.network.backbone}.safetensors"
-    supplied.parent.mkdir(parents=True)
-    shutil.copyfile(backbone, tmp_path / "partial").replace(supplied)
-    wait_for_starter(service)
-    assert service.client.embed(VISITORS.photo(0))["model_version"] == 0
