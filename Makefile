@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP ?= $(BIN)/pip
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+# Tests often wait for a server or a disk, so a third process keeps two cores busy.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder --durations 40
+MODES := $(if $(REPEATED),,and not repeated)
 
 .PHONY: demo test pytest test-slow test-proxy lint install types docs snapshots alerts
 
@@ -11,10 +13,10 @@ demo: install
 test: lint pytest
 
 pytest: install
-	$(PYTEST) $(if $(SLOW),,-m "not slow")
+	$(PYTEST) -m "(not slow $(if $(SLOW),or slow)) $(MODES)"
 
 test-slow: install
-	$(PYTEST) -m slow
+	$(PYTEST) -m "slow $(MODES)"
 
 # The browser's tests on PostgreSQL, Redis and S3, behind nginx with TLS.
 test-proxy: install

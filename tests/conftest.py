@@ -2,6 +2,7 @@ import gc
 import logging
 import os
 import sys
+from dataclasses import replace
 
 import pytest
 import structlog
@@ -9,15 +10,15 @@ from hypothesis import settings
 
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_services.core.db.migrations import migrate
-from tests.support.deployment import FIRST, PATIENT, Deployment, open_context, wipe
-from tests.support.graphs import stock_graph
+from tests.support.deployment import PATIENT, Deployment, open_context, wipe
+from tests.support.modes import MODES
 from tests.support.receiver import receiving
 from tests.support.servers import running_servers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
-MODES = ["embedded", "cluster"]
+LONGEST_GROUPS = ["embedded-deployment", "cluster-deployment", "test_wheel", "cluster"]
 DEPLOYMENTS = pytest.StashKey[dict]()
 
 
@@ -36,26 +37,36 @@ def _needs_deployment(item):
     return "_running" in item.fixturenames
 
 
+def _repeats_on_a_cluster(item):
+    """Whether it is there only because a fixture offers both modes, and not because the test asks."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    asked = [mark.args[0] for mark in item.iter_markers("parametrize")]
+    fixtures = ("_idle_environment", "service", "learned")
+    return any(parameters.get(name) == "cluster" for name in fixtures if name not in asked)
+
+
 def _group_of(item):
     """One process takes a whole group, so that each deployment, and each file's fixtures, start once."""
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
     modes = [value for value in parameters if isinstance(value, str) and value in MODES]
     if _needs_deployment(item):
         return f"{modes[0] if modes else 'embedded'}-deployment"
-    return modes[0] if modes else item.path.stem
+    return "cluster" if "cluster" in modes else item.path.stem
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
-    """The deployments' tests go first and the short groups last, so that both processes end together."""
+    """The long groups go first and the short ones last, so that all processes end together."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group(_group_of(item)))
+        if _repeats_on_a_cluster(item):
+            item.add_marker(pytest.mark.repeated)
     yield
     slow = {_group_of(item) for item in items if item.get_closest_marker("slow")}
 
     def turn(item):
         group = _group_of(item)
-        return 0 if _needs_deployment(item) else 2 if group in MODES else 1 if group in slow else 3
+        return [*LONGEST_GROUPS, group].index(group), group not in slow
 
     items.sort(key=turn)
 
@@ -113,6 +124,8 @@ def allowed_receiver():
 @pytest.fixture(scope="session")
 def _running(request, tmp_path_factory, allowed_receiver):
     """Each deployment starts when it is first needed, and serves until the tests of deployments are over."""
+    from tests.support.graphs import stock_graph  # It loads torch, which many runs have no use for.
+
     started = request.config.stash[DEPLOYMENTS] = {}
 
     def get(mode):
@@ -142,7 +155,7 @@ def service(request, _running):
 def learned(request, _running, sites):
     """A service whose version 1 learned site a. A module's tests share it, so none may use `service` too."""
     deployment = _running(request.param)
-    deployment.learn(sites["a"], "a", FIRST)
+    deployment.start_from_version_1(sites)
     return deployment
 
 
@@ -168,10 +181,17 @@ def sent():
     return []
 
 
+@pytest.fixture(scope="session")
+def _idle_database(_idle_environment):
+    """Tests share it for its compiled statements, so one that listens to its engine must stop again."""
+    return open_context(_idle_environment).db
+
+
 @pytest.fixture
-def context(_idle_environment, sent):
+def context(_idle_environment, _idle_database, sent):
     """The real database and store with no worker, for tests that play the workers' part."""
-    context = open_context(_idle_environment, lambda *message: sent.append(message))
+    opened = open_context(_idle_environment, lambda *message: sent.append(message))
+    context = replace(opened, db=_idle_database)
     wipe(context)
     yield context
     context.db.engine.dispose()

@@ -1,19 +1,24 @@
 import socket
 import threading
 from contextlib import ExitStack, contextmanager
+from functools import cache
 
 import httpx
 import pytest
 import uvicorn
 
 from reidloop_api.app import create_app
+from reidloop_api.dashboard.rendering import make_templates
 from tests.support.deployment import KEY
 from tests.support.servers import NO_TLS
+
+_templates = cache(make_templates)  # Each app would otherwise compile them all again.
 
 
 @contextmanager
 def _serving(context):
     app = create_app(context, KEY, ping_broker=lambda: None)
+    app.state.templates = _templates()
     server = uvicorn.Server(uvicorn.Config(app, log_level="critical"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -16,7 +16,7 @@ from reidloop_services.models.serving import ModelServer
 from tests.support.deployment import configured, open_context, stored_keys
 from tests.support.files import picture
 from tests.support.learning import add_version
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 from tests.support.servers import wait_for
 from tests.support.stalls import begin_request, filled, small_disk, status_of
 
@@ -149,13 +149,14 @@ def test_a_frozen_database_is_named_by_every_request(serve_gallery, context, ser
 
 
 @cluster_only
-def test_a_statement_that_gets_no_reply_is_given_up(serve, context):
+def test_a_statement_that_gets_no_reply_is_given_up(serve, context, request):
     def sleep_first(connection, cursor, statement, *_):
         if "FROM jobs" in statement:
             cursor.execute("SELECT pg_sleep(120)")
 
     api = serve(configured(context, wait_seconds=0.2))
     event.listen(context.db.engine, "before_cursor_execute", sleep_first)
+    request.addfinalizer(lambda: event.remove(context.db.engine, "before_cursor_execute", sleep_first))
     assert "The database does not answer" in refusal(api.get("/v1/jobs"))
     with context.db.append() as session:
         session.execute(
@@ -163,6 +164,7 @@ def test_a_statement_that_gets_no_reply_is_given_up(serve, context):
         )
 
 
+@both_modes
 def test_writers_behind_a_frozen_one_get_503_and_readers_keep_their_connections(
     serve_gallery, context, environment
 ):

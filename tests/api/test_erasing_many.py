@@ -20,7 +20,7 @@ from tests.support.files import picture
 from tests.support.jobs import accept, work
 from tests.support.learning import add_version
 from tests.support.lineage import add_items, add_learned_version
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 from tests.support.traces import traces
 
 
@@ -33,6 +33,7 @@ def finish(context, job):
     return work(context, get_job(context, job["id"]))
 
 
+@both_modes
 def test_people_and_items_share_a_receipt_that_the_preview_foretold(client, context, tmp_path):
     add_learned_version(context, "a")
     *_, unnamed, _ = add_items(context, "g", "Ann-X", "Ann-X", "Bea-X", None, "Cy-X")
@@ -103,6 +104,7 @@ def test_the_command_offers_more_candidates_and_erases_all_that_match(api, clien
     assert "gallery person ids" in " ".join(command("inventory", "--breakdown").stdout.split())
 
 
+@both_modes
 def test_the_inventory_is_broken_down_by_site_and_gallery(client, context):
     for site in ("a", "b", "b"):
         add_learned_version(context, site)

@@ -23,6 +23,7 @@ from reidloop_services.privacy.orphans import referenced_keys
 from reidloop_services.updates.stages.publish import SMALL_BACKLOG
 from tests.support.deployment import TINY
 from tests.support.files import picture, saved, write_folder
+from tests.support.modes import MODES
 from tests.support.servers import wait_for
 from tests.support.traces import traces
 
@@ -47,6 +48,7 @@ def found(result):
     return [match["person_id"] for match in result["matches"]]
 
 
+@pytest.mark.parametrize("learned", MODES, indirect=True)
 def test_search_ranks_filters_and_follows_enrolment(learned):
     client, query = learned.client, VISITORS.photo(1)
     client.put_gallery("lobby")
@@ -145,6 +147,7 @@ def test_crops_go_when_keeping_stops_when_items_expire_and_with_the_gallery(lear
     assert client.put_gallery("deleted")["item_count"] == 0
 
 
+@pytest.mark.parametrize("learned", MODES, indirect=True)
 def test_a_sites_person_is_found_by_photo_and_erased_by_the_workers(learned):
     client = learned.client
     item = next(client.memory("a"))

@@ -21,7 +21,7 @@ from tests.support.deployment import KEY, stored_keys
 from tests.support.files import picture, write_folder
 from tests.support.jobs import work
 from tests.support.learning import add_version
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 from tests.support.traces import traces
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -60,6 +60,7 @@ def folder(root, manifest=MANIFEST):
     return write_folder(files | {"manifest.csv": manifest.encode()}, root)
 
 
+@both_modes
 def test_items_are_listed_read_and_deleted(api, client, context):
     crop = picture(format="PNG")
     (ann,) = client.enrol(NAME, crop, person_id="Ann-Example", camera="gate", captured_at=NOON)
@@ -92,6 +93,7 @@ def test_items_are_listed_read_and_deleted(api, client, context):
     assert not traces(context, "Ann-Example", crop)
 
 
+@both_modes
 def test_a_filter_takes_several_values(api, client, tmp_path):
     seen = [("Ann", "gate"), ("Bea", "lobby"), ("Cy", "gate, north"), ("Ann", "yard"), (None, None)]
     ids = [client.enrol(NAME, picture(), person_id=who, camera=where)[0]["id"] for who, where in seen]
@@ -118,6 +120,7 @@ def test_a_filter_takes_several_values(api, client, tmp_path):
         client.search(NAME, picture(), person_id=[])
 
 
+@both_modes
 def test_an_enrolment_with_a_key_happens_once_and_stays_erased(api, client, context, monkeypatch):
     def enrol(key="for-Ann-Example", person_id="Ann-Example", seed=0):
         return client.enrol(NAME, picture(seed), person_id=person_id, idempotency_key=key)

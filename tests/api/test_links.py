@@ -18,6 +18,7 @@ from tests.support.deployment import KEY
 from tests.support.events import listen_for
 from tests.support.jobs import run, work
 from tests.support.learning import start, start_update
+from tests.support.modes import both_modes
 
 
 def tracks(folder, seed, people):
@@ -31,6 +32,7 @@ def remembered(context, job):
         return {item.person_id: (item.model_labelled, item.tracks) for item in items}
 
 
+@both_modes
 def test_answers_bind_the_next_linking_and_go_with_the_upload(api, context, tmp_path, capsys):
     def command(*arguments):
         environment = {"REIDLOOP_URL": str(api.base_url), "REIDLOOP_API_KEY": KEY}

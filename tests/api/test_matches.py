@@ -18,7 +18,7 @@ from tests.support.crowds import sightings
 from tests.support.deployment import KEY, configured
 from tests.support.jobs import work
 from tests.support.learning import RECIPE, add_mirrored_child, add_version
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 from tests.support.pages import words
 
 WIDTH = dimension_of(RECIPE.network)
@@ -96,6 +96,7 @@ def test_a_gallery_calibrates_itself_once_it_has_people_enough(client, context):
             search(client, **{"false_alarm_rate": 0.1} | wrong)
 
 
+@both_modes
 def test_the_threshold_follows_a_relabelling_an_erasure_and_a_new_version(client, context):
     ids = enrol(client, range(40))
 

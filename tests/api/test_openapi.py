@@ -33,7 +33,11 @@ def make_real(case, known):
         case.body = {name: real.get(name, one) for name, one in case.body.items()}
 
 
+# PostgreSQL is the stricter about text and numbers.
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "_idle_environment", [pytest.param("embedded", marks=pytest.mark.repeated), "cluster"], indirect=True
+)
 def test_no_request_gives_a_server_error(api, context):
     known, statuses = populate(api, context), Counter()
     document = api.get("/openapi.json").json()

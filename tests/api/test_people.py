@@ -40,7 +40,7 @@ from tests.support.deployment import KEY, open_context
 from tests.support.files import picture, pictures, zipped
 from tests.support.jobs import claim
 from tests.support.learning import add_mirrored_child, add_version
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 from tests.support.pages import words
 from tests.support.servers import wait_for
 
@@ -94,6 +94,7 @@ def rows_left(context):
         return [session.scalar(select(func.count()).select_from(table)) for table in tables]
 
 
+@both_modes
 def test_tracks_become_people_who_keep_their_ids_through_an_update(client, context):
     first = enrol(client, track(0, "gate", 5, track_id="7", metadata={"clip": 3}), track(1, "gate", 0))
     assert (client.count_people(NAME), client.count_ungrouped(NAME)) == (0, 2)
@@ -293,6 +294,7 @@ def test_frames_are_compared_only_within_their_camera_and_recording(client, cont
     assert witnesses(also_null) == [with_null]
 
 
+@both_modes
 def test_a_round_is_stored_whatever_is_relabelled_or_erased_meanwhile(client, context, monkeypatch):
     items, (ann, bo, cy, _) = arrive(
         client, context, *(track(look, "a", 2 * look) for look in range(3)), track(2, "c", 9)
@@ -349,6 +351,7 @@ def test_a_young_link_gives_way_to_a_better_one_and_an_older_one_stays(client, c
     assert client.count_people(NAME) == 2
 
 
+@both_modes
 def test_an_erasure_takes_all_of_a_persons_tracks_and_outlasts_a_restore(
     client, context, tmp_path, monkeypatch
 ):
@@ -508,6 +511,7 @@ def test_a_restore_spares_an_item_that_was_split_off_before_the_erasure(client, 
         assert [item.id for item in session.query(GalleryItem)] == items[1:]
 
 
+@both_modes
 def test_people_go_with_their_items_and_when_grouping_is_turned_off(client, context):
     items, (ann, _, bo, cy) = arrive(client, context, *(track(max(0, n - 1), f"c{n}", 0) for n in range(4)))
     client.merge_people(NAME, bo, [cy])
@@ -594,6 +598,7 @@ def found_from(client, look, **options):
     return [one["item_id"] for one in found["matches"]], found["items_without_time"]
 
 
+@both_modes
 def test_search_people_and_the_list_of_items_agree_on_a_range_of_time(client, context):
     timeless = {"captured_at": None, "captured_until": None}
     tracks = track(0, "gate", 0), track(1, "gate", 5), track(2, "gate", 9) | timeless

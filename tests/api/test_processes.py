@@ -15,9 +15,11 @@ from tests.support.deployment import open_context
 from tests.support.files import picture
 from tests.support.jobs import work
 from tests.support.learning import add_version
+from tests.support.modes import both_modes
 from tests.support.servers import free_port
 
 
+@both_modes
 def test_an_idle_process_drops_the_vectors_that_another_erased_or_deleted(api, serve, context):
     add_version(context)
     idle = serve(context)

@@ -17,7 +17,7 @@ from tests.support.deployment import KEY, stored_keys
 from tests.support.jobs import accept
 from tests.support.learning import add_version
 from tests.support.lineage import add_items, add_learned_version, marked
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 from tests.support.traces import traces
 
 
@@ -27,6 +27,7 @@ def client(api):
         yield client
 
 
+@both_modes
 def test_weights_and_unreplayed_memories_go_and_the_rows_stay(client, context):
     for site, live in (("a", True), ("b", True), ("held", False), ("b", True), ("c", True)):
         add_learned_version(context, site, live=live)

@@ -7,6 +7,7 @@ import pytest
 from reidloop_engine.recipes.named import named_recipe
 from tests.support.deployment import KEY
 from tests.support.files import person_folders, picture, tarred, zipped
+from tests.support.modes import MODES
 from tests.support.servers import wait_for
 
 ARCHIVE = zipped(person_folders())
@@ -50,6 +51,7 @@ def test_a_role_is_refused_before_the_body_is_sent(service):
         assert connection.recv(12).split()[1] == b"403"
 
 
+@pytest.mark.parametrize("service", MODES, indirect=True)
 def test_a_broken_off_upload_leaves_nothing(service):
     with begin_upload(service, KEY) as connection:
         connection.sendall(b'--b\r\nContent-Disposition: form-data; name="file"\r\n\r\n' + bytes(2**20))
@@ -59,6 +61,7 @@ def test_a_broken_off_upload_leaves_nothing(service):
     assert list(service.client.domains()) == []
 
 
+@pytest.mark.parametrize("service", MODES, indirect=True)
 def test_an_archive_arrives_whole_in_any_wrapping(service):
     bodies = {
         "raw": {"content": ARCHIVE},
@@ -110,6 +113,7 @@ def test_a_damaged_pretrained_file_fails_the_job_before_any_training(service):
     assert "not valid safetensors" in job["error"]["detail"]
 
 
+@pytest.mark.parametrize("service", MODES, indirect=True)
 def test_mistakes_get_a_problem_document_that_names_them(service):
     image = {"files": {"images": picture()}}
     cut_short = {"content": b"--b\r\n", "headers": {"Content-Type": "multipart/form-data; boundary=b"}}

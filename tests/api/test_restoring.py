@@ -18,9 +18,11 @@ from reidloop_services.ops.backups.erasures import parse_erasures
 from reidloop_services.ops.backups.restore import restore
 from tests.support.deployment import KEY, open_context
 from tests.support.lineage import add_items, add_learned_version, marked
+from tests.support.modes import both_modes
 from tests.support.traces import traces
 
 
+@both_modes
 def test_revocations_retentions_and_used_ids_survive_a_restore(api, context, tmp_path):
     def restored(name, listed):
         target = open_context({"REIDLOOP_HOME": tmp_path / name})

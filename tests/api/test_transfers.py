@@ -24,6 +24,7 @@ from tests.support.deployment import KEY, stored_keys
 from tests.support.files import person_folders, write_folder, zipped
 from tests.support.jobs import work
 from tests.support.learning import add_version
+from tests.support.modes import both_modes
 from tests.support.traces import traces
 
 ARCHIVE = zipped(person_folders())
@@ -50,6 +51,7 @@ def held(api, kind):
     return next(one for one in api.get("/v1/inventory").json()["items"] if one["kind"] == kind)
 
 
+@both_modes
 def test_parts_arrive_in_any_order_at_any_process_and_give_the_archive(context, serve):
     one, other = serve(context), serve(context)
     transfer = begin(one, [2, 2], domain="a")
@@ -74,6 +76,7 @@ def test_parts_arrive_in_any_order_at_any_process_and_give_the_archive(context, 
     assert code(one.post(f"/v1/domains/a/updates?transfer={transfer}")) == "transfer_not_found"
 
 
+@both_modes
 def test_parts_are_in_the_inventory_and_no_orphans_until_they_expire_or_are_abandoned(api, context):
     old, fresh = begin(api, [0], domain="a"), begin(api, [1], domain="b")
     context.store.put_bytes(f"transfers/{old}/2-unrecorded", PARTS[2])
@@ -208,6 +211,7 @@ def test_an_upload_or_an_update_with_the_same_key_starts_one_job(api, context):
     assert code(send("/v1/domains?name=a", "first", Authorization=f"Bearer {other}")) == "domain_exists"
 
 
+@both_modes
 def test_a_repeat_that_overlaps_the_first_request_starts_no_job(context):
     def overlapping(start):
         inner = []

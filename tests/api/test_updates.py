@@ -108,7 +108,7 @@ def test_a_held_candidate_keeps_its_upload_until_it_is_promoted_by_hand(service,
 @pytest.mark.parametrize("service", ["cluster"], indirect=True)
 def test_a_rollback_leaves_its_site_out_and_holds_the_candidate_that_it_overtook(service, sites):
     client = service.client
-    service.learn(sites["a"], "a", FIRST)
+    service.start_from_version_1(sites)
     service.learn(sites["b"], "b")
 
     overtaken = client.upload(sites["c"], "c", overrides=TINY)
@@ -132,7 +132,7 @@ def test_a_rollback_leaves_its_site_out_and_holds_the_candidate_that_it_overtook
 @pytest.mark.parametrize("service", ["cluster"], indirect=True)
 def test_new_footage_merges_the_memory_and_never_trains_on_evaluation_people(service, sites, tmp_path):
     client = service.client
-    service.learn(sites["a"], "a", FIRST)
+    service.start_from_version_1(sites)
     before = remembered(service, "a")
     (evaluation_key,) = (key for key in service.objects() if key.endswith("evaluation.zip"))
     tested = set(read_pack(service.context.store.open(evaluation_key)).by_person)

@@ -17,7 +17,7 @@ from tests.support.deployment import KEY, configured
 from tests.support.files import picture
 from tests.support.jobs import work
 from tests.support.learning import RECIPE, add_mirrored_child, add_version
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 from tests.support.traces import traces
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -43,6 +43,7 @@ def best(result):
     return result["matches"][0]["item_id"], round(result["matches"][0]["score"], 4)
 
 
+@both_modes
 def test_vectors_are_enrolled_found_mapped_forward_exported_and_erased(api, client, context):
     track = {"person_id": "Ann", "camera": 3, "track_id": 7, "metadata": NOTE}
     times = {"captured_at": "2026-03-01T14:00+02:00", "captured_until": "2026-03-01T12:00:09"}

@@ -15,7 +15,7 @@ from tests.support.files import person_folders, picture, zipped
 from tests.support.jobs import accept, claim, pass_through
 from tests.support.learning import add_version
 from tests.support.lineage import add_learned_version
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 from tests.support.servers import free_port, wait_for
 
 ALERTS = Path(__file__).parents[2] / "deploy" / "helm" / "reidloop" / "alerts.yml"
@@ -34,6 +34,7 @@ def scrape(api):
     }
 
 
+@both_modes
 def test_processes_agree_on_the_installation_and_count_their_own_requests(api, serve, context):
     add_version(context)
     api.put("/v1/galleries/g")

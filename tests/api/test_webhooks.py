@@ -28,7 +28,7 @@ from tests.support.commands import run
 from tests.support.deployment import KEY, configured, open_context
 from tests.support.jobs import claim, work
 from tests.support.lineage import add_learned_version
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 from tests.support.receiver import receiving
 from tests.support.servers import wait_for
 
@@ -61,6 +61,7 @@ def let_time_pass(context):
         session.execute(update(Delivery).values(due_at=now() - timedelta(seconds=1)))
 
 
+@both_modes
 def test_each_committed_event_is_signed_and_sent_to_those_who_want_it(client, context, receiver):
     for site in ("a", "b"):
         add_learned_version(context, site)
@@ -134,6 +135,7 @@ def test_a_failed_delivery_is_tried_again_until_it_is_given_up(client, context, 
     assert client.renew_webhook_secret(hook)["state"] == "active"
 
 
+@both_modes
 def test_a_delivery_outlives_its_sender(client, context, receiver, monkeypatch):
     hook = client.create_webhook(receiver.url)["id"]
     client.test_webhook(hook)

@@ -15,12 +15,13 @@ from tests.support.deployment import KEY
 from tests.support.files import picture
 from tests.support.learning import add_version
 from tests.support.lineage import add_items, add_learned_version
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 from tests.support.pages import images, table_rows
 
 NEW_YEAR = datetime(2020, 1, 1, tzinfo=UTC)
 
 
+@both_modes
 def test_the_audit_log_is_filtered_and_paged_both_ways(api, context, sign_in):
     rows = [
         {"at": NEW_YEAR + timedelta(days=day), "action": "search", "key_name": "k", "role": "admin"}
@@ -73,6 +74,7 @@ def test_items_are_filtered_and_paged_both_ways(context, sign_in):
     assert len(find(enrolled_after="2021-01-01T00:00", cursor="last")[0]) == 25
 
 
+@both_modes
 def test_a_camera_filter_offers_the_gallerys_cameras_and_takes_several(context, sign_in, monkeypatch):
     add_learned_version(context, "a")
     ids, cameras = add_items(context, "g", *"abcd"), ["cam0", "cam0, cam1", "cam1"]

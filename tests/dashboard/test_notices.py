@@ -20,10 +20,11 @@ from tests.support.files import picture, zipped
 from tests.support.history import write_history
 from tests.support.jobs import accept, claim, work
 from tests.support.learning import add_version
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 from tests.support.pages import words
 
 
+@both_modes
 def test_a_failure_leaves_the_overview_once_it_is_made_good(api, context):
     add_version(context)
     accept(context, "a")

@@ -20,7 +20,7 @@ from tests.support.deployment import stored_keys, wipe
 from tests.support.files import person_folders, picture, zipped
 from tests.support.history import write_history
 from tests.support.learning import add_version
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 
 HOSTILE = "<script>'\"?#%41&{gallery}"
 
@@ -43,7 +43,7 @@ def links(page):
 
 
 @pytest.mark.slow
-def test_pages_take_no_more_queries_with_50_sites_and_10000_jobs_than_with_two(context, sign_in):
+def test_pages_take_no_more_queries_with_50_sites_and_10000_jobs_than_with_two(context, sign_in, request):
     statements, counts = [], []
 
     @event.listens_for(context.db.engine, "before_cursor_execute")
@@ -51,6 +51,7 @@ def test_pages_take_no_more_queries_with_50_sites_and_10000_jobs_than_with_two(c
         if threading.current_thread().name.startswith("AnyIO"):  # a request's, and no background chore's
             statements.append(statement)
 
+    request.addfinalizer(lambda: event.remove(context.db.engine, "before_cursor_execute", note))
     for sites, jobs in ((2, 5), (50, 10_000)):  # five, for a job in each state
         wipe(context)
         write_history(context, sites, jobs)
@@ -134,6 +135,7 @@ def test_an_archive_is_refused_before_it_is_sent_or_else_streams(api, context, s
         assert named in visitor.get(f"/ui/uploads?{query}", headers={"HX-Request": "true"}).json()["detail"]
 
 
+@both_modes
 def test_what_deletes_says_how_much_and_waits_for_its_confirmation(api, context, sign_in):
     add_version(context)
     visitor, gallery = sign_in(), "/ui/galleries/g"

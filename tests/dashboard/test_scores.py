@@ -13,7 +13,7 @@ from reidloop_services.sites.tables import Domain, EvaluationSet, Upload
 from reidloop_services.updates.gate import Change
 from tests.dashboard.test_status import change
 from tests.support.history import write_history
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 from tests.support.pages import table_rows, words
 
 LATER = datetime(2100, 1, 1, tzinfo=UTC)
@@ -58,6 +58,7 @@ def test_a_harder_set_is_not_shown_as_forgetting(api, context, sign_in, printed)
     assert "90.0 83.0 Other set" in table_rows(visitor.get("/ui/compare?first=1&second=2"), "Scores")[0]
 
 
+@both_modes
 def test_a_deleted_site_leaves_no_score_and_its_namesake_is_not_learned(api, context, sign_in, printed):
     write_history(context, 2, 2)
     reasons = (

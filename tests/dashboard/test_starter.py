@@ -41,7 +41,7 @@ from tests.support.deployment import configured, open_context, stored_keys
 from tests.support.graphs import TINY_NETWORK, stock_graph
 from tests.support.jobs import run, work
 from tests.support.learning import add_mirrored_child, go_live, start
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 from tests.support.pages import words
 
 VISITORS = GeneratedSite(7)
@@ -78,6 +78,7 @@ def test_the_starter_is_calibrated_more_strictly_than_random_drawn_people_would_
     assert [strict.threshold(rate) > lenient.threshold(rate) for rate in (0.1, 0.01)] == [True, True]
 
 
+@both_modes
 def test_processes_that_start_at_once_make_one_version_and_no_job(context, ships, monkeypatch):
     ships()
     stored, all_stored = context.store.put, threading.Barrier(3, timeout=60)

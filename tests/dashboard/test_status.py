@@ -31,6 +31,7 @@ from reidloop_services.updates.style_preview import Restyler, style_samples
 from reidloop_services.updates.submit import update_domain
 from tests.support.history import write_history
 from tests.support.jobs import accept, claim
+from tests.support.modes import both_modes
 
 
 def change(context, table, *chosen, **values):
@@ -38,6 +39,7 @@ def change(context, table, *chosen, **values):
         session.execute(update(table).where(*chosen).values(values))
 
 
+@both_modes
 def test_queues_count_their_stages_and_know_a_silent_worker(context):
     claim(context, accept(context, "a"), "ingest")
     accept(context, "b")
@@ -54,6 +56,7 @@ def test_queues_count_their_stages_and_know_a_silent_worker(context):
     ]
 
 
+@both_modes
 def test_search_traffic_is_counted_by_the_minute_and_timed(context):
     calls = [("search", "ok", 0.2, seconds) for seconds in (0.1, 0.2, 0.3)] + [
         ("search", "ok", 10.5, 0.4),
@@ -88,6 +91,7 @@ def test_a_loss_curve_is_bounded_and_goes_on_from_a_checkpoint(context, monkeypa
     assert curves.terms == {"metric": [[3, 1], [6, 101], [9, 101], [10, 101]]}
 
 
+@both_modes
 def test_a_failed_update_waits_until_it_is_retried_or_its_upload_is_gone(context):
     jobs = [accept(context, name) for name in ("retried", "purged")]
     for job in jobs:
@@ -99,6 +103,7 @@ def test_a_failed_update_waits_until_it_is_retried_or_its_upload_is_gone(context
     assert pending_decisions(context).failed_jobs == []
 
 
+@both_modes
 def test_a_held_version_waits_until_it_is_promoted_and_a_flagged_memory_while_it_is_live(context):
     write_history(context, 3, 3)
     change(context, Job, state="succeeded")

@@ -39,7 +39,7 @@ from tests.support.deployment import open_context, stored_keys
 from tests.support.files import person_folders, zipped
 from tests.support.jobs import accept, claim, work
 from tests.support.lineage import add_items, add_learned_version, marked
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 from tests.support.traces import traces
 
 
@@ -123,6 +123,7 @@ def test_raw_data_stays_out_and_an_unfinished_update_asks_for_its_upload(context
     assert work(target, promotion).state == "succeeded"
 
 
+@both_modes
 def test_a_backup_is_of_one_moment_while_objects_come_and_go(context, target, monkeypatch):
     add_learned_version(context, "a")
     add_items(context, "lobby", "stays", "goes")

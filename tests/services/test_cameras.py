@@ -11,7 +11,7 @@ from reidloop_services.galleries.service import (
     put_gallery,
 )
 from reidloop_services.galleries.tables import GalleryItem
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 
 
 def fill(context, name, seen):
@@ -21,6 +21,7 @@ def fill(context, name, seen):
         session.execute(insert(GalleryItem), [own | {"camera": at, "person_id": who} for at, who in seen])
 
 
+@both_modes
 def test_cameras_are_listed_by_name_and_centred_once_they_have_seen_ten_people(context):
     fill(context, "other", [("aa", None)] * 200)
     mixed = [("b", who) for who in [*"12345", *[None] * 5]]

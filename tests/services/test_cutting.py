@@ -19,7 +19,7 @@ from reidloop_services.updates.views import get_domain
 from reidloop_services.uploads.videos import waiting
 from tests.support.files import person_folders
 from tests.support.jobs import accept, claim, run, work
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 from tests.support.video import Scene
 
 SCENE = Scene(people=6, frames=64)
@@ -51,6 +51,7 @@ def asked(monkeypatch):
     return numbers
 
 
+@both_modes
 def test_each_video_is_cut_apart_and_goes_as_soon_as_its_crops_are_stored(context):
     job = accept(context, "harbour", FOOTAGE | {"yard.avi": b"not a video"})
     first = work(context, job, until="cut")

@@ -27,6 +27,7 @@ from tests.support.deployment import stored_keys
 from tests.support.files import picture, pictures, zipped
 from tests.support.jobs import work
 from tests.support.learning import add_version, photos_of
+from tests.support.modes import both_modes
 from tests.support.traces import traces
 
 CROWD = pictures(f"{name}-Example/{shot}.jpg" for name in ("Ann", "Bea", "Cy", "Dee") for shot in range(2))
@@ -70,6 +71,7 @@ def after_embedding(monkeypatch, calls, action):
     monkeypatch.setattr(ModelServer, "embed", embed_then_act)
 
 
+@both_modes
 def test_a_person_leaves_one_gallery_whole_and_can_be_enrolled_and_erased_again(context, models):
     ann, bea = add(models, 1, "Ann-Example"), add(models, 2, "Bea-Example")
     put_gallery(context, "other", GalleryOptions())
@@ -112,6 +114,7 @@ def test_items_without_a_person_are_erased_by_their_ids_in_their_own_gallery_alo
     assert not next(one for one in take_inventory(context).items if one.kind == "gallery_vectors").deadline
 
 
+@both_modes
 def test_an_erasure_wins_against_re_embedding_and_the_rollback_after_it(context, models, monkeypatch):
     ann, bea = add(models, 1, "Ann-Example"), add(models, 2, "Bea-Example")
     theirs = vectors(context, ann)

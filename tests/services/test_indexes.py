@@ -41,6 +41,7 @@ from reidloop_services.updates.promotion import SWITCH, promote
 from tests.support.deployment import stored_keys
 from tests.support.jobs import run, work
 from tests.support.learning import add_version
+from tests.support.modes import both_modes
 from tests.support.respelling import migrate_again
 from tests.support.traces import traces
 
@@ -112,6 +113,7 @@ def code_of(number):
     return np.rint(VECTORS[number] / (np.abs(VECTORS[number]).max() / 127)).astype(np.int8).tobytes()
 
 
+@both_modes
 def test_a_growing_gallery_gets_an_index_that_processes_load_and_follow(context, read):
     running = start(context)
     add(context, range(10))
@@ -162,15 +164,18 @@ def test_an_index_is_rebuilt_once_its_ids_are_respelt(context):
     assert stored_keys(context) == referenced_keys(context)
 
 
-def test_a_warm_search_asks_the_database_three_things(context):
+def test_a_warm_search_asks_the_database_three_things(context, request):
     add(context, range(20))
     searcher, statements = start(context), []
     find(searcher, 0)
-    event.listen(context.db.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
+    listening = (context.db.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
+    event.listen(*listening)
+    request.addfinalizer(lambda: event.remove(*listening))
     find(searcher, 1, camera="c1")
     assert sum(statement.startswith("SELECT") for statement in statements) == 3
 
 
+@both_modes
 def test_erasure_and_expiry_reach_the_stored_index(context, monkeypatch):
     ids, searcher = add(context, range(44)), start(context)
     sweep(context)
@@ -350,6 +355,7 @@ def test_grouping_and_re_ranking_change_the_order_and_not_the_scores(context):
         assert len(search(50, group_by_person=True, **ranking)) == 22
 
 
+@both_modes
 def test_indexes_follow_relabelled_items_and_segments_lose_the_old_labels(context, monkeypatch):
     ids, running, compress = add(context, range(40)), start(context), Segment.compress
     assert find(running, 0, camera="moved") == []

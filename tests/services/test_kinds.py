@@ -13,6 +13,7 @@ from reidloop_services.jobs.service import get_job
 from reidloop_services.ops.job_control import KINDS
 from reidloop_services.updates.job import ARCHIVE, EVALUATION_SETS, MEMORIES, PARENT, UPDATE
 from tests.support.jobs import accept, claim
+from tests.support.modes import both_modes
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
@@ -32,6 +33,7 @@ def test_an_erasure_rewinds_an_update_to_the_stages_that_read_the_person():
     assert UPDATE.outdated_by(EVALUATION_SETS) == ["evaluate", "publish"]
 
 
+@both_modes
 def test_inserted_stages_run_side_by_side_and_hold_back_the_one_that_added_them(context):
     class Share(BaseModel):
         name: str
@@ -50,6 +52,7 @@ def test_inserted_stages_run_side_by_side_and_hold_back_the_one_that_added_them(
     assert [one.name for one in get_job(context, job.id).stages][:3] == ["part", "part", "ingest"]
 
 
+@both_modes
 def test_a_small_job_waits_for_one_part_of_a_large_one_and_idle_workers_get_the_others(context, sent):
     large, step = accept(context, "large"), Step("part", "cpu", "", NoOutput, on_demand=True)
     with Attempt(context, claim(context, large, "ingest")).write() as (_, stage):

@@ -31,7 +31,7 @@ from tests.support.deployment import stored_keys
 from tests.support.files import zipped
 from tests.support.jobs import run, work
 from tests.support.learning import TINY_OPTIONS, add_mirrored_child, add_version, footage, start
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 
 VISITORS = GeneratedSite(7)
 
@@ -69,6 +69,7 @@ def stored_vectors(context):
         )
 
 
+@both_modes
 def test_items_of_every_version_are_found_on_any_branch_and_keep_their_vectors(context, searcher):
     add(searcher, 1)
     for version, parent in ((2, 1), (3, 2), (4, 1)):

@@ -18,6 +18,7 @@ from reidloop_services.updates.views import get_domain
 from tests.support.deployment import stored_keys
 from tests.support.files import person_folders
 from tests.support.jobs import accept, claim
+from tests.support.modes import both_modes
 
 
 def names(context):
@@ -30,6 +31,7 @@ def sweep(context):
 
 
 @pytest.mark.parametrize(("keep", "left"), [(True, ["evaluation.zip"]), (False, [])])
+@both_modes
 def test_a_stopped_jobs_upload_goes_at_its_deadline(context, keep, left):
     job = accept(context, "a", keep_evaluation_set=keep)
     run_ingest(Attempt(context, claim(context, job, "ingest")))
@@ -51,6 +53,7 @@ def test_a_stopped_jobs_upload_goes_at_its_deadline(context, keep, left):
         retry_job(context, job.id)
 
 
+@both_modes
 def test_deleting_a_domain_stops_its_job_and_leaves_no_id_on_disk(context):
     files = {f"Ann-Example-{path}": image for path, image in person_folders().items()}
     job = accept(context, "a", files)
@@ -73,6 +76,7 @@ def test_deleting_a_domain_stops_its_job_and_leaves_no_id_on_disk(context):
     assert not on_disk()
 
 
+@both_modes
 def test_an_orphan_goes_at_its_second_sighting_and_nothing_else_does(context):
     job = accept(context, "a")
     running = Attempt(context, claim(context, job, "ingest"))

@@ -22,6 +22,7 @@ from reidloop_services.updates.stages.purge import expire_uploads
 from tests.support.deployment import open_context, stored_keys, wipe
 from tests.support.jobs import accept, work
 from tests.support.lineage import add_learned_version, marked
+from tests.support.modes import both_modes
 from tests.support.traces import traces
 
 
@@ -65,6 +66,7 @@ def reported(context):
     return held["undeleted_objects"], held["unclaimed_objects"], gauges["reidloop_refused_deletions"], state
 
 
+@both_modes
 def test_the_rest_goes_and_the_held_objects_go_when_the_holds_are_lifted(holds):
     context = holds.context
     for site in ("a", "other"):

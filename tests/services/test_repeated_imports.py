@@ -16,7 +16,7 @@ from reidloop_services.privacy.schemas import ErasureRequest
 from tests.support.files import pictures, tarred, zipped
 from tests.support.jobs import work
 from tests.support.learning import add_version
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 
 FILES = pictures(f"{person}/{shot}.jpg" for person in ("ann", "bea") for shot in range(8))
 
@@ -64,6 +64,7 @@ def test_the_same_images_under_other_labels_are_enrolled_with_a_warning(context)
     assert counts(work(context, send(context, zipped(FILES), pattern="{track}/*"))) == (0, 0, 16)
 
 
+@both_modes
 def test_two_imports_at_once_enrol_each_image_once(context, monkeypatch):
     first, rival = send(context, zipped(FILES)), send(context, zipped(dict([*FILES.items()][4:12])))
 

@@ -17,6 +17,7 @@ from reidloop_services.updates.promotion import promote, weights_needed_next
 from tests.support.files import picture
 from tests.support.jobs import accept, claim, work
 from tests.support.learning import add_version
+from tests.support.modes import both_modes
 
 
 class Held:
@@ -83,6 +84,7 @@ def test_a_load_holds_up_only_its_own_version_and_happens_once():
     assert reads == ["slow", "a", "damaged", "next", "damaged", "b", "c", "a"]
 
 
+@both_modes
 def test_whatever_may_go_live_is_needed_next(context):
     def needed():
         with context.db.read() as session:

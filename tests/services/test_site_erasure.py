@@ -32,6 +32,7 @@ from tests.support.deployment import stored_keys
 from tests.support.files import picture, pictures
 from tests.support.jobs import accept, claim, run, work
 from tests.support.learning import footage, go_live, memory_images, photos_of, start, start_update
+from tests.support.modes import both_modes
 from tests.support.traces import traces, undeclared
 
 
@@ -77,6 +78,7 @@ def ingested(context, files=None, **options):
     return job
 
 
+@both_modes
 def test_a_person_leaves_every_memory_and_held_upload_and_no_rollback_brings_them_back(context):
     files = footage("a")
     go_live(context, start(context, "a", files))
@@ -304,6 +306,7 @@ def test_repeating_an_erasure_that_failed_takes_it_up_again(context):
     assert not traces(context, person)
 
 
+@both_modes
 def test_the_inventory_agrees_with_the_store(context):
     job = start(context, "a")
     for stage in job.stages[:-2]:  # up to publish

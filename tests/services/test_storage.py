@@ -11,6 +11,7 @@ from reidloop_services.core.errors import TooLargeError, UnavailableError
 from reidloop_services.core.storage.store import MissingObjectError, open_chunks
 from reidloop_services.ops.schema import metadata
 from tests.support.deployment import open_context, stored_keys
+from tests.support.modes import both_modes
 from tests.support.traces import traces
 
 MIB = 2**20
@@ -20,6 +21,7 @@ def chunks(count):
     return (bytes([number % 251]) * MIB for number in range(count))
 
 
+@both_modes
 def test_a_large_object_streams_in_and_comes_back_whole(context):
     tracemalloc.start()
     context.store.put("models/large", open_chunks(chunks(200), limit=200 * MIB))
@@ -34,12 +36,14 @@ def test_a_large_object_streams_in_and_comes_back_whole(context):
     assert peak < 100 * MIB
 
 
+@both_modes
 def test_a_stream_that_fails_leaves_nothing(context):
     with pytest.raises(TooLargeError):
         context.store.put("models/a/large", open_chunks(chunks(30), limit=20 * MIB))
     assert stored_keys(context) == set()
 
 
+@both_modes
 def test_prefixes_are_whole_folders_and_missing_keys_are_named(context):
     for key in ("models/a/1", "models/a/b/2", "models/ab/3"):
         context.store.put_bytes(key, b"xyz")
@@ -70,6 +74,7 @@ def test_a_versioned_bucket_keeps_nothing_of_what_is_deleted(_idle_environment):
     assert stored_keys(context) == {"models/ab"}
 
 
+@both_modes
 def test_the_migrations_give_the_schema_that_the_code_expects(context):
     migrate(context.db)  # a second time
     with context.db.read() as session:

@@ -22,6 +22,7 @@ from reidloop_services.updates.views import get_domain
 from tests.support.files import pictures
 from tests.support.jobs import accept, run, work
 from tests.support.learning import footage, memory_images, photos_of, start
+from tests.support.modes import both_modes
 from tests.support.traces import traces, undeclared
 
 
@@ -66,6 +67,7 @@ def test_sites_are_learned_in_one_update_which_forgets_whoever_is_erased_from_an
     assert not undeclared(context)
 
 
+@both_modes
 def test_a_borrowed_upload_is_kept_for_its_job_until_its_site_is_deleted(context):
     deferred(context)
     job = start(context, "b", together=["a"])

@@ -11,9 +11,11 @@ from reidloop_services.core.settings import load_settings
 from tests.support.commands import run
 from tests.support.jobs import accept
 from tests.support.learning import add_version
+from tests.support.modes import both_modes
 from tests.support.servers import free_port
 
 
+@both_modes
 def test_the_doctor_passes_a_sound_installation_and_names_each_fault(context, environment):
     def unsound(status, **settings):
         findings = run("doctor", "--json", environment=environment | settings, status=status)

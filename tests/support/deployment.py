@@ -10,12 +10,13 @@ from dataclasses import replace
 
 import httpx
 import psutil
-from sqlalchemy import delete, update
+from sqlalchemy import delete, insert, null, select, update
 
 from reidloop import Client, JobFailedError
 from reidloop_services.core.context import Context
 from reidloop_services.core.settings import Settings
 from reidloop_services.core.storage import keys
+from reidloop_services.ops.backups.format import is_left_out
 from reidloop_services.ops.schema import metadata
 from tests.support.servers import NO_TLS, free_port, get, succeeds, wait_for
 
@@ -83,6 +84,26 @@ def wipe(context):
     context.store.delete(stored_keys(context))
 
 
+class Snapshot:
+    """The rows and objects of an installation at rest. Unlike a restore, putting them back needs no stop."""
+
+    def __init__(self, context):
+        tables = [table for table in metadata.sorted_tables if not is_left_out(table.name)]
+        with context.db.read() as session:
+            self._rows = {table: session.execute(select(table)).mappings().all() for table in tables}
+        self._objects = {key: context.store.get(key) for key in stored_keys(context)}
+
+    def put_back(self, context):
+        for key, content in self._objects.items():
+            context.store.put_bytes(key, content)
+        with context.db.write() as session:
+            for table, rows in self._rows.items():
+                session.execute(delete(table))
+                for row in rows:
+                    values = {name: null() if value is None else value for name, value in row.items()}
+                    session.execute(insert(table).values(values))
+
+
 class Deployment:
     def __init__(self, folder, environment):
         self.folder, self.processes = folder, []
@@ -96,6 +117,7 @@ class Deployment:
             base_url=self.url, headers={"Authorization": f"Bearer {KEY}"}, timeout=60, verify=NO_TLS
         )
         self.context = open_context(self.environment)
+        self._version_1 = None
 
     def start(self):
         if self.is_cluster:
@@ -168,6 +190,15 @@ class Deployment:
 
     def learn(self, path, name, overrides=TINY, **options):
         return self.succeed(self.client.upload(path, name, recipe="quick", overrides=overrides, **options))
+
+    def start_from_version_1(self, sites):
+        """Has the empty service learn site a. Only the first call trains, and later ones copy its result."""
+        if self._version_1:
+            self._version_1.put_back(self.context)
+        else:
+            self.learn(sites["a"], "a", FIRST)
+            wait_for(lambda: not any("/uploads/" in key for key in self.objects()), "the upload to go")
+            self._version_1 = Snapshot(self.context)
 
     def stage(self, job, name):
         return next(stage for stage in self.client.job(job["id"])["stages"] if stage["name"] == name)

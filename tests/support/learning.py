@@ -28,11 +28,14 @@ TINY_OPTIONS = {"recipe": "quick", "set": [f"{field}={value}" for field, value i
 RECIPE = override(named_recipe("quick"), TINY_OPTIONS["set"])
 
 
+_photo = cache(GeneratedSite.photo)
+
+
 def footage(name, people=range(12)):
     """In the folders layout, with ids that a search for bytes finds nowhere else."""
     site = GeneratedSite(sum(name.encode()))
     return {
-        f"{name}-person-{person:02d}/camera-{camera}/{shot}.jpg": site.photo(person, camera, shot)
+        f"{name}-person-{person:02d}/camera-{camera}/{shot}.jpg": _photo(site, person, camera, shot)
         for person in people
         for camera in range(2)
         for shot in range(2)

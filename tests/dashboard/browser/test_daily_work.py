@@ -21,7 +21,7 @@ from tests.support.browser import (
     press,
     serious_findings,
 )
-from tests.support.deployment import FIRST, KEY, TINY
+from tests.support.deployment import KEY, TINY
 from tests.support.files import read_folder, zipped
 from tests.support.servers import wait_for
 
@@ -32,7 +32,7 @@ STRANGERS = GeneratedSite(3)
 
 @pytest.fixture(scope="module")
 def service(service, sites):
-    service.learn(sites["a"], "a", FIRST)
+    service.start_from_version_1(sites)
     service.client.put_gallery("visitors", keep_images=True)
     for person in range(4):
         service.client.enrol("visitors", STRANGERS.photo(person), person_id=f"visitor-{person}")
