@@ -384,6 +384,12 @@ class RecipeDifference(TypedDict):
     second: Any
 
 
+class RecordingExample(TypedDict):
+    recording: str
+    camera: str
+    start: str | None
+
+
 class Rejected(TypedDict):
     path: str
     reason: str
@@ -703,6 +709,7 @@ class Report(TypedDict):
     errors: list[str]
     tracks: int
     examples: list[Example]
+    recordings: list[RecordingExample]
 
 
 class Restrictions(TypedDict):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import tarfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -17,7 +18,15 @@ from reidloop.fields import Location
 from reidloop.types import Job
 
 CHUNK_BYTES = 2**20
-VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov", ".avi")
+VIDEO_SUFFIXES = tuple(  # as the service has them
+    f".{ending}"
+    for ending in re.split(
+        " ",
+        "mp4 m4v mov qt 3gp 3g2 mkv webm avi asf wmv flv f4v ts m2ts mts m2t mpg mpeg m2v ps vob mod tod dav "
+        "ifv h264 264 avc h265 265 hevc mjpeg mjpg mxf mxg ogv y4m ivf nut dv wtv rm rmvb",
+    )
+)
+TRACKER_SUFFIXES = (".txt", ".csv", ".tsv")
 OnProgress = Callable[[int, int], None]  # bytes sent, and bytes in all
 
 LARGE_BYTES = 64 * 2**20
@@ -46,9 +55,16 @@ class ReadingOptions(TypedDict, total=False):
     ]
     pattern: Annotated[
         str | None,
-        Flag("What each part of a path is, such as '{camera}/{person}/*'. Also {split} and {track}."),
+        Flag(
+            "What each part of a path is, such as '{camera}/{person}/*', with {split} and {track}. "
+            "For videos, such as '{camera}_{start}.mp4'."
+        ),
     ]
     unknown_id: Annotated[str | None, Flag("The person id that means unknown, such as -1.")]
+    timezone: Annotated[
+        str | None, Flag("The zone of times that state none, such as Europe/London. Default: UTC.")
+    ]
+    frame_rate: Annotated[float | None, Flag("Frames a second, where the videos' own rate is wrong.")]
 
 
 class ImportOptions(ReadingOptions, total=False):
@@ -114,7 +130,9 @@ def _needs_packing(path: Path) -> bool:
 
 def is_only_video(path: Path) -> bool:
     """Whether it is videos, with at most their MOT files. An archive is not looked into."""
-    suffixes = {one.suffix.lower() for one in _sizes(path)} - {".txt"} if _needs_packing(path) else set()
+    suffixes = (
+        {one.suffix.lower() for one in _sizes(path)} - {*TRACKER_SUFFIXES} if _needs_packing(path) else set()
+    )
     return bool(suffixes) and suffixes <= set(VIDEO_SUFFIXES)
 
 
@@ -132,7 +150,10 @@ def size_of(path: Path) -> int:
 
 
 def _sizes(root: Path) -> dict[Path, int]:
-    paths = [] if root.is_dir() else [root, root.with_suffix(".txt")]  # a video goes with its MOT file
+    paths = []
+    if not root.is_dir():  # a video goes with its MOT file, and that with the names of its classes
+        mots = [*filter(Path.is_file, map(root.with_suffix, TRACKER_SUFFIXES))]
+        paths = [root, *mots, *([root.with_name("labels.txt")] if mots else [])]
     for folder, subfolders, names in os.walk(root, followlinks=True):
         here = Path(folder)
         if here != root and here.is_symlink() and any(map(here.samefile, here.parents)):

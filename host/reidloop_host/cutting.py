@@ -4,7 +4,6 @@ import tempfile
 import zipfile
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,12 +19,10 @@ from reidloop_engine.video.cutting import LazyDetector, Save, add_findings, cut_
 from reidloop_engine.video.recordings import Footage, Recording, find_footage, open_paths
 
 
-def cut_into(out: Path, sources: Sequence[Path], camera: str | None) -> Listing:
+def cut_into(out: Path, sources: Sequence[Path], camera: str | None, **reading: Any) -> Listing:
     with open_paths(sources) as files:
-        footage = find_footage(files, "video")
+        footage = find_footage(files, "video", camera=camera, **reading)
         assert footage  # the layout is named
-        if camera:
-            footage = replace(footage, recordings=[one.as_camera(camera) for one in footage.recordings])
         return _cut(footage, files, partial(_save, out))
 
 

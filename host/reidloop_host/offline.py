@@ -11,7 +11,7 @@ from reidloop.cli.uploads import Source, with_flags
 from reidloop.cli.views import show_report
 from reidloop.errors import ReidloopError
 from reidloop.types import Report
-from reidloop.uploads import IngestOptions
+from reidloop.uploads import IngestOptions, ReadingOptions
 from reidloop_host.explaining import explained
 
 Sources = Annotated[
@@ -35,13 +35,16 @@ def check(path: Source, as_json: AsJson = False, **options: Unpack[IngestOptions
         raise typer.Exit(1)
 
 
+@with_flags("layout", "unknown_id")
 def crops(
     sources: Sources,
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
     camera: Camera = None,
     as_json: AsJson = False,
+    **options: Unpack[ReadingOptions],
 ) -> None:
     """Cut videos into crops and a manifest, with no server, so that whole frames never leave the site."""
+    from reidloop_engine.data.checks import recording_examples
     from reidloop_engine.video.cutting import MANIFEST, NO_CROPS
     from reidloop_host.cutting import cut_into
     from reidloop_host.explaining import explained
@@ -49,12 +52,13 @@ def crops(
     if out.exists() and any(out.iterdir()):
         raise ReidloopError(f"{out} is not empty. Choose a new folder for --out.")
     with explained("The videos could not be cut."):
-        listing = cut_into(out, sources, camera)
+        listing = cut_into(out, sources, camera, **options)
     result = {
         "out": str(out),
         "cameras": len({row.camera for row in listing.rows}),
         "tracks": len({row.track for row in listing.rows} - {None}),
         "images": len(listing.rows),
+        "recordings": [asdict(one) for one in recording_examples(listing.rows)],
         "warnings": listing.warnings,
         "rejected": [asdict(one) for one in listing.rejected],
     }

@@ -75,6 +75,8 @@ def encode(
     mirrored=False,
     milliseconds=None,
     pixels="yuv420p",
+    pixel_shape=None,
+    x264="",
 ):
     """A phone stores `rotation` beside frames that lie on their side. `milliseconds` times each frame."""
     buffer, stream = io.BytesIO(), None
@@ -84,9 +86,12 @@ def encode(
             frame = av.VideoFrame.from_image(stored)
             if stream is None:
                 options = {"preset": "ultrafast", "crf": "16", "x265-params": "log-level=none:pools=none"}
+                options |= {"x264-params": x264} if x264 else {}
                 stream = container.add_stream(codec, rate, options, width=frame.width, height=frame.height)
                 stream.pix_fmt = pixels
                 stream.set_display_rotation(rotation, hflip=mirrored)
+                if pixel_shape:
+                    stream.codec_context.sample_aspect_ratio = Fraction(pixel_shape)
                 if milliseconds:
                     stream.codec_context.time_base = Fraction(1, 1000)
             if milliseconds:

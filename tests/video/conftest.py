@@ -17,10 +17,10 @@ def no_detector(frame):
 
 @pytest.fixture
 def cut():
-    def run(upload, detect=no_detector, layout=None):
+    def run(upload, detect=no_detector, layout=None, **options):
         saved = {}
         with open_source(io.BytesIO(zipped(upload))) as files:
-            listing = cut_footage(find_footage(files, layout), files, detect, saved.__setitem__)
+            listing = cut_footage(find_footage(files, layout, **options), files, detect, saved.__setitem__)
         tracks = defaultdict(list)
         for row in listing.rows:
             tracks[row.track].append(saved[row.path])

@@ -8,7 +8,7 @@ from PIL import Image
 from reidloop_engine.data.images import BACKGROUND
 from reidloop_engine.video import decoding
 from tests.support.files import saved
-from tests.support.video import Scene, encode
+from tests.support.video import HEIGHT, WIDTH, Scene, encode
 
 SCENE = Scene()
 EVERYONE = {"gate/1": {1}, "gate/2": {2}, "gate/3": {3}}
@@ -28,6 +28,12 @@ EVERYONE = {"gate/1": {1}, "gate/2": {2}, "gate/3": {3}}
         ("gate.avi", {"format": "avi"}),
         ("gate.mp4", {"format": "mpegts"}),
         ("gate.mp4", {"format": "h264"}),
+        ("gate.264", {"format": "h264"}),
+        ("gate.MTS", {"format": "mpegts", "x264": "tff=1"}),
+        ("gate.asf", {"format": "asf"}),
+        ("gate.flv", {"format": "flv"}),
+        ("gate.mpg", {"format": "vob"}),
+        ("gate.y4m", {"format": "yuv4mpegpipe", "codec": "rawvideo"}),
         ("gate.mp4", {"rate": 1}),
         ("gate.mp4", {"milliseconds": lambda index: index**2 + 10 * index}),
     ],
@@ -108,3 +114,52 @@ def test_a_videos_transparent_pixels_stay_hidden(lower_alpha, top):
         container.mux([*stream.encode(av.VideoFrame.from_ndarray(pixels, "rgba")), *stream.encode()])
     (frame,) = decoding.video_frames(video, [])
     assert [frame.picture.getpixel((0, row)) for row in (0, 15)] == [top, (200, 0, 0)]
+
+
+def frames_of(video, rate=None):
+    return list(decoding.video_frames(io.BytesIO(video), [], rate))
+
+
+@pytest.mark.parametrize("format", ["mp4", "mpegts", "vob", "h264", "avi", "matroska"])
+def test_seconds_count_from_the_first_frame_at_the_files_rate_or_the_given_one(format):
+    video = SCENE.video(format=format, rate=10, x264="bframes=2")
+    assert [one.seconds for one in frames_of(video)] == pytest.approx(np.arange(40) / 10, abs=1e-3)
+    assert [one.seconds for one in frames_of(video, 4)] == pytest.approx(np.arange(40) / 4)
+
+
+def test_a_pause_in_a_recording_counts_and_a_clock_that_starts_again_does_not():
+    paused = SCENE.video(milliseconds=lambda index: 100 * index + 60_000 * (index >= 20))
+    assert frames_of(paused)[20].seconds == pytest.approx(62)
+    joined = frames_of(2 * SCENE.video(format="mpegts", rate=10))
+    assert joined[-1].seconds == pytest.approx(7.9)
+
+
+@pytest.mark.parametrize("tracked_width", [WIDTH // 2, WIDTH], ids=["as stored", "as shown"])
+def test_wide_pixels_are_made_square(cut, tracked_width):
+    video = encode((one.resize((WIDTH // 2, HEIGHT)) for one in SCENE.pictures()), pixel_shape=2)
+    scale = tracked_width / WIDTH
+    mot = "".join(
+        f"{frame},{person},{left * scale + 1},{top + 1},{width * scale},{height}\n"
+        for frame in range(1, 41)
+        for person, (left, top, width, height) in SCENE.boxes(frame).items()
+    )
+    found = cut({"gate.mp4": video, "gate.txt": mot.encode()})
+    assert found.people() == EVERYONE
+    assert found.rows[0].origin.last.box == SCENE.boxes(24)[1]
+
+
+def test_interlaced_frames_are_not_combed():
+    woven = np.zeros((64, 64, 3), np.uint8)
+    woven[0::2, 16:32], woven[1::2, 32:48] = 255, 255
+    [frame] = frames_of(encode([Image.fromarray(woven)], x264="tff=1"))
+    grey = np.asarray(frame.picture.convert("L"))
+    assert grey.shape == (64, 64)
+    assert grey[:, 18:30].min() > 230
+    assert grey[:, 34:].max() < 25
+
+
+def test_frames_after_a_change_of_size_are_scaled_to_the_first(cut):
+    pictures = list(SCENE.pictures())
+    larger = [one.resize((2 * WIDTH, 2 * HEIGHT)) for one in pictures[20:]]
+    video = encode(pictures[:20], "h264") + encode(larger, "h264")
+    assert cut({"gate.h264": video, "gate.txt": SCENE.mot()}).people() == EVERYONE

@@ -1,8 +1,9 @@
 import io
 
+import numpy as np
 import pytest
 
-from reidloop_engine.data.archives import open_source
+from reidloop_engine.data.archives import File, open_source
 from reidloop_engine.errors import DataError
 from reidloop_engine.video.recordings import find_footage
 from tests.support.files import person_folders, picture, saved, zipped
@@ -23,6 +24,9 @@ def frames(name, first=1):
 @pytest.mark.parametrize(
     ("paths", "expected"),
     [
+        ("export/ch01_20260301_143000.ts", "ch01:ch01_20260301_143000"),
+        ("all/2026-03-02/09/gate/00.10.mp4", "gate:2026-03-02/09/gate/00.10"),
+        ("monday/gate.mp4 tuesday/gate.mp4", "gate:monday/gate gate:tuesday/gate"),
         ("gate.mp4 lobby.MKV", "gate: lobby:"),
         ("site/footage/gate.mp4 site/footage/lobby.mp4", "gate: lobby:"),
         ("footage/cam1.mp4 footage/cam2.mp4", "cam1: cam2:"),
@@ -85,6 +89,30 @@ def test_thumbnails_and_misnamed_mot_files_are_passed_over_aloud():
     assert not listing.rows
     assert "2 images beside the videos" in listing.warnings[0]
     assert "such as gate/tracks.txt" in listing.warnings[1]
+
+
+def test_a_large_file_that_is_passed_over_is_named():
+    unknown = {"yard.irf": np.random.default_rng(0).bytes(2**17), "yard.idx": b"1"}
+    [warning] = footage_of({"gate.mp4": b""} | unknown).listing.warnings
+    assert "1 large files were passed over: yard.irf." in warning
+    with pytest.raises(DataError, match=r"passed over: yard\.irf"):
+        footage_of(unknown, "video")
+
+
+def test_a_pattern_of_cameras_alone_is_for_the_images_where_there_are_some():
+    files = dict.fromkeys(["gate/a.mp4", "gate/b.mp4"], File(0, io.BytesIO))
+    assert {one.camera for one in find_footage(files, pattern="{camera}/*").recordings} == {"gate"}
+    files |= dict.fromkeys([f"yard/{number}.jpg" for number in range(9)], File(0, io.BytesIO))
+    assert find_footage(files, pattern="{camera}/*") is None
+
+
+def test_frames_have_seconds_only_at_a_known_rate(cut):
+    upload = frames("gate/img1/{}.bmp") | {"gate/gt/gt.txt": SCENE.mot()}
+    stated = upload | {"gate/seqinfo.ini": b"[Sequence]\r\nframeRate=10\r\n"}
+    ends = [
+        found.rows[0].origin.last.second for found in (cut(upload), cut(stated), cut(stated, frame_rate=2))
+    ]
+    assert ends == [None, 2.3, 11.5]
 
 
 def test_a_folder_named_as_a_video_holds_no_frames():

@@ -40,6 +40,16 @@ def read(text, notes=None):
         re.sub(r"0\.[89],", "0,", CLEAN),
         re.sub(r"0\.[89],", "-1,", CLEAN),
         CLEAN.replace("-1,-1,-1", "-4.15,7.3,0"),
+        re.sub(r"0\.[89],-1,-1,-1", ",0,", CLEAN),
+        CLEAN.replace("-1,-1,-1", "person") + "2,8,50,21,30,60,0.8,traffic light\n",
+        "Exported by a tracker\n# frame id x y w h\n" + CLEAN.replace(",", " "),
+        "<frame>, <id>, <bb_left>, <bb_top>, <bb_width>, <bb_height>, <conf>, <x>, <y>, <z>\n" + CLEAN,
+        "Bild;Spur;Links;Oben;Breite;Höhe\n" + CLEAN.replace(",", ";"),
+        "frame,id,x1,y1,x2,y2\n1,7,10,20,40.5,80\n2,7,11,20,41.5,80\n",
+        ",x0,y0,x1,y1,Track ID,Frame No\n0,10,20,40.5,80,7.0,1\n1,11,20,41.5,80,7.0,2\n",
+        "frame_idx\tobject_id\tx_center\ty_center\tw\th\n1\t7\t25,25\t50\t30,5\t60\n2\t7\t26,25\t50\t30,5\t60\n",
+        "x_min,y_min,x_max,y_max,class_id,confidence,tracker_id,class_name,frame_number\n"
+        '10,20,40.5,80,3,,7,Person,1\n11,20,41.5,80,3,0.9,7,person,2\n1,2,90,50,0,0.9,8,"car, red",2\n',
     ],
 )
 def test_a_file_as_people_save_it_gives_the_clean_result(text):
@@ -95,3 +105,76 @@ def test_a_file_of_detections_is_tracked(cut):
 def test_an_empty_file_names_its_video(cut):
     found = cut({"gate.mp4": SCENE.video(), "gate.txt": b""})
     assert found.warnings == ["gate.mp4: its MOT file gives no usable box of a person."]
+
+
+def written(line):
+    boxes = ((frame, *one) for frame in range(1, 41) for one in SCENE.boxes(frame).items())
+    return "".join(f"{line(frame, person, *box)}\n" for frame, person, box in boxes).encode()
+
+
+def test_an_empty_cell_shifts_nothing():
+    notes = []
+    rows = read(CLEAN + "3,,13,21,30,60,0.9,-1\n4,7,,21,30,60,9,-1\n", notes)
+    assert rows[2:] == [(3, -1, 12, 20, 42, 80)]
+    assert "the first being line 4" in notes[0]
+
+
+@pytest.mark.parametrize("mot", ["gate.csv", "gate.tsv", "gate/gt/gt.txt", "gt/gt.txt"])
+def test_a_videos_boxes_may_be_a_table_or_a_labelling_tools_export(cut, mot):
+    found = cut({"gate.mp4": SCENE.video(), mot: SCENE.mot()})
+    assert (found.people(), found.warnings) == ({"gate/1": {1}, "gate/2": {2}, "gate/3": {3}}, [])
+
+
+def test_a_table_with_no_boxes_is_passed_over_aloud(cut):
+    found = cut({"gate.mp4": SCENE.video(), "gate.csv": b"time,event\n09:00,motion\n"}, SCENE.detect)
+    assert found.tracks
+    assert "such as gate.csv" in found.warnings[0]
+
+
+def test_the_labels_of_an_export_say_which_class_is_a_person(cut):
+    mot = written(lambda f, n, x, y, w, h: f"{f},{n},{x + 1},{y + 1},{w},{h},1,{min(n, 2)},1.0")
+    upload = {"gate.mp4": SCENE.video(), "gate/gt/gt.txt": mot}
+    assert cut(upload | {"gate/gt/labels.txt": b"car\r\nPerson\r\n"}).people() == {
+        "gate/2": {2},
+        "gate/3": {3},
+    }
+    [rejected] = cut(upload | {"gate/gt/labels.txt": b"car\nbus\n"}).rejected
+    assert "no class in labels.txt is a person ('car', 'bus')" in rejected.reason
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "cause"),
+    [
+        ("", lambda f, n, x, y, w, h: f"{f},{n},{x},{y},{x + w},{y + h},-1", "look like two corners"),
+        ("frame,id,x1,y1,x2,y2", lambda *row: ",".join(map(str, row)), "seem to have sizes"),
+        (
+            "",
+            lambda f, n, x, y, w, h: f"1 {n} {f} {x} {y} {w} {h}",
+            "every row of its MOT file has one frame",
+        ),
+        ("", lambda f, n, x, y, w, h: f"{n},{f},{x},{y},{w},{h}", "the id before the frame"),
+        ("", lambda f, n, x, y, w, h: f"{f},{n},{x / 192},{y / 128},0.08,0.3", "shares of the frame"),
+        (
+            "",
+            lambda f, n, x, y, w, h: f"{f},{n},{2 * x},{2 * y},{2 * w},{2 * h}",
+            "outside the 192x128 frame",
+        ),
+        ("", lambda f, n, x, y, w, h: f"{f},{n},{x + w / 2},{y + 2 + h / 2},{w},{h}", "give their centres"),
+        ("time,id,x,y,w,h", lambda *row: ",".join(map(str, row)), "names no column frame"),
+    ],
+)
+def test_boxes_that_cannot_belong_to_the_video_are_refused_and_never_cut(cut, header, line, cause):
+    found = cut({"gate.mp4": SCENE.video(), "gate.txt": f"{header}\n".encode() + written(line)})
+    assert list(found.saved) == ["manifest.csv"]
+    assert cause in found.rejected[0].reason
+
+
+@pytest.mark.parametrize(
+    ("line", "doubt"),
+    [
+        (lambda f, n, x, y, w, h: f"{f // 4},{n},{x},{y},{w},{h}" * (f % 4 == 0), "ends at frame 10 of 40"),
+        (lambda f, n, x, y, w, h: f"{f},{n},{x * 0.6},{y * 0.6},{w * 0.6},{h * 0.6}", "saw a smaller frame"),
+    ],
+)
+def test_boxes_that_may_belong_to_other_frames_are_doubted_aloud(cut, line, doubt):
+    assert doubt in cut({"gate.mp4": SCENE.video(), "gate.txt": written(line)}).warnings[0]

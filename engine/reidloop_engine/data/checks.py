@@ -6,7 +6,7 @@ Some ids do not mean what they seem to, such as -1 for nobody, and 7.0 for 7.
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import numpy as np
 from PIL.Image import Image
@@ -17,6 +17,7 @@ from reidloop_engine.data.listing import (
     MAX_ID_LENGTH,
     Example,
     Listing,
+    RecordingExample,
     Rejected,
     Report,
     Row,
@@ -208,7 +209,7 @@ def screen(
     report.people = len({row.person_id for row in usable} - {""})
     report.cameras = len({row.camera for row in usable} - {""})
     report.tracks = len({row.track for row in usable if row.track})
-    report.examples = _examples(usable)
+    report.examples, report.recordings = _examples(usable), recording_examples(usable)
     report.warnings += listing.warnings
     report.rejected = rejected[:MAX_LISTED_REJECTIONS]
     if len(rejected) > MAX_LISTED_REJECTIONS:
@@ -228,12 +229,27 @@ def screen(
 def _examples(rows: list[Row]) -> list[Example]:
     """From the first row to the last, and of each kind that there is."""
     kinds = {(row.split, bool(row.person_id), bool(row.track)): index for index, row in enumerate(rows)}
-    spread = [step * (len(rows) - 1) // (EXAMPLE_ROWS - 1) for step in range(EXAMPLE_ROWS)] if rows else []
-    chosen = (rows[index] for index in sorted([*dict.fromkeys([*kinds.values(), *spread])][:EXAMPLE_ROWS]))
+    chosen = (rows[index] for index in _spread(len(rows), kinds.values()))
     return [
         Example(row.path, row.person_id, row.camera, row.track.track_id if row.track else "", row.split or "")
         for row in chosen
     ]
+
+
+def recording_examples(rows: Iterable[Row]) -> list[RecordingExample]:
+    """A few of the recordings that the rows were cut from, of as many cameras as there is room for."""
+    starts = {(row.camera, row.track.recording): row.origin.start for row in rows if row.track and row.origin}
+    every = [
+        RecordingExample(name or camera, camera, start.isoformat() if start else None)
+        for (camera, name), start in starts.items()
+    ]
+    cameras = {one.camera: index for index, one in enumerate(every)}
+    return [every[index] for index in _spread(len(every), cameras.values())]
+
+
+def _spread(count: int, wanted: Iterable[int]) -> list[int]:
+    evenly = [step * (count - 1) // (EXAMPLE_ROWS - 1) for step in range(EXAMPLE_ROWS)] if count else []
+    return sorted([*dict.fromkeys([*wanted, *evenly])][:EXAMPLE_ROWS])
 
 
 def _decode(files: Files, row: Row) -> Image:

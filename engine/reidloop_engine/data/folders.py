@@ -38,8 +38,21 @@ class PatternError(DataError):
     def __init__(self, text: str, cause: str) -> None:
         super().__init__(
             f"The pattern {text[:MAX_LENGTH]!r} {cause}. A pattern looks like {{camera}}/{{person}}/*, "
-            "and may hold {split}, {person}, {camera}, {track} and *."
+            "and may hold {split}, {person}, {camera}, {track} and *. For videos it looks like "
+            "{camera}_{start}.mp4."
         )
+
+
+def syntax_fault(text: str) -> str | None:
+    if len(text) > MAX_LENGTH or any(character < " " for character in text):
+        return f"has a control character, or more than {MAX_LENGTH} characters"
+    if re.search("[{}]", re.sub(WILDCARD, "", text)):
+        return "has a brace that is not closed"
+    if re.search(r"[}*]\{|\}\*", re.sub(r"\{start(:[^{}]*)?\}", "0", text)):  # a time shows where it ends
+        return "does not say where one of its fields ends"
+    if "**" in text:
+        return "has **, where each folder needs a * of its own"
+    return None
 
 
 class PathPattern:
@@ -56,18 +69,12 @@ class PathPattern:
         self._name = _compile(name or "*")
 
     def _fault(self, name: str) -> str | None:
-        if len(self.text) > MAX_LENGTH or any(character < " " for character in self.text):
-            return f"has a control character, or more than {MAX_LENGTH} characters"
+        if cause := syntax_fault(self.text):
+            return cause
         if unknown := [field for field in self.fields if field not in FIELDS]:
             return f"has the unknown field {{{unknown[0]}}}"
         if len(set(self.fields)) < len(self.fields):
             return "has a field twice"
-        if re.search("[{}]", re.sub(WILDCARD, "", self.text)):
-            return "has a brace that is not closed"
-        if re.search(r"[}*]\{|\}\*", self.text):
-            return "does not say where one of its fields ends"
-        if "**" in self.text:
-            return "has **, where each folder needs a * of its own"
         if re.fullmatch(r"\{\w+\}", name):
             return f"ends in {name}: write {name}/* for a folder, or {name}.* for a file's name"
         return None

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from reidloop_engine.data.archives import Files
-from reidloop_engine.data.checks import forget_unknown
+from reidloop_engine.data.checks import NAMED_IN_A_WARNING, forget_unknown
 from reidloop_engine.data.first_reading import BEGUN, QUEUED, read_as_at_first
 from reidloop_engine.data.folder_levels import (
     UnclearOrderError,
@@ -15,6 +15,7 @@ from reidloop_engine.data.folder_levels import (
 )
 from reidloop_engine.data.folders import MARS_NAME, PathPattern, PatternError, read_by_pattern, read_folders
 from reidloop_engine.data.listing import (
+    LARGE_BYTES,
     RARE_SUFFIXES,
     Listing,
     Row,
@@ -22,29 +23,44 @@ from reidloop_engine.data.listing import (
     is_image,
     is_video,
     settle_tracks,
+    with_offset,
 )
 from reidloop_engine.data.manifest import find_manifest, read_manifest
 from reidloop_engine.data.published import PATTERNS, Folders, by_folder, detect, read_pattern
+from reidloop_engine.data.recording_paths import RecordingPattern, is_for_recordings
 from reidloop_engine.errors import DataError
 
 OF_FOOTAGE = ("video", "mot")  # their crops are cut before ingest
 LAYOUTS = ("manifest", "folders", "tracks", *OF_FOOTAGE, *(pattern.name for pattern in PATTERNS))
+NOTHING_TO_LEARN = "has neither {person} nor {track}, so nothing could be learned"
 
 
 def check_reading(layout: str | None, pattern: str | None, *, gallery: bool = False) -> None:
     """Raises DataError for choices that could fit no upload."""
     if layout is not None and layout not in (*LAYOUTS, BEGUN, QUEUED):
         raise UnknownLayoutError(f"none is named {layout!r}", f"Choose one of: {', '.join(LAYOUTS)}.")
-    if pattern is not None:
-        if layout is not None:
-            raise PatternError(pattern, "takes the place of a layout, so give only one of them")
-        if not ({"person", "track"} & set(PathPattern(pattern).fields) or gallery):
-            raise PatternError(pattern, "has neither {person} nor {track}, so nothing could be learned")
+    if pattern is None:
+        return
+    if layout not in (None, *OF_FOOTAGE):
+        raise PatternError(pattern, "takes the place of a layout, so give only one of them")
+    if layout or is_for_recordings(pattern):
+        RecordingPattern(pattern)
+    elif not (
+        {"person", "track"} & (fields := set(PathPattern(pattern).fields)) or fields == {"camera"} or gallery
+    ):
+        raise PatternError(pattern, NOTHING_TO_LEARN)
 
 
 def list_images(
-    files: Files, layout: str | None = None, *, pattern: str | None = None, unknown_id: str | None = None
+    files: Files,
+    layout: str | None = None,
+    *,
+    pattern: str | None = None,
+    unknown_id: str | None = None,
+    timezone: str | None = None,
+    frame_rate: float | None = None,
 ) -> Listing:
+    """It takes every option of an upload, though a site's crops have no use for times."""
     listing = _list(files, layout, pattern, unknown_id, gallery=False)
     listing.warnings += listing.split_warnings
     if videos := list(filter(is_video, files)):
@@ -55,7 +71,13 @@ def list_images(
 
 
 def list_gallery_images(
-    files: Files, layout: str | None = None, *, pattern: str | None = None, unknown_id: str | None = None
+    files: Files,
+    layout: str | None = None,
+    *,
+    pattern: str | None = None,
+    unknown_id: str | None = None,
+    timezone: str | None = None,
+    frame_rate: float | None = None,
 ) -> Listing:
     """Any layout, or one folder of images with no person ids."""
     try:
@@ -66,6 +88,9 @@ def list_gallery_images(
             raise
         warning = "The images lie in one folder with no manifest, so they have no person ids."
         listing = Listing("unlabelled", [Row(path, "") for path in paths], warnings=[warning])
+    if timezone:
+        times = listing.captured_at.items()
+        listing.captured_at = {path: with_offset(time, timezone, path) for path, time in times}
     if listing.layout != "manifest":
         # An import resumes by counting rows, and a release before 0.3 did not count these.
         listing.rows.sort(key=lambda row: row.path.lower().endswith(RARE_SUFFIXES))
@@ -78,6 +103,10 @@ def _list(
     check_reading(layout, pattern, gallery=gallery)
     if layout in OF_FOOTAGE:
         raise DataError(f"The layout is {layout!r}, but the upload holds no video or sequence of frames.")
+    if pattern is not None and is_for_recordings(pattern):
+        raise PatternError(pattern, "is for videos, but the upload holds none")
+    if pattern is not None and not (gallery or {"person", "track"} & set(PathPattern(pattern).fields)):
+        raise PatternError(pattern, NOTHING_TO_LEARN)
     if layout == "manifest" or (layout in (None, BEGUN, QUEUED) and pattern is None and find_manifest(files)):
         listing = read_manifest(files, with_times=gallery, as_at_first=layout == BEGUN)
     else:
@@ -91,6 +120,15 @@ def _list(
             "files seem to be missing, send the folder itself with `reidloop upload`, or zip it in UTF-8."
         )
     return listing
+
+
+def large_files(files: Files) -> list[str]:
+    """A warning that names those which are neither images nor videos, since they may be footage."""
+    sizes = {path: file.size for path, file in files.items() if not (is_image(path) or is_video(path))}
+    large = sorted((path for path in sizes if sizes[path] >= LARGE_BYTES), key=lambda path: -sizes[path])
+    named = ", ".join(large[:NAMED_IN_A_WARNING]) + " and more" * (len(large) > NAMED_IN_A_WARNING)
+    advice = "If they are videos, give them the ending .mp4, or export them again as MP4."
+    return [f"{len(large)} large files were passed over: {named}. {advice}"] if large else []
 
 
 def _code_page_may_matter(files: Files, listing: Listing) -> bool:
@@ -107,7 +145,7 @@ def _read_names(files: Files, layout: str | None, pattern: str | None, gallery: 
         raise DataError(
             "The upload holds no JPEG, PNG, BMP or WebP image. Check what was packed: "
             "an archive inside an archive is not opened."
-            + ("" if gallery else " A video must end in .mp4, .mkv, .mov or .avi.")
+            + "".join(f" {warning}" for warning in large_files(files))
         )
     if pattern is not None:
         listing = read_by_pattern(PathPattern(pattern), folders)
@@ -129,6 +167,7 @@ def _read_names(files: Files, layout: str | None, pattern: str | None, gallery: 
         listing = _detect(files, folders, gallery)
     lists = tuple(name for one in PATTERNS if one.name == listing.layout for name in one.lists)
     if others := [path for path in files if not (is_image(path) or path.lower().endswith(lists))]:
+        others.sort(key=lambda path: files[path].size < LARGE_BYTES)
         listing.warnings.append(
             f"{len(others)} files are not JPEG, PNG, BMP or WebP and were passed over, such as {others[0]}."
         )

@@ -4,14 +4,24 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from datetime import MAXYEAR, MINYEAR, datetime
+from datetime import MAXYEAR, MINYEAR, UTC, datetime, timedelta, timezone
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from reidloop_engine.data.image_set import Split, Track
+from reidloop_engine.errors import DataError
 
 RARE_SUFFIXES = (".jfif", ".jif", ".jpe", ".pjpeg", ".pjp", ".dib")  # as Windows and its browsers save them
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", *RARE_SUFFIXES)
-VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov", ".avi")
+VIDEO_SUFFIXES = tuple(
+    f".{ending}"
+    for ending in re.split(
+        " ",
+        "mp4 m4v mov qt 3gp 3g2 mkv webm avi asf wmv flv f4v ts m2ts mts m2t mpg mpeg m2v ps vob mod tod dav "
+        "ifv h264 264 avc h265 265 hevc mjpeg mjpg mxf mxg ogv y4m ivf nut dv wtv rm rmvb",
+    )
+)
+LARGE_BYTES = 2**16  # a file of this size may be footage
 MAX_ID_LENGTH = 200
 OTHER_SPACES = "[\u00a0\u2000-\u200a\u202f\u205f\u3000]"
 INVISIBLE = "[\u200b\u2060\ufeff]"
@@ -27,6 +37,25 @@ WOULD_DELETE_LABELS = (
 )
 
 
+class Mark(NamedTuple):
+    """Where someone is in a recording."""
+
+    second: float | None  # from its start; None for frames with no rate
+    box: tuple[int, ...]  # left, top, width and height
+
+
+class Origin(NamedTuple):
+    """Where a crop was cut, and where its whole track begins and ends."""
+
+    start: datetime | None  # of the recording, with a fixed offset
+    crop: Mark
+    first: Mark
+    last: Mark
+
+    def time_of(self, mark: Mark) -> datetime | None:
+        return self.start + timedelta(seconds=mark.second) if self.start and mark.second is not None else None
+
+
 class Row(NamedTuple):
     path: str
     person_id: str
@@ -34,6 +63,7 @@ class Row(NamedTuple):
     split: Split | None = None
     track: Track | None = None
     frame: int | None = None  # in the track's recording
+    origin: Origin | None = None  # of a crop that reidloop cut
 
     @property
     def is_unnamed_track(self) -> bool:
@@ -71,6 +101,44 @@ def parse_time(text: str) -> datetime:
     if not MINYEAR < moment.year < MAXYEAR:  # moving it to UTC could overflow
         raise ValueError("the year is out of range")
     return moment
+
+
+def zone_named(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise DataError(
+            f"There is no time zone {name[:60]!r}. Give an IANA name, such as Europe/London or UTC."
+        ) from None
+
+
+def with_offset(moment: datetime, zone: str, where: str) -> datetime:
+    """A time that states no zone is read on that zone's clocks. A fixed offset makes sums with it true."""
+    if moment.tzinfo:
+        return moment
+    before, after = (zone_named(zone).utcoffset(moment.replace(fold=fold)) or timedelta() for fold in (0, 1))
+    if before < after:
+        raise DataError(
+            f"The time of {where}, {moment:%H:%M on %Y-%m-%d}, never came in {zone}: the clocks skipped it. "
+            f"Check the timezone. If the recorder ignores daylight saving, give {_fixed_zone(before)}."
+        )
+    if before > after:
+        first, second = (f"{moment.replace(tzinfo=timezone(one)):%z}" for one in (before, after))
+        raise DataError(
+            f"The time of {where}, {moment:%H:%M on %Y-%m-%d}, came twice in {zone}, as the clocks went "
+            f"back. Write {first} after it for the first, or {second} for the second. Or send that hour's "
+            f"files apart, with {_fixed_zone(before)} or {_fixed_zone(after)}."
+        )
+    return moment.replace(tzinfo=timezone(before) if before else UTC)
+
+
+def _fixed_zone(offset: timedelta) -> str:
+    hours = offset / timedelta(hours=1)  # IANA's names have the opposite sign
+    return (
+        f"the timezone Etc/GMT{-int(hours):+d}"
+        if hours.is_integer()
+        else f"a zone that stays at {hours:+g} h"
+    )
 
 
 def clean_id(text: str) -> str:
@@ -168,6 +236,15 @@ class Example:
     split: str
 
 
+@dataclass(frozen=True)
+class RecordingExample:
+    """How one recording's path was read."""
+
+    recording: str
+    camera: str
+    start: str | None  # in ISO 8601
+
+
 @dataclass
 class Report:
     layout: str | None = None
@@ -180,6 +257,7 @@ class Report:
     errors: list[str] = field(default_factory=list)
     tracks: int = 0
     examples: list[Example] = field(default_factory=list, compare=False)  # they differ by the wrapping folder
+    recordings: list[RecordingExample] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice
 
 from reidloop_engine.data import splits
 from reidloop_engine.data.archives import MAX_DEPTH, MAX_ENTRIES, Files, normal_path
 from reidloop_engine.data.image_set import Track
-from reidloop_engine.data.listing import Listing, Rejected, Row, clean_id, is_image, parse_time
+from reidloop_engine.data.listing import Listing, Mark, Origin, Rejected, Row, clean_id, is_image, parse_time
 from reidloop_engine.errors import DataError
 
 SEPARATORS = ",;\t|"
@@ -31,6 +31,8 @@ NAMES = {
     "last_frame": ("lastframe",),
     "captured_at": ("capturedat",),
 }
+# What `crops` adds. Other programs' columns of these names mean other things, so only all together count.
+MARK_COLUMNS = ("second", "box", "first_second", "first_box", "last_second", "last_box")
 VAGUE_PERSON = ("id", "label")  # beside a track's column they may be a row's number, or a detector's class
 OF_TRACKS = ("recording", "frame", "first_frame", "last_frame")
 FIRST_COLUMNS = ("path", "person_id", "camera", "split", "captured_at")  # all that version 0.1 read
@@ -40,6 +42,7 @@ MOST_ORIGINS = 16  # folders of that machine
 
 MAX_BYTES = 512 * 2**20
 FRAME = r"(\d{1,15})([.,]00?)?"  # 1.000 may be a thousand
+SECOND, BOX = r"(\d{1,7}([.,]\d+)?)?", r"\d{1,7}( \d{1,7}){3}"
 FRAME_COLUMNS = ("frame", "first_frame", "last_frame")
 
 
@@ -89,7 +92,12 @@ def _columns(
         raise DataError(
             "beside a frame, the column id may be a person's or a track's. Name it person_id or track_id."
         )
-    unused = {*(() if found["track_id"] else OF_TRACKS), *(() if with_times else ["captured_at"])}
+    if has_marks := found["track_id"] and set(MARK_COLUMNS) <= set(names):
+        found = found | {column: [names.index(column)] for column in MARK_COLUMNS}
+    unused = {
+        *(() if found["track_id"] else OF_TRACKS),
+        *(() if with_times or has_marks else ["captured_at"]),
+    }
     found = {column: places for column, places in found.items() if places and column not in unused}
     unclear = {}
     for column, places in found.items():
@@ -225,15 +233,37 @@ def read_manifest(files: Files, *, with_times: bool = False, as_at_first: bool =
 
 def write_manifest(rows: Iterable[Row], captured_at: Mapping[str, datetime] | None = None) -> str:
     """For the top of an upload that holds the rows' paths."""
-    text = io.StringIO()
+    rows, text = list(rows), io.StringIO()
+    cut_at = ((row.path, row.origin.time_of(row.origin.crop)) for row in rows if row.origin)
+    times = {path: time for path, time in cut_at if time} | dict(captured_at or {})
+    marked = MARK_COLUMNS if any(row.origin for row in rows) else ()
     table = csv.writer(text)
-    table.writerow([name for name in NAMES if captured_at or name != "captured_at"])
+    table.writerow([*(name for name in NAMES if times or name != "captured_at"), *marked])
     for row in rows:
         track = row.track or Track("", "")
         cells = [f"./{row.path}", row.person_id, row.camera, row.split]  # "./" guards a space, or a formula
         passage = [track.track_id, track.recording, row.frame, track.first_frame, track.last_frame]
-        table.writerow([*cells, *passage, *([captured_at.get(row.path)] if captured_at else [])])
+        when = [times[row.path].isoformat() if row.path in times else None] if times else []
+        table.writerow([*cells, *passage, *when, *(_mark_cells(row.origin) if marked else ())])
     return text.getvalue()
+
+
+def _mark_cells(origin: Origin | None) -> list[object]:
+    if origin is None:
+        return [None] * len(MARK_COLUMNS)
+    marks = origin.crop, origin.first, origin.last
+    return [cell for mark in marks for cell in (mark.second, " ".join(map(str, mark.box)))]
+
+
+def _origin(values: dict[str, str], time: datetime | None) -> Origin | None:
+    """It only adds to what is known, so cells that cannot be read give none."""
+    cells, marks = [values.get(column, "") for column in MARK_COLUMNS], []
+    for second, box in zip(cells[::2], cells[1::2], strict=True):
+        if not (re.fullmatch(SECOND, second) and re.fullmatch(BOX, box)):
+            return None
+        marks.append(Mark(float(second.replace(",", ".")) if second else None, tuple(map(int, box.split()))))
+    into = marks[0].second
+    return Origin(time - timedelta(seconds=into) if time and into is not None else None, *marks)
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -305,6 +335,8 @@ def _rows(
         for frame in filter(None, map(values.get, FRAME_COLUMNS)):
             if not (odd_frame or re.fullmatch(FRAME, frame)):
                 odd_frame = f"{frame[:20]!r} in {line}"
+        if row.track and "box" in values:
+            row = row._replace(origin=_origin(values, listing.captured_at.get(row.path)))
         yield row, part
     if odd_frame:  # frames only add to what is known
         listing.warnings.append(

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from reidloop_engine.data.images import MIN_SIDE, encode_jpeg
+from reidloop_engine.data.listing import Mark
 from reidloop_engine.data.masking import HEAD, Box, blur, head_region
 from reidloop_engine.errors import ImageError
 from reidloop_engine.video.frames import PARTLY_WHOLE, WHOLE, Floats, Follower, Frame, Sighting, areas
@@ -53,6 +54,7 @@ class Crop:
     whole: float
     sharpness: float
     look: Floats  # a thumbnail
+    seconds: float = 0
 
 
 @dataclass
@@ -64,12 +66,16 @@ class Passage:
     last_frame: int = 0
     _crops: list[Crop] = field(default_factory=list)
     _next_try: int = 0
+    _ends: list[tuple[float, Floats]] = field(default_factory=list)  # the first and last seconds and boxes
+    _frame_size: tuple[int, int] = (0, 0)
 
     def see(self, frame: Frame, sighting: Sighting, in_frame: Sequence[Sighting] = ()) -> None:
-        self.last_frame = frame.number
+        self.last_frame, now = frame.number, (frame.seconds, sighting.box)
+        self._ends = [self._ends[0] if self._ends else now, now]
         if frame.number < self._next_try or not (crop := _cut(frame, sighting, in_frame)):
             return
         self._next_try = frame.number + (frame.number - self.first_frame) // TRIES_AS_AGE_DOUBLES
+        self._frame_size = frame.picture.size
         self._crops.append(crop)
         if len(self._crops) > MAX_CROPS:
             del self._crops[int(np.argmin(_worth(self._crops)))]
@@ -80,6 +86,13 @@ class Passage:
         while len(kept) > FEW_CROPS and (spare := np.flatnonzero(_penalties(kept) < 1)).size:
             del kept[spare[_worth(kept)[spare].argmin()]]
         return kept
+
+    def marks(self, crop: Crop, *, is_timed: bool) -> Iterator[Mark]:
+        """Of the crop, and of the track's first and last sightings."""
+        for seconds, box in ((crop.seconds, crop.box), *self._ends):
+            inside = box.clip(0, np.tile(self._frame_size, 2)).tolist()
+            left, top, right, bottom = map(round, inside)
+            yield Mark(round(seconds, 3) if is_timed else None, (left, top, right - left, bottom - top))
 
 
 def _worth(crops: list[Crop]) -> Floats:
@@ -112,7 +125,7 @@ def _cut(frame: Frame, sighting: Sighting, in_frame: Sequence[Sighting]) -> Crop
     look = np.asarray(picture.resize(LOOK_SIZE, Image.Resampling.BOX), np.float32)
     others = [one.box for one in in_frame if one.track != sighting.track]
     jpeg = encode_jpeg(hide_other_heads(picture, inside, others))
-    return Crop(frame.number, inside, jpeg, whole, _sharpness(picture), look)
+    return Crop(frame.number, inside, jpeg, whole, _sharpness(picture), look, frame.seconds)
 
 
 def _sharpness(picture: Image.Image) -> float:

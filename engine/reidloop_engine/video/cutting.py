@@ -15,14 +15,14 @@ import numpy as np
 from reidloop_engine.data.archives import ARCHIVE_FAULTS, Files
 from reidloop_engine.data.image_set import Track
 from reidloop_engine.data.images import MAX_BYTES
-from reidloop_engine.data.listing import Listing, Rejected, Report, Row
+from reidloop_engine.data.listing import Listing, Origin, Rejected, Report, Row
 from reidloop_engine.data.manifest import write_manifest
 from reidloop_engine.errors import DataError, TrackerError
 from reidloop_engine.video.crops import passages
 from reidloop_engine.video.decoding import video_frames
 from reidloop_engine.video.detector_files import DetectorChoice
 from reidloop_engine.video.frames import Detect, Floats, Follower, Frame, image_frames
-from reidloop_engine.video.mot_file import GivenDetections, GivenTracks, has_tracks, read_mot
+from reidloop_engine.video.mot_file import GivenDetections, GivenTracks, has_tracks, length_notes, read_mot
 from reidloop_engine.video.recordings import Footage, Recording
 
 FORMAT = 1
@@ -90,24 +90,26 @@ def cut(
             progress(frame.share)
 
     try:
-        rows = read_mot(files[recording.mot], notes) if recording.mot else None
+        labels = files[recording.labels] if recording.labels else None
+        rows = read_mot(files[recording.mot], notes, labels) if recording.mot else None
         if rows is not None and has_tracks(rows):
-            follower: Follower = GivenTracks(rows)
+            follower: Follower = GivenTracks(rows, notes)
         else:
-            follower = built_in_tracker(detect if rows is None else GivenDetections(rows))
+            follower = built_in_tracker(detect if rows is None else GivenDetections(rows, notes))
         for passage in passages(watched(_frames(recording, files, notes)), follower, notes):
             span = passage.first_frame, passage.last_frame
             track = Track(recording.camera, str(passage.track), recording.name, *span)
             for crop in passage.crops():
                 path = f"tracks/{track.key}/{crop.frame:06d}.jpg"
                 save(path, crop.jpeg)
-                listing.rows.append(Row(path, "", recording.camera, track=track, frame=crop.frame))
+                origin = Origin(recording.start, *passage.marks(crop, is_timed=recording.is_timed))
+                listing.rows.append(Row(path, "", recording.camera, None, track, crop.frame, origin))
     except (DataError, *ARCHIVE_FAULTS) as fault:
         reason = str(fault) if isinstance(fault, DataError) else f"damaged inside the archive ({fault})"
         listing.rejected.append(Rejected(recording.path, reason))
         return listing
-    if rows is not None and len(rows) and rows["frame"][-1] > last_frame:
-        notes.append(f"it ends at frame {last_frame}, and its MOT file goes on to frame {rows['frame'][-1]}")
+    if rows is not None and len(rows):
+        notes += length_notes(rows, last_frame)
     if not listing.rows:
         notes.append(
             "nobody was found in it" if rows is None else "its MOT file gives no usable box of a person"
@@ -130,7 +132,7 @@ def built_in_tracker(detect: Detect) -> Follower:
 
 def _frames(recording: Recording, files: Files, notes: list[str]) -> Iterator[Frame]:
     if recording.frames:
-        yield from image_frames(files, recording.frames)
+        yield from image_frames(files, recording.frames, recording.frame_rate)
         return
     with ExitStack() as stack:
         video = stack.enter_context(files[recording.path].open())
@@ -138,7 +140,7 @@ def _frames(recording: Recording, files: Files, notes: list[str]) -> Iterator[Fr
             copy = stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(video, copy)
             video = copy
-        yield from video_frames(video, notes)
+        yield from video_frames(video, notes, recording.frame_rate)
 
 
 # Footage as ingest takes it: crops and a manifest, with what the report must say of each recording.

@@ -24,20 +24,26 @@ WHOLE, PARTLY_WHOLE = 0.75, 0.4  # below the second, a sighting gives no crop
 @dataclass
 class Frame:
     number: int  # from 1, as in MOT files
-    seconds: float  # as the file states it, which may be wrong; 0 where it states none
+    seconds: float  # from the recording's start, by the given rate or else the file's; 0 for images with none
     share: float  # of the recording, up to here
     load: Callable[[], Image]
+    stretch: tuple[float, float] = (1, 1)  # of the picture's width and height, which made its pixels square
 
     @cached_property
     def picture(self) -> Image:
-        """Upright, in RGB. Most frames are never asked for it."""
+        """Upright, in RGB, and of one size all through a video. Most frames are never asked for it."""
         return self.load()
 
 
-def image_frames(files: Files, paths: Sequence[str]) -> Iterator[Frame]:
+def image_frames(files: Files, paths: Sequence[str], rate: float | None = None) -> Iterator[Frame]:
     """An image that does not decode raises ImageError when its picture is asked for."""
     for done, (number, path) in enumerate(_numbered(paths), 1):
-        yield Frame(number, 0.0, done / len(paths), partial(_decode, files[path], path))
+        yield Frame(
+            number,
+            (number - 1) / rate if rate else 0.0,
+            done / len(paths),
+            partial(_decode, files[path], path),
+        )
 
 
 def _numbered(paths: Sequence[str]) -> list[tuple[int, str]]:

@@ -1,12 +1,16 @@
-"""Reading a MOT file, and following the people that it lists."""
+"""Reading a tracker's file, making sure that its boxes fit the video, and following the people in it."""
 
 import codecs
+import csv
 import io
 import math
 import re
+import sys
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
+from typing import Literal
 
 import numpy as np
 import numpy.typing as npt
@@ -16,79 +20,106 @@ from reidloop_engine.errors import DataError
 from reidloop_engine.video.frames import Floats, Frame, Sighting, unshared
 
 MAX_BYTES = 512 * 2**20
-MAX_LINE = 1000
+MAX_LINE = 10_000
 MAX_BOXES_IN_FRAME = 1000
 MAX_COORDINATE = 1e6
+MAX_LABELS = 2000
 HEADER_WITHIN_LINES = 10
 FORMAT = "frame,id,left,top,width,height"
 Rows = npt.NDArray[np.void]
+Table = npt.NDArray[np.float64]
 ROW = np.dtype([("frame", "i8"), ("id", "i8"), ("box", "f4", 4), ("score", "f4"), ("visible", "f4")])
 
 
-# Reading MOT text: frame, id, left, top, width, height, and up to four more columns. Ground truth goes on
-# with a flag, a class and the visible share. A tracker's output goes on with a confidence, and then -1 or a
-# position on the ground.
+# The columns. With no header they are MOT's: frame, id, left, top, width, height, and up to four more. Ground
+# truth goes on with a flag, a class and the visible share. A tracker's output goes on with a confidence, and
+# then -1 or a position on the ground. A header's columns are put in that order.
+
+FRAME, ID, LEFT, TOP, WIDTH, HEIGHT, SCORE, CLASS, VISIBLE, LAST = range(10)
+IF_EMPTY = (math.nan, -1, *[math.nan] * 4, 1, -1, -1, -1)
+EMPTY = frozenset(("", "nan", "none", "null", "na", "n/a", "<na>"))
+NUMBERED = "(id|idx|index|no|nr|num|number)"
+OF_BOX = "(?:b?box|bb|boundingbox|body|rect)?"
+# Without separators, and the best first.
+NAMES = {
+    FRAME: (f"frame{NUMBERED}", "frames?|framecount|fid|fno?|f", f"(image|img){NUMBERED}"),
+    ID: (
+        f"track(er|ing|let)?{NUMBERED}|tid",
+        f"(person|ped|obj|object|target|instance){NUMBERED}|track(let)?|pid",
+        "id|identity",
+    ),
+    SCORE: ("(det|detection|track)?(conf|confidence|score|prob|probability)(score)?|notignored|flag",),
+    CLASS: (
+        "(class|cls|category|label|obj|object)(name|label|type|class)|classification",
+        "class|cls|category|label|type",
+        f"(class|cls|category|label){NUMBERED}",
+        "name",
+    ),
+    VISIBLE: ("vis|visible|visibility(ratio)?",),
+}
+SIZE = ("w|width", "h|height")
+Shape = Literal["sized", "corners", "centred"]
+BOXES: tuple[tuple[Shape, tuple[str, ...]], ...] = (
+    ("corners", ("x0", "y0", "x1", "y1")),
+    (
+        "corners",
+        (
+            "x1|xmin|minx|xtl|tlx|left|l|topleftx",
+            "y1|ymin|miny|ytl|tly|top|t|toplefty",
+            "x2|xmax|maxx|xbr|brx|right|r|bottomrightx",
+            "y2|ymax|maxy|ybr|bry|bottom|b|bottomrighty",
+        ),
+    ),
+    (
+        "sized",
+        (
+            "left|l|xleft|leftx|x[01]|xmin|minx|xtl|tlx|topleftx",
+            "top|t|ytop|topy|y[01]|ymin|miny|ytl|tly|toplefty",
+            *SIZE,
+        ),
+    ),
+    (
+        "centred",
+        (
+            "[cm]x|xc|x(cent(er|re)|mid)|(cent(er|re|roid)|mid)x",
+            "[cm]y|yc|y(cent(er|re)|mid)|(cent(er|re|roid)|mid)y",
+            *SIZE,
+        ),
+    ),
+    ("sized", ("x", "y", *SIZE)),
+)
+PERSON = re.compile(
+    r"(static[ _]?)?(persons?|people|pedestrians?|ped|humans?|(wo)?m[ae]n|adult|child|body"
+    r"|worker|staff|customer|shopper|visitor|player)",
+    re.IGNORECASE,
+)
 
 
-def is_mot(file: File) -> bool:
-    try:
-        return any(map(_numbers, islice(_lines(file), HEADER_WITHIN_LINES)))
-    except ARCHIVE_FAULTS:
-        return False
+@dataclass(frozen=True)
+class Columns:
+    places: Sequence[int | None] = range(10)  # of each of MOT's columns
+    shape: Shape = "sized"
+    class_number: int | None = None  # for rows whose class has no name
+    is_named: bool = False
 
 
-def read_mot(file: File, notes: list[str]) -> Rows:
-    """The people's rows, in the order of their frames. What was unusual goes into `notes`."""
-    if file.size > MAX_BYTES:
-        raise DataError(f"its MOT file passes the limit of {MAX_BYTES // 2**20} MiB. Split the recording")
-    table = _table(file, notes)
-    if len(table) and table[:, 0].min() == 0:
-        notes.append("its MOT file counts frames from 0 and not from 1, so they were moved on by one")
-        table[:, 0] += 1
-    people = _is_person(table) & (table[:, 4] > 0) & (table[:, 5] > 0)
-    if table[:, 6].any():  # a tracker with no confidence to give may write 0 throughout
-        people &= table[:, 6] != 0
-    elif _is_ground_truth(table):
-        people[:] = False
-    rows = np.zeros(len(table), ROW)
-    rows["frame"], rows["id"], rows["score"] = table[:, 0], table[:, 1], table[:, 6]
-    rows["box"][:, :2] = table[:, 2:4] - 1  # pixels count from 1 too
-    rows["box"][:, 2:] = table[:, 2:4] - 1 + table[:, 4:6]
-    rows["visible"] = table[:, 8] if _is_ground_truth(table) else np.nan
-    rows = rows[people]
-    if len(rows) and np.unique(rows["frame"], return_counts=True)[1].max() > MAX_BOXES_IN_FRAME:
-        raise DataError(f"its MOT file passes the limit of {MAX_BOXES_IN_FRAME:,} boxes in one frame")
-    return rows[np.argsort(rows["frame"], kind="stable")]
+def _header(cells: Sequence[str]) -> Columns | None:
+    """None where it does not name a box."""
+    names = [re.sub(r"\(.*\)|[\W_]|px$", "", cell.lower()) for cell in cells]
 
+    def place(*usual: str) -> int | None:
+        return next((at for one in usual for at, name in enumerate(names) if re.fullmatch(one, name)), None)
 
-def _is_ground_truth(table: npt.NDArray[np.float64]) -> bool:
-    flags, classes, visible, last = table[:, 6:].T
-    is_share = (visible >= 0) & (visible <= 1)
-    return bool(
-        (np.isin(flags, (0, 1)) & (classes >= 1) & (classes % 1 == 0) & is_share & (last == -1)).all()
-    )
-
-
-def _is_person(table: npt.NDArray[np.float64]) -> npt.NDArray[np.bool_]:
-    """A pedestrian is class 1 in MOTChallenge, and a person is class 0 where a tracker writes COCO's."""
-    classes = table[:, 7]
-    if (classes % 1).any() or (classes < -1).any() or (table[:, 9] != -1).any():  # a position on the ground
-        return np.ones(len(table), bool)
-    return np.isin(classes, (-1, 0 if (classes == 0).any() else 1))
-
-
-def _table(file: File, notes: list[str]) -> npt.NDArray[np.float64]:
-    values, faults, first_fault = array("d"), 0, 0
-    for number, line in enumerate(_lines(file), 1):
-        if row := _numbers(line):
-            values.extend([*row, *[1, -1, -1, -1][len(row) - 6 :]])
-        elif line.strip(" \t\n,;") and (values or not re.search("frame|^#", line, re.IGNORECASE)):
-            faults, first_fault = faults + 1, first_fault or number
-    if faults > len(values) // 10:
-        raise DataError(f"line {first_fault} of its MOT file is not {FORMAT}. Mend the file, or remove it")
-    if faults:
-        notes.append(f"{faults} lines of its MOT file are not {FORMAT}, the first being line {first_fault}")
-    return np.frombuffer(values).reshape(-1, 10)
+    for shape, sides in BOXES:
+        box = [place(f"{OF_BOX}(?:{side})") for side in sides]
+        if None in box:
+            continue
+        frame, track, score, kind, visible = (place(*usual) for usual in NAMES.values())
+        if frame is None:
+            raise DataError("the header of its MOT file names no column frame. Add each box's frame number")
+        number = place(*NAMES[CLASS][1:3])
+        return Columns([frame, track, *box, score, kind, visible, None], shape, number, is_named=True)
+    return None
 
 
 def _lines(file: File) -> Iterator[str]:
@@ -99,18 +130,265 @@ def _lines(file: File) -> Iterator[str]:
             yield line
 
 
-def _numbers(line: str) -> list[float] | None:
-    if ";" in line or ("\t" in line and ",\t" not in line):  # then a comma is a decimal mark
-        line = line.replace(",", ".")
+def _cells(line: str) -> list[str]:
+    """An empty cell keeps its place."""
+    line = line.strip("\n \0")
+    bare = re.sub('"[^"]*"', "", line) if '"' in line else line
+    separator = next((mark for mark in ";|\t," if bare.count(mark) > 2), None)
+    if separator == "\t" and ",\t" in bare:
+        separator = ","
+    if separator is None:
+        return line.replace('"', "").split()
+    cells = (
+        next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        if '"' in line
+        else line.split(separator)
+    )
+    return [cell.strip().replace(",", ".") for cell in cells]  # a comma that is left is a decimal mark
+
+
+def _number(cell: str) -> float | None:
+    """NaN for an empty cell, and None for a word."""
     try:
-        row = [float(cell) for cell in re.split(r"[\s,;\"]+", line) if cell][:10]
+        return float(cell)
     except ValueError:
+        return math.nan if cell.lower() in EMPTY else None
+
+
+def _row(cells: Sequence[str], columns: Columns) -> tuple[list[float], str] | None:
+    """MOT's ten numbers, and the class where that is a word."""
+    own = [cells[at] if at is not None and at < len(cells) else "" for at in columns.places]
+    numbers = [*map(_number, own)]
+    if None in numbers[:SCORE]:
         return None
-    if len(row) < 6 or not all(map(math.isfinite, row[:7])) or max(map(abs, row[2:6])) > MAX_COORDINATE:
+    may_be_class = [CLASS] if columns.is_named else range(SCORE, LAST + 1)
+    word = next((own[at] for at in may_be_class if numbers[at] is None), "")
+    if not own[CLASS] and columns.class_number is not None and columns.class_number < len(cells):
+        numbers[CLASS] = _number(cells[columns.class_number])
+    row = [
+        usual if number is None or not abs(number) < 2**53 else number
+        for number, usual in zip(numbers, IF_EMPTY, strict=True)
+    ]
+    if not all(abs(side) <= MAX_COORDINATE for side in row[LEFT:SCORE]):
         return None
-    if row[0] < 0 or not all(count.is_integer() and abs(count) < 2**53 for count in row[:2]):
-        return None
-    return [value if abs(value) < 2**53 else -1 for value in row]
+    return (row, word) if row[FRAME] >= 0 and row[FRAME] % 1 == row[ID] % 1 == 0 else None
+
+
+def _columns(file: File) -> tuple[Columns, int] | None:
+    """With the number of lines before the first box. None where neither a header nor a box comes soon."""
+    for number, line in enumerate(islice(_lines(file), HEADER_WITHIN_LINES)):
+        if _row(_cells(line), Columns()):
+            return Columns(), number
+        if columns := _header(_cells(re.sub(r"^# +", "", line))):
+            return columns, number + 1
+    return None
+
+
+def is_mot(file: File) -> bool:
+    try:
+        return _columns(file) is not None
+    except (DataError, csv.Error, *ARCHIVE_FAULTS):
+        return False
+
+
+def _table(file: File, notes: list[str]) -> tuple[Table, list[str], Columns]:
+    """The rows in MOT's columns, each one's class where that is a word, and how they were read."""
+    columns, skipped = _columns(file) or (Columns(), 0)
+    values, words, faults, first_fault = array("d"), [], 0, 0
+    for number, line in islice(enumerate(_lines(file), 1), skipped, None):
+        if found := _row(cells := _cells(line), columns):
+            values.extend(found[0])
+            words.append(sys.intern(found[1]))
+        elif any(cells) and not re.search("frame|^#", line, re.IGNORECASE):
+            faults, first_fault = faults + 1, first_fault or number
+    expected = "a frame and a box" if columns.is_named else FORMAT
+    if faults > len(words):
+        raise DataError(
+            f"line {first_fault} of its MOT file is not {expected}. Mend the file, name its columns in a "
+            "header, or remove it"
+        )
+    if faults:
+        notes.append(f"{faults} lines of its MOT file are not {expected}, the first being line {first_fault}")
+    return np.frombuffer(values).reshape(-1, 10), words, columns
+
+
+# From the table to the people's rows.
+
+
+def read_mot(file: File, notes: list[str], labels: File | None = None) -> Rows:
+    """The people's rows, in the order of their frames. What was unusual goes into `notes`.
+
+    `labels` names the classes, one on each line.
+    """
+    if file.size > MAX_BYTES:
+        raise DataError(f"its MOT file passes the limit of {MAX_BYTES // 2**20} MiB. Split the recording")
+    try:
+        table, words, columns = _table(file, notes)
+    except csv.Error as error:
+        raise DataError(f"its MOT file cannot be read ({error}). Mend the file, or remove it") from None
+    if not len(table):
+        return np.zeros(0, ROW)
+    is_truth = _is_ground_truth(table)
+    people = _is_person(table, words, labels, is_named=columns.is_named, is_truth=is_truth)
+    if table[:, SCORE].any() or is_truth:  # a tracker with no confidence to give may write 0 throughout
+        people &= table[:, SCORE] != 0
+    rows = np.zeros(len(table), ROW)
+    rows["frame"], rows["id"], rows["score"] = table[:, FRAME], table[:, ID], table[:, SCORE]
+    rows["box"], rows["visible"] = _corners(table, columns.shape), np.nan
+    if is_truth or columns.is_named:
+        rows["visible"] = np.where(table[:, VISIBLE] < 0, np.nan, table[:, VISIBLE])
+    if people.any() and (cause := _misreading(table[people], columns)):
+        raise DataError(cause)
+    if rows["frame"].min() == 0:
+        notes.append("its MOT file counts frames from 0 and not from 1, so they were moved on by one")
+        rows["frame"] += 1
+    if columns.places[ID] is None:
+        notes.append("the header of its MOT file names no column track_id, so its boxes were tracked anew")
+    rows = rows[people & (rows["box"][:, 2:] > rows["box"][:, :2]).all(axis=1)]
+    if len(rows) and np.unique(rows["frame"], return_counts=True)[1].max() > MAX_BOXES_IN_FRAME:
+        raise DataError(f"its MOT file passes the limit of {MAX_BOXES_IN_FRAME:,} boxes in one frame")
+    return rows[np.argsort(rows["frame"], kind="stable")]
+
+
+def _corners(table: Table, shape: Shape) -> Table:
+    first, second = table[:, LEFT:WIDTH], table[:, WIDTH:SCORE]
+    if shape == "corners":
+        return np.hstack([first, second])
+    start = first - second / 2 if shape == "centred" else first - 1  # MOT's pixels count from 1
+    return np.hstack([start, start + second])
+
+
+def _is_ground_truth(table: Table) -> bool:
+    flags, classes, visible, last = table[:, SCORE:].T
+    is_share = (visible >= 0) & (visible <= 1)
+    return bool(
+        (np.isin(flags, (0, 1)) & (classes >= 1) & (classes % 1 == 0) & is_share & (last == -1)).all()
+    )
+
+
+def _is_person(
+    table: Table, words: Sequence[str], labels: File | None, *, is_named: bool, is_truth: bool
+) -> npt.NDArray[np.bool_]:
+    """A pedestrian is class 1 in MOTChallenge, and a person is class 0 where a tracker writes COCO's."""
+    classes = table[:, CLASS]
+    if not is_named and ((classes % 1).any() or (classes < -1).any() or (table[:, LAST] != -1).any()):
+        classes = np.full(len(table), -1)  # they are a position on the ground
+    wanted = [0 if (classes == 0).any() else 1]
+    if labels and (classes >= 0).any():
+        names = [*filter(None, map(str.strip, islice(_lines(labels), MAX_LABELS)))]
+        first = int(is_truth or (is_named and wanted == [1]))  # CVAT counts them from 1, and YOLO from 0
+        wanted = [number for number, name in enumerate(names, first) if PERSON.fullmatch(name)]
+        if not wanted:
+            raise _no_person("labels.txt", names)
+    people = np.isin(classes, [-1, *wanted])
+    if kinds := {word: bool(PERSON.fullmatch(word)) for word in set(words) - {""}}:
+        people = np.array([kinds.get(word, by_number) for word, by_number in zip(words, people, strict=True)])
+        if not people.any():
+            raise _no_person("its MOT file", sorted(kinds))
+    return people
+
+
+def _no_person(where: str, names: Sequence[str]) -> DataError:
+    listed = ", ".join(repr(name[:30]) for name in names[:5])
+    return DataError(f"no class in {where} is a person ({listed}). If one is, name it person")
+
+
+# Boxes that cannot belong to the video. Cut as they stand, they would give pieces of the scene, with
+# bystanders whose faces nothing has blurred.
+
+MOSTLY = 0.9
+STRAY_SHARE, OUTSIDE_SHARE, FEW_ROWS = 0.02, 0.15, 5
+CORNER_SHARE, FEW_TRACKS = 0.67, 3
+NAME_THEM = "Name its columns in a header, such as frame,id,x1,y1,x2,y2"
+
+
+def _misreading(table: Table, columns: Columns) -> str | None:
+    """What the numbers alone show."""
+    starts, sizes = table[:, LEFT:WIDTH], table[:, WIDTH:SCORE]
+    if np.abs(table[:, LEFT:SCORE]).max() < 2 and sizes.any():
+        return "the boxes of its MOT file are shares of the frame, and not pixels. Multiply them by its size"
+    tracked = np.unique(table[table[:, ID] >= 0, :SCORE], axis=0)
+    if 2 * len(np.unique(tracked[:, :LEFT], axis=0)) <= len(tracked) > FEW_ROWS:
+        is_one = len(set(tracked[:, FRAME])) == 1
+        where = "every row of its MOT file has one frame, and each id repeats in it"
+        cause = where if is_one else "most ids in its MOT file have several boxes in one frame"
+        return f"{cause}, so its columns are in another order, or it holds several videos. {NAME_THEM}"
+    if (
+        not columns.is_named
+        and (step := _step(tracked, FRAME, ID)) > 1
+        and _step(tracked, ID, FRAME) < step / 4
+    ):
+        return f"its MOT file seems to have the id before the frame. {NAME_THEM}"
+    are_beyond = (sizes > starts).all(axis=1).mean()
+    if columns.shape == "corners" and are_beyond < MOSTLY:
+        return f"the header of its MOT file names corners, but its boxes seem to have sizes. {NAME_THEM}"
+    # A far corner moves with the near one, and a size does not.
+    move_together = (sizes - starts).var(axis=0).sum() < sizes.var(axis=0).sum() / 4
+    if columns.shape == "sized" and are_beyond > MOSTLY and move_together:
+        return f"the boxes of its MOT file look like two corners, and not a corner and a size. {NAME_THEM}"
+    return None
+
+
+def _step(table: Table, frame: int, track: int) -> float:
+    """How far a track's box usually moves from one of its rows to the next, in its own widths."""
+    table = table[np.lexsort((table[:, frame], table[:, track]))]
+    moves = np.linalg.norm(np.diff(table[:, LEFT:WIDTH], axis=0), axis=1) / table[1:, WIDTH].clip(1)
+    own = moves[np.diff(table[:, track]) == 0]
+    return float(np.median(own)) if len(own) > FEW_ROWS else math.nan
+
+
+def _fitted(rows: Rows, frame: Frame, notes: list[str]) -> Rows:
+    """In the picture's pixels. A tracker sees the stored ones, and a labelling tool may see the picture."""
+    width, height = size = frame.picture.size
+    stretched = rows.copy()
+    stretched["box"] *= np.tile(frame.stretch, 2).astype(np.float32)
+    rows = min((stretched, rows), key=lambda own: _outside(own["box"], size) > STRAY_SHARE)
+    boxes, reach = rows["box"], rows["box"][:, 2:].max(axis=0)
+    if (share := _outside(boxes, size)) > OUTSIDE_SHARE and (share == 1 or share * len(rows) >= FEW_ROWS):
+        raise DataError(
+            f"{share:.0%} of the boxes in its MOT file lie outside the {width}x{height} frame, and they "
+            f"reach {reach[0]:.0f}x{reach[1]:.0f}. They belong to a larger or a turned frame, or to another "
+            "video. Scale them, or track this video"
+        )
+    if _are_centres(boxes, size):
+        raise DataError(
+            "the boxes of its MOT file seem to give their centres, and not their top left corners. Name its "
+            "columns in a header, such as frame,id,cx,cy,w,h"
+        )
+    if (reach < CORNER_SHARE * np.array(size)).all() and len(np.unique(rows["id"])) >= FEW_TRACKS:
+        notes.append(
+            f"all boxes of its MOT file lie in the top left {reach[0]:.0f}x{reach[1]:.0f} of the "
+            f"{width}x{height} frame. If the tracker saw a smaller frame, the crops miss the people, so "
+            "scale the boxes"
+        )
+    return rows
+
+
+def _outside(boxes: Floats, size: tuple[int, int]) -> float:
+    return float(((boxes[:, :2] >= size) | (boxes[:, 2:] <= 0)).any(axis=1).mean())
+
+
+def _are_centres(boxes: Floats, size: tuple[int, int]) -> bool:
+    """Detectors clip boxes to the frame, so several then pass its edge by just half, and none by more."""
+    past = (boxes[:, :2] + boxes[:, 2:]) / 2 + 1 - size
+    before = boxes[:, :2] + 1 - (boxes[:, 2:] - boxes[:, :2]) / 2
+    at_edge = np.unique(boxes[(np.abs(past) <= 1).any(axis=1)], axis=0)
+    return bool(past.max() <= 1 and before.min() >= -1 and len(at_edge) >= FEW_ROWS)
+
+
+def length_notes(rows: Rows, frames: int) -> list[str]:
+    last = rows["frame"][-1]
+    if last > frames:
+        return [f"it ends at frame {frames}, and its MOT file goes on to frame {last}"]
+    if 2 * last > frames + 1:
+        return []
+    return [
+        f"its MOT file ends at frame {last} of {frames}. If the tracker saw only some frames and counted "
+        "those, the crops miss the people, so number them as in the video"
+    ]
+
+
+# Following the people.
 
 
 def has_tracks(rows: Rows) -> bool:
@@ -119,12 +397,17 @@ def has_tracks(rows: Rows) -> bool:
 
 
 class GivenBoxes:
-    def __init__(self, rows: Rows) -> None:
-        self._rows = rows
+    """It raises DataError at the first frame with a box, before any is cut, if they cannot belong to it."""
+
+    def __init__(self, rows: Rows, notes: list[str] | None = None) -> None:
+        self._rows, self._notes = rows, [] if notes is None else notes
         self._frames = np.ascontiguousarray(rows["frame"])
+        self._is_fitted = False
 
     def rows_in(self, frame: Frame) -> Rows:
         start, end = np.searchsorted(self._frames, [frame.number, frame.number + 1])
+        if start < end and not self._is_fitted:
+            self._rows, self._is_fitted = _fitted(self._rows, frame, self._notes), True
         return self._rows[start:end]
 
 
@@ -138,8 +421,8 @@ class GivenDetections(GivenBoxes):
 class GivenTracks(GivenBoxes):
     min_crops = 1
 
-    def __init__(self, rows: Rows) -> None:
-        super().__init__(rows)
+    def __init__(self, rows: Rows, notes: list[str] | None = None) -> None:
+        super().__init__(rows, notes)
         ids, from_end = np.unique(rows["id"][::-1], return_index=True)
         self._last_frames = dict(zip(ids.tolist(), rows["frame"][::-1][from_end].tolist(), strict=True))
         self._now = 0

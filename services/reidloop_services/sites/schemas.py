@@ -1,15 +1,16 @@
 """What the API takes and returns for sites and their links."""
 
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from reidloop_engine.audit.report import Audit
 from reidloop_engine.audit.summary import PrivacySummary
 from reidloop_engine.data.layouts import LAYOUTS, check_reading
 from reidloop_engine.data.listing import LabelReview, Report
 from reidloop_engine.errors import DataError
+from reidloop_engine.video.recordings import check_timing
 from reidloop_services.core.errors import InvalidError
 from reidloop_services.core.names import require_ids
 from reidloop_services.core.paging import Page
@@ -24,10 +25,19 @@ class Reading(BaseModel):
     pattern: str | None = Field(
         None,
         title="Path pattern",
-        description="What the parts of a path are, such as `{camera}/{person}/*`; also `{split}`, `{track}`",
+        description="What the parts of a path are, such as `{camera}/{person}/*`; also `{split}`, `{track}`. "
+        "For videos, such as `{camera}_{start}.mp4`",
     )
     unknown_id: str | None = Field(
         None, title="Id that means unknown", description="The person id that means unknown, such as `-1`"
+    )
+    timezone: str | None = Field(
+        None,
+        title="Time zone",
+        description="The zone of times that state none, such as `Europe/London`. By default UTC",
+    )
+    frame_rate: Annotated[float | None, BeforeValidator(lambda value: None if value == "" else value)] = (
+        Field(None, title="Frame rate", description="Frames a second, where the videos' own rate is wrong")
     )
 
     def keywords(self) -> dict[str, Any]:
@@ -45,6 +55,10 @@ class Reading(BaseModel):
             check_reading(self.layout or None, self.pattern or None, gallery=gallery)
         except DataError as error:
             raise InvalidError("invalid_pattern", str(error)) from None
+        try:
+            check_timing(self.timezone, self.frame_rate)
+        except DataError as error:
+            raise InvalidError("invalid_timing", str(error)) from None
 
 
 class Learning(Reading):
