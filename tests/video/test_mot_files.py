@@ -114,7 +114,7 @@ def written(line):
 
 def test_an_empty_cell_shifts_nothing():
     notes = []
-    rows = read(CLEAN + "3,,13,21,30,60,0.9,-1\n4,7,,21,30,60,9,-1\n", notes)
+    rows = read(CLEAN + "3,,13,21,30,60,0.9,-1\n4,7,,21,30,60,9,-1\n" + "5,,,,,,\n" * 9, notes)
     assert rows[2:] == [(3, -1, 12, 20, 42, 80)]
     assert "the first being line 4" in notes[0]
 

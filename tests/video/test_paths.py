@@ -60,6 +60,8 @@ def starts(paths, **options):
         "{c}/20260314AM/{c}-20260314-{h}3005-1773480605",
         "SavedClips/2026-03-14_{h}-40-11/2026-03-14_{h}-30-05-{c}",
         "{c}_20260314_{h}3005/video",
+        "{c}_Sat_Mar_14_2026_{h}-30-05",
+        "{c}/20260314/{h}/20260314_{h}3005_1A{h}_ACCC8E123456/20260314_{h}/20260314_{h}3005_2B{h}",
     ],
 )
 def test_one_rule_reads_each_makers_paths(template):
@@ -189,6 +191,14 @@ def test_what_may_be_one_camera_or_two_is_asked_about_with_a_pattern_that_answer
     with pytest.raises(DataError, match="may be from two cameras or from one") as question:
         footage(paths)
     assert cameras(paths, pattern=re.search("the pattern (.*)[.] If one", str(question.value))[1]) == if_two
+
+
+def test_numbers_that_may_count_parts_are_asked_about_with_a_pattern_for_that_too():
+    paths = "back_door_001|back_door_002|yard_001"
+    with pytest.raises(DataError, match="back_door_001 and back_door_002 may be") as question:
+        footage(paths)
+    pattern = re.search("If one, give (.*)[.]$", str(question.value))[1]
+    assert cameras(paths, pattern=pattern) == "back_door|back_door|yard"
 
 
 @pytest.mark.parametrize(

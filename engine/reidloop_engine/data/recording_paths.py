@@ -77,6 +77,7 @@ ABOUT_FILE = (  # after a time: why it was recorded, or a serial number
     rf"{ABOUT_STREAM}|motion|detection|tim(?:er|ing)|alarm|event|manual|normal|continuous|person|vehicle|copy|to"
     r"|[hs]d|high|low|[ap]m|[ecmp][sd]t|[cew]es?t|[bij]st|wa\d+|\d{5,}|(?!c\d{3}\b)(?=[a-f]*\d)(?=\d*[a-f])[a-f\d]{4,}"
 )
+WEEKDAY = "(?:" + "|".join(name for names in parser.parserinfo.WEEKDAYS for name in names[::-1]) + ")"
 VAGUE_TIME = (
     r"(?<![a-z])(?:(?:part|clip|day|week|rec|recording|take|seg|segment|chunk|session)[ _-]?\d+"
     r"|(?:mon|tues|wednes|thurs|fri|satur|sun)day|morning|afternoon|evening|night)(?![a-z])"
@@ -463,8 +464,8 @@ def _keep_whole_names(readings: Sequence[Reading], warnings: list[str]) -> None:
 def _blank_hours(readings: Sequence[Reading]) -> None:
     """A folder such as 09, below a date, is an hour if every clock agrees, or if a name follows it."""
     folder = re.compile(rf"(?<=[/{BLANK}])[-_ t]?({HOUR})h?(?=/)", FLAGS)
-    found = [(one, folder.search(one.blanked, one.stamp.span[1])) for one in readings if one.stamp]
-    hours = [(one, match) for one, match in found if match]
+    dated = (one for one in readings if one.stamp)
+    hours = [(one, match) for one in dated for match in folder.finditer(one.blanked, one.blanked.find(BLANK))]
     agree = all(one.start and one.start.hour == int(match[1]) for one, match in hours)
     for one, match in hours:
         after = re.findall(r"[a-z]{2,}", one.blanked[match.end() :], FLAGS)
@@ -486,7 +487,7 @@ def _blank_vague_times(one: Reading) -> None:
 
 def _blank_counts(readings: Sequence[Reading]) -> None:
     """The long number that ends a name counts a camera's files, as in out000 or IMG_0412."""
-    ending = re.compile(rf"([^/{BLANK}]*?)(\d{{3,}})$")
+    ending = re.compile(rf"(?<![^/{BLANK}])([^/{BLANK}]*?)(?<!\d)(\d{{3,}})$")
     found = ((one, match) for one in readings if (match := ending.search(one.blanked)))
     for series in _grouped(found, lambda pair: pair[1][1]):
         word, numbers = series[0][1][1].strip(EDGES), {match[2] for _, match in series}
@@ -512,10 +513,11 @@ def _pieces(blanked: str, is_plain: bool) -> Iterator[Piece]:
             piece = Piece(text, level, "folder" if level < len(levels) - 1 else "name")
             if piece.kind == "name" and not is_plain:
                 piece = piece._replace(kind="tail" if place else "head")
-            if piece.kind == "tail":
+            if place and piece.kind != "name":
                 text = _without(ABOUT_FILE, re.sub(r"\[[^\]]*\]|\(\d+\)", "", text))
-            elif piece.kind == "head" and re.search(NUMBERED_CAMERA, text, FLAGS):
-                text = _without(ABOUT_STREAM, text)
+            elif piece.kind == "head":
+                text = _without(f"{WEEKDAY}(?=[{re.escape(EDGES)}]*$)", text)
+                text = _without(ABOUT_STREAM, text) if re.search(NUMBERED_CAMERA, text, FLAGS) else text
             if text := text.strip(EDGES if BLANK in segment else " ").strip("[]" * (BLANK in segment)):
                 yield Piece(text, level, piece.kind)
 
@@ -534,12 +536,11 @@ def _choose(readings: Sequence[Reading]) -> Iterator[tuple[Reading, Piece]]:
         return
     yield from ((one, one.strongest) for one in readings if one not in own)
     groups = _grouped(own, lambda one: own[one].text)
-    first, last = groups[0][0], groups[-1][0]
-    is_last = all(piece.kind != "folder" for piece in own.values())
     are_numbers = all(piece.text.isdigit() and piece.kind in ("head", "tail") for piece in own.values())
     are_serial = are_numbers and len(groups) == len({one.start for one in own}) == len(own)
-    if len(groups) > 1 and is_last and (are_serial or any(one.may_be_counted for one in own)):
-        raise _one_or_two(first, last, [own[first]])
+    doubtful = [one for one, *_ in groups if are_serial or (one.may_be_counted and own[one].kind != "folder")]
+    if len(doubtful) > 1:
+        raise _one_or_two(doubtful[0], doubtful[1], [own[doubtful[0]]])
     for group in groups:
         named = {one.strongest.text for one in group if one.strongest.strength >= HEAD}
         if len(named) > 1 or _are_at_once(group):
@@ -593,6 +594,8 @@ def _one_or_two(first: Reading, second: Reading, pieces: Sequence[Piece]) -> Dat
         return re.sub(r"\}$", "}.*", "/".join(spelt[marked[0].level :]))
 
     if_one = pattern(pieces[1:]) if pieces[1:] else "{camera}/*, with a folder named after the camera"
+    if first.may_be_counted and (counted := re.fullmatch(r".*[^\W\d_](.?0)\d+", pieces[-1].text)):
+        if_one = f"{{camera}}{counted[1]}*"
     return DataError(
         f"{first.stem} and {second.stem} may be from two cameras or from one. If two, give the pattern "
         f"{pattern(pieces)}. If one, give {if_one}."

@@ -88,10 +88,9 @@ BOXES: tuple[tuple[Shape, tuple[str, ...]], ...] = (
     ),
     ("sized", ("x", "y", *SIZE)),
 )
-PERSON = re.compile(
-    r"(static[ _]?)?(persons?|people|pedestrians?|ped|humans?|(wo)?m[ae]n|adult|child|body"
-    r"|worker|staff|customer|shopper|visitor|player)",
-    re.IGNORECASE,
+PERSON = (
+    "(static)?persons?(sitting)?|people|pedestrians?|ped|humans?|(wo)?m[ae]n|adult|child|body"
+    "|worker|staff|customer|shopper|visitor|player"
 )
 
 
@@ -174,6 +173,12 @@ def _row(cells: Sequence[str], columns: Columns) -> tuple[list[float], str] | No
     return (row, word) if row[FRAME] >= 0 and row[FRAME] % 1 == row[ID] % 1 == 0 else None
 
 
+def _has_no_box(cells: Sequence[str], columns: Columns) -> bool:
+    """Some programs write a row for a frame with nobody in it."""
+    sides = columns.places[LEFT:SCORE]
+    return all(at is not None and at < len(cells) and cells[at].lower() in EMPTY for at in sides)
+
+
 def _columns(file: File) -> tuple[Columns, int] | None:
     """With the number of lines before the first box. None where neither a header nor a box comes soon."""
     for number, line in enumerate(islice(_lines(file), HEADER_WITHIN_LINES)):
@@ -199,7 +204,7 @@ def _table(file: File, notes: list[str]) -> tuple[Table, list[str], Columns]:
         if found := _row(cells := _cells(line), columns):
             values.extend(found[0])
             words.append(sys.intern(found[1]))
-        elif any(cells) and not re.search("frame|^#", line, re.IGNORECASE):
+        elif any(cells) and not (_has_no_box(cells, columns) or re.search("frame|^#", line, re.IGNORECASE)):
             faults, first_fault = faults + 1, first_fault or number
     expected = "a frame and a box" if columns.is_named else FORMAT
     if faults > len(words):
@@ -277,15 +282,19 @@ def _is_person(
     if labels and (classes >= 0).any():
         names = [*filter(None, map(str.strip, islice(_lines(labels), MAX_LABELS)))]
         first = int(is_truth or (is_named and wanted == [1]))  # CVAT counts them from 1, and YOLO from 0
-        wanted = [number for number, name in enumerate(names, first) if PERSON.fullmatch(name)]
+        wanted = [number for number, name in enumerate(names, first) if _names_a_person(name)]
         if not wanted:
             raise _no_person("labels.txt", names)
     people = np.isin(classes, [-1, *wanted])
-    if kinds := {word: bool(PERSON.fullmatch(word)) for word in set(words) - {""}}:
+    if kinds := {word: _names_a_person(word) for word in set(words) - {""}}:
         people = np.array([kinds.get(word, by_number) for word, by_number in zip(words, people, strict=True)])
         if not people.any():
             raise _no_person("its MOT file", sorted(kinds))
     return people
+
+
+def _names_a_person(name: str) -> bool:
+    return bool(re.fullmatch(PERSON, re.sub(r"[\W\d_]", "", name.lower())))
 
 
 def _no_person(where: str, names: Sequence[str]) -> DataError:
