@@ -17,7 +17,7 @@ from benchmarks import machine
 from benchmarks.results import Run, Update
 from reidloop import Client
 from reidloop.cli.uploads import Overrides, parse_overrides
-from reidloop.types import Stage
+from reidloop.types import Job, Stage
 
 
 def run_protocol(
@@ -37,10 +37,16 @@ def run_protocol(
     for site in unseen:
         client.wait(client.upload(archives / f"{site}.zip", site, train=False))
     for site in seen:
-        began = time.monotonic()
+        began, estimates = time.monotonic(), list[float]()
+
+        def note_estimate(job: Job, began: float = began, estimates: list[float] = estimates) -> None:
+            if job["eta_seconds"] is not None:
+                estimates.append(time.monotonic() - began + job["eta_seconds"])
+
         with machine.peak_memory(pid) as peak:
             job = client.wait(
-                client.upload(archives / f"{site}.zip", site, recipe=recipe, overrides=overrides)
+                client.upload(archives / f"{site}.zip", site, recipe=recipe, overrides=overrides),
+                on_progress=note_estimate,
             )
         assert job["result"]
         model = client.model(job["result"]["model_version"])
@@ -58,6 +64,7 @@ def run_protocol(
                 stage_seconds={stage["name"]: _seconds(stage) for stage in job["stages"]},
                 training=next(stage["details"] for stage in job["stages"] if stage["name"] == "train"),
                 peak_gigabytes=peak.gigabytes,
+                estimates=estimates,
             )
         )
         typer.echo(f"{site}: {run.updates[-1].map}", err=True)

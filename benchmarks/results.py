@@ -17,6 +17,14 @@ class Update:
     training: dict[str, object]
     peak_gigabytes: float | None
     memory: Mapping[str, object] = field(default_factory=dict)
+    estimates: Sequence[float] = ()  # of `seconds`, from the job's `eta_seconds` at each look
+
+    @property
+    def estimated(self) -> str:
+        """The first estimate, which is made as `reidloop check`'s is, and the range of all."""
+        if not self.estimates:
+            return ""
+        return f"{self.estimates[0]:.0f} ({min(self.estimates):.0f} to {max(self.estimates):.0f})"
 
     def average(self, sites: Sequence[str]) -> str:
         """mAP / rank-1, or nothing unless all of the sites were scored."""
@@ -75,12 +83,14 @@ class Run:
             [
                 update.site,
                 *(f"{seconds:.0f}" for seconds in (*update.stage_seconds.values(), update.seconds)),
+                update.estimated,
                 f"{update.training['steps']} in {update.training['precision']}",
                 f"{update.peak_gigabytes:.1f}" if update.peak_gigabytes else "",
             ]
             for update in self.updates
         )
-        return table(["Seconds for", *self.updates[0].stage_seconds, "all", "steps", "peak GB"], rows)
+        stages = self.updates[0].stage_seconds
+        return table(["Seconds for", *stages, "all", "estimated", "steps", "peak GB"], rows)
 
 
 def table(columns: list[str], rows: Iterable[list[str]]) -> str:

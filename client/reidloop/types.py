@@ -468,6 +468,17 @@ class Splits(TypedDict):
     gallery: int
 
 
+class StageTotal(TypedDict):
+    name: str
+    state: Literal["queued", "running", "succeeded", "failed", "cancelled", "skipped"]
+    progress: float
+    eta_seconds: float | None
+    parts: int
+    parts_done: int
+    started_at: str | None
+    finished_at: str | None
+
+
 class Stage(TypedDict):
     name: str
     state: Literal["queued", "running", "succeeded", "failed", "cancelled", "skipped"]
@@ -614,6 +625,8 @@ class Job(TypedDict):
     gallery: str | None
     state: Literal["queued", "running", "succeeded", "failed", "cancelled"]
     stages: list[Stage]
+    stage_totals: list[StageTotal]
+    eta_seconds: float | None
     error: JobError | None
     result: dict[str, Any] | None
     created_at: str

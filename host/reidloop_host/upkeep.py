@@ -42,12 +42,14 @@ def fetch(
     as_json: AsJson = False,
 ) -> None:
     """Download the pretrained files now, for a machine that has no internet access when it trains."""
+    from reidloop_engine.networks.pretrained import Pretrained
+    from reidloop_engine.recipes.named import named_recipe
     from reidloop_services.core.settings import load_settings
-    from reidloop_services.ops.pretrained_files import fetch_pretrained
 
     with explained("The files could not be saved."):
         folder = folder or load_settings().pretrained_dir
-        files = fetch_pretrained(recipe or ["default"], folder)
+        names = [name for one in recipe or ["default"] for name in named_recipe(one).pretrained_names]
+        files = {name: Pretrained(folder).fetch(name) for name in dict.fromkeys(names)}
         if detector:
             choice = replace(load_settings().detector_choice, folder=folder)
             files[choice.name] = choice.fetch()

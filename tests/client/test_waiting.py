@@ -55,6 +55,16 @@ def test_a_restart_just_after_the_job_does_not_hide_its_outcome(scripted, comman
     assert "Version 2 went live" in command("update", "a", "--wait").out
 
 
+def test_a_log_gets_the_estimate_once_and_the_outcome_comes_before_its_reasons(scripted, command):
+    gate = {"passed": False, "checks": [{"passed": False, "reason": "It lost 9 mAP."}]}
+    held = job("succeeded", "train", model_version=2, promoted=False, gate=gate)
+    scripted(RUNNING, *(job("running", "train", eta_seconds=left) for left in (1800, 900)), held, BROKEN)
+    printed = command("update", "a", "--wait")
+    assert (printed.err.count("The job has"), "about 30 minutes left" in printed.err) == (1, True)
+    assert printed.out.startswith("The gate held version 2.")
+    assert "It lost 9 mAP." in printed.out
+
+
 @pytest.mark.parametrize("start", ["update a", "jobs wait j1", "jobs retry j1"])
 @pytest.mark.parametrize(("end", "status"), [(LIVE, 0), (HELD, 1)])
 def test_a_held_version_fails_where_promotion_is_required(scripted, command, start, end, status):

@@ -1,15 +1,12 @@
-"""How values and a job's stages read on a page."""
+"""How values read on a page."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from itertools import groupby
-from typing import NamedTuple
 
 from reidloop_api.dashboard.wording import label, worded
 from reidloop_services.core.db.base import now
-from reidloop_services.jobs.service import StageView
-from reidloop_services.jobs.tables import DONE
+from reidloop_services.jobs.service import URGENCY, StageView
 
 NOTHING = "\N{EN DASH}"
 UNITS = (("days", 86400), ("h", 3600), ("min", 60), ("s", 1))
@@ -23,8 +20,6 @@ OF_A_RECORDING = (
     "box",
     "last_box",
 )
-
-URGENCY = ("failed", "running", "cancelled", "queued", "succeeded", "skipped")
 
 
 def duration(seconds: float | None) -> str:
@@ -76,6 +71,10 @@ def page_image(image_url: str) -> str:
     return image_url.replace("/v1/domains/", "/ui/sites/", 1)
 
 
+def urgent_first(parts: Iterable[StageView]) -> list[StageView]:
+    return sorted(parts, key=lambda part: URGENCY.index(part.state))
+
+
 FILTERS: dict[str, Callable[..., object]] = {
     format.__name__: format
     for format in (
@@ -90,38 +89,6 @@ FILTERS: dict[str, Callable[..., object]] = {
         worded,
         own_metadata,
         page_image,
+        urgent_first,
     )
 }
-
-
-# A job's stages as pages show them: those that share a name, such as each video's cut, count as one.
-
-
-class Joined(NamedTuple):
-    whole: StageView
-    parts: list[StageView]  # those that need a look come first
-    done: int
-
-
-def joined(stages: Sequence[StageView]) -> list[Joined]:
-    return [_join([*parts]) for _, parts in groupby(stages, lambda stage: stage.name)]
-
-
-def _join(parts: list[StageView]) -> Joined:
-    parts.sort(key=lambda part: URGENCY.index(part.state))
-    done = sum(part.state in DONE for part in parts)
-    if len(parts) == 1:
-        return Joined(parts[0], parts, done)
-    starts = [part.started_at for part in parts if part.started_at]
-    ends = [part.finished_at for part in parts if part.finished_at]
-    whole = StageView(
-        name=parts[0].name,
-        state=parts[0].state,
-        attempt=1,
-        progress=sum(1 if part.state in DONE else part.progress for part in parts) / len(parts),
-        eta_seconds=None,
-        started_at=min(starts, default=None),
-        finished_at=max(ends) if len(ends) == len(parts) else None,
-        details={},
-    )
-    return Joined(whole, parts, done)

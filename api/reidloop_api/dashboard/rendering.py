@@ -12,7 +12,6 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from reidloop_api.dashboard import formats
 from reidloop_api.dashboard.cookies import csrf_token, session_secret
-from reidloop_api.dashboard.formats import joined
 from reidloop_api.dashboard.scores import measure
 from reidloop_api.guard import EventDep
 from reidloop_engine.data.layouts import LAYOUTS
@@ -63,7 +62,7 @@ def make_templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(formats.FILTERS, joined=joined, measure=measure)
+    templates.filters.update(formats.FILTERS, measure=measure)
     templates.globals.update(actions=roles, layouts=LAYOUTS, recipes=[recipe.name for recipe in RECIPES])
     templates.globals.update(reading_options=Reading.model_fields)
     return templates

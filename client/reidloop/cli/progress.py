@@ -1,9 +1,7 @@
 """Progress bars for uploads and jobs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
-from itertools import groupby
 from typing import Annotated
 
 import typer
@@ -11,10 +9,10 @@ from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TaskProgressColumn, TransferSpeedColumn
 
 from reidloop.cli.output import CommandError, code_of, emit, plain, say
-from reidloop.cli.views import is_done, share_done, show_outcome
+from reidloop.cli.views import show_outcome, time_left
 from reidloop.client import Client
 from reidloop.errors import JobFailedError, ReidloopError
-from reidloop.types import Job, Stage
+from reidloop.types import Job, StageTotal
 from reidloop.uploads import OnProgress
 
 Wait = Annotated[bool, typer.Option("--wait", help="Follow the job to its end; exit 1 if it fails.")]
@@ -39,17 +37,21 @@ def upload_bar() -> Iterator[OnProgress]:
 class _StageBars:
     def __init__(self, bars: Progress) -> None:
         self._bars, self._in_outage = bars, False
+        self._owes_estimate = not bars.console.is_terminal  # A log gets its bars only at the end.
         self._tasks: list[TaskID] = []
 
     def draw(self, job: Job) -> None:
         self._in_outage = False
-        steps = [list(parts) for _, parts in groupby(job["stages"], lambda stage: stage["name"])]
-        if len(steps) != len(self._tasks):  # a job can gain stages, also before those that it has
+        totals = job["stage_totals"]
+        if len(totals) != len(self._tasks):  # a job can gain stages, also before those that it has
             for task in self._tasks:
                 self._bars.remove_task(task)
-            self._tasks = [self._bars.add_task(parts[0]["name"], total=1, note="") for parts in steps]
-        for task, parts in zip(self._tasks, steps, strict=True):
-            self._bars.update(task, completed=share_done(parts), note=_note(parts))
+            self._tasks = [self._bars.add_task(one["name"], total=1, note="") for one in totals]
+        for task, total in zip(self._tasks, totals, strict=True):
+            self._bars.update(task, completed=total["progress"], note=_note(total, job))
+        if (left := time_left(job["eta_seconds"])) and self._owes_estimate:
+            self._bars.console.print(f"The job has {left}.")
+            self._owes_estimate = False
 
     def tell_of_outage(self, _: ReidloopError) -> None:
         if not self._in_outage:
@@ -57,12 +59,12 @@ class _StageBars:
         self._in_outage = True
 
 
-def _note(parts: list[Stage]) -> str:
-    """Stages of one name, such as a cut for each video, share a bar."""
-    if len(parts) > 1:
-        return f"{sum(map(is_done, parts))} of {len(parts)} done"
-    eta = parts[0]["eta_seconds"]
-    return parts[0]["state"] if eta is None else f"{timedelta(seconds=round(eta))} left"
+def _note(total: StageTotal, job: Job) -> str:
+    """The running stage's bar has the time that the whole job has left."""
+    state = f"{total['parts_done']} of {total['parts']} done" if total["parts"] > 1 else total["state"]
+    if left := total["state"] == "running" and time_left(job["eta_seconds"]):
+        return f"{state}; the job has {left}"
+    return f"{state}; this stage has {left}" if (left := time_left(total["eta_seconds"])) else state
 
 
 def follow(client: Client, job: Job, timeout: float | None = None) -> Job:
@@ -93,8 +95,10 @@ def conclude(
     show_and_exit(job, as_json, require_promoted)
 
 
-def show_and_exit(job: Job, as_json: bool, require_promoted: bool) -> None:
-    emit(job, as_json, show_outcome)
+def show_and_exit(
+    job: Job, as_json: bool, require_promoted: bool, show: Callable[[Job], None] = show_outcome
+) -> None:
+    emit(job, as_json, show)
     if job["state"] in ("failed", "cancelled"):
         raise typer.Exit(1)
     if require_promoted and not (job["result"] or {}).get("promoted"):

@@ -11,7 +11,15 @@ import typer
 from reidloop.cli.links import show_linking
 from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.progress import RequirePromoted, Timeout, Wait, follow, show_and_exit, upload_bar
-from reidloop.cli.views import latest_review, short_time, show_privacy_note, show_report, show_suspect_count
+from reidloop.cli.views import (
+    latest_review,
+    short_time,
+    show_gate,
+    show_outcome,
+    show_privacy_note,
+    show_report,
+    show_suspect_count,
+)
 from reidloop.client import Client, UpdateOptions
 from reidloop.errors import ReidloopError
 from reidloop.types import Job, Transfer
@@ -133,14 +141,20 @@ def _conclude_update(
     require_promoted: bool,
     as_json: bool,
 ) -> None:
-    if wait or require_promoted or timeout is not None:
-        job = follow(client, job, timeout)
-        if not as_json and job["state"] != "cancelled":
+    def show(job: Job) -> None:
+        """What happened to the model comes first, and then why, and then what else was found."""
+        show_outcome(job)
+        if (result := job["result"]) and result.get("promoted") and result.get("gate"):
+            show_gate(result["gate"])
+        if job["state"] in ("succeeded", "failed"):
             try:
                 _show_findings(client, job, name)
             except ReidloopError as error:  # the job's outcome matters more
                 say(f"The site's report cannot be shown. {error}", "yellow", aside=True)
-    show_and_exit(job, as_json, require_promoted)
+
+    if wait or require_promoted or timeout is not None:
+        job = follow(client, job, timeout)
+    show_and_exit(job, as_json, require_promoted, show)
 
 
 def _show_findings(client: Client, job: Job, name: str) -> None:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from statistics import fmean
 from typing import Any
 
 from reidloop.cli.output import say, table
@@ -47,11 +46,11 @@ def show_report(report: Report) -> None:
         report["cameras"],
         *report["splits"].values(),
     ]
-    tracks = {"tracks": report["tracks"]} if report.get("tracks") else {}  # older stored reports lack it
+    tracks = {"tracks": report["tracks"]} if report["tracks"] else {}
     table(
         ["layout", "images", "people", "cameras", *report["splits"], *tracks], [[*counts, *tracks.values()]]
     )
-    _show_examples(report.get("examples", []))
+    _show_examples(report["examples"])
     _show_rejected(report["rejected"])
     for warning in report["warnings"]:
         say(f"Warning: {warning}", "yellow")
@@ -117,36 +116,40 @@ def show_deadline(domain: Domain) -> None:
         )
 
 
-def is_done(stage: Stage) -> bool:
-    return stage["state"] in ("succeeded", "skipped")
+def rough_duration(seconds: float) -> str:
+    """In the largest unit that it fills twice, since an estimate has few digits."""
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{max(2, seconds):.0f} seconds"
 
 
-def share_done(parts: Sequence[Stage]) -> float:
-    return fmean(part["progress"] for part in parts)
+def time_left(eta_seconds: float | None) -> str | None:
+    return None if eta_seconds is None else f"about {rough_duration(eta_seconds)} left"
 
 
 def show_jobs(jobs: Sequence[Job]) -> None:
     def row(job: Job) -> list[object]:
-        return [job["id"], job["kind"], job["domain"] or job["gallery"], job["state"], _reached(job)]
+        of = job["domain"] or job["gallery"]
+        return [job["id"], job["kind"], of, job["state"], _reached(job), time_left(job["eta_seconds"])]
 
-    table(["job", "kind", "of", "state", "stage"], map(row, jobs))
+    table(["job", "kind", "of", "state", "stage", "time"], map(row, jobs))
 
 
 def _reached(job: Job) -> str | None:
-    """The first unfinished stage, with the progress of all its parts."""
-    for stage in job["stages"]:
-        if not is_done(stage):
-            parts = [part for part in job["stages"] if part["name"] == stage["name"]]
-            return f"{stage['name']} {share_done(parts):.0%}"
-    return None
+    unfinished = (one for one in job["stage_totals"] if one["parts_done"] < one["parts"])
+    return next((f"{one['name']} {one['progress']:.0%}" for one in unfinished), None)
 
 
 def show_job(job: Job) -> None:
     def name(stage: Stage) -> str:
         return f"{stage['name']} {stage['details'].get('site', '')}".rstrip()
 
+    def progress(stage: Stage) -> str | None:
+        return None if stage["state"] == "skipped" else f"{stage['progress']:.0%}"
+
     rows = (
-        [name(stage), stage["state"], stage["attempt"], f"{stage['progress']:.0%}", stage["eta_seconds"]]
+        [name(stage), stage["state"], stage["attempt"], progress(stage), stage["eta_seconds"]]
         for stage in job["stages"]
     )
     table(["stage", "state", "attempt", "progress", "seconds left"], rows)
@@ -159,7 +162,8 @@ def show_outcome(job: Job) -> None:
         say(f"Job {job['id']} failed at {job['error']['stage']}. {job['error']['detail']}", "red")
         _show_rejected(result.get("rejected", []))
     elif job["state"] in ("queued", "running"):
-        say(f"Job {job['id']} is {job['state']}. Follow it with: reidloop jobs wait {job['id']}")
+        state = ", with ".join(filter(None, [job["state"], time_left(job["eta_seconds"])]))
+        say(f"Job {job['id']} is {state}. Follow it with: reidloop jobs wait {job['id']}")
     elif job["state"] == "cancelled":
         say(f"Job {job['id']} is cancelled.")
     elif "scored" in result:
@@ -195,13 +199,13 @@ def show_outcome(job: Job) -> None:
     elif result["promoted"]:
         say(f"Version {version} went live.", "green")
     else:
-        show_gate(result["gate"])
         held = (
             f"Version {version} is held, as you asked"
             if result["gate"]["passed"]
             else f"The gate held version {version}"
         )
         say(f"{held}. To use it anyway: reidloop models promote {version}", "yellow")
+        show_gate(result["gate"])
 
 
 def show_gate(gate: Gate) -> None:
@@ -226,15 +230,15 @@ def show_gallery(gallery: Gallery) -> None:
         return (by_site or "not measured") if made["mapped"] else "all: not mapped"
 
     show_galleries([gallery])
-    if gallery.get("group_people"):
+    if gallery["group_people"]:
         say("It groups its items into model-labelled people. `reidloop people list` shows them.")
     if gallery["recording_url"]:
         say(f"Its matches and sightings link to {gallery['recording_url']}")
     rows = ([made["version"], made["items"], kept(made)] for made in gallery["versions"] or ())
     table(["made by version", "items", "kept of re-embedding's score"], rows)
-    if centred := gallery.get("centred_cameras"):
+    if centred := gallery["centred_cameras"]:
         say(f"Searches subtract the mean of each of these cameras: {', '.join(centred)}.")
-    elif gallery.get("centre_cameras"):
+    elif gallery["centre_cameras"]:
         say("Centring does not act yet. It begins at 100 items, with 10 people in each of two cameras.")
     else:
         say("Centring is off.")
@@ -299,16 +303,16 @@ def show_matches(result: SearchResult) -> None:
     ]
     show_with_moments(result["matches"], cells)
     mention_box(result)
-    centred = ", with cameras centred" if result.get("centred") else ""
+    centred = ", with cameras centred" if result["centred"] else ""
     say(f"Searched with version {result['model_version']}{centred}.")
-    alarms = result.get("false_alarm_rate")
+    alarms = result["false_alarm_rate"]
     rate = (
         f"false-alarm rate of {alarms:g}" if alarms else f"false-match rate of {result['false_match_rate']:g}"
     )
     say(f"The threshold is {result['threshold']}, for a {rate}.")
-    mention_timeless(result.get("items_without_time", 0))
+    mention_timeless(result["items_without_time"])
     if not result["calibrated"]:
-        say(f"Not calibrated. {result.get('note') or ''}", "yellow")
+        say(f"Not calibrated. {result['note'] or ''}", "yellow")
 
 
 def local_time(timestamp: str | None) -> str | None:
@@ -324,7 +328,7 @@ def short_time(timestamp: str | None) -> str | None:
 
 
 def latest_review(domain: Domain) -> LabelReview | None:
-    return next(filter(None, (upload.get("label_review") for upload in reversed(domain["uploads"]))), None)
+    return next(filter(None, (upload["label_review"] for upload in reversed(domain["uploads"]))), None)
 
 
 def show_suspect_count(review: LabelReview | None) -> None:
@@ -371,8 +375,6 @@ def show_privacy_note(privacy: Privacy) -> None:
 def show_privacy(privacy: Privacy) -> None:
     show_privacy_note(privacy)
     summary = privacy["summary"]
-    if privacy["audit"] and not summary:
-        say("This service is too old to explain its figures. Add --json to see them.", "yellow")
     for finding in summary["findings"] if summary else ():
         if finding["figures"]:
             say("")

@@ -1,5 +1,6 @@
 """Finding pretrained weights. A missing file is an error, never a random start."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,6 +41,14 @@ class Pretrained:
             return safetensors.torch.load_file(self.find(name))
         except SafetensorError as error:
             raise WeightsError(f"The file for {name} is not valid safetensors ({error}).") from None
+
+    def fetch(self, name: str) -> Path:
+        """Saves it in the folder or, with none, in the model hub's cache. A saved file is only checked."""
+        self.load(name)
+        if self.folder and not (target := self.folder / f"{name}.safetensors").is_file():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self.find(name), target.with_suffix(".partial")).replace(target)
+        return self.find(name)
 
     def _supplied(self, name: str) -> Path | None:
         return path if self.folder and (path := self.folder / f"{name}.safetensors").is_file() else None

@@ -39,6 +39,7 @@ class Step(Generic[Output]):
     only_deletes: bool = False  # once nothing else is left, the job cannot be cancelled
     on_demand: bool = False  # a job has it only after `insert_before` or `add_parts`
     preloaded: bool = True  # its queue's worker imports the code at its start
+    forecast: str | None = None  # `module:function`, which takes the Attempt and sets `expected_seconds`
 
     def run(self, attempt: Attempt) -> None:
         """It sees only the artifacts that it declares. `checkpoint` stands for `checkpoint-1` and so on."""
@@ -46,7 +47,14 @@ class Step(Generic[Output]):
         attempt.artifacts = {
             name: key for name, key in attempt.artifacts.items() if name.partition("-")[0] in declared
         }
+        if self.forecast and attempt.stage.expected_seconds is None:
+            pkgutil.resolve_name(self.forecast)(attempt)
         pkgutil.resolve_name(self.code)(attempt)
+
+    def as_stage(self, position: int, lane: str | None, part: int = 0) -> Stage:
+        stage = Stage(position=position, part=part, name=self.name, queue=self.queue, lane=lane)
+        stage.expected_seconds = None if self.forecast else 0
+        return stage
 
     def output_of(self, source: Job | Stage) -> Output:
         stage = source if isinstance(source, Stage) else source.stage(self.name)
@@ -65,7 +73,7 @@ class Step(Generic[Output]):
         beside = [stage for stage in job.stages if stage.position == position]
         lane = beside[0].lane if beside else None
         for number, part in enumerate(parts, len(beside)):
-            added = Stage(position=position, part=number, name=self.name, queue=self.queue, lane=lane)
+            added = self.as_stage(position, lane, number)
             self.record(added, part)
             job.stages.append(added)
 
@@ -89,9 +97,7 @@ class JobKind(Generic[Request, Result]):
     def create(self, session: Session, request: Request, **owners: str | None) -> Job:
         """Call `dispatch` after the commit."""
         stages = [
-            Stage(
-                position=position, name=one.name, queue=one.queue, lane=one.lane and one.lane.format(**owners)
-            )
+            one.as_stage(position, one.lane and one.lane.format(**owners))
             for position, one in enumerate(self.steps)
             if not one.on_demand
         ]

@@ -78,7 +78,8 @@ class Stage(Base):
     not_before: Mapped[datetime | None]
     lease_until: Mapped[datetime | None]
     progress: Mapped[float] = mapped_column(default=0.0)
-    eta_seconds: Mapped[float | None]
+    eta_seconds: Mapped[float | None]  # by the pace of its running attempt
+    expected_seconds: Mapped[float | None]  # None until its forecast is made, and 0 if it gets none
     details: Mapped[Json] = mapped_column(default=dict)  # for people to read; no rule depends on it
     output: Mapped[Json | None]  # of the type that its Step declares
     started_at: Mapped[datetime | None]

@@ -1,13 +1,15 @@
-"""What the learning stages read."""
+"""What the learning stages read, and how long they will take over it."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 from sqlalchemy import select
 
+from reidloop_engine.cost import Workload, estimate_stages, time_machine
 from reidloop_engine.data.image_set import ImageSet, read_pack
+from reidloop_engine.errors import EngineError
 from reidloop_engine.linking.site import Links
 from reidloop_engine.memory.building import Difficulty
 from reidloop_engine.memory.memory import MemoryImage
@@ -16,10 +18,11 @@ from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.steps import Update
 from reidloop_engine.style.network import StyleModel
 from reidloop_services.jobs.attempt import Attempt
+from reidloop_services.models.service import lineage_head
 from reidloop_services.sites.links import sure_answers
-from reidloop_services.sites.tables import Memory, MemoryItem
+from reidloop_services.sites.tables import EvaluationSet, Memory, MemoryItem
 from reidloop_services.updates.job import UPDATE, Plan
-from reidloop_services.updates.joint import companions_of
+from reidloop_services.updates.joint import borrowed_by, companions_of
 
 
 def recipe_of(attempt: Attempt) -> Recipe:
@@ -78,3 +81,35 @@ class StoredSite:
     @property
     def difficulty(self) -> Difficulty | None:
         return Difficulty(**self.row.difficulty) if self.row.difficulty else None
+
+
+def forecast_update(attempt: Attempt) -> None:
+    """Runs before the first stage on the `gpu` queue, since that machine is the one to time."""
+    seconds = {}
+    if "train" in attempt.artifacts:  # An upload that is only scored goes by that stage's own pace.
+        recipe, workload = recipe_of(attempt), _workload(attempt)
+        with suppress(EngineError):  # The stage that the fault belongs to will report it.
+            seconds = estimate_stages(recipe, workload, time_machine(recipe))
+    with attempt.write() as (_, stage):
+        for one in stage.job.stages:
+            one.expected_seconds = 0 if one.part else seconds.get(one.name, 0)
+
+
+def _workload(attempt: Attempt) -> Workload:
+    with attempt.db.read() as session:
+        live, own = lineage_head(session), {attempt.job.upload_id, *borrowed_by(session, attempt.job)}
+        earlier_sites = sum(bool(one.memory_id) for one in live.domains) if live else 0
+        kept = select(EvaluationSet.upload_id, EvaluationSet.images).where(EvaluationSet.key.is_not(None))
+        sets = session.execute(kept).all()
+    with open_update(attempt) as update:
+        sites, labels = [update.images, *update.together.values()], update.images.labels
+        return Workload(
+            images=sum(map(len, sites)),
+            people=sum(len(one.by_person) for one in sites),
+            tracks=sum(not labels[rows[0]].person_id for rows in update.images.by_track.values()),
+            held_out=sum(images for upload_id, images in sets if upload_id in own),
+            stored_sets=[images for upload_id, images in sets if upload_id not in own],
+            earlier_sites=earlier_sites,
+            first=live is None or UPDATE.request_of(attempt.job).fresh,
+            sites=len(sites),
+        )
