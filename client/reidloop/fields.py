@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from reidloop.connection import given
 from reidloop.errors import ReidloopError
@@ -15,6 +15,18 @@ Box = Sequence[float] | str  # left, top, width and height, in the upright image
 Boxes = Box | Sequence[Box | None] | None  # one for all images, or one for each
 
 AnyOf = str | Sequence[str] | None  # a filter keeps the items that have any of these ids
+
+
+class TimeRange(TypedDict, total=False):
+    """A track counts if any part of it lies in the range."""
+
+    captured_after: datetime | None
+    captured_before: datetime | None
+
+
+class Filters(TimeRange, total=False):
+    person_id: AnyOf
+    camera: AnyOf
 
 
 def as_parts(field: str, images: Image | Sequence[Image]) -> list[tuple[str, tuple[str, bytes]]]:
@@ -37,13 +49,9 @@ def box_fields(boxes: Boxes) -> dict[str, list[str]]:
     return {"box": [written(boxes)] if is_one else [*map(written, boxes)]}
 
 
-def filter_fields(
-    person_id: AnyOf, camera: AnyOf, after: datetime | None, before: datetime | None
-) -> dict[str, Any]:
-    person_id, camera = _ids(person_id), _ids(camera)
-    return as_text(
-        {"person_id": person_id, "camera": camera, "captured_after": after, "captured_before": before}
-    )
+def filter_fields(filters: Mapping[str, Any]) -> dict[str, Any]:
+    """A name that is no filter goes along, so that the service refuses it and names the right ones."""
+    return as_text({name: _ids(value) for name, value in filters.items()})
 
 
 def as_text(fields: Mapping[str, object]) -> dict[str, Any]:

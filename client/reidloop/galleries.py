@@ -11,8 +11,8 @@ from typing import Any, Literal, Required, TypedDict, Unpack, cast
 from reidloop.connection import Connection, given, once, route
 from reidloop.errors import ReidloopError
 from reidloop.fields import (
-    AnyOf,
     Boxes,
+    Filters,
     Image,
     Location,
     as_parts,
@@ -49,6 +49,11 @@ class VectorItem(Labels, total=False):
     vector: Required[Vector]
 
 
+class ItemFilters(Filters, total=False):
+    enrolled_after: datetime | None
+    enrolled_before: datetime | None
+
+
 class VectorMethods:
     _api: Connection
 
@@ -68,19 +73,10 @@ class VectorMethods:
         path, body = route("galleries", gallery, "vectors"), {"model_version": model_version, "items": packed}
         return cast(list[NewItem], self._send("POST", path, body, headers=once(idempotency_key)))
 
-    def vectors(
-        self,
-        gallery: str,
-        *,
-        person_id: AnyOf = None,
-        camera: AnyOf = None,
-        captured_after: datetime | None = None,
-        captured_before: datetime | None = None,
-    ) -> Iterator[ItemVector]:
+    def vectors(self, gallery: str, **filters: Unpack[Filters]) -> Iterator[ItemVector]:
         """The items with their vectors, as lists. After a promotion, later ones have another version."""
         path = route("galleries", gallery, "vectors")
-        filters = filter_fields(person_id, camera, captured_after, captured_before)
-        for item in self._api.pages(path, limit=1000, encoding="base64", **filters):
+        for item in self._api.pages(path, limit=1000, encoding="base64", **filter_fields(filters)):
             content = base64.b64decode(item["vector"])
             yield item | {"vector": [*struct.unpack(f"<{len(content) // 4}f", content)]}
 
@@ -182,21 +178,9 @@ class GalleryMethods:
         target = Target(route("galleries", gallery, "imports"), {"gallery": gallery}, given(**options))
         return send_archive(self._api, target, path, on_progress, idempotency_key)
 
-    def items(
-        self,
-        gallery: str,
-        *,
-        person_id: AnyOf = None,
-        camera: AnyOf = None,
-        captured_after: datetime | None = None,
-        captured_before: datetime | None = None,
-        enrolled_after: datetime | None = None,
-        enrolled_before: datetime | None = None,
-    ) -> Iterator[ItemDetails]:
+    def items(self, gallery: str, **filters: Unpack[ItemFilters]) -> Iterator[ItemDetails]:
         """In the order of enrolment."""
-        filters = filter_fields(person_id, camera, captured_after, captured_before)
-        enrolled = as_text({"enrolled_after": enrolled_after, "enrolled_before": enrolled_before})
-        return self._api.pages(route("galleries", gallery, "items"), **filters, **enrolled)
+        return self._api.pages(route("galleries", gallery, "items"), **filter_fields(filters))
 
     def item(self, gallery: str, item_id: int) -> ItemDetails:
         return cast(ItemDetails, self._api.call("GET", route("galleries", gallery, "items", item_id)))
@@ -224,22 +208,17 @@ class GalleryMethods:
         model_version: int | None = None,
         item_id: int | None = None,
         k: int = 10,
-        person_id: AnyOf = None,
-        camera: AnyOf = None,
-        captured_after: datetime | None = None,
-        captured_before: datetime | None = None,
         group_by: Literal["person"] | None = None,
         rerank: bool = False,
         false_match_rate: float | None = None,
         false_alarm_rate: float | None = None,
         query_camera: str | None = None,
         box: Boxes = None,
+        **filters: Unpack[Filters],
     ) -> SearchResult:
         """From images of one person, a `vector` with the `model_version` that made it, or a stored item."""
-        filters = filter_fields(person_id, camera, captured_after, captured_before)
-        fields = given(
-            k=k, group_by=group_by, rerank=rerank or None, false_match_rate=false_match_rate, **filters
-        )
+        fields = filter_fields(filters)
+        fields |= given(k=k, group_by=group_by, rerank=rerank or None, false_match_rate=false_match_rate)
         fields |= given(item_id=item_id, model_version=model_version)
         fields |= given(false_alarm_rate=false_alarm_rate, query_camera=query_camera) | box_fields(box)
         fields |= {} if vector is None else {"vector": as_base64(vector)}

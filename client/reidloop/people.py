@@ -1,23 +1,18 @@
 """The client's methods for a gallery's model-labelled people."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
-from typing import Any, TypedDict, Unpack, cast
+from typing import Any, Unpack, cast
 
-from reidloop.connection import Connection, given, route
-from reidloop.fields import AnyOf, filter_fields
+from reidloop.connection import Connection, route
+from reidloop.fields import Filters, TimeRange, filter_fields
 from reidloop.types import Job, Person, Timeline
 
 PAGE = 1000
 
 
-class PeopleFilters(TypedDict, total=False):
+class PeopleFilters(Filters, total=False):
     """They keep the people who have a sighting that fits them all."""
 
-    captured_after: datetime | None  # a track counts if any part of it lies in the range
-    captured_before: datetime | None
-    camera: AnyOf
-    person_id: AnyOf
     item_id: int | None
 
 
@@ -26,10 +21,10 @@ class PeopleMethods:
 
     def people(self, gallery: str, **filters: Unpack[PeopleFilters]) -> Iterator[Person]:
         """In the order of their ids. The gallery needs `group_people`."""
-        return self._api.pages(route("galleries", gallery, "people"), limit=PAGE, **_query(**filters))
+        return self._api.pages(route("galleries", gallery, "people"), limit=PAGE, **filter_fields(filters))
 
     def count_people(self, gallery: str, **filters: Unpack[PeopleFilters]) -> int:
-        return cast(int, self._first_page(gallery, _query(**filters))["count"])
+        return cast(int, self._first_page(gallery, filter_fields(filters))["count"])
 
     def count_ungrouped(self, gallery: str) -> int:
         """How many items still wait for their person."""
@@ -37,19 +32,12 @@ class PeopleMethods:
 
     def count_without_time(self, gallery: str, **filters: Unpack[PeopleFilters]) -> int:
         """How many items fit the other filters and have no time, so that no range finds them."""
-        return cast(int, self._first_page(gallery, _query(**filters))["items_without_time"])
+        return cast(int, self._first_page(gallery, filter_fields(filters))["items_without_time"])
 
-    def person(
-        self,
-        gallery: str,
-        person: int,
-        *,
-        captured_after: datetime | None = None,
-        captured_before: datetime | None = None,
-    ) -> Timeline:
+    def person(self, gallery: str, person: int, **times: Unpack[TimeRange]) -> Timeline:
         """With all their sightings in that range, in the order of time."""
         path = route("galleries", gallery, "people", person)
-        query = filter_fields(None, None, captured_after, captured_before)
+        query = filter_fields(times)
         timeline: Timeline = self._api.call("GET", path, params=query)
         while offset := timeline["next_offset"]:
             more = self._api.call("GET", path, params=query | {"offset": offset})
@@ -73,13 +61,3 @@ class PeopleMethods:
 
     def _first_page(self, gallery: str, query: dict[str, Any]) -> Any:
         return self._api.call("GET", route("galleries", gallery, "people"), params=query | {"limit": 1})
-
-
-def _query(
-    captured_after: datetime | None = None,
-    captured_before: datetime | None = None,
-    camera: AnyOf = None,
-    person_id: AnyOf = None,
-    item_id: int | None = None,
-) -> dict[str, Any]:
-    return filter_fields(person_id, camera, captured_after, captured_before) | given(item_id=item_id)

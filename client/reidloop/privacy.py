@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import cast
+from typing import Any, TypedDict, Unpack, cast
 
 from reidloop.connection import Connection, given, route
 from reidloop.errors import ApiError, ReidloopError
@@ -17,51 +17,34 @@ from reidloop.types import (
 )
 
 
+class ErasureFields(TypedDict, total=False):
+    """Where to erase, and whom."""
+
+    domain: str | None
+    gallery: str | None
+    item_ids: Sequence[int] | None
+    person_ids: Sequence[str] | None
+    tracks: Sequence[str] | None
+    uncut_videos: bool | None
+    grouped_people: Sequence[int] | None
+
+
 class ErasureMethods:
     _api: Connection
 
-    def erase(
-        self,
-        person_id: str | None = None,
-        *,
-        domain: str | None = None,
-        gallery: str | None = None,
-        item_ids: Sequence[int] | None = None,
-        person_ids: Sequence[str] | None = None,
-        tracks: Sequence[str] | None = None,
-        uncut_videos: bool | None = None,
-        grouped_people: Sequence[int] | None = None,
-    ) -> Job:
+    def erase(self, person_id: str | None = None, **fields: Unpack[ErasureFields]) -> Job:
         """Remove people, a site's tracks or a gallery's items. The job's result is the one receipt.
 
         A site's videos that are not yet cut go if `uncut_videos` says so, and by default if tracks do.
         """
-        fields = given(person_id=person_id, domain=domain, gallery=gallery, uncut_videos=uncut_videos)
-        return self._api.start(
-            "POST",
-            route("erasures"),
-            json=fields
-            | _lists(item_ids=item_ids, person_ids=person_ids, tracks=tracks, grouped_people=grouped_people),
-        )
+        return self._api.start("POST", route("erasures"), json=_body(person_id, fields))
 
     def preview_erasure(
-        self,
-        person_id: str | None = None,
-        *,
-        domain: str | None = None,
-        gallery: str | None = None,
-        item_ids: Sequence[int] | None = None,
-        person_ids: Sequence[str] | None = None,
-        tracks: Sequence[str] | None = None,
-        uncut_videos: bool | None = None,
-        grouped_people: Sequence[int] | None = None,
+        self, person_id: str | None = None, **fields: Unpack[ErasureFields]
     ) -> ErasurePreview:
         """What `erase` would remove, and which of its ids are unknown."""
-        fields = given(person_id=person_id, domain=domain, gallery=gallery, uncut_videos=uncut_videos)
-        fields |= _lists(
-            item_ids=item_ids, person_ids=person_ids, tracks=tracks, grouped_people=grouped_people
-        )
-        return cast(ErasurePreview, self._api.call("POST", route("erasures", "preview"), json=fields))
+        body = _body(person_id, fields)
+        return cast(ErasurePreview, self._api.call("POST", route("erasures", "preview"), json=body))
 
     def erasure_candidates(
         self,
@@ -93,7 +76,7 @@ class ErasureMethods:
                 raise
             head = {"format": 1}
         erasures = [*self.erasures()]
-        if any(one.get("digest_withheld") for one in erasures):
+        if any(one["digest_withheld"] for one in erasures):
             raise ReidloopError("Only an admin's key is told who was erased. Export the list with one.")
         Path(path).write_text(json.dumps(head | {"erasures": erasures}))
         return Path(path)
@@ -102,6 +85,10 @@ class ErasureMethods:
         return self._api.pages(route("inventory"))
 
 
-def _lists(**sequences: Sequence[object] | None) -> dict[str, list[object]]:
-    """Without the empty ones. A bare string is one name, and not its letters."""
-    return {name: [one] if isinstance(one, str) else [*one] for name, one in sequences.items() if one}
+def _body(person_id: str | None, fields: ErasureFields) -> dict[str, Any]:
+    """Leaves out empty lists. A bare string is one name, and not its letters."""
+    body = given(person_id=person_id, **fields)
+    for name in ("item_ids", "person_ids", "tracks", "grouped_people"):
+        if several := body.pop(name, None):
+            body[name] = [several] if isinstance(several, str) else [*several]
+    return body

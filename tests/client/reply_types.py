@@ -2,12 +2,15 @@
 
 import json
 import subprocess
+import tempfile
 from pathlib import Path
 
 from datamodel_code_generator import DataModelType, InputFileType, PythonVersion, generate
 from ruff import find_ruff_bin
 
-from tests.releases.interfaces import openapi_document
+from reidloop_api.app import create_app
+from reidloop_services.core.context import Context
+from reidloop_services.core.settings import Settings
 
 TYPES = Path(__file__).parents[2] / "client" / "reidloop" / "types.py"
 HEADER = '''"""The service's replies, as plain dictionaries, so fields that a newer service adds come through.
@@ -29,6 +32,13 @@ ENVELOPES = {
 # The client's arguments take these fields' choices, so they get names of their own.
 CHOICES = {"Answer": ("NewAnswer", "answer"), "Role": ("KeyView", "role"), "State": ("JobView", "state")}
 SHAPE = ("type", "enum", "const", "items", "anyOf", "oneOf", "additionalProperties")
+
+
+def openapi_document():
+    """It imports nothing of the client, which may need a type that is yet to be written."""
+    with tempfile.TemporaryDirectory() as home:
+        context = Context.open(Settings(home=Path(home)), send=lambda queue, stage_id: None)
+        return create_app(context, "key", lambda: None).openapi()
 
 
 def reply_types(document):

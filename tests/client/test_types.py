@@ -3,8 +3,7 @@
 import subprocess
 import sys
 
-from tests.client.reply_types import TYPES, reply_types
-from tests.releases.interfaces import openapi_document
+from tests.client.reply_types import TYPES, openapi_document, reply_types
 
 
 def test_the_types_are_current():

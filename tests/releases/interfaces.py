@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import tempfile
 import typing
 from pathlib import Path
 
@@ -11,18 +10,12 @@ from typer.main import get_command
 import reidloop
 from reidloop import types as replies
 from reidloop.cli.main import app
-from reidloop_api.app import create_app
 from reidloop_services.core.settings import Settings
+from tests.client.reply_types import openapi_document
 from tests.releases.promises import RULES
 from tests.releases.signatures import signature_slots, typed
-from tests.support.deployment import KEY, open_context
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
-
-
-def openapi_document():
-    with tempfile.TemporaryDirectory() as home:
-        return create_app(open_context({"REIDLOOP_HOME": home}), KEY, lambda: None).openapi()
 
 
 def current():

@@ -54,7 +54,7 @@ def choose(
     return {
         "person_ids": sorted({one["person_id"] for one in chosen if one["person_id"]}),
         "item_ids": _item_ids(chosen),
-        "grouped_people": sorted({number for one in chosen if (number := one.get("grouped_person"))}),
+        "grouped_people": sorted({number for one in chosen if (number := one["grouped_person"])}),
         "tracks": [one["track"] for one in unnamed if one["track"]],
         "uncut_videos": videos,
     }
@@ -63,8 +63,8 @@ def choose(
 def _item_ids(chosen: Sequence[Candidate]) -> list[int]:
     """Where one request cannot name all, it leaves out only items that go with their grouped people."""
     items = {item_id: one for one in chosen if (item_id := one["item_id"])}
-    grouped = [item_id for item_id, one in items.items() if one.get("grouped_person")]
-    alone = [item_id for item_id, one in items.items() if not (one.get("grouped_person") or one["person_id"])]
+    grouped = [item_id for item_id, one in items.items() if one["grouped_person"]]
+    alone = [item_id for item_id, one in items.items() if not (one["grouped_person"] or one["person_id"])]
     room = max(0, MOST - len(alone))
     if unlisted := len(grouped[room:]):
         say(f"{unlisted} of the chosen items go with their grouped people, and not by name.", aside=True)
@@ -73,7 +73,7 @@ def _item_ids(chosen: Sequence[Candidate]) -> list[int]:
 
 def _by_person(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
     """The items of a grouped person follow one another, and any other candidate stands alone."""
-    runs = groupby(enumerate(candidates), lambda pair: pair[1].get("grouped_person") or -1 - pair[0])
+    runs = groupby(enumerate(candidates), lambda pair: pair[1]["grouped_person"] or -1 - pair[0])
     return [[one for _, one in run] for _, run in runs]
 
 
@@ -82,11 +82,11 @@ def _show(found: Candidates, people: Sequence[Sequence[Candidate]], folder: Path
     rows = []
     for number, own in enumerate(people, 1):
         one, person = own[0], next((each["person_id"] for each in own if each["person_id"]), None)
-        if grouped := one.get("grouped_person"):
+        if grouped := one["grouped_person"]:
             person = person or f"number {grouped} (model-labelled)"
         elif one["model_labelled"]:
             person = f"{person} (model-labelled)"
-        others = (one.get("grouped_items") or 1) - 1
+        others = (one["grouped_items"] or 1) - 1
         what = f"{one['item_id']} and {others} more" if others else one["item_id"] or one["track"]
         where = [what, one["camera"], local_time(one["captured_at"])]
         match = "yes" if one["is_match"] else "maybe" if one["may_match"] else "no"
@@ -206,14 +206,14 @@ def show_preview(preview: ErasurePreview, aside: bool = False) -> None:
         lines.append(f"{linked} more tracks go, which the model took for the same people.")
     if linked := len(preview["linked_item_ids"]):
         lines.append(f"The model grouped {linked} of the items with these people, and can be wrong.")
-    if left := len(preview.get("left_item_ids", ())):  # an older service sends none
+    if left := len(preview["left_item_ids"]):
         lines.append(f"{left} items stay that the model grouped with these.")
     if preview["repeats"]:
         lines.append(f"Job {preview['repeats']} has erased them already.")
     lines += [f"Job {job_id} would do some of its work again." for job_id in preview["restarted_jobs"]]
     for line in lines:
         say(line, aside=aside)
-    numbers = [f"person {number}" for number in preview.get("unknown_grouped_people", ())]
+    numbers = [f"person {number}" for number in preview["unknown_grouped_people"]]
     if unknown := [
         *preview["unknown_person_ids"],
         *preview["unknown_item_ids"],
@@ -242,7 +242,7 @@ def erasures(
         job, items = erasure["job"], erasure["item_ids"]
         what = (
             "a person or track"
-            if erasure["person_digest"] or erasure.get("digest_withheld")
+            if erasure["person_digest"] or erasure["digest_withheld"]
             else f"{len(items)} items"
             if items
             else "everything"

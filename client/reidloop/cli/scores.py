@@ -160,14 +160,14 @@ def _show_queries(worst: WorstQueries) -> None:
             ["", "query", "score", "its ends' similarity", "less the camera's", "strangers as alike"], causes
         )
         say("A track's score falls with the share of strangers' pairs that are as alike as its two ends.")
-        if not worst["queries"][0].get("cause"):
+        if not worst["queries"][0]["cause"]:
             say(f"For those figures, score it again: reidloop models evaluate {worst['model_version']}")
     else:
         table(["", "query", "score", "first right rank", "first result"], rows)
 
 
 def _cause_cells(query: WorstQuery) -> list[str | None]:
-    if not (cause := query.get("cause")):
+    if not (cause := query["cause"]):
         return [None] * 3
     left = cause["similarity"] - cause["camera_gain"]
     return [f"{cause['similarity']:.3f}", f"{left:.3f}", f"{cause['strangers_ahead']:.1f}%"]
@@ -180,7 +180,7 @@ def _save_pictures(worst: WorstQueries, folder: Path) -> None:
             f"{result['rank']:04d}-{'right' if result['is_right'] else 'wrong'}.jpg": result["picture"]
             for result in one["results"]
         }
-        for place, pair in enumerate(cause["pairs"] if (cause := one.get("cause")) else (), 1):
+        for place, pair in enumerate(cause["pairs"] if (cause := one["cause"]) else (), 1):
             files[f"strangers-{place}-a.jpg"] = pair["first"]["picture"]
             files[f"strangers-{place}-b.jpg"] = pair["second"]["picture"]
         own = folder / f"v{worst['model_version']}-{number:02d}-image-{one['query']['image']}"
