@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reidloop_engine.search import Ids, Vectors, unit_rows
+from reidloop_engine.search.flat import camera_means
 
 CHUNK_CELLS = 2**23
 CAMERA_PRIOR = 5  # a camera with this many tracks goes half by its own mean, and half by the site's
@@ -18,9 +19,9 @@ SAMPLED_TRACKS = 2000
 
 def centre_cameras(vectors: Vectors, cameras: Ids, weights: Vectors) -> Vectors:
     """Take out what all tracks of a camera share: its light, its angle and its background."""
-    sums, prior = sum_vectors(vectors * weights[:, None], cameras), weights @ vectors / weights.sum()
-    means = (sums + CAMERA_PRIOR * prior) / (np.bincount(cameras, weights)[:, None] + CAMERA_PRIOR)
-    return unit_rows(vectors - means.astype(np.float32)[cameras])
+    sums, overall = sum_vectors(vectors * weights[:, None], cameras), weights @ vectors / weights.sum()
+    means = camera_means(sums, np.bincount(cameras, weights), overall, CAMERA_PRIOR)
+    return unit_rows(vectors - means[cameras])
 
 
 def nearest(vectors: Vectors, count: int) -> tuple[Vectors, Ids]:

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from reidloop_engine.search import Ids, Vectors, unit_rows
-from reidloop_engine.search.flat import CAMERA, PERSON, UNKNOWN, Filter, Labels, Mask
+from reidloop_engine.search.flat import CAMERA, PERSON, UNKNOWN, Filter, Labels, Mask, camera_means
 from reidloop_engine.search.index import Block, Candidates, GalleryIndex, Items
 
 DRIFT = 0.05  # the share of items that may come or go before something measured on them is measured again
@@ -125,12 +125,12 @@ class CameraSample:
                 items = index.read_held(ids)
             if items:
                 own = (items.labels[CAMERA] == cameras[:, None]) * weights[np.isin(ids, items.ids)]
-                parts.append((own @ items.vectors, own.sum(axis=1, keepdims=True)))
+                parts.append((own @ items.vectors, own.sum(axis=1)))
         if not parts:
             return None
         sums, people = (np.sum(column, axis=0) for column in zip(*parts, strict=True))
         overall = sums.sum(axis=0) / (people.sum() + PRIOR_PEOPLE)
-        means = (sums + PRIOR_PEOPLE * overall) / (people + PRIOR_PEOPLE)
+        means = camera_means(sums, people, overall, PRIOR_PEOPLE)
         return Centring(cameras, np.vstack([means, overall], dtype=np.float32))
 
     def lacks_a_camera(self, index: GalleryIndex, grown: Collection[int]) -> bool:

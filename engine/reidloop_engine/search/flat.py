@@ -53,6 +53,15 @@ def unit_rows(vectors: Vectors) -> Vectors:
     return unit
 
 
+def camera_means(sums: Vectors, counts: npt.NDArray[Any], overall: Vectors, prior: float) -> Vectors:
+    """Returns the mean vector that centring takes from each camera, given its weighted sum and its count.
+
+    Each starts as `prior` vectors at `overall`, since the mean of a few is mostly of those people.
+    """
+    means: Vectors = ((sums + prior * overall) / (counts[:, None] + prior)).astype(np.float32)
+    return means
+
+
 def track_vector(vectors: Vectors) -> Vectors:
     """One query from several images of a person."""
     return unit_rows(vectors.mean(axis=0))
