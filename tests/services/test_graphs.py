@@ -1,7 +1,8 @@
 """A network's ONNX graph: who exports it, what serves meanwhile, and when it goes."""
 
-import threading
+import tarfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,20 +10,24 @@ from sqlalchemy import delete, select
 
 from reidloop_engine.networks.inference import TorchNetwork
 from reidloop_engine.onnx.session import OnnxNetwork
+from reidloop_services.core.db.migrations import migrate
+from reidloop_services.core.errors import UnavailableError
 from reidloop_services.models import graphs
 from reidloop_services.models.export import find_export, write_export
-from reidloop_services.models.graphs import Exporter, find_graph
+from reidloop_services.models.graphs import find_graph
 from reidloop_services.models.schemas import Photo
 from reidloop_services.models.serving import ModelServer
 from reidloop_services.models.tables import Graph, Version
 from reidloop_services.updates.pruning import PruneRequest, prune
 from reidloop_services.updates.stages import train
-from tests.support.deployment import configured
+from reidloop_worker.background import GraphExporter
+from tests.support.deployment import configured, open_context
 from tests.support.files import picture
-from tests.support.graphs import TINY_NETWORK, exported
+from tests.support.graphs import TINY_NETWORK, exported, stock_graph
 from tests.support.jobs import work
 from tests.support.learning import add_version, start
-from tests.support.servers import wait_for
+
+HOMES = Path(__file__).parents[1] / "releases" / "homes"
 
 
 @pytest.fixture
@@ -35,34 +40,56 @@ def stored(context):
 
 
 def test_pytorch_serves_a_stored_version_until_its_graph_is_there(context, stored, monkeypatch):
-    exports, go = [], threading.Event()
+    exports = []
 
-    def slowly(_, network):
+    def noted(_, network):
         exports.append(network)
-        assert go.wait(60)
         return exported(network)
 
     def serving():
         models.load_ahead([stored])
         return type(models._networks.get(stored))
 
-    monkeypatch.setattr(Exporter, "_export_in_child", slowly)
+    monkeypatch.setattr(GraphExporter, "_export_in_child", noted)
     models, photos = ModelServer(configured(context, serving_runtime="onnx")), [Photo("a.jpg", picture())]
     assert [serving(), serving()] == [TorchNetwork] * 2
     meanwhile = models.embed_with_live(photos).embeddings
-    go.set()
-    wait_for(lambda: serving() is OnnxNetwork, "the switch to ONNX Runtime")
+    for _ in range(2):
+        GraphExporter(context).look_once()
+    assert serving() is OnnxNetwork
     np.testing.assert_allclose(models.embed_with_live(photos).embeddings, meanwhile, atol=1e-5)
     assert exports == [TINY_NETWORK]
 
 
+def test_a_download_waits_for_the_workers_graph_but_not_for_ever(context, stored, monkeypatch):
+    models, wanted = ModelServer(context), find_export(context, 1, "onnx")
+    with monkeypatch.context() as patch:
+        patch.setattr(graphs, "AWAITED_SECONDS", 0)
+        with pytest.raises(UnavailableError, match="`control` worker"):
+            write_export(models, wanted)
+    monkeypatch.setattr(graphs, "sleep", lambda _: stock_graph(context))
+    assert len(write_export(models, wanted)) > len(context.store.get(stored))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("_idle_environment", ["embedded"], indirect=True)
-def test_a_stored_version_is_exported_with_no_worker(context, stored):
-    assert len(write_export(ModelServer(context), find_export(context, 1, "onnx"))) > len(
-        context.store.get(stored)
-    )
+def test_a_worker_exports_a_stored_versions_graph_in_a_child(context, stored):
+    GraphExporter(context).look_once()
     assert find_graph(context, TINY_NETWORK) == exported(TINY_NETWORK)
+
+
+@pytest.mark.parametrize("release", sorted(HOMES.glob("*.tar.xz")), ids=lambda path: path.name)
+def test_each_network_of_an_earlier_release_gets_its_graph(release, tmp_path, monkeypatch):
+    with tarfile.open(release) as archive:
+        archive.extractall(tmp_path, filter="data")
+    old = open_context({"REIDLOOP_HOME": tmp_path / "home"})
+    migrate(old.db)
+    monkeypatch.setattr(GraphExporter, "_export_in_child", lambda *_: b"graph")
+    GraphExporter(old).look_once()
+    with old.db.read() as session:
+        networks = {one.network for one in session.scalars(select(Version)) if one.weights_key}
+    assert networks
+    assert all(find_graph(old, network) for network in networks)
 
 
 def test_a_candidates_graph_is_stored_with_its_weights(context, monkeypatch):

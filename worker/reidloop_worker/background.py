@@ -1,5 +1,6 @@
-"""The threads that run beside a consumer: its heartbeat, the sweeper, webhooks and grouping."""
+"""The threads that run beside a consumer: its heartbeat, the sweeper, graphs, webhooks and grouping."""
 
+import multiprocessing
 import os
 import socket
 import threading
@@ -10,6 +11,7 @@ from time import monotonic
 
 import structlog
 
+from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_services.core.context import Context
 from reidloop_services.core.db.base import now
 from reidloop_services.core.objects import empty_trash
@@ -17,6 +19,7 @@ from reidloop_services.core.storage.store import StoredObject
 from reidloop_services.galleries.index.building import maintain_indexes
 from reidloop_services.imports.job import IMPORT
 from reidloop_services.jobs.scheduler import dispatch, reclaim_expired
+from reidloop_services.models import graphs
 from reidloop_services.models.maps import Maps
 from reidloop_services.ops.workers import BEAT_SECONDS, Consumer, beat, sign_off
 from reidloop_services.people.grouping import galleries_that_wait, group_a_batch
@@ -27,6 +30,8 @@ from reidloop_worker.broker import Broker
 from reidloop_worker.device import describe_device
 
 POLL_SECONDS = 1
+
+EXPORT_SECONDS, RETRY_SECONDS = 1800, 600
 
 PAUSE_SECONDS = 1
 PATIENCE_SECONDS = 10  # with a gallery whose items keep coming, since larger batches are linked better
@@ -88,6 +93,35 @@ class Sweeper:
 
     def _tidy_broker(self, _: Context) -> None:
         self.broker.drop_delivered()
+
+
+# Exporting the graphs that stored versions lack, beside the control consumer. An update exports its own.
+
+
+class GraphExporter:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self._next_tries: dict[NetworkRecipe, float] = {}
+
+    def run(self, stopping: threading.Event) -> None:
+        while not stopping.is_set():
+            try:
+                self.look_once()
+            except Exception as error:  # the database may be restarting
+                structlog.get_logger().warning("graph not exported", error=repr(error))
+            stopping.wait(self.context.settings.sweep_seconds)
+
+    def look_once(self) -> None:
+        for network in graphs.networks_without_graph(self.context):
+            if monotonic() >= self._next_tries.get(network, -inf):
+                self._next_tries[network] = monotonic() + RETRY_SECONDS  # so that a failure stops no other
+                graphs.ensure_graph(self.context, network, self._export_in_child)
+                del self._next_tries[network]
+
+    def _export_in_child(self, network: NetworkRecipe) -> bytes:
+        niceness = self.context.settings.update_niceness
+        with multiprocessing.get_context("spawn").Pool(1, os.nice, [niceness]) as child:
+            return child.apply_async(graphs.export, [network]).get(EXPORT_SECONDS)
 
 
 # Sending webhooks beside the control consumer. Each has its own thread, so nothing waits for a receiver.

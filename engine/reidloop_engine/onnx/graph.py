@@ -17,7 +17,6 @@ from reidloop_engine.networks.tensor_file import Tensors
 from reidloop_engine.networks.transformer import use_plain_attention
 from reidloop_engine.recipes.schema import NetworkRecipe
 
-FORMAT = 1  # raise it when stored graphs will no longer do, and they are exported anew
 OPSET, IR_VERSION = 20, 9
 PIXELS, EMBEDDINGS = "pixels", "embeddings"
 Arrays = dict[str, npt.NDArray[Any]]

@@ -14,6 +14,7 @@ from reidloop_services.core.context import Context
 from reidloop_services.core.errors import InvalidError
 from reidloop_services.core.timeouts import holding
 from reidloop_services.models.card import get_card
+from reidloop_services.models.graphs import await_graph
 from reidloop_services.models.service import find_version, open_weights
 from reidloop_services.models.serving import ModelServer, load_version
 
@@ -63,11 +64,11 @@ def write_export(models: ModelServer, export: Export) -> bytes:
         return _safetensors(models.context, export.version, metadata)
     embedder = load_version(models.context, export.version)
     if not export.for_trackers:
-        return to_onnx(models.exporter.graph_of(export.network), embedder, metadata)
+        return to_onnx(await_graph(models.context, export.network), embedder, metadata)
     settings = metadata["deepstream"] = deepstream_settings(embedder, f"{export.stem}.onnx")
     if export.format == "deepstream":
         return settings.encode()
-    return to_tracker_onnx(models.exporter.graph_of(export.network), embedder, metadata)
+    return to_tracker_onnx(await_graph(models.context, export.network), embedder, metadata)
 
 
 def _safetensors(context: Context, number: int, metadata: dict[str, str]) -> bytes:
@@ -107,10 +108,8 @@ class Downloads:
     def file(self, export: Export) -> ExportedFile:
         if shared := self._files.get(export):
             return shared
-        if (
-            export.format == "onnx"
-        ):  # an earlier release's version may lack it, which takes too long for a turn
-            self._models.exporter.graph_of(export.network)
+        if export.format == "onnx":  # Waiting for its graph would take too long for a turn.
+            await_graph(self._models.context, export.network)
         with holding(self._turn, "another export to be written"):
             file = self._files.get(export) or ExportedFile(write_export(self._models, export))
             self._files[export], self._checksums[export] = file, file.sha256

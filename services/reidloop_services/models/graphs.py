@@ -1,73 +1,58 @@
-"""The ONNX graphs of the versions' networks. The first to need one exports it, and the database keeps it."""
+"""The ONNX graphs of the versions' networks. Workers export them, and the database keeps them."""
 
-import multiprocessing
-import os
-import threading
-import time
 from collections.abc import Callable
+from time import monotonic, sleep
 
-import structlog
+from sqlalchemy import select
 
-from reidloop_engine.onnx.graph import FORMAT, export_graph
+from reidloop_engine.onnx import GRAPH_FORMAT
 from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_services.core.context import Context
-from reidloop_services.core.timeouts import OverdueError
-from reidloop_services.models.tables import Graph
+from reidloop_services.core.errors import UnavailableError
+from reidloop_services.core.timeouts import current_budget
+from reidloop_services.models.tables import Graph, Version
 
-EXPORT_SECONDS, RETRY_SECONDS = 300, 600
+AWAITED_SECONDS, POLL_SECONDS = 120, 0.5
 
 
 def find_graph(context: Context, network: NetworkRecipe) -> bytes | None:
     with context.db.read() as session:
-        graph = session.get(Graph, (Graph.name_of(network), FORMAT))
+        graph = session.get(Graph, (Graph.name_of(network), GRAPH_FORMAT))
         return graph.content if graph else None
 
 
+def await_graph(context: Context, network: NetworkRecipe) -> bytes:
+    """Only the starter and an earlier release's versions can lack one, until a worker has seen that."""
+    until = monotonic() + AWAITED_SECONDS
+    while (graph := find_graph(context, network)) is None:
+        if monotonic() >= until:
+            detail = "No `control` worker has prepared this version for ONNX yet. Check that one runs."
+            raise UnavailableError("unavailable", detail)
+        current_budget().require_wanted()
+        sleep(POLL_SECONDS)
+    return graph
+
+
+def networks_without_graph(context: Context) -> list[NetworkRecipe]:
+    """Of the versions that still have their weights, with the live one's first."""
+    kept = select(Version.recipe).where(Version.weights_key.is_not(None)).order_by(Version.live.desc())
+    with context.db.read() as session:
+        exported = set(session.scalars(select(Graph.network).where(Graph.format == GRAPH_FORMAT)))
+        networks = dict.fromkeys(NetworkRecipe(**recipe["network"]) for recipe in session.scalars(kept))
+    return [network for network in networks if Graph.name_of(network) not in exported]
+
+
+def export(network: NetworkRecipe) -> bytes:
+    from reidloop_engine.onnx.graph import export_graph  # A worker's own process loads no torch.
+
+    return export_graph(network)
+
+
 def ensure_graph(
-    context: Context, network: NetworkRecipe, export: Callable[[NetworkRecipe], bytes] = export_graph
-) -> bytes:
-    """For a worker's stage. A process that serves must leave the export to an `Exporter`."""
-    if stored := find_graph(context, network):
-        return stored
-    content = export(network)
-    with context.db.write() as session:
-        session.merge(Graph(network=Graph.name_of(network), format=FORMAT, content=content))
-    return content
-
-
-class Exporter:
-    """For versions that an earlier release made. It exports in a child process, so it needs no worker."""
-
-    def __init__(self, context: Context) -> None:
-        self._context, self._turn = context, threading.Lock()
-        self._next_tries: dict[NetworkRecipe, float] = {}
-
-    def graph_of(self, network: NetworkRecipe) -> bytes:
-        if stored := find_graph(self._context, network):
-            return stored
-        if not self._turn.acquire(timeout=EXPORT_SECONDS):
-            raise OverdueError("the export of a network", EXPORT_SECONDS)
-        try:
-            return ensure_graph(self._context, network, self._export_in_child)
-        finally:
-            self._turn.release()
-
-    def start(self, network: NetworkRecipe) -> None:
-        """Call it as often as you like, until the graph is there."""
-        if time.monotonic() >= self._next_tries.get(network, 0):
-            self._next_tries[network] = time.monotonic() + RETRY_SECONDS
-            threading.Thread(target=self._try, args=[network], daemon=True).start()
-
-    def _try(self, network: NetworkRecipe) -> None:
-        try:
-            self.graph_of(network)
-        except Exception as error:
-            structlog.get_logger().warning("graph not exported", network=str(network), error=repr(error))
-
-    def _export_in_child(self, network: NetworkRecipe) -> bytes:
-        niceness = self._context.settings.update_niceness
-        with multiprocessing.get_context("spawn").Pool(1, os.nice, [niceness]) as child:
-            try:
-                return child.apply_async(export_graph, [network]).get(EXPORT_SECONDS)
-            except multiprocessing.TimeoutError:
-                raise OverdueError("the export of a network", EXPORT_SECONDS) from None
+    context: Context, network: NetworkRecipe, export: Callable[[NetworkRecipe], bytes] = export
+) -> None:
+    """Never call it in a process that serves, which the export would hold up for many seconds."""
+    if find_graph(context, network) is None:
+        content = export(network)
+        with context.db.write() as session:
+            session.merge(Graph(network=Graph.name_of(network), format=GRAPH_FORMAT, content=content))

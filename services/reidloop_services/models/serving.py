@@ -21,7 +21,7 @@ from reidloop_engine.search import Vectors
 from reidloop_services.core.context import Context
 from reidloop_services.core.errors import InvalidError
 from reidloop_services.core.timeouts import OverdueError, current_budget, holding, waiting_for
-from reidloop_services.models.graphs import Exporter, find_graph
+from reidloop_services.models.graphs import find_graph
 from reidloop_services.models.schemas import Embeddings, Photo
 from reidloop_services.models.service import open_weights, require_live
 from reidloop_services.models.tables import Version
@@ -193,7 +193,7 @@ class ModelServer:
     """Any number of threads may call it."""
 
     def __init__(self, context: Context) -> None:
-        self.context, self.exporter = context, Exporter(context)
+        self.context = context
         self._networks = LoadedNetworks(self._read, LOADED_VERSIONS)
         self._decoding = {for_search: threading.Semaphore(DECODED_AT_ONCE) for for_search in (True, False)}
         # A slice is as long as a search may have to wait for a large request.
@@ -226,11 +226,8 @@ class ModelServer:
         """Called often, it keeps a switch of version from making any request wait."""
         self._networks.keep_ready(keys)
         for key, network in self._networks.loaded().items():
-            if self._in_onnx and isinstance(network, TorchNetwork):
-                if find_graph(self.context, network.size):
-                    self._networks.reload(key)
-                else:
-                    self.exporter.start(network.size)
+            if self._in_onnx and isinstance(network, TorchNetwork) and find_graph(self.context, network.size):
+                self._networks.reload(key)
 
     def _read(self, weights_key: str) -> Network:
         """Never in bfloat16, which only some hosts have: their vectors share galleries."""
