@@ -39,7 +39,9 @@ def test_help_and_check_import_only_what_they_need(arguments, tmp_path):
 
 
 def test_check_prints_the_report_and_exits_1_if_unusable(tmp_path):
-    good = json.loads(reidloop("check", write_folder(person_folders(), tmp_path / "site"), "--json").stdout)
+    site, tiny = write_folder(person_folders(), tmp_path / "site"), "network.transformer_blocks=1"
+    good = json.loads(reidloop("check", site, "--recipe", "quick", "--set", tiny, "--json").stdout)
+    assert good.pop("eta_seconds") > 0
     assert good.pop("examples")[0]["path"] == "p0/c1/0.jpg"
     assert good == {
         "layout": "folders",

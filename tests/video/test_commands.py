@@ -22,7 +22,9 @@ def test_crops_writes_what_check_makes_of_the_videos(footage, tmp_path):
     out = tmp_path / "crops"
     made = run("crops", *sorted(footage.iterdir()), "--out", out, "--json", environment={})
     assert (made["cameras"], made["tracks"], made["rejected"][0]["path"]) == (2, 12, "yard.avi")
-    of_crops, of_videos = (run("check", path, "--json", environment={}) for path in (out, footage))
+    tiny = ("--recipe", "quick", "--set", "network.transformer_blocks=1")
+    of_crops, of_videos = (run("check", path, *tiny, "--json", environment={}) for path in (out, footage))
+    assert min(of_crops.pop("eta_seconds"), of_videos.pop("eta_seconds")) > 0
     assert (of_videos["layout"], of_videos["tracks"], of_videos["people"]) == ("video", 12, 0)
     assert of_videos["images"] == made["images"] == len(read_folder(out)) - 1
     assert of_videos == of_crops | {"layout": "video", "rejected": made["rejected"]}
