@@ -15,7 +15,7 @@ from reidloop_services.core.errors import UnauthorizedError
 from tests.api.test_access import LIMITED, A, G, R, S, T, entries, new_key
 from tests.support.files import person_folders, picture, zipped
 from tests.support.learning import add_version
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes, embedded_only
 from tests.support.traces import traces
 
 ALL = {A, T, G, S, R, LIMITED}
@@ -211,6 +211,7 @@ def test_a_link_works_once_and_leads_only_to_our_own_pages(api, context):
         assert "has expired" in visitor.get(late).text
 
 
+@both_modes
 def test_a_session_holds_in_every_process_until_it_or_its_key_ends(api, context, serve, sign_in):
     revoked, expiring = new_key(api, R), new_key(api, R, expires_in_days=1)
     visitors = {
