@@ -129,9 +129,9 @@ class SiteMethods:
         with self._api.open("GET", item["image_url"]) as response:
             return response.read()
 
-    def links(self, name: str, *, unanswered: bool = False) -> Iterator[Link]:
-        """A random sample of the model-labelled links between the site's tracks, in the order to answer."""
-        return self._api.pages(route("domains", name, "links"), unanswered=unanswered)
+    def links(self, name: str, *, unanswered: bool = False, reason: str | None = None) -> Iterator[Link]:
+        """The pairs of the site's tracks to review, in the order to answer them."""
+        return self._api.pages(route("domains", name, "links"), unanswered=unanswered, reason=reason)
 
     def link_summary(self, name: str) -> LinkSummary:
         page = self._api.call("GET", route("domains", name, "links"), params={"limit": 1})

@@ -163,7 +163,7 @@ def test_an_erasure_that_kept_a_no_break_space_still_binds():
 def test_a_labelled_evaluation_set_is_replaced_only_on_request(client, context, tmp_path):
     def evaluation_people():
         with context.db.read() as session:
-            return set().union(*session.scalars(select(EvaluationSet.people)))
+            return set().union(*session.scalars(select(EvaluationSet.people).filter_by(is_new_footage=False)))
 
     def site(name, people):
         files = pictures(f"{name}-{one}/{camera}/1.jpg" for one in range(people) for camera in ("c1", "c2"))

@@ -144,13 +144,13 @@ def test_new_footage_merges_the_memory_and_never_trains_on_evaluation_people(ser
     assert job["result"]["promoted"], job["result"]
 
     report = client.domain("a")["report"]
-    assert report["splits"] == {"train": 12, "query": 0, "gallery": 0}
-    assert report["warnings"][0].startswith(f"{4 * len(tested)} images were left out")
+    assert report["splits"] == {"train": 12, "query": 2 * len(tested), "gallery": 2 * len(tested)}
+    assert client.model()["metrics"]["a"]["new_footage"]["interval"]["people"] == len(tested)
     after = remembered(service, "a")
     assert (len(after & before), len(after & newcomers), len(after)) == (2, 2, 4)
     assert remembered(service, "a", version=1) == before
     assert client.model()["domains"] == ["a"]
-    assert evaluation_key in service.objects()
+    assert client.domain("a")["evaluation_images"] == 4 * len(tested), "their photographs are renewed"
 
 
 @pytest.mark.slow

@@ -250,6 +250,20 @@ def test_a_learned_site_with_too_few_newcomers_is_learned_whole(people, new, hel
     assert any("by an estimate" in warning for warning in site.report.warnings) == (not held)
 
 
+@pytest.mark.parametrize(
+    ("people", "trained", "stored", "held"),
+    [(30, 0, 0, 6), (30, 27, 0, 3), (30, 29, 0, 0), (30, 20, 10, 10), (30, 20, 2, 6), (3, 0, 0, 0)],
+)
+def test_new_footage_is_judged_on_people_who_were_never_trained_on(people, trained, stored, held):
+    names = [f"p{person}" for person in range(people)]
+    history = History(frozenset(names[:trained]), frozenset(["gone", *names[people - stored :]]))
+    site = site_of(person_folders(people), history=history)
+    tested = set(site.new_footage.by_person if site.new_footage else ())
+    assert (len(tested), set(site.train.by_person)) == (held, set(names) - tested)
+    assert history.evaluation_people - {"gone"} <= tested <= set(names[trained:])
+    assert ["no score on its own footage" in one for one in site.report.warnings] == [True] * (not held)
+
+
 def test_an_evaluation_set_stays_under_its_cap_and_spans_people(monkeypatch):
     monkeypatch.setattr(splits, "MAX_MADE_EVALUATION_IMAGES", 80)
     site = site_of(person_folders(30, shots=5), train=False)

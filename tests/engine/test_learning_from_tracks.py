@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -35,8 +36,10 @@ def test_a_first_site_is_learned_with_nobody_labelled(tracks, runtime):
     learned = run_to_the_end(trainer).embedder
 
     truth = {track.key: GENERATED.person_of(track) for track in tracks.train.by_track}
-    right = sum(truth[one.first] == truth[one.second] for one in trainer.links.proposals)
-    assert right >= max(15, 0.6 * len(trainer.links.proposals))
+    links = [pair for pair in combinations(trainer.links.people.items(), 2) if pair[0][1] == pair[1][1]]
+    assert sum(truth[first] == truth[second] for (first, _), (second, _) in links) >= max(
+        15, 0.6 * len(links)
+    )
     before = evaluate(Embedder.from_pretrained(SMALL.network, Pretrained()), tracks.evaluation, runtime)
     assert evaluate(learned, tracks.evaluation, runtime).map > before.map + 20
 

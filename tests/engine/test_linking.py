@@ -10,7 +10,7 @@ from reidloop_engine.data.image_set import ImageSet, Label, Track
 from reidloop_engine.linking import similarity
 from reidloop_engine.linking.clustering import link
 from reidloop_engine.linking.constraints import Certainties
-from reidloop_engine.linking.site import PROPOSALS, Links, Origin, link_site, origins, passages_of
+from reidloop_engine.linking.site import Links, Origin, link_site, origins, passages_of, propose_held_out
 from reidloop_engine.search import unit_rows
 
 
@@ -124,11 +124,46 @@ def test_a_confirmed_pair_is_one_person_however_unlike():
     assert people["0/000"] == people["1/061"]
 
 
-def test_proposals_are_the_open_links_in_random_order():
+def is_one_person(proposal, people=60):
+    return int(proposal.first[2:]) % people == int(proposal.second[2:]) % people
+
+
+def test_the_sample_is_a_few_open_links_in_random_order():
     answers = {("0/000", "1/060"): True, ("0/000", "gone/1"): False}
-    pairs = [one[:2] for one in linked_site(ids={1: "ann", 61: "ann"}, answers=answers)[1].proposals]
-    assert len(set(pairs)) == len(pairs) == 3 * 60 - 2
-    assert all(int(first[2:]) % 60 == int(second[2:]) % 60 for first, second in pairs)
+    proposals = linked_site(ids={1: "ann", 61: "ann"}, answers=answers)[1].proposals
+    pairs, sample = [one[:2] for one in proposals], [one for one in proposals if one.reason == "sample"]
+    assert len(set(pairs)) == len(pairs)
     assert not {("0/000", "1/060"), ("0/001", "1/061")} & set(pairs)
-    assert len(Counter((first[0], second[0]) for first, second in pairs[:20])) == 3
-    assert len(linked_site(100)[1].proposals) == PROPOSALS
+    assert all(is_one_person(one) == (one.reason != "near_miss") for one in proposals)
+    assert (len(sample), len({(one.first[0], one.second[0]) for one in sample})) == (30, 3)
+    assert Counter(one.reason for one in proposals[:9]) == {"doubtful": 5, "near_miss": 3, "sample": 1}
+
+
+def test_the_first_questions_find_far_more_of_the_models_errors_than_random_links_would():
+    vectors, cameras, _ = crowd(100)
+    vectors = unit_rows(vectors + np.random.default_rng(0).normal(0, 0.04, vectors.shape).astype(np.float32))
+    tracks = [Track(str(camera), f"{number:03d}") for number, camera in enumerate(cameras)]
+    images = ImageSet([Label("", track.camera) for track in tracks], lambda _: b"", (), tracks)
+    links = link_site(images, passages_of(images), vectors, {}, 0)
+    wrong = [
+        int(first[2:]) % 100 != int(second[2:]) % 100
+        for first, second in combinations(links.people, 2)
+        if links.people[first] == links.people[second]
+    ]
+    errors = [is_one_person(one, 100) == (one.reason == "near_miss") for one in links.proposals[:30]]
+    assert np.mean(errors) > 2 * np.mean(wrong) > 0
+
+
+def test_held_out_tracks_are_paired_likeliest_first_and_each_once():
+    vectors, cameras, _ = crowd(10)
+    tracks = [Track(str(camera), f"{number:03d}") for number, camera in enumerate(cameras)]
+    images = ImageSet([Label("", track.camera) for track in tracks], bytes, (), tracks)
+    pairs = propose_held_out(passages_of(images), vectors, {("0/000", "1/010"): True})
+    asked = [key for one in pairs for key in one[:2]]
+    assert all(is_one_person(one, 10) for one in pairs[:9])
+    assert (len(set(asked)), {"0/000", "1/010"} & set(asked)) == (len(asked), set())
+
+
+def test_links_of_the_first_format_are_a_sample():
+    stored = b'{"format": 1, "people": {}, "proposals": [["a/1", "b/1", 0.5]]}'
+    assert Links.from_bytes(stored).proposals[0].reason == "sample"

@@ -124,9 +124,10 @@ def test_person_ids_are_the_test_where_there_are_enough(tmp_path, options, peopl
 @pytest.mark.parametrize(
     "history", [History(has_held_out_tracks=True), History(evaluation_people=frozenset("a"))]
 )
-def test_new_footage_is_all_learned_and_the_sites_set_goes_on_serving(tmp_path, history):
+def test_new_footage_has_tracks_held_out_beside_the_sites_set(tmp_path, history):
     site = site_of(generated(tmp_path), history=history)
-    assert (len(site.train.by_track), site.evaluation, site.report.warnings) == (20, None, [])
+    assert (len(site.train.by_track), site.evaluation, site.report.warnings) == (16, None, [])
+    assert len(site.new_footage.by_track.keys() - site.train.by_track.keys()) == 4
 
 
 @pytest.mark.parametrize(("people", "learned"), [(3, 6), (10, 16)])

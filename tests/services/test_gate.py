@@ -242,3 +242,24 @@ def test_an_update_is_judged_from_the_best_version_of_its_lineage(context):
     assert check["best_version"] == 1
     assert check["loss_from_best"] == pytest.approx(200 - get_model(context, 3).metrics["a"].map, abs=0.01)
     assert "below its best, in version 1" in check["reason"]
+
+
+@pytest.mark.parametrize(
+    ("gain", "low", "high", "people", "passed"),
+    [
+        (20, 12, 28, 40, True),
+        (-2, -9, 5, 40, True),
+        (-2, -3, -1, 40, False),
+        (-8, -17, 1, 40, False),
+        (-8, -30, 14, 4, True),
+        (-60, -80, -20, 10, False),
+    ],
+)
+def test_the_gate_weighs_new_footage_beside_the_stored_set(gain, low, high, people, passed):
+    footage = {"old": Change(70, 70 + gain, "labelled", Interval(low, high, people, people), "new footage")}
+    for stored, holds in ((90, False), (80, True)):
+        decision = decide(
+            Settings(), "old", {"old": Change(90, stored)}, ["old"], first=False, footage=footage
+        )
+        assert [one.passed for one in decision.checks] == [passed, not holds]
+    assert [one.new_footage and one.new_footage.score for one in decision.checks] == [70 + gain, None]

@@ -2,6 +2,7 @@ from fastapi import APIRouter, Response
 
 from reidloop_api.dependencies import ContextDep, Number, PagingDep
 from reidloop_api.guard import EventDep, GuardedRoute, needs
+from reidloop_engine.linking.site import Reason
 from reidloop_services.access import roles
 from reidloop_services.access.audit_log import Subject
 from reidloop_services.sites import links
@@ -13,10 +14,15 @@ router = APIRouter(prefix="/domains/{name}/links", tags=["domains"], route_class
 @router.get("")
 @needs(roles.READ_DOMAINS)
 def list_links(
-    context: ContextDep, event: EventDep, name: str, paging: PagingDep, unanswered: bool = False
+    context: ContextDep,
+    event: EventDep,
+    name: str,
+    paging: PagingDep,
+    unanswered: bool = False,
+    reason: Reason | None = None,
 ) -> LinkPage:
-    """A random sample of the model-labelled links between the site's tracks, while its upload is retained."""
-    page = links.list_links(context, name, paging, unanswered)
+    """The pairs of the site's tracks to review, doubtful ones first, while its upload is retained."""
+    page = links.list_links(context, name, paging, unanswered, reason=reason)
     if page.items:  # they name tracks
         event.log_ids_shown(Subject(domain=name))
     return page

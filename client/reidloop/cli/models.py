@@ -88,6 +88,29 @@ def show_models(models: Sequence[Model]) -> None:
         say("A site has a column for each of its evaluation sets. Compare scores only within a column.")
     if free:
         say(LABEL_FREE)
+    if any(scores.get("new_footage") for model in models for scores in model["metrics"].values()):
+        say(
+            "These are on the stored evaluation sets. `reidloop models show` gives scores on new footage too."
+        )
+
+
+def show_other_scores(model: Model | ModelCard) -> None:
+    """Show the scores that are not those of the stored evaluation sets."""
+    for site, scores in model["metrics"].items():
+        if footage := scores.get("new_footage"):
+            unit, ends = "label-free score" if footage["kind"] == "label-free" else "mAP", footage["interval"]
+            change = footage["score"] - footage["parent_score"]
+            doubt = f" ({interval_of(ends, '+')}{f', {TOO_FEW}' if ends['too_few'] else ''})" if ends else ""
+            say(
+                f"On the new footage of {site}, the {unit} goes from {footage['parent_score']:.1f} to "
+                f"{footage['score']:.1f}, a change of {change:+.1f}{doubt}."
+            )
+        if pairs := scores.get("confirmed_pairs"):
+            say(
+                f"On the confirmed pairs of {site}, the mAP is {pairs['score']:.1f} "
+                f"({interval_of(pairs['interval'])}, pairs: {pairs['interval']['people']})."
+            )
+            say(pairs["note"])
 
 
 def show_model(model: Model) -> None:
@@ -116,10 +139,12 @@ def show_model(model: Model) -> None:
     say(f"Version {model['version']} ({live}), recipe {model['recipe']['name']}")
     if overrides := ", ".join(model["overrides"]):
         say(f"It differs from {model['base_recipe']} in these: {overrides}")
+    say("On each site's stored evaluation set")
     columns = ["site", "learned", "mAP", "95% interval", "rank-1", "rank-5", "rank-10", "mINP", ""]
     table(columns, (row(*entry) for entry in _scores(model)))
     if any(is_label_free(scores) for _, scores in _scores(model)):
         say(LABEL_FREE)
+    show_other_scores(model)
     if mapping := model["mapping"]:
         say("The score of a gallery without images, of each site's kind above, across the maps to its parent")
         columns = ["site", "parent", "this version", "parent's vectors here", "these after a rollback"]
@@ -166,6 +191,7 @@ def _show_card(card: ModelCard) -> None:
         for site, one in card["metrics"].items()
     )
     table(["site", "learned", "mAP", "95% interval", "rank-1", ""], scores)
+    show_other_scores(card)
     terms = ([one["covers"], one["licence"], one["note"] or ""] for one in card["licences"])
     table(["part", "licence", ""], terms)
     for line in [*(f"{format}: {usage}" for format, usage in card["usage"].items()), *card["limits"]]:

@@ -49,7 +49,7 @@ class History:
     """What earlier footage of the same site settled."""
 
     trained_people: frozenset[str] = frozenset()
-    evaluation_people: frozenset[str] = frozenset()  # those of the evaluation set that is still kept
+    evaluation_people: frozenset[str] = frozenset()  # those of the evaluation sets that are still kept
     has_held_out_tracks: bool = False  # the set that is still kept has tracks in place of people
     can_be_estimated: bool = False  # the live model has learned the site, so an update can do without a set
 
@@ -61,6 +61,7 @@ class Site:
     evaluation: ImageSet | None = None  # faces blurred; None where an earlier set or an estimate serves
     single_camera: bool = False
     split_is_given: bool = False  # the upload has query and gallery rows, so none were held out of it
+    new_footage: ImageSet | None = None  # like `evaluation`, to judge this upload beside an earlier set
 
 
 @contextmanager
@@ -107,13 +108,16 @@ def _divide(files: Files, rows: list[Row], report: Report, train: bool, history:
     split_is_given = bool(given & {"query", "gallery"})
     tracked = [row._replace(split="train") for row in rows if row.is_unnamed_track]
     rows = [row for row in rows if not row.is_unnamed_track]
-    needs_evaluation = not history.evaluation_people
-    if not needs_evaluation:
-        rows = _beside_earlier_evaluation(rows, history, report)
-    elif not split_is_given:
+    if history.evaluation_people:
+        return _divide_new_footage(files, rows, tracked, report, history)
+    if not split_is_given:
         by_tracks = bool(tracked) and not splits.people_suffice(rows, tracked, history.trained_people)
-        if train and history.can_be_estimated and not _can_spare_a_set(rows, tracked, by_tracks, history):
-            return _learn_whole(files, rows, tracked, report, history)
+        is_short_of_people = history.can_be_estimated and not splits.can_spare(rows, history.trained_people)
+        if train and history.has_held_out_tracks and (by_tracks or is_short_of_people):
+            return _divide_new_footage(files, rows, tracked, report, history)
+        is_short = not splits.can_spare_tracks(tracked) if by_tracks else is_short_of_people
+        if train and history.can_be_estimated and is_short:
+            return _learn_whole(files, rows, tracked, report)
         if by_tracks:
             return _divide_tracks(files, rows, tracked, report, train, history)
         rows = splits.hold_out(rows, everyone=not train, never=history.trained_people if train else ())
@@ -124,39 +128,68 @@ def _divide(files: Files, rows: list[Row], report: Report, train: bool, history:
 
     site = Site(report, split_is_given=split_is_given)
     if train:
-        _require_enough(training, report, held_out=needs_evaluation and not split_is_given)
+        _require_enough(training, report, held_out=not split_is_given)
         site.train = training_set(files, training)
-    if needs_evaluation:
-        report.warnings += _evaluation_warnings(training, tested, history, split_is_given)
-        site.single_camera = splits.is_single_camera(tested, split_is_given)
-        if site.single_camera:
-            tested = [splits.as_own_camera(files, row) for row in tested]
-        kept = splits.choose(tested, report, split_is_given, site.single_camera)
-        site.evaluation = evaluation_set(files, kept, with_tracks=False)
+    report.warnings += _evaluation_warnings(training, tested, history, split_is_given)
+    site.single_camera = splits.is_single_camera(tested, split_is_given)
+    if site.single_camera:
+        tested = [splits.as_own_camera(files, row) for row in tested]
+    kept = splits.choose(tested, report, split_is_given, site.single_camera)
+    site.evaluation = evaluation_set(files, kept, with_tracks=False)
     return site
 
 
-def _can_spare_a_set(named: list[Row], tracked: list[Row], by_tracks: bool, history: History) -> bool:
-    if by_tracks:
-        return history.has_held_out_tracks or splits.can_spare_tracks(tracked)
-    return splits.can_spare(named, history.trained_people)
-
-
-def _learn_whole(
+def _divide_new_footage(
     files: Files, others: list[Row], tracked: list[Row], report: Report, history: History
 ) -> Site:
+    """For a site that has a stored set, whose people are never trained on."""
+    site, known = Site(report), history.evaluation_people
+    held = splits.hold_out_new_people(others, history.trained_people, known)
+    site.single_camera = splits.is_single_camera(held, split_is_given=False)
+    tested = [splits.as_own_camera(files, row) for row in held] if site.single_camera else held
+    try:
+        tested = splits.choose(tested, Report(), split_is_given=False, single_camera=site.single_camera)
+    except DataError:
+        tested = []
+    is_given = any(row.split in ("query", "gallery") for row in others)
+    has_people = tested and (is_given or splits.people_suffice(others, tracked, history.trained_people))
+    if by_tracks := not has_people and splits.can_spare_tracks(tracked):
+        tracked, tested = splits.hold_out_tracks(tracked, everything=False)
+        site.single_camera = False
+    untrained = known | {row.person_id for row in tested} | {""}
+    named = [row for row in others if row.split in ("train", None) and row.person_id not in untrained]
+    training = [row._replace(split="train") for row in named] + tracked
+    counts = Counter(row.split for row in tested)
+    report.splits = Splits(len(training), counts["query"], counts["gallery"])
+    if unused := len(others) - len(named) - (0 if by_tracks else len(tested)):
+        report.warnings.append(
+            f"{unused} images were left out, since they can be neither trained on nor tested. Training "
+            "takes nobody of the site's stored evaluation set, and no image without a person id or a track."
+        )
+    _require_enough(training, report, held_out=False)
+    site.train = training_set(files, training)
+    if tested:
+        site.new_footage = evaluation_set(files, tested, with_tracks=by_tracks)
+    else:
+        report.warnings.append(
+            "This upload has too few people who were never trained on, and too few tracks, to hold any out. "
+            "The update gets no score on its own footage, and is judged on the site's stored set alone."
+        )
+    return site
+
+
+def _learn_whole(files: Files, others: list[Row], tracked: list[Row], report: Report) -> Site:
     """For a learned site, such as one of regulars, that brings too few strangers to be judged on."""
     training = [row._replace(split="train") for row in others if row.person_id] + tracked
     report.splits = Splits(len(training), 0, 0)
     _require_enough(training, report, held_out=False)
     if nameless := sum(not row.person_id for row in others):
         report.warnings.append(f"{nameless} images have no person id and no track id, and were left out.")
-    if not history.has_held_out_tracks:
-        report.warnings.append(
-            "The site has no evaluation set, and this upload has too few new people or tracks to make one. "
-            "All of it is learned, and the gate judges the site by an estimate. "
-            "To measure it again, add people who were never trained on."
-        )
+    report.warnings.append(
+        "The site has no evaluation set, and this upload has too few new people or tracks to make one. "
+        "All of it is learned, and the gate judges the site by an estimate. "
+        "To measure it again, add people who were never trained on."
+    )
     return Site(report, training_set(files, training))
 
 
@@ -164,13 +197,11 @@ def _divide_tracks(
     files: Files, others: list[Row], tracked: list[Row], report: Report, train: bool, history: History
 ) -> Site:
     """For an upload whose person ids, if it has any, are too few to evaluate on."""
-    held: list[Row] = []
-    if not (train and history.has_held_out_tracks):
-        tracked, held = splits.hold_out_tracks(tracked, everything=not train)
-        report.warnings.append(
-            f"There are too few person ids to evaluate on, so {len({row.track for row in held})} tracks were "
-            "held out for a label-free score. Add query and gallery rows with person ids to measure mAP."
-        )
+    tracked, held = splits.hold_out_tracks(tracked, everything=not train)
+    report.warnings.append(
+        f"There are too few person ids to evaluate on, so {len({row.track for row in held})} tracks were "
+        "held out for a label-free score. Add query and gallery rows with person ids to measure mAP."
+    )
     if nameless := sum(not row.person_id for row in others):
         report.warnings.append(f"{nameless} images have no person id and no track id, and were left out.")
     if not train and history.has_held_out_tracks:
@@ -178,11 +209,11 @@ def _divide_tracks(
     training = [row for row in others if row.person_id] + tracked if train else []
     report.splits = Splits(len(training), 0, len(held))
     if train:
-        _require_enough(training, report, held_out=bool(held))
+        _require_enough(training, report, held_out=True)
     return Site(
         report,
         training_set(files, training) if train else None,
-        evaluation_set(files, held, with_tracks=True) if held else None,
+        evaluation_set(files, held, with_tracks=True),
     )
 
 
@@ -196,20 +227,6 @@ def _evaluation_warnings(
         yield "This upload has person ids to evaluate on, which replace the site's held-out tracks."
     if not split_is_given and (unnamed := sum(not row.person_id for row in tested)):
         yield f"{unnamed} images have no person id, and serve as distractors in evaluation."
-
-
-def _beside_earlier_evaluation(rows: list[Row], history: History, report: Report) -> list[Row]:
-    training = [
-        row._replace(split="train")
-        for row in rows
-        if row.split in ("train", None) and row.person_id and row.person_id not in history.evaluation_people
-    ]
-    if unused := len(rows) - len(training):
-        report.warnings.append(
-            f"{unused} images were left out: the site's stored evaluation set goes on serving, "
-            "and its people are never trained on."
-        )
-    return training
 
 
 def _require_enough(training: list[Row], report: Report, *, held_out: bool) -> None:

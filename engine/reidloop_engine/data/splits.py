@@ -53,10 +53,16 @@ def cameras_of(rows: Iterable[Row]) -> set[str]:
     return {row.camera for row in rows}
 
 
-def hold_out(rows: list[Row], *, everyone: bool, never: Collection[str] = ()) -> list[Row]:
-    """Move whole people to the query and gallery splits. The others' rows come back as `train`."""
+def hold_out(
+    rows: list[Row], *, everyone: bool, never: Collection[str] = (), first: Collection[str] = ()
+) -> list[Row]:
+    """Move whole people to the query and gallery splits. The others' rows come back as `train`.
+
+    Those in `first` cannot be trained on anyway, so they are taken before anyone else, and beyond the share.
+    """
     people = _by_person(rows)
     eligible = [person for person, own in people.items() if len(own) > 1 and person not in never]
+    eligible.sort(key=lambda person: person not in first)
     crossing = [person for person in eligible if len(cameras_of(people[person])) > 1]
     across_cameras = len(crossing) >= MIN_EVALUATION_PEOPLE
     # Where most people have one image, training must keep its share of those who have more.
@@ -64,7 +70,9 @@ def hold_out(rows: list[Row], *, everyone: bool, never: Collection[str] = ()) ->
     wanted = len(people) if everyone else max(MIN_EVALUATION_PEOPLE, spare)
     held: dict[str, list[Row]] = {}
     images = 0
-    for person in (crossing if across_cameras else eligible)[:wanted]:
+    for person in crossing if across_cameras else eligible:
+        if len(held) >= wanted and person not in first:
+            break
         if not everyone and images >= MAX_MADE_EVALUATION_IMAGES and len(held) >= MIN_EVALUATION_PEOPLE:
             break
         held[person] = people[person]
@@ -86,6 +94,22 @@ def can_spare(rows: list[Row], trained: Collection[str]) -> bool:
     )
     enough = max(MIN_EVALUATION_PEOPLE, min(usual, ENOUGH_NEWCOMERS))
     return enough <= held <= len(_by_person(rows)) - MIN_TRAIN_PEOPLE
+
+
+def hold_out_new_people(rows: list[Row], trained: Collection[str], tested: Collection[str]) -> list[Row]:
+    """Return the query and gallery rows that judge new footage of a known site. They may be too few.
+
+    Nobody in them was ever trained on. `tested` are the people of the site's stored set.
+    """
+    named = [row for row in rows if row.person_id]
+    if given := [row for row in named if row.split in ("query", "gallery")]:
+        learned = {row.person_id for row in named if row.split in ("train", None)}.difference(tested)
+        learned.update(trained)
+        return [row for row in given if row.person_id not in learned]
+    placed = hold_out(named, everyone=False, never=trained, first=tested)
+    left = {row.person_id for row in placed if row.split == "train"}.difference(tested)
+    is_spared = len(left) >= MIN_TRAIN_PEOPLE
+    return [row for row in placed if row.split != "train" and (is_spared or row.person_id in tested)]
 
 
 def with_queries(rows: list[Row]) -> list[Row]:

@@ -2,39 +2,48 @@
 
 import hashlib
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
-from math import isqrt
-from typing import NamedTuple
+from itertools import chain, islice
+from math import ceil, isqrt
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from reidloop_engine.data.image_set import ImageSet, Track
 from reidloop_engine.errors import DataError
 from reidloop_engine.linking.clustering import link
-from reidloop_engine.linking.constraints import Certainties, Pair, Times
+from reidloop_engine.linking.constraints import Certainties, Pair, Times, are_beside
+from reidloop_engine.linking.similarity import centre_cameras, measure_margins
 from reidloop_engine.search import Ids, Vectors
 
-FORMAT = 1
+FORMAT = 2  # format 1 proposed a random sample alone
 Answers = Mapping[tuple[str, str], bool]  # by two tracks' keys: whether an operator saw one person
 
 FRAMES_A_RECORDING = 2**32  # recordings are laid this far apart on their camera's clock
 
 FEWEST_CROSSING = 0.2  # the share of tracks that must be linked across cameras for the rest to sit out
-PROPOSALS = 200
+
+Reason = Literal["doubtful", "near_miss", "sample", "held_out"]  # why an operator is asked about a pair
+MOST_PROPOSALS: dict[Reason, int] = {"doubtful": 70, "near_miss": 50, "sample": 30, "held_out": 50}
+OF_EVERY_TEN: dict[Reason, int] = {"doubtful": 5, "near_miss": 3, "sample": 1, "held_out": 1}
+SAMPLED_SHARE = 0.2  # of a small site's links, whose doubtful ones would otherwise wait in the sample
+DRAWN_LINKS = 20_000
+COMPARED_TRACKS = 10_000  # so that choosing the questions costs a large site little beside its linking
+LONE_TRACK = 0.04  # added to a near miss's margin, since a track with no link is likelier to lack one
 
 
 # A site's tracks as linked people, in the form that training, the memory and an operator take.
 
 
 class Proposal(NamedTuple):
-    """Two tracks, by their keys, that the model took for one person."""
+    """Two tracks, by their keys, that an operator is asked about."""
 
     first: str
     second: str
     similarity: float
+    reason: Reason = "sample"
 
 
 class Origin(NamedTuple):
@@ -45,7 +54,7 @@ class Origin(NamedTuple):
 @dataclass(frozen=True)
 class Links:
     people: Mapping[str, str]  # by the key of each unnamed track that is trained on: a given id or a made one
-    proposals: Sequence[Proposal] = ()  # a random sample of the links, in random order
+    proposals: Sequence[Proposal] = ()  # in the order to answer them
 
     def apply(self, images: ImageSet) -> ImageSet:
         """The images under the ids that training gives them. Tracks that sit out have none."""
@@ -153,18 +162,9 @@ def link_site(
         given = max(one.person_id for one in own)
         person = given or made_id(own[0].key, images.read(own[0].indices[0]))
         people |= {one.key: person for one in own if not one.person_id}
-
-    def is_open(first: int, second: int) -> bool:
-        one, other = passages[first], passages[second]
-        is_known = (one.person_id and other.person_id) or (first, second) in said or (second, first) in said
-        return bool(one.track and other.track and not is_known)
-
-    drawn = (pair for pair in _random_pairs(trained, seed) if is_open(*pair))
-    proposals = [
-        Proposal(passages[a].key, passages[b].key, round(float(vectors[a] @ vectors[b]), 3))
-        for a, b in islice(drawn, PROPOSALS)
-    ]
-    return Links(people, proposals)
+    return Links(
+        people, _Questions(passages, vectors, answers).about_links([*groups.values()], trained, seed)
+    )
 
 
 def _worth_training_on(groups: list[list[int]], passages: Sequence[Passage]) -> list[list[int]]:
@@ -180,12 +180,117 @@ def _worth_training_on(groups: list[list[int]], passages: Sequence[Passage]) -> 
     return crossing if enough else groups
 
 
+# Choosing the pairs that an operator is asked about. An answer teaches only where the model was wrong.
+
+
+def propose_held_out(passages: Sequence[Passage], vectors: Vectors, answers: Answers) -> list[Proposal]:
+    """Return the pairs of held-out tracks that are likeliest to be one person, to make a test set of."""
+    questions = _Questions(passages, vectors, answers)
+    confirmed = {key for pair, same in answers.items() if same for key in pair}
+    margins = questions.margins([row for row, one in enumerate(passages) if one.key not in confirmed])
+    likely = sorted(questions.linkable(margins), key=lambda pair: -margins[pair])
+    return questions.proposals("held_out", _each_track_once(likely))
+
+
+def in_review_order(proposals: Iterable[Proposal]) -> list[Proposal]:
+    """Interleave the reasons, so that a review which stops at any point has served each of them."""
+    seen = Counter[Reason]()
+
+    def turn(proposal: Proposal) -> float:
+        seen[proposal.reason] += 1
+        return (seen[proposal.reason] - 0.5) / OF_EVERY_TEN[proposal.reason]
+
+    return sorted(proposals, key=turn)
+
+
+@dataclass(frozen=True)
+class _Questions:
+    passages: Sequence[Passage]
+    vectors: Vectors
+    answers: Answers
+
+    def about_links(self, groups: list[list[int]], trained: list[list[int]], seed: int) -> list[Proposal]:
+        """The sample is drawn before the doubtful links are picked, so that they do not bias it."""
+        drawn = [pair for pair in _random_pairs(trained, seed) if self._is_open(pair)]
+        sample = self.proposals("sample", drawn[: ceil(SAMPLED_SHARE * len(drawn))])
+        shuffled = (groups[number] for number in np.random.default_rng([seed, 11]).permutation(len(groups)))
+        compared = set(islice(chain.from_iterable(shuffled), COMPARED_TRACKS))
+        margins = self.margins(sorted(compared))
+        doubtful = sorted(
+            filter(compared.issuperset, drawn[len(sample) :]),
+            key=lambda pair: (margins.get(pair, -np.inf), self._similarity(pair)),
+        )
+        return in_review_order(
+            self.proposals("doubtful", _each_track_once(doubtful))
+            + self.proposals("near_miss", _each_track_once(self._near_misses(groups, margins)))
+            + sample
+        )
+
+    def margins(self, rows: list[int]) -> dict[Pair, float]:
+        """Return the margin of each pair of neighbours among these rows, which must ascend."""
+        if len(rows) < 2:
+            return {}
+        cameras = cameras_and_times([self.passages[row] for row in rows])[0]
+        centred = centre_cameras(self.vectors[rows], cameras, np.ones(len(rows), np.float32))
+        first, second, values, _ = measure_margins(centred, cameras)
+        pairs = np.array(rows)[np.sort([first, second], axis=0)].T.tolist()
+        return {(one, other): value for (one, other), value in zip(pairs, values.tolist(), strict=True)}
+
+    def linkable(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
+        """Keep the open pairs that cross cameras or, on a site of one camera, that share no frame."""
+        cameras, times = cameras_and_times(self.passages)
+        first, second = np.array([*filter(self._is_open, pairs)], np.int64).reshape(-1, 2).T
+        kept = (
+            cameras[first] != cameras[second] if cameras.any() else ~are_beside(cameras, times, first, second)
+        )
+        return zip(first[kept].tolist(), second[kept].tolist(), strict=True)
+
+    def proposals(self, reason: Reason, pairs: Iterable[Pair]) -> list[Proposal]:
+        return [
+            Proposal(self.passages[pair[0]].key, self.passages[pair[1]].key, self._similarity(pair), reason)
+            for pair in islice(pairs, MOST_PROPOSALS[reason])
+        ]
+
+    def _near_misses(self, groups: list[list[int]], margins: Mapping[Pair, float]) -> Iterator[Pair]:
+        """Give one pair for each two groups that were nearly joined, and that nothing has told apart."""
+        group_of = {row: number for number, rows in enumerate(groups) for row in rows}
+        by_key = {self.passages[row].key: number for row, number in group_of.items()}
+        named = {number for row, number in group_of.items() if self.passages[row].person_id}
+        settled = {frozenset(map(by_key.get, pair)) for pair in self.answers}
+
+        def promise(pair: Pair) -> float:
+            return margins[pair] + LONE_TRACK * sum(len(groups[group_of[row]]) == 1 for row in pair)
+
+        for pair in sorted(self.linkable(margins), key=promise, reverse=True):
+            both = frozenset(group_of[row] for row in pair)
+            if len(both) == 2 and both not in settled and not both <= named:
+                settled.add(both)
+                yield pair
+
+    def _is_open(self, pair: Pair) -> bool:
+        one, other = (self.passages[row] for row in pair)
+        is_answered = (one.key, other.key) in self.answers or (other.key, one.key) in self.answers
+        return bool(one.track and other.track and not is_answered and not (one.person_id and other.person_id))
+
+    def _similarity(self, pair: Pair) -> float:
+        return round(float(self.vectors[pair[0]] @ self.vectors[pair[1]]), 3)
+
+
+def _each_track_once(pairs: Iterable[Pair]) -> Iterator[Pair]:
+    """One answer about a stray track says what the next few would."""
+    asked: set[int] = set()
+    for pair in pairs:
+        if asked.isdisjoint(pair):
+            asked.update(pair)
+            yield pair
+
+
 def _random_pairs(groups: Sequence[list[int]], seed: int) -> Iterator[Pair]:
     """Each pair of one group is as likely as any other, so that answers estimate the precision of all."""
     sizes = np.array([len(rows) for rows in groups])
     ends = np.cumsum(sizes * (sizes - 1) // 2)
     random = np.random.default_rng([seed, 10])
-    for number in random.choice(ends[-1], min(ends[-1], 100 * PROPOSALS), replace=False).tolist():
+    for number in random.choice(ends[-1], min(ends[-1], DRAWN_LINKS), replace=False).tolist():
         group = int(np.searchsorted(ends, number, side="right"))
         place = int(ends[group]) - 1 - number  # pairs are counted (1, 0), (2, 0), (2, 1), (3, 0), ...
         later = (1 + isqrt(1 + 8 * place)) // 2

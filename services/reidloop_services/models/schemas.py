@@ -55,8 +55,25 @@ class IntervalView(BaseModel):
     too_few: bool = Field(description="Whether they are too few to judge by")
 
 
+class NewFootage(BaseModel):
+    """The scores on people who were held out of the upload that made the version, in percent."""
+
+    score: float
+    parent_score: float = Field(description="Of the version's parent, on the same images")
+    kind: ScoreKind = Field(description="If `label-free`, the scores are from tracks, and are no mAP")
+    interval: IntervalView | None = Field(description="Of `score` less `parent_score`, person by person")
+
+
+class ConfirmedPairs(BaseModel):
+    """The mAP on those of the stored set's tracks that an operator confirmed in pairs."""
+
+    score: float
+    interval: IntervalView
+    note: str = Field(description="How the pairs were chosen")
+
+
 class Metrics(BaseModel):
-    """In percent."""
+    """In percent, and on the site's stored evaluation set, but for `new_footage`."""
 
     map: float | None = None
     rank1: float | None = None
@@ -74,6 +91,8 @@ class Metrics(BaseModel):
         None,
         description="With no evaluation set: an estimate of the mAP lost since the parent",
     )
+    new_footage: NewFootage | None = Field(None, description="If the version updated a site that was known")
+    confirmed_pairs: ConfirmedPairs | None = Field(None, description="If held-out tracks were reviewed")
 
 
 class GateCheck(BaseModel):
@@ -87,6 +106,7 @@ class GateCheck(BaseModel):
         None, description="On a learned site: how far the version lies below the best that led to it"
     )
     best_version: int | None = Field(None, description="That best one. Null if it is the parent")
+    new_footage: NewFootage | None = Field(None, description="If it judged the update's own footage")
 
 
 class GateDecision(BaseModel):

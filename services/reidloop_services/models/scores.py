@@ -19,6 +19,7 @@ from reidloop_services.jobs.tables import Job
 from reidloop_services.models.recipes import REMOVED_FIELDS, recipe_fields
 from reidloop_services.models.schemas import (
     Comparison,
+    ConfirmedPairs,
     IntervalView,
     Metrics,
     ModelView,
@@ -41,16 +42,26 @@ class Measured(NamedTuple):
     scores: Scores
     interval: Interval
     diagnosis: Diagnosis
+    confirmed_pairs: ConfirmedPairs | None = None
 
 
-def score_row(version: int, set_id: str, scores: Scores, interval: Interval | None) -> Score:
-    ends = asdict(interval) if interval else None
-    return Score(version=version, evaluation_set_id=set_id, **asdict(scores), map_interval=ends)
+def score_row(
+    version: int, set_id: str, scores: Scores, interval: Interval | None, pairs: ConfirmedPairs | None
+) -> Score:
+    return Score(
+        version=version,
+        evaluation_set_id=set_id,
+        **asdict(scores),
+        map_interval=asdict(interval) if interval else None,
+        confirmed_pairs=pairs.model_dump() if pairs else None,
+    )
 
 
 def keep_score(session: Session, version: int, set_id: str, measured: Measured) -> None:
     if session.get(EvaluationSet, set_id):  # its site may have been deleted meanwhile
-        session.merge(score_row(version, set_id, measured.scores, measured.interval))
+        session.merge(
+            score_row(version, set_id, measured.scores, measured.interval, measured.confirmed_pairs)
+        )
         keep_diagnosis(session, session.get_one(Version, version).job_id, set_id, measured.diagnosis)
 
 

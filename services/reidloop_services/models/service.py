@@ -14,7 +14,7 @@ from reidloop_services.core.errors import ConflictError, NotFoundError
 from reidloop_services.core.objects import Installation
 from reidloop_services.core.paging import Page, Paging
 from reidloop_services.models.recipes import departures
-from reidloop_services.models.schemas import IntervalView, Metrics, ModelView, Threshold
+from reidloop_services.models.schemas import GateDecision, IntervalView, Metrics, ModelView, Threshold
 from reidloop_services.models.tables import STARTER, Score, Version, VersionDomain
 from reidloop_services.sites.tables import EvaluationSet, Memory
 
@@ -138,6 +138,7 @@ def metrics_of(score: Score) -> Metrics:
         evaluation_set=score.evaluation_set_id,
         evaluation_set_created_at=score.evaluation_set.created_at,
         interval=IntervalView.model_validate(Interval(**score.map_interval)) if score.map_interval else None,
+        confirmed_pairs=score.confirmed_pairs,
     )
 
 
@@ -145,11 +146,15 @@ def _view(version: Version) -> ModelView:
     by_site: dict[str, list[Metrics]] = {entry.name: [] for entry in version.domains}
     for score in sorted(version.scores, key=lambda score: score.evaluation_set.created_at):
         by_site.setdefault(score.evaluation_set.domain.name, []).insert(0, metrics_of(score))
-    estimates = {
-        one.get("domain"): one["estimated_loss"]
-        for one in version.gate["checks"]
-        if one.get("estimated_loss") is not None
+    gate = GateDecision(**version.gate)
+    estimates = {one.domain: one.estimated_loss for one in gate.checks if one.estimated_loss is not None}
+    footage = {one.domain: one.new_footage for one in gate.checks if one.new_footage}
+    metrics = {
+        site: own[0] if own else Metrics(note="not measurable", estimated_loss=estimates.get(site))
+        for site, own in by_site.items()
     }
+    for site, latest in metrics.items():
+        latest.new_footage = footage.get(site)
     base, overrides = departures(version.recipe)
     return ModelView(
         version=version.version,
@@ -158,15 +163,12 @@ def _view(version: Version) -> ModelView:
         fresh=version.fresh,
         domains=[entry.name for entry in version.domains],
         deleted_domains=[entry.name for entry in version.domains if entry.deleted],
-        metrics={
-            site: own[0] if own else Metrics(note="not measurable", estimated_loss=estimates.get(site))
-            for site, own in by_site.items()
-        },
+        metrics=metrics,
         earlier_metrics={site: own[1:] for site, own in by_site.items() if own[1:]},
         threshold=calibration_of(version).threshold(),
         thresholds=thresholds_of(version),
         mapping=(version.mapping or {}) if version.maps_key else None,
-        gate=version.gate,
+        gate=gate,
         recipe=version.recipe,
         base_recipe=base,
         overrides=overrides,

@@ -101,5 +101,6 @@ class Score(Base):
     minp: Mapped[float]
     threshold: Mapped[float]
     map_interval: Mapped[Json | None]  # earlier releases measured none
+    confirmed_pairs: Mapped[Json | None]
 
     evaluation_set: Mapped[EvaluationSet] = relationship(viewonly=True, lazy="selectin")

@@ -2,23 +2,41 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from datetime import datetime
 from itertools import takewhile
 from urllib.parse import quote
 
+import numpy as np
 from sqlalchemy import Select, and_, delete, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.image_set import ImageSet, read_pack, write_pack
 from reidloop_engine.data.images import decode, encode_jpeg
 from reidloop_engine.evaluation.metrics import shortened
-from reidloop_engine.linking.site import Answers, Proposal, spread
+from reidloop_engine.linking.similarity import mean_vectors
+from reidloop_engine.linking.site import (
+    Answers,
+    Proposal,
+    Reason,
+    in_review_order,
+    passages_of,
+    propose_held_out,
+    spread,
+)
+from reidloop_engine.search import Vectors
 from reidloop_services.core.context import Context
 from reidloop_services.core.errors import NotFoundError
 from reidloop_services.core.paging import Paging
 from reidloop_services.jobs.attempt import Attempt, discard_artifacts
 from reidloop_services.jobs.tables import Artifact, Job
+from reidloop_services.sites.evaluation_sets import (
+    kept_sets,
+    open_evaluation_set,
+    stored_set,
+    takes_in,
+)
 from reidloop_services.sites.schemas import (
     AnsweredLink,
     LinkedTrack,
@@ -28,7 +46,7 @@ from reidloop_services.sites.schemas import (
     LinkView,
 )
 from reidloop_services.sites.service import find_domain
-from reidloop_services.sites.tables import Answer, Link, LinkAnswer, Upload
+from reidloop_services.sites.tables import Answer, EvaluationSet, Link, LinkAnswer, Upload
 
 Z = 1.96
 
@@ -45,13 +63,15 @@ ANSWERS_IT = and_(
 # How many of a site's links are right, from an operator's answers.
 
 
-def summarise(upload_id: str | None, answers: Sequence[Answer | None]) -> LinkSummary:
-    """`answers` are in the links' random order. Links picked out further down would bias the sample."""
-    sample = [answer == "same" for answer in takewhile(bool, answers) if answer != "unsure"]
+def summarise(upload_id: str | None, answers: Sequence[tuple[Reason, Answer | None]]) -> LinkSummary:
+    """The estimate counts the random sample from its top. Links picked out further down would bias it."""
+    sampled = (answer for reason, answer in answers if reason == "sample")
+    sample = [answer == "same" for answer in takewhile(bool, sampled) if answer != "unsure"]
     return LinkSummary(
         upload_id=upload_id,
         proposed=len(answers),
-        answered=sum(map(bool, answers)),
+        answered=sum(bool(answer) for _, answer in answers),
+        confirmed_pairs=answers.count(("held_out", "same")),
         sample=len(sample),
         precision=wilson_interval(sum(sample), len(sample)) if sample else None,
     )
@@ -76,12 +96,41 @@ def sure_answers(session: Session, upload_id: str | None) -> Answers:
 
 
 def store_proposals(
-    attempt: Attempt, prefix: str, images: ImageSet, proposals: Sequence[Proposal]
+    attempt: Attempt,
+    prefix: str,
+    images: ImageSet,
+    proposals: Sequence[Proposal],
+    embed: Callable[[ImageSet], Vectors],
 ) -> dict[str, Link]:
-    """By the key of each one's crops. They are stored apart, so that a page need not fetch the whole site."""
-    tracks, stored = {track.key: track for track in images.by_track}, {}
+    """Add pairs of held-out tracks to training's proposals, and return all by the key of each one's crops."""
+    with attempt.db.read() as session:
+        found, answers = _tracks_to_test(session, attempt.job), sure_answers(session, attempt.job.upload_id)
+    with open_evaluation_set(attempt.context, found.id) if found else nullcontext() as held_out:
+        if held_out is None:
+            return _store(attempt, prefix, [images], proposals)
+        tracks = passages_of(held_out)
+        crops = [(row, one.indices[end]) for row, one in enumerate(tracks) for end in (0, -1)]
+        vectors = embed(held_out.at([index for _, index in crops]))
+        tests = propose_held_out(tracks, mean_vectors(vectors, np.array([row for row, _ in crops])), answers)
+        return _store(attempt, prefix, [images, held_out], in_review_order([*proposals, *tests]))
+
+
+def _tracks_to_test(session: Session, job: Job) -> EvaluationSet | None:
+    """Return the tracks that were held out of the job's upload, unless they will be deleted with it."""
+    stored = stored_set(session, str(job.domain_id))
+    own = kept_sets(session, EvaluationSet.upload_id == job.upload_id, EvaluationSet.kind == "label-free")
+    if new := next((one for one in own if one.is_new_footage), None):
+        return new if stored and takes_in(stored, new) else None
+    return stored if stored in own else None
+
+
+def _store(
+    attempt: Attempt, prefix: str, sets: Sequence[ImageSet], proposals: Sequence[Proposal]
+) -> dict[str, Link]:
+    """Each link's crops are stored apart, so that a page need not fetch the whole site."""
+    tracks, stored = {track.key: (images, track) for images in sets for track in images.by_track}, {}
     for number, proposal in enumerate(proposals):
-        pair = [tracks[proposal.first], tracks[proposal.second]]
+        images, pair = tracks[proposal.first][0], [tracks[proposal.first][1], tracks[proposal.second][1]]
         first, second = (spread(images.by_track[track], CROPS_A_TRACK) for track in pair)
         name = f"link-{number:03d}"
         key = attempt.store.put_bytes(
@@ -94,6 +143,7 @@ def store_proposals(
             first_track=proposal.first,
             second_track=proposal.second,
             similarity=proposal.similarity,
+            reason=proposal.reason,
             cameras=[track.camera for track in pair],
             crops=[len(first), len(second)],
         )
@@ -122,7 +172,12 @@ def _small_pack(crops: ImageSet) -> bytes:
 
 
 def list_links(
-    context: Context, name: str, paging: Paging, unanswered: bool = False, upload_id: str | None = None
+    context: Context,
+    name: str,
+    paging: Paging,
+    unanswered: bool = False,
+    upload_id: str | None = None,
+    reason: Reason | None = None,
 ) -> LinkPage:
     """Of that upload, or else of the site's latest linking."""
     with context.db.read() as session:
@@ -130,12 +185,13 @@ def list_links(
         latest = session.scalar(own.order_by(Link.id.desc()).limit(1))
         job_id = latest.job_id if latest else None
         query = select(Link).outerjoin(LinkAnswer, ANSWERS_IT).where(Link.job_id == job_id)
+        query = query.where(Link.reason == reason) if reason else query
         links, cursors = paging.fetch(
             session, query.where(LinkAnswer.answer.is_(None)) if unanswered else query, Link.id
         )
         answers = _answers(session, job_id)
     return LinkPage(
-        items=[_view(name, link, answers.get(link.id)) for link in links],
+        items=[_view(name, link, answers[link.id][1]) for link in links],
         **cursors,
         summary=summarise(latest.upload_id if latest else None, list(answers.values())),
     )
@@ -189,9 +245,10 @@ def _find(session: Session, name: str, link_id: int) -> Link:
     )
 
 
-def _answers(session: Session, job_id: str | None) -> dict[int, Answer | None]:
-    query = select(Link.id, LinkAnswer.answer).outerjoin(LinkAnswer, ANSWERS_IT).where(Link.job_id == job_id)
-    return dict(session.execute(query.order_by(Link.id)).all())
+def _answers(session: Session, job_id: str | None) -> dict[int, tuple[Reason, Answer | None]]:
+    query = select(Link.id, Link.reason, LinkAnswer.answer).outerjoin(LinkAnswer, ANSWERS_IT)
+    rows = session.execute(query.where(Link.job_id == job_id).order_by(Link.id))
+    return {link_id: (reason, answer) for link_id, reason, answer in rows}
 
 
 def _view(name: str, link: Link, answer: Answer | None) -> LinkView:
@@ -201,4 +258,4 @@ def _view(name: str, link: Link, answer: Answer | None) -> LinkView:
         LinkedTrack(track=link.first_track, camera=link.cameras[0], image_urls=urls[:first]),
         LinkedTrack(track=link.second_track, camera=link.cameras[1], image_urls=urls[first:]),
     ]
-    return LinkView(id=link.id, similarity=link.similarity, tracks=tracks, answer=answer)
+    return LinkView(id=link.id, similarity=link.similarity, reason=link.reason, tracks=tracks, answer=answer)

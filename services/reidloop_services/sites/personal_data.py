@@ -21,10 +21,10 @@ from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.sites.evaluation_sets import (
     deadline_of,
-    empty_row,
     expire_evaluation_sets,
     kept_sets,
     strip_evaluation_sets,
+    succeed,
     track_names,
 )
 from reidloop_services.sites.service import remove_domain
@@ -94,6 +94,8 @@ def memory_sources(session: Session, domain_id: str) -> Sequence[MemorySource]:
 def remove_people(session: Session, erasing: Erasing) -> None:
     domain = session.get_one(Domain, erasing.place.id)
     _remove_memory_images(session, erasing)
+    pairs = (pair for one in domain.evaluation_sets for pair in one.confirmed)
+    erasing.tracks.update(*[pair for pair in pairs if not erasing.tracks.isdisjoint(pair)])
     records = 0
     for upload in domain.uploads:
         if (people := _without(erasing, upload.train_people)) != upload.train_people:
@@ -138,27 +140,13 @@ def _remove_memory_images(session: Session, erasing: Erasing) -> None:
 
 
 def _shrink(session: Session, erasing: Erasing, old: EvaluationSet) -> bool:
-    """A smaller set is another set: under its new id, no version has a score yet."""
+    """The pack is read without them until the erase stage has rewritten it."""
     people, tracks = _without(erasing, old.people), [one for one in old.tracks if one not in erasing.tracks]
     if (people, tracks) == (old.people, old.tracks):
         return False
-    session.add(
-        EvaluationSet(
-            domain_id=old.domain_id,
-            upload_id=old.upload_id,
-            key=old.key,  # read without them until the erase stage has rewritten it
-            keep=old.keep,
-            default_retention_days=old.default_retention_days,
-            people=people,
-            tracks=tracks,
-            images=old.images,
-            single_camera=old.single_camera,
-            kind=old.kind,
-        )
-    )
     erasing.found |= erasing.tracks.intersection(old.tracks)
     erasing.changed.add(old.id)
-    empty_row(session, old)
+    succeed(session, old, people=people, tracks=tracks)
     return True
 
 

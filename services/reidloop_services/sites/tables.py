@@ -6,6 +6,7 @@ from typing import Literal
 from sqlalchemy import JSON, ForeignKey, ForeignKeyConstraint, String, UniqueConstraint, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
+from reidloop_engine.linking.site import Reason
 from reidloop_services.core.db.base import Base, Json, new_id, now
 
 ScoreKind = Literal["labelled", "label-free"]  # by person ids, or by held-out tracks
@@ -26,6 +27,11 @@ class Domain(Base):
 
     uploads: Mapped[list["Upload"]] = relationship(order_by="Upload.created_at", viewonly=True)
     evaluation_sets: Mapped[list["EvaluationSet"]] = relationship(viewonly=True)
+
+    @property
+    def stored_sets(self) -> list["EvaluationSet"]:
+        """Its present set and the deleted ones, without what was held out to judge one update."""
+        return [found for found in self.evaluation_sets if not found.is_new_footage]
 
     @property
     def evaluation_images(self) -> int:
@@ -68,13 +74,17 @@ class EvaluationSet(Base):
 
     id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
     domain_id: Mapped[str] = mapped_column(ForeignKey("domains.id", ondelete="CASCADE"), index=True)
-    upload_id: Mapped[str] = mapped_column(ForeignKey("uploads.id", ondelete="CASCADE"))
+    upload_id: Mapped[str] = mapped_column(ForeignKey("uploads.id", ondelete="CASCADE"))  # the oldest
     key: Mapped[str | None]  # None once deleted
     keep: Mapped[bool]  # otherwise it serves its own upload alone, and is purged with it
+    # It judges its own upload's update beside the stored set, which may then take it in.
+    is_new_footage: Mapped[bool] = mapped_column(default=False, server_default=false())
     default_retention_days: Mapped[float | None]  # while its site has made no choice; None for no deadline
     expired_at: Mapped[datetime | None]  # when its deadline deleted it
     people: Mapped[list[str]]
     tracks: Mapped[list[str]] = mapped_column(default=list, server_default="[]")  # as UPLOAD/KEY
+    origins: Mapped[Json] = mapped_column(default=dict, server_default="{}")  # people's other uploads, by id
+    confirmed: Mapped[list[list[str]]] = mapped_column(JSON, default=list, server_default="[]")  # of `tracks`
     images: Mapped[int]
     single_camera: Mapped[bool]
     kind: Mapped[ScoreKind] = mapped_column(String, default="labelled", server_default="labelled")
@@ -85,6 +95,18 @@ class EvaluationSet(Base):
     @property
     def upload(self) -> Upload:
         return next(one for one in self.domain.uploads if one.id == self.upload_id)
+
+    @property
+    def members(self) -> dict[str, str]:
+        """The id of the upload that each of its people or tracks came from."""
+        people = {person: self.origins.get(person, self.upload_id) for person in self.people}
+        return people | {name: name.partition("/")[0] for name in self.tracks}
+
+    @property
+    def was_supplied(self) -> bool:
+        """Whether the user chose its images. Releases before 0.3.0 did not record that, so theirs count."""
+        is_only_tested = self.kind == "labelled" and not self.upload.train_people
+        return self.default_retention_days is None or is_only_tested
 
     @property
     def has_cameras(self) -> bool:
@@ -148,7 +170,7 @@ class MemorySource(Base):
 
 
 class Link(Base):
-    """Two tracks that the model took for one person. The row lasts as long as the artifact with its crops."""
+    """Two tracks that an operator is asked about. The row lasts as long as the artifact with its crops."""
 
     __tablename__ = "links"
     __table_args__ = (
@@ -158,13 +180,14 @@ class Link(Base):
         {"sqlite_autoincrement": True},
     )
 
-    id: Mapped[int] = mapped_column(primary_key=True)  # a job's links are in random order by it
+    id: Mapped[int] = mapped_column(primary_key=True)  # a job's links are in the order to answer them by it
     upload_id: Mapped[str] = mapped_column(ForeignKey("uploads.id", ondelete="CASCADE"), index=True)
     job_id: Mapped[str] = mapped_column(index=True)
     artifact: Mapped[str]
     first_track: Mapped[str]
     second_track: Mapped[str]
     similarity: Mapped[float]
+    reason: Mapped[Reason] = mapped_column(String, default="sample", server_default="sample")
     cameras: Mapped[list[str]]  # of the two tracks
     crops: Mapped[list[int]]  # how many each has in the artifact
 

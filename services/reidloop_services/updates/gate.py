@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from itertools import takewhile
 from statistics import fmean
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
 from reidloop_engine.evaluation.metrics import Interval, mean_interval, shortened
 from reidloop_services.core.settings import Settings
-from reidloop_services.models.schemas import GateCheck, GateDecision, IntervalView
+from reidloop_services.models.schemas import GateCheck, GateDecision, IntervalView, NewFootage
 from reidloop_services.models.tables import Score, Version
 from reidloop_services.sites.tables import Domain, EvaluationSet, ScoreKind
 
@@ -32,6 +32,7 @@ class Change(NamedTuple):
     after: float
     kind: ScoreKind = "labelled"
     interval: Interval | None = None  # of the gain; None where an earlier release measured it
+    on: Literal["stored set", "new footage"] | None = None  # for a known site that the update learned
 
     @property
     def gain(self) -> float:
@@ -48,7 +49,9 @@ class Change(NamedTuple):
 
     def __str__(self) -> str:
         unit = "mAP" if self.kind == "labelled" else "in its label-free score"
-        return f"from {self.before:.1f} to {self.after:.1f} {unit}"
+        return f"from {self.before:.1f} to {self.after:.1f} {unit}" + (
+            f" on its {self.on}" if self.on else ""
+        )
 
 
 def decide(
@@ -61,12 +64,14 @@ def decide(
     after_starter: bool = False,
     mapped: Mapping[str, Change] | None = None,
     together: Collection[str] = (),
+    footage: Mapping[str, Change] | None = None,
     estimates: Mapping[str, float] | None = None,
     shortfalls: Mapping[str, Shortfall] | None = None,
     estimated_shortfalls: Mapping[str, Shortfall] | None = None,
 ) -> GateDecision:
     """`learned` are the sites that the parent knows. The `first` must beat the starter, or else the backbone.
 
+    `footage` is on people held out of the upload, for the sites whose `changes` are on an earlier set.
     `mapped` is what a gallery of the parent's vectors would score, where such a gallery exists.
     `estimates` are of the mAP lost on learned sites that keep no evaluation set.
     `shortfalls` are of the learned sites on which the parent is not the best version.
@@ -78,6 +83,7 @@ def decide(
     def check(change: Change, least: float, reason: str, site: str | None = None) -> None:
         checks.append(_weighed(change, least, change.reaches(least, doubt), reason, site))
 
+    checks += (_on_new_footage(name, change, settings) for name, change in (footage or {}).items())
     for name in trained:
         if name not in changes and name in learned and name in estimates:
             continue  # its estimate judges it below
@@ -114,6 +120,16 @@ def decide(
 
 def hold(decision: GateDecision, reason: str) -> GateDecision:
     return GateDecision(passed=False, checks=[*decision.checks, GateCheck(passed=False, reason=reason)])
+
+
+def _on_new_footage(site: str, change: Change, settings: Settings) -> GateCheck:
+    """A quiet week gains about nothing, and holds out few people, so a loss that may be chance passes."""
+    most, ends = settings.gate_max_forgetting, change.interval
+    reason = f"{site} goes {change}; it may lose at most {most:g} there, and must not be clearly worse."
+    if ends and ends.high < (least := min(0, settings.gate_min_gain)):
+        return _weighed(change, least, False, reason, site)
+    passed = bool(ends and ends.too_few) or change.reaches(-most, settings.gate_max_doubt)
+    return _weighed(change, -most, passed, reason, site)
 
 
 def _remembered(site: str, change: Change, shortfall: Shortfall | None, settings: Settings) -> GateCheck:
@@ -171,7 +187,7 @@ def _mean(alike: Sequence[Change]) -> Change:
 def _weighed(change: Change, least: float, passed: bool, reason: str, site: str | None) -> GateCheck:
     """The check, with how sure it is."""
     if (ends := change.interval) is None:
-        return GateCheck(passed=passed, reason=reason, domain=site)
+        return GateCheck(passed=passed, reason=reason, domain=site, new_footage=_as_new_footage(change))
     conclusive = not ends.too_few and (ends.low >= least if passed else ends.high < least)
     sample = _sample(ends, change.kind)
     if ends.too_few:
@@ -190,6 +206,18 @@ def _weighed(change: Change, least: float, passed: bool, reason: str, site: str 
         domain=site,
         interval=IntervalView.model_validate(ends),
         conclusive=conclusive,
+        new_footage=_as_new_footage(change),
+    )
+
+
+def _as_new_footage(change: Change) -> NewFootage | None:
+    if change.on != "new footage":
+        return None
+    return NewFootage(
+        score=shortened(change.after),
+        parent_score=shortened(change.before),
+        kind=change.kind,
+        interval=IntervalView.model_validate(change.interval) if change.interval else None,
     )
 
 

@@ -13,7 +13,7 @@ from reidloop_engine.recipes.schema import Recipe
 from reidloop_services.galleries.versions import Switching
 from reidloop_services.jobs.kinds import JobKind, NoOutput, Step
 from reidloop_services.jobs.tables import Job
-from reidloop_services.models.schemas import GateDecision, MapScores
+from reidloop_services.models.schemas import ConfirmedPairs, GateDecision, MapScores
 from reidloop_services.models.scores import OneSite
 from reidloop_services.sites.schemas import Learning
 
@@ -67,6 +67,8 @@ class Evaluated(BaseModel):
     intervals: dict[str, Interval] = {}  # of the candidate's scores
     gains: dict[str, Interval] = {}  # from the parent, or else from the untrained backbone
     mapped_gains: dict[str, Interval] = {}  # of a gallery that follows the map
+    confirmed_pairs: dict[str, ConfirmedPairs | None] = {}  # the candidate's
+    new_footage: dict[str, tuple[float, float]] = {}  # the scores before and with the candidate
     estimates: dict[str, float] = {}  # of the mAP lost, by the name of a site that has no set
     drifts: dict[str, tuple[int, float]] = {}  # likewise: a version before the parent, and the loss since it
 

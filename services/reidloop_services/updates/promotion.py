@@ -100,7 +100,7 @@ def _purged(session: Session, upload: Upload) -> PurgedUpload:
         session.scalars(select(func.count()).where(table.upload_id == upload.id)).one()
         for table in (Link, LinkAnswer)
     )
-    unkept = select(EvaluationSet.images).filter_by(upload_id=upload.id, keep=False)
+    unkept = select(EvaluationSet.images).filter_by(upload_id=upload.id, keep=False, is_new_footage=False)
     return PurgedUpload(
         domain=session.get_one(Domain, upload.domain_id).name,
         created_at=upload.created_at,

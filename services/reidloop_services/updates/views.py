@@ -62,7 +62,7 @@ def describe(session: Session, settings: Settings, domains: Sequence[Domain]) ->
         uploads = [_upload_view(upload) for upload in domain.uploads]
         reports = [upload.report for upload in uploads if upload.report]
         usable = [report for report in reports if not report.errors]
-        held = [one for one in domain.evaluation_sets if one.key]
+        held = [one for one in domain.stored_sets if one.key]
         deadlines = [deadline_of(one, settings) for one in held]
         return DomainView(
             name=domain.name,
@@ -83,7 +83,7 @@ def describe(session: Session, settings: Settings, domains: Sequence[Domain]) ->
 
 
 def _expired_set(domain: Domain) -> ExpiredSet | None:
-    last = max(domain.evaluation_sets, key=lambda one: one.created_at, default=None)
+    last = max(domain.stored_sets, key=lambda one: one.created_at, default=None)
     if last is None or last.expired_at is None:
         return None
     return ExpiredSet(

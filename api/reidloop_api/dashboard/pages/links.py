@@ -1,4 +1,4 @@
-"""Reviewing links a pair at a time. The pairs come in their random order, which the estimate relies on."""
+"""Reviewing links a pair at a time. The pairs come in their stored order, which the estimate relies on."""
 
 from typing import Annotated
 from urllib.parse import quote
@@ -11,6 +11,7 @@ from reidloop_api.dashboard.routing import PageRoute
 from reidloop_api.dependencies import ContextDep, Number
 from reidloop_api.guard import needs
 from reidloop_api.routes.links import get_link_image
+from reidloop_engine.linking.site import Reason
 from reidloop_services.access import roles
 from reidloop_services.core.paging import BACK, LAST, Paging
 from reidloop_services.sites.links import answer_link, linked_uploads, list_links
@@ -23,20 +24,27 @@ router.add_api_route("/{link}/images/{image}", get_link_image, dependencies=LOGG
 
 @router.get("")
 @needs(roles.VIEW_IMAGE)
-def review(request: Request, context: ContextDep, name: str, upload: str | None = None) -> Response:
+def review(
+    request: Request, context: ContextDep, name: str, upload: str | None = None, reason: Reason | None = None
+) -> Response:
     """A review stays with its upload, also when later footage has links too."""
     uploads = linked_uploads(context, name)
     upload = upload if upload in uploads else None
-    waiting = list_links(context, name, Paging(1), unanswered=True, upload_id=upload)
+    waiting = list_links(context, name, Paging(1), unanswered=True, upload_id=upload, reason=reason)
     link = next(iter(waiting.items), None)
     before = list_links(
-        context, name, Paging(1, f"{BACK}{link.id}" if link else LAST), upload_id=waiting.summary.upload_id
+        context,
+        name,
+        Paging(1, f"{BACK}{link.id}" if link else LAST),
+        upload_id=waiting.summary.upload_id,
+        reason=reason,
     )
     return render(
         request,
         "links.html",
         name=name,
         link=link,
+        reason=reason,
         uploads=uploads,
         last=next(iter(before.items), None),
         summary=waiting.summary,
@@ -47,8 +55,13 @@ def review(request: Request, context: ContextDep, name: str, upload: str | None 
 @router.post("/{link}")
 @needs(roles.ANSWER_LINK)
 def answer(
-    context: ContextDep, name: str, link: Number, answer: Annotated[Answer | None, Form()] = None
+    context: ContextDep,
+    name: str,
+    link: Number,
+    answer: Annotated[Answer | None, Form()] = None,
+    reason: Reason | None = None,
 ) -> Response:
     """With no answer, the earlier one is taken back."""
     upload = answer_link(context, name, link, answer).summary.upload_id
-    return RedirectResponse(f"/ui/sites/{quote(name, safe='')}/links?upload={upload}", 303)
+    only = f"&reason={reason}" if reason else ""
+    return RedirectResponse(f"/ui/sites/{quote(name, safe='')}/links?upload={upload}{only}", 303)

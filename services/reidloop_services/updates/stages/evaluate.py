@@ -37,7 +37,7 @@ from reidloop_services.models.scores import (
 from reidloop_services.models.service import live_number
 from reidloop_services.models.serving import load_version
 from reidloop_services.models.tables import VersionDomain
-from reidloop_services.sites.evaluation_sets import open_evaluation_set
+from reidloop_services.sites.evaluation_sets import new_footage_of, open_evaluation_set
 from reidloop_services.sites.tables import Domain, EvaluationSet, Memory, StoredDiagnosis
 from reidloop_services.updates.gate import references
 from reidloop_services.updates.job import EVALUATE, EVALUATE_SITE, UPDATE, Evaluated, Plan
@@ -113,6 +113,7 @@ def run_evaluate(attempt: Attempt) -> None:
         parent_lacks = {one.id for one in sets if parent is not None and one.id not in known}
         calibrated = EVALUATE.output_of(job).calibration
         due = [one for one in sets if one.id in parent_lacks or (job.plan and one.id not in calibrated)]
+        footage = new_footage_of(session, job.upload_id, *borrowed_by(session, job)) if job.plan else []
         trained_on = {
             one.id: {person for upload in one.domain.uploads for person in upload.train_people} for one in due
         }
@@ -120,6 +121,9 @@ def run_evaluate(attempt: Attempt) -> None:
     done = MAPS_SHARE if evaluator.maps and is_first else 0.0
     if unscored:
         estimate_sites(attempt, unscored, evaluator.before, evaluator.candidate)
+    for one in footage if is_first else ():
+        if one.id not in EVALUATE.output_of(job).new_footage:
+            evaluator.measure_new_footage(one, lambda _: attempt.progress(done))
     if len(due) > 1 and images_due >= SPREAD_IMAGES:
         with attempt.finish() as (_, stage):
             _hand_out(stage, due)
@@ -153,7 +157,9 @@ def _sets_to_score(session: Session, job: Job) -> list[EvaluationSet]:
     is_own = EvaluationSet.upload_id.in_([job.upload_id, *borrowed_by(session, job)])
     # Later footage may have marked this site's set for deletion; its purge comes after our turn.
     in_reach = EvaluationSet.keep | EvaluationSet.domain.has(Domain.name.in_(UPDATE.request_of(job).sites))
-    usable = select(EvaluationSet).where(EvaluationSet.key.is_not(None), in_reach)
+    usable = select(EvaluationSet).where(
+        EvaluationSet.key.is_not(None), ~EvaluationSet.is_new_footage, in_reach
+    )
     by_domain = {found.domain_id: found for found in session.scalars(usable.order_by(is_own))}
     return [found for found in by_domain.values() if job.plan or found.domain_id == job.domain_id]
 
@@ -206,7 +212,11 @@ class Evaluator:
         if job.plan:
             new = embed_set(self.candidate, images, runtime, lambda share: progress((1 + share) / 2))
             of_candidate = measure(found, images, new)
-            figures.candidate[found.id], figures.intervals[found.id], _ = of_candidate
+            figures.candidate[found.id], figures.intervals[found.id] = (
+                of_candidate.scores,
+                of_candidate.interval,
+            )
+            figures.confirmed_pairs[found.id] = of_candidate.confirmed_pairs
             figures.calibration[found.id] = calibrate_images(images, new, trained_on)
             if people := people or self._parents_people(found.id, of_parent):
                 figures.gains[found.id] = change_interval(people, of_candidate.diagnosis.people)
@@ -221,6 +231,19 @@ class Evaluator:
                 keep_diagnosis(session, job.id, found.id, of_candidate.diagnosis)
             if self.parent is not None and of_parent:
                 keep_score(session, self.parent, found.id, of_parent)
+
+    def measure_new_footage(self, found: EvaluationSet, progress: Progress) -> None:
+        with open_evaluation_set(self.attempt.context, found.id) as images:
+            if images is None:
+                return
+            models = self.before, self.candidate
+            old, new = (embed_set(model, images, Runtime.detect(), progress) for model in models)
+        figures = Evaluated(
+            new_footage={found.id: (score_images(images, old).map, score_images(images, new).map)},
+            gains={found.id: change_interval(score_people(images, old), score_people(images, new))},
+        )
+        with self.attempt.write() as (_, stage):
+            EVALUATE.record(stage.job.stage(EVALUATE.name), EVALUATE.output_of(stage.job).joined(figures))
 
     def _parents_people(self, set_id: str, measured: Measured | None) -> list[Person] | None:
         if measured:

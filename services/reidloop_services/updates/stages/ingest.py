@@ -23,6 +23,7 @@ from reidloop_services.models.service import live_version
 from reidloop_services.sites.evaluation_sets import (
     HELD_OUT_DAYS,
     discard_evaluation_set,
+    new_footage_of,
     set_with_same_images,
 )
 from reidloop_services.sites.tables import Domain, EvaluationSet, Upload
@@ -97,8 +98,8 @@ def _ingest_crops(attempt: Attempt, upload: Upload, files: Files) -> None:
         evaluation_key = attempt.key(keys.evaluation(upload.domain_id), "evaluation.zip")
         if site.train:
             _store_pack(attempt, site.train, train_key, 0.5, 0.6)
-        if site.evaluation:
-            _store_pack(attempt, site.evaluation, evaluation_key, 0.6, 1.0)
+        if held_out := site.evaluation or site.new_footage:
+            _store_pack(attempt, held_out, evaluation_key, 0.6, 1.0)
     same_id = set_with_same_images(attempt.context, upload.id, evaluation_key) if site.evaluation else None
 
     with attempt.finish() as (session, stage):
@@ -152,12 +153,14 @@ def _history(session: Session, upload: Upload, request: UpdateRequest) -> Histor
     """What the domain's other uploads settled. A second ingest of one upload starts afresh."""
     domain, live = session.get_one(Domain, upload.domain_id), live_version(session)
     trained = (other.train_people for other in domain.uploads if other.id != upload.id)
-    staying = [] if request.replace_evaluation_set else domain.evaluation_sets
-    sets = [kept for kept in staying if kept.keep and kept.upload_id != upload.id]
+    staying = [] if request.replace_evaluation_set else domain.stored_sets
+    sets = [kept for kept in staying if kept.keep and {*kept.members.values()} - {upload.id}]
     of_tracks = any(kept.key and not kept.people for kept in sets)
+    if any(kept.people for kept in sets):  # it may yet take in those whom other updates have held out
+        sets += [one for one in domain.evaluation_sets if one.is_new_footage and one.upload_id != upload.id]
     is_learned = live is not None and any(one.name == domain.name and one.memory_id for one in live.domains)
     # A set that is about to go would still score this update, on people whom it may have learned.
-    has_people = any(one.key and one.people for one in domain.evaluation_sets)
+    has_people = any(one.key and one.people for one in domain.stored_sets)
     return History(
         frozenset().union(*trained),
         frozenset().union(*(kept.people for kept in sets)),
@@ -182,27 +185,33 @@ def _record_evaluation_set(
 ) -> None:
     """A set that an earlier ingest made of the same images stays, so that scores on it can be compared."""
     same = next((one for one in domain.evaluation_sets if one.id == same_id and one.key), None)
-    for earlier in domain.evaluation_sets:
+    for earlier in new_footage_of(session, upload.id):
+        discard_evaluation_set(session, earlier)
+    for earlier in domain.stored_sets:
         if earlier.key and earlier is not same and (earlier.keep or earlier.upload_id == upload.id):
             if site.evaluation:
                 discard_evaluation_set(session, earlier)
             elif not keep:  # it scores this update, and is then purged with it
+                earlier.origins = {
+                    person: earlier.origins.get(person, earlier.upload_id) for person in earlier.people
+                }
                 earlier.keep, earlier.upload_id = False, upload.id
     if same:
         same.keep = keep
         discard(session, key)
-    elif site.evaluation:
+    elif images := site.evaluation or site.new_footage:
         session.add(
             EvaluationSet(
                 domain_id=upload.domain_id,
                 upload_id=upload.id,
                 key=key,
-                keep=keep,
+                keep=keep and not site.new_footage,
+                is_new_footage=bool(site.new_footage),
                 default_retention_days=None if site.split_is_given else HELD_OUT_DAYS,
-                people=list(site.evaluation.by_person),
-                tracks=[track_name(upload.id, track) for track in site.evaluation.by_track],
-                images=len(site.evaluation),
+                people=list(images.by_person),
+                tracks=[track_name(upload.id, track) for track in images.by_track],
+                images=len(images),
                 single_camera=site.single_camera,
-                kind="label-free" if site.evaluation.is_held_out_tracks else "labelled",
+                kind="label-free" if images.is_held_out_tracks else "labelled",
             )
         )

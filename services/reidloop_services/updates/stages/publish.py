@@ -34,6 +34,7 @@ from reidloop_services.updates.job import (
     Replayed,
     UpdateResult,
 )
+from reidloop_services.updates.joint import borrowed_by
 from reidloop_services.updates.promotion import PROMOTION, PromotionResult
 from reidloop_services.updates.rewinding import has_version
 from reidloop_services.webhooks.tables import announce_hold, announce_promotion
@@ -92,7 +93,13 @@ def register(session: Session, job: Job, settings: Settings) -> Version:
     session.add(version)
     session.flush()
     session.add_all(
-        score_row(version.version, found.id, measured[found.id], evaluated.intervals.get(found.id))
+        score_row(
+            version.version,
+            found.id,
+            measured[found.id],
+            evaluated.intervals.get(found.id),
+            evaluated.confirmed_pairs.get(found.id),
+        )
         for found in sets
     )
     return version
@@ -126,6 +133,19 @@ def _decide(
         for found in sets
         if found.id in before
     }
+    held_out = select(EvaluationSet).where(EvaluationSet.id.in_(evaluated.new_footage))
+    footage = {
+        found.domain.name: gate.Change(
+            *evaluated.new_footage[found.id], found.kind, evaluated.gains[found.id], "new footage"
+        )
+        for found in session.scalars(held_out)
+    }
+    uploads = {job.upload_id, *borrowed_by(session, job)}
+    for found in (one for one in sets if one.domain.name in changes):
+        if (name := found.domain.name) in footage:
+            changes[name] = changes[name]._replace(on="stored set")
+        elif name in learned and found.members and uploads.issuperset(found.members.values()):
+            changes[name] = changes[name]._replace(on="new footage")  # the upload made the site's only set
     mapped = {
         found.domain.name: gate.Change(own.old, own.forward, found.kind, evaluated.mapped_gains.get(found.id))
         for found in sets
@@ -140,6 +160,7 @@ def _decide(
         first=plan.parent in (None, STARTER),
         after_starter=plan.parent == STARTER,
         together=UPDATE.request_of(job).together,
+        footage=footage,
         estimates=evaluated.estimates,
         shortfalls=None if plan.parent is None else shortfalls(session, plan.parent, kinds),
         estimated_shortfalls={

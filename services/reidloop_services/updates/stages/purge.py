@@ -10,8 +10,14 @@ from reidloop_services.core.settings import Settings
 from reidloop_services.core.storage import keys
 from reidloop_services.jobs.attempt import Attempt, discard_artifacts, run_deletion
 from reidloop_services.jobs.tables import ACTIVE, Artifact, Job
+from reidloop_services.models.scores import KEPT_SETS, score_where_missing
+from reidloop_services.models.service import live_version
 from reidloop_services.models.tables import Version
-from reidloop_services.sites.evaluation_sets import discard_evaluation_set
+from reidloop_services.sites.evaluation_sets import (
+    discard_evaluation_set,
+    keep_confirmed_pairs,
+    take_in_new_footage,
+)
 from reidloop_services.sites.tables import (
     EvaluationSet,
     LinkAnswer,
@@ -26,11 +32,28 @@ from reidloop_services.uploads.videos import Video
 
 
 def run_purge(attempt: Attempt) -> None:
+    """Before the uploads go, their sites' stored sets take in what was held out of them."""
     with attempt.write() as (session, stage):
-        used = Upload.id.in_([stage.job.upload_id, *borrowed_by(session, stage.job)])
-        for upload in session.scalars(select(Upload).where(used)).all():
+        used = select(Upload).where(Upload.id.in_([stage.job.upload_id, *borrowed_by(session, stage.job)]))
+        uploads, sets = session.scalars(used).all(), {found.id for found in session.scalars(KEPT_SETS)}
+        for upload in uploads:
+            keep_confirmed_pairs(session, upload)
+    for upload in uploads:
+        take_in_new_footage(attempt.context, upload.id)
+    with attempt.write() as (session, _):
+        for upload in session.scalars(used).all():
             purge_upload(session, upload)
+        if any(found.id not in sets for found in session.scalars(KEPT_SETS).all()):
+            _score_on_changed_sets(session)
     run_deletion(attempt)
+
+
+def _score_on_changed_sets(session: Session) -> None:
+    """The live version's parent is scored too, so that the two can still be compared."""
+    if live := live_version(session):
+        score_where_missing(session, live.version)
+        if live.parent is not None and session.get_one(Version, live.parent).weights_key:
+            score_where_missing(session, live.parent)
 
 
 def is_overdue(settings: Settings) -> ColumnElement[bool]:
@@ -60,6 +83,7 @@ def purge_upload(session: Session, upload: Upload) -> None:
     discard_artifacts(session, Artifact.job_id.in_(jobs) | is_learned)
     made_no_version = jobs.where(~exists().where(Version.job_id == Job.id))
     session.execute(delete(StoredDiagnosis).where(StoredDiagnosis.job_id.in_(made_no_version)))
+    keep_confirmed_pairs(session, upload)
     unkept = select(EvaluationSet).where(EvaluationSet.upload_id == upload.id, ~EvaluationSet.keep)
     for evaluation_set in session.scalars(unkept).all():
         discard_evaluation_set(session, evaluation_set)

@@ -1,9 +1,13 @@
 """The train stage, which learns the new site while it replays the earlier ones."""
 
 import time
+from collections.abc import Callable
+from functools import partial
 
 from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.evaluation.evaluate import embed_set
 from reidloop_engine.linking.site import Links
+from reidloop_engine.search import Vectors
 from reidloop_engine.style.network import StyleModel
 from reidloop_engine.training.start import Schedule
 from reidloop_engine.training.trainer import Trainer
@@ -49,7 +53,8 @@ def run_train(attempt: Attempt) -> None:
             }
         _train(attempt, trainer)
         if trainer.links:
-            _keep_links(attempt, update.images, trainer.links)
+            embed = partial(embed_set, trainer.result(), runtime=trainer.runtime)
+            _keep_links(attempt, update.images, trainer.links, embed)
 
     key = attempt.store.put_bytes(attempt.key(keys.MODELS, "model.safetensors"), trainer.result().to_bytes())
     with attempt.finish() as (session, _):
@@ -79,10 +84,12 @@ def _make_plan(attempt: Attempt) -> Plan:
     return plan
 
 
-def _keep_links(attempt: Attempt, images: ImageSet, links: Links) -> None:
+def _keep_links(
+    attempt: Attempt, images: ImageSet, links: Links, embed: Callable[[ImageSet], Vectors]
+) -> None:
     prefix = _upload_prefix(attempt)
     key = attempt.store.put_bytes(attempt.key(prefix, "links.json"), links.to_bytes())
-    proposals = store_proposals(attempt, prefix, images, links.proposals)
+    proposals = store_proposals(attempt, prefix, images, links.proposals, embed)
     with attempt.write() as (session, stage):
         attempt.keep(session, "links", key)
         record_proposals(attempt, session, proposals)
