@@ -1,5 +1,7 @@
+import csv
 import io
 import tarfile
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -35,6 +37,32 @@ def test_crops_writes_what_check_makes_of_the_videos(footage, tmp_path):
 def test_crops_takes_several_videos_as_one_camera(footage, tmp_path):
     made = run("crops", footage, "--out", tmp_path / "out", "--camera", "door", "--json", environment={})
     assert (made["cameras"], made["tracks"]) == (1, 12)
+
+
+def test_crops_gives_each_its_time_across_a_change_of_the_clocks(tmp_path):
+    export = write_folder(SCENE.footage("x_7_20260329_005958"), tmp_path / "export")
+    options = (
+        "--pattern",
+        "*_{camera}_{start}",
+        "--timezone",
+        "Europe/London",
+        "--frame-rate",
+        "10",
+        "--json",
+    )
+    made = run("crops", export, "--out", tmp_path / "out", *options, environment={})
+    read = [{"recording": "x_7_20260329_005958", "camera": "7", "start": "2026-03-29T00:59:58+00:00"}]
+    assert (
+        made["recordings"] == run("check", export, *options, environment={}, status=1)["recordings"] == read
+    )
+    with (tmp_path / "out/manifest.csv").open() as manifest:
+        crops = list(csv.DictReader(manifest))
+    start = datetime.fromisoformat(read[0]["start"])
+    for crop in crops:
+        frame = int(crop["frame"])
+        assert datetime.fromisoformat(crop["captured_at"]) == start + timedelta(seconds=(frame - 1) / 10)
+        assert tuple(map(int, crop["box"].split())) == SCENE.boxes(frame)[int(crop["track_id"])]
+    assert len(crops) == made["images"] > 0
 
 
 def test_footage_with_no_crop_fails_and_names_the_video(footage, tmp_path):
