@@ -12,10 +12,8 @@ from reidloop_engine.errors import DataError
 from reidloop_services.core.objects import Trash
 from reidloop_services.erased.people import Erased
 from reidloop_services.galleries.tables import GalleryItem, StoredSegment
-from reidloop_services.imports.job import ENROL, Enrolling
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.service import get_job
-from reidloop_services.jobs.tables import Job
 from reidloop_services.sites.tables import EvaluationSet
 from tests.support.deployment import KEY
 from tests.support.files import picture, pictures, write_folder
@@ -126,32 +124,6 @@ def test_spaces_make_no_second_person_and_stored_ids_stay_reachable(client, cont
     assert len(client.search(gallery, picture(), **filters)["matches"]) == 4
     assert list(client.items(gallery, person_id=" ")) == []
     assert finish(context, client.erase("Ana\u00a0B", gallery=gallery)).result["removed"]["items"] == 4
-
-
-def test_an_upload_that_was_read_as_people_goes_on_being_read_so(client, context, tmp_path):
-    files = pictures(f"crops/person/{p}/{n}.jpg" for p in range(6) for n in range(2))
-    job = client.upload(write_folder(files, tmp_path), "a", recipe="quick", layout="folders")
-    ingest(context, job)
-    with context.db.write() as session:  # as a release left it that detected no tracks
-        row = session.get_one(Job, job["id"])
-        row.request = row.request | {"layout": None}
-    migrate_again(context)
-    assert finish(context, client.erase("3", domain="a")).result["removed"]["upload_images"] == 2
-
-
-@pytest.mark.parametrize(
-    ("enrolled", "people"), [(0, ["ana", "bo", "ana", "bo"]), (1, ["gate", "yard", "yard"])]
-)
-def test_an_import_goes_on_under_the_reading_that_it_began_with(
-    client, context, gallery, tmp_path, enrolled, people
-):
-    files = pictures(f"{place}/{name}/1.jpg" for place in ("gate", "yard") for name in ("ana", "bo"))
-    job = client.import_gallery(gallery, write_folder(files, tmp_path))
-    with context.db.write() as session:
-        ENROL.record(session.get_one(Job, job["id"]).stage(ENROL.name), Enrolling(enrolled=enrolled))
-    migrate_again(context)
-    finish(context, job)
-    assert [one["person_id"] for one in client.items(gallery)] == people
 
 
 def test_an_erasure_that_kept_a_no_break_space_still_binds():

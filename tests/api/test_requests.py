@@ -88,7 +88,7 @@ def test_an_archive_arrives_whole_in_any_wrapping(service):
 def test_a_bad_upload_fails_at_ingest_and_frees_its_name(service):
     for content, cause in ((ARCHIVE[:-50], "broken"), (zipped(person_folders(2)), "the minimum is 4")):
         job = service.finish(service.http.post("/v1/domains?name=a", content=content).json()["job"])
-        assert (job["state"], job["error"]["stage"]) == ("failed", "ingest")
+        assert (job["state"], job["error"]["stage"]) == ("failed", "unpack")
         assert cause in job["error"]["detail"]
         assert cause in service.client.domain("a")["report"]["errors"][0]
         assert [stage["attempt"] for stage in job["stages"]] == [1, 0, 0, 0, 0, 0, 0]

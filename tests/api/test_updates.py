@@ -14,7 +14,7 @@ from tests.support.commands import run
 from tests.support.deployment import FIRST, KEY, RUINOUS, TINY
 from tests.support.files import read_folder, write_folder
 
-STAGES = ["ingest", "style", "train", "evaluate", "condense", "publish", "purge"]
+STAGES = ["unpack", "ingest", "style", "train", "evaluate", "condense", "publish", "purge"]
 
 
 def states(job):
@@ -35,7 +35,11 @@ def test_sites_are_learned_in_upload_order_and_their_raw_images_deleted(service,
     client = service.client
     unseen = service.succeed(client.upload(sites["c"], "c", train=False))
     assert unseen["result"] == {"model_version": None, "promoted": False}
-    assert [name for name, state in states(unseen).items() if state == "succeeded"] == ["ingest", "purge"]
+    assert [name for name, state in states(unseen).items() if state == "succeeded"] == [
+        "unpack",
+        "ingest",
+        "purge",
+    ]
 
     first = client.upload(sites["a"], "a", recipe="quick", overrides=FIRST)
     second = client.upload(sites["b"], "b", overrides=TINY)  # inherits quick, though no version is live yet
@@ -45,7 +49,7 @@ def test_sites_are_learned_in_upload_order_and_their_raw_images_deleted(service,
 
     assert list(states(second).items()) == [(name, "succeeded") for name in STAGES]
     assert {stage["progress"] for stage in second["stages"]} == {1}
-    assert first["stages"][5]["finished_at"] <= second["stages"][2]["started_at"]
+    assert first["stages"][6]["finished_at"] <= second["stages"][3]["started_at"]
     assert "untrained backbone" in first["result"]["gate"]["checks"][0]["reason"]
     model = client.model()
     assert (model["version"], model["parent"], model["domains"]) == (2, 1, ["a", "b"])
@@ -64,7 +68,7 @@ def test_sites_are_learned_in_upload_order_and_their_raw_images_deleted(service,
     memory = list(client.memory("b"))
     assert (len(memory), len(remembered(service, "b"))) == (8, 4)
     assert Image.open(io.BytesIO(client.memory_image(memory[0]))).size == (28, 56)
-    assert second["stages"][4]["details"]["pixel_change"] > 0
+    assert second["stages"][5]["details"]["pixel_change"] > 0
 
 
 @pytest.mark.parametrize("service", ["embedded"], indirect=True)

@@ -2,9 +2,7 @@
 
 import pytest
 
-from reidloop_engine.data.first_reading import BEGUN, QUEUED
 from reidloop_engine.data.layouts import list_gallery_images, list_images
-from reidloop_engine.errors import DataError
 from tests.support.files import empty_files, pictures
 from tests.support.ingesting import site_of
 
@@ -122,34 +120,3 @@ def test_a_manifests_extra_columns_change_nobodys_place(columns, cells):
 )
 def test_an_unclear_column_is_refused_where_it_tells_unnamed_tracks_apart(columns):
     assert "could be the column" in site_of(manifest(columns, ",1,2,3", person="")).report.errors[0]
-
-
-@pytest.mark.parametrize(
-    ("paths", "people"),
-    [
-        (crossed(["gate", "yard"], NAMES[:2]), ["gate", "gate", "yard", "yard"]),
-        (["crops/person/1/1.jpg", "crops/person/2/1.jpg"], ["1", "2"]),
-        (["00-1/00-1C1T0001F001.jpg", "0001/0001C1T0001F001.jpg"], ["00-1", "0001"]),
-        (["0000002.png", "0000001.png"], ["0000", "0000"]),
-        (["a/2.jpg", "a/1.jpg"], ["", ""]),
-    ],
-)
-def test_a_job_that_was_begun_keeps_its_rows(paths, people):
-    assert [row.person_id for row in list_gallery_images(empty_files(paths), BEGUN).rows] == people
-
-
-def test_a_manifest_that_was_begun_gains_no_row_and_no_column():
-    text = b"path,person_id,camid\n/home/a.jpg,ana,1\nb.jpg,bo,1"
-    files = empty_files(["a.jpg", "b.jpg"], {"manifest.csv": text})
-    assert len(list_gallery_images(files).rows) == 2
-    assert [row[:3] for row in list_gallery_images(files, BEGUN).rows] == [("b.jpg", "bo", "")]
-
-
-def test_a_queued_job_is_asked_nothing_that_may_have_been_read_rightly():
-    unclear = empty_files(crossed(NAMES[:5], range(12)))
-    with pytest.raises(DataError, match="several ways"):
-        list_images(unclear)
-    listing = list_images(unclear, QUEUED)
-    assert {row.person_id for row in listing.rows} == set(NAMES[:5])
-    assert "{camera}/{person}/*" in listing.warnings[-1]
-    assert list_images(empty_files(crossed(["gate", "yard"], NAMES)), QUEUED).rows[0].person_id == "ana"

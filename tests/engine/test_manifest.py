@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reidloop_engine.data.archives import File
+from reidloop_engine.data.image_set import clean_id
 from reidloop_engine.data.ingest import ingest
-from reidloop_engine.data.listing import Splits, clean_id
+from reidloop_engine.data.listing import Splits
 from reidloop_engine.data.manifest import SEPARATORS, read_manifest
 from reidloop_engine.errors import DataError
 from tests.support.files import pictures, zipped

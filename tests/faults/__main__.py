@@ -26,6 +26,7 @@ def main(
     mode: Literal["cluster", "embedded"] = "cluster",
     fencing: Annotated[bool, typer.Option(help="Without it, the run ends at its first violation.")] = True,
     kind: Annotated[list[str] | None, typer.Option(help="Only this kind of fault. Repeat it.")] = None,
+    stage: Annotated[list[str] | None, typer.Option(help="Only faults at this stage. Repeat it.")] = None,
     stalls: Annotated[bool, typer.Option(help="Each fault that might stall search, once.")] = False,
     small_disk: Annotated[bool, typer.Option(help="Mount one for an embedded service, to fill it.")] = False,
     log: Annotated[Path | None, typer.Option(help="Keep the service's log in this file.")] = None,
@@ -36,9 +37,14 @@ def main(
     kinds = [one for one in (STALLS if stalls else KINDS.values()) if modes & set(one.modes)]
     if unknown := set(kind or ()) - {one.name for one in kinds}:
         raise typer.BadParameter(f"{min(unknown)!r} is none of: {', '.join(one.name for one in kinds)}.")
+    if unknown := set(stage or ()) - set(STAGES):
+        raise typer.BadParameter(f"{min(unknown)!r} is none of: {', '.join(STAGES)}.")
     forget_outside_settings()
     random = Random(seed)
     kinds = [one for one in kinds if not kind or one.name in kind]
+    kinds = [one._replace(stages=[name for name in one.stages if name in (stage or STAGES)]) for one in kinds]
+    if not any(one.stages for one in kinds):
+        raise typer.BadParameter("None of these kinds of fault comes at any of these stages.")
     deck = Deck(deal(len(kinds) if stalls else faults, kinds, random))
     options = {"log": log, "patient": False, "disk_mebibytes": DISK_MEBIBYTES if small_disk else None}
     options |= {"apis": 1, "workers": QUEUES} if stalls else {}

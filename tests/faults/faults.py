@@ -10,6 +10,7 @@ import redis
 
 from reidloop_services.jobs.tables import ACTIVE, DONE, Job, Stage
 from reidloop_services.ops import job_control
+from reidloop_services.uploads.cut import CUT
 from tests.faults import stalls
 from tests.faults.freezing import freeze_between_writes
 from tests.faults.installation import kill
@@ -18,8 +19,10 @@ from tests.support.deployment import is_alive
 from tests.support.servers import freeze, thaw, wait_for
 
 RUNNING = ("begun", "stored", "writing")
-STAGES = [*{step.name: 0 for kind in job_control.KINDS for step in kind.steps if not step.on_demand}]
-STORING_STAGES = ("ingest", "style", "train", "evaluate", "condense", "import", "index")
+STAGES = [
+    *{step.name: 0 for kind in job_control.KINDS for step in kind.steps if step is CUT or not step.on_demand}
+]
+STORING_STAGES = ("unpack", "cut", "ingest", "style", "train", "evaluate", "condense", "import", "index")
 SLOW_SECONDS = 20
 FEWEST_PEOPLE = 8  # erasures leave a site enough to learn from
 

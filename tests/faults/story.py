@@ -18,7 +18,7 @@ def play(run):
 
     with user.steady_traffic():
         user.import_items()
-        learn(run, user.upload("second"))
+        learn(run, user.upload("second", video=True))
     run.check_at_rest()
 
     with user.steady_traffic():

@@ -16,6 +16,7 @@ from reidloop_engine.data.generated import GeneratedSite
 from tests.support.deployment import KEY, TINY
 from tests.support.files import zipped
 from tests.support.servers import wait_for
+from tests.support.video import Scene
 
 KEPT, BRIEF = "kept", "brief"  # galleries: one keeps its crops, and the other's items expire
 BRIEF_SECONDS = 20
@@ -83,13 +84,13 @@ class User:
         ):
             self.insist("PUT", f"/v1/galleries/{name}", json=options).raise_for_status()
 
-    def upload(self, name, **options):
-        self.record.sites[name], archive = self._footage(people=20)
+    def upload(self, name, video=False, **options):
+        self.record.sites[name], archive = self._footage(people=20, video=video)
         options |= {"name": name, "recipe": "quick", "set": [f"{key}={one}" for key, one in RECIPE.items()]}
         return self.start_job("POST", "/v1/domains", params=options, content=archive)
 
     def import_items(self):
-        people, archive = self._footage(people=10)  # two batches
+        people, archive = self._footage(people=16, video=True)  # several batches
         job_id = self.start_job("POST", f"/v1/galleries/{KEPT}/imports", content=archive)
         self.record.imports[job_id] = people
 
@@ -160,7 +161,8 @@ class User:
         self.record.photos[person_id] = photos
         return person_id, photos
 
-    def _footage(self, people):
+    def _footage(self, people, video):
+        """A video comes with its MOT file, so that no detector is needed."""
         seed = next(self._numbers)
         photos = dict(self._person(seed, number) for number in range(people))
         files = {
@@ -168,4 +170,4 @@ class User:
             for person_id, own in photos.items()
             for place, photo in enumerate(own)
         }
-        return [*photos], zipped(files)
+        return [*photos], zipped(files | (Scene(people=2, frames=12).footage("gate") if video else {}))

@@ -63,6 +63,8 @@ def expected(old, tmp_path):
 def as_much_as(old, new):
     """`new` without the fields that were added since, and with the old numbers where they are close."""
     if isinstance(old, dict) and isinstance(new, dict):
+        if "stages" in old and old["stages"][0]["name"] != "unpack":  # a waiting upload gains that stage
+            new = new | {"stages": [one for one in new["stages"] if one["name"] != "unpack"]}
         if "overrides" in old:  # they are the differences from the named recipe, which has changed since
             new = new | {"overrides": [one for one in new["overrides"] if one in old["overrides"]]}
         return {name: as_much_as(old[name], new[name]) for name in old if name in new}
@@ -153,7 +155,7 @@ def test_its_waiting_update_learns_on_and_its_versions_can_go_live(old, expected
         for item in memories[site]["items"]
         if item["person_id"]
     }
-    assert (done.state, done.stages[2].details["replayed_people"]) == ("succeeded", len(people))
+    assert (done.state, done.stages[3].details["replayed_people"]) == ("succeeded", len(people))
     with old.db.read() as session:
         replayed = Plan.of(session.get_one(Job, done.id)).domains
     assert [one.domain for one in replayed if one.memory_id] == [*memories]

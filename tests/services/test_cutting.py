@@ -12,11 +12,11 @@ from reidloop_services.privacy.inventory import take_inventory
 from reidloop_services.privacy.schemas import ErasureRequest
 from reidloop_services.sites.schemas import UpdateOptions
 from reidloop_services.sites.tables import Domain
-from reidloop_services.updates.archives import discard_video
-from reidloop_services.updates.stages import cut
 from reidloop_services.updates.submit import update_domain
 from reidloop_services.updates.views import get_domain
-from reidloop_services.uploads.videos import waiting
+from reidloop_services.uploads import cut
+from reidloop_services.uploads.archives import waiting
+from reidloop_services.uploads.unpack import discard_video
 from tests.support.files import person_folders
 from tests.support.jobs import accept, claim, run, work
 from tests.support.modes import both_modes, embedded_only
@@ -65,8 +65,8 @@ def test_each_video_is_cut_apart_and_goes_as_soon_as_its_crops_are_stored(contex
     assert objects_with_video(context) == held(context)["videos"].objects == 0
     assert held(context)["unclaimed_objects"].count == 0
     stages = get_job(context, job.id).stages
-    assert [stage.name for stage in stages][:4] == ["cut", "cut", "cut", "ingest"]
-    assert [(one.details["video"], one.details["tracks"]) for one in stages[:3]] == [
+    assert [stage.name for stage in stages][:5] == ["unpack", "cut", "cut", "cut", "ingest"]
+    assert [(one.details["video"], one.details["tracks"]) for one in stages[1:4]] == [
         ("gate.mp4", 6),
         ("lobby.mp4", 6),
         ("yard.avi", 0),
@@ -78,7 +78,7 @@ def test_each_video_is_cut_apart_and_goes_as_soon_as_its_crops_are_stored(contex
     cancel_job(context, job.id)
     again = update_domain(context, "harbour", UpdateOptions(), iter([]))
     work(context, again, until="style")
-    assert get_job(context, again.id).stages[0].name == "ingest"
+    assert get_job(context, again.id).stages[1].name == "ingest"
     assert report(context) == found
 
 
@@ -95,7 +95,7 @@ def test_a_stopped_cut_resumes_without_detecting_again(context, asked):
     scheduler.hand_back(context, attempt.lease)
     work(context, job, until="style")
     assert asked == unbroken
-    whole, resumed = get_job(context, job.id).stages[:2]
+    whole, resumed = get_job(context, job.id).stages[1:3]
     assert resumed.attempt == 2
     assert (resumed.details["tracks"], resumed.details["images"]) == (6, whole.details["images"])
     assert held(context)["videos"].objects == held(context)["unclaimed_objects"].count == 0
@@ -111,7 +111,7 @@ def test_a_video_that_is_discarded_while_it_is_cut_leaves_nothing(context):
     with pytest.raises(LeaseLostError):
         run(attempt)
     work(context, job, until="style")
-    assert get_job(context, job.id).stages[0].state == "skipped"
+    assert get_job(context, job.id).stages[1].state == "skipped"
     assert (report(context).cameras, report(context).rejected[0].reason) == (2, "it was erased")
     assert objects_with_video(context) == 0
 

@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import pytest
 from PIL import Image
+from sqlalchemy import select
 
 from reidloop_engine.data.images import BACKGROUND
 from reidloop_engine.errors import DataError
@@ -13,12 +14,14 @@ from reidloop_services.galleries.items import list_items, read_crop
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.search import Filters
 from reidloop_services.galleries.service import put_gallery
-from reidloop_services.imports import cutting, stage
+from reidloop_services.imports import stage
 from reidloop_services.imports.job import ImportOptions, start_import
 from reidloop_services.jobs.service import get_job
+from reidloop_services.jobs.tables import Stage
 from reidloop_services.models.serving import ModelServer
-from reidloop_services.privacy.erasure import erase
+from reidloop_services.privacy.erasure import delete_gallery, erase
 from reidloop_services.privacy.schemas import ErasureRequest
+from reidloop_services.uploads import cut
 from tests.support.deployment import stored_keys
 from tests.support.files import picture, saved, tarred, zipped
 from tests.support.jobs import run, work
@@ -114,7 +117,7 @@ def test_an_erasure_midway_takes_the_whole_track_and_nothing_is_enrolled_twice(
 
 
 def test_videos_are_cut_and_deleted_and_survive_the_erasure_of_someone_else(context, embedded, monkeypatch):
-    monkeypatch.setattr(cutting, "LazyDetector", lambda choice: SCENE.detect)
+    monkeypatch.setattr(cut, "LazyDetector", lambda choice: SCENE.detect)
     footage = SCENE.footage("gate/monday") | {"yard.mp4": SCENE.video(), "hall.avi": b"no video"}
     ready = {
         "a.jpg": picture(1),
@@ -122,24 +125,52 @@ def test_videos_are_cut_and_deleted_and_survive_the_erasure_of_someone_else(cont
         "manifest.csv": b"path,person_id\na.jpg,Ann\nb.jpg,Bea",
     }
     job = start(context, footage | ready)
-    attempt = work(context, job, until="cut")
-    assert attempt.stage.queue == "gpu"
-    assert erase_ann(context).result["removed"]["upload_images"] == 1
+    assert erase_ann(context).result["removed"]["upload_images"] == 1, "before the videos are taken out"
     assert traces(context, footage["yard.mp4"], ready["a.jpg"]) == {footage["yard.mp4"]}
-    run(attempt)
-    assert not traces(context, footage["yard.mp4"])
+    run(work(context, job, until="unpack"))
+    with context.db.read() as session:
+        parts = session.scalars(select(Stage).filter_by(name="cut").order_by(Stage.part))
+        assert [(one.output["video"], one.queue) for one in parts] == [
+            ("gate/monday.mp4", "cpu"),
+            ("hall.avi", "gpu"),
+            ("yard.mp4", "gpu"),
+        ]
     assert not undeclared(context)
+    attempt = work(context, job, until="import")
+    assert not traces(context, footage["yard.mp4"])
+    run(attempt)
 
     done = work(context, job)
     assert [(one.name, one.state) for one in done.stages] == [
-        (name, "succeeded") for name in ("cut", "import", "purge")
+        (name, "succeeded") for name in ("unpack", "cut", "cut", "cut", "import", "purge")
     ]
+    assert not any("/imports/" in key for key in stored_keys(context))
     assert [one["path"] for one in done.result["rejected"]] == ["hall.avi"]
     assert [one[:2] for one in labels(context)] == [("Bea", None)] + [(None, "gate")] * 3 + [
         (None, "yard")
     ] * 3
     second = next(one for one in items(context) if (one.camera, one.track_id) == ("gate", "2"))
     assert second.metadata == {"recording": "monday", "first_frame": 9, "last_frame": 32}
+
+
+@embedded_only
+def test_a_deleted_gallery_keeps_neither_its_videos_nor_their_names(context, embedded):
+    footage = SCENE.footage("back-door", "lobby")
+    run(work(context, start(context, footage), until="cut"))
+    assert work(context, delete_gallery(context, "g")).state == "succeeded"
+    assert not traces(context, "back-door", footage["lobby.mp4"])
+
+
+@embedded_only
+def test_an_erasure_before_an_import_begins_leaves_its_tracks_whole(context, embedded):
+    files = {
+        f"{name}/{camera}/7/{shot}.jpg": picture(shot)
+        for name, camera in (("Ann", "a"), ("Bea", "b"))
+        for shot in (1, 2)
+    }
+    job = start(context, files, pattern="{person}/{camera}/{track}/*")
+    erase_ann(context)
+    assert work(context, job).result["items"] == 1
 
 
 @embedded_only

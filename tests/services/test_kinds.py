@@ -34,13 +34,13 @@ def test_an_erasure_rewinds_an_update_to_the_stages_that_read_the_person():
 
 
 @both_modes
-def test_inserted_stages_run_side_by_side_and_hold_back_the_one_that_added_them(context):
+def test_inserted_stages_run_side_by_side_and_hold_back_the_next_one(context):
     class Share(BaseModel):
         name: str
 
     step, job = Step("part", "cpu", "", Share, on_demand=True), accept(context, "a")
-    with Attempt(context, claim(context, job, "ingest")).write() as (_, stage):
-        step.insert_before(stage, [Share(name="x"), Share(name="y")])
+    with Attempt(context, claim(context, job, "unpack")).finish() as (_, stage):
+        step.add_parts(stage.job, stage.position + 1, [Share(name="x"), Share(name="y")])
     attempts = [Attempt(context, claim(context, job, "part")) for _ in range(2)]
     assert [step.output_of(one.stage).name for one in attempts] == ["x", "y"]
     assert len({one.key("", "crops") for one in attempts}) == 2
@@ -49,14 +49,14 @@ def test_inserted_stages_run_side_by_side_and_hold_back_the_one_that_added_them(
         with attempt.finish():
             pass
     assert claim(context, job, "ingest")
-    assert [one.name for one in get_job(context, job.id).stages][:3] == ["part", "part", "ingest"]
+    assert [one.name for one in get_job(context, job.id).stages][1:4] == ["part", "part", "ingest"]
 
 
 @both_modes
 def test_a_small_job_waits_for_one_part_of_a_large_one_and_idle_workers_get_the_others(context, sent):
     large, step = accept(context, "large"), Step("part", "cpu", "", NoOutput, on_demand=True)
-    with Attempt(context, claim(context, large, "ingest")).write() as (_, stage):
-        step.insert_before(stage, [NoOutput()] * 300)
+    with Attempt(context, claim(context, large, "unpack")).finish() as (_, stage):
+        step.add_parts(stage.job, stage.position + 1, [NoOutput()] * 300)
     sent.clear()
     dispatch(context)
     small = accept(context, "small")

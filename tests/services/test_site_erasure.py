@@ -11,7 +11,6 @@ from reidloop_services.core.errors import NotFoundError
 from reidloop_services.core.objects import empty_trash
 from reidloop_services.core.paging import Paging
 from reidloop_services.core.storage.keys import TOP_LEVEL
-from reidloop_services.erased import archives
 from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import Attempt, LeaseLostError
 from reidloop_services.jobs.service import get_job
@@ -28,6 +27,7 @@ from reidloop_services.sites.tables import EvaluationSet, Upload
 from reidloop_services.updates.promotion import promote
 from reidloop_services.updates.stages.ingest import run_ingest
 from reidloop_services.updates.views import get_domain
+from reidloop_services.uploads import erasing
 from tests.support.deployment import stored_keys
 from tests.support.files import picture, pictures
 from tests.support.jobs import accept, claim, run, work
@@ -154,7 +154,7 @@ def test_another_sites_update_loses_its_checkpoints_and_compares_on_what_is_left
     job = start(context, "b")
     work(context, job, until="condense")
     replayed, with_the_person = (
-        get_job(context, job.id).stages[2].details["replayed_people"],
+        get_job(context, job.id).stages[3].details["replayed_people"],
         checkpoints(context),
     )
 
@@ -162,7 +162,7 @@ def test_another_sites_update_loses_its_checkpoints_and_compares_on_what_is_left
     assert (receipt["restarted_jobs"], receipt["removed"]["checkpoints"]) == ([job.id], 1)
     assert with_the_person.isdisjoint(stored_keys(context))
     publishing = work(context, job, until="publish")
-    assert get_job(context, job.id).stages[2].details["replayed_people"] == replayed - 1
+    assert get_job(context, job.id).stages[3].details["replayed_people"] == replayed - 1
 
     before = evaluation_set(context)
     theirs = evaluation_images(context, before.people[0])
@@ -171,7 +171,7 @@ def test_another_sites_update_loses_its_checkpoints_and_compares_on_what_is_left
         run(publishing)
     held = replace(context, settings=context.settings.model_copy(update={"gate_min_gain": 101}))
     gate = work(held, job).result["gate"]  # before the pack is rewritten
-    assert [stage.attempt for stage in get_job(context, job.id).stages[2:5]] == [2, 3, 2]
+    assert [stage.attempt for stage in get_job(context, job.id).stages[3:6]] == [2, 3, 2]
     with context.db.read() as session:
         parent, candidate = (session.get_one(Score, (one, evaluation_set(context).id)) for one in (1, 2))
         assert session.get(Score, (2, before.id)) is None
@@ -214,14 +214,14 @@ def test_ingest_and_the_erase_stage_may_rewrite_one_archive_at_once(context, mon
     attempts = {
         name: work(context, owner, until=name) for name, owner in (("ingest", job), ("erase", pending))
     }
-    repack = archives.repack
+    repack = erasing.repack
 
     def overtaken(*arguments):
         monkeypatch.undo()
         run(attempts["erase" if loser == "ingest" else "ingest"])
         repack(*arguments)
 
-    monkeypatch.setattr(archives, "repack", overtaken)
+    monkeypatch.setattr(erasing, "repack", overtaken)
     run(attempts[loser])
     empty_trash(context)
     assert removed(get_job(context, pending.id).result) == {"upload_images": 4}

@@ -30,7 +30,9 @@ def add_finished_job(session, **owners):
 
 
 def claim(context, job, name):
-    """Of a stage in several parts, the first that waits."""
+    """Of a stage in several parts, the first that waits. An upload is unpacked on the way to its reader."""
+    if name in ("ingest", "import") and (lease := claim(context, job, "unpack")):
+        run(Attempt(context, lease))
     named = select(Stage.id).where(Stage.job_id == job.id, Stage.name == name)
     with context.db.read() as session:
         stage_id = session.scalars(named.order_by(Stage.state != "queued", Stage.part)).first()

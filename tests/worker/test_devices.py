@@ -100,7 +100,7 @@ def test_a_machine_without_a_card_is_sound_unless_one_is_required(context, monke
 def test_training_waits_for_a_full_card_and_search_does_not(attempt_in_a_worker, context, monkeypatch, error):
     play_card(monkeypatch, "NVIDIA L4, 580.65", True, error)
     for required in (False, True):
-        assert attempt_in_a_worker(require_gpu=required, max_attempts=1).stages[1].state == "queued"
+        assert attempt_in_a_worker(require_gpu=required, max_attempts=1).stages[2].state == "queued"
         state, detail = verdict(context, require_gpu=required)
         assert (state, "NVIDIA L4 with driver 580.65. The GPU is full" in detail) == ("warning", True)
     assert ModelServer(context)._in_onnx
@@ -170,6 +170,6 @@ def test_a_stage_outwaits_the_hub_without_using_its_attempts(attempt_in_a_worker
 
     monkeypatch.setattr(Pretrained, "find", unanswered)
     for _ in range(3):
-        assert attempt_in_a_worker(max_attempts=1).stages[1].state == "queued"
+        assert attempt_in_a_worker(max_attempts=1).stages[2].state == "queued"
     error = attempt_in_a_worker(max_attempts=1, hub_retry_seconds=0).error
     assert (error.code, error.detail) == ("unusable_weights", "The hub is down. Then retry the job.")

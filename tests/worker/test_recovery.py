@@ -49,7 +49,7 @@ def test_training_resumes_from_its_checkpoint_after_each_kind_of_stop(service, s
     service.start()
 
     progress_past(step)
-    assert [stage["attempt"] for stage in client.job(job["id"])["stages"][:3]] == [1, 1, 5]
+    assert [stage["attempt"] for stage in client.job(job["id"])["stages"][1:4]] == [1, 1, 5]
     service.succeed(client.delete_domain("a"))
     wait_for(lambda: not service.stage_processes("gpu"), "training to stop")
 

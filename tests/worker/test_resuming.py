@@ -28,4 +28,4 @@ def test_a_stage_that_resumes_from_the_store_gives_the_weights_of_an_uninterrupt
     scheduler.hand_back(context, stopped.lease)
 
     assert weights() == uninterrupted
-    assert get_job(context, job.id).stages[2].details["resumed_from_step"] == 1
+    assert get_job(context, job.id).stages[3].details["resumed_from_step"] == 1

@@ -33,7 +33,7 @@ def test_a_stopped_worker_saves_its_training_and_leaves_the_stage_to_the_next(tm
     dispatch(context)
 
     def train():
-        return get_job(context, job.id).stages[2]
+        return get_job(context, job.id).stages[3]
 
     command = [sys.executable, "-m", "reidloop", "worker", "--queues=gpu"]
     with subprocess.Popen(command, env=clean_environment() | environment) as worker:

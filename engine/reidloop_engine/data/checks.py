@@ -13,6 +13,7 @@ from PIL.Image import Image
 
 from reidloop_engine.data import images
 from reidloop_engine.data.archives import Files
+from reidloop_engine.data.image_set import clean_id
 from reidloop_engine.data.listing import (
     MAX_ID_LENGTH,
     Example,
@@ -21,7 +22,6 @@ from reidloop_engine.data.listing import (
     Rejected,
     Report,
     Row,
-    clean_id,
     is_valid_id,
 )
 from reidloop_engine.errors import DataError

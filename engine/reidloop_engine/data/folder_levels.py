@@ -6,8 +6,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from reidloop_engine.data.image_set import Track
-from reidloop_engine.data.listing import Listing, Rejected, Row, clean_id
+from reidloop_engine.data.image_set import Track, clean_id
+from reidloop_engine.data.listing import Listing, Rejected, Row
 from reidloop_engine.data.published import Folders
 from reidloop_engine.data.splits import MIN_EVALUATION_PEOPLE, MIN_TRAIN_PEOPLE, part_named
 from reidloop_engine.errors import DataError

@@ -16,8 +16,8 @@ from reidloop_engine.data.folder_levels import (
     parts_of,
     usual_depth,
 )
-from reidloop_engine.data.image_set import Track
-from reidloop_engine.data.listing import Listing, Rejected, Row, clean_id, is_image
+from reidloop_engine.data.image_set import Track, clean_id
+from reidloop_engine.data.listing import Listing, Rejected, Row, is_image
 from reidloop_engine.data.published import Folders
 from reidloop_engine.errors import DataError
 

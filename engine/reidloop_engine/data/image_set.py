@@ -1,6 +1,8 @@
 """Labelled images and their tracks, which are read one at a time and stored as a pack."""
 
 import json
+import re
+import unicodedata
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
@@ -13,6 +15,15 @@ from reidloop_engine.errors import DataError
 Split = Literal["train", "query", "gallery"]
 T = TypeVar("T")
 PACK_FORMAT = 2  # a pack without tracks is still written in format 1
+OTHER_SPACES = "[\u00a0\u2000-\u200a\u202f\u205f\u3000]"
+INVISIBLE = "[\u200b\u2060\ufeff]"
+
+
+def clean_id(text: str) -> str:
+    """One spelling for ids that look the same: plain spaces and none at the ends, and composed accents."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", re.sub(OTHER_SPACES, " ", re.sub(INVISIBLE, "", text)))
+    return text.strip()
 
 
 # A track: one person's passage through one camera, as a tracker saw it.
@@ -134,7 +145,7 @@ def read_pack(file: IO[bytes]) -> ImageSet:
         raise DataError(f"This image pack has format {index['format']}. Upgrade reidloop to read it.")
     tracks = [Track(*track) for track in index.get("tracks", ())]
     return ImageSet(
-        [Label(*label) for label in index["labels"]],
+        [Label(clean_id(person), *rest) for person, *rest in index["labels"]],  # 0.1 kept ids as typed
         lambda number: pack.read(str(number)),
         index.get("paths", ()),
         tuple(None if number is None else tracks[number] for number in index.get("track_numbers", ())),

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,7 +12,7 @@ from reidloop_engine.data.archives import Files, open_source
 from reidloop_engine.data.checks import LabelChecks, check_ids, screen
 from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.data.layouts import list_images
-from reidloop_engine.data.listing import WOULD_DELETE_LABELS, Report, Row, Splits, clean_id
+from reidloop_engine.data.listing import WOULD_DELETE_LABELS, Report, Row, Splits
 from reidloop_engine.data.masking import mask_face
 from reidloop_engine.data.splits import MIN_EVALUATION_PEOPLE, MIN_TRAIN_PEOPLE
 from reidloop_engine.errors import DataError
@@ -77,7 +77,7 @@ def ingest(
 
     `reading` is passed on to `list_images`.
     """
-    report, history = Report(), _cleaned(history or History())
+    report, history = Report(), history or History()
     with ExitStack() as stack:
         try:
             files = source if isinstance(source, dict) else stack.enter_context(open_source(source))
@@ -90,14 +90,6 @@ def ingest(
             report.errors.append(str(error))
             site = Site(report)
         yield site
-
-
-def _cleaned(history: History) -> History:
-    """Earlier releases stored ids with their spaces."""
-    trained, tested = (
-        frozenset(map(clean_id, ids)) for ids in (history.trained_people, history.evaluation_people)
-    )
-    return replace(history, trained_people=trained, evaluation_people=tested)
 
 
 def _divide(files: Files, rows: list[Row], report: Report, train: bool, history: History) -> Site:

@@ -6,20 +6,18 @@ from contextlib import suppress
 
 from reidloop_engine.data.archives import Files
 from reidloop_engine.data.checks import NAMED_IN_A_WARNING, forget_unknown
-from reidloop_engine.data.first_reading import BEGUN, QUEUED, read_as_at_first
 from reidloop_engine.data.folder_levels import (
-    UnclearOrderError,
     UnknownLayoutError,
     read_tracks,
     saved_by_tracker,
 )
 from reidloop_engine.data.folders import MARS_NAME, PathPattern, PatternError, read_by_pattern, read_folders
+from reidloop_engine.data.image_set import clean_id
 from reidloop_engine.data.listing import (
     LARGE_BYTES,
     RARE_SUFFIXES,
     Listing,
     Row,
-    clean_id,
     is_image,
     is_video,
     settle_tracks,
@@ -37,7 +35,7 @@ NOTHING_TO_LEARN = "has neither {person} nor {track}, so nothing could be learne
 
 def check_reading(layout: str | None, pattern: str | None, *, gallery: bool = False) -> None:
     """Raises DataError for choices that could fit no upload."""
-    if layout is not None and layout not in (*LAYOUTS, BEGUN, QUEUED):
+    if layout is not None and layout not in LAYOUTS:
         raise UnknownLayoutError(f"none is named {layout!r}", f"Choose one of: {', '.join(LAYOUTS)}.")
     if pattern is None:
         return
@@ -92,7 +90,7 @@ def list_gallery_images(
         times = listing.captured_at.items()
         listing.captured_at = {path: with_offset(time, timezone, path) for path, time in times}
     if listing.layout != "manifest":
-        # An import resumes by counting rows, and a release before 0.3 did not count these.
+        # An import resumes by counting rows, so this order must not change.
         listing.rows.sort(key=lambda row: row.path.lower().endswith(RARE_SUFFIXES))
     return listing
 
@@ -107,8 +105,8 @@ def _list(
         raise PatternError(pattern, "is for videos, but the upload holds none")
     if pattern is not None and not (gallery or {"person", "track"} & set(PathPattern(pattern).fields)):
         raise PatternError(pattern, NOTHING_TO_LEARN)
-    if layout == "manifest" or (layout in (None, BEGUN, QUEUED) and pattern is None and find_manifest(files)):
-        listing = read_manifest(files, with_times=gallery, as_at_first=layout == BEGUN)
+    if layout == "manifest" or (layout is None and pattern is None and find_manifest(files)):
+        listing = read_manifest(files, with_times=gallery)
     else:
         listing = _read_names(files, layout, pattern, gallery)
     if unknown_id:
@@ -153,14 +151,6 @@ def _read_names(files: Files, layout: str | None, pattern: str | None, gallery: 
         listing = read_tracks(folders, detected=False)
     elif layout == "folders":
         listing = read_folders(folders, named=True, gallery=gallery)
-    elif layout == BEGUN:
-        listing = read_as_at_first(files, folders)
-    elif layout == QUEUED:
-        try:
-            listing = _detect(files, folders, gallery)
-        except UnclearOrderError as question:
-            listing = read_as_at_first(files, folders)
-            listing.warnings.append(f"The first folders were read as people. {question}")
     elif layout:
         listing = read_pattern(next(one for one in PATTERNS if one.name == layout), files, folders)
     else:

@@ -1,7 +1,6 @@
 """The rows that a layout makes of an upload's files, and the report on them."""
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import MAXYEAR, MINYEAR, UTC, datetime, timedelta, timezone
@@ -23,8 +22,6 @@ VIDEO_SUFFIXES = tuple(
 )
 LARGE_BYTES = 2**16  # a file of this size may be footage
 MAX_ID_LENGTH = 200
-OTHER_SPACES = "[\u00a0\u2000-\u200a\u202f\u205f\u3000]"
-INVISIBLE = "[\u200b\u2060\ufeff]"
 
 Name = tuple[str, str, str]  # a track's camera, id and recording
 Span = tuple[int, int]
@@ -139,13 +136,6 @@ def _fixed_zone(offset: timedelta) -> str:
         if hours.is_integer()
         else f"a zone that stays at {hours:+g} h"
     )
-
-
-def clean_id(text: str) -> str:
-    """One spelling for ids that look the same: plain spaces and none at the ends, and composed accents."""
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", re.sub(OTHER_SPACES, " ", re.sub(INVISIBLE, "", text)))
-    return text.strip()
 
 
 def is_valid_id(text: str) -> bool:

@@ -12,8 +12,8 @@ from itertools import islice
 
 from reidloop_engine.data import splits
 from reidloop_engine.data.archives import MAX_DEPTH, MAX_ENTRIES, Files, normal_path
-from reidloop_engine.data.image_set import Track
-from reidloop_engine.data.listing import Listing, Mark, Origin, Rejected, Row, clean_id, is_image, parse_time
+from reidloop_engine.data.image_set import Track, clean_id
+from reidloop_engine.data.listing import Listing, Mark, Origin, Rejected, Row, is_image, parse_time
 from reidloop_engine.errors import DataError
 
 SEPARATORS = ",;\t|"
@@ -35,7 +35,7 @@ NAMES = {
 MARK_COLUMNS = ("second", "box", "first_second", "first_box", "last_second", "last_box")
 VAGUE_PERSON = ("id", "label")  # beside a track's column they may be a row's number, or a detector's class
 OF_TRACKS = ("recording", "frame", "first_frame", "last_frame")
-FIRST_COLUMNS = ("path", "person_id", "camera", "split", "captured_at")  # all that version 0.1 read
+MAIN_COLUMNS = ("path", "person_id", "camera", "split", "captured_at")  # either twice is an error
 
 SAMPLE = 20
 MOST_ORIGINS = 16  # folders of that machine
@@ -58,18 +58,13 @@ class Header:
     unclear: dict[str, str]  # why a column was passed over that several could be
 
 
-def find_header(lines: Iterable[str], *, with_times: bool, as_at_first: bool = False) -> Header:
+def find_header(lines: Iterable[str], *, with_times: bool) -> Header:
     for number, line in enumerate(islice(lines, HEADER_WITHIN_LINES)):
         for separator in SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             names = [re.sub(r"[\s_-]+", "_", cell.strip().lower()) for cell in cells]
             found = {column: _places(names, usual) for column, usual in NAMES.items()}
-            if as_at_first:
-                found = {
-                    column: [at for at, name in enumerate(names) if name == column and name in FIRST_COLUMNS]
-                    for column in NAMES
-                }
-            elif not (found["person_id"] or found["track_id"]):
+            if not (found["person_id"] or found["track_id"]):
                 found["person_id"] = _places(names, VAGUE_PERSON)
             if found["path"] and (found["person_id"] or found["track_id"]):
                 return Header(number, separator, names, *_columns(found, names, with_times))
@@ -108,7 +103,7 @@ def _columns(
             unclear[column] = (
                 f"both {first!r} and {others[0]!r} could be the column {column}. Name one of them so."
             )
-        needed = column in ("path", "person_id") or (first == column and column in FIRST_COLUMNS)
+        needed = column in ("path", "person_id") or (first == column and column in MAIN_COLUMNS)
         if others and needed:
             raise DataError(unclear[column])
     return {column: places[0] for column, places in found.items() if column not in unclear}, unclear
@@ -194,22 +189,18 @@ def find_manifest(files: Files) -> str | None:
     return found[0] if found else None
 
 
-def read_manifest(files: Files, *, with_times: bool = False, as_at_first: bool = False) -> Listing:
-    """`as_at_first` knows no other names for columns, and no other machine's paths."""
+def read_manifest(files: Files, *, with_times: bool = False) -> Listing:
     manifest = find_manifest(files)
     if manifest is None:
         raise DataError("The layout is 'manifest', but there is no manifest.csv. Add one.")
     listing = Listing("manifest")
     try:
         text = files[manifest].read(MAX_BYTES).decode("utf-8-sig")
-        header = find_header(_lines(text), with_times=with_times, as_at_first=as_at_first)
+        header = find_header(_lines(text), with_times=with_times)
         _settle_columns(text, header, listing)
         written = list(_rows(text, header, listing, splits_matter=not with_times))
         paths, root = [row.path for row, _ in written], posixpath.dirname(manifest)
-        if as_at_first:
-            places = {path: normal_path(f"{root}/{path}") for path in paths}
-        else:
-            places = locate(paths, root, files, listing.warnings)
+        places = locate(paths, root, files, listing.warnings)
     except UnicodeDecodeError:
         raise DataError(f"{manifest} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     except (csv.Error, DataError) as error:

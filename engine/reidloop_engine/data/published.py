@@ -174,14 +174,14 @@ def by_folder(paths: Iterable[str]) -> Folders:
     return folders
 
 
-def detect(files: Files, folders: Folders, *, as_at_first: bool = False) -> Pattern | None:
+def detect(files: Files, folders: Folders) -> Pattern | None:
     """Lists say more than marker folders, and those more than names alone."""
     for pattern in PATTERNS:
         if pattern.lists and _find_lists(pattern, files) and any(map(pattern.marker, folders)):
             paths = [path for own in folders.values() for path in own]
             if 2 * sum(1 for path in paths if pattern.match(path)) > len(paths):
                 return pattern
-    fitting = [pattern for pattern in PATTERNS if not pattern.lists and _fits(pattern, folders, as_at_first)]
+    fitting = [pattern for pattern in PATTERNS if not pattern.lists and _fits(pattern, folders)]
     return max(fitting, key=lambda pattern: any(map(pattern.marker, folders)), default=None)
 
 
@@ -193,7 +193,7 @@ def _roots(pattern: Pattern, folders: Iterable[str]) -> set[str]:
     return {folder[: -len(marker)] for folder in folders if (marker := pattern.marker(folder))}
 
 
-def _fits(pattern: Pattern, folders: Folders, as_at_first: bool) -> bool:
+def _fits(pattern: Pattern, folders: Folders) -> bool:
     if not (pattern.flat or any(map(pattern.marker, folders))):
         return False
     folders = _wanted(pattern, folders)
@@ -204,7 +204,7 @@ def _fits(pattern: Pattern, folders: Folders, as_at_first: bool) -> bool:
     if len(set(filter(None, map(pattern.marker, used)))) < pattern.fewest_markers:
         return False
     matches = filter(None, (pattern.match(path) for folder in used for path in folders[folder]))
-    if not (as_at_first or pattern.distractor_id) and all(match["person"] == "0000" for match in matches):
+    if not pattern.distractor_id and all(match["person"] == "0000" for match in matches):
         return False  # 0000001.png is the first of some numbered files, and not a shot of the person 0000
     paths = (path for own in folders.values() for path in own)
     if pattern.foreign and any(map(re.compile(pattern.foreign, re.IGNORECASE).search, paths)):

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from reidloop_engine.data.listing import MAX_ID_LENGTH, clean_id, is_valid_id, parse_time
+from reidloop_engine.data.image_set import clean_id
+from reidloop_engine.data.listing import MAX_ID_LENGTH, is_valid_id, parse_time
 from reidloop_services.core.errors import InvalidError
 
 MAX_NAME_LENGTH = 100

@@ -13,8 +13,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from reidloop_engine.data.image_set import Track
-from reidloop_engine.data.listing import clean_id
+from reidloop_engine.data.image_set import Track, clean_id
 from reidloop_engine.errors import DataError
 from reidloop_services.core.personal_data import Picture
 from reidloop_services.erased.tables import Erasure

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
+from reidloop_engine.data.image_set import clean_id
 from reidloop_engine.data.layouts import ids_in_path
-from reidloop_engine.data.listing import clean_id
 from reidloop_services.core.db.base import Json
 from reidloop_services.core.personal_data import Erasing, Held, Kind, PersonalData, Place
 from reidloop_services.core.settings import Settings
@@ -70,7 +70,7 @@ class Mentions:
         return named
 
     def _are_named_by(self, entry: Json) -> bool:
-        ids = {clean_id(entry.get(field, "")) for field in ("person_id", "nearest_person_id")}
+        ids = {entry.get(field, "") for field in ("person_id", "nearest_person_id")}
         return self._everyone or bool(ids & self._people or self._named_by(entry["path"]))
 
     def _named_by(self, path: str) -> set[str]:

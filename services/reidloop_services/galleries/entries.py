@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from reidloop_engine.data.listing import MAX_ID_LENGTH, clean_id, is_valid_id
+from reidloop_engine.data.image_set import clean_id
+from reidloop_engine.data.listing import MAX_ID_LENGTH, is_valid_id
 from reidloop_services.core.db.base import Json, as_utc
 from reidloop_services.core.errors import InvalidError
 from reidloop_services.core.names import require_ids

@@ -7,17 +7,17 @@ from sqlalchemy.orm import Session
 
 from reidloop_engine.data.listing import Example, Rejected
 from reidloop_services.core.context import Context
-from reidloop_services.core.db.base import new_id
-from reidloop_services.core.errors import ConflictError
-from reidloop_services.core.objects import stored
-from reidloop_services.core.storage import keys
+from reidloop_services.core.errors import ConflictError, NotFoundError
 from reidloop_services.galleries.service import find_gallery, version_for
+from reidloop_services.galleries.tables import Gallery
 from reidloop_services.jobs.idempotency import Submission, gallery_key
 from reidloop_services.jobs.kinds import JobKind, NoOutput, Step
 from reidloop_services.jobs.scheduler import dispatch
 from reidloop_services.jobs.service import JobView
-from reidloop_services.jobs.tables import Artifact, Job
+from reidloop_services.jobs.tables import Job
 from reidloop_services.sites.schemas import Reading
+from reidloop_services.uploads.archives import stored_upload
+from reidloop_services.uploads.cut import CUT
 from reidloop_services.uploads.transfers import body_or_transfer, finish_transfer, require_archive
 
 
@@ -34,11 +34,6 @@ class NewImport(ImportOptions):
 
 class ImportRequest(ImportOptions):
     gallery: str
-    whole_tracks: bool | None = False  # as the jobs of earlier releases go on
-
-    def for_rewritten(self, layout: str | None) -> "ImportRequest":
-        """Such an archive has a manifest, which says all."""
-        return self.model_copy(update={"layout": layout, "pattern": None})
 
 
 class ImportResult(BaseModel):
@@ -59,38 +54,21 @@ class Enrolling(BaseModel):
     relabelled_items: int = 0  # that it enrolled, though another import had their image under other labels
 
 
-CUT = Step(
-    "cut",
-    "gpu",  # videos that all have MOT files need no detector, and go to the import's queue
-    "reidloop_services.imports.cutting:run_cut",
-    NoOutput,
-    reads=("archive",),
-    writes=("detections",),
-    on_demand=True,
-    preloaded=False,
-)
-ENROL = Step(
-    "import",
-    "cpu",
-    "reidloop_services.imports.stage:run_import",
-    Enrolling,
-    reads=("archive",),
-    preloaded=False,
-)
+UNPACK = Step("unpack", "cpu", "reidloop_services.uploads.unpack:unpack", NoOutput)
+ENROL = Step("import", "cpu", "reidloop_services.imports.stage:run_import", Enrolling, preloaded=False)
 PURGE = Step("purge", "control", "reidloop_services.jobs.attempt:run_deletion", NoOutput, only_deletes=True)
 IMPORT = JobKind(
     "import",
     ImportRequest,
     ImportResult,
-    (CUT, ENROL, PURGE),
+    (UNPACK, CUT, ENROL, PURGE),
     before_retry="reidloop_services.imports.job:prepare_retry",
     lost_upload="Backups leave out the archives of imports. Import again what it had not yet enrolled.",
 )
 
 
 def prepare_retry(session: Session, job: Job) -> None:
-    archive = session.get(Artifact, (job.id, "archive"))
-    if archive is None and not IMPORT.only_deletion_is_left(job):
+    if job.upload_id is None and not IMPORT.only_deletion_is_left(job):
         raise ConflictError("upload_purged", "The import's archive has been deleted. Upload it again.")
 
 
@@ -114,17 +92,19 @@ def start_import(
     )
 
     def start() -> JobView:
-        key = f"{keys.imports(gallery.id)}{new_id()}"
         archive = require_archive(context, body_or_transfer(context, submission.body, transfer, gallery=name))
-        with stored(context, key, archive) as session:
-            gallery_id = find_gallery(session, name).id
+        with stored_upload(context, archive, gallery_id=gallery.id) as (session, upload):
+            if session.get(Gallery, gallery.id) is None:
+                raise NotFoundError(
+                    "gallery_not_found", f"The gallery {name!r} was deleted during the upload."
+                )
             submission.require_first(session)
             finish_transfer(session, transfer)
+            session.add(upload)
+            session.flush()
             request = ImportRequest(gallery=name, **options)
-            request.whole_tracks = reading.whole_tracks
-            job = IMPORT.create(session, request, gallery_id=gallery_id)
-            session.add(Artifact(job_id=job.id, name="archive", stage=ENROL.name, key=key))
-            submission.record(session, gallery_id=gallery_id, job_id=job.id)
+            job = IMPORT.create(session, request, gallery_id=gallery.id, upload_id=upload.id)
+            submission.record(session, gallery_id=gallery.id, job_id=job.id)
             return JobView.of(job)
 
     job = submission.once(context, start)

@@ -4,8 +4,11 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -14,31 +17,57 @@ from reidloop_engine.data.checks import check_ids, screen
 from reidloop_engine.data.listing import Listing, Report, Row
 from reidloop_engine.errors import DataError
 from reidloop_engine.video.cutting import NO_CROPS
-from reidloop_engine.video.recordings import Footage
-from reidloop_services.core.db.base import insert_rows, now
+from reidloop_services.core.db.base import as_utc, insert_rows, now
 from reidloop_services.core.objects import StalledError, discard, require_recent
-from reidloop_services.erased.archives import Archive
 from reidloop_services.erased.people import erased_people
 from reidloop_services.galleries.embedding import keep_images
 from reidloop_services.galleries.enrolment import enrol
 from reidloop_services.galleries.entries import Entry
 from reidloop_services.galleries.service import find_gallery
 from reidloop_services.galleries.tables import Gallery, GalleryItem, ImportedItem
-from reidloop_services.imports.job import CUT, ENROL, IMPORT, Enrolling, ImportResult
-from reidloop_services.imports.personal_data import strip_import
-from reidloop_services.imports.reading import TRACK_IMAGES, as_entry, by_item, footage_in
-from reidloop_services.jobs.attempt import Attempt, LeaseLostError, discard_artifacts
+from reidloop_services.imports.job import ENROL, IMPORT, Enrolling, ImportResult
+from reidloop_services.imports.personal_data import purge_import
+from reidloop_services.jobs.attempt import Attempt, LeaseLostError
 from reidloop_services.jobs.idempotency import KeyedRequest
-from reidloop_services.jobs.kinds import NoOutput
-from reidloop_services.jobs.tables import Artifact, Job
+from reidloop_services.jobs.tables import Job
+from reidloop_services.models.schemas import Photo
 from reidloop_services.models.serving import ModelServer
-from reidloop_services.uploads.videos import findings_of, open_archive
+from reidloop_services.sites.tables import Upload
+from reidloop_services.uploads.archives import Archive, findings_of, open_archive
+from reidloop_services.uploads.erasing import crops_to_read
 
 # Not the metadata, which names a recording by its path in the archive. Stored digests rely on this list.
 LABELS = ("person_id", "camera", "captured_at", "captured_until", "track_id")
 
 BATCH = 32  # images, and the rest of the last track
 SCREENING_SHARE = 0.1
+TRACK_IMAGES = 16  # of a longer track, so many are used, evenly spread
+
+
+# The items that an archive's images make.
+
+
+def by_item(rows: Sequence[Row], whole_tracks: bool) -> list[list[Row]]:
+    runs = groupby(enumerate(rows), lambda pair: (whole_tracks and pair[1].track) or pair[0])
+    return [[row for _, row in run] for _, run in runs]
+
+
+def as_entry(rows: Sequence[Row], files: Files, listing: Listing, whole_tracks: bool) -> Entry:
+    """A track's metadata says where in the footage it is."""
+    first, spread = rows[0], np.linspace(0, len(rows) - 1, min(len(rows), TRACK_IMAGES)).round().astype(int)
+    photos = [Photo(rows[place].path, files[rows[place].path].load()) for place in spread]
+    times = sorted(as_utc(listing.captured_at[row.path]) for row in rows if row.path in listing.captured_at)
+    entry = Entry(photos, first.person_id, first.camera, next(iter(times), None))
+    if (track := first.track) is None:
+        return entry
+    where: dict[str, object] = {"recording": track.recording or None}
+    if whole_tracks:
+        where |= {"first_frame": track.first_frame, "last_frame": track.last_frame}
+        entry = replace(entry, captured_until=max(times, default=None))
+    else:
+        where["frame"] = first.frame
+    known = {name: value for name, value in where.items() if value is not None}
+    return replace(entry, track_id=track.track_id, metadata=known or None)
 
 
 # Knowing what another import has already enrolled, however the archive was packed or named.
@@ -129,9 +158,9 @@ class RivalError(LeaseLostError):
 
 def run_import(attempt: Attempt) -> None:
     models = ModelServer(attempt.context)
-    while archive := strip_import(attempt, attempt.job.id):
+    while True:
         with suppress(OvertakenError):
-            _import(attempt, models, archive)
+            _import(attempt, models, crops_to_read(attempt))
             return
 
 
@@ -141,12 +170,14 @@ def _import(attempt: Attempt, models: ModelServer, archive: Archive) -> None:
         job = session.get_one(Job, attempt.job.id)
         request, progress = IMPORT.request_of(job), ENROL.output_of(job)
         request_id = session.scalar(select(KeyedRequest.id).filter_by(job_id=attempt.job.id))
+    progress.enrolled = archive.upload.enrolled  # an erasure may have taken some of them out
 
     def record(session: Session, reached: Enrolling) -> None:
         # In the batch's own transaction, so that a later attempt enrols nothing twice.
         ENROL.record(attempt.fence(session), reached)
         if erased_people(session, archive.erased.owner_id, attempt.job.number) != archive.erased:
             raise OvertakenError
+        session.get_one(Upload, archive.upload.id).enrolled = reached.enrolled
 
     def enrol_batch(entries: Sequence[Entry], sizes: Sequence[int], before: Enrolling) -> Enrolling:
         """Enrol those that no other import has. `sizes` are the images that each stands for."""
@@ -190,17 +221,12 @@ def _import(attempt: Attempt, models: ModelServer, archive: Archive) -> None:
         return reached
 
     with open_archive(attempt.store, archive.key) as files:
-        if not archive.enrolled and (footage := footage_in(files, request)):
-            _wait_for_cut(attempt, footage)
-            return
-        listing = archive.listing(files)
-        if request.whole_tracks is None:
-            _settle_whole_tracks(attempt, listing)
-            raise OvertakenError  # to list it again, as it will from now on
+        listing = archive.crops(files)
+        whole_tracks = archive.has_whole_tracks(listing)
         rows = _usable_rows(attempt, archive, files, listing, report)
-        for batch in _batches(by_item(rows[progress.enrolled :], request)):
+        for batch in _batches(by_item(rows[progress.enrolled :], whole_tracks)):
             attempt.progress(SCREENING_SHARE + (1 - SCREENING_SHARE) * progress.enrolled / len(rows))
-            entries = [as_entry(own, files, listing, request) for own in batch]
+            entries = [as_entry(own, files, listing, whole_tracks) for own in batch]
             while True:  # each rival's batch leaves less of this one to enrol
                 with suppress(RivalError):
                     progress = enrol_batch(entries, [*map(len, batch)], progress)
@@ -209,34 +235,22 @@ def _import(attempt: Attempt, models: ModelServer, archive: Archive) -> None:
         progress.enrolled = len(rows)
         record(session, progress)
         result = _result(progress, report)
-        result.items = max(0, len(by_item(rows, request)) - progress.repeated_items)
+        result.items = max(0, len(by_item(rows, whole_tracks)) - progress.repeated_items)
         IMPORT.conclude(stage.job, result)
-        discard_artifacts(session, Artifact.job_id == attempt.job.id)
-
-
-def _settle_whole_tracks(attempt: Attempt, listing: Listing) -> None:
-    """A manifest's rows have always become an item each, whatever other columns it had."""
-    with attempt.write() as (_, stage):
-        stage.job.request = stage.job.request | {"whole_tracks": listing.layout != "manifest"}
-
-
-def _wait_for_cut(attempt: Attempt, footage: Footage) -> None:
-    with attempt.write() as (_, stage):
-        CUT.insert_before(stage, [NoOutput()])
-        if all(recording.mot for recording in footage.recordings):  # so it needs no detector
-            stage.job.stage(CUT.name).queue = ENROL.queue
+        purge_import(session, session.get_one(Upload, archive.upload.id))
 
 
 def _usable_rows(
     attempt: Attempt, archive: Archive, files: Files, listing: Listing, report: Report
 ) -> list[Row]:
-    was_cut = any(stage.name == CUT.name for stage in attempt.job.stages)
-    of_videos = findings_of("video", [], files) if was_cut else Listing("video")
+    with attempt.db.read() as session:
+        findings = findings_of(session, archive.upload, files)
+    of_videos = findings or Listing("video")
     if not listing.rows and archive.erased.erasure_ids and not (of_videos.warnings or of_videos.rejected):
         return []  # everyone in it has been erased
     report.warnings += of_videos.warnings
     try:
-        if was_cut and not listing.rows:
+        if findings and not listing.rows:
             raise DataError(NO_CROPS)
         rows = screen(files, listing, report, lambda share: attempt.progress(SCREENING_SHARE * share))
     except DataError:  # its message points to the report

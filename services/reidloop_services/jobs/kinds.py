@@ -10,7 +10,6 @@ from sqlalchemy import ColumnElement
 from sqlalchemy.orm import Session
 
 from reidloop_services.core.db.base import next_number
-from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import DONE, Job, Stage
 
@@ -37,7 +36,7 @@ class Step(Generic[Output]):
     writes: tuple[str, ...] = ()
     lane: str | None = None  # jobs pass the stages of one lane in turn; `{domain_id}` gives each its own
     only_deletes: bool = False  # once nothing else is left, the job cannot be cancelled
-    on_demand: bool = False  # a job has it only after `insert_before` or `add_parts`
+    on_demand: bool = False  # a job has it only after `add_parts`
     preloaded: bool = True  # its queue's worker imports the code at its start
     forecast: str | None = None  # `module:function`, which takes the Attempt and sets `expected_seconds`
 
@@ -63,13 +62,8 @@ class Step(Generic[Output]):
     def record(self, stage: Stage, output: Output) -> None:
         stage.output = output.model_dump(mode="json", exclude_defaults=True)
 
-    def insert_before(self, stage: Stage, parts: Sequence[Output]) -> None:
-        """A stage for each part, which starts with that output. They run side by side, and then `stage`."""
-        self.add_parts(stage.job, stage.position - 1, parts)
-        scheduler.requeue(stage)
-
     def add_parts(self, job: Job, position: int, parts: Sequence[Output]) -> None:
-        """They run side by side with any stages that the job has at that position, and in their lane."""
+        """Adds a stage for each output. They run beside any others at that position, and in their lane."""
         beside = [stage for stage in job.stages if stage.position == position]
         lane = beside[0].lane if beside else None
         for number, part in enumerate(parts, len(beside)):

@@ -17,7 +17,7 @@ from reidloop_services.jobs.tables import Stage
 from reidloop_services.ops.tables import Heartbeat
 from reidloop_services.people.rows import count_waiting
 from reidloop_services.sites.tables import Upload
-from reidloop_services.updates.stages.purge import is_overdue
+from reidloop_services.uploads.archives import is_overdue
 from reidloop_services.webhooks.tables import Delivery
 
 BEAT_SECONDS = 10

@@ -79,7 +79,7 @@ def run_erasure(attempt: Attempt) -> None:
     own = select(Erasure).filter_by(job_id=attempt.job.id).order_by(Erasure.id)
     with attempt.db.read() as session:
         entries = session.scalars(own).all()
-    owner_id = entries[0].owner_id if entries else ""  # the first release kept no list
+    owner_id = entries[0].owner_id
     if any(entry.person_digest for entry in entries) and not ERASE.output_of(attempt.stage).rewritten:
         for feature in reversed(features_of("gallery" if request.gallery else "domain")):
             feature.rewrite(attempt, owner_id, entries[0].id)
@@ -95,8 +95,8 @@ def run_erasure(attempt: Attempt) -> None:
 def _conclude(session: Session, stage: Stage, entries: Sequence[Erasure], remnants: Remnants) -> None:
     """A repeat leaves the list. So does a mistyped id, unless something that may have held it went unread."""
     request, removed = ERASURE.request_of(stage.job), Counter[str]()
-    for tally in [entry.removed for entry in entries] or [request.removed]:
-        removed.update(tally)
+    for entry in entries:
+        removed.update(entry.removed)
     idle = [one for one in entries if one.person_digest and not (one.is_found or any(one.removed.values()))]
     videos = {track_digest(one.owner_id, UNCUT_VIDEOS) for one in idle}
     if removed.keys() & WENT_UNREAD:

@@ -13,7 +13,6 @@ class AcceptedErasure(BaseModel):
 
     domain: str | None = None
     gallery: str | None = None
-    removed: dict[str, int] = {}  # in a request, only of earlier releases; the list of erasures has the tally
     not_removed: list[str]
     restarted_jobs: list[str] = []
     not_found: int = 0  # ids, tracks, items and grouped people under which nothing was stored
@@ -23,6 +22,7 @@ class AcceptedErasure(BaseModel):
 
 
 class Receipt(AcceptedErasure):
+    removed: dict[str, int]
     completed_at: str
     undeleted_objects: int = 0  # the store refuses; `removed` counts what they hold all the same
 

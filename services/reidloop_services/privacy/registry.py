@@ -17,8 +17,8 @@ from reidloop_services.sites.personal_data import Sites, TrackLinks
 from reidloop_services.sites.service import find_domain
 from reidloop_services.updates.model_import import BroughtModels
 from reidloop_services.updates.personal_data import Updates
+from reidloop_services.uploads.archives import Videos
 from reidloop_services.uploads.transfers import Transfers
-from reidloop_services.uploads.videos import Videos
 from reidloop_services.webhooks.service import Webhooks
 
 # An erasure passes them in this order. Updates comes late, to undo what was learned from whatever went.

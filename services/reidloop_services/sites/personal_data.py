@@ -8,7 +8,6 @@ from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.image_set import Track, read_pack
-from reidloop_engine.data.listing import clean_id
 from reidloop_services.core.context import Context
 from reidloop_services.core.db.base import Json
 from reidloop_services.core.objects import discard
@@ -111,16 +110,15 @@ def remove_people(session: Session, erasing: Erasing) -> None:
 
 
 def _without(erasing: Erasing, people: list[str]) -> list[str]:
-    """Earlier releases stored ids as they were typed."""
-    erasing.found |= erasing.people.intersection(map(clean_id, people))
-    return [one for one in people if clean_id(one) not in erasing.people]
+    erasing.found |= erasing.people.intersection(people)
+    return [one for one in people if one not in erasing.people]
 
 
 def _remove_memory_images(session: Session, erasing: Erasing) -> None:
     """A linked person goes whole, with every track that the model took for them. So does anyone's group."""
 
     def is_theirs(row: MemoryItem | MemorySource) -> bool:
-        is_named = bool(row.person_id) and clean_id(row.person_id) in erasing.people
+        is_named = bool(row.person_id) and row.person_id in erasing.people
         return is_named or not erasing.tracks.isdisjoint(row.tracks)
 
     items, sources = memory_items(session, erasing.place.id), memory_sources(session, erasing.place.id)
@@ -130,7 +128,7 @@ def _remove_memory_images(session: Session, erasing: Erasing) -> None:
     groups = {(row.memory_id, row.group_number) for row in theirs if row.group_number is not None}
     gone = theirs | {row for row in rows if (row.memory_id, row.group_number) in groups}
     for row in theirs:
-        erasing.found |= {clean_id(row.person_id), *row.tracks}
+        erasing.found |= {row.person_id, *row.tracks}
         erasing.changed.add(row.memory_id)
     for row in gone:
         session.delete(row)
@@ -182,7 +180,7 @@ class Sites(PersonalData):
         return (Place("domain", *row) for row in session.execute(select(Domain.id, Domain.name)))
 
     def held(self, session: Session, settings: Settings) -> Iterator[Held]:
-        names: dict[tuple[Kind, str], set[str]] = defaultdict(set)
+        names: dict[tuple[Kind, str | None], set[str]] = defaultdict(set)
         for site, key, tracks in session.execute(
             select(Memory.domain_id, MemoryItem.key, MemoryItem.tracks).join(Memory)
         ):

@@ -7,7 +7,8 @@ from sqlalchemy import JSON, ForeignKey, ForeignKeyConstraint, String, UniqueCon
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from reidloop_engine.linking.site import Reason
-from reidloop_services.core.db.base import Base, Json, new_id, now
+from reidloop_services.core.db.base import Base, BigInt, Json, new_id, now
+from reidloop_services.core.storage import keys
 
 ScoreKind = Literal["labelled", "label-free"]  # by person ids, or by held-out tracks
 
@@ -48,19 +49,31 @@ class Domain(Base):
 
 
 class Upload(Base):
+    """What was sent to a site or, by an import, to a gallery. An import's row goes with its archive."""
+
     __tablename__ = "uploads"
 
     id: Mapped[str] = mapped_column(primary_key=True)
-    domain_id: Mapped[str] = mapped_column(ForeignKey("domains.id", ondelete="CASCADE"), index=True)
+    domain_id: Mapped[str | None] = mapped_column(ForeignKey("domains.id", ondelete="CASCADE"), index=True)
+    gallery_id: Mapped[str | None] = mapped_column(index=True)
     archive_key: Mapped[str | None]  # None once purged
-    erased_images: Mapped[int] = mapped_column(default=0, server_default="0")  # if any, it has a manifest
-    footage_layout: Mapped[str | None]  # if its videos have been taken out; then it has a manifest too
+    sent_layout: Mapped[str | None]  # how it came, once it has been packed again with a manifest
+    erased_images: Mapped[int] = mapped_column(default=0, server_default="0")
+    enrolled: Mapped[BigInt] = mapped_column(default=0, server_default="0")  # images that its import is past
     report: Mapped[Json | None]
     label_review: Mapped[Json | None]  # None until it has been trained on
     train_people: Mapped[list[str]] = mapped_column(default=list)  # later footage must not evaluate on them
     created_at: Mapped[datetime] = mapped_column(default=now)
     retained_until: Mapped[datetime]
     purged_at: Mapped[datetime | None]
+
+    @property
+    def owner_id(self) -> str:
+        return str(self.domain_id or self.gallery_id)
+
+    @property
+    def folder(self) -> str:
+        return (keys.upload if self.domain_id else keys.imported)(self.owner_id, self.id)
 
     @property
     def failed_ingest(self) -> bool:

@@ -16,6 +16,7 @@ from reidloop_services.jobs.tables import Job
 from reidloop_services.models.schemas import ConfirmedPairs, GateDecision, MapScores
 from reidloop_services.models.scores import OneSite
 from reidloop_services.sites.schemas import Learning
+from reidloop_services.uploads.cut import CUT
 
 
 class UpdateRequest(Learning):
@@ -40,13 +41,6 @@ class UpdateResult(BaseModel):
     promoted: bool
     gate: GateDecision | None = None
     deferred: bool = False  # it waits for an update that names its site in `together`
-
-
-class Cut(BaseModel):
-    number: int
-    video: str  # its path in the upload
-    tracks: int | None = None
-    images: int | None = None
 
 
 class Ingested(BaseModel):
@@ -84,14 +78,8 @@ class Evaluated(BaseModel):
 # What an update reads that it did not make.
 ARCHIVE, PARENT, MEMORIES, EVALUATION_SETS = "archive", "parent", "memories", "evaluation sets"
 
-CUT = Step(
-    "cut",
-    "gpu",  # a video that has a MOT file needs no detector, and goes to ingest's queue
-    "reidloop_services.updates.stages.cut:run_cut",
-    Cut,
-    writes=("detections",),
-    on_demand=True,
-)
+# An import begins as an update does. The unpack stage adds a CUT for each video that it finds.
+UNPACK = Step("unpack", "cpu", "reidloop_services.updates.stages.unpack:run_unpack", NoOutput)
 INGEST = Step(
     "ingest",
     "cpu",
@@ -154,7 +142,7 @@ UPDATE = JobKind(
     "update",
     UpdateRequest,
     UpdateResult,
-    (CUT, INGEST, STYLE, TRAIN, EVALUATE, CONDENSE, PUBLISH, PURGE),
+    (UNPACK, CUT, INGEST, STYLE, TRAIN, EVALUATE, CONDENSE, PUBLISH, PURGE),
     before_retry="reidloop_services.updates.rewinding:prepare_retry",
     lost_upload="Backups leave out raw footage. Upload it again: `reidloop update NAME PATH`.",
 )

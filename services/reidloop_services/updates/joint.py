@@ -76,7 +76,7 @@ def companions_of(session: Session, job: Job) -> list[Companion]:
                 f"The training images of {name!r} were deleted, as they are when someone is erased. "
                 f"Run `reidloop update {name} --defer --wait`, and then retry this job.",
             )
-        companions.append(Companion(name, upload.domain_id, upload_id, key))
+        companions.append(Companion(name, upload.owner_id, upload_id, key))
     return companions
 
 

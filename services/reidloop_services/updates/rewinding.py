@@ -25,6 +25,7 @@ from reidloop_services.updates.job import (
     MEMORIES,
     PARENT,
     PUBLISH,
+    UNPACK,
     UPDATE,
     Evaluated,
     Plan,
@@ -88,9 +89,11 @@ def forget_scores(session: Session, changed: Collection[str]) -> list[str]:
 
 
 def restart_ingests(session: Session, domain_id: str) -> list[str]:
-    """Ingest reads the list of erasures as it starts."""
+    """Ingest reads the list of erasures as it starts, and the unpack stage may be copying the person."""
     own = select(Stage).join(Job).where(Job.domain_id == domain_id)
-    running = session.scalars(own.where(Stage.name == INGEST.name, Stage.state == "running")).all()
+    running = session.scalars(
+        own.where(Stage.name.in_((UNPACK.name, INGEST.name)), Stage.state == "running")
+    ).all()
     for stage in running:
         scheduler.requeue(stage)
     return [stage.job_id for stage in running]

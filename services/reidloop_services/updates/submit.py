@@ -1,20 +1,15 @@
 """Accepting an upload. Whatever can be refused is refused before the body is read."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from datetime import timedelta
-from typing import IO
 
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.listing import WOULD_DELETE_LABELS
 from reidloop_services.core.context import Context
-from reidloop_services.core.db.base import new_id, next_number, now
+from reidloop_services.core.db.base import new_id, next_number
 from reidloop_services.core.errors import ConflictError, InvalidError, NotFoundError
 from reidloop_services.core.names import require_name
-from reidloop_services.core.objects import stored
-from reidloop_services.core.storage import keys
 from reidloop_services.core.storage.store import open_chunks
 from reidloop_services.erased.people import erased_people
 from reidloop_services.jobs.attempt import discard_artifacts
@@ -29,6 +24,7 @@ from reidloop_services.updates.job import INGEST, UPDATE, UpdateRequest
 from reidloop_services.updates.joint import borrow, choose_uploads
 from reidloop_services.updates.recipes import require_private_memory, resolve_recipe
 from reidloop_services.updates.views import get_domain
+from reidloop_services.uploads.archives import stored_upload
 from reidloop_services.uploads.transfers import body_or_transfer, finish_transfer, require_archive
 
 
@@ -67,13 +63,13 @@ def _create(context: Context, options: NewDomainOptions, submission: Submission)
         _replaceable_domain(session, options.name)
         request = _request(context, session, options.name, options)
     body = body_or_transfer(context, submission.body, options.transfer, domain=options.name)
-    with _stored(context, new_id(), require_archive(context, body)) as (session, upload):
+    with stored_upload(context, require_archive(context, body), domain_id=new_id()) as (session, upload):
         submission.require_first(session)
         finish_transfer(session, options.transfer)
         earlier_tries = _make_way(session, options.name)
         number, keep = next_number(session, Domain.number), options.keep_evaluation_set is not False
         keep &= context.settings.keep_photographs
-        domain = Domain(id=upload.domain_id, number=number, name=options.name, keep_evaluation_set=keep)
+        domain = Domain(id=upload.owner_id, number=number, name=options.name, keep_evaluation_set=keep)
         session.add(domain)
         session.flush()
         for job in earlier_tries:  # their errors may quote paths, which an erasure from this site must reach
@@ -94,7 +90,7 @@ def _update(context: Context, name: str, options: UpdateOptions, submission: Sub
             raise InvalidError(
                 "invalid_request", "Send an archive or name an upload to learn again, not both."
             )
-        with _stored(context, domain_id, archive) as (session, upload):
+        with stored_upload(context, archive, domain_id=domain_id) as (session, upload):
             if session.get(Domain, domain_id) is None:
                 raise NotFoundError("domain_not_found", f"The site {name!r} was deleted during the upload.")
             submission.require_first(session)
@@ -173,15 +169,6 @@ def _request(context: Context, session: Session, name: str, options: UpdateOptio
     )
     choose_uploads(session, request)
     return request
-
-
-@contextmanager
-def _stored(context: Context, domain_id: str, archive: IO[bytes]) -> Iterator[tuple[Session, Upload]]:
-    upload_id = new_id()
-    key = f"{keys.upload(domain_id, upload_id)}archive"
-    with stored(context, key, archive) as session:
-        deadline = now() + timedelta(days=context.settings.upload_retention_days)
-        yield session, Upload(id=upload_id, domain_id=domain_id, archive_key=key, retained_until=deadline)
 
 
 def _start(session: Session, upload: Upload, request: UpdateRequest, submission: Submission) -> JobView:

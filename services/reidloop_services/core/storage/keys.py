@@ -35,8 +35,8 @@ def index(gallery_id: str) -> str:
     return f"{gallery(gallery_id)}index/"
 
 
-def imports(gallery_id: str) -> str:
-    return f"{gallery(gallery_id)}imports/"
+def imported(gallery_id: str, upload_id: str) -> str:
+    return f"{gallery(gallery_id)}imports/{upload_id}/"
 
 
 def transfer(transfer_id: str) -> str:

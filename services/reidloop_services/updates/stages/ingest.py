@@ -1,7 +1,6 @@
 """The ingest stage, which turns an upload's archive into a report, a training set and an evaluation set."""
 
 import tempfile
-from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 
 from sqlalchemy.orm import Session
@@ -13,7 +12,6 @@ from reidloop_engine.data.listing import Report
 from reidloop_engine.errors import DataError
 from reidloop_engine.linking.site import has_unnamed_tracks
 from reidloop_engine.video.cutting import add_findings
-from reidloop_engine.video.recordings import find_footage
 from reidloop_services.core.objects import discard
 from reidloop_services.core.storage import keys
 from reidloop_services.erased.people import track_name
@@ -27,7 +25,6 @@ from reidloop_services.sites.evaluation_sets import (
     set_with_same_images,
 )
 from reidloop_services.sites.tables import Domain, EvaluationSet, Upload
-from reidloop_services.updates.archives import reading_of, strip_upload, wait_for_cuts
 from reidloop_services.updates.job import (
     EVALUATE,
     INGEST,
@@ -37,65 +34,42 @@ from reidloop_services.updates.job import (
     UpdateRequest,
     UpdateResult,
 )
-from reidloop_services.updates.joint import VIDEO_GOES_ALONE
-from reidloop_services.uploads.videos import findings_of, join_crops, open_archive, split_footage, videos_of
+from reidloop_services.uploads.archives import Archive, findings_of, open_archive
+from reidloop_services.uploads.erasing import crops_to_read
 
 
 def run_ingest(attempt: Attempt) -> None:
-    request, upload_id = UPDATE.request_of(attempt.job), str(attempt.job.upload_id)
-    join_crops(attempt, upload_id)
-    with suppress(DataError):  # the same fault is met below, and reported
-        strip_upload(attempt, upload_id)
-    with attempt.db.read() as session:
-        upload = session.get_one(Upload, upload_id)
-        is_uncut = any(video.key for video in videos_of(session, upload_id))
-    if is_uncut and request.shares_an_update:  # an earlier job stored its videos apart
-        _refuse(attempt, Report(errors=[VIDEO_GOES_ALONE]))
-        return
-    if wait_for_cuts(attempt):
-        return
-    assert upload.archive_key
-    with ExitStack() as stack:
-        try:
-            files = stack.enter_context(open_archive(attempt.store, upload.archive_key))
-            footage = find_footage(files, **reading_of(upload, request))
-        except DataError as error:
-            _refuse(attempt, Report(errors=[str(error)]))
-            return
-        if footage is None:
-            _ingest_crops(attempt, upload, files)
-            return
-        if request.shares_an_update:
-            _refuse(attempt, Report(errors=[VIDEO_GOES_ALONE]))
-            return
-        split_footage(attempt, upload, files, footage)
-    run_ingest(attempt)  # which now finds the videos, and an archive of crops
+    try:
+        archive = crops_to_read(attempt)
+        with open_archive(attempt.store, archive.key) as files:
+            _ingest_crops(attempt, archive, files)
+    except DataError as error:
+        refuse(attempt, Report(errors=[str(error)]))
 
 
-def _ingest_crops(attempt: Attempt, upload: Upload, files: Files) -> None:
-    request = UPDATE.request_of(attempt.job)
+def _ingest_crops(attempt: Attempt, archive: Archive, files: Files) -> None:
+    request, upload = UPDATE.request_of(attempt.job), archive.upload
     with attempt.db.read() as session:
-        history = _history(session, upload, request)
-        videos = videos_of(session, upload.id)
+        history, of_videos = _history(session, upload, request), findings_of(session, upload, files)
     with ingest(
         files,
-        **reading_of(upload, request),
+        **archive.reading,
         train=request.train,
         history=history,
         progress=lambda share: attempt.progress(0.5 * share),
     ) as site:
-        if upload.footage_layout:
-            add_findings(site.report, findings_of(upload.footage_layout, videos, files))
+        if of_videos:
+            add_findings(site.report, of_videos)
         if upload.erased_images:
             site.report.warnings.append(
                 f"{upload.erased_images} images of people who were erased from this site were deleted."
             )
         _report_on_companionship(request, site)
         if site.report.errors:
-            _refuse(attempt, site.report)
+            refuse(attempt, site.report)
             return
-        train_key = attempt.key(keys.upload(upload.domain_id, upload.id), "train.zip")
-        evaluation_key = attempt.key(keys.evaluation(upload.domain_id), "evaluation.zip")
+        train_key = attempt.key(upload.folder, "train.zip")
+        evaluation_key = attempt.key(keys.evaluation(upload.owner_id), "evaluation.zip")
         if site.train:
             _store_pack(attempt, site.train, train_key, 0.5, 0.6)
         if held_out := site.evaluation or site.new_footage:
@@ -143,7 +117,7 @@ def _report_on_companionship(request: UpdateRequest, site: Site) -> None:
         )
 
 
-def _refuse(attempt: Attempt, report: Report) -> None:
+def refuse(attempt: Attempt, report: Report) -> None:
     with attempt.write() as (session, stage):
         session.get_one(Upload, stage.job.upload_id).report = asdict(report)
         scheduler.fail(stage, "unusable_upload", " ".join(report.errors))

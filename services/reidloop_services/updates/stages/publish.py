@@ -6,8 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from reidloop_engine.evaluation.calibration import pairs_needed, strictest
-from reidloop_engine.evaluation.metrics import FALSE_MATCH_RATE
+from reidloop_engine.evaluation.calibration import strictest
 from reidloop_services.core.db.base import Json, next_number, now
 from reidloop_services.core.settings import Settings
 from reidloop_services.galleries import versions
@@ -36,7 +35,6 @@ from reidloop_services.updates.job import (
 )
 from reidloop_services.updates.joint import borrowed_by
 from reidloop_services.updates.promotion import PROMOTION, PromotionResult
-from reidloop_services.updates.rewinding import has_version
 from reidloop_services.webhooks.tables import announce_hold, announce_promotion
 
 # Up to this many images are embedded on the control queue, so that a rollback need not wait for training.
@@ -106,11 +104,6 @@ def register(session: Session, job: Job, settings: Settings) -> Version:
 
 
 def _thresholds(evaluated: Evaluated, sets: list[EvaluationSet], continues: Version | None) -> Json:
-    if sets and not evaluated.calibration:  # an earlier release evaluated it, and counted no pairs
-        by_site = [(evaluated.candidate[one.id].threshold, one.images**2 // 4) for one in sets]
-        enough = min(max(pairs for _, pairs in by_site), pairs_needed(FALSE_MATCH_RATE))
-        threshold, pairs = max(one for one in by_site if one[1] >= enough)
-        return {"threshold": threshold, "threshold_pairs": pairs}
     calibration = strictest([found for one in sets if (found := evaluated.calibration.get(one.id))])
     return calibration_columns(calibration, continues)
 
@@ -180,10 +173,6 @@ class Preparation(NamedTuple):
 
 def run_publish(attempt: Attempt) -> None:
     def choose(session: Session, stage: Stage) -> Version | None:
-        if _lacks_maps(session, stage.job):
-            scheduler.requeue(stage.job.stage(EVALUATE.name))
-            scheduler.requeue(stage)
-            return None
         version = register(session, stage.job, attempt.settings)
         if _may_go_live(session, version) and UPDATE.request_of(stage.job).promote:
             return version
@@ -263,13 +252,6 @@ def _prepare(attempt: Attempt, due: Preparation) -> bool:
             output.indexed.append(gallery_id)
             PUBLISH.record(stage, output)
     return True
-
-
-def _lacks_maps(session: Session, job: Job) -> bool:
-    """An earlier release evaluated it. Galleries without images could not follow it, now or later."""
-    if has_version(session, job) or Plan.of(job).parent is None:
-        return False
-    return session.get(Artifact, (job.id, "maps")) is None
 
 
 def _may_go_live(session: Session, version: Version) -> bool:

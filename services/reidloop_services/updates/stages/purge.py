@@ -4,12 +4,9 @@ from sqlalchemy import ColumnElement, delete, exists, select
 from sqlalchemy.orm import Session
 
 from reidloop_services.core.context import Context
-from reidloop_services.core.db.base import now
 from reidloop_services.core.objects import discard
-from reidloop_services.core.settings import Settings
-from reidloop_services.core.storage import keys
 from reidloop_services.jobs.attempt import Attempt, discard_artifacts, run_deletion
-from reidloop_services.jobs.tables import ACTIVE, Artifact, Job
+from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.models.scores import KEPT_SETS, score_where_missing
 from reidloop_services.models.service import live_version
 from reidloop_services.models.tables import Version
@@ -28,7 +25,7 @@ from reidloop_services.sites.tables import (
 )
 from reidloop_services.updates.job import CONDENSE, TRAIN
 from reidloop_services.updates.joint import borrowed_by
-from reidloop_services.uploads.videos import Video
+from reidloop_services.uploads.archives import discard_footage, is_overdue
 
 
 def run_purge(attempt: Attempt) -> None:
@@ -56,21 +53,10 @@ def _score_on_changed_sets(session: Session) -> None:
             score_where_missing(session, live.parent)
 
 
-def is_overdue(settings: Settings) -> ColumnElement[bool]:
-    """Of an upload. One that a job still works on waits for that job to end."""
-    in_use = exists().where(Job.on_upload(Upload.id), Job.state.in_(ACTIVE))
-    is_due = Upload.retained_until < now()
-    if not settings.keep_photographs:
-        # A deferred upload waits for an update that learns it, also after one that failed.
-        succeeded, defers = Job.state == "succeeded", Job.request["defer"].as_boolean().is_(True)
-        is_done_with = (succeeded & ~defers) | (~succeeded & (Job.upload_id == Upload.id))
-        is_due |= exists().where(Job.on_upload(Upload.id), is_done_with)
-    return Upload.purged_at.is_(None) & is_due & ~in_use
-
-
 def expire_uploads(context: Context) -> None:
     with context.db.write() as session:
-        for upload in session.scalars(select(Upload).where(is_overdue(context.settings))).all():
+        due = select(Upload).where(Upload.domain_id.is_not(None), is_overdue(context.settings))
+        for upload in session.scalars(due).all():
             purge_upload(session, upload)
 
 
@@ -88,11 +74,9 @@ def purge_upload(session: Session, upload: Upload) -> None:
     for evaluation_set in session.scalars(unkept).all():
         discard_evaluation_set(session, evaluation_set)
     session.execute(delete(LinkAnswer).where(LinkAnswer.upload_id == upload.id))
-    session.execute(delete(Video).where(Video.upload_id == upload.id))
-    discard(session, keys.upload(upload.domain_id, upload.id))
+    discard_footage(session, upload)
     if upload.report and upload.failed_ingest:  # nothing else is kept of these people
         upload.report = upload.report | {"examples": []}
-    upload.archive_key, upload.purged_at = None, upload.purged_at or now()
 
 
 def discard_unpublished_memories(session: Session, condition: ColumnElement[bool]) -> None:
