@@ -59,6 +59,8 @@ def deadline(
         site = client.domain(name)
         if days is not None and not yes and _is_older_than(site, days):
             say(f"The set is past that, so its {site['evaluation_images']} photographs go.", aside=True)
+            if site["uploads"][1:]:
+                say("Any that it took in from younger uploads stay until their own deadlines.", aside=True)
             say("They stay only while their upload is retained or a job needs them.", aside=True)
             typer.confirm("Go on?", abort=True, err=True)
         if remove or days is not None:
