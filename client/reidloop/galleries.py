@@ -22,6 +22,7 @@ from reidloop.fields import (
     with_times_as_text,
 )
 from reidloop.types import (
+    Camera,
     DetectedPerson,
     Gallery,
     Item,
@@ -134,6 +135,10 @@ class GalleryMethods:
 
     def gallery(self, name: str) -> Gallery:
         return cast(Gallery, self._api.call("GET", route("galleries", name)))
+
+    def cameras(self, gallery: str) -> list[Camera]:
+        """Each camera, and whether it has changed or is new since the live version learned it."""
+        return cast(list[Camera], self._api.call("GET", route("galleries", gallery, "cameras"))["items"])
 
     def delete_gallery(self, name: str) -> Job:
         return self._api.start("DELETE", route("galleries", name))

@@ -31,6 +31,15 @@ class AuditEntry(TypedDict):
     saw_images: bool
 
 
+class Camera(TypedDict):
+    camera: str
+    items: int
+    drift: float | None
+    drifted: bool | None
+    reason: Literal["changed", "new"] | None
+    since: str | None
+
+
 class Candidate(TypedDict):
     person_id: str | None
     item_id: int | None
@@ -272,18 +281,11 @@ class MemoryItem(TypedDict):
     group: int | None
 
 
-class Metrics(TypedDict):
-    map: float | None
-    rank1: float | None
-    rank5: float | None
-    rank10: float | None
-    minp: float | None
-    evaluation_set: str | None
-    evaluation_set_created_at: str | None
-    note: str | None
+class NewFootage(TypedDict):
+    score: float
+    parent_score: float
     kind: Literal["labelled", "label-free"]
     interval: Interval | None
-    estimated_loss: float | None
 
 
 class NewItem(TypedDict):
@@ -454,14 +456,6 @@ class Sighting(TypedDict):
     url: str | None
 
 
-class SiteComparison(TypedDict):
-    domain: str
-    first: Metrics
-    second: Metrics
-    change: float | None
-    interval: Interval | None
-
-
 class Splits(TypedDict):
     train: int
     query: int
@@ -556,11 +550,10 @@ class CameraScores(TypedDict):
     interval: Interval
 
 
-class Comparison(TypedDict):
-    first: int
-    second: int
-    sites: list[SiteComparison]
-    recipe: list[RecipeDifference]
+class ConfirmedPairs(TypedDict):
+    score: float
+    interval: Interval
+    note: str
 
 
 class Copying(TypedDict):
@@ -568,13 +561,6 @@ class Copying(TypedDict):
     highest_likeness: float
     memory: Resemblance
     photographs: Resemblance | None
-
-
-class Diagnosis(TypedDict):
-    model_version: int
-    domain: str
-    scores: Metrics
-    cameras: list[CameraScores]
 
 
 class Gallery(TypedDict):
@@ -600,6 +586,7 @@ class GateCheck(TypedDict):
     estimated_loss: float | None
     loss_from_best: float | None
     best_version: int | None
+    new_footage: NewFootage | None
 
 
 class Gate(TypedDict):
@@ -660,6 +647,22 @@ class Membership(TypedDict):
     by_pixels: Attack | None
     by_embedding: Attack | None
     by_regression: Attack | None
+
+
+class Metrics(TypedDict):
+    map: float | None
+    rank1: float | None
+    rank5: float | None
+    rank10: float | None
+    minp: float | None
+    evaluation_set: str | None
+    evaluation_set_created_at: str | None
+    note: str | None
+    kind: Literal["labelled", "label-free"]
+    interval: Interval | None
+    estimated_loss: float | None
+    new_footage: NewFootage | None
+    confirmed_pairs: ConfirmedPairs | None
 
 
 class ModelCard(TypedDict):
@@ -734,6 +737,14 @@ class Restrictions(TypedDict):
     evaluation_deadlines_removed: list[str]
 
 
+class SiteComparison(TypedDict):
+    domain: str
+    first: Metrics
+    second: Metrics
+    change: float | None
+    interval: Interval | None
+
+
 class Upload(TypedDict):
     id: str
     created_at: str
@@ -768,6 +779,20 @@ class Audit(TypedDict):
     presence: Presence | None
     weights: Presence | None
     people_per_image: int
+
+
+class Comparison(TypedDict):
+    first: int
+    second: int
+    sites: list[SiteComparison]
+    recipe: list[RecipeDifference]
+
+
+class Diagnosis(TypedDict):
+    model_version: int
+    domain: str
+    scores: Metrics
+    cameras: list[CameraScores]
 
 
 class Domain(TypedDict):

@@ -64,6 +64,7 @@ ROUTES = {
     "GET /v1/galleries": ({A, T, G, S, R, LIMITED}, None),
     "PUT /v1/galleries/{name}": ({A, LIMITED}, "set_gallery"),
     "GET /v1/galleries/{name}": ({A, T, G, S, R, LIMITED}, None),
+    "GET /v1/galleries/{name}/cameras": ({A, T, G, S, R, LIMITED}, None),
     "DELETE /v1/galleries/{name}": ({A, LIMITED}, "erase"),
     "POST /v1/galleries/{name}/items": ({A, T, LIMITED}, "enrol"),
     "GET /v1/galleries/{name}/items": ({A, T, G, LIMITED}, "read_items"),

@@ -23,6 +23,7 @@ RENAMED = {"AuditView": "AuditEntry", "GateDecision": "Gate", "MemoryPrivacy": "
 ENVELOPES = {
     "AcceptedDomain",
     "AcceptedJob",
+    "CameraList",
     "Detections",
     "Enrolled",
     "EnrolledVectors",

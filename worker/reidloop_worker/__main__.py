@@ -11,7 +11,14 @@ from celery.signals import worker_shutting_down
 from reidloop_services.core.context import Context
 from reidloop_services.core.logs import configure_logging
 from reidloop_services.core.settings import load_settings
-from reidloop_worker.background import GraphExporter, Grouper, Sweeper, deliver_webhooks, send_heartbeats
+from reidloop_worker.background import (
+    CameraWatcher,
+    GraphExporter,
+    Grouper,
+    Sweeper,
+    deliver_webhooks,
+    send_heartbeats,
+)
 from reidloop_worker.broker import TASK, Broker
 from reidloop_worker.supervisor import Supervisor
 
@@ -35,6 +42,7 @@ def consume(queue: str) -> None:
         threading.Thread(target=GraphExporter(context).run, args=[supervisor.stopping], daemon=True).start()
         threading.Thread(target=deliver_webhooks, args=(context, supervisor.stopping), daemon=True).start()
         threading.Thread(target=Grouper(context, supervisor.stopping).run, daemon=True).start()
+        threading.Thread(target=CameraWatcher(context, supervisor.stopping).run, daemon=True).start()
     broker.app.Worker(
         hostname=f"{queue}-{os.getpid()}@{socket.gethostname()}",
         queues=[queue],

@@ -1,4 +1,4 @@
-"""The threads that run beside a consumer: its heartbeat, the sweeper, graphs, webhooks and grouping."""
+"""The threads beside a consumer: its heartbeat, the sweeper, graphs, webhooks, grouping and drift."""
 
 import multiprocessing
 import os
@@ -16,6 +16,7 @@ from reidloop_services.core.context import Context
 from reidloop_services.core.db.base import now
 from reidloop_services.core.objects import empty_trash
 from reidloop_services.core.storage.store import StoredObject
+from reidloop_services.galleries.drift import gallery_states, watch_cameras
 from reidloop_services.galleries.index.building import maintain_indexes
 from reidloop_services.imports.job import IMPORT
 from reidloop_services.jobs.scheduler import dispatch, reclaim_expired
@@ -36,6 +37,7 @@ EXPORT_SECONDS, RETRY_SECONDS = 1800, 600
 PAUSE_SECONDS = 1
 PATIENCE_SECONDS = 10  # with a gallery whose items keep coming, since larger batches are linked better
 REST = 2  # times as long as a round took, so that search keeps the processor
+DRIFT_REST, LONGEST_DRIFT_REST_SECONDS = 10, 60  # likewise after a check for drift, which can wait
 
 
 # Telling the database that a consumer is alive, and on which device it runs its stages.
@@ -188,3 +190,35 @@ class Grouper:
             structlog.get_logger().warning("grouping failed", gallery_id=gallery_id, error=repr(error))
         self.stopping.wait(min(REST * (monotonic() - began), PATIENCE_SECONDS))
         return goes_on
+
+
+# Checking galleries' cameras for drift, beside the control consumer. Any number may run at once.
+
+
+class CameraWatcher:
+    def __init__(self, context: Context, stopping: threading.Event) -> None:
+        self.context, self.stopping, self._maps = context, stopping, Maps(context.store)
+        self._checked: dict[str, object] = {}  # each gallery's state at its last check
+
+    def run(self) -> None:
+        while not self.stopping.wait(self.context.settings.sweep_seconds):
+            try:
+                self.look_once()
+            except Exception as error:  # the database may be restarting
+                structlog.get_logger().warning("cameras not checked", error=repr(error))
+
+    def look_once(self) -> None:
+        states = gallery_states(self.context)
+        self._checked = {one: self._checked.get(one) for one in states}
+        for gallery_id, state in states.items():
+            if state == self._checked[gallery_id] or self.stopping.is_set():
+                continue
+            began = monotonic()
+            try:
+                watch_cameras(self.context, self._maps, gallery_id)
+                self._checked[gallery_id] = state
+            except Exception as error:  # one gallery must not stop the others
+                structlog.get_logger().warning(
+                    "cameras not checked", gallery_id=gallery_id, error=repr(error)
+                )
+            self.stopping.wait(min(DRIFT_REST * (monotonic() - began), LONGEST_DRIFT_REST_SECONDS))

@@ -28,10 +28,12 @@ from reidloop_services.core.errors import InvalidError
 from reidloop_services.core.names import Moment
 from reidloop_services.core.paging import Page
 from reidloop_services.galleries import enrolment, items, service
+from reidloop_services.galleries.drift import describe_cameras
 from reidloop_services.galleries.enrolment import enrol
 from reidloop_services.galleries.entries import Entry, joined_into_tracks, parse_metadata
 from reidloop_services.galleries.items import relabel
 from reidloop_services.galleries.schemas import (
+    CameraList,
     Enrolled,
     EnrolledVectors,
     GalleryOptions,
@@ -89,6 +91,13 @@ def put_gallery(
 def get_gallery(context: ContextDep, name: str) -> GalleryView:
     """One gallery, with its options and the versions that made its vectors."""
     return service.get_gallery(context, name)
+
+
+@router.get("/{name}/cameras")
+@needs(roles.READ_GALLERIES)
+def list_cameras(context: ContextDep, name: str) -> CameraList:
+    """Each camera, and whether it has changed or is new since the live version learned it."""
+    return describe_cameras(context, name)
 
 
 @router.delete("/{name}", status_code=202)

@@ -1,6 +1,7 @@
 """The `gallery` commands."""
 
 import json
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -10,7 +11,7 @@ from typing import Annotated, Any, Unpack, cast
 
 import typer
 
-from reidloop.cli.output import AsJson, emit, say
+from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.progress import Timeout, Wait, conclude, upload_bar
 from reidloop.cli.search import AnyOf, Boxes, Images, Moment
 from reidloop.cli.uploads import Source, with_flags
@@ -19,7 +20,7 @@ from reidloop.client import Client
 from reidloop.connection import given
 from reidloop.errors import ApiError, ReidloopError
 from reidloop.galleries import Labels, VectorItem
-from reidloop.types import Item, ItemDetails, NewItem
+from reidloop.types import Camera, Item, ItemDetails, NewItem
 from reidloop.uploads import ImportOptions
 
 IdempotencyKey = Annotated[
@@ -56,6 +57,32 @@ def show(name: str, as_json: AsJson = False) -> None:
     """Show which versions made a gallery's vectors, and what mapping them costs."""
     with Client() as client:
         emit(client.gallery(name), as_json, show_gallery)
+
+
+@gallery.command()
+def cameras(name: str, as_json: AsJson = False) -> None:
+    """Show which cameras have changed, or are new, since the live version learned them."""
+    with Client() as client:
+        emit(client.cameras(name), as_json, lambda found: show_cameras(client, name, found))
+
+
+def show_cameras(client: Client, name: str, found: list[Camera]) -> None:
+    def cells(one: Camera) -> list[object]:
+        state = one["reason"] or ("too little is known" if one["drifted"] is None else "unchanged")
+        return [one["camera"], one["items"], None if one["drift"] is None else f"{one['drift']:.2f}", state]
+
+    if not found:
+        say("No item of this gallery names a camera.")
+        return
+    table(["camera", "items", "drift", "state"], map(cells, found))
+    if not (starts := [one["since"] for one in found if one["drifted"]]):
+        return
+    if client.gallery(name)["keep_images"]:
+        after = ["--captured-after", min(filter(None, starts))] if all(starts) else []
+        flags = shlex.join(["--from-gallery", name, *after])
+        say(f"To learn their footage, run `reidloop update SITE {flags}`.")
+    else:
+        say("The gallery keeps no images. To learn their recent footage, run `reidloop update SITE PATH`.")
 
 
 @gallery.command()

@@ -32,7 +32,9 @@ def create(
     url: Annotated[str, typer.Argument(help="Its host must be in the service's REIDLOOP_WEBHOOK_HOSTS.")],
     event: Annotated[
         list[str] | None,
-        typer.Option(help="version.promoted, version.held or job.ended; repeatable. Default: all."),
+        typer.Option(
+            help="version.promoted, version.held, job.ended or camera.drifted; repeatable. Default: all."
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:

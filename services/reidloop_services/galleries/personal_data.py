@@ -18,10 +18,12 @@ from reidloop_services.erased.personal_data import abandon_jobs
 from reidloop_services.galleries.service import stop_keeping_images
 from reidloop_services.galleries.tables import (
     ApiProcess,
+    CameraWatch,
     Gallery,
     GalleryItem,
     GalleryVector,
     ImportedItem,
+    LearnedCameras,
     Removal,
     StoredSegment,
 )
@@ -101,7 +103,7 @@ def _mark_in_segments(session: Session, gallery: Gallery, ids: Sequence[int]) ->
 
 
 class Galleries(PersonalData):
-    backed_up = (Gallery, GalleryItem, GalleryVector, ImportedItem)
+    backed_up = (Gallery, GalleryItem, GalleryVector, ImportedItem, CameraWatch, LearnedCameras)
     left_out = (StoredSegment, Removal, ApiProcess)  # indexes are built again, by other processes
     objects = (GalleryItem.image_key, StoredSegment.key)
     kinds = (VECTORS, IDS, INDEXED, CROPS)

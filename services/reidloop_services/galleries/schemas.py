@@ -7,9 +7,11 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat, field_validator
 
+from reidloop_engine.search.drift import DRIFTED
 from reidloop_services.core.db.base import LARGEST_ID, LARGEST_INTEGER, Json, as_utc
 from reidloop_services.core.names import Moment
 from reidloop_services.core.settings import origin_of
+from reidloop_services.galleries.tables import DriftReason
 from reidloop_services.models.schemas import Framing
 
 MAX_VECTORS, MAX_RELABELLED = 10_000, 1000  # in one request
@@ -112,6 +114,23 @@ class LabelledItem(BaseModel):
     captured_until: LastTime
     track_id: str | None
     metadata: Metadata
+
+
+class CameraView(BaseModel):
+    camera: str
+    items: int
+    drift: float | None = Field(
+        description=f"From 0 to 1, how far its latest items lie from its earlier ones. {DRIFTED} is a change"
+    )
+    drifted: bool | None = Field(description="Null where too little is known")
+    reason: DriftReason | None = Field(description="Why it has drifted")
+    since: datetime | None = Field(
+        description="The hour from which its items show a change, if they have times"
+    )
+
+
+class CameraList(BaseModel):
+    items: list[CameraView]
 
 
 class ItemView(Framing, LabelledItem):

@@ -1,12 +1,16 @@
 from datetime import datetime
+from typing import Literal
 
-from sqlalchemy import BigInteger, ForeignKey, Index, UniqueConstraint, false, text
+from sqlalchemy import BigInteger, ForeignKey, Index, String, UniqueConstraint, false, text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from reidloop_services.core.db.base import Base, BigInt, Json, new_id, now
 
 VECTOR_TYPE = "<f4"
 NO_TIME = text("captured_at IS NULL")
+NO_JOB = ""
+
+DriftReason = Literal["changed", "new"]
 
 
 class Gallery(Base):
@@ -118,6 +122,36 @@ class StoredSegment(Base):
     size: Mapped[BigInt]
     checksum: Mapped[int] = mapped_column(BigInteger)  # CRC-32
     written_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class CameraWatch(Base):
+    """Whether a camera has drifted since it began, or since an update learned it. It holds no vector."""
+
+    __tablename__ = "camera_watches"
+
+    gallery_id: Mapped[str] = mapped_column(ForeignKey("galleries.id", ondelete="CASCADE"), primary_key=True)
+    camera: Mapped[str] = mapped_column(primary_key=True)
+    job_id: Mapped[str] = mapped_column(primary_key=True)  # the update that learned it, or NO_JOB
+    first_seen_at: Mapped[datetime]
+    baseline_item_id: Mapped[BigInt | None]  # the baseline's last; with None it is the oldest items
+    checked_item_id: Mapped[BigInt]
+    drift: Mapped[float | None]
+    reason: Mapped[DriftReason | None] = mapped_column(String)
+    since: Mapped[datetime | None]  # the hour in which the items that showed a change begin
+    hours: Mapped[list[int] | None]  # of the day, at which they showed it
+
+    @property
+    def is_drifted(self) -> bool | None:
+        return self.reason is not None or (None if self.drift is None else False)
+
+
+class LearnedCameras(Base):
+    """The names of the cameras in an update's training images. Earlier releases did not note them."""
+
+    __tablename__ = "learned_cameras"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    cameras: Mapped[list[str]]
 
 
 class ApiProcess(Base):

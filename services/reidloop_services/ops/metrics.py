@@ -20,6 +20,7 @@ from reidloop_services.core.errors import NotFoundError
 from reidloop_services.core.health import SERVERS
 from reidloop_services.core.objects import Trash
 from reidloop_services.core.settings import Settings
+from reidloop_services.galleries.drift import watched_cameras
 from reidloop_services.jobs.tables import UNLISTED, Job, JobState
 from reidloop_services.models.service import get_live_model
 from reidloop_services.ops.job_control import KINDS
@@ -106,6 +107,7 @@ class InstallationMetrics:
                 families += [
                     *self._work(session),
                     *_deletions(session, self.context.settings),
+                    *_cameras(session),
                     stage_histogram(session),
                 ]
             families += self._accuracy()
@@ -156,6 +158,14 @@ def _deletions(session: Session, settings: Settings) -> Iterator[Metric]:
     yield _gauge("refused_deletions", "Those of them that the store refuses to delete", [], {(): refused})
     overdue = overdue_uploads(session, settings)
     yield _gauge("overdue_uploads", "Uploads kept past their deadline", [], {(): overdue})
+
+
+def _cameras(session: Session) -> Iterator[Metric]:
+    watches = {(one.gallery, one.watch.camera): one.watch for one in watched_cameras(session)}
+    drifts = {labels: one.drift for labels, one in watches.items() if one.drift is not None}
+    yield _gauge("camera_drift", "How far a camera has drifted, from 0 to 1", ["gallery", "camera"], drifts)
+    verdicts = {labels: one.is_drifted for labels, one in watches.items() if one.is_drifted is not None}
+    yield _gauge("camera_drifted", "Whether it has changed, or is new", ["gallery", "camera"], verdicts)
 
 
 def _gauge(name: str, meaning: str, labels: Sequence[str], values: Mapping[Labels, float]) -> Metric:

@@ -9,6 +9,7 @@ from sqlalchemy.orm import aliased
 from reidloop_services.core.context import Context
 from reidloop_services.core.db.base import now
 from reidloop_services.erased.tables import Erasure
+from reidloop_services.galleries.drift import Watched, watched_cameras
 from reidloop_services.jobs.service import JobView
 from reidloop_services.jobs.tables import ACTIVE, Job
 from reidloop_services.models.schemas import GateDecision
@@ -30,6 +31,7 @@ class Decisions(NamedTuple):
     failed_jobs: list[JobView]
     held_versions: list[HeldVersion]
     flagged_sites: list[str]  # their live memory holds a near copy of a photograph
+    drifted_cameras: list[Watched]
 
 
 def pending_decisions(context: Context) -> Decisions:
@@ -66,6 +68,7 @@ def pending_decisions(context: Context) -> Decisions:
                 )
             ],
             [*session.scalars(flagged.order_by(VersionDomain.position.desc()).limit(SHOWN))],
+            [one for one in watched_cameras(session) if one.watch.reason][:SHOWN],
         )
 
 

@@ -11,7 +11,7 @@ from reidloop_services.core.db.base import Base, BigInt, Json, new_id, now
 
 DeliveryState = Literal["pending", "delivered", "failed"]
 
-EventType = Literal["version.promoted", "version.held", "job.ended"]
+EventType = Literal["version.promoted", "version.held", "job.ended", "camera.drifted"]
 EVENTS: tuple[EventType, ...] = get_args(EventType)
 
 
@@ -52,7 +52,7 @@ class Delivery(Base):
 
 
 # What webhooks hear of. An event is written by the transaction that it reports, so both happen or neither.
-# Events hold numbers, ids and codes of our own, and never text that a user gave.
+# Events hold numbers, ids and codes of our own. Of users' text they name only galleries and cameras.
 
 
 def announce_promotion(session: Session, version: int, previous: int | None) -> None:
@@ -66,6 +66,12 @@ def announce_hold(session: Session, version: int, job_id: str) -> None:
 def announce_end(session: Session, job_id: str, kind: str, state: str, error_code: str | None) -> None:
     _announce(
         session, "job.ended", {"job_id": job_id, "kind": kind, "state": state, "error_code": error_code}
+    )
+
+
+def announce_drift(session: Session, gallery: str, camera: str, reason: str, drift: float | None) -> None:
+    _announce(
+        session, "camera.drifted", {"gallery": gallery, "camera": camera, "reason": reason, "drift": drift}
     )
 
 

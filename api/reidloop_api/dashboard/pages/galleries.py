@@ -17,6 +17,7 @@ from reidloop_services.core.context import Context
 from reidloop_services.core.errors import ConflictError
 from reidloop_services.core.names import Moment
 from reidloop_services.core.paging import Paging
+from reidloop_services.galleries.drift import describe_cameras
 from reidloop_services.galleries.items import get_item, list_items
 from reidloop_services.galleries.schemas import Enrolled, GalleryOptions, Labels
 from reidloop_services.galleries.search import Filters
@@ -87,7 +88,8 @@ def create(context: ContextDep, event: EventDep, new: Annotated[NewGallery, Form
 @router.get("/{name}")
 @needs(roles.READ_GALLERIES)
 def gallery(request: Request, context: ContextDep, name: str) -> Response:
-    return render(request, "gallery.html", gallery=get_gallery(context, name))
+    cameras = describe_cameras(context, name).items
+    return render(request, "gallery.html", gallery=get_gallery(context, name), cameras=cameras)
 
 
 @router.get("/{name}/options")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Container, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -21,6 +21,7 @@ from reidloop_engine.search.map_fitting import measure_maps, rows_to_measure
 from reidloop_engine.search.maps import MapPair
 from reidloop_services.core.errors import ConflictError
 from reidloop_services.core.storage import keys
+from reidloop_services.galleries.drift import note_learned_cameras
 from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Job, Stage
@@ -119,6 +120,8 @@ def run_evaluate(attempt: Attempt) -> None:
         }
     evaluator, images_due = Evaluator(attempt, parent), sum(one.images for one in due)
     done = MAPS_SHARE if evaluator.maps and is_first else 0.0
+    if job.plan and is_first:
+        _note_cameras(attempt)
     if unscored:
         estimate_sites(attempt, unscored, evaluator.before, evaluator.candidate)
     for one in footage if is_first else ():
@@ -141,6 +144,17 @@ def run_evaluate(attempt: Attempt) -> None:
         done += per_image * one.images
     with attempt.finish("succeeded" if sets or evaluator.maps else "skipped"):
         pass
+
+
+def _note_cameras(attempt: Attempt) -> None:
+    """Tell the galleries which of their cameras the candidate learned, while the images are still there."""
+    load = lru_cache(1)(partial(load_version, attempt.context))
+    with open_update(attempt) as update:
+        note_learned_cameras(
+            attempt,
+            [update.images, *update.together.values()],
+            lambda version, images: embed_set(load(version), images, Runtime.detect()),
+        )
 
 
 def _hand_out(first: Stage, sets: Sequence[EvaluationSet]) -> None:
