@@ -1,14 +1,20 @@
 """Imports of tracks and of video. The network is left out, and what it is given is counted."""
 
+import io
 import threading
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
 from PIL import Image
 from sqlalchemy import select
 
+from reidloop_engine.data.archives import open_source
 from reidloop_engine.data.images import BACKGROUND
 from reidloop_engine.errors import DataError
+from reidloop_engine.video.cutting import cut_footage
+from reidloop_engine.video.recordings import find_footage
+from reidloop_services.core.errors import InvalidError
 from reidloop_services.core.paging import Paging
 from reidloop_services.galleries.items import list_items, read_crop
 from reidloop_services.galleries.schemas import GalleryOptions
@@ -150,7 +156,69 @@ def test_videos_are_cut_and_deleted_and_survive_the_erasure_of_someone_else(cont
         (None, "yard")
     ] * 3
     second = next(one for one in items(context) if (one.camera, one.track_id) == ("gate", "2"))
-    assert second.metadata == {"recording": "monday", "first_frame": 9, "last_frame": 32}
+    assert (second.metadata["recording"], second.metadata["last_frame"], second.captured_at) == (
+        "monday",
+        32,
+        None,
+    )
+
+
+@embedded_only
+@pytest.mark.parametrize("is_cut_first", [False, True], ids=["videos", "crops"])
+def test_an_item_from_video_has_the_times_and_places_of_its_whole_track(context, embedded, is_cut_first):
+    # The second person enters half hidden, so that the track begins before its first crop.
+    mot = SCENE.mot("1,1,1").replace(b"9,2,5,45,16,40,1,1,1", b"9,2,5,45,16,40,1,1,0.1")
+    upload = {"x_7_20260701_143000.ts": SCENE.video(format="mpegts"), "x_7_20260701_143000.csv": mot}
+    options = {"pattern": "*_{camera}_{start}", "timezone": "Europe/London", "frame_rate": 10}
+    if is_cut_first:
+        with open_source(io.BytesIO(zipped(upload))) as files:
+            footage, upload, options = find_footage(files, **options), {}, {}
+            cut_footage(footage, files, None, upload.__setitem__)
+    result = work(context, start(context, upload, **options)).result
+    assert result["warnings"] == []
+    assert result["recordings"] == [
+        {"recording": "x_7_20260701_143000", "camera": "7", "start": "2026-07-01T14:30:00+01:00"}
+    ]
+    second = next(one for one in items(context) if one.track_id == "2")
+    began = datetime(2026, 7, 1, 13, 30, tzinfo=UTC)
+    assert [(time - began).total_seconds() for time in (second.captured_at, second.captured_until)] == [
+        0.8,
+        3.1,
+    ]
+    assert second.metadata == {
+        "recording": "x_7_20260701_143000",
+        "first_frame": 9,
+        "last_frame": 32,
+        "second": 0.8,
+        "box": [*SCENE.boxes(9)[2]],
+        "last_second": 3.1,
+        "last_box": [*SCENE.boxes(32)[2]],
+    }
+
+
+@embedded_only
+def test_a_crop_that_is_an_item_has_its_own_time_and_place(context, embedded):
+    work(context, start(context, SCENE.footage("gate_20260301_143000"), whole_tracks=False))
+    assert len(items(context)) > 3
+    for one in items(context):
+        frame, second = one.metadata["frame"], one.metadata["second"]
+        assert (second, one.metadata["box"]) == (
+            round((frame - 1) / 30, 3),
+            [*SCENE.boxes(frame)[int(one.track_id)]],
+        )
+        assert one.captured_at == datetime(2026, 3, 1, 14, 30, tzinfo=UTC) + timedelta(seconds=second)
+
+
+@embedded_only
+def test_a_manifests_times_that_state_no_zone_are_in_the_given_one(context, embedded):
+    work(context, start(context, TRACKS, timezone="America/New_York"))
+    track = items(context)[0]
+    assert (track.captured_at.isoformat(), track.captured_until.isoformat()) == (
+        "2026-03-01T12:00:00+00:00",
+        "2026-03-01T17:00:05+00:00",
+    )
+    with pytest.raises(InvalidError, match="no time zone 'Mars/Olympus'"):
+        start(context, TRACKS, timezone="Mars/Olympus")
 
 
 @embedded_only

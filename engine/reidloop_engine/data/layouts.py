@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 
 from reidloop_engine.data.archives import Files
@@ -30,6 +31,7 @@ from reidloop_engine.errors import DataError
 
 OF_FOOTAGE = ("video", "mot")  # their crops are cut before ingest
 LAYOUTS = ("manifest", "folders", "tracks", *OF_FOOTAGE, *(pattern.name for pattern in PATTERNS))
+NAME_VIDEO = "To use them too, name the layout video."
 NOTHING_TO_LEARN = "has neither {person} nor {track}, so nothing could be learned"
 
 
@@ -61,11 +63,13 @@ def list_images(
     """It takes every option of an upload, though a site's crops have no use for times."""
     listing = _list(files, layout, pattern, unknown_id, gallery=False)
     listing.warnings += listing.split_warnings
-    if videos := list(filter(is_video, files)):
-        listing.warnings.append(
-            f"{len(videos)} videos were not cut, such as {videos[0]}. To use them too, name the layout video."
-        )
+    listing.warnings += _uncut_videos(files)
     return listing
+
+
+def _uncut_videos(files: Files) -> Iterator[str]:
+    if videos := list(filter(is_video, files)):
+        yield f"{len(videos)} videos were not cut, such as {videos[0]}. {NAME_VIDEO}"
 
 
 def list_gallery_images(
@@ -86,6 +90,7 @@ def list_gallery_images(
             raise
         warning = "The images lie in one folder with no manifest, so they have no person ids."
         listing = Listing("unlabelled", [Row(path, "") for path in paths], warnings=[warning])
+    listing.warnings += _uncut_videos(files)
     if timezone:
         times = listing.captured_at.items()
         listing.captured_at = {path: with_offset(time, timezone, path) for path, time in times}

@@ -49,6 +49,10 @@ class Origin(NamedTuple):
     first: Mark
     last: Mark
 
+    def with_crop_at(self, time: datetime | None) -> "Origin":
+        into = self.crop.second
+        return self._replace(start=time - timedelta(seconds=into) if time and into is not None else None)
+
     def time_of(self, mark: Mark) -> datetime | None:
         return self.start + timedelta(seconds=mark.second) if self.start and mark.second is not None else None
 

@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import islice
 
 from reidloop_engine.data import splits
@@ -253,8 +253,11 @@ def _origin(values: dict[str, str], time: datetime | None) -> Origin | None:
         if not (re.fullmatch(SECOND, second) and re.fullmatch(BOX, box)):
             return None
         marks.append(Mark(float(second.replace(",", ".")) if second else None, tuple(map(int, box.split()))))
-    into = marks[0].second
-    return Origin(time - timedelta(seconds=into) if time and into is not None else None, *marks)
+    crop, first, last = marks
+    seconds = [mark.second for mark in (first, crop, last) if mark.second is not None]
+    if len(seconds) not in (0, len(marks)) or seconds != sorted(seconds):
+        return None
+    return Origin(None, *marks).with_crop_at(time)
 
 
 def _lines(text: str) -> Iterator[str]:

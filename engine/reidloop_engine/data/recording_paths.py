@@ -92,13 +92,13 @@ class Stamp(NamedTuple):
     span: tuple[int, int]
     days: dict[str, date]  # by the order of its numbers
     clock: time | None = None
-    count: int | None = None  # the clock's digits, where they might only number the file
+    number: int | None = None  # the clock's digits, where they might only number the file
     clock_span: tuple[int, int] = (0, 0)  # where the clock lies apart from the date
 
 
 def _stamps(path: str) -> list[Stamp]:
     """The likeliest start comes first: the deepest in the path, and there the fullest."""
-    ranked = []
+    ranked: list[tuple[tuple[int, ...], Stamp]] = []
     for place, (spelling, orders) in enumerate(DATES.items()):
         if orders == ANY_ORDER and ranked:
             break
@@ -133,7 +133,8 @@ def _stamp(match: re.Match[str], orders: Sequence[str]) -> Stamp | None:
 def _day(text: str, order: str) -> date | None:
     with suppress(ValueError):
         if re.search(MONTH, text, FLAGS):
-            return parser.parse(" ".join(re.findall(rf"\d+|{MONTH}", text, FLAGS))).date()
+            day: date = parser.parse(" ".join(re.findall(rf"\d+|{MONTH}", text, FLAGS))).date()
+            return day
         numbers = re.findall(r"\d+", text, FLAGS)
         if len(numbers) < 3:
             parted = "".join(r"(\d{4}|\d\d)" if part == "y" else r"(\d\d)" for part in order)
@@ -172,8 +173,7 @@ def _with_later_clock(path: str, stamp: Stamp) -> Stamp:
         before = posixpath.basename(path[: match.start()]).strip(EDGES)
         is_count = re.fullmatch(COMMON_NAME, before, FLAGS) or re.search("/|[a-z]{3}", path[match.end() :])
         if match["full"] or not (_ends_in_camera(before) or (is_count and match["clock"].isdigit())):
-            clock, count = _clock(match)
-            return stamp._replace(clock=clock, count=count, clock_span=match.span())
+            return Stamp(stamp.span, stamp.days, *_clock(match), match.span())
     return stamp
 
 
@@ -354,9 +354,9 @@ def _read_starts(readings: Sequence[Reading], pattern: RecordingPattern | None) 
             stamp = next(named, stamps[0])
             one.stamp = stamp if stamp.clock else _with_later_clock(one.stem, stamp)
     dated = [(one, one.stamp) for one in readings if one.stamp and one.stamp.clock]
-    counts = [stamp.count for _, stamp in dated if stamp.count is not None]
+    counts = [stamp.number for _, stamp in dated if stamp.number is not None]
     if max(counts, default=0) < 100 and any(count % 5 for count in counts):  # 0001, 0002 and so on
-        dated = [(one, stamp) for one, stamp in dated if stamp.count is None]
+        dated = [(one, stamp) for one, stamp in dated if stamp.number is None]
     # One recorder keeps to one order, so a 25th in any name settles the others.
     unclear = [stamp.days for _, stamp in dated if stamp.days.keys() & set(YEAR_LAST)]
     orders = [order for order in ANY_ORDER if all(order in days for days in unclear)]

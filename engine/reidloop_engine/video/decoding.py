@@ -89,10 +89,10 @@ class _Clock:
     """Seconds from the first frame. A stream's own times begin anywhere, and may start again part-way."""
 
     def __init__(self, stream: VideoStream, rate: float | None) -> None:
-        is_bare = av.format.Flags.no_timestamps.value & stream.container.format.flags
+        is_bare = av.format.Flags.no_timestamps in av.format.Flags(stream.container.format.flags)
         stated = stream.codec_context.framerate if is_bare else stream.average_rate or stream.guessed_rate
         self._counts, self._rate = bool(rate or is_bare), float(rate or stated or USUAL_RATE)
-        self.is_guessed = bool(is_bare) and not (rate or stated)
+        self.is_guessed = is_bare and not (rate or stated)
         self._is_in_decoding_order = stream.container.format.name in ("avi", "asf")
         self._tick, self._origin = float(stream.time_base or 0), math.inf
         self._seconds, self._number = 0.0, 1

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from reidloop_engine.data.listing import Example, Rejected
+from reidloop_engine.data.listing import Example, RecordingExample, Rejected
 from reidloop_services.core.context import Context
 from reidloop_services.core.errors import ConflictError, NotFoundError
 from reidloop_services.galleries.service import find_gallery, version_for
@@ -43,6 +43,7 @@ class ImportResult(BaseModel):
     tracks: int = 0
     items: int | None = None  # that those images made
     examples: list[Example] = []
+    recordings: list[RecordingExample] = []
     repeated: int = 0  # images that were left out, since another import had enrolled them
 
 

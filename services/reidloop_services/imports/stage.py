@@ -66,6 +66,17 @@ def as_entry(rows: Sequence[Row], files: Files, listing: Listing, whole_tracks: 
         entry = replace(entry, captured_until=max(times, default=None))
     else:
         where["frame"] = first.frame
+    if origin := first.origin:
+        where["recording"] = track.recording or track.camera
+        mark = origin.first if whole_tracks else origin.crop
+        where |= {"second": mark.second, "box": list(mark.box)}
+    if origin and whole_tracks:  # which begins before its first crop, and ends after its last
+        where |= {"last_second": origin.last.second, "last_box": list(origin.last.box)}
+        if origin.start and first.path in listing.captured_at:
+            timed = origin.with_crop_at(as_utc(listing.captured_at[first.path]))
+            entry = replace(
+                entry, captured_at=timed.time_of(origin.first), captured_until=timed.time_of(origin.last)
+            )
     known = {name: value for name, value in where.items() if value is not None}
     return replace(entry, track_id=track.track_id, metadata=known or None)
 
@@ -297,4 +308,5 @@ def _result(progress: Enrolling, report: Report) -> ImportResult:
         warnings=warnings,
         tracks=report.tracks,
         examples=report.examples,
+        recordings=report.recordings,
     )
