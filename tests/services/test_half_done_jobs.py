@@ -82,7 +82,7 @@ def test_imports_go_on_from_wherever_they_were_and_a_waiting_erasure_reaches_the
     findings = json.dumps({"warnings": ["yard.mp4: it ends early."]}).encode()
     archives = {
         "begun": CROWD,
-        "waiting": pictures(["Dee/0.jpg"]),
+        "waiting": pictures(["Dee/0.jpg", "Eve/0.jpg"]),
         "cutting": Scene(people=2, frames=12).footage("gate"),
         "wascut": {
             "1.jpg": picture(8),
@@ -134,6 +134,7 @@ def test_imports_go_on_from_wherever_they_were_and_a_waiting_erasure_reaches_the
             *["Bea-Example"] * 2,
             *["Cy-Example"] * 2,
             "Dee",
+            "Eve",
             "gate",
             "gate",
             "yard",

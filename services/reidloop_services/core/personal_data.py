@@ -78,6 +78,7 @@ class Erasing:
     changed: set[str] = field(default_factory=set)  # ids of the rows that lost someone, for later features
     restarted: set[str] = field(default_factory=set)  # jobs
     notes: list[str] = field(default_factory=list)  # on what is not removed
+    onward: list["Erasing"] = field(default_factory=list)  # from the sites that learned a gallery's items
 
     def tracks_of(self, upload_id: str) -> set[str]:
         """Their keys."""

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from reidloop_services.core.context import Context
 from reidloop_services.core.db.base import now
 from reidloop_services.core.objects import empty_trash, undeleted
+from reidloop_services.core.personal_data import PlaceKind
 from reidloop_services.core.storage import keys
 from reidloop_services.core.storage.store import RefusedDeletionError, describe_refusals
 from reidloop_services.erased.people import UNCUT_VIDEOS, track_digest
@@ -20,9 +21,8 @@ from reidloop_services.galleries.index.segments import wipe_removed
 from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.tables import Stage
-from reidloop_services.privacy import receipts
 from reidloop_services.privacy.erasure import last_erasures
-from reidloop_services.privacy.job import ERASE, ERASURE, Progress
+from reidloop_services.privacy.job import ERASE, ERASURE, Progress, nothing_stored, receipt_for
 from reidloop_services.privacy.orphans import remove_leftovers
 from reidloop_services.privacy.registry import features_of
 
@@ -80,9 +80,12 @@ def run_erasure(attempt: Attempt) -> None:
     with attempt.db.read() as session:
         entries = session.scalars(own).all()
     owner_id = entries[0].owner_id
-    if any(entry.person_digest for entry in entries) and not ERASE.output_of(attempt.stage).rewritten:
-        for feature in reversed(features_of("gallery" if request.gallery else "domain")):
-            feature.rewrite(attempt, owner_id, entries[0].id)
+    if not ERASE.output_of(attempt.stage).rewritten:
+        _rewrite(attempt, entries, "gallery" if request.gallery else "domain")
+        for job_id in request.site_erasures:  # whichever job comes first does it, so that each receipt holds
+            with attempt.db.read() as session:
+                of_site = session.scalars(select(Erasure).filter_by(job_id=job_id).order_by(Erasure.id)).all()
+            _rewrite(attempt, of_site, "domain")
     remnants = remove_remnants(attempt.context, owner_id, request.gallery is not None)
     with attempt.write() as (session, stage):
         if remnants is None:
@@ -90,6 +93,12 @@ def run_erasure(attempt: Attempt) -> None:
         else:
             ERASE.record(stage, Progress())
             _conclude(session, stage, session.scalars(own).all(), remnants)
+
+
+def _rewrite(attempt: Attempt, entries: Sequence[Erasure], kind: PlaceKind) -> None:
+    if any(entry.person_digest for entry in entries):
+        for feature in reversed(features_of(kind)):
+            feature.rewrite(attempt, entries[0].owner_id, entries[0].id)
 
 
 def _conclude(session: Session, stage: Stage, entries: Sequence[Erasure], remnants: Remnants) -> None:
@@ -105,14 +114,14 @@ def _conclude(session: Session, stage: Stage, entries: Sequence[Erasure], remnan
         session.delete(entry)
     digests = {str(entry.person_digest) for entry in idle} - videos
     earlier = last_erasures(session, digests)
-    receipt = receipts.receipt(request, removed, remnants.notes)
+    receipt = receipt_for(request, removed, remnants.notes)
     if not_found := len(digests - earlier.keys()):
         receipt.not_found += not_found
     if remnants.undeleted_objects:
         receipt.undeleted_objects = remnants.undeleted_objects
     if idle and len(idle) == len(entries):
         if not_found or not earlier:
-            error = receipts.nothing_stored(request.domain or request.gallery)
+            error = nothing_stored(request.domain or request.gallery)
             scheduler.fail(stage, error.code, str(error))
             return
         receipt = ERASURE.result_of(max(earlier.values(), key=lambda job: job.number)) or receipt

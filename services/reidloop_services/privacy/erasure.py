@@ -21,8 +21,7 @@ from reidloop_services.jobs.scheduler import dispatch, restart
 from reidloop_services.jobs.service import JobView
 from reidloop_services.jobs.tables import Job
 from reidloop_services.people.rows import no_such_person
-from reidloop_services.privacy.job import ERASURE, AcceptedErasure
-from reidloop_services.privacy.receipts import notes_on, nothing_stored
+from reidloop_services.privacy.job import ERASURE, AcceptedErasure, notes_on, nothing_stored
 from reidloop_services.privacy.registry import features_of, find_place
 from reidloop_services.privacy.schemas import ErasurePreview, ErasureRequest, ErasureView
 
@@ -31,8 +30,10 @@ def record_erasure(session: Session, erasing: Erasing, not_found: int = 0) -> Jo
     """An entry for each person and track, and one for all items. Call `dispatch` after the commit."""
     place, tracks = erasing.place, {*erasing.tracks, *([UNCUT_VIDEOS] if erasing.videos else [])}
     request = AcceptedErasure(**place.named, not_removed=notes_on(erasing))
-    if request.domain:
+    if request.domain or erasing.restarted:
         request.restarted_jobs = sorted(erasing.restarted)
+    if erasing.onward:
+        request.site_erasures = [record_erasure(session, one).id for one in erasing.onward]
     if not_found:
         request.not_found = not_found
     if erasing.left_items:
@@ -151,6 +152,10 @@ def erase_rows(session: Session, request: ErasureRequest, *, is_replay: bool = F
         erasing.unread = any(feature.may_hold(session, place, since) for feature in features)
     for feature in features:
         feature.erase(session, erasing)
+    for of_site in erasing.onward:
+        for feature in features_of("domain"):
+            feature.erase(session, of_site)
+        erasing.restarted |= of_site.restarted
     if erasing.found and not erasing.removed.total():  # they were only among a report's examples
         erasing.removed["id_records"] = 1
     known = erasing.found | earlier.keys()

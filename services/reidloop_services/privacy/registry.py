@@ -16,7 +16,7 @@ from reidloop_services.people.personal_data import People
 from reidloop_services.sites.personal_data import Sites, TrackLinks
 from reidloop_services.sites.service import find_domain
 from reidloop_services.updates.model_import import BroughtModels
-from reidloop_services.updates.personal_data import Updates
+from reidloop_services.updates.personal_data import LearnedItems, Updates
 from reidloop_services.uploads.archives import Videos
 from reidloop_services.uploads.transfers import Transfers
 from reidloop_services.webhooks.service import Webhooks
@@ -33,6 +33,7 @@ FEATURES = (
     Models(),
     BroughtModels(),
     People(),
+    LearnedItems(),
     Galleries(),
     Imports(),
     Sites(),

@@ -80,6 +80,18 @@ class Upload(Base):
         return bool(self.report and self.report["errors"])
 
 
+class LearnedItem(Base):
+    """A gallery's item that was copied into an upload. The row outlives both, for an erasure to follow."""
+
+    __tablename__ = "learned_items"
+
+    upload_id: Mapped[str] = mapped_column(ForeignKey("uploads.id", ondelete="CASCADE"), primary_key=True)
+    item_id: Mapped[BigInt] = mapped_column(primary_key=True, autoincrement=False, index=True)
+    gallery_id: Mapped[str]
+    track: Mapped[str]  # as UPLOAD/KEY
+    person_id: Mapped[str | None] = mapped_column(index=True)  # as it was copied
+
+
 class EvaluationSet(Base):
     """A deleted set keeps its row, for the scores that were measured on it."""
 

@@ -3,13 +3,16 @@
 An erasure rewinds it to the stages that read what has changed: ARCHIVE, MEMORIES or EVALUATION_SETS.
 """
 
+from datetime import datetime
 from typing import NamedTuple
 
 from pydantic import BaseModel
+from sqlalchemy import ColumnElement, func
 
 from reidloop_engine.evaluation.calibration import Calibration
 from reidloop_engine.evaluation.metrics import Interval, Scores
 from reidloop_engine.recipes.schema import Recipe
+from reidloop_services.galleries.tables import GalleryItem
 from reidloop_services.galleries.versions import Switching
 from reidloop_services.jobs.kinds import JobKind, NoOutput, Step
 from reidloop_services.jobs.tables import Job
@@ -19,8 +22,29 @@ from reidloop_services.sites.schemas import Learning
 from reidloop_services.uploads.cut import CUT
 
 
+class GallerySource(BaseModel):
+    """The items that an update learns in place of an archive."""
+
+    id: str
+    name: str
+    captured_after: datetime | None = None
+    captured_before: datetime | None = None
+
+    @property
+    def items(self) -> list[ColumnElement[bool]]:
+        """Selects those that have crops. As in a search, a track counts if any of it lies in the range."""
+        last_seen = func.coalesce(GalleryItem.captured_until, GalleryItem.captured_at)
+        return [
+            GalleryItem.gallery_id == self.id,
+            GalleryItem.image_key.is_not(None),
+            *([last_seen >= self.captured_after] if self.captured_after else []),
+            *([GalleryItem.captured_at < self.captured_before] if self.captured_before else []),
+        ]
+
+
 class UpdateRequest(Learning):
     domain: str
+    from_gallery: GallerySource | None = None
     recipe: Recipe
     recipe_chosen: bool
     overrides: tuple[str, ...] = ()  # as the upload gave them; earlier releases did not record them

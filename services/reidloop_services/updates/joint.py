@@ -82,7 +82,7 @@ def companions_of(session: Session, job: Job) -> list[Companion]:
 
 def _latest_prepared(session: Session, domain: Domain) -> str:
     """Never an earlier one in its place, which nobody would notice."""
-    if retained := [one for one in domain.uploads if one.archive_key and not one.failed_ingest]:
+    if retained := [one for one in domain.uploads if not (one.purged_at or one.failed_ingest)]:
         require_idle(session, retained[-1].id)
         if _training_images(session, retained[-1].id):
             return retained[-1].id

@@ -1,10 +1,10 @@
 """Listing and erasing what an upload holds until its purge: its archive, and all that is made of it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from sqlalchemy import select
+from sqlalchemy import BigInteger, bindparam, delete, func, or_, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.images import MAX_BYTES
@@ -15,13 +15,15 @@ from reidloop_services.core.personal_data import Erasing, Held, Kind, PersonalDa
 from reidloop_services.core.settings import Settings
 from reidloop_services.core.storage.store import MissingObjectError
 from reidloop_services.erased.people import UNCUT_VIDEOS, a_few_of_each, track_name
+from reidloop_services.galleries.tables import GalleryItem
+from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.idempotency import free_key
-from reidloop_services.jobs.tables import Artifact, Job
+from reidloop_services.jobs.tables import Artifact, Job, Stage
 from reidloop_services.models.tables import Version
 from reidloop_services.sites.personal_data import WEIGHTS
-from reidloop_services.sites.tables import Domain, Upload
-from reidloop_services.updates.job import INGEST, UPDATE
+from reidloop_services.sites.tables import Domain, LearnedItem, Upload
+from reidloop_services.updates.job import INGEST, UNPACK, UPDATE
 from reidloop_services.updates.loss_curve import LossCurve
 from reidloop_services.updates.rewinding import IS_CHECKPOINT, forget_scores, restart_ingests, undo_learning
 from reidloop_services.updates.stages.purge import expire_uploads, purge_upload
@@ -44,6 +46,15 @@ ARCHIVES = Kind("archives", "Uploads as they were sent, to learn from and for a 
 TRAINING = Kind("training_images", "Raw photographs that an update trains on", PURGE)
 CHECKPOINTS = Kind(
     "checkpoints", "A classifier row for each person, to resume training and to make the memory", PURGE
+)
+LEARNED = Kind(
+    "learned_items",
+    "Which items of a gallery a site learned, with their person ids, so that an erasure reaches the site",
+    "The item is erased, or the site or the gallery is deleted",
+)
+SITE_KEEPS = (
+    "The site {name!r} learned from this gallery, and keeps its memories, its evaluation set and any upload "
+    "that it still holds. Erase people there, or delete it too."
 )
 
 
@@ -127,6 +138,83 @@ class Updates(PersonalData):
             free_key(session, job_id)
         for upload in session.scalars(SITE_UPLOADS).all():
             purge_upload(session, upload)
+
+
+class LearnedItems(PersonalData):
+    """It comes before the gallery's own turn, while the items that an erasure chooses are still there."""
+
+    backed_up = (LearnedItem,)
+    kinds = (LEARNED,)
+    erased_from = ("domain", "gallery")
+
+    def held(self, session: Session, settings: Settings) -> Iterator[Held]:
+        counts = select(Upload.domain_id, func.count()).join(LearnedItem).group_by(Upload.domain_id)
+        return (Held(LEARNED, site, amount=count) for site, count in session.execute(counts))
+
+    def known_ids(self, session: Session, place: Place) -> Iterator[str]:
+        own = (Upload.domain_id == place.id) | (LearnedItem.gallery_id == place.id)
+        return filter(None, session.scalars(select(LearnedItem.person_id).join(Upload).where(own).distinct()))
+
+    def erase(self, session: Session, erasing: Erasing) -> None:
+        if erasing.place.kind == "gallery":
+            _restart_copies(session, erasing)
+            _pass_on_to_sites(session, erasing)
+            return
+        of_site = LearnedItem.upload_id.in_(select(Upload.id).where(Upload.domain_id == erasing.place.id))
+        for row in session.scalars(
+            select(LearnedItem).where(of_site, LearnedItem.person_id.in_(erasing.people))
+        ).all():
+            erasing.found.add(str(row.person_id))
+            row.person_id = None
+
+    def delete(self, session: Session, erasing: Erasing) -> None:
+        """Like an item's expiry, a gallery's deletion takes back nothing that a site has learned."""
+        if erasing.place.kind == "gallery":
+            _restart_copies(session, erasing)
+            own = LearnedItem.gallery_id == erasing.place.id
+            sites = (
+                select(Domain.name).join(Upload).join(LearnedItem).where(own).distinct().order_by(Domain.name)
+            )
+            erasing.notes += [SITE_KEEPS.format(name=name) for name in session.scalars(sites)]
+            session.execute(delete(LearnedItem).where(own))
+
+
+def _restart_copies(session: Session, erasing: Erasing) -> None:
+    running = select(Stage).join(Job).where(UPDATE.jobs, Stage.name == UNPACK.name, Stage.state == "running")
+    for stage in session.scalars(running).all():
+        if (source := UPDATE.request_of(stage.job).from_gallery) and source.id == erasing.place.id:
+            scheduler.requeue(stage)
+            erasing.restarted.add(stage.job_id)
+
+
+def _pass_on_to_sites(session: Session, erasing: Erasing) -> None:
+    """Each site that learned any of the items erases their tracks. Some may have expired from the gallery."""
+    theirs = GalleryItem.gallery_id == erasing.place.id, GalleryItem.person_id.in_(erasing.people)
+    # As text, since a grouped person may have more items than a statement may have parameters.
+    listed = bindparam(None, [*erasing.item_ids], expanding=True, literal_execute=True, type_=BigInteger)
+    chosen = (LearnedItem.gallery_id == erasing.place.id) & or_(
+        LearnedItem.item_id.in_(listed),
+        LearnedItem.item_id.in_(select(GalleryItem.id).where(*theirs)),
+        LearnedItem.person_id.in_(erasing.people),
+    )
+    by_site: dict[Domain, list[LearnedItem]] = defaultdict(list)
+    for site, row in session.execute(
+        select(Domain, LearnedItem).join_from(Domain, Upload).join(LearnedItem).where(chosen)
+    ):
+        by_site[site].append(row)
+    if by_site:
+        session.execute(delete(LearnedItem).where(chosen), execution_options={"synchronize_session": False})
+    for site, rows in by_site.items():
+        named, tracks = {row.person_id for row in rows if row.person_id}, {row.track for row in rows}
+        others = select(LearnedItem.person_id).join(Upload).where(Upload.domain_id == site.id)
+        staying = set(session.scalars(others.where(LearnedItem.person_id.in_(named))))
+        # An evaluation set knows its people and not their tracks, so whoever is in one goes whole.
+        tested = {person for one in site.evaluation_sets for person in one.people}
+        people = (named - staying) | (named & (tested | erasing.people))
+        place = Place("domain", site.id, site.name)
+        erasing.onward.append(Erasing(place, people, tracks, videos=False, found=people | tracks))
+        erasing.found |= named & erasing.people
+        erasing.removed["learned_items"] += len(rows)
 
 
 def _erase_videos(session: Session, erasing: Erasing, uploads: Sequence[Upload]) -> None:

@@ -30,10 +30,9 @@ from reidloop_services.ops.backups import format
 from reidloop_services.ops.backups.format import is_left_out
 from reidloop_services.ops.schema import metadata
 from reidloop_services.people.personal_data import expire_people
-from reidloop_services.privacy import receipts
 from reidloop_services.privacy.erase_stage import run_erasure
 from reidloop_services.privacy.erasure import delete_place, erase
-from reidloop_services.privacy.job import ERASE, ERASURE, AcceptedErasure, Receipt
+from reidloop_services.privacy.job import BACKUPS, ERASE, ERASURE, AcceptedErasure, Receipt, receipt_for
 from reidloop_services.privacy.registry import features_of, places_by_id
 from reidloop_services.privacy.schemas import ErasureRequest, ErasureView
 from reidloop_services.sites.evaluation_sets import (
@@ -231,9 +230,9 @@ def _erase_again(context: Context, place: Place, digests: set[str], item_ids: se
 def _list(session: Session, first: JobView, owner_id: str) -> Job:
     """An erasure of something that the backup never held."""
     place = Place("domain" if first.domain else "gallery", owner_id, str(first.domain or first.gallery))
-    request = AcceptedErasure(**place.named, not_removed=[receipts.BACKUPS], repeats=first.id)
+    request = AcceptedErasure(**place.named, not_removed=[BACKUPS], repeats=first.id)
     job = ERASURE.create(session, request)
-    ERASURE.conclude(job, receipts.receipt(request, {}))
+    ERASURE.conclude(job, receipt_for(request, {}))
     scheduler.end_stage(job.stage(ERASE.name), "succeeded")
     return job
 
