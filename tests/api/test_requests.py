@@ -85,13 +85,16 @@ def test_an_archive_arrives_whole_in_any_wrapping(service):
     assert ([one["name"] for one in first["items"] + rest["items"]], rest["next"]) == (list(bodies), None)
 
 
-def test_a_bad_upload_fails_at_ingest_and_frees_its_name(service):
-    for content, cause in ((ARCHIVE[:-50], "broken"), (zipped(person_folders(2)), "the minimum is 4")):
+def test_a_bad_upload_fails_at_once_and_frees_its_name(service):
+    for content, cause, stage, attempts in (
+        (ARCHIVE[:-50], "broken", "unpack", [1, 0]),
+        (zipped(person_folders(2)), "the minimum is 4", "ingest", [1, 1]),
+    ):
         job = service.finish(service.http.post("/v1/domains?name=a", content=content).json()["job"])
-        assert (job["state"], job["error"]["stage"]) == ("failed", "unpack")
+        assert (job["state"], job["error"]["stage"]) == ("failed", stage)
         assert cause in job["error"]["detail"]
         assert cause in service.client.domain("a")["report"]["errors"][0]
-        assert [stage["attempt"] for stage in job["stages"]] == [1, 0, 0, 0, 0, 0, 0]
+        assert [one["attempt"] for one in job["stages"]] == [*attempts, 0, 0, 0, 0, 0, 0]
 
     service.succeed(service.http.post("/v1/domains?name=a&train=false", content=ARCHIVE).json()["job"])
     (kept,) = service.objects()

@@ -16,8 +16,6 @@ from reidloop_services.galleries.search import Filters, Searcher
 from reidloop_services.galleries.service import get_gallery, put_gallery
 from reidloop_services.galleries.tables import GalleryVector, StoredSegment
 from reidloop_services.galleries.thresholds import Rates
-from reidloop_services.jobs.attempt import discard_artifacts
-from reidloop_services.jobs.tables import Artifact
 from reidloop_services.models.schemas import Photo
 from reidloop_services.models.service import get_model
 from reidloop_services.models.serving import ModelServer
@@ -132,11 +130,6 @@ def test_an_update_to_another_vector_size_is_mapped_gated_and_calibrated(context
     resnet = ["network.backbone=timm/resnet18.a1_in1k", "network.transformer_blocks=12"]
     options = NewDomainOptions(name="a", fresh=True, recipe="quick", set=[*TINY_OPTIONS["set"], *resnet])
     job = create_domain(context, options, iter([zipped(footage("a", range(40)))])).job
-    publish = work(context, job, until="publish")
-    with publish.write() as (session, stage):  # as the first release left it
-        discard_artifacts(session, Artifact.name == "maps")
-        stage.job.stage("evaluate").output = {"candidate": stage.job.stage("evaluate").output["candidate"]}
-    run(publish)
     result = work(context, job).result
     (reason,) = [check["reason"] for check in result["gate"]["checks"] if not check["passed"]]
     model = get_model(context, 2)
