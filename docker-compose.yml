@@ -69,7 +69,7 @@ x-training-worker: &training-worker
     REIDLOOP_PRETRAINED_DIR: ${REIDLOOP_PRETRAINED_DIR:+/pretrained}
     REIDLOOP_REQUIRE_GPU: ${REIDLOOP_REQUIRE_GPU:-}
     HF_HUB_OFFLINE: ${HF_HUB_OFFLINE:-}
-  volumes:
+  volumes: &pretrained
     - pretrained:/cache
     - ${REIDLOOP_PRETRAINED_DIR:-pretrained}:/pretrained:ro  # a folder of the host, which begins with / or ./
 
@@ -85,6 +85,9 @@ services:
     environment:
       <<: *settings
       REIDLOOP_ADMIN_KEY: ${REIDLOOP_ADMIN_KEY:?run make .env}
+      REIDLOOP_PRETRAINED_DIR: ${REIDLOOP_PRETRAINED_DIR:+/pretrained}  # for the detector
+      HF_HUB_OFFLINE: ${HF_HUB_OFFLINE:-}
+    volumes: *pretrained
     ports: ["${REIDLOOP_LISTEN:-127.0.0.1:8000}:8000"]
     healthcheck:
       <<: *health

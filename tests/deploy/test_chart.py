@@ -96,7 +96,9 @@ def test_with_everything_on_it_is_valid_and_its_parts_fit(helm):
     trainer = pods(objects)["site-reidloop-worker-gpu"]["containers"][0]
     settings = settings_of(variables(trainer))
     assert (settings.max_upload_bytes, settings.s3_secure) == (2**38, False)
-    assert str(settings.pretrained_dir) in [mount["mountPath"] for mount in trainer["volumeMounts"]]
+    for reader in (trainer, pods(objects)["site-reidloop-api"]["containers"][0]):
+        folder = settings_of(variables(reader)).pretrained_dir
+        assert str(folder) in [mount["mountPath"] for mount in reader["volumeMounts"]]
     assert trainer["resources"]["limits"]["nvidia.com/gpu"] == "1"
     assert settings.require_gpu
     runtimes = {name: pod["runtimeClassName"] for name, pod in pods(objects).items()}

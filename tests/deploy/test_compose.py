@@ -55,16 +55,19 @@ def test_every_setting_in_the_env_file_reaches_the_containers_that_need_it(rende
     services = json.loads(rendered.stdout)["services"]
     trainer = f"training-{profile}"
     only_for = {
-        "REIDLOOP_HOME": None,  # with the three servers nothing is kept there, and the image has its own
-        "REIDLOOP_ADMIN_KEY": "api",
-        "REIDLOOP_REQUIRE_GPU": trainer,
-        "REIDLOOP_PRETRAINED_DIR": trainer,
+        "REIDLOOP_HOME": [],  # with the three servers nothing is kept there, and the image has its own
+        "REIDLOOP_ADMIN_KEY": ["api"],
+        "REIDLOOP_REQUIRE_GPU": [trainer],
+        "REIDLOOP_PRETRAINED_DIR": ["api", trainer],
     }
+    assert services["api"]["volumes"] == services[trainer]["volumes"]
     mounts = {volume["source"]: volume["target"] for volume in services[trainer]["volumes"]}
     given["REIDLOOP_PRETRAINED_DIR"] = mounts["/pretrained_dir"]
     for name in ("api", trainer, "ingest", "control", "migrate"):
         passed = {key: value for key, value in services[name]["environment"].items() if "REIDLOOP_" in key}
-        assert passed == {key: value for key, value in given.items() if only_for.get(key, name) == name}, name
+        assert passed == {key: value for key, value in given.items() if name in only_for.get(key, [name])}, (
+            name
+        )
 
 
 def test_only_its_own_store_is_reached_without_tls(render):

@@ -24,7 +24,8 @@ settings:
   S3_ENDPOINT: ""  # required: host:port
   WEBHOOK_HOSTS: ""  # where webhooks may go, as one string with commas; the control worker sends them
 
-# A PersistentVolumeClaim that `reidloop fetch` has filled. Unset, each training pod downloads the files.
+# A ReadOnlyMany PersistentVolumeClaim that `reidloop fetch` has filled, for the training pods and the API's
+# detector. Unset, each of those pods downloads the files.
 pretrainedClaim: ""
 
 # For every pod: a private certificate authority and its SSL_CERT_FILE, for example.

@@ -25,7 +25,7 @@ labels:
 {{- define "reidloop.pod" -}}
 {{- $all := .root.Values -}}
 {{- $isApi := eq .component "api" -}}
-{{- $pretrained := and (eq .component "worker-gpu") $all.pretrainedClaim -}}
+{{- $pretrained := and (has .component (list "api" "worker-gpu")) $all.pretrainedClaim -}}
 {{- $keys := list "S3_ACCESS_KEY" "S3_SECRET_KEY" "S3_SESSION_TOKEN" -}}
 {{- $secrets := list "DATABASE_URL" "BROKER_URL" -}}
 {{- if ne (toString $all.settings.S3_CREDENTIALS) "role" -}}
