@@ -21,6 +21,7 @@ from tests.support.jobs import claim, run, work
 from tests.support.learning import add_version
 from tests.support.modes import embedded_only
 from tests.support.respelling import migrate_again
+from tests.support.video import Scene
 
 BY_CAMERA = pictures(f"{camera}/{p}/1.jpg" for camera in ("gate", "yard") for p in (-1, *range(1, 7)))
 
@@ -101,6 +102,28 @@ def test_an_import_asks_and_then_follows_its_pattern(client, context, gallery, t
     assert finish(context, job).result["examples"][-1]["path"] == "yard/5/1.jpg"
     items = [(one["camera"], one["person_id"]) for one in client.items(gallery)]
     assert items == [(camera, person) for camera in ("gate", "yard") for person in (None, *"12345")]
+
+
+@embedded_only
+def test_an_export_is_asked_about_and_then_read_by_its_pattern_zone_and_rate(
+    client, context, gallery, tmp_path
+):
+    write_folder(Scene().footage("ch01_02-07-2026_143000"), tmp_path)
+    with pytest.raises(DataError, match="may be 7 February 2026 or 2 July 2026"):
+        finish(context, client.import_gallery(gallery, tmp_path))
+    with pytest.raises(ApiError) as refused:
+        client.import_gallery(gallery, tmp_path, frame_rate=-1)
+    assert (refused.value.status, refused.value.code) == (422, "invalid_timing")
+
+    options = {"pattern": "{camera}_{start:%d-%m-%Y_%H%M%S}", "timezone": "Europe/London", "frame_rate": 0.5}
+    finish(context, client.import_gallery(gallery, tmp_path, **options))
+    assert [(one["camera"], one["captured_at"]) for one in client.items(gallery)] == [
+        ("ch01", f"2026-07-02T13:30:{second}Z") for second in ("00", "16", "32")
+    ]
+    job = get_job(context, client.upload(tmp_path, "a", recipe="quick", **options)["id"])
+    run(work(context, job, until="ingest"))
+    [read] = client.domain("a")["report"]["recordings"]
+    assert (read["camera"], read["start"]) == ("ch01", "2026-07-02T14:30:00+01:00")
 
 
 def test_spaces_make_no_second_person_and_stored_ids_stay_reachable(client, context, gallery):

@@ -53,6 +53,7 @@ def test_check_prints_the_report_and_exits_1_if_unusable(tmp_path):
         "warnings": [],
         "rejected": [],
         "errors": [],
+        "recordings": [],
     }
     (tmp_path / "few.zip").write_bytes(zipped(person_folders(2)))
     assert "the minimum is 4" in reidloop("check", tmp_path / "few.zip", status=1).stdout

@@ -46,6 +46,18 @@ def test_a_pattern_says_how_an_import_is_read_and_the_report_shows_it(api, conte
 
 
 @embedded_only
+def test_an_imports_report_shows_the_camera_and_start_of_a_recording(api, context, sign_in):
+    add_version(context)
+    api.put("/v1/galleries/g")
+    visitor, address = sign_in(), "/ui/galleries/g/imports?pattern=&timezone=Asia/Tokyo&frame_rate="
+    assert 'name="timezone"' in visitor.get("/ui/galleries/g").text
+    page, job = sent(context, visitor, address, Scene(people=1).footage("ch01_20260301_143000"))
+    work(context, job)
+    rows = table_rows(visitor.get(page), "How recordings were read")
+    assert rows == ["ch01_20260301_143000 ch01 2026-03-01 14:30:00+09:00"]
+
+
+@embedded_only
 def test_a_track_is_enrolled_relabelled_and_searched_from(api, context, sign_in):
     add_version(context)
     api.put("/v1/galleries/g")
