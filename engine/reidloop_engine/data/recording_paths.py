@@ -41,7 +41,9 @@ FULL_CLOCK = (
     rf"(?:{_each(rf'(?:{HOUR}|[0-9])~{SIXTY}~{SIXTY}', ':.-_ ')}|{HOUR}[h时時]{SIXTY}[m分]{SIXTY}[s秒]?"
     rf"|{HOUR}{SIXTY}{SIXTY}(?:\d{{3}})?)(?:[.,]\d{{3}})?"
 )
-SHORT_CLOCK = rf"(?:{HOUR}|\d)[-_:.h]{SIXTY}m?|{HOUR}{SIXTY}"
+SHORT_CLOCK = (  # unless it is a channel's number, with the full clock after it
+    rf"(?!\d{{1,4}}[-_ ]{FULL_CLOCK}(?!\d))(?:(?:{HOUR}|\d)[-_:.h]{SIXTY}m?|{HOUR}{SIXTY})"
+)
 OFFSET = r"(?:0\d|1[0-4])[-:_.]?(?:00|30|45)"
 CLOCK = (
     rf"(?P<clock>(?P<full>{FULL_CLOCK})|{SHORT_CLOCK})(?:[ _\u202f]?(?P<half>[ap]m)(?![a-z]))?"
@@ -75,7 +77,8 @@ COMMON_NAME = (  # as devices and programs name files and folders, whatever the 
 ABOUT_STREAM = r"[dnx]vr|hcvr|main|sub|extra\d?"
 ABOUT_FILE = (  # after a time: why it was recorded, or a serial number
     rf"{ABOUT_STREAM}|motion|detection|tim(?:er|ing)|alarm|event|manual|normal|continuous|person|vehicle|copy|to"
-    r"|[hs]d|high|low|[ap]m|[ecmp][sd]t|[cew]es?t|[bij]st|wa\d+|\d{5,}|(?!c\d{3}\b)(?=[a-f]*\d)(?=\d*[a-f])[a-f\d]{4,}"
+    r"|[hs]d|high|low|[ap]m|[ecmp][sd]t|[cew]es?t|[bij]st|wa\d+|\d{5,}"
+    r"|(?!c\d{3}\b)(?=[a-f]*\d)(?=\d*[a-f])[a-f\d]{4,}"
 )
 WEEKDAY = "(?:" + "|".join(name for names in parser.parserinfo.WEEKDAYS for name in names[::-1]) + ")"
 VAGUE_TIME = (
