@@ -84,10 +84,10 @@ def test_a_sites_held_out_tracks_serve_its_later_footage(client, context, tmp_pa
     reports = [upload["report"] for upload in client.domain("a")["uploads"]]
     assert [(one["tracks"], one["people"], one["splits"]["train"]) for one in reports] == [
         (10, 0, 18),
-        (10, 0, 30),
+        (10, 0, 18),  # some are held out to judge this update
     ]
     with context.db.read() as session:
-        (key,) = session.scalars(select(EvaluationSet.key))
+        (key,) = session.scalars(select(EvaluationSet.key).where(~EvaluationSet.is_new_footage))
     with context.store.open(key) as file:
         assert len(read_pack(file).by_track) == 4
 

@@ -170,7 +170,7 @@ def test_its_commands_and_variables_learn_sites_as_plain_processes(render, serve
         endless = client.update("c", overrides={"train.steps": 100_000})
 
         def train():
-            return client.job(endless["id"])["stages"][2]
+            return client.job(endless["id"])["stages"][3]
 
         wait_for(lambda: train()["eta_seconds"], "training to begin")
         ours["training-cpu"].terminate()
