@@ -95,7 +95,11 @@ def _show(found: Candidates, people: Sequence[Sequence[Candidate]], folder: Path
             folder.mkdir(parents=True, exist_ok=True)
             (folder / f"{number}.jpg").write_bytes(base64.b64decode(one["picture"].partition(",")[2]))
     if rows:
-        table(["number", "person", "item or track", "camera", "captured", "score", "match"], rows, aside=True)
+        table(
+            ["number", "person", "item or track", "camera", "captured", "similarity", "match"],
+            rows,
+            aside=True,
+        )
         say("Where a candidate has a person id, everything under that id is erased.", aside=True)
         say("A match is only a likeness, and some may be other people. Check each one.", aside=True)
     if found["more_match"]:

@@ -296,7 +296,7 @@ def show_matches(result: SearchResult) -> None:
             "item": one["item_id"],
             "person": one["person_id"],
             "camera": one["camera"],
-            "score": f"{one['score']:.3f}",
+            "similarity": f"{one['score']:.3f}",
             "match": "yes" if one["is_match"] else "no",
         }
         for one in result["matches"]

@@ -160,7 +160,7 @@ class MemoryPrivacy(BaseModel):
     note: str
     audit: Audit | None = Field(None, description="As measured when the memory was made")
     summary: PrivacySummary | None = Field(
-        None, description="The audit as three answers. Null without a memory"
+        None, description="The report as three answers. Null without a memory"
     )
 
 
