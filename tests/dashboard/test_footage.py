@@ -1,6 +1,9 @@
 """Video and tracks on the pages."""
 
+from sqlalchemy import update
+
 from reidloop_services.jobs.service import get_job
+from reidloop_services.jobs.tables import Stage
 from tests.support.files import picture, zipped
 from tests.support.jobs import work
 from tests.support.learning import add_version
@@ -24,7 +27,10 @@ def test_a_jobs_page_follows_each_video_and_names_those_that_gave_nothing(contex
     )
     page, job = sent(context, visitor, "/ui/uploads?name=a", footage)
     work(context, job, until="style")
+    with context.db.write() as session:
+        session.execute(update(Stage).where(Stage.state != "succeeded").values(expected_seconds=600))
     shown = visitor.get(page)
+    assert "The job has about 60 min left" in words(shown)
     assert table_rows(shown, "Stages")[0].endswith("3 of 3 videos")
     videos = {row.split()[0]: row for row in table_rows(shown, "Videos")}
     assert (videos.keys(), "Tracks 6" in videos["gate.mp4"]) == ({"gate.mp4", "lobby.mp4", "<b>.mp4"}, True)

@@ -5,16 +5,19 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
+from reidloop_engine.cost import Pace
 from reidloop_services.core.db.base import now
 from reidloop_services.core.errors import ConflictError
 from reidloop_services.jobs import attempt as attempts
-from reidloop_services.jobs import scheduler
+from reidloop_services.jobs import scheduler, service
 from reidloop_services.jobs.attempt import Attempt, LeaseLostError
 from reidloop_services.jobs.scheduler import dispatch
 from reidloop_services.jobs.service import get_job
-from reidloop_services.jobs.tables import Stage
+from reidloop_services.jobs.tables import Job, Stage
 from reidloop_services.ops.job_control import cancel_job, retry_job
-from tests.support.jobs import accept, claim, pass_through
+from reidloop_services.updates.stages import inputs
+from tests.support.jobs import accept, claim, pass_through, work
+from tests.support.learning import start
 
 
 def backdate(context, column):
@@ -119,3 +122,72 @@ def test_the_eta_follows_the_rate_since_the_first_report(context, monkeypatch):
         attempt.progress(share)
     ingest = get_job(context, job.id).stages[0]
     assert (ingest.progress, ingest.eta_seconds) == (0.5, 50)
+
+
+def job_of(*stages):
+    """Each stage is its name, its state, its forecast, and any other columns."""
+    rows = [
+        Stage(name=name, state=state, expected_seconds=expected, position=position, queue="cpu", attempt=1)
+        for position, (name, state, expected, *_) in enumerate(stages)
+    ]
+    for row, (_, _, _, *more) in zip(rows, stages, strict=True):
+        for column, value in {"progress": 0, **dict(*more)}.items():
+            setattr(row, column, value)
+    return Job(state="running", stages=rows)
+
+
+def ran_for(seconds, **columns):
+    return {"started_at": now() - timedelta(seconds=seconds), **columns}
+
+
+@pytest.mark.parametrize(
+    ("train", "left"),
+    [
+        (lambda: ("queued", 900), 1000),
+        (lambda: ("running", 900, ran_for(100)), 900),
+        (lambda: ("running", 900, ran_for(450, progress=0.5, eta_seconds=450)), 550),
+        # At half the pace, the later stage takes nearly twice as long too.
+        (lambda: ("running", 900, ran_for(900, progress=0.5, eta_seconds=900)), 1095),
+        # The night before a retry is no part of the pace.
+        (lambda: ("running", 900, ran_for(40_000, attempt=2, progress=0.5, eta_seconds=450)), 550),
+        (lambda: ("queued", 900, {"progress": 0.5}), 550),
+    ],
+)
+def test_a_jobs_eta_covers_all_its_stages_at_its_own_pace(train, left):
+    job = job_of(("style", "skipped", None), ("train", *train()), ("condense", "queued", 100))
+    assert service.seconds_left(job) == pytest.approx(left, rel=0.02)
+
+
+def test_a_job_has_no_eta_before_its_forecast_or_after_its_end():
+    ingest = ("ingest", "running", 0, ran_for(5, progress=0.5, eta_seconds=5))
+    assert service.seconds_left(job_of(ingest, ("train", "queued", None))) is None
+    assert service.seconds_left(job_of(("score", "queued", 0))) is None
+    assert service.seconds_left(job_of(ingest, ("import", "queued", 0))) is None
+    job = job_of(ingest, ("purge", "queued", 0, {"queue": "control"}))
+    assert service.seconds_left(job) == 5
+    job.state = "cancelled"
+    assert service.seconds_left(job) is None
+
+
+def test_a_stages_parts_count_together_and_a_skipped_one_is_done():
+    parts = job_of(
+        ("cut", "skipped", 0),
+        ("cut", "succeeded", 0, ran_for(100, finished_at=now())),
+        ("cut", "running", 0, ran_for(50, progress=0.5, eta_seconds=50)),
+        ("cut", "queued", 0),
+    ).stages
+    total = service.StageTotal.of(parts)
+    assert (total.state, total.progress, total.parts_done, total.parts) == ("running", 0.625, 2, 4)
+    assert total.eta_seconds == pytest.approx(150, rel=0.05)
+    assert service.StageTotal.of(parts[:1]).progress == 1
+
+
+def test_an_update_is_forecast_from_its_counts_before_it_learns(context, monkeypatch):
+    monkeypatch.setattr(inputs, "time_machine", lambda _: Pace(0, 0, 0, optimiser=1000, style=1))
+    job = start(context, "a")
+    attempt = work(context, job, until="style")
+    assert get_job(context, job.id).eta_seconds is None
+    inputs.forecast_update(attempt)
+    recipe = inputs.recipe_of(attempt)
+    expected = 1000 * recipe.train.steps + recipe.style.steps
+    assert get_job(context, job.id).eta_seconds == pytest.approx(expected, abs=recipe.style.steps)

@@ -101,6 +101,9 @@ def seconds_left(job: Job) -> float | None:
     is_foreseen = all(one.expected_seconds is not None or one.state in DONE for one in job.stages)
     if not (is_foreseen and job.state in ACTIVE):
         return None
+    first, *later = job.stages
+    if first.state not in DONE and any(one.position and one.queue != "control" for one in later):
+        return None  # It has yet to find out how much work follows.
     took = expected = FORECAST_WEIGHT * sum(one.expected_seconds or 0 for one in job.stages)
     for stage in job.stages:
         if stage.expected_seconds and (seconds := _whole_seconds(stage)):
