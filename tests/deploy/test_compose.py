@@ -13,7 +13,7 @@ from reidloop import Client
 from reidloop_services.core.settings import Settings
 from reidloop_services.jobs.kinds import QUEUES
 from tests.support.commands import queues_of, settings_of
-from tests.support.deployment import FIRST, RUINOUS, clean_environment, open_context
+from tests.support.deployment import FIRST, TINY, clean_environment, open_context
 from tests.support.graphs import stock_graph
 from tests.support.servers import free_port, get, succeeds, wait_for
 
@@ -152,20 +152,19 @@ def test_its_commands_and_variables_learn_sites_as_plain_processes(render, serve
 
         client = stack.enter_context(Client(url, key))
 
-        def learn(name, overrides):
-            return client.wait(
-                client.upload(sites[name], name, recipe="quick", overrides=overrides), timeout=600
-            )
+        def learn(name, overrides, **options):
+            job = client.upload(sites[name], name, recipe="quick", overrides=overrides, **options)
+            return client.wait(job, timeout=600)
 
-        job = learn("a", FIRST)
+        job = learn("a", FIRST | {"train.steps": 6})  # So few leave the next site much to gain.
         assert job["result"]["promoted"]
         metrics = get(f"{url}/metrics", headers={"Authorization": f"Bearer {key}"}).text
         assert 'reidloop_stage_seconds_count{outcome="finished",stage="train"} 1.0' in metrics
 
-        sound, ruined = learn("b", FIRST)["result"], learn("c", RUINOUS)["result"]
-        assert (sound["promoted"], ruined["promoted"], client.model()["version"]) == (True, False, 2)
+        sound, blank = learn("b", FIRST)["result"], learn("c", TINY, fresh=True)["result"]
+        assert (sound["promoted"], blank["promoted"], client.model()["version"]) == (True, False, 2)
         assert verdicts(sound) == {"a": (True, LOSS), "b": (True, GAIN)}
-        assert verdicts(ruined) == {"a": (False, LOSS), "b": (False, LOSS), "c": (False, GAIN)}
+        assert verdicts(blank).items() >= {"a": (False, LOSS), "b": (False, LOSS)}.items()
 
         endless = client.update("c", overrides={"train.steps": 100_000})
 
