@@ -26,11 +26,9 @@ from tests.support.deployment import KEY
 from tests.support.files import zipped
 from tests.support.jobs import pass_through, run, work
 from tests.support.learning import TINY_OPTIONS, footage, go_live, start, start_update
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes
 from tests.support.pages import words
 from tests.support.traces import traces, undeclared
-
-pytestmark = embedded_only
 
 
 def tracks(folder, seed, **options):
@@ -82,6 +80,7 @@ def finish_other_jobs(context):
     return [work(context, job).state for job in waiting]
 
 
+@both_modes
 def test_an_update_reports_both_scores_and_its_people_join_the_set_when_it_goes_live(api, context, sign_in):
     go_live(context, start(context, "a"))
     before = packed(context)
@@ -141,6 +140,7 @@ def test_nobody_is_tested_who_was_or_will_be_trained_on(context):
     assert (len(trained), trained & waiting) == (24, set())
 
 
+@both_modes
 def test_the_set_keeps_its_budget_and_each_photograph_its_deadline(context, monkeypatch):
     week(context, footage("a"), first=True)
     monkeypatch.setattr(evaluation_sets, "MAX_MADE_EVALUATION_IMAGES", 16)

@@ -18,6 +18,7 @@ from reidloop_services.ops.job_control import cancel_job, retry_job
 from reidloop_services.updates.stages import inputs
 from tests.support.jobs import accept, claim, pass_through, work
 from tests.support.learning import start
+from tests.support.modes import both_modes
 
 
 def backdate(context, column):
@@ -25,6 +26,7 @@ def backdate(context, column):
         session.execute(update(Stage).where(column.is_not(None)).values({column: now() - timedelta(hours=1)}))
 
 
+@both_modes
 def test_of_many_workers_with_the_same_message_one_gets_the_stage(context):
     job = accept(context, "a")
     assert claim(context, job, "style") is None, "ingest comes first"
@@ -34,6 +36,7 @@ def test_of_many_workers_with_the_same_message_one_gets_the_stage(context):
     assert get_job(context, job.id).state == "running"
 
 
+@both_modes
 def test_a_worker_that_outlived_its_lease_can_write_nothing(context):
     job = accept(context, "a")
     stale = Attempt(context, claim(context, job, "ingest"))
@@ -82,6 +85,7 @@ def test_an_update_that_keeps_crashing_gives_up_its_turn(context):
     assert claim(context, waiting, "train")
 
 
+@both_modes
 def test_training_takes_turns_while_ingest_and_style_overlap(context):
     first, second, third = (accept(context, name) for name in "abc")
     for job in (third, second, first):
@@ -102,6 +106,7 @@ def test_training_takes_turns_while_ingest_and_style_overlap(context):
     assert claim(context, third, "train")
 
 
+@both_modes
 def test_a_lost_message_is_sent_again(context, sent):
     def broker_is_down(queue, stage_id):
         raise ConnectionError
@@ -182,6 +187,7 @@ def test_a_stages_parts_count_together_and_a_skipped_one_is_done():
     assert service.StageTotal.of(parts[:1]).progress == 1
 
 
+@both_modes
 def test_an_update_is_forecast_from_its_counts_before_it_learns(context, monkeypatch):
     monkeypatch.setattr(inputs, "time_machine", lambda _: Pace(0, 0, 0, optimiser=1000, style=1))
     job = start(context, "a")
