@@ -9,7 +9,7 @@ from typing import Unpack, cast
 
 from reidloop.connection import Connection, given, route
 from reidloop.errors import ReidloopError
-from reidloop.fields import Location
+from reidloop.fields import Location, as_text
 from reidloop.types import (
     Answer,
     AnsweredLink,
@@ -63,14 +63,14 @@ class SiteMethods:
 
     def upload(
         self,
-        path: Location,
+        path: Location | None,
         name: str,
         *,
         on_progress: OnProgress | None = None,
         idempotency_key: str | None = None,
         **options: Unpack[UpdateOptions],
     ) -> Job:
-        """Send a new site's folder or archive."""
+        """Send a new site's folder or archive or, with None for the path, learn it from `gallery`."""
         target = Target(route("domains"), {"domain": name}, {"name": name, **_query(options, path)})
         return send_archive(self._api, target, path, on_progress, idempotency_key)
 
@@ -84,7 +84,7 @@ class SiteMethods:
         upload: str | None = None,
         **options: Unpack[UpdateOptions],
     ) -> Job:
-        """Send new footage of a known site or, with no path, learn `upload` again, by default the latest."""
+        """Send new footage of a known site or, with no path, learn `gallery` or a retained `upload`."""
         query = _query(options, path) | given(upload=upload)
         target = Target(route("domains", name, "updates"), {"domain": name}, query)
         return send_archive(self._api, target, path, on_progress, idempotency_key)
@@ -151,6 +151,8 @@ class SiteMethods:
 
 
 def _query(options: UpdateOptions, path: Location | None) -> dict[str, object]:
+    if path is not None and options.get("gallery") is not None:  # before a large archive is read
+        raise ReidloopError("Send footage or name a gallery to learn from, not both.")
     chosen = options.get("recipe")
     base, from_file = read_recipe(chosen) if chosen else (None, [])
     assignments = [*from_file, *as_assignments(options.get("overrides", {}))]
@@ -162,4 +164,4 @@ def _query(options: UpdateOptions, path: Location | None) -> dict[str, object]:
         and is_only_video(Path(path))
     ):
         options = {**options, "layout": "video"}  # which the service refuses before the video is sent
-    return given(**{**options, "recipe": base, "overrides": None}, set=assignments)
+    return as_text({**options, "recipe": base, "overrides": None, "set": assignments})

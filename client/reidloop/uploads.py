@@ -6,6 +6,8 @@ import re
 import tarfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypedDict
@@ -43,6 +45,7 @@ class Flag(NamedTuple):
     takes: object = None  # the flag's type, where it is not the option's own
     metavar: str | None = None
     min: float | None = None
+    parser: Callable[[str], object] | None = None
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -77,7 +80,18 @@ class IngestOptions(ReadingOptions, total=False):
     train: Annotated[bool, Flag("Learn the site, or only evaluate on it.", True)]
 
 
+_time = partial(Flag, metavar="TIME", parser=datetime.fromisoformat)
+
+
 class UpdateOptions(IngestOptions, total=False):
+    gallery: Annotated[
+        str | None,
+        Flag("Learn this gallery's kept crops, in place of a path.", name="--from-gallery", metavar="NAME"),
+    ]
+    captured_after: Annotated[
+        datetime | None, _time("Only the gallery's items from this time on, in ISO 8601.")
+    ]
+    captured_before: Annotated[datetime | None, _time("Only the gallery's items before this time.")]
     recipe: Annotated[
         Location | None,
         Flag(

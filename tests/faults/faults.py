@@ -154,15 +154,18 @@ def erase(run, pause):
     record = run.user.record
     with run.context.db.read() as session:
         job = session.get_one(Job, pause.lease.job_id)
-    if site := job.request.get("domain"):
+    imported = [person_id for people in record.imports.values() for person_id in people]
+    if job.request.get("from_gallery"):
+        people, place, fewest = imported, {"gallery": KEPT}, FEWEST_PEOPLE
+    elif site := job.request.get("domain"):
         site = run.random.choice([site, site, next(iter(record.sites))])
-        people, place = record.sites[site], {"domain": site}
+        people, place, fewest = record.sites[site], {"domain": site}, FEWEST_PEOPLE
     else:
         enrolled = [item.person_id for item in dict(record.items).values() if item.gallery == KEPT]
-        imported = [person_id for people in record.imports.values() for person_id in people]
         people, place = record.imports.get(job.id, enrolled + imported), {"gallery": KEPT}
+        fewest = 0 if len(set(imported) - record.erased) > FEWEST_PEOPLE else len(people)
     left = [person_id for person_id in people if person_id not in record.erased]
-    if job.state not in ACTIVE or len(left) <= (FEWEST_PEOPLE if site else 0):
+    if job.state not in ACTIVE or len(left) <= fewest:
         return False
     return run.user.erase(run.random.choice(left), **place)
 

@@ -167,9 +167,19 @@ def _uploads(context):
         used = {job.upload_id for job in session.scalars(select(Job)) if (job.result or {}).get("promoted")}
         uploads = session.execute(select(Domain.name, Upload).join_from(Domain, Upload)).all()
     return [
-        _Upload(one.id, site, bool(one.archive_key), one.id in used, one.retained_until < datetime.now(UTC))
+        _Upload(
+            one.id,
+            site,
+            bool(one.archive_key or _is_to_be_copied(one)),
+            one.id in used,
+            one.retained_until < datetime.now(UTC),
+        )
         for site, one in uploads
     ]
+
+
+def _is_to_be_copied(upload):
+    return not (upload.sent_layout or upload.report or upload.purged_at)
 
 
 def _raw_data_left(context, record, uploads):

@@ -22,6 +22,7 @@ def play(run):
     run.check_at_rest()
 
     with user.steady_traffic():
+        learn(run, user.learn_gallery("third"))
         left = user.upload("left")
         user.record.abandoned.add(left)
         user.cancel(left)

@@ -86,6 +86,14 @@ class User:
 
     def upload(self, name, video=False, **options):
         self.record.sites[name], archive = self._footage(people=20, video=video)
+        return self._learn(name, options, archive)
+
+    def learn_gallery(self, name):
+        """Its people are the gallery's, and are erased from there."""
+        self.record.sites[name] = []
+        return self._learn(name, {"gallery": KEPT})
+
+    def _learn(self, name, options, archive=None):
         options |= {"name": name, "recipe": "quick", "set": [f"{key}={one}" for key, one in RECIPE.items()]}
         return self.start_job("POST", "/v1/domains", params=options, content=archive)
 

@@ -45,6 +45,17 @@ async def _idempotency_key(
 RepeatKey = Annotated[str | None, Depends(_idempotency_key)]
 
 
+def admit_gallery(event: Event, options: UpdateOptions) -> None:
+    """To learn from a gallery also takes the right to see its crops, and the log's entry names both."""
+    if options.gallery is not None:
+        event.caller.require(roles.VIEW_CROP)
+        event.caller.require_gallery(options.gallery)
+        ends = {"from": options.captured_after, "before": options.captured_before}
+        times = [f"{word} {moment.isoformat(timespec='seconds')}" for word, moment in ends.items() if moment]
+        event.target = " ".join(["items", *times])
+        event.concerns(event.domain, options.gallery)
+
+
 @router.post("", status_code=202, openapi_extra=ARCHIVE_BODY)
 @needs(roles.UPLOAD)
 def create_domain(
@@ -55,7 +66,8 @@ def create_domain(
     response: Response,
     key: RepeatKey = None,
 ) -> AcceptedDomain:
-    """Upload a new site, and start the job that learns it."""
+    """Upload a new site or name a gallery, and start the job that learns it."""
+    admit_gallery(event, options)
     created = submit.create_domain(context, options, archive, key)
     accepted(created.job, response)
     log_ids_of_sites(event, created.domain)  # a repeat with an idempotency key has the report
@@ -107,13 +119,15 @@ def delete_domain(context: ContextDep, name: str, response: Response) -> Accepte
 @needs(roles.UPLOAD)
 def update_domain(
     context: ContextDep,
+    event: EventDep,
     name: str,
     options: Annotated[UpdateOptions, Query()],
     archive: Archive,
     response: Response,
     key: RepeatKey = None,
 ) -> AcceptedJob:
-    """Learn new footage of a known site or, with no body, its retained upload."""
+    """Learn new footage of a known site or, with no body, a gallery's crops or its retained upload."""
+    admit_gallery(event, options)
     return accepted(submit.update_domain(context, name, options, archive, key), response)
 
 

@@ -25,7 +25,8 @@ from reidloop.errors import ReidloopError
 from reidloop.types import Job, Transfer
 from reidloop.uploads import Flag
 
-Source = Annotated[Path, typer.Argument(exists=True, help="A folder, a video, or a zip, tar or tar.gz.")]
+SOURCES = "A folder, a video, or a zip, tar or tar.gz."
+Source = Annotated[Path, typer.Argument(exists=True, help=SOURCES)]
 Overrides = Annotated[  # for the benchmarks, which have no other option of an update
     list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="Override a field of the recipe.")
 ]
@@ -42,7 +43,9 @@ transfers = typer.Typer(help="List and delete large uploads that have arrived in
 def as_flag(option: str, hint: Any) -> inspect.Parameter:
     own_type, flag = cast(tuple[object, Flag], get_args(hint))
     name = flag.name or (f"--{option.replace('_', '-')}" if flag.default is False else None)  # no --no-fresh
-    described = typer.Option(*filter(None, [name]), help=flag.help, metavar=flag.metavar, min=flag.min)
+    described = typer.Option(
+        *filter(None, [name]), help=flag.help, metavar=flag.metavar, min=flag.min, parser=flag.parser
+    )
     annotation = Annotated[flag.takes or own_type, described]  # type: ignore[valid-type]
     return inspect.Parameter(
         option, inspect.Parameter.KEYWORD_ONLY, default=flag.default, annotation=annotation
@@ -78,8 +81,8 @@ def parse_overrides(assignments: list[str] | None) -> dict[str, str]:
 
 @with_flags("replace_evaluation_set")
 def upload(
-    path: Source,
     name: Annotated[str, typer.Option(help="The new site's name.")],
+    path: Annotated[Path | None, typer.Argument(exists=True, help=SOURCES)] = None,
     wait: Wait = False,
     timeout: Timeout = None,
     require_promoted: RequirePromoted = False,
@@ -88,6 +91,8 @@ def upload(
     **options: Unpack[UpdateOptions],
 ) -> None:
     """Upload a new site and learn it. Run it again to resume a large upload."""
+    if path is None and "gallery" not in options:
+        raise typer.BadParameter("Give the footage's PATH, or --from-gallery.")
     _refuse_contradiction(options, require_promoted)
     with Client() as client:
         with upload_bar() as on_progress:

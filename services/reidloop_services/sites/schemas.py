@@ -12,7 +12,7 @@ from reidloop_engine.data.listing import LabelReview, Report
 from reidloop_engine.errors import DataError
 from reidloop_engine.video.recordings import check_timing
 from reidloop_services.core.errors import InvalidError
-from reidloop_services.core.names import require_ids
+from reidloop_services.core.names import Moment, require_ids
 from reidloop_services.core.paging import Page
 from reidloop_services.jobs.service import JobView
 from reidloop_services.sites.tables import Answer, ScoreKind
@@ -96,6 +96,11 @@ class UpdateOptions(Learning):
         None,
         description="In place of a body, the id of the retained upload to learn again. By default the latest",
     )
+    gallery: str | None = Field(
+        None, description="In place of a body, a gallery whose kept crops are learned"
+    )
+    captured_after: Moment | None = Field(None, description="Only the gallery's items from this time on")
+    captured_before: Moment | None = Field(None, description="Only the gallery's items before this time")
 
 
 class NewDomainOptions(UpdateOptions):

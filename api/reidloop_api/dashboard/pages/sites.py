@@ -18,6 +18,7 @@ from reidloop_services.models.service import live_lineage
 from reidloop_services.privacy.erasure import delete_domain
 from reidloop_services.sites.links import list_links
 from reidloop_services.updates.style_preview import style_samples
+from reidloop_services.updates.submit import galleries_to_learn_from
 from reidloop_services.updates.views import (
     count_memory_images,
     get_domain,
@@ -44,6 +45,7 @@ def sites(request: Request, context: ContextDep, rows: RowsDep) -> Response:
         page=list_domains(context, rows),
         trends=by_site,
         inherited=next_recipe(context),
+        learnable=galleries_to_learn_from(context),
     )
 
 
@@ -58,6 +60,7 @@ def site(request: Request, context: ContextDep, event: EventDep, name: str) -> R
         site=shown,
         trend=next((trend for trend in trends(live_lineage(context)) if trend.site == name), None),
         inherited=next_recipe(context),
+        learnable=galleries_to_learn_from(context),
         links=list_links(context, name, Paging(1)).summary,
         jobs=latest_jobs(context, name, JOBS),
         memory_images=count_memory_images(context, name),

@@ -15,7 +15,7 @@ from reidloop_api.dashboard.routing import PageRoute, go_to_job
 from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import EventDep, needs
 from reidloop_api.routes.galleries import IdempotencyKey
-from reidloop_api.routes.sites import RepeatKey
+from reidloop_api.routes.sites import RepeatKey, admit_gallery
 from reidloop_api.uploads import Archive, RawBody
 from reidloop_services.access import roles
 from reidloop_services.imports.job import ImportOptions, start_import
@@ -34,6 +34,7 @@ Import = Annotated[ImportOptions, Query()]
 def upload_site(
     context: ContextDep, event: EventDep, options: NewSite, archive: Archive, key: RepeatKey
 ) -> Response:
+    admit_gallery(event, options)
     return go_to_job(event, create_domain(context, options, archive, key).job)
 
 
@@ -48,6 +49,7 @@ def check_site(context: ContextDep, options: NewSite, key: RepeatKey) -> Respons
 def upload_footage(
     context: ContextDep, event: EventDep, name: str, options: Update, archive: Archive, key: RepeatKey
 ) -> Response:
+    admit_gallery(event, options)
     return go_to_job(event, update_domain(context, name, options, archive, key))
 
 

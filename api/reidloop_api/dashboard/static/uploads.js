@@ -30,7 +30,7 @@ async function upload(form) {
   const address = `${form.dataset.uploadsTo}?${new URLSearchParams(new FormData(form))}`;
   const files = [...form.querySelectorAll("[type=file]")].flatMap((input) => [...input.files]);
   const archive = files.find(({ name, webkitRelativePath }) => ARCHIVE.test(name) && !webkitRelativePath);
-  if (!files.length && "needsFiles" in form.dataset) return showProblem(form, "Choose what to send first.");
+  if (!files.length && "needsFiles" in form.dataset && !form.elements.gallery?.value) return showProblem(form, "Choose what to send first.");
   if (archive && files.length > 1) return showProblem(form, `Send ${archive.name} by itself, or unpack it first.`);
   if (files.length === 1 && !files[0].size) return showProblem(form, `${files[0].name} is empty. Choose another file.`);
   const asItIs = "sendsOneFile" in form.dataset ? files[0] : archive;
