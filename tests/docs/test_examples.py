@@ -15,11 +15,13 @@ from reidloop_engine.recipes import named
 from reidloop_services.models.recipes import override
 from tests.support.commands import run
 from tests.support.deployment import KEY
-from tests.support.files import read_folder, write_folder, zipped
+from tests.support.files import read_folder, saved, write_folder, zipped
 from tests.support.learning import RECIPE
+from tests.support.scenes import RIGHT, scene
 from tests.support.video import Scene
 
 ROOT = Path(__file__).parents[2]
+RECORDINGS = ("ch01_20260301_143000", "ch02_20260301_143000")
 on_a_service = pytest.mark.parametrize("learned", ["embedded"], indirect=True)
 
 
@@ -35,7 +37,8 @@ def folder(tmp_path, monkeypatch):
     """What the examples take a user to have."""
     for seed, name in enumerate(("harbour", "station"), 10):
         GeneratedSite(seed, people=16, shots=2).write(tmp_path / name)
-    write_folder(Scene(people=6, frames=64).footage("gate", "lobby"), tmp_path / "footage")
+    write_folder(Scene(people=6, frames=64).footage(*RECORDINGS), tmp_path / "footage")
+    (tmp_path / "frame.jpg").write_bytes(saved(scene(RIGHT), "JPEG"))
     for shot, name in enumerate(("crop", "query", "frame-1", "frame-2", "frame-3")):
         (tmp_path / f"{name}.jpg").write_bytes(GeneratedSite(7).photo(17, shot=shot))
     monkeypatch.chdir(tmp_path)
@@ -63,9 +66,12 @@ def run_commands(page, words):
 @pytest.mark.slow
 @on_a_service
 def test_the_commands_for_a_first_site_search_export_keys_and_backup(client, learned):
-    steps = ("gallery create", "reidloop upload", "models show", "reidloop dashboard")
+    steps = ("gallery import", "reidloop upload", "models show", "reidloop dashboard")
     printed = [run_commands("docs/tutorial.md", words) for words in steps]
-    assert "17" in printed[0].partition("score")[2]
+    assert re.search(
+        r"ch0(\d) .* 2026-03-0\d [\d:]{8} .* ch0\1_20260301_143000 +\d", printed[0].partition("score")[2]
+    )
+    client.enrol("visitors", "crop.jpg", person_id="17")
     tutorial = [command for words in steps for command in commands("docs/tutorial.md", words)]
     assert all(command in tutorial for command in commands("README.md", "reidloop upload"))
     assert "17" in run_commands("docs/how-to/search.md", "--by-person")

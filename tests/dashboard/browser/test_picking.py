@@ -44,7 +44,7 @@ def test_a_person_is_clicked_or_drawn_round_and_found_at_a_local_time(page, clie
 
     page.goto("/ui/galleries/g")
     page.locator("[name=images]").set_input_files(photo)
-    page.get_by_label("Person id").fill("green")
+    page.get_by_label("Person id", exact=True).fill("green")
     page.get_by_label("Captured, in Europe/London").fill("2026-07-01T14:32")
     press(page, "Enrol")
     press(page.get_by_role("dialog"), "Person 2 from the left")
