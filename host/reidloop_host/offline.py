@@ -10,7 +10,7 @@ import typer
 
 from reidloop.cli.output import AsJson, emit, say, table
 from reidloop.cli.uploads import Source, with_flags
-from reidloop.cli.views import rough_duration, show_report
+from reidloop.cli.views import rough_duration, show_recordings, show_report
 from reidloop.errors import ReidloopError
 from reidloop.sites import as_assignments, read_recipe
 from reidloop.types import Report
@@ -97,6 +97,7 @@ def crops(
 def _show(result: dict[str, Any]) -> None:
     columns = ["cameras", "tracks", "images", "out"]
     table(columns, [[result[name] for name in columns]])
+    show_recordings(result["recordings"])
     for rejected in result["rejected"]:
         say(f"Rejected {rejected['path']}: {rejected['reason']}", "yellow")
     for warning in result["warnings"]:

@@ -65,6 +65,13 @@ def test_crops_gives_each_its_time_across_a_change_of_the_clocks(tmp_path):
     assert len(crops) == made["images"] > 0
 
 
+def test_the_commands_show_the_camera_and_start_that_they_read(tmp_path):
+    export = write_folder(Scene(people=1).footage("ch01_20260701_143000"), tmp_path / "export")
+    for command, status in ((("check",), 1), (("crops", "--out", tmp_path / "out"), 0)):
+        shown = run(*command, export, "--timezone", "Europe/London", environment={}, status=status)
+        assert "Read ch01_20260701_143000 as: camera ch01, from 2026-07-01 14:30:00+01:00" in shown
+
+
 def test_footage_with_no_crop_fails_and_names_the_video(footage, tmp_path):
     report = run("check", footage / "yard.avi", "--json", environment={}, status=1)
     assert (report["errors"], report["rejected"][0]["path"]) == ([NO_CROPS], "yard.avi")

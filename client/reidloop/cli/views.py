@@ -17,6 +17,7 @@ from reidloop.types import (
     LabelReview,
     MadeBy,
     Privacy,
+    RecordingExample,
     Rejected,
     Report,
     SearchResult,
@@ -51,6 +52,7 @@ def show_report(report: Report) -> None:
         ["layout", "images", "people", "cameras", *report["splits"], *tracks], [[*counts, *tracks.values()]]
     )
     _show_examples(report["examples"])
+    show_recordings(report["recordings"])
     _show_rejected(report["rejected"])
     for warning in report["warnings"]:
         say(f"Warning: {warning}", "yellow")
@@ -66,6 +68,12 @@ def _show_examples(examples: Sequence[Example]) -> None:
         say(
             f"Read {example['path']} as: {', '.join(filter(None, [person, camera, track, example['split']]))}"
         )
+
+
+def show_recordings(recordings: Sequence[RecordingExample]) -> None:
+    for one in recordings:
+        start = f"from {one['start'].replace('T', ' ')}" if one["start"] else "with no start time"
+        say(f"Read {one['recording']} as: camera {one['camera']}, {start}")
 
 
 def _show_rejected(files: Sequence[Rejected]) -> None:
@@ -188,6 +196,7 @@ def show_outcome(job: Job) -> None:
         items = f" as {result['items']} items" if result.get("tracks") and result.get("items") else ""
         say(f"Enrolled {result['enrolled']} images{items}, and rejected {len(result['rejected'])}.")
         _show_examples(result.get("examples", []))
+        show_recordings(result.get("recordings", []))
         for note in [f"{one['path']}: {one['reason']}" for one in result["rejected"]] + result["warnings"]:
             say(note, "yellow")
     elif "indexed" in result:
