@@ -3,10 +3,12 @@
 python -m benchmarks.video SEQUENCES/PETS09-S2L1 SEQUENCES/MOT16-09 --cache DIR
 
 The cache holds each frame's detections with the CPU time that they took, so that a change to the
-tracker or to the choice of crops is measured without detecting again.
+tracker or to the choice of crops is measured without detecting again. A change to what the detector sees
+needs a new one.
 """
 
 import json
+import statistics
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -15,13 +17,13 @@ from typing import Annotated
 
 import numpy as np
 import typer
+from PIL import Image
 from trackers.eval import box_iou, compute_hota_metrics
 
 from benchmarks.machine import processor
 from reidloop_engine.data.archives import open_source
 from reidloop_engine.data.listing import is_image
-from reidloop_engine.runtime import Runtime
-from reidloop_engine.video.crops import Crop, passages
+from reidloop_engine.video.crops import Crop
 from reidloop_engine.video.cutting import LazyDetector
 from reidloop_engine.video.detector_files import DEFAULT_DETECTOR, DEFAULT_MEGAPIXELS, DetectorChoice
 from reidloop_engine.video.frames import Detect, Floats, Frame, Sighting, image_frames
@@ -29,6 +31,7 @@ from reidloop_engine.video.mot_file import Rows, read_mot
 from reidloop_engine.video.tracking import FoundTracks
 
 MATCH_IOU = 0.5
+SAMPLED = 3  # frames of each sequence, for the time of the detector without its savings
 
 
 @dataclass
@@ -82,12 +85,25 @@ def hota(seen: dict[int, list[Sighting]], truth: Rows, frames: list[int]) -> flo
     return 100 * float(compute_hota_metrics(true_ids, found_ids, overlaps)["HOTA"])
 
 
-def measure(sequence: Path, detector: CachedDetector) -> dict[str, float]:
+def seconds_for(detect: Detect, frame: Frame) -> float:
+    frame.picture.load()
+    began = time.process_time()
+    detect(frame)
+    return time.process_time() - began
+
+
+def measure(sequence: Path, detector: CachedDetector, plain: Detect) -> dict[str, float]:
     with open_source(sequence) as files:
         truth, paths = read_mot(files["gt/gt.txt"], []), list(filter(is_image, files))
         follower, began = Watched(detector), time.process_time()
-        tracks = [passage.crops() for passage in passages(image_frames(files, paths), follower, [])]
+        tracks = [passage.crops() for passage in follower.people(image_frames(files, paths), [])]
         besides = time.process_time() - began - detector.seconds_now
+        sample = [*image_frames(files, paths)][len(paths) // (2 * SAMPLED) :: 1 + len(paths) // SAMPLED]
+        plain_seconds = statistics.fmean(seconds_for(plain, frame) for frame in sample)
+    seen = {
+        number: [one for one in sightings if not follower.never_moved(one.track)]
+        for number, sightings in follower.seen.items()
+    }
     shown = [[person_in(crop, truth) for crop in crops] for crops in tracks]
     known = [counts for people in shown if (counts := Counter(filter(None, people)))]
     crops, matched = sum(map(len, shown)), sum(counts.total() for counts in known)
@@ -97,14 +113,16 @@ def measure(sequence: Path, detector: CachedDetector) -> dict[str, float]:
         "frames detected": len(detector.frames),
         "true tracks": len(set(truth["id"])),
         "kept tracks": len(tracks),
+        "kept tracks for each true one": len(tracks) / len(set(truth["id"])),
         "crops": crops,
         "crops that match a true box, %": 100 * matched / crops,
         "purity of those crops, %": 100 * of_one_person / matched,
         "purity of all crops, %": 100 * of_one_person / crops,
         "true tracks with a crop, %": 100 * len(set().union(*known)) / len(set(truth["id"])),
-        "HOTA on the detected frames": hota(follower.seen, truth, detector.frames),
+        "HOTA on the detected frames": hota(seen, truth, detector.frames),
         "CPU seconds a detected frame": detector.seconds / len(detector.frames),
-        "time against the bare detector": (detector.seconds + besides) / detector.seconds,
+        "CPU seconds in all": detector.seconds + besides,
+        "for a whole frame, unrounded": plain_seconds,
     }
 
 
@@ -115,11 +133,13 @@ def main(
     megapixels: float = DEFAULT_MEGAPIXELS,
 ) -> None:
     detect = LazyDetector(DetectorChoice(detector, megapixels))
-    typer.echo(f"{detector} at {megapixels} megapixels, {Runtime.detect().precision}, on {processor()}")
+    plain = LazyDetector(DetectorChoice(detector, megapixels, int8=False))
+    plain(Frame(1, 0, 0, lambda: Image.new("RGB", (64, 64))))  # loads it, which is not timed
+    typer.echo(f"{detector} at {megapixels} megapixels, on {processor()}")
     for sequence in sequences:
         folder = cache / detector.replace("/", "--") / str(megapixels) / sequence.name
         typer.echo(f"\n{sequence.name}")
-        for name, figure in measure(sequence, CachedDetector(detect, folder)).items():
+        for name, figure in measure(sequence, CachedDetector(detect, folder), plain).items():
             typer.echo(f"  {name:34} {figure:.4g}")
 
 

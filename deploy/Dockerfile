@@ -6,9 +6,6 @@ RUN --mount=type=cache,target=/root/.cache/pip \
     /opt/reidloop/bin/pip install --constraint /source/constraints.txt /source
 
 FROM python:3.11-slim
-# The tracker imports OpenCV, which loads these even where there is no screen.
-RUN apt-get update && apt-get install --yes --no-install-recommends libgl1 libglib2.0-0 \
-    && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/reidloop /opt/reidloop
 RUN useradd --uid 10001 --create-home reidloop \
     && install -d -o reidloop /data /cache

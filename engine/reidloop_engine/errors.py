@@ -21,10 +21,6 @@ class WeightsError(EngineError):
     code = "unusable_weights"
 
 
-class TrackerError(EngineError):
-    code = "tracker_unavailable"
-
-
 class HubOutageError(WeightsError):
     """The same download may succeed later."""
 

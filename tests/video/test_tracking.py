@@ -1,16 +1,15 @@
 import io
-import sys
 import tracemalloc
+from dataclasses import dataclass
 
 import numpy as np
-import pytest
 from PIL import Image, ImageFilter
 
-from reidloop_engine.errors import TrackerError
 from reidloop_engine.video.crops import MAX_CROPS, Passage, passages
-from reidloop_engine.video.cutting import Journal, built_in_tracker
+from reidloop_engine.video.cutting import Journal
 from reidloop_engine.video.frames import Frame, Sighting
-from tests.support.video import Scene, encode
+from reidloop_engine.video.tracking import BATCH, FoundTracks
+from tests.support.video import BOX, Scene, encode
 
 SCENE = Scene()
 
@@ -38,6 +37,77 @@ def test_a_track_that_passes_to_someone_else_is_ended_there(cut):
     swapped = (Image.merge("RGB", one.split()[::-1]) for one in list(scene.pictures())[20:])  # red to blue
     video = encode([*list(scene.pictures())[:20], *swapped])
     assert cut({"gate.mp4": video}, scene.detect).people() == {"gate/1": {1}, "gate/2": {3}}
+
+
+@dataclass(frozen=True)
+class Paths(Scene):
+    """Each person has a function from the frame's number to their left side, or to None while hidden."""
+
+    paths: tuple = ()
+
+    def boxes(self, frame):
+        lefts = {person: path(frame) for person, path in enumerate(self.paths, 1)}
+        return {person: (left, 40, *BOX) for person, left in lefts.items() if left is not None}
+
+
+def tracks_in(scene, notes=None):
+    """Gives the first and last frame of each."""
+    found = FoundTracks(scene.detect).people(frames_of(scene), [] if notes is None else notes)
+    return sorted((one.first_frame, one.last_frame) for one in found)
+
+
+def test_someone_who_is_hidden_for_a_moment_keeps_their_track():
+    scene = Paths(frames=41, paths=(lambda n: None if 14 < n < 26 else 4 * n,))
+    [(first, last)] = tracks_in(scene)
+    assert (first, last > 35) == (1, True)
+
+
+def test_two_who_meet_and_turn_back_keep_their_own_tracks():
+    scene = Paths(frames=40, paths=(lambda n: 84 - 4 * abs(n - 20), lambda n: 92 + 4 * abs(n - 20)))
+    found = FoundTracks(scene.detect).people(frames_of(scene), [])
+    ends = [
+        (one.crops()[0].box[0] < 88, one.crops()[-1].box[0] < 88, one.crops()[-1].frame > 30) for one in found
+    ]
+    assert sorted(ends) == [(False, False, True), (True, True, True)]
+
+
+def test_a_thing_that_never_moves_is_nobody_and_someone_who_waits_is_somebody():
+    thing, waiting, walking = (
+        lambda n: 170,
+        lambda n: 120 - 4 * max(0, n - 40),
+        lambda n: 2 * n if n < 40 else None,
+    )
+    notes = []
+    found = tracks_in(Paths(frames=60, paths=(thing, waiting, walking)), notes)
+    assert [(first, last > 50) for first, last in found] == [(1, False), (1, True)]
+    assert notes == ["tracks that never moved were left out as nobody (1)"]
+
+
+def test_the_detector_is_asked_only_about_where_something_moved():
+    scene, regions = Paths(frames=9, paths=(lambda n: 20 + 4 * n,)), {}
+
+    def detect(look):
+        regions[look.number] = look.region.tolist()
+        return scene.detect(look)
+
+    [*FoundTracks(detect).people(frames_of(scene), [])]
+    assert regions.pop(1) == [0, 0, 192, 128]
+    assert regions
+    for number, (left, top, right, bottom) in regions.items():
+        assert 0 < left < 20 + 4 * number < 36 + 4 * number < right < 100
+        assert 25 < top < 40 < 80 < bottom < 95
+
+
+def test_looks_that_are_planned_ahead_come_in_batches_and_give_the_same_people():
+    batches = []
+
+    def detect(look):
+        batches.append([one.number for one in look.batched])
+        return SCENE.detect(look)
+
+    tracker = FoundTracks(detect)
+    assert len([*tracker.people(tracker.in_batches(frames_of(SCENE)), [])]) == SCENE.people
+    assert batches[:2] == [[*range(3, 2 * BATCH, 2)], []]
 
 
 def test_looks_follow_real_movement_whatever_rate_is_stated(cut):
@@ -93,7 +163,7 @@ def test_someone_who_stands_still_gets_few_crops():
 def test_memory_does_not_grow_with_length():
     def peak(people):
         scene = Scene(people=people, frames=8 * people + 16)
-        follower = built_in_tracker(scene.detect)
+        follower = FoundTracks(scene.detect)
         tracemalloc.start()
         assert sum(bool(passage.crops()) for passage in passages(frames_of(scene), follower, [])) == people
         most = tracemalloc.get_traced_memory()[1]
@@ -102,9 +172,3 @@ def test_memory_does_not_grow_with_length():
 
     peak(1)  # imports what is needed on the way
     assert peak(18) < 1.15 * peak(5)
-
-
-def test_missing_system_libraries_are_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "reidloop_engine.video.tracking", None)
-    with pytest.raises(TrackerError, match="apt-get install libgl1"):
-        built_in_tracker(SCENE.detect)

@@ -55,12 +55,12 @@ def round_linear_layers(model: onnx.ModelProto, weights: Arrays) -> None:
     model.graph.node.extend(nodes)
 
 
-def _options() -> onnxruntime.SessionOptions:
+def session_options(*, may_overflow: bool = True) -> onnxruntime.SessionOptions:
     options, capabilities = onnxruntime.SessionOptions(), torch.cpu.get_capabilities()
     options.intra_op_num_threads = torch.get_num_threads()
     # A thread that spins while it waits takes its core from the requests, and from the thread it waits for.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if not (capabilities.get("avx512_vnni") or capabilities.get("avx_vnni")):
+    if may_overflow and not (capabilities.get("avx512_vnni") or capabilities.get("avx_vnni")):
         # Here the faster 8-bit kernel saturates, and would disagree with other hosts.
         options.add_session_config_entry("session.x64quantprecision", "1")
     return options
@@ -79,7 +79,7 @@ class OnnxNetwork:
     """A ResNet stays in float32 even with `int8`: its work is in convolutions."""
 
     def __init__(self, graph: bytes, embedder: Embedder, *, int8: bool = False) -> None:
-        self.size, model, options = embedder.network, onnx.load_from_string(graph), _options()
+        self.size, model, options = embedder.network, onnx.load_from_string(graph), session_options()
         weights = take_weights(model, embedder)
         if int8 and self.size.is_transformer:
             round_linear_layers(model, weights)

@@ -17,13 +17,14 @@ from reidloop_engine.data.image_set import Track
 from reidloop_engine.data.images import MAX_BYTES
 from reidloop_engine.data.listing import Listing, Origin, Rejected, Report, Row
 from reidloop_engine.data.manifest import write_manifest
-from reidloop_engine.errors import DataError, TrackerError
+from reidloop_engine.errors import DataError
 from reidloop_engine.video.crops import passages
 from reidloop_engine.video.decoding import video_frames
 from reidloop_engine.video.detector_files import DetectorChoice
-from reidloop_engine.video.frames import Detect, Floats, Follower, Frame, image_frames
+from reidloop_engine.video.frames import Detect, Floats, Frame, image_frames
 from reidloop_engine.video.mot_file import GivenDetections, GivenTracks, has_tracks, length_notes, read_mot
 from reidloop_engine.video.recordings import Footage, Recording
+from reidloop_engine.video.tracking import FoundTracks
 
 FORMAT = 1
 HEAD = struct.Struct("<BqI")  # the format, the frame's number, and how many boxes follow
@@ -92,11 +93,14 @@ def cut(
     try:
         labels = files[recording.labels] if recording.labels else None
         rows = read_mot(files[recording.mot], notes, labels) if recording.mot else None
+        frames = _frames(recording, files, notes)
         if rows is not None and has_tracks(rows):
-            follower: Follower = GivenTracks(rows, notes)
+            people = passages(watched(frames), GivenTracks(rows, notes), notes)
         else:
-            follower = built_in_tracker(detect if rows is None else GivenDetections(rows, notes))
-        for passage in passages(watched(_frames(recording, files, notes)), follower, notes):
+            tracker = FoundTracks(detect if rows is None else GivenDetections(rows, notes))
+            frames = tracker.in_batches(frames) if rows is None and _has_gpu() else frames
+            people = tracker.people(watched(frames), notes)
+        for passage in people:
             span = passage.first_frame, passage.last_frame
             track = Track(recording.camera, str(passage.track), recording.name, *span)
             for crop in passage.crops():
@@ -118,16 +122,10 @@ def cut(
     return listing
 
 
-def built_in_tracker(detect: Detect) -> Follower:
-    """Imported here, so that a machine without OpenCV's system libraries can still use MOT files."""
-    try:
-        from reidloop_engine.video.tracking import FoundTracks
-    except ImportError as error:
-        raise TrackerError(
-            f"The built-in tracker cannot be loaded ({error}). It needs OpenCV's system libraries: on Debian "
-            "or Ubuntu, run `apt-get install libgl1 libglib2.0-0`. Or put a MOT file beside each video."
-        ) from error
-    return FoundTracks(detect)
+def _has_gpu() -> bool:
+    from reidloop_engine.gpu import gpu_works
+
+    return gpu_works()
 
 
 def _frames(recording: Recording, files: Files, notes: list[str]) -> Iterator[Frame]:

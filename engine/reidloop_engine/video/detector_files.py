@@ -1,10 +1,11 @@
-"""Finding the detector's files. A folder of the user's wins over the model hub."""
+"""Which detector to load and what to ask of it, without its slow imports."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from reidloop_engine.networks import hub
+from reidloop_engine.video.frames import Floats, Frame
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50@1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
 DEFAULT_MEGAPIXELS = 0.45
@@ -16,6 +17,7 @@ class DetectorChoice:
     model: str = DEFAULT_DETECTOR  # NAME or NAME@REVISION
     megapixels: float = DEFAULT_MEGAPIXELS  # frames are scaled to this
     folder: Path | None = None  # its subfolder NAME wins over the hub
+    int8: bool = True  # for DETR on a CPU
 
     @property
     def name(self) -> str:
@@ -40,3 +42,18 @@ class DetectorChoice:
             for file in FILES:
                 shutil.copyfile(found / file, target / "partial").replace(target / file)
         return self.find()
+
+
+@dataclass(kw_only=True)
+class Look(Frame):
+    """A frame of which the detector need see only a region."""
+
+    region: Floats
+    shortest: float  # the height of the smallest person who may be in it
+    batched: list["Look"] = field(default_factory=list)  # later ones of the same region, which go with it
+    found: Floats | None = None  # where the detector keeps an answer that it has early
+
+    @classmethod
+    def at(cls, frame: Frame, region: Floats, shortest: float) -> "Look":
+        own = {one.name: getattr(frame, one.name) for one in fields(Frame)}
+        return cls(**own, region=region, shortest=shortest)
