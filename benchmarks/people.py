@@ -17,6 +17,7 @@ from benchmarks.results import table
 from reidloop_engine.data.image_set import Label
 from reidloop_engine.evaluation.calibration import calibrate
 from reidloop_engine.linking.clustering import BATCH, WINDOW, link, link_arrivals
+from reidloop_engine.linking.constraints import Certainties, Times, find_successions
 from reidloop_engine.linking.similarity import mean_vectors, sum_vectors
 from reidloop_engine.search import Ids, Vectors, unit_rows
 from reidloop_services.core.context import Context
@@ -74,6 +75,22 @@ def as_visits(tracks: Tracks, seed: int = 0) -> Tracks:
     starts = np.argsort(random.permutation(np.unique(tracks.people)))
     own_start = starts[np.unique(tracks.people, return_inverse=True)[1]]
     return tracks.at(np.argsort(own_start + random.uniform(0, ABOUT, len(own_start))))
+
+
+def as_filmed(tracks: Tracks, seed: int = 0) -> tuple[Tracks, Times]:
+    """Someone comes every ten seconds, and passes their cameras while ABOUT others come.
+
+    Each of their tracks in a camera lasts 4 to 12 seconds, and the next begins 0 to 3 seconds later.
+    """
+    random, times = np.random.default_rng(seed), np.zeros((len(tracks.people), 2))
+    for number, person in enumerate(random.permutation(np.unique(tracks.people))):
+        for camera in np.unique(tracks.cameras[tracks.people == person]):
+            start = 10 * (number + random.uniform(0, ABOUT))
+            for track in np.flatnonzero((tracks.people == person) & (tracks.cameras == camera)):
+                times[track] = start, start + random.uniform(4, 12)
+                start = times[track, 1] + random.uniform(0, 3)
+    order = np.argsort(times[:, 1])
+    return tracks.at(order), times[order]
 
 
 def generated(people: int, cameras: int, passes: int, width: int = 384) -> Tracks:
@@ -137,7 +154,9 @@ def group_in_gallery(context: Context, name: str, tracks: Tracks, seconds: Ids, 
         return np.array(session.scalars(people).all())
 
 
-def group(tracks: Tracks, threshold: float | None, batch: int, young: int = YOUNG) -> Ids:
+def group(
+    tracks: Tracks, threshold: float | None, batch: int, young: int = YOUNG, times: Times | None = None
+) -> Ids:
     """As the service does. The `young` latest tracks are linked again, but for each person's first."""
     people = np.zeros(len(tracks.people), np.int64)
     for start in range(0, len(people), batch):
@@ -145,7 +164,9 @@ def group(tracks: Tracks, threshold: float | None, batch: int, young: int = YOUN
         is_kept = seen < start - young
         is_kept[np.unique(people[seen], return_index=True)[1]] = True
         kept, (vectors, cameras, _) = is_kept * people[seen], tracks.at(seen)
-        numbers = link_arrivals(vectors, cameras, np.full((len(seen), 2), np.nan), kept, threshold)
+        moments = np.full((len(seen), 2), np.nan) if times is None else times[seen]
+        certain = Certainties(successions=find_successions(cameras, moments))
+        numbers = link_arrivals(vectors, cameras, moments, kept, threshold, certain)
         people[seen] = ids = np.where(kept > 0, kept, people.max() + 1 + np.arange(len(seen)))
         lowest, renamed = np.full(len(seen), people.max()), np.arange(people.max() + 1)
         np.minimum.at(lowest, numbers, ids)
@@ -198,7 +219,7 @@ def measure_generated(people: int) -> str:
 
 
 def measure_real(embed: Callable[[str], Embedded], unseen: str) -> str:
-    """Group each site's test tracks as they arrive, with no times, ids or corrections to help."""
+    """Group each site's test tracks as they arrive, with no ids or corrections to help."""
     market = embed("market")
     threshold, visits = threshold_of(market), as_visits(tracks_of(market))
     shuffled = visits.at(np.random.default_rng(0).permutation(len(visits.people)))
@@ -222,9 +243,14 @@ def measure_real(embed: Callable[[str], Embedded], unseen: str) -> str:
         ("market, 20 who pass 100 times", "Random order", as_regulars(market, 20, 100), 500),
         *((name, "Visits", as_visits(tracks_of(embed(name))), 50) for name in unseen.split(",")),
     ]
+    timed: dict[str, Times] = {}
+    for arrival, pieces in (("Visits with times", 1), ("Visits with times, each track cut in two", 2)):
+        tracks, timed[arrival] = as_filmed(tracks_of(market, pieces))
+        cases.append(("market", arrival, tracks, 200))
     rows = []
     for site, arrival, tracks, batch in cases:
-        found = quality(group(tracks, threshold, batch, WINDOW if arrival == BULK else YOUNG), tracks.people)
+        young = WINDOW if arrival == BULK else YOUNG
+        found = quality(group(tracks, threshold, batch, young, timed.get(arrival)), tracks.people)
         at_once = _link_at_once(tracks)
         rows.append(
             [

@@ -5,7 +5,7 @@ from typing import Any, Unpack, cast
 
 from reidloop.connection import Connection, route
 from reidloop.fields import Filters, TimeRange, filter_fields
-from reidloop.types import Job, Person, Timeline
+from reidloop.types import Job, Person, Regrouping, Timeline
 
 PAGE = 1000
 
@@ -54,6 +54,15 @@ class PeopleMethods:
         """Gives the new person, who has those items."""
         path = route("galleries", gallery, "people", person, "split")
         return cast(Person, self._api.call("POST", path, json={"item_ids": [*item_ids]}))
+
+    def regrouping(self, gallery: str) -> Regrouping:
+        """How many items another version grouped, and how many a regrouping has yet to reach."""
+        page = self._first_page(gallery, {})
+        return {"outdated": page["outdated"], "regrouping": page["regrouping"]}
+
+    def regroup_people(self, gallery: str) -> Regrouping:
+        """Starts to group the outdated items again. Merges, splits and person ids stay."""
+        return cast(Regrouping, self._api.call("POST", route("galleries", gallery, "people", "regroup")))
 
     def erase_person(self, gallery: str, person: int) -> Job:
         """An erasure of all their items, whose result is the receipt."""

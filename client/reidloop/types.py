@@ -392,6 +392,11 @@ class RecordingExample(TypedDict):
     start: str | None
 
 
+class Regrouping(TypedDict):
+    outdated: int
+    regrouping: int
+
+
 class Rejected(TypedDict):
     path: str
     reason: str

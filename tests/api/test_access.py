@@ -80,6 +80,7 @@ ROUTES = {
     "GET /v1/galleries/{name}/people": ({A, T, G, LIMITED}, "read_people"),
     "GET /v1/galleries/{name}/people/{person}": ({A, T, G, LIMITED}, "read_people"),
     "POST /v1/galleries/{name}/people/{person}/merge": ({A, T, LIMITED}, "merge_people"),
+    "POST /v1/galleries/{name}/people/regroup": ({A, T, LIMITED}, "regroup_people"),
     "POST /v1/galleries/{name}/people/{person}/split": ({A, T, LIMITED}, "split_person"),
     "DELETE /v1/galleries/{name}/people/{person}": ({A, LIMITED}, "erase"),
     "POST /v1/erasures": ({A, LIMITED}, "erase"),

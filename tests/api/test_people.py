@@ -3,6 +3,7 @@
 import io
 import threading
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import numpy as np
@@ -159,6 +160,67 @@ def test_later_grouping_respects_merges_splits_and_person_ids(client, context, a
 
 
 @embedded_only
+def go_live_with(client, context, looks):
+    """Promotes version 2, and gives a reader of vectors by which these items have these looks."""
+    add_mirrored_child(context, 2)
+    finish(context, client.promote(2))
+    read = grouping.read_vectors
+
+    def better(*arguments):
+        found = read(*arguments)
+        vectors = [LOOKS[looks[one]] for one in found.ids.tolist()]
+        return SimpleNamespace(ids=found.ids, vectors=unit_rows(np.float32(vectors)))
+
+    return better
+
+
+@both_modes
+@pytest.mark.parametrize("batch", [clustering.BATCH, 3])
+def test_regrouping_mends_the_models_links_and_keeps_the_operators(client, context, monkeypatch, batch):
+    seen_as = [0, 1, 2, 2, 3, 4, 5, 5, 6]
+    tracks = [track(look, "abc"[place % 3], 2 * place) for place, look in enumerate(seen_as)]
+    items, before = arrive(client, context, *tracks, track(7, "a", 30, person_id="p"))
+    client.merge_people(NAME, before[4], [before[5]])
+    twin = client.split_person(NAME, before[6], [items[7]])["id"]
+    assert client.regroup_people(NAME) == {"outdated": 0, "regrouping": 0}
+
+    better = go_live_with(client, context, dict(zip(items, [0, 0, 2, 8, 3, 4, 5, 5, 7, 7], strict=True)))
+    monkeypatch.setattr(grouping, "read_vectors", better)
+    monkeypatch.setattr(grouping, "BATCH", batch)
+    group(context)
+    assert client.regrouping(NAME) == {"outdated": 5, "regrouping": 0}, "it is only offered"
+    for _ in range(2):
+        assert client.regroup_people(NAME) == {"outdated": 0, "regrouping": 5}
+    assert (owners(client, *items[:4]), client.count_ungrouped(NAME)) == (before[:4], 0)
+
+    group(context)
+    after = owners(client, *items)
+    assert after[:3] == [before[0], before[0], before[2]]
+    assert after[3] > twin, "someone who was taken for another gets a new number"
+    assert after[4:] == [before[4], before[4], before[6], twin, before[8], before[8]]
+    assert client.person(NAME, before[1])["id"] == before[0]
+    assert client.regrouping(NAME) == {"outdated": 0, "regrouping": 0}
+
+
+@embedded_only
+def test_the_command_and_the_dashboard_offer_to_regroup(client, context, api, sign_in):  # noqa: F811
+    arrive(client, context, track(0, "gate", 0), track(1, "gate", 2))
+    environment, visitor = {"REIDLOOP_URL": api.base_url, "REIDLOOP_API_KEY": KEY}, sign_in()
+    page = f"/ui/galleries/{quote(NAME, safe='')}/people"
+    assert "Regroup" not in words(visitor.get(page))
+    add_mirrored_child(context, 2)
+    finish(context, client.promote(2))
+    assert f"people regroup '{NAME}'" in " ".join(
+        run("people", "count", NAME, environment=environment).split()
+    )
+    assert "Another version grouped 2 items" in words(visitor.get(page))
+    assert visitor.post(f"{page}/regroup").headers["HX-Redirect"] == page
+    assert "Items still to regroup 2" in words(visitor.get(page))
+    assert "Items to regroup: 2." in run("people", "regroup", NAME, environment=environment)
+    group(context)
+    assert "egroup" not in words(visitor.get(page))
+
+
 def test_a_round_reads_a_bounded_window_and_goes_by_times_and_track_ids(client, context, monkeypatch):
     monkeypatch.setattr("reidloop_services.people.grouping.WINDOW", 2)
     monkeypatch.setattr("reidloop_services.people.grouping.BATCH", 3)
@@ -546,6 +608,8 @@ def test_the_command_and_the_dashboard_count_follow_and_correct(client, context,
         "count": 1,
         "waiting": 0,
         "items_without_time": 0,
+        "outdated": 0,
+        "regrouping": 0,
     }
     assert "<b>, hall" in people("list")
     assert "2026-03-01 12:09:00" in people("show", ann)

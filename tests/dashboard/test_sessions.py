@@ -82,6 +82,7 @@ ROUTES = {
     "GET /ui/galleries/{name}/people/{person}": ({A, T, G, LIMITED}, "read_people"),
     "POST /ui/galleries/{name}/people/merge/ask": ({A, T, G, LIMITED}, "read_people"),
     "POST /ui/galleries/{name}/people/merge": ({A, T, LIMITED}, "merge_people"),
+    "POST /ui/galleries/{name}/people/regroup": ({A, T, LIMITED}, "regroup_people"),
     "POST /ui/galleries/{name}/people/{person}/split": ({A, T, LIMITED}, "split_person"),
     "GET /ui/inventory": ({A, T, R}, None),
     "GET /ui/erasures": ({A, T, R, LIMITED}, None),

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from benchmarks.people import Tracks, as_visits, generated, group, quality
+from benchmarks.people import Tracks, as_filmed, as_visits, generated, group, quality
 from reidloop_engine.linking.clustering import link, link_arrivals
+from reidloop_engine.linking.constraints import find_successions
 from reidloop_engine.search import unit_rows
 
 
@@ -36,6 +37,21 @@ def test_people_stay_whole_and_are_joined_only_along_with_a_new_track():
     assert found[0] == found[3] == found[6]
     assert found[1] == found[7] == found[8] != found[4]
     assert found[2] == found[5] != found[8]
+
+
+def test_a_track_follows_those_that_ended_nearby_a_moment_before():
+    times = np.array([[0, 10], [11, 20], [12, 20], [16, 20], [11, 20], [9, 20], [12, 20]], float)
+    boxes = np.tile([100.0, 100, 30, 80], (7, 2, 1))
+    boxes[2, 0, 0], boxes[6] = 400, np.nan
+    assert find_successions(np.array([0, 0, 0, 0, 1, 0, 0]), times, boxes) == [(0, 1), (0, 6)]
+
+
+def test_times_mend_tracks_that_were_cut_in_two_and_join_no_strangers_who_follow_each_other():
+    for pieces in (1, 2):
+        whole = generated(60, 2, pieces, 128)
+        noisy = unit_rows(whole.vectors + np.random.default_rng(1).normal(0, 0.04, whole.vectors.shape))
+        tracks, times = as_filmed(whole._replace(vectors=noisy.astype(np.float32)))
+        assert quality(group(tracks, 0.5, 40, times=times), tracks.people) == (1, 1, 1, 1)
 
 
 def both_linkings(tracks):

@@ -11,7 +11,15 @@ from reidloop_services.core.names import MAX_NAME_LENGTH, Moment
 from reidloop_services.galleries.search import Filters
 from reidloop_services.jobs.service import AcceptedJob
 from reidloop_services.people import service
-from reidloop_services.people.schemas import MAX_SIGHTINGS, Merge, PeoplePage, PersonView, Split, Timeline
+from reidloop_services.people.schemas import (
+    MAX_SIGHTINGS,
+    Merge,
+    PeoplePage,
+    PersonView,
+    Regrouping,
+    Split,
+    Timeline,
+)
 from reidloop_services.privacy import erasure
 from reidloop_services.privacy.schemas import ErasureRequest
 
@@ -35,6 +43,13 @@ def list_people(
     """The model-labelled people who have a sighting that fits the filters, and their count."""
     filters = Filters(person_id, camera, captured_after, captured_before)
     return service.list_people(context, name, filters, paging, item_id)
+
+
+@router.post("/regroup", status_code=202)
+@needs(roles.REGROUP_PEOPLE)
+def regroup_people(context: ContextDep, name: str) -> Regrouping:
+    """Group the `outdated` items again, with the gallery's version. Merges, splits and person ids stay."""
+    return service.regroup_people(context, name)
 
 
 @router.get("/{person}")

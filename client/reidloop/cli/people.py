@@ -1,5 +1,6 @@
 """`people`."""
 
+import shlex
 from collections.abc import Sequence
 from itertools import islice
 from typing import Annotated
@@ -13,7 +14,7 @@ from reidloop.cli.progress import Timeout, conclude
 from reidloop.cli.search import AnyOf, Moment
 from reidloop.cli.views import local_time, mention_timeless, show_with_moments
 from reidloop.client import Client
-from reidloop.types import Person, Sighting, Timeline
+from reidloop.types import Person, Regrouping, Sighting, Timeline
 
 Gallery = Annotated[str, typer.Argument(metavar="GALLERY")]
 Number = Annotated[int, typer.Argument(help="As `reidloop people list` numbers them.")]
@@ -45,6 +46,7 @@ def list_people(
         emit(list(islice(every, limit)), as_json, _show_people)
         if not as_json:
             _mention_waiting(client.count_ungrouped(name))
+            _mention_regrouping(name, client.regrouping(name))
             mention_timeless(
                 client.count_without_time(name, camera=camera, person_id=person_id, item_id=item)
             )
@@ -61,14 +63,16 @@ def count(
     """Say how many people were seen in a range of time."""
     with Client() as client:
         waiting, timeless = client.count_ungrouped(name), client.count_without_time(name, camera=camera)
+        regrouping = client.regrouping(name)
         found = client.count_people(
             name, captured_after=captured_after, captured_before=captured_before, camera=camera
         )
     noun = "person" if found == 1 else "people"
-    counts = {"count": found, "waiting": waiting, "items_without_time": timeless}
+    counts = {"count": found, "waiting": waiting, "items_without_time": timeless, **regrouping}
     emit(counts, as_json, lambda _: say(f"{found} model-labelled {noun}."))
     if not as_json:
         _mention_waiting(waiting)
+        _mention_regrouping(name, regrouping)
         mention_timeless(timeless)
 
 
@@ -111,6 +115,18 @@ def split(
 
 
 @people.command()
+def regroup(name: Gallery, as_json: AsJson = False) -> None:
+    """Group again the items that another version grouped. Your merges and splits stay."""
+
+    def tell(started: Regrouping) -> None:
+        items = started["regrouping"]
+        say(f"Regrouping has begun. Items to regroup: {items}." if items else "There is nothing to regroup.")
+
+    with Client() as client:
+        emit(client.regroup_people(name), as_json, tell)
+
+
+@people.command()
 def erase(
     name: Gallery,
     numbers: Annotated[list[int], typer.Argument(metavar="PERSON...")],
@@ -129,6 +145,14 @@ def erase(
 def _mention_waiting(waiting: int) -> None:
     if waiting:
         say(f"Items that are not yet grouped, and so left out: {waiting}.", "yellow", aside=True)
+
+
+def _mention_regrouping(name: str, state: Regrouping) -> None:
+    if state["regrouping"]:
+        say(f"Items still to regroup, which count as before: {state['regrouping']}.", "yellow", aside=True)
+    if state["outdated"]:
+        offer = f"To group them again, run: reidloop people regroup {shlex.quote(name)}"
+        say(f"Items that another version grouped: {state['outdated']}. {offer}", "yellow", aside=True)
 
 
 def _show_people(found: Sequence[Person]) -> None:

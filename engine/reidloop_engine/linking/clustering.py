@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from reidloop_engine.linking.constraints import Certainties, Groups, Times
+from reidloop_engine.linking.constraints import Certainties, Groups, Pair, Times
 from reidloop_engine.linking.regulars import find_regulars, without_unlike_views
 from reidloop_engine.linking.similarity import (
     CHUNK_CELLS,
@@ -37,6 +37,7 @@ FEW_VIEWS = 60  # among so many, rivals and the threshold count equally
 UNLIKE, ALIKE, SURE = -0.5, 0.15, 0.85
 LIKENESS_AS_MARGIN = 0.32
 USUAL_THRESHOLD, HIGHEST_THRESHOLD = 0.7, 0.999
+FALSE_SEQUELS = 0.1  # the share of the successions taken for one person that may be two
 
 
 # Joining groups of tracks by the mean margin over their pairs (average linkage), on neighbours alone.
@@ -152,12 +153,17 @@ def link_arrivals(
     first_of = _first_tracks(people)
     threshold = min(USUAL_THRESHOLD if threshold is None else threshold, HIGHEST_THRESHOLD)
     vectors, caution = unit_rows(vectors), np.interp(np.mean(people == 0), (0, 1), CAUTIONS)
-    groups = Groups(cameras, times, certain or Certainties(), first_of)
+    certain = certain or Certainties()
+    groups = Groups(cameras, times, certain, first_of)
     _join_sure_ones(groups, vectors, np.flatnonzero(people == 0), threshold + SURE * (1 - threshold))
     regulars, centred, returning = find_regulars(vectors, cameras, groups.are_beside, threshold)
+    least_cosine = threshold + UNLIKE * (1 - threshold)
     for regular in regulars:
-        if (vectors[regular].mean(0) ** 2).sum() >= threshold + UNLIKE * (1 - threshold):  # their mean cosine
+        if (vectors[regular].mean(0) ** 2).sum() >= least_cosine:  # their mean cosine
             groups.join_all(regular.tolist())
+    for pair in _sequels(certain.successions, centred, cameras):
+        if not people[list(pair)].all() and vectors[pair[0]] @ vectors[pair[1]] >= least_cosine:
+            groups.join(*pair)
     one_camera = np.interp(returning, RETURNING, (ONE_CAMERA, 0))
 
     tracks, view_of = views_of(groups, cameras)
@@ -210,6 +216,27 @@ def _join_sure_ones(groups: Groups, vectors: Vectors, new: Ids, cosine: float) -
         cosines[np.arange(len(tracks)), tracks] = -1
         for pair in np.stack([tracks, cosines.argmax(1)], axis=1)[cosines.max(1) >= cosine]:
             groups.join(*pair.tolist())
+
+
+def _sequels(successions: Sequence[Pair], centred: Vectors, cameras: Ids) -> list[Pair]:
+    """Gives the successions whose tracks are more alike than chance would make them, the surest first.
+
+    The bar is Benjamini and Hochberg's. So it is low where tracks often break, and high where they seldom do.
+    """
+    pairs = np.array(successions, np.int64).reshape(-1, 2)
+    chances = np.zeros(len(pairs))
+    for camera in np.unique(cameras[pairs[:, 0]]):
+        others, own = np.flatnonzero(cameras == camera), cameras[pairs[:, 0]] == camera
+        others = others[:: 1 + len(others) // SAMPLED]
+        cosines = pair_cosines(centred, *pairs[own].T)[:, None]
+        is_rival = (others != pairs[own, :1]) & (others != pairs[own, 1:])
+        better = sum(
+            ((centred[ends] @ centred[others].T > cosines) & is_rival).sum(1) for ends in pairs[own].T
+        )
+        chances[own] = (better + 1) / (2 * is_rival.sum(1) + 1)
+    order = np.argsort(chances, kind="stable")
+    passing = np.flatnonzero(chances[order] <= FALSE_SEQUELS * np.arange(1, len(pairs) + 1) / len(pairs))
+    return [successions[place] for place in order[: passing.max(initial=-1) + 1]]
 
 
 def _whitened(vectors: Vectors) -> Vectors:

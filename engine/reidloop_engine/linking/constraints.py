@@ -13,6 +13,10 @@ from reidloop_engine.search import Ids
 Times = npt.NDArray[np.float64]  # [N, 2]: first and last moment on the camera's own clock; NaN if unknown
 Pair = tuple[int, int]
 
+MOMENT = 5.0  # seconds, for which someone may be hidden between two of their tracks
+NEXT_TRACKS = 8  # that begin within it, at most, are considered
+REACH = 1.5  # how far they may have gone meanwhile, in their own heights
+
 
 class Recorded(NamedTuple):
     """Where each track lies in the footage, for tracks whose times are not their frames."""
@@ -28,6 +32,27 @@ class Certainties:
     same: Sequence[Pair] = ()  # unless that would make one person of two tracks that share a moment
     different: Sequence[Pair] = ()
     recorded: Recorded | None = None
+    successions: Sequence[Pair] = ()  # the second began a moment after the first ended, and may be its sequel
+
+
+def find_successions(clocks: Ids, times: Times, boxes: npt.NDArray[np.float64] | None = None) -> list[Pair]:
+    """Finds the tracks that begin where another has just ended, by one camera's clock.
+
+    `boxes` is [N, 2, 4]: each track's first and last left, top, width and height, or NaN.
+    """
+    pairs: list[Pair] = []
+    for clock in np.unique(clocks):
+        own = np.flatnonzero((clocks == clock) & ~np.isnan(times[:, 0]))
+        own = own[np.argsort(times[own, 0], kind="stable")]
+        places = np.searchsorted(times[own, 0], times[own, 1], "right")[:, None] + np.arange(NEXT_TRACKS)
+        first, second = own[np.nonzero(places < len(own))[0]], own[places[places < len(own)]]
+        fits = times[second, 0] - times[first, 1] <= MOMENT
+        if boxes is not None:
+            left, found = boxes[first, 1], boxes[second, 0]
+            shift = found[:, :2] + found[:, 2:] / 2 - left[:, :2] - left[:, 2:] / 2
+            fits &= ~(np.hypot(*shift.T) > REACH * np.maximum(left[:, 3], found[:, 3]))
+        pairs += zip(first[fits].tolist(), second[fits].tolist(), strict=True)
+    return pairs
 
 
 def are_beside(cameras: Ids, times: Times, first: Ids, second: Ids) -> npt.NDArray[np.bool_]:

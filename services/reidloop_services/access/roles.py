@@ -64,6 +64,7 @@ READ_ITEMS = Action("read_items", VIEWERS, Effect.DISCLOSES, for_limited_keys=Tr
 READ_PEOPLE = READ_ITEMS._replace(name="read_people")
 MERGE_PEOPLE = Action("merge_people", TRAINERS, Effect.CHANGES, for_limited_keys=True)
 SPLIT_PERSON = MERGE_PEOPLE._replace(name="split_person")
+REGROUP_PEOPLE = MERGE_PEOPLE._replace(name="regroup_people")
 ENROL = Action("enrol", TRAINERS, Effect.CHANGES, for_limited_keys=True)
 RELABEL = Action("relabel", TRAINERS, Effect.CHANGES, for_limited_keys=True)
 EXPORT_VECTORS = Action("export_vectors", ADMIN, Effect.DISCLOSES, for_limited_keys=True)

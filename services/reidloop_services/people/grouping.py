@@ -42,7 +42,7 @@ def end_of_pass(session: Session, gallery: Gallery) -> int:
     known = session.get(GroupingPass, gallery.id)
     if known and known.last_item_id > known.after_item_id:
         return known.last_item_id
-    waiting = select(GalleryItem.id).where(rows.is_waiting(session, gallery)).order_by(GalleryItem.id)
+    waiting = select(GalleryItem.id).where(rows.is_due(session, gallery)).order_by(GalleryItem.id)
     return session.scalar(waiting.offset(LONGEST_PASS).limit(1)) or gallery.last_item_id
 
 
@@ -53,12 +53,14 @@ def choose_window(session: Session, gallery: Gallery, last_item_id: int) -> list
     other cameras saw at their time.
     """
     waiting = select(GalleryItem.id, tables.SEEN_UNTIL).where(
-        rows.is_waiting(session, gallery), GalleryItem.id <= last_item_id
+        rows.is_due(session, gallery), GalleryItem.id <= last_item_id
     )
     if not (batch := session.execute(waiting.order_by(tables.SEEN_UNTIL, GalleryItem.id).limit(BATCH)).all()):
         return []
     start = batch[0][1]
     grouped = select(Sighting.item_id, Sighting.seen_until).filter_by(gallery_id=gallery.id)
+    is_stale = exists().where(GalleryItem.id == Sighting.item_id, rows.is_to_regroup(session, gallery))
+    grouped = grouped.where(~is_stale)
     before = grouped.where(Sighting.seen_until <= start).order_by(Sighting.seen_until.desc())
     after = grouped.where(Sighting.seen_until > start).order_by(Sighting.seen_until)
     earlier, later = (
@@ -81,7 +83,7 @@ def read_window(session: Session, gallery: Gallery, item_ids: Collection[int]) -
     own = select(func.min(GalleryItem.id)).where(GalleryItem.gallery_id == gallery.id, ~rows.IS_UNGROUPED)
     namesakes = set(session.scalars(own.where(named).group_by(GalleryItem.person_id))).difference(item_ids)
     tracks = sorted([*tracks, *read_tracks(session, is_among(namesakes))], key=lambda one: one.item_id)
-    return [*_with_young_ones_loose(session, gallery, tracks)]
+    return _with_outdated_ones_loose(session, gallery, [*_with_young_ones_loose(session, gallery, tracks)])
 
 
 def read_witnesses(session: Session, tracks: Sequence[Track], merging: Collection[int]) -> list[Track]:
@@ -89,11 +91,11 @@ def read_witnesses(session: Session, tracks: Sequence[Track], merging: Collectio
 
     For those who would be merged that is all of them, and for the others it is those near the new tracks.
     """
-    if not (new := [one for one in tracks if not one.person]):
-        return []
+    new = [one for one in tracks if not one.person]
+    may_matter = may_be_beside(new) if new else false()
     theirs = Sighting.person.in_({one.person for one in tracks if one.person})
     others = ~is_among(one.item_id for one in tracks)
-    return read_tracks(session, theirs, others, may_be_beside(new) | Sighting.person.in_(merging))
+    return read_tracks(session, theirs, others, may_matter | Sighting.person.in_(merging))
 
 
 def is_among(item_ids: Iterable[int]) -> ColumnElement[bool]:
@@ -120,6 +122,19 @@ def _with_young_ones_loose(session: Session, gallery: Gallery, tracks: Sequence[
         is_loose = one.person in met and one.item_id in loose
         yield one._replace(person=None, person_so_far=one.person) if is_loose else one
         met.add(one.person)
+
+
+def _with_outdated_ones_loose(session: Session, gallery: Gallery, tracks: Sequence[Track]) -> list[Track]:
+    """A person who has no other item here keeps their first outdated one, which takes their id along."""
+    due = is_among(one.item_id for one in tracks), rows.is_to_regroup(session, gallery)
+    outdated = set(session.scalars(select(GalleryItem.id).where(*due)))
+    met, marked = {one.person for one in tracks if one.item_id not in outdated}, list(tracks)
+    for place, one in enumerate(tracks):
+        if one.item_id in outdated:
+            loose = one._replace(person=None, person_so_far=one.person) if one.person in met else one
+            marked[place] = loose._replace(is_outdated=True)
+            met.add(one.person)
+    return marked
 
 
 def galleries_that_wait(context: Context, filling: ColumnElement[bool] = NO_JOBS) -> dict[str, int]:
@@ -156,7 +171,8 @@ def group_a_batch(context: Context, maps: Maps, gallery_id: str) -> bool:
             found.vectors, cameras, times, threshold_for(version, FOR_GROUPING).threshold
         )
         threshold = threshold_for(version, FOR_GROUPING, Unindexed(strangers, len(ids))).threshold
-        numbers = link_arrivals(found.vectors, cameras, times, _people(tracks), threshold, certain)
+        settled = _people(tracks) * [not one.is_outdated for one in tracks]
+        numbers = link_arrivals(found.vectors, cameras, times, settled, threshold, certain)
         proposed = _with_changes(_groups(tracks, numbers))
     with context.db.write(gallery=before.name) as session:
         gallery = session.get(Gallery, gallery_id)
@@ -164,6 +180,9 @@ def group_a_batch(context: Context, maps: Maps, gallery_id: str) -> bool:
             return False
         gallery.regroupings += 1
         _store(session, gallery, version.version, _checked(session, gallery, proposed))
+        regrouped = select(GalleryItem.id).where(is_among(one.item_id for one in tracks if one.is_outdated))
+        noting = update(Sighting).where(Sighting.item_id.in_(regrouped)).values(version=version.version)
+        session.execute(noting.execution_options(synchronize_session=False))
         return _note_progress(session, gallery, last_item_id)
 
 
@@ -219,7 +238,7 @@ def _checked(session: Session, gallery: Gallery, proposed: Sequence[Group]) -> l
 
 def _note_progress(session: Session, gallery: Gallery, last_item_id: int) -> bool:
     """Says whether items of the pass still wait."""
-    waiting = select(GalleryItem.id).where(rows.is_waiting(session, gallery), GalleryItem.id <= last_item_id)
+    waiting = select(GalleryItem.id).where(rows.is_due(session, gallery), GalleryItem.id <= last_item_id)
     first = session.scalar(waiting.order_by(GalleryItem.id).limit(1))
     done = first - 1 if first else last_item_id
     session.merge(GroupingPass(gallery_id=gallery.id, after_item_id=done, last_item_id=last_item_id))

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import ColumnElement, delete, exists, func, insert, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy import ColumnElement, delete, exists, false, func, insert, select, update
+from sqlalchemy.orm import Session, aliased
 
 from reidloop_services.core.errors import ConflictError, NotFoundError
 from reidloop_services.galleries.service import find_gallery
@@ -45,8 +45,37 @@ def is_waiting(session: Session, gallery: Gallery) -> ColumnElement[bool]:
     return (GalleryItem.gallery_id == gallery.id) & (GalleryItem.id > done) & IS_UNGROUPED
 
 
+def is_outdated(gallery: Gallery) -> ColumnElement[bool]:
+    """Selects the items that another version grouped, unless the user has labelled or corrected them."""
+    if gallery.version is None:
+        return false()
+    sighting, person = aliased(Sighting), aliased(Person)
+    by_another = select(sighting.item_id).join(person, person.id == sighting.person)
+    by_another = by_another.where(
+        sighting.item_id == GalleryItem.id, sighting.version != gallery.version, ~person.edited
+    )
+    is_own = (GalleryItem.gallery_id == gallery.id) & GalleryItem.person_id.is_(None)
+    return is_own & by_another.correlate(GalleryItem).exists()
+
+
+def is_to_regroup(session: Session, gallery: Gallery) -> ColumnElement[bool]:
+    """Selects the outdated items that a regrouping has yet to reach. Until then they keep their people."""
+    known = session.get(GroupingPass, gallery.id)
+    if not known or known.regroup_until_id <= known.after_item_id:
+        return false()
+    return GalleryItem.id.between(known.after_item_id + 1, known.regroup_until_id) & is_outdated(gallery)
+
+
+def is_due(session: Session, gallery: Gallery) -> ColumnElement[bool]:
+    return is_waiting(session, gallery) | is_to_regroup(session, gallery)
+
+
 def count_waiting(session: Session, gallery: Gallery) -> int:
-    return session.scalars(select(func.count(GalleryItem.id)).where(is_waiting(session, gallery))).one()
+    return count_items(session, is_waiting(session, gallery))
+
+
+def count_items(session: Session, chosen: ColumnElement[bool]) -> int:
+    return session.scalars(select(func.count(GalleryItem.id)).where(chosen)).one()
 
 
 def person_ids_of(session: Session, people: Collection[int], *chosen: ColumnElement[bool]) -> dict[int, str]:

@@ -45,7 +45,12 @@ class Timeline(PersonView):
     next_offset: int | None = Field(description="The `offset` of the sightings that follow, if any do")
 
 
-class PeoplePage(Page[PersonView]):
+class Regrouping(BaseModel):
+    outdated: int = Field(description="Items that another version grouped, which a regrouping would take")
+    regrouping: int = Field(description="Items that a regrouping has yet to reach. They count as before")
+
+
+class PeoplePage(Regrouping, Page[PersonView]):
     count: int = Field(description="How many people fit the filters, on all pages")
     waiting: int = Field(description="Items that are not yet grouped, and so not counted")
     items_without_time: int = Field(description=WITHOUT_TIME)

@@ -19,13 +19,21 @@ from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.people import rows, tables
 from reidloop_services.people.rows import (
     HAS_ITEMS,
+    count_items,
     count_waiting,
     find_grouped_gallery,
     find_person,
     person_ids_of,
 )
-from reidloop_services.people.schemas import MAX_SIGHTINGS, PeoplePage, PersonView, SightingView, Timeline
-from reidloop_services.people.tables import Person, Sighting
+from reidloop_services.people.schemas import (
+    MAX_SIGHTINGS,
+    PeoplePage,
+    PersonView,
+    Regrouping,
+    SightingView,
+    Timeline,
+)
+from reidloop_services.people.tables import GroupingPass, Person, Sighting
 from reidloop_services.people.tracks import may_be_beside, read_tracks, share_a_moment, tracks_beside
 
 ITEMS_AT_ONCE = 5000
@@ -54,6 +62,7 @@ def list_people(
             count=session.scalars(select(func.count(Person.id)).where(fits)).one(),
             waiting=count_waiting(session, gallery),
             items_without_time=session.scalars(timeless).one(),
+            **_regrouping(session, gallery).model_dump(),
             **cursors,
         )
 
@@ -217,6 +226,26 @@ def split_person(context: Context, name: str, number: int, item_ids: Collection[
         rows.note_last_items(session, [person.id, new.id])
         person.edited = True
         return describe(session, gallery, [new])[0]
+
+
+def regroup_people(context: Context, name: str) -> Regrouping:
+    """Has the gallery's version group the outdated items again. A repeat changes nothing."""
+    with context.db.write(gallery=name) as session:
+        gallery = rows.find_grouped_gallery(session, name)
+        if first := session.scalar(select(func.min(GalleryItem.id)).where(rows.is_outdated(gallery))):
+            known = session.get(GroupingPass, gallery.id)
+            after = min(first - 1, known.after_item_id if known else 0)
+            ids = {"after_item_id": after, "last_item_id": after, "regroup_until_id": gallery.last_item_id}
+            session.merge(GroupingPass(gallery_id=gallery.id, **ids))
+            gallery.regroupings += 1  # so that a round that is under way does not note its progress over this
+            session.flush()
+        return _regrouping(session, gallery)
+
+
+def _regrouping(session: Session, gallery: Gallery) -> Regrouping:
+    under_way = count_items(session, rows.is_to_regroup(session, gallery))
+    outdated = count_items(session, rows.is_outdated(gallery))
+    return Regrouping(outdated=outdated - under_way, regrouping=under_way)
 
 
 def follow_labels(session: Session, gallery: Gallery, item_id: int) -> None:

@@ -42,7 +42,7 @@ class Sighting(Base):
     person: Mapped[BigInt] = mapped_column(ForeignKey("people.id", ondelete="CASCADE"))
     seen_at: Mapped[datetime]  # the item's times, or else that of its enrolment
     seen_until: Mapped[datetime]
-    version: Mapped[int]  # that first grouped it; no other may take it from its person
+    version: Mapped[int]  # that grouped it; another takes it from its person only in a regrouping
 
 
 class GroupingPass(Base):
@@ -53,6 +53,8 @@ class GroupingPass(Base):
     gallery_id: Mapped[str] = mapped_column(ForeignKey("galleries.id", ondelete="CASCADE"), primary_key=True)
     after_item_id: Mapped[BigInt]  # no item up to this one waits
     last_item_id: Mapped[BigInt]
+    # Outdated items up to this one are grouped again.
+    regroup_until_id: Mapped[BigInt] = mapped_column(default=0, server_default="0")
 
 
 class FormerId(Base):

@@ -10,7 +10,7 @@ import numpy as np
 from sqlalchemy import ColumnElement, String, case, cast, func, select, true
 from sqlalchemy.orm import Session, outerjoin
 
-from reidloop_engine.linking.constraints import Certainties, Groups, Pair, Recorded, Times
+from reidloop_engine.linking.constraints import Certainties, Groups, Pair, Recorded, Times, find_successions
 from reidloop_engine.search import Ids
 from reidloop_services.core.db.base import LARGEST_ID, Json
 from reidloop_services.galleries.tables import GalleryItem, ImportedItem
@@ -34,7 +34,10 @@ class Track(NamedTuple):
     seen_until: datetime
     recording: str | int | None  # its name or, where it has none, the import that it came in
     frames: tuple[int, int] | None  # its first and last in that recording
+    seconds: tuple[float, ...] | None  # the same, from the recording's start
+    boxes: tuple[float, ...] | None  # the first and the last: left, top, width and height
     person_so_far: int | None = None  # of an item that is linked again
+    is_outdated: bool = False  # whether this round regroups it
 
     @property
     def stored_person(self) -> int | None:
@@ -61,7 +64,7 @@ def read_tracks(session: Session, *chosen: ColumnElement[bool]) -> list[Track]:
     """Reads the chosen items, in the order of their ids."""
     found = sorted(session.execute(ITEMS.where(*chosen)), key=lambda row: row.id)
     return [
-        Track._make((*labels, *_place_in_footage(metadata or {}, job), None))
+        Track._make((*labels, *_place_in_footage(metadata or {}, job), None, False))
         for *labels, job, metadata in found
     ]
 
@@ -77,7 +80,9 @@ def certainties(session: Session, tracks: Sequence[Track]) -> Certainties:
         select(Separation.person, Separation.other).where(Separation.person.in_(place_of))
     )
     different = [(place_of[one], place_of[other]) for one, other in apart if other in place_of]
-    return Certainties(person_ids, _parts_of_one_track(tracks), different, _recorded(tracks))
+    return Certainties(
+        person_ids, _parts_of_one_track(tracks), different, _recorded(tracks), _successions(tracks)
+    )
 
 
 def cameras_and_times(tracks: Sequence[Track]) -> tuple[Ids, Times]:
@@ -134,13 +139,36 @@ def _ungrouped(tracks: Sequence[Track]) -> Groups:
     return Groups(*cameras_and_times(tracks), Certainties(recorded=_recorded(tracks)))
 
 
-def _place_in_footage(metadata: Json, job: int | None) -> tuple[str | int | None, tuple[int, int] | None]:
-    """An import writes these keys. A user's own metadata may hold anything under them."""
+def _place_in_footage(metadata: Json, job: int | None) -> tuple[object, ...]:
+    """Gives a track's recording, frames, seconds and boxes.
+
+    An import writes these keys. A user's own metadata may hold anything under them.
+    """
     first, last = (metadata.get(key, metadata.get("frame")) for key in ("first_frame", "last_frame"))
+    has_frames = type(first) is int and type(last) is int and 0 <= first <= last <= LARGEST_ID
+    seconds = _numbers([metadata.get("second"), metadata.get("last_second")], 2)
+    box, last_box = (_numbers(metadata.get(key), 4) for key in ("box", "last_box"))
     recording = str(metadata.get("recording") or "") or job
-    if type(first) is int and type(last) is int and 0 <= first <= last <= LARGEST_ID:
-        return recording, (first, last)
-    return recording, None
+    return recording, (first, last) if has_frames else None, seconds, box and last_box and box + last_box
+
+
+def _numbers(given: object, count: int) -> tuple[float, ...] | None:
+    if not (isinstance(given, list) and len(given) == count):
+        return None
+    return (
+        tuple(given) if all(type(one) in (int, float) and abs(one) <= LARGEST_ID for one in given) else None
+    )
+
+
+def _successions(tracks: Sequence[Track]) -> list[Pair]:
+    """A camera's clock goes on from file to file. Tracks with no times go by their recording's seconds."""
+    (cameras, times), boxes = cameras_and_times(tracks), np.full((len(tracks), 8), np.nan)
+    clocks: list[Hashable] = cameras.tolist()
+    for place, one in enumerate(tracks):
+        boxes[place] = one.boxes or np.nan
+        if one.seconds and one.recording and not one.captured_at:
+            clocks[place], times[place] = (one.camera, one.recording), one.seconds
+    return find_successions(_numbered(clocks), times, boxes.reshape(-1, 2, 4))
 
 
 def _recorded(tracks: Sequence[Track]) -> Recorded:

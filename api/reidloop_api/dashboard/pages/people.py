@@ -75,6 +75,13 @@ def merge(context: ContextDep, event: EventDep, name: str, ticked: Annotated[Tic
     return _go_to_person(name, routes.merge_people(context, event, name, first, Merge(people=others)).id)
 
 
+@router.post("/regroup")
+@needs(roles.REGROUP_PEOPLE)
+def regroup(context: ContextDep, name: str) -> Response:
+    routes.regroup_people(context, name)
+    return go_to(f"/ui/galleries/{quote(name, safe='')}/people")
+
+
 @router.get("/{person}")
 @needs(roles.READ_PEOPLE)
 def timeline(
