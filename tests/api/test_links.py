@@ -11,6 +11,7 @@ from reidloop.cli.links import show_linking
 from reidloop.cli.main import app
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.data.images import decode
+from reidloop_services.models.scores import evaluate_version
 from reidloop_services.sites.links import summarise
 from reidloop_services.sites.tables import Link, LinkAnswer, Memory, MemoryItem
 from reidloop_services.updates.promotion import promote
@@ -60,7 +61,10 @@ def test_answers_bind_the_next_linking_and_go_with_the_upload(api, context, tmp_
     assert {item["model_labelled"] for item in api.get("/v1/domains/a/memory").json()["items"]} == {True}
 
     page = json.loads(command("links", "list", "a", "--json", "--crops", tmp_path / "crops"))
-    first, second, *_ = page["items"]
+    assert page["items"][0]["reason"] == "doubtful"
+    first, second, *_ = json.loads(command("links", "list", "a", "--json", "--reason", "sample"))["items"]
+    tested = next(one for one in page["items"] if one["reason"] == "held_out")
+    assert "become a test set when the version goes live: 1" in command("links", "confirm", "a", tested["id"])
     assert decode((tmp_path / f"crops/{first['id']}/second-2.jpg").read_bytes()).size == (48, 96)
     assert api.get(f"/v1/domains/a/links/{first['id']}/images/4").status_code == 404
     assert "from the top" in command("links", "reject", "a", second["id"])
@@ -68,20 +72,20 @@ def test_answers_bind_the_next_linking_and_go_with_the_upload(api, context, tmp_
     assert "About 100%" in command("links", "undo", "a", second["id"])
     command("links", "reject", "a", second["id"])
     waiting = api.get("/v1/domains/a/links?unanswered=true").json()
-    assert waiting["items"] == page["items"][2:]
+    assert waiting["items"] == [one for one in page["items"] if one not in (first, second, tested)]
 
     inventory = {one["kind"]: one["count"] for one in api.get("/v1/inventory").json()["items"]}
-    assert (inventory["links"], inventory["link_answers"]) == (len(page["items"]), 2)
+    assert (inventory["links"], inventory["link_answers"]) == (len(page["items"]), 3)
 
     again = start_update(context, "a")
     people = stored_links(again)
     assert len({people.get(one["track"], one["track"]) for one in second["tracks"]}) == 2
     before, after = (
         {tuple(one["track"] for one in link["tracks"]) for link in links}
-        for links in (page["items"][:2], api.get("/v1/domains/a/links?limit=200").json()["items"])
+        for links in ([first, second, tested], api.get("/v1/domains/a/links?limit=200").json()["items"])
     )
     assert after
-    assert not before & after, "both answers reached the linking"
+    assert not before & after, "the answers reached the linking"
     assert api.put(f"/v1/domains/a/links/{first['id']}/answer", json={"answer": "same"}).status_code == 404
     upload = page["summary"]["upload_id"]
     for person, (_, own) in remembered(context, again).items():
@@ -89,18 +93,27 @@ def test_answers_bind_the_next_linking_and_go_with_the_upload(api, context, tmp_
 
     work(context, again)
     work(context, promote(context, 2))
+    work(context, evaluate_version(context, 2))
+    pairs = api.get("/v1/models/2").json()["metrics"]["a"]["confirmed_pairs"]
+    assert (pairs["interval"]["people"], pairs["interval"]["queries"]) == (1, 2)
+    assert pairs["note"] in command("models", "show", 2)
     assert "no links to review" in command("links", "list", "a")
     with context.db.read() as session:
         assert [session.scalar(select(func.count()).select_from(one)) for one in (Link, LinkAnswer)] == [0, 0]
 
     earlier = remembered(context, again)
     later = remembered(context, work(context, start_update(context, "a", tracks(tmp_path / "later", 2, 6))))
+    newest = api.get("/v1/models/3").json()
+    assert newest["metrics"]["a"]["new_footage"]["kind"] == "label-free"
+    assert newest["metrics"]["a"]["confirmed_pairs"]["interval"]["people"] == 1
     carried = later.keys() & earlier.keys()
     assert 0 < len(carried) < len(later), "tomorrow's track 1 is someone else"
     assert all(later[person] == earlier[person] for person in carried)
 
 
 def test_precision_comes_from_the_answers_before_the_first_gap():
-    summary = summarise("u", ["same"] * 8 + ["unsure", "different", "different", None, "different"])
-    assert (summary.proposed, summary.answered, summary.sample) == (13, 12, 10)
+    sample = ["same"] * 8 + ["unsure", "different", "different", None, "different"]
+    picked = [("doubtful", "different"), ("near_miss", None), ("held_out", "same")]
+    summary = summarise("u", picked + [("sample", answer) for answer in sample])
+    assert (summary.proposed, summary.answered, summary.sample, summary.confirmed_pairs) == (16, 14, 10, 1)
     assert summary.precision.model_dump() == pytest.approx({"value": 80, "low": 49.0, "high": 94.3})

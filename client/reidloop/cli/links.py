@@ -18,11 +18,13 @@ def list_links(
     name: str,
     unanswered: Annotated[bool, typer.Option("--unanswered", help="Leave out the answered ones.")] = False,
     crops: Annotated[Path | None, typer.Option(help="Save each link's crops in a folder under this.")] = None,
+    reason: Annotated[str | None, typer.Option(help="Only doubtful, near_miss, sample or held_out.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List a random sample of the site's links, and the precision that your answers give."""
+    """List the pairs of tracks to review, doubtful ones first, and the precision that your answers give."""
     with Client() as client:
-        found, summary = list(client.links(name, unanswered=unanswered)), client.link_summary(name)
+        found = list(client.links(name, unanswered=unanswered, reason=reason))
+        summary = client.link_summary(name)
         if crops:
             for link in found:
                 _save_crops(client, link, crops / str(link["id"]))
@@ -77,18 +79,28 @@ def _show_links(name: str, found: list[Link], summary: LinkSummary) -> None:
         say("The site has no links to review. They go with the upload, so learn tracks with --no-promote.")
         return
     rows = (
-        [one["id"], *(track["track"] for track in one["tracks"]), f"{one['similarity']:.2f}", one["answer"]]
+        [
+            one["id"],
+            *(track["track"] for track in one["tracks"]),
+            f"{one['similarity']:.2f}",
+            one["reason"],
+            one["answer"],
+        ]
         for one in found
     )
-    table(["link", "track", "track", "similarity", "answer"], rows)
+    table(["link", "track", "track", "similarity", "reason", "answer"], rows)
     _show_summary(summary)
     say(f"To learn it again with them: reidloop update {shlex.quote(name)} --upload {summary['upload_id']}")
 
 
 def _show_summary(summary: LinkSummary) -> None:
-    say(f"{summary['answered']} of these {summary['proposed']} model-labelled links have an answer.")
+    say(f"{summary['answered']} of these {summary['proposed']} model-labelled pairs have an answer.")
     if precision := summary["precision"]:
         value, low, high = (round(precision[name]) for name in ("value", "low", "high"))
-        say(f"About {value}% of all links are right ({low} to {high}%, from {summary['sample']} answers).")
+        say(
+            f"About {value}% of all links are right ({low} to {high}%, from {summary['sample']} random ones)."
+        )
     else:
-        say("Answer them from the top to estimate how many of all links are right.")
+        say("Answer those of the sample from the top to estimate how many of all links are right.")
+    if pairs := summary["confirmed_pairs"]:
+        say(f"Confirmed held-out pairs, which become a test set when the version goes live: {pairs}.")

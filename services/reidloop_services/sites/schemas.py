@@ -10,6 +10,7 @@ from reidloop_engine.audit.summary import PrivacySummary
 from reidloop_engine.data.layouts import LAYOUTS, check_reading
 from reidloop_engine.data.listing import LabelReview, Report
 from reidloop_engine.errors import DataError
+from reidloop_engine.linking.site import Reason
 from reidloop_engine.video.recordings import check_timing
 from reidloop_services.core.errors import InvalidError
 from reidloop_services.core.names import Moment, require_ids
@@ -140,8 +141,10 @@ class DomainView(BaseModel):
     evaluation_retention_days: float | None = Field(None, description="The site's own last choice")
     evaluation_deadline_removed: bool = Field(False, description="Whether it chose to have no deadline")
     evaluation_images: int = Field(description="Real photographs that are held, with faces blurred")
-    evaluation_set_expires_at: datetime | None = Field(None, description="Null with no set, or no deadline")
-    evaluation_set_uploaded_at: datetime | None = Field(None, description="Its deadline counts from then")
+    evaluation_set_expires_at: datetime | None = Field(
+        None, description="When its oldest photographs go. Null with no set, or no deadline"
+    )
+    evaluation_set_uploaded_at: datetime | None = Field(None, description="Of its oldest upload")
     expired_evaluation_set: ExpiredSet | None = Field(
         None, description="The last set, if its deadline deleted it and none has followed"
     )
@@ -180,10 +183,14 @@ class LinkedTrack(BaseModel):
 
 
 class LinkView(BaseModel):
-    """Model-labelled: two tracks that the model took for one person."""
+    """Model-labelled: two tracks that the model took, or nearly took, for one person."""
 
     id: int
     similarity: float
+    reason: Reason = Field(
+        description="Why it is asked: a `doubtful` link, a `near_miss` that was not linked, a link of the "
+        "random `sample`, or two `held_out` tracks for the test set"
+    )
     tracks: list[LinkedTrack]
     answer: Answer | None
 
@@ -198,9 +205,10 @@ class LinkPrecision(BaseModel):
 
 class LinkSummary(BaseModel):
     upload_id: str | None = Field(description="Null if no retained upload has links")
-    proposed: int = Field(description="The links that were drawn at random for review")
+    proposed: int = Field(description="The pairs that are offered for review")
     answered: int
-    sample: int = Field(description="The sure answers before the first link that has no answer")
+    confirmed_pairs: int = Field(description="Of held-out tracks. They become a test set")
+    sample: int = Field(description="The sure answers in the random sample, before its first open link")
     precision: LinkPrecision | None = Field(description="From that sample")
 
 

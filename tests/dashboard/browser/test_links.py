@@ -49,6 +49,13 @@ def test_links_are_answered_by_keyboard_and_the_upload_is_learned_again(page, se
         "unsure",
         None,
     ]
+    expect(precision).to_contain_text("by the random sample alone")
+    with page.expect_navigation():
+        page.get_by_role("link", name="Random sample").click()
+    for key, count in (("s", 4), ("d", 5)):
+        expect(same).to_be_enabled()
+        page.keyboard.press(key)
+        expect(answered).to_contain_text(f"{count} of {len(links)}")
     expect(precision).to_contain_text("50%Between 9 and 91% with 95% confidence, from 2 answers")
     page.set_viewport_size({"width": 360, "height": 800})
     assert (serious_findings(page), overflows(page)) == ([], False)
