@@ -18,6 +18,7 @@ LABELS = {
     "expires_in_days": "Expires after",
     "false_alarm_rate": "False-alarm rate",
     "false_match_rate": "False-match rate",
+    "frame_rate": "Frame rate",
     "fresh": "Start a new lineage",
     "gallery": "Gallery",
     "group_people": "Group the items into people",
