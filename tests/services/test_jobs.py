@@ -31,7 +31,7 @@ def test_of_many_workers_with_the_same_message_one_gets_the_stage(context):
     job = accept(context, "a")
     assert claim(context, job, "style") is None, "ingest comes first"
     with ThreadPoolExecutor(6) as pool:
-        won = [lease for lease in pool.map(lambda _: claim(context, job, "ingest"), range(6)) if lease]
+        won = [lease for lease in pool.map(lambda _: claim(context, job, "unpack"), range(6)) if lease]
     assert [lease.attempt for lease in won] == [1]
     assert get_job(context, job.id).state == "running"
 
@@ -39,15 +39,15 @@ def test_of_many_workers_with_the_same_message_one_gets_the_stage(context):
 @both_modes
 def test_a_worker_that_outlived_its_lease_can_write_nothing(context):
     job = accept(context, "a")
-    stale = Attempt(context, claim(context, job, "ingest"))
+    stale = Attempt(context, claim(context, job, "unpack"))
     scheduler.reclaim_expired(context)
     assert scheduler.renew(context, stale.lease), "a live lease is left alone"
 
     backdate(context, Stage.lease_until)
     scheduler.reclaim_expired(context)
-    assert claim(context, job, "ingest") is None, "a crashed stage pauses"
+    assert claim(context, job, "unpack") is None, "a crashed stage pauses"
     backdate(context, Stage.not_before)
-    current = Attempt(context, claim(context, job, "ingest"))
+    current = Attempt(context, claim(context, job, "unpack"))
 
     assert not scheduler.renew(context, stale.lease)
     with pytest.raises(LeaseLostError), stale.finish():
@@ -56,22 +56,22 @@ def test_a_worker_that_outlived_its_lease_can_write_nothing(context):
         stale.progress(0.5)
     scheduler.report_failure(context, stale.lease, "late", "too late")
     assert stale.key("domains/", "x") != current.key("domains/", "x")
-    ingest = get_job(context, job.id).stages[0]
-    assert (ingest.state, ingest.attempt, ingest.progress) == ("running", 2, 0)
+    unpack = get_job(context, job.id).stages[0]
+    assert (unpack.state, unpack.attempt, unpack.progress) == ("running", 2, 0)
 
 
 def test_a_stage_that_keeps_crashing_fails_with_the_cause_and_can_be_retried(context):
     job = accept(context, "a")
     for _ in range(context.settings.max_attempts):
-        scheduler.hand_back(context, claim(context, job, "ingest"))  # costs nothing
-        scheduler.report_crash(context, claim(context, job, "ingest"), "the disk is full")
+        scheduler.hand_back(context, claim(context, job, "unpack"))  # costs nothing
+        scheduler.report_crash(context, claim(context, job, "unpack"), "the disk is full")
         backdate(context, Stage.not_before)
     failed = get_job(context, job.id)
     assert (failed.state, failed.error.code) == ("failed", "attempts_exhausted")
     assert "3 times, last because the disk is full" in failed.error.detail
 
     assert retry_job(context, job.id).error is None
-    assert claim(context, job, "ingest").attempt == 7
+    assert claim(context, job, "unpack").attempt == 7
 
 
 def test_an_update_that_keeps_crashing_gives_up_its_turn(context):
@@ -116,17 +116,17 @@ def test_a_lost_message_is_sent_again(context, sent):
     assert sent == []
     backdate(context, Stage.sent_at)
     dispatch(context)
-    assert sent == [("cpu", claim(context, job, "ingest").stage_id)]
+    assert sent == [("cpu", claim(context, job, "unpack").stage_id)]
 
 
 def test_the_eta_follows_the_rate_since_the_first_report(context, monkeypatch):
     job = accept(context, "a")
-    attempt = Attempt(context, claim(context, job, "ingest"))
+    attempt = Attempt(context, claim(context, job, "unpack"))
     for moment, share in ((100, 0.4), (110, 0.5)):
         monkeypatch.setattr(attempts, "monotonic", lambda moment=moment: moment)
         attempt.progress(share)
-    ingest = get_job(context, job.id).stages[0]
-    assert (ingest.progress, ingest.eta_seconds) == (0.5, 50)
+    unpack = get_job(context, job.id).stages[0]
+    assert (unpack.progress, unpack.eta_seconds) == (0.5, 50)
 
 
 def job_of(*stages):
