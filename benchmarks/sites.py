@@ -74,6 +74,30 @@ class SmallerSites(Sites):
         return self._store(images.at(kept), site)
 
 
+@dataclass(frozen=True)
+class SmallerTests(Sites):
+    """The same training sets, and tests that a CPU can score many times."""
+
+    images_per_person: int = 5  # a query, and the rest in the gallery
+
+    def pack(self, site: str, split: str) -> str:
+        whole = super().pack(site, split)
+        if split == "train":
+            return whole
+        return Stage(
+            self.cache, "thin", (whole, self.images_per_person), lambda: self._thin(whole, site)
+        ).value()
+
+    def _thin(self, pack: str, site: str) -> str:
+        images, kept = self.open(pack), list[int]()
+        for own in images.by_person.values():
+            for split, most in (("query", 1), ("gallery", self.images_per_person - 1)):
+                # The gallery is taken from the end, so that it is not all from the query's camera.
+                found = [index for index in own if images.labels[index].split == split]
+                kept += _spread(found if split == "query" else found[::-1], most)
+        return self._store(images.at(sorted(kept)), site)
+
+
 def _spread(indices: list[int], most: int) -> list[int]:
     count = min(most, len(indices))
     return [indices[number * len(indices) // count] for number in range(count)]

@@ -153,11 +153,15 @@ class Stream:
         return self._stage("train", "from the memory", compute, self.memory(0))
 
     def memory(self, update: int) -> Stage[BuiltMemory]:
-        def compute(model: Model, *_: BuiltMemory) -> BuiltMemory:
-            return replace(self.update(update), links=model.links).condense(model.trained.checkpoints)
+        is_styled = self.recipe.replay.style_weight and not self.recipe.memory.is_of_people
+
+        def compute(model: Model, *others: Any) -> BuiltMemory:
+            one = replace(self.update(update), links=model.links)
+            return one.condense(model.trained.checkpoints, style=others[-1] if is_styled else None)
 
         if update not in self._built:
             inputs: list[Stage[Any]] = [self.model(update), *self._memories(update)]
+            inputs += [self.style(update)] if is_styled else []
             self._built[update] = self._stage("condense", self.recipe.memory, compute, *inputs)
         return self._built[update]
 

@@ -2,10 +2,10 @@
 
 At their full size they need a GPU. docs/measurements.md has settings that take a few hours of a CPU.
 
-python -m benchmarks.trials pr2r|dex ARCHIVES --cache DIR [--set FIELD=VALUE]
+python -m benchmarks.trials pr2r|drawn|dex ARCHIVES --cache DIR [--set FIELD=VALUE]
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ import typer
 from benchmarks.cache import Stage
 from benchmarks.lifelong import FINE_TUNING, RAW_MEMORY, Archives, Cache, load_recipe
 from benchmarks.results import table
-from benchmarks.sites import Sites, SmallerSites
+from benchmarks.sites import Sites, SmallerSites, SmallerTests
 from benchmarks.stream import Model, Stream
 from reidloop.cli.uploads import Overrides
 from reidloop_engine.networks.pretrained import Pretrained
@@ -32,6 +32,16 @@ REPLAYS = {
     "Condensation": ["replay.style_weight=0"],
     "Condensation with style": [],
 }
+DRAWN_REPLAYS = {
+    "Plain drawn people": ["memory.group_steps=0", "replay.style_weight=0"],
+    "Condensed": ["replay.style_weight=0"],
+    "Condensed, with style": ["replay.style_weight=0.2"],
+    "Raw replay": [*RAW_MEMORY, "replay.style_weight=0"],
+}
+SHORT_UPDATES = [
+    *("network.height=84", "network.width=42", "train.small_share=0", "train.images_per_classifier_row=1"),
+    *("train.first_epochs=1", "train.later_epochs=0.6", "memory.people=120", "style.steps=100"),
+]
 DEX_BASELINE = [
     *("network.instance_norm=true", "train.centre_weight=5e-4", "train.erase_probability=0.1"),
     *("train.optimizer=adamw", "train.learning_rate=3.5e-4", "train.head_learning_rate=3.5e-4"),
@@ -63,6 +73,32 @@ def curve(stream: Stream, model: Stage[Model], site: str) -> str:
     return f"mAP on {site} at each checkpoint: {scores}\n"
 
 
+def replays(trunk: Stream, rows: Mapping[str, Sequence[str]], seeds: int, unseen: Sequence[str]) -> str:
+    """The seeds of the last update share its parent, its memories and its styles."""
+    columns = [*([site] for site in trunk.order), trunk.order, unseen]
+
+    def row(name: str) -> list[str]:
+        stream = trunk.changed(*rows[name])
+        return [name, *over_seeds(stream, partial(stream.reseeded, len(trunk.order) - 1), seeds, columns)]
+
+    return table(["mAP", *trunk.order, "Seen-Avg", "Unseen-Avg"], map(row, rows))
+
+
+@app.command()
+def drawn(
+    archives: Archives,
+    cache: Cache,
+    assignments: Overrides = None,
+    seen: str = "market,cuhk03",
+    unseen: str = "viper",
+    seeds: Seeds = 3,
+) -> None:
+    """What each part of Pr2R adds to a memory of drawn people, in a short `default`."""
+    recipe = load_recipe("default", [*SHORT_UPDATES, *(assignments or [])])
+    trunk = Stream(SmallerTests(archives, cache), seen.split(","), recipe, Pretrained())
+    typer.echo(replays(trunk, DRAWN_REPLAYS, seeds, unseen.split(",")))
+
+
 @app.command()
 def pr2r(
     archives: Archives,
@@ -73,19 +109,13 @@ def pr2r(
     seeds: Seeds = 3,
     pretrained: Supplied = None,
 ) -> None:
-    """The seeds of the last update share its parent, its memories and its styles."""
+    """Condensation and style against raw replay, on a ResNet."""
     order = seen.split(",")
     trunk = Stream(
         Sites(archives, cache), order, load_recipe("paper-small", assignments or []), Pretrained(pretrained)
     )
     typer.echo(curve(trunk, trunk.model(0), order[0]))
-    columns = [*([site] for site in order), order, unseen.split(",")]
-
-    def row(name: str) -> list[str]:
-        stream = trunk.changed(*REPLAYS[name])
-        return [name, *over_seeds(stream, partial(stream.reseeded, len(order) - 1), seeds, columns)]
-
-    typer.echo(table(["mAP", *order, "Seen-Avg", "Unseen-Avg"], map(row, REPLAYS)))
+    typer.echo(replays(trunk, REPLAYS, seeds, unseen.split(",")))
     figures = trunk.memory(0).value().figures
     before, after = figures["distance_before"], figures["distance_after"]
     typer.echo(f"\nCondensation took the matching distance from {before:,.0f} to {after:,.0f}.")

@@ -10,6 +10,7 @@ from reidloop_engine.audit.auditor import audit_memory
 from reidloop_engine.audit.report import Audit
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.data.listing import LabelReview
+from reidloop_engine.drawing.people import drawn_strangers
 from reidloop_engine.evaluation.mislabelling import review_budget, review_labels
 from reidloop_engine.linking.site import Answers, Links
 from reidloop_engine.memory.building import BuiltMemory, Difficulty, build_memory, set_probe_aside
@@ -28,6 +29,7 @@ from reidloop_engine.training.task import Task, joined, with_rows_first
 from reidloop_engine.training.trainer import Trainer
 
 Progress = Callable[[float], None]
+STRANGERS = 1000
 
 
 class Remembered(Protocol):
@@ -90,9 +92,15 @@ class Update:
         return plan_training(replace(self.recipe, train=train), sum(map(len, sites.values())), first=first)
 
     def trainer(
-        self, parent: Embedder | None, style: StyleModel | None, schedule: Schedule | None = None
+        self,
+        parent: Embedder | None,
+        style: StyleModel | None,
+        schedule: Schedule | None = None,
+        *,
+        fresh: bool = False,
     ) -> Trainer:
-        """Without a `parent`, it starts from the pretrained backbone, and still replays."""
+        """A `fresh` one starts from pretrained weights, and its `parent` only teaches it."""
+        first = fresh or parent is None
         needs = training_needs(self.recipe, self.domain, list(self.past))
         memories = {site: as_image_set(self.past[site].memory) for site in needs.memories}
         rehearsed = None if needs.style is None else self.past[needs.style].style
@@ -101,7 +109,13 @@ class Update:
             self.recipe, self.domain, sites[self.domain], style, memories, rehearsed, answers=self.answers
         )
         task = joined(task, sites) if self.together else task
-        return start_training(task, parent, self.pretrained, schedule or self.plan(first=parent is None))
+        if first:
+            task = replace(task, teacher=parent)
+        elif not any(memories.values()):  # A brought model knows sites that left no memory here.
+            task = replace(task, strangers=drawn_strangers([self.recipe.seed, 16], STRANGERS))
+        return start_training(
+            task, None if first else parent, self.pretrained, schedule or self.plan(first=first)
+        )
 
     def by_site(self, checkpoints: Sequence[Identifier]) -> Iterator[tuple["Update", Sequence[Identifier]]]:
         """For the steps that follow training: each site as an update of its own, and this one's last."""
@@ -126,13 +140,21 @@ class Update:
         halfway = checkpoints[(len(checkpoints) - 1) // 2].embedder
         return review_labels(halfway, self.images, review_budget(self.recipe.train, steps), self.runtime)
 
-    def condense(self, checkpoints: Sequence[Identifier], progress: Progress = lambda _: None) -> BuiltMemory:
+    def condense(
+        self,
+        checkpoints: Sequence[Identifier],
+        progress: Progress = lambda _: None,
+        style: StyleModel | None = None,
+    ) -> BuiltMemory:
         own = self.past.get(self.domain)
         earlier, ceiling = (own.memory, own.ceiling) if own else ((), None)
         rated = (site.difficulty for site in self.past.values() if site is not own)
         others = list(filter(None, rated)) if self.recipe.memory.dynamic else []
         recipe, runtime = self.recipe, self.runtime
-        return build_memory(self._people, checkpoints, recipe, runtime, earlier, ceiling, others, progress)
+        style = style if recipe.replay.style_weight else None
+        return build_memory(
+            self._people, checkpoints, recipe, runtime, earlier, ceiling, others, progress, style
+        )
 
     def audit(self, built: BuiltMemory, model: Embedder) -> Audit:
         audit = audit_memory(self._people, built, model, self.recipe, self.pretrained, self.runtime)

@@ -71,7 +71,7 @@ def learn_site(
     trainer = update.trainer(before.embedder if before else None, style)
     embedder, checkpoints, _ = run_to_the_end(trainer)
     update = replace(update, links=trainer.links)
-    built = update.condense(checkpoints)
+    built = update.condense(checkpoints, style=style)
     audit = update.audit(built, embedder)
 
     sites = {name: site for name, site in past.items() if name != domain}

@@ -1,5 +1,6 @@
 """Sets of drawn people, in the form that a real site has."""
 
+from collections.abc import Sequence
 from functools import cache, lru_cache
 
 import numpy as np
@@ -11,6 +12,7 @@ from reidloop_engine.drawing.figures import Figure
 from reidloop_engine.drawing.outfits import look_alike, random_outfit
 
 SHARING_A_LOOK = 10
+STRANGERS_PER_CAMERA = 8
 
 
 def drawn_site(seed: int, people: int, cameras: int = 4) -> ImageSet:
@@ -34,6 +36,22 @@ def drawn_site(seed: int, people: int, cameras: int = 4) -> ImageSet:
         for camera in range(cameras)
     ]
     return ImageSet(labels, read)
+
+
+def drawn_strangers(seed: Sequence[int], people: int) -> ImageSet:
+    """One crop of each person, taken when it is first read. Nobody has an id."""
+
+    @cache
+    def camera(number: int) -> Camera:
+        return Camera(np.random.default_rng([4, number, *seed]))
+
+    @cache
+    def read(index: int) -> bytes:
+        random = np.random.default_rng([5, index, *seed])
+        figure = Figure(random_outfit(random))
+        return encode_png(camera(index // STRANGERS_PER_CAMERA).photograph(figure, random).image)
+
+    return ImageSet([Label("")] * people, read)
 
 
 def drawn_look_alikes(seed: int, people: int) -> ImageSet:

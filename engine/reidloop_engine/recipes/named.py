@@ -69,6 +69,7 @@ DEFAULT = Recipe(
         optimizer="adam",
         learning_rate=0.015,
         people_per_group=20,
+        group_steps=6,
     ),
     dex=DexRecipe(strength=0.1),
 )

@@ -81,6 +81,7 @@ class TrainRecipe:
     layer_decay: float = 1.0  # each block's learning rate, as a share of the next one's
     frozen_blocks: int = 0  # the backbone's first ones; the last is always trained
     images_per_classifier_row: int = 4  # whose mean embedding the row starts as
+    small_share: float = 0.0  # of the steps: the first ones, in which a transformer sees smaller images
     compile: bool = False  # torch.compile, which needs a C++ compiler
     multi_source: bool = False  # all sites at once; for the engine alone
 
@@ -93,7 +94,7 @@ class TrainRecipe:
         _within(self, "train", learning_rate=(0, 1000), head_learning_rate=(0, 1000), weight_decay=share)
         _within(self, "train", label_smoothing=share, erase_probability=share)
         _within(self, "train", centre_weight=share, layer_decay=share, frozen_blocks=(0, 64))
-        _within(self, "train", images_per_classifier_row=(1, 64))
+        _within(self, "train", images_per_classifier_row=(1, 64), small_share=share)
 
 
 @dataclass(frozen=True)
@@ -169,14 +170,15 @@ class MemoryRecipe:
     dynamic: bool = False  # size the memory by how hard the site is
     masked: bool = True  # false, like 0 epochs, stores photographs; both are for the engine alone
     gate_width: float = 0.0  # above 0, matching smooths the derivative of a ResNet's ReLUs
-    people_per_group: int = 1  # above 1, images are drawn from a group's colours, and show nobody
+    people_per_group: int = 1  # above 1, the images are of drawn people, and show nobody
+    group_steps: int = 0  # that move drawn people toward their group
 
     def __post_init__(self) -> None:
         _within(self, "memory", people=(2, 10_000), images_per_person=(1, 16), checkpoints=(1, 8))
         _within(self, "memory", epochs=(0, 1000), people_per_batch=(1, 256), matched_blocks=(0, 64))
         _within(self, "memory", real_images_per_person=(1, 256), learning_rate=(1e-6, 100))
         _within(self, "memory", matching_weight=(0, 1000), identity_weight=(0, 1000))
-        _within(self, "memory", people_per_group=(1, 100))
+        _within(self, "memory", people_per_group=(1, 100), group_steps=(0, 1000))
         _within(self, "memory", feature_weight=(0, 1000), gate_width=(0, 10), max_similarity=(0.1, 1))
 
     @property

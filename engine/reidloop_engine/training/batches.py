@@ -16,9 +16,11 @@ from reidloop_engine.recipes.schema import NetworkRecipe, ReplayRecipe, TrainRec
 from reidloop_engine.runtime import Runtime, to_device
 from reidloop_engine.training.augment import augment
 from reidloop_engine.training.objective import Batch
+from reidloop_engine.training.schedule import size_at
 from reidloop_engine.training.task import Person, Task
 
 MOST_LOADERS = 8
+LENT_SHARE = 0.0
 
 
 # Which images a step sees. That depends on the seed and the step alone, so a resumed run gets the same.
@@ -81,13 +83,13 @@ def load(drawn: Sequence[Drawn], size: NetworkRecipe) -> list[Loaded]:
     ]
 
 
-def prefetch(task: Task, steps: Iterable[int]) -> Iterator[list[Loaded]]:
+def prefetch(task: Task, steps: Iterable[int], whole: int) -> Iterator[list[Loaded]]:
     """Decode the coming steps in threads. Files are read in this one, since an archive has one position."""
     loaders = min(MOST_LOADERS, torch.get_num_threads())
     ahead: deque[Future[list[Loaded]]] = deque()
     with ThreadPoolExecutor(loaders) as pool:
         for step in steps:
-            ahead.append(pool.submit(load, draw(task, step), task.recipe.network))
+            ahead.append(pool.submit(load, draw(task, step), size_at(task.recipe, step, whole)))
             if len(ahead) > loaders:
                 yield ahead.popleft().result()
         while ahead:
@@ -112,8 +114,9 @@ def make_batches(task: Task, loaded: Sequence[Loaded], step: int, runtime: Runti
             number > 0,
         )
         if not len(labels):
-            lenders = loaded[0].images[np.resize(random.permutation(len(loaded[0].images)), len(images))]
-            figures = with_detail_of(runtime.pixels(lenders), images)
+            lent = round(LENT_SHARE * len(images))
+            lenders = loaded[0].images[np.resize(random.permutation(len(loaded[0].images)), lent)]
+            figures = torch.cat([with_detail_of(runtime.pixels(lenders), images[:lent]), images[lent:]])
             batches.append(batch(figures, labels, replayed, restyled=False))
             continue
         batches.append(batch(images, labels, replayed, restyled=False))

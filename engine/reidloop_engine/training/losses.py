@@ -45,6 +45,13 @@ def affinity_distillation(features: torch.Tensor, previous: torch.Tensor) -> tor
     return functional.kl_div(ours, theirs, reduction="batchmean", log_target=True)
 
 
+def disagreement(features: torch.Tensor, previous: torch.Tensor) -> torch.Tensor:
+    """One less the correlation between two models' similarities of the same pairs, whatever their networks."""
+    pairs = torch.triu_indices(len(features), len(features), 1, device=features.device)
+    ours, theirs = (_affinities(one)[*pairs] for one in (features, previous))
+    return 1 - functional.cosine_similarity(ours - ours.mean(), theirs - theirs.mean(), 0)
+
+
 def _affinities(features: torch.Tensor, temperature: float = TEMPERATURE) -> torch.Tensor:
     unit = functional.normalize(features)
     return unit @ unit.T / temperature

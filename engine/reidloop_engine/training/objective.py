@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import nn
+from torch.nn import functional
 
 from reidloop_engine.networks.embedder import Embedder, Features, Identifier
 from reidloop_engine.recipes.schema import Recipe, ReplayRecipe, TrainRecipe
@@ -151,6 +152,14 @@ def distillation_loss(
     return moved + affinity * losses.affinity_distillation(embedding, previous)
 
 
+def teaching_loss(teacher: Embedder, batch: Batch, embedding: torch.Tensor, runtime: Runtime) -> torch.Tensor:
+    """A new lineage's vectors do not compare with its teacher's, but how alike two images are does."""
+    size = (teacher.network.height, teacher.network.width)
+    with torch.no_grad(), runtime.autocast():
+        taught = teacher(functional.interpolate(batch.pixels, size, mode="bilinear")).embedding
+    return losses.disagreement(embedding, taught)
+
+
 def pass_loss(
     model: Identifier,
     teacher: Embedder | None,
@@ -159,6 +168,8 @@ def pass_loss(
     runtime: Runtime,
     regularisers: Regularisers | None = None,
     terms: torch.Tensor | None = None,
+    *,
+    is_new_lineage: bool = False,
 ) -> torch.Tensor:
     """The loss of the batches that share one forward pass. Its TERMS are added to `terms`."""
     sizes = [len(batch.pixels) for batch in batches]
@@ -173,7 +184,14 @@ def pass_loss(
         loss = _identity_loss(model, features, named, recipe, regularisers, terms)
     if teacher is not None:
         for batch, own in zip(batches, per_batch, strict=True):
-            moved = distillation_loss(teacher, batch, own.embedding, recipe.replay, runtime)
+            if not is_new_lineage:
+                moved = distillation_loss(teacher, batch, own.embedding, recipe.replay, runtime)
+            elif len(batch.labels):
+                continue
+            else:
+                moved = recipe.replay.feature_distillation * teaching_loss(
+                    teacher, batch, own.embedding, runtime
+                )
             loss = loss + moved
             if terms is not None:
                 with torch.no_grad():

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.errors import DataError
 from reidloop_engine.linking.site import Answers, has_unnamed_tracks
-from reidloop_engine.networks.embedder import Identifier
+from reidloop_engine.networks.embedder import Embedder, Identifier
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.style.network import StyleModel
 
@@ -31,6 +31,8 @@ class Task:
     sources: Sequence[int] = ()  # in multi-source training, each new person's site, numbered from 0
     answers: Answers = field(default_factory=dict)  # they bind the linking of its tracks
     source_names: Sequence[str] = ()  # of those sites, where their memories may be replayed
+    strangers: ImageSet | None = None  # drawn people, who are replayed as a memory of nobody is
+    teacher: Embedder | None = None  # the model that a new lineage replaces, of any network
 
     @cached_property
     def new_people(self) -> list[Person]:
@@ -53,7 +55,7 @@ class Task:
         """The memories' images of nobody. They have no label, so only distillation replays them."""
         return [
             (memory, index)
-            for memory in self.memories.values()
+            for memory in filter(None, (*self.memories.values(), self.strangers))
             for index, label in enumerate(memory.labels)
             if not label.person_id and self.recipe.replay.weight and self.recipe.replay.feature_distillation
         ]

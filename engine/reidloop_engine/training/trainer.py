@@ -107,9 +107,10 @@ class Trainer:
         """`start` is the pretrained backbone for the `first` update of a lineage, and the parent after."""
         self.task, self.steps, self.runtime = task, steps, runtime
         self.previous = None if first else runtime.place(start).eval()
+        self.teacher = runtime.place(task.teacher).eval() if task.teacher else self.previous
         self.model = runtime.place(Identifier(copy.deepcopy(start), task.classes))
         if runtime.device.type == "cpu":
-            for network in filter(None, (self.model, self.previous)):
+            for network in filter(None, (self.model, self.teacher)):
                 use_plain_attention(network)
         if task.recipe.train.compile:
             for block in self.model.embedder.backbone.blocks():
@@ -126,7 +127,9 @@ class Trainer:
         """Train to the last step, giving each step's loss. On a GPU, it is that of the step before."""
         losses = LateReader()
         with memory_limited_by("train.people_per_batch", "replay.people_per_batch"):
-            for loaded in (one for steps in self._stretches() for one in prefetch(self.task, steps)):
+            for loaded in (
+                one for steps in self._stretches() for one in prefetch(self.task, steps, self.steps)
+            ):
                 batches = make_batches(self.task, loaded, self.step, self.runtime)
                 figures = losses.read(torch.cat([self.take_step(batches)[None], self._terms]))
                 tensor_file.require_finite(figures[0])
@@ -144,11 +147,19 @@ class Trainer:
             self.model.embedder.neck.eval()
         self.regularisers.begin_step(self.step, self.steps)
         total, terms = torch.zeros((), device=self.runtime.device), self._terms.zero_()
-        if self.previous is None:  # figures teach only what a previous model makes of them
-            batches = [batch for batch in batches if len(batch.labels)]
+        # Figures teach only what a teacher makes of them, and fewer than three have no pairs to compare.
+        if self.previous is None:
+            batches = [one for one in batches if len(one.labels) or (self.teacher and len(one.pixels) > 2)]
         for together in [batches] if recipe.replay.one_pass else [[batch] for batch in batches]:
             loss = pass_loss(
-                self.model, self.previous, together, recipe, self.runtime, self.regularisers, terms
+                self.model,
+                self.teacher,
+                together,
+                recipe,
+                self.runtime,
+                self.regularisers,
+                terms,
+                is_new_lineage=self.previous is None,
             )
             loss.backward()
             total += loss.detach()
