@@ -8,7 +8,7 @@ from functools import cache, partial
 import numpy as np
 import torch
 
-from benchmarks.lifelong import FINE_TUNING, OF_PEOPLE
+from benchmarks.lifelong import FINE_TUNING
 from benchmarks.stream import Stream
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.networks.embedder import Embedder
@@ -21,12 +21,11 @@ Maker = Callable[[], Embedder]
 BRIEF = ["train.steps=16"]
 RASH = [*BRIEF, "train.learning_rate=0.0008"]
 UPDATES = {
-    "An update with a memory of people": (OF_PEOPLE, (1, 1.5, 2.2)),
-    "An update with `default`": ([], (0.5, 1, 1.5, 2.2)),
-    "Fine-tuning": (FINE_TUNING, (0.2, 0.4, 0.7, 1)),
-    "`default` at a rash rate": (RASH, (0.3, 0.6, 1)),
+    "An update with `default`": ([], (1, 1.8, 2.6)),
+    "Fine-tuning": (FINE_TUNING, (0.3, 0.6, 1)),
+    "`default` at a rash rate": (RASH, (0.5, 1)),
 }
-WRONG_IDS = (0.3, 0.6, 1)
+WRONG_IDS = (0.4, 1)
 
 
 def candidates(stream: Stream, *, updates: bool = True) -> Iterator[tuple[str, float, Maker]]:
@@ -54,12 +53,12 @@ def candidates(stream: Stream, *, updates: bool = True) -> Iterator[tuple[str, f
         trained = cache(partial(misled, relabel))
         yield from ((way, share, partial(toward, trained, share)) for share in WRONG_IDS)
     pretrained = cache(partial(Embedder.from_pretrained, stream.recipe.network, stream.pretrained))
-    for share in (0.05, 0.15, 0.3, 0.6):
+    for share in (0.15, 0.4):
         yield "Back toward the pretrained weights", share, partial(toward, pretrained, share)
     for way, change, amounts in (
-        ("Noise on the weights", _noised, (0.02, 0.05, 0.1, 0.2)),
-        ("The smallest weights zeroed", _pruned, (0.05, 0.15, 0.25, 0.4)),
-        ("Weights rounded", _rounded, (0.05, 0.2, 0.5)),
+        ("Noise on the weights", _noised, (0.05, 0.15)),
+        ("The smallest weights zeroed", _pruned, (0.15, 0.3)),
+        ("Weights rounded", _rounded, (0.2, 0.5)),
     ):
         yield from ((way, amount, partial(_changed, parent, change, amount)) for amount in amounts)
 

@@ -5,37 +5,24 @@ python -m benchmarks.estimate ARCHIVES --cache DIR [--seen market,cuhk03]
 
 from typing import Annotated
 
-import numpy as np
 import typer
 
 from benchmarks.cache import Stage
 from benchmarks.candidates import candidates
-from benchmarks.lifelong import OF_PEOPLE, Archives, Cache, load_recipe
+from benchmarks.lifelong import Archives, Cache, load_recipe
 from benchmarks.results import table
-from benchmarks.sites import Sites
+from benchmarks.sites import Sites, SmallerTests
 from benchmarks.stream import Stream
-from benchmarks.studies import SHORT
+from benchmarks.trials import SHORT_UPDATES
 from reidloop.cli.uploads import Overrides
-from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.evaluation.evaluate import evaluate
 from reidloop_engine.evaluation.probes import estimate_loss
 from reidloop_engine.memory.memory import as_image_set
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_services.core.settings import Settings
-from reidloop_services.models.recipes import override
 
-EACH = {"query": 2, "gallery": 5}  # images of a person
 HARMLESS, HARMFUL = 2, 5
-
-
-def thinned(images: ImageSet) -> ImageSet:
-    random, rows = np.random.default_rng(0), list[int]()
-    for person in random.permutation(list(images.by_person)):
-        for split, count in EACH.items():
-            own = [index for index in images.by_person[person] if images.labels[index].split == split]
-            rows += random.permutation(own)[:count].tolist()
-    return images.at(rows)
 
 
 def along(stream: Stream, sites: int) -> str:
@@ -46,7 +33,7 @@ def along(stream: Stream, sites: int) -> str:
         before, after = (stream.scores(one, name).value().map for one in models)
         parent, candidate = (one.value().trained.embedder for one in models)
         memory = as_image_set(stream.memory(site).value().images)
-        estimate = estimate_loss(parent, candidate, memory, stream.runtime) or 0
+        estimate = estimate_loss(parent, candidate, memory, stream.runtime)
         return [name, stream.order[update], f"{before - after:.1f}", f"{estimate:.1f}"]
 
     rows = (row(site, update) for site in range(sites) for update in range(site + 1, len(stream.order)))
@@ -70,14 +57,14 @@ def main(
         own = Stream(sites, seen.split(","), load_recipe(recipe, changes), Pretrained())
         typer.echo(along(own, len(own.order) - 1))
         return
-    stream = Stream(sites, seen.split(","), load_recipe("default", [*SHORT, *changes]), Pretrained())
+    short = load_recipe("default", [*SHORT_UPDATES, *changes])
+    stream = Stream(SmallerTests(archives, cache), seen.split(","), short, Pretrained())
     last = len(stream.order) - 1
     parent, runtime = stream.model(last - 1).value().trained.embedder, stream.runtime
-    images = thinned(stream.sites.open(stream.sites.pack(stream.order[last - 1], "evaluation")))
-    of_people = stream.branch(last, override(stream.recipe, OF_PEOPLE))
+    images = stream.sites.open(stream.sites.pack(stream.order[last - 1], "evaluation"))
     memories = {
-        name: as_image_set(one.memory(last - 1).value().images)
-        for name, one in (("nobody", stream), ("people", of_people))
+        "the site's colours": as_image_set(stream.memory(last - 1).value().images),
+        "their own colours": None,
     }
 
     def true_map(way: str, amount: float, model: Embedder) -> float:
@@ -87,19 +74,19 @@ def main(
     before, rows = true_map("parent", 0, parent), []
     for way, amount, make in candidates(stream, updates=updates):
         candidate = make()
-        estimates = [estimate_loss(parent, candidate, one, runtime) or 0 for one in memories.values()]
+        estimates = [estimate_loss(parent, candidate, one, runtime) for one in memories.values()]
         rows.append((before - true_map(way, amount, candidate), f"{way}, {amount}", estimates))
     cells = ([name, *(f"{one:.1f}" for one in (loss, *estimates))] for loss, name, estimates in sorted(rows))
     typer.echo(
-        table([f"From {before:.1f} mAP", "Lost", *(f"By a memory of {name}" for name in memories)], cells)
+        table([f"From {before:.1f} mAP", "Lost", *(f"By probes in {name}" for name in memories)], cells)
     )
     limit = Settings.model_fields["gate_max_forgetting"].default
     for column, name in enumerate(memories):
         passed = [estimates[column] <= limit for loss, _, estimates in rows if loss < HARMLESS]
         held = [estimates[column] > limit for loss, _, estimates in rows if loss >= HARMFUL]
         typer.echo(
-            f"A memory of {name} passes {sum(passed)} of the {len(passed)} that lose under {HARMLESS}, "
-            f"and holds {sum(held)} of the {len(held)} that lose {HARMFUL} or more."
+            f"Probes in {name} pass {sum(passed)} of the {len(passed)} that lose under {HARMLESS}, "
+            f"and hold {sum(held)} of the {len(held)} that lose {HARMFUL} or more."
         )
 
 

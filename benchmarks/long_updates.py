@@ -35,7 +35,7 @@ def main(
         stream = trunk.branch(1, load_recipe(recipe, [*SHORT, f"train.steps={count}", *(assignments or [])]))
         model, memory = stream.model(1), as_image_set(stream.memory(0).value().images)
         old, new = (stream.scores(model, site).value().map for site in stream.order)
-        estimate = estimate_loss(parent, model.value().trained.embedder, memory, stream.runtime) or 0
+        estimate = estimate_loss(parent, model.value().trained.embedder, memory, stream.runtime)
         return [str(count), *(f"{one:.1f}" for one in (old, new, before - old, estimate))]
 
     typer.echo(table(["Steps", *trunk.order, "Lost", "The gate's estimate"], map(row, steps or [80, 800])))

@@ -89,8 +89,8 @@ class Stream:
         images = self.sites.open(self._pack(number))
         return Update(self.order[number], images, self.recipe, past, self.pretrained)
 
-    def style(self, update: int) -> Stage[StyleModel]:
-        settings = (self._pack(update), self.recipe.style)
+    def style(self, update: int) -> Stage[StyleModel | None]:
+        settings = (self._pack(update), self.recipe.style, bool(self.recipe.replay.style_weight))
         return self._stage("style", settings, lambda: self.update(update).learn_style())
 
     def model(self, update: int) -> Stage[Model]:
@@ -153,15 +153,11 @@ class Stream:
         return self._stage("train", "from the memory", compute, self.memory(0))
 
     def memory(self, update: int) -> Stage[BuiltMemory]:
-        is_styled = self.recipe.replay.style_weight and not self.recipe.memory.is_of_people
-
-        def compute(model: Model, *others: Any) -> BuiltMemory:
-            one = replace(self.update(update), links=model.links)
-            return one.condense(model.trained.checkpoints, style=others[-1] if is_styled else None)
+        def compute(model: Model, *_: BuiltMemory) -> BuiltMemory:
+            return replace(self.update(update), links=model.links).condense(model.trained.checkpoints)
 
         if update not in self._built:
             inputs: list[Stage[Any]] = [self.model(update), *self._memories(update)]
-            inputs += [self.style(update)] if is_styled else []
             self._built[update] = self._stage("condense", self.recipe.memory, compute, *inputs)
         return self._built[update]
 
@@ -251,7 +247,7 @@ class Cached:
         return self.stream.memory(self.update).value().images
 
     @property
-    def style(self) -> StyleModel:
+    def style(self) -> StyleModel | None:
         return self.stream.style(self.update).value()
 
     @property

@@ -111,7 +111,7 @@ STUDIES = {
         {
             "As it is": [],
             "With DEX": ["dex.covariance=domain"],
-            **{f"Without style, seed {seed}": ["replay.style_weight=0", f"seed={seed}"] for seed in range(3)},
+            **{f"With style, seed {seed}": ["replay.style_weight=0.2", f"seed={seed}"] for seed in range(3)},
             "Fine-tuning": FINE_TUNING,
         },
     ),

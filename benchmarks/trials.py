@@ -2,7 +2,7 @@
 
 At their full size they need a GPU. docs/measurements.md has settings that take a few hours of a CPU.
 
-python -m benchmarks.trials pr2r|drawn|dex ARCHIVES --cache DIR [--set FIELD=VALUE]
+python -m benchmarks.trials pr2r|drawn|teachers|dex ARCHIVES --cache DIR [--set FIELD=VALUE]
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -18,9 +18,12 @@ from benchmarks.cache import Stage
 from benchmarks.lifelong import FINE_TUNING, RAW_MEMORY, Archives, Cache, load_recipe
 from benchmarks.results import table
 from benchmarks.sites import Sites, SmallerSites, SmallerTests
-from benchmarks.stream import Model, Stream
+from benchmarks.stream import Model, Stream, override
 from reidloop.cli.uploads import Overrides
+from reidloop_engine.evaluation.evaluate import evaluate
+from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.update import run_to_the_end
 
 app = typer.Typer(help=__doc__)
 Seeds = Annotated[int, typer.Option(min=2)]
@@ -33,15 +36,22 @@ REPLAYS = {
     "Condensation with style": [],
 }
 DRAWN_REPLAYS = {
-    "Plain drawn people": ["memory.group_steps=0", "replay.style_weight=0"],
-    "Condensed": ["replay.style_weight=0"],
-    "Condensed, with style": ["replay.style_weight=0.2"],
-    "Raw replay": [*RAW_MEMORY, "replay.style_weight=0"],
+    "Drawn people": [],
+    "Drawn people, with style": ["replay.style_weight=0.2"],
+    "Raw replay": RAW_MEMORY,
+    "No replay": ["replay.weight=0"],
 }
 SHORT_UPDATES = [
     *("network.height=84", "network.width=42", "train.small_share=0", "train.images_per_classifier_row=1"),
     *("train.first_epochs=1", "train.later_epochs=0.6", "memory.people=120", "style.steps=100"),
 ]
+SMALLER_NETWORK = ["network.height=70", "network.width=28", "train.steps=60", "train.people_per_batch=16"]
+TEACHINGS = {
+    "A new lineage, with no teacher": ([*SMALLER_NETWORK, "replay.weight=0"], True),
+    "A new lineage": (SMALLER_NETWORK, True),
+    "A brought model, with no replay": (["replay.weight=0"], False),
+    "A brought model": ([], False),
+}
 DEX_BASELINE = [
     *("network.instance_norm=true", "train.centre_weight=5e-4", "train.erase_probability=0.1"),
     *("train.optimizer=adamw", "train.learning_rate=3.5e-4", "train.head_learning_rate=3.5e-4"),
@@ -93,10 +103,31 @@ def drawn(
     unseen: str = "viper",
     seeds: Seeds = 3,
 ) -> None:
-    """What each part of Pr2R adds to a memory of drawn people, in a short `default`."""
+    """A memory of drawn people against photographs, in a short `default`."""
     recipe = load_recipe("default", [*SHORT_UPDATES, *(assignments or [])])
     trunk = Stream(SmallerTests(archives, cache), seen.split(","), recipe, Pretrained())
     typer.echo(replays(trunk, DRAWN_REPLAYS, seeds, unseen.split(",")))
+
+
+@app.command()
+def teachers(
+    archives: Archives, cache: Cache, assignments: Overrides = None, seen: str = "market,cuhk03"
+) -> None:
+    """What the second update keeps of the first site, as a new lineage, and from a model with no memory."""
+    recipe = load_recipe("default", [*SHORT_UPDATES, *(assignments or [])])
+    stream = Stream(SmallerTests(archives, cache), seen.split(","), recipe, Pretrained())
+    parent, update = stream.model(0).value().trained.embedder, stream.update(1)
+    tests = [stream.sites.open(stream.sites.pack(site, "evaluation")) for site in stream.order]
+
+    def scores(model: Embedder) -> list[str]:
+        return [f"{evaluate(model, one, stream.runtime).map:.1f}" for one in tests]
+
+    def row(name: str, changes: Sequence[str], fresh: bool) -> list[str]:
+        own = replace(update, recipe=override(recipe, changes), past=update.past if fresh else {})
+        return [name, *scores(run_to_the_end(own.trainer(parent, None, fresh=fresh)).embedder)]
+
+    rows = [["The parent", *scores(parent)], *(row(name, *how) for name, how in TEACHINGS.items())]
+    typer.echo(table(["mAP", *stream.order], rows))
 
 
 @app.command()

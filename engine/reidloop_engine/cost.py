@@ -186,9 +186,10 @@ def time_machine(recipe: Recipe, clock: Clock = perf_counter) -> Pace:
         embed(network, (decode(images.read(0)) for _ in range(embedded_images)), runtime)
         embedded = (now() - began) / embedded_images
 
-        ends = []
-        train_style(images, miniature, 3, _Untrained(), runtime, lambda _: ends.append(now()))
-        style = min(np.diff(ends)) * recipe.style.batch_size / style_batch
+        ends, style = [], 0.0
+        if recipe.replay.style_weight:
+            train_style(images, miniature, 3, _Untrained(), runtime, lambda _: ends.append(now()))
+            style = min(np.diff(ends)) * recipe.style.batch_size / style_batch
     return Pace(load, embedded, max(trained, 0), optimiser, float(style))
 
 

@@ -38,7 +38,7 @@ class Remembered(Protocol):
     @property
     def memory(self) -> Sequence[MemoryImage]: ...
     @property
-    def style(self) -> StyleModel: ...
+    def style(self) -> StyleModel | None: ...
     @property
     def ceiling(self) -> float | None: ...  # on similarity, under which the memory was made
     @property
@@ -77,12 +77,16 @@ class Update:
 
     @property
     def style_steps(self) -> int:
-        return style_steps(self.recipe.style, self.runtime.device.type)
+        return (
+            style_steps(self.recipe.style, self.runtime.device.type) if self.recipe.replay.style_weight else 0
+        )
 
-    def learn_style(self, progress: Progress = lambda _: None) -> StyleModel:
+    def learn_style(self, progress: Progress = lambda _: None) -> StyleModel | None:
+        """Returns None for a recipe that restyles nothing."""
         for name in self.recipe.pretrained_names:  # find a missing backbone now, and not after this work
             self.pretrained.find(name)
-        steps = self.style_steps
+        if not (steps := self.style_steps):
+            return None
         return train_style(self.images, self.recipe, steps, self.pretrained, self.runtime, progress)
 
     def plan(self, *, first: bool) -> Schedule:
@@ -140,21 +144,13 @@ class Update:
         halfway = checkpoints[(len(checkpoints) - 1) // 2].embedder
         return review_labels(halfway, self.images, review_budget(self.recipe.train, steps), self.runtime)
 
-    def condense(
-        self,
-        checkpoints: Sequence[Identifier],
-        progress: Progress = lambda _: None,
-        style: StyleModel | None = None,
-    ) -> BuiltMemory:
+    def condense(self, checkpoints: Sequence[Identifier], progress: Progress = lambda _: None) -> BuiltMemory:
         own = self.past.get(self.domain)
         earlier, ceiling = (own.memory, own.ceiling) if own else ((), None)
         rated = (site.difficulty for site in self.past.values() if site is not own)
         others = list(filter(None, rated)) if self.recipe.memory.dynamic else []
         recipe, runtime = self.recipe, self.runtime
-        style = style if recipe.replay.style_weight else None
-        return build_memory(
-            self._people, checkpoints, recipe, runtime, earlier, ceiling, others, progress, style
-        )
+        return build_memory(self._people, checkpoints, recipe, runtime, earlier, ceiling, others, progress)
 
     def audit(self, built: BuiltMemory, model: Embedder) -> Audit:
         audit = audit_memory(self._people, built, model, self.recipe, self.pretrained, self.runtime)

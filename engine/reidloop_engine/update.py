@@ -41,7 +41,7 @@ class Trained(NamedTuple):
 
 class _Site(NamedTuple):
     memory: list[MemoryImage]
-    style: StyleModel
+    style: StyleModel | None
     ceiling: float | None
     difficulty: Difficulty | None
 
@@ -71,7 +71,7 @@ def learn_site(
     trainer = update.trainer(before.embedder if before else None, style)
     embedder, checkpoints, _ = run_to_the_end(trainer)
     update = replace(update, links=trainer.links)
-    built = update.condense(checkpoints, style=style)
+    built = update.condense(checkpoints)
     audit = update.audit(built, embedder)
 
     sites = {name: site for name, site in past.items() if name != domain}
@@ -79,7 +79,7 @@ def learn_site(
     return Learned(
         embedder,
         {name: site.memory for name, site in sites.items()},
-        {name: site.style for name, site in sites.items()},
+        {name: site.style for name, site in sites.items() if site.style},
         {name: site.difficulty for name, site in sites.items() if site.difficulty},
         {**(before.audits if before else {}), domain: audit},
         update.links,
@@ -90,7 +90,7 @@ def _sites(learned: Learned) -> dict[str, _Site]:
     return {
         name: _Site(
             memory,
-            learned.styles[name],
+            learned.styles.get(name),
             learned.audits[name].ceiling if name in learned.audits else None,
             learned.difficulties.get(name),
         )

@@ -60,6 +60,24 @@ def test_an_export_becomes_a_version_that_is_scored_served_and_learned_from(clie
     assert client.embed(picture()) == {"model_version": 3, "embeddings": original}
     child = client.model(go_live(context, start(context, "b")))
     assert (child["parent"], child["fresh"], child["domains"]) == (3, False, ["b"])
+    (estimate,) = (one for one in child["gate"]["checks"] if one["estimated_loss"] is not None)
+    assert (estimate["domain"], estimate["best_version"]) == (None, 3)
+
+
+@embedded_only
+def test_the_gate_counts_what_a_brought_model_loses_from_it_until_a_loss_is_accepted(
+    client, context, tmp_path, monkeypatch
+):
+    def check_of(name, loss):
+        monkeypatch.setattr("reidloop_services.updates.stages.evaluate.estimate_loss", lambda *_: loss)
+        checks = client.model(go_live(context, start(context, name)))["gate"]["checks"]
+        return [(one["passed"], one["best_version"]) for one in checks if "brought" in one["reason"]]
+
+    add_version(context)
+    finish(context, client.bring_model(client.export(1, tmp_path / "model")))
+    finish(context, client.promote(2))
+    found = [check_of(name, loss) for name, loss in zip("abc", (4, 6, 1), strict=True)]
+    assert found == [[(True, 2)], [(False, 2)], [(True, 4)]]
 
 
 @embedded_only

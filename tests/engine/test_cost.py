@@ -52,4 +52,6 @@ def test_the_estimate_follows_the_schedule_and_its_cap_for_a_cpu(monkeypatch):
 def test_timing_needs_no_weights(recipe, monkeypatch):
     monkeypatch.delattr("reidloop_engine.networks.hub.download")
     network = NetworkRecipe("facebook/dinov2-small", 28, 28, transformer_blocks=1)
-    assert min(time_machine(replace(recipe, network=network), count().__next__)) > 0
+    *others, style = time_machine(replace(recipe, network=network), count().__next__)
+    assert min(others) > 0
+    assert (style > 0) == (recipe.replay.style_weight > 0)

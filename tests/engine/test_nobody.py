@@ -1,6 +1,7 @@
 """The memory of nobody, and the attacks that tell it from a mix of people."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,15 +13,20 @@ from reidloop_engine.audit.attacks import regression_attack, weights_presence
 from reidloop_engine.audit.auditor import Examiner, audit_memory, sources_of
 from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.data.images import decode, encode_png
+from reidloop_engine.drawing.people import drawn_strangers
 from reidloop_engine.memory.building import build_memory
 from reidloop_engine.memory.memory import MemoryImage, as_image_set
 from reidloop_engine.memory.nobody import choose_groups
 from reidloop_engine.memory.similarity import likeness_to_nearest
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.recipes.schema import NetworkRecipe
+from reidloop_engine.steps import Update
+from reidloop_engine.training.objective import Batch, teaching_loss
 from reidloop_engine.training.task import Task
 from reidloop_engine.training.trainer import Trainer
 from reidloop_engine.update import train
+from reidloop_services.models.recipes import override
 from tests.engine.test_audit import MIXED, NETWORK, site_of, textured
 
 NOBODY = replace(MIXED, memory=replace(MIXED.memory, people=40, people_per_group=20))
@@ -109,6 +115,51 @@ def test_figures_are_replayed_by_distillation_alone_beside_remembered_people(
     assert terms({"a": figures}) == (False, True)
     assert terms({"a": figures, "b": site_of(2, 2)}) == (True, True)
     assert terms({"a": figures}, first=True) == (False, False)
+
+
+def test_a_memory_is_drawn_people_in_the_colours_of_its_site(runtime):
+    recipe = override(NOBODY, ["memory.max_similarity=null"])  # Any image is like a photograph of one colour.
+
+    def memory_of(colour):
+        plain = encode_png(Image.new("RGB", (28, 56), colour))
+        built = build_memory(site_of(6, 2, lambda *_: plain), [], recipe, runtime)
+        return pixels.load(as_image_set(built.images), range(len(built.images)), NETWORK) / 255
+
+    red, blue = memory_of((180, 70, 70)), memory_of((70, 70, 180))
+    assert (red.mean((2, 3)).argmax(1).tolist(), blue.mean((2, 3)).argmax(1).tolist()) == ([0] * 12, [2] * 12)
+    edges = (red[..., 1:] - red[..., :-1]).abs().amax((1, 2, 3))
+    assert edges.min() > 0.15, "the photographs have no edge, so these are the drawn people's"
+
+
+def distilled(update, parent, **options):
+    trainer = update.trainer(parent, None, **options)
+    list(trainer.run())
+    return trainer.terms["distillation"]
+
+
+def test_drawn_people_are_replayed_for_a_model_that_has_no_memory(embedder):
+    update = Update("new", site_of(4, 2), override(NOBODY, ["train.steps=2"]))
+    assert distilled(update, embedder) > 0
+    assert distilled(replace(update, recipe=override(update.recipe, ["replay.weight=0"])), embedder) == 0
+
+
+def test_the_parent_of_a_new_lineage_teaches_it_on_the_memories(crowd):
+    parent = Embedder.from_pretrained(NetworkRecipe("timm/resnet18.a1_in1k", 32, 16), Pretrained())
+    past = {"a": SimpleNamespace(memory=crowd[1].images)}
+    update = Update("new", site_of(4, 2), override(NOBODY, ["train.steps=1"]), past)
+    assert distilled(update, parent, fresh=True) > 0 == distilled(update, None, fresh=True)
+
+
+def test_another_network_is_taught_which_images_are_alike_and_the_same_one_the_vectors(embedder, runtime):
+    images = pixels.load(drawn_strangers([1], 8), range(8), NETWORK) / 255
+    batch, vectors = Batch(images, torch.zeros(0), replayed=True), embedder(images).embedding
+
+    def loss(network, embedding):
+        return teaching_loss(embedder, network, batch, embedding, runtime).item()
+
+    other, larger = replace(NETWORK, transformer_blocks=2), replace(NETWORK, height=112, width=56)
+    assert loss(other, -vectors.repeat(1, 2)) < 0.01 < 0.3 < loss(other, vectors.roll(1, 0))
+    assert loss(larger, vectors) < 0.01 < 1.9 < loss(larger, -vectors)
 
 
 def test_weights_that_learned_people_by_heart_show_it_and_untrained_ones_do_not(embedder, runtime):

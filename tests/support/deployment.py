@@ -40,6 +40,7 @@ TINY = {
     "network.transformer_blocks": 2,
     "train.steps": 1,
     "train.learning_rate": 1e-6,  # one full step, with no time to settle, could trip the gate
+    "replay.style_weight": 0.2,  # so that the tests meet the style stage and its model
     "style.steps": 1,
     "memory.people": 4,
     "memory.people_per_group": 1,  # a memory of people, in which a test can follow each one

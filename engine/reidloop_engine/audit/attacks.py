@@ -13,7 +13,7 @@ from reidloop_engine import pixels
 from reidloop_engine.audit.report import Attack, Estimate, Presence, Resemblance
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.data.masking import HEAD
-from reidloop_engine.memory.nobody import COLOUR_GRID, SHAPE_GRID, coarse
+from reidloop_engine.memory.nobody import COLOUR_GRID, NOISE_GRID, coarse
 from reidloop_engine.memory.similarity import ssim_table
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import embed_pixels
@@ -26,7 +26,7 @@ FEWEST_WITHHELD_FOR_A_RATE = 100  # with fewer, one false positive is more than 
 RESAMPLES = 200
 
 FINE_GRID = (64, 32)
-GRIDS = (FINE_GRID, SHAPE_GRID, COLOUR_GRID)  # an image of few colours gives itself away on its own grid
+GRIDS = (FINE_GRID, NOISE_GRID, COLOUR_GRID)  # an image of few colours gives itself away on its own grid
 RIDGE = 1e-4
 
 SAMPLED_PEOPLE = 80

@@ -294,7 +294,7 @@ def _notes(
         return
     if built.groups:
         fewest = min(len(group.sources) for group in built.groups)
-        yield f"Each image is a made-up figure, drawn from the colours of a group. The smallest has {fewest}."
+        yield f"Each image is a drawn person, in the colours of a group. The smallest has {fewest}."
     else:
         yield "An image is of one person, so expect high linkage: the memory is pseudonymous, not anonymous."
     if membership.by_pixels is None:

@@ -1,6 +1,6 @@
 """What a candidate loses on a site, estimated without a photograph.
 
-Probes are made-up figures in the colours of the site's memory. They are drawn anew, and never replayed.
+Probes are drawn people in the colours of the site's memory. They are never replayed.
 """
 
 import numpy as np
@@ -8,37 +8,38 @@ import torch
 
 from reidloop_engine import pixels
 from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.drawing.people import drawn_strangers
 from reidloop_engine.evaluation.metrics import shortened
-from reidloop_engine.memory.nobody import COLOUR_GRID, coarse, draw_figures
+from reidloop_engine.memory.nobody import COLOUR_GRID, coarse, in_colours_like
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import BATCH_SIZE, embed_pixels
 from reidloop_engine.runtime import Runtime
+from reidloop_engine.training.losses import disagreement
 
-PROBES = 192
+PROBES = drawn_strangers([15], 128)
 MOST_MEMORY_IMAGES = 500
 MAP_FOR_DISAGREEMENT = 70  # fitted on Market-1501
 
 
-def estimate_loss(parent: Embedder, candidate: Embedder, memory: ImageSet, runtime: Runtime) -> float | None:
-    """In mAP, from how far the two disagree on which probes are alike. None for a memory with no image.
+def estimate_loss(parent: Embedder, candidate: Embedder, memory: ImageSet | None, runtime: Runtime) -> float:
+    """In mAP, from how far the two disagree on which probes are alike.
 
     It cannot tell a change for the better from one for the worse. The two may be of different networks.
+    With no memory, the probes keep their own colours.
     """
-    if not len(memory):
-        return None
-    rows = range(0, len(memory), -(-len(memory) // MOST_MEMORY_IMAGES))
-    colours = torch.cat(
-        [coarse(pixels.load(memory, [row], parent.network) / 255, COLOUR_GRID) for row in rows]
-    )
-    before, after = (_similarities(model, colours, runtime) for model in (parent, candidate))
-    agreement = torch.corrcoef(torch.stack([before, after]))[0, 1].nan_to_num(0).item()
-    return shortened(MAP_FOR_DISAGREEMENT * min(1, max(0, 1 - agreement)))
+    colours = None
+    if memory:
+        rows = range(0, len(memory), -(-len(memory) // MOST_MEMORY_IMAGES))
+        colours = torch.cat(
+            [coarse(pixels.load(memory, [row], parent.network) / 255, COLOUR_GRID) for row in rows]
+        )
+    before, after = (_vectors(model, colours, runtime) for model in (parent, candidate))
+    return shortened(MAP_FOR_DISAGREEMENT * disagreement(after, before).nan_to_num(1).clamp(0, 1).item())
 
 
-def _similarities(model: Embedder, colours: torch.Tensor, runtime: Runtime) -> torch.Tensor:
-    model, size = runtime.place(model).eval(), (model.network.height, model.network.width)
-    probes = draw_figures(colours, PROBES, size, np.random.default_rng(15)).to(runtime.device)
-    vectors = (
-        torch.cat([embed_pixels(model, some, runtime) for some in probes.split(BATCH_SIZE)]).cpu().double()
-    )
-    return (vectors @ vectors.T)[*torch.triu_indices(PROBES, PROBES, 1)]
+def _vectors(model: Embedder, colours: torch.Tensor | None, runtime: Runtime) -> torch.Tensor:
+    probes = pixels.load(PROBES, range(len(PROBES)), model.network) / 255
+    if colours is not None:
+        probes = in_colours_like(colours, probes, np.random.default_rng(15))
+    model, batches = runtime.place(model).eval(), probes.to(runtime.device).split(BATCH_SIZE)
+    return torch.cat([embed_pixels(model, some, runtime) for some in batches]).cpu().double()

@@ -14,13 +14,12 @@ from reidloop_engine.data.splits import draw_order
 from reidloop_engine.evaluation.metrics import score
 from reidloop_engine.memory.condense import Condensed, Condenser
 from reidloop_engine.memory.memory import MemoryImage, choose_people, merge
-from reidloop_engine.memory.nobody import Group, GroupCondenser
+from reidloop_engine.memory.nobody import Group, draw_groups
 from reidloop_engine.memory.similarity import likeness_to_person
 from reidloop_engine.networks.embedder import Embedder, Identifier
 from reidloop_engine.networks.inference import embed
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.runtime import Runtime
-from reidloop_engine.style.network import StyleModel
 
 PROBE_PEOPLE = 25  # the same at every site, or the scores would not compare
 
@@ -79,7 +78,6 @@ def build_memory(
     earlier_ceiling: float | None = None,
     other_sites: Collection[Difficulty] = (),
     progress: Callable[[float], None] = lambda _: None,
-    style: StyleModel | None = None,
 ) -> BuiltMemory:
     """`images` is the site's whole training split. `sources` indexes what `set_probe_aside` leaves of it."""
     trained, probe = set_probe_aside(images, recipe)
@@ -89,8 +87,7 @@ def build_memory(
     budget = round(recipe.memory.people * (difficulty.share if difficulty else 1))
     earlier = _still_allowed(earlier, earlier_ceiling, images, recipe)
     if not recipe.memory.is_of_people:
-        condenser = GroupCondenser(trained, checkpoints[-1].embedder, style, recipe, runtime)
-        return _of_nobody(condenser, budget, earlier, difficulty, progress)
+        return _of_nobody(trained, budget, earlier, recipe, difficulty, progress)
     people = choose_people(trained, budget, earlier, recipe.seed)
     batches: list[Condensed] = []
     for batch in Condenser(trained, checkpoints, recipe, runtime).run(people):
@@ -112,16 +109,17 @@ def build_memory(
 
 
 def _of_nobody(
-    condenser: GroupCondenser,
+    images: ImageSet,
     budget: int,
     earlier: Sequence[MemoryImage],
+    recipe: Recipe,
     difficulty: Difficulty | None,
     progress: Callable[[float], None],
 ) -> BuiltMemory:
     """The earlier memory keeps up to half of the budget, and each of its groups a share of that."""
-    each = condenser.recipe.memory.images_per_person
+    each = recipe.memory.images_per_person
     places = np.linspace(0, len(earlier), min(len(earlier), each * (budget // 2)), endpoint=False, dtype=int)
-    drawn = condenser.run(budget - len(places) // each, progress)
+    drawn = draw_groups(images, budget - len(places) // each, recipe, progress)
     groups = [group for group in drawn if group.images]
     return BuiltMemory(
         [*(image for group in groups for image in group.images), *(earlier[place] for place in places)],

@@ -119,7 +119,8 @@ class Transformer(nn.Module):
         vit, grid = self.vit, cast(tuple[int, int], self.vit.patch_embed.grid_size)
         if images.shape[2:] == vit.patch_embed.img_size:
             return vit._pos_embed(vit.patch_embed(images))
-        assert vit.cls_token is not None and vit.pos_embed is not None
+        assert vit.cls_token is not None
+        assert vit.pos_embed is not None
         patches = vit.patch_embed.proj(images)
         positions = resample_abs_pos_embed(vit.pos_embed, [*patches.shape[2:]], [*grid], antialias=False)
         tokens = torch.cat([vit.cls_token.expand(len(images), -1, -1), patches.flatten(2).mT], 1)

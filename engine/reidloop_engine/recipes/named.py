@@ -34,10 +34,11 @@ DEFAULT = Recipe(
         frozen_blocks=4,
         layer_decay=0.9,
         images_per_classifier_row=2,
+        small_share=0.7,
     ),
     replay=ReplayRecipe(
         weight=0.5,
-        style_weight=0.2,
+        style_weight=0,
         people_per_batch=8,
         images_per_person=2,
         styled_share=0.1,
@@ -69,7 +70,6 @@ DEFAULT = Recipe(
         optimizer="adam",
         learning_rate=0.015,
         people_per_group=20,
-        group_steps=6,
     ),
     dex=DexRecipe(strength=0.1),
 )
@@ -86,7 +86,7 @@ PRIVATE = replace(DEFAULT, name="private")
 QUICK = Recipe(
     name="quick",
     network=replace(DEFAULT.network, height=56, width=28),
-    train=replace(DEFAULT.train, people_per_batch=8, images_per_person=4, steps=30),
+    train=replace(DEFAULT.train, people_per_batch=8, images_per_person=4, steps=30, small_share=0),
     replay=replace(DEFAULT.replay, people_per_batch=8),
     style=replace(DEFAULT.style, steps=30),
     memory=replace(DEFAULT.memory, people=50),

@@ -170,15 +170,14 @@ class MemoryRecipe:
     dynamic: bool = False  # size the memory by how hard the site is
     masked: bool = True  # false, like 0 epochs, stores photographs; both are for the engine alone
     gate_width: float = 0.0  # above 0, matching smooths the derivative of a ResNet's ReLUs
-    people_per_group: int = 1  # above 1, the images are of drawn people, and show nobody
-    group_steps: int = 0  # that move drawn people toward their group
+    people_per_group: int = 1  # above 1, the images are drawn people in a group's colours
 
     def __post_init__(self) -> None:
         _within(self, "memory", people=(2, 10_000), images_per_person=(1, 16), checkpoints=(1, 8))
         _within(self, "memory", epochs=(0, 1000), people_per_batch=(1, 256), matched_blocks=(0, 64))
         _within(self, "memory", real_images_per_person=(1, 256), learning_rate=(1e-6, 100))
         _within(self, "memory", matching_weight=(0, 1000), identity_weight=(0, 1000))
-        _within(self, "memory", people_per_group=(1, 100), group_steps=(0, 1000))
+        _within(self, "memory", people_per_group=(1, 100))
         _within(self, "memory", feature_weight=(0, 1000), gate_width=(0, 10), max_similarity=(0.1, 1))
 
     @property

@@ -1,5 +1,6 @@
 """Choosing and loading the batches of a step, which are restyled and augmented on the device."""
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,7 +21,7 @@ from reidloop_engine.training.schedule import size_at
 from reidloop_engine.training.task import Person, Task
 
 MOST_LOADERS = 8
-LENT_SHARE = 0.0
+LENT_SHARE = 0.5  # of the figures, which take the detail of real photographs in place of their own
 
 
 # Which images a step sees. That depends on the seed and the step alone, so a resumed run gets the same.
@@ -114,7 +115,7 @@ def make_batches(task: Task, loaded: Sequence[Loaded], step: int, runtime: Runti
             number > 0,
         )
         if not len(labels):
-            lent = round(LENT_SHARE * len(images))
+            lent = math.ceil(LENT_SHARE * len(images))
             lenders = loaded[0].images[np.resize(random.permutation(len(loaded[0].images)), lent)]
             figures = torch.cat([with_detail_of(runtime.pixels(lenders), images[:lent]), images[lent:]])
             batches.append(batch(figures, labels, replayed, restyled=False))

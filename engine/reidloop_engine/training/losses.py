@@ -46,7 +46,7 @@ def affinity_distillation(features: torch.Tensor, previous: torch.Tensor) -> tor
 
 
 def disagreement(features: torch.Tensor, previous: torch.Tensor) -> torch.Tensor:
-    """One less the correlation between two models' similarities of the same pairs, whatever their networks."""
+    """One less the correlation between two models' similarities of the same pairs, for any networks."""
     pairs = torch.triu_indices(len(features), len(features), 1, device=features.device)
     ours, theirs = (_affinities(one)[*pairs] for one in (features, previous))
     return 1 - functional.cosine_similarity(ours - ours.mean(), theirs - theirs.mean(), 0)

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from reidloop_engine.networks.embedder import Embedder, Features, Identifier
-from reidloop_engine.recipes.schema import Recipe, ReplayRecipe, TrainRecipe
+from reidloop_engine.recipes.schema import NetworkRecipe, Recipe, ReplayRecipe, TrainRecipe
 from reidloop_engine.runtime import Runtime
 from reidloop_engine.training import losses
 from reidloop_engine.training.dex import Dex
@@ -152,12 +152,15 @@ def distillation_loss(
     return moved + affinity * losses.affinity_distillation(embedding, previous)
 
 
-def teaching_loss(teacher: Embedder, batch: Batch, embedding: torch.Tensor, runtime: Runtime) -> torch.Tensor:
-    """A new lineage's vectors do not compare with its teacher's, but how alike two images are does."""
-    size = (teacher.network.height, teacher.network.width)
+def teaching_loss(
+    teacher: Embedder, network: NetworkRecipe, batch: Batch, embedding: torch.Tensor, runtime: Runtime
+) -> torch.Tensor:
+    """For a new lineage. Another network's vectors do not compare, but how alike two images are does."""
+    height, width = teacher.network.height, teacher.network.width
     with torch.no_grad(), runtime.autocast():
-        taught = teacher(functional.interpolate(batch.pixels, size, mode="bilinear")).embedding
-    return losses.disagreement(embedding, taught)
+        taught = teacher(functional.interpolate(batch.pixels, (height, width), mode="bilinear")).embedding
+    began_alike = vars(network) | {"height": height, "width": width} == vars(teacher.network)
+    return (losses.feature_distillation if began_alike else losses.disagreement)(embedding, taught)
 
 
 def pass_loss(
@@ -190,7 +193,7 @@ def pass_loss(
                 continue
             else:
                 moved = recipe.replay.feature_distillation * teaching_loss(
-                    teacher, batch, own.embedding, runtime
+                    teacher, recipe.network, batch, own.embedding, runtime
                 )
             loss = loss + moved
             if terms is not None:

@@ -204,7 +204,9 @@ class Sites(PersonalData):
             yield Held(SUSPECTS, site, amount=len(review["suspects"]) if review else 0)
         yield from (Held(kind, site, amount=len(own)) for (kind, site), own in names.items())
         yield from (
-            Held(WEIGHTS, *row) for row in session.execute(select(Memory.domain_id, Memory.style_key))
+            Held(WEIGHTS, site, key)
+            for site, key in session.execute(select(Memory.domain_id, Memory.style_key))
+            if key
         )
 
     def known_ids(self, session: Session, place: Place) -> set[str]:

@@ -163,7 +163,7 @@ class Memory(Base):
     id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
     domain_id: Mapped[str] = mapped_column(ForeignKey("domains.id", ondelete="CASCADE"), index=True)
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
-    style_key: Mapped[str]
+    style_key: Mapped[str | None]  # None from a recipe that restyles nothing
     audit: Mapped[Json | None]  # None for a memory that predates audits
     difficulty: Mapped[Json | None]  # where the recipe has dynamic memory
     created_at: Mapped[datetime] = mapped_column(default=now)

@@ -11,9 +11,11 @@ from sqlalchemy.orm import Session, selectinload
 
 from reidloop_engine.evaluation.metrics import Interval, mean_interval, shortened
 from reidloop_services.core.settings import Settings
+from reidloop_services.jobs.tables import Job
 from reidloop_services.models.schemas import GateCheck, GateDecision, IntervalView, NewFootage
 from reidloop_services.models.tables import Score, Version
 from reidloop_services.sites.tables import Domain, EvaluationSet, ScoreKind
+from reidloop_services.updates.model_import import BRINGING
 
 ScoresBySet = Mapping[str, float]  # newest set first
 
@@ -68,6 +70,7 @@ def decide(
     estimates: Mapping[str, float] | None = None,
     shortfalls: Mapping[str, Shortfall] | None = None,
     estimated_shortfalls: Mapping[str, Shortfall] | None = None,
+    brought: Mapping[int, float] | None = None,
 ) -> GateDecision:
     """`learned` are the sites that the parent knows. The `first` must beat the starter, or else the backbone.
 
@@ -76,6 +79,7 @@ def decide(
     `estimates` are of the mAP lost on learned sites that keep no evaluation set.
     `shortfalls` are of the learned sites on which the parent is not the best version.
     `estimated_shortfalls` are the candidate's own, where it was compared with a version before its parent.
+    `brought` is the estimated loss since a version, in a lineage that began with a brought model.
     """
     estimates, shortfalls = estimates or {}, shortfalls or {}
     checks, trained, doubt = [], (*together, domain), settings.gate_max_doubt
@@ -105,6 +109,7 @@ def decide(
             below = of_parent._replace(points=of_parent.points + loss)
         if loss is not None or name not in trained:
             checks.append(_estimated(name, loss, below, settings.gate_max_forgetting))
+    checks += (_of_brought(*one, settings.gate_max_forgetting) for one in (brought or {}).items())
     unseen = [change for name, change in changes.items() if name not in (*trained, *learned)]
     for kind in sorted({change.kind for change in unseen}):  # the two kinds of score share no mean
         mean, most = _mean([one for one in unseen if one.kind == kind]), settings.gate_max_unseen_drop
@@ -156,10 +161,10 @@ def _with_best(check: GateCheck, loss: float, shortfall: Shortfall | None) -> Ga
 
 def _estimated(site: str, loss: float | None, shortfall: Shortfall | None, most: float) -> GateCheck:
     if loss is None:  # holding would stop every later update
-        reason = f"{site} was not checked: it has no photographs to score on, and no memory to estimate from."
+        reason = f"{site} was not checked: it has no photographs to score on, and no estimate was made."
         return GateCheck(passed=True, reason=reason, domain=site)
     reason = (
-        f"{site} keeps no photographs to score on, so its loss is an estimate from made-up images: "
+        f"{site} keeps no photographs to score on, so its loss is an estimate from drawn people: "
         f"about {loss:.1f} mAP."
     )
     total = shortfall.points if shortfall else loss
@@ -172,6 +177,16 @@ def _estimated(site: str, loss: float | None, shortfall: Shortfall | None, most:
     return _with_best(
         GateCheck(passed=passed, reason=reason, domain=site, estimated_loss=loss), total, shortfall
     )
+
+
+def _of_brought(version: int, loss: float, most: float) -> GateCheck:
+    reason = (
+        f"The brought model's own sites are not here to score on, so their loss is an estimate from drawn "
+        f"people: about {loss:.1f} mAP since version {version}. They may lose at most {most:g}."
+    )
+    if loss > most:
+        reason += " The estimate counts a change for the better too."
+    return GateCheck(passed=loss <= most, reason=reason, estimated_loss=loss, best_version=version)
 
 
 def _mean(alike: Sequence[Change]) -> Change:
@@ -258,6 +273,21 @@ def references(session: Session, number: int, site: str) -> list[int]:
         if version.version in scored or _was_accepted(version, site):
             break
     return found[:0:-1]
+
+
+def brought_references(session: Session, number: int) -> list[int]:
+    """Likewise for what a brought model knew, and with this version. Other lineages have none."""
+    lineage = _lineage(session, number)
+    lineage = lineage[: 1 + next((at for at, one in enumerate(lineage) if one.fresh), len(lineage))]
+    if not BRINGING.includes(session.get_one(Job, lineage[-1].job_id)):
+        return []
+    found = []
+    for version in lineage:
+        found.append(version.version)
+        checks = GateDecision(**version.gate).checks
+        if any(one.domain is None and one.estimated_loss and not one.passed for one in checks):
+            break  # Someone accepted its loss.
+    return found[::-1]
 
 
 def estimated_shortfall(session: Session, site: str, reference: int, loss: float) -> Shortfall:

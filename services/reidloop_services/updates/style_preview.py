@@ -26,6 +26,12 @@ class Samples(NamedTuple):
     item_ids: list[int]
 
 
+def style_key_of(context: Context, name: str) -> str | None:
+    with context.db.read() as session:
+        memory_id = current_memory_id(session, find_domain(session, name).id)
+        return session.scalar(select(Memory.style_key).where(Memory.id == memory_id))
+
+
 def style_samples(context: Context, name: str, count: int) -> Samples:
     """Training restyles the other sites' memories, so they are the latest of those; failing that, its own."""
     with context.db.read() as session:
@@ -54,12 +60,9 @@ class Restyler:
         self._turn = threading.Lock()  # a page asks for several at once, and one should load the model
 
     def restyled_png(self, name: str, item_id: int, style_of: str) -> bytes:
-        with self.context.db.read() as session:
-            memory_id = current_memory_id(session, find_domain(session, style_of).id)
-            style_key = session.scalar(select(Memory.style_key).where(Memory.id == memory_id))
-        if style_key is None:
+        if (style_key := style_key_of(self.context, style_of)) is None:
             raise NotFoundError(
-                "style_not_found", f"No version has learned {style_of!r}. Wait for its update."
+                "style_not_found", f"{style_of!r} has no style model. Only a recipe that restyles makes one."
             )
         pixels = to_tensor(decode(memory_png(self.context, name, item_id)))
         with self._turn:

@@ -17,7 +17,7 @@ from reidloop_services.core.paging import Paging
 from reidloop_services.models.service import live_lineage
 from reidloop_services.privacy.erasure import delete_domain
 from reidloop_services.sites.links import list_links
-from reidloop_services.updates.style_preview import style_samples
+from reidloop_services.updates.style_preview import style_key_of, style_samples
 from reidloop_services.updates.submit import galleries_to_learn_from
 from reidloop_services.updates.views import (
     count_memory_images,
@@ -93,7 +93,7 @@ def set_deadline(event: EventDep, name: str, days: Days = None) -> Response:
 @needs(roles.READ_MEMORY)
 def memory(request: Request, context: ContextDep, name: str, cursor: str | None = None) -> Response:
     page = list_memory(context, name, Paging(GRID, cursor), None)
-    return render(request, "memory.html", name=name, page=page)
+    return render(request, "memory.html", name=name, page=page, has_style=style_key_of(context, name))
 
 
 @router.get("/{name}/style")

@@ -152,9 +152,10 @@ def _condense(
     return Condensed(memory, [*items, *sources], asdict(review) if review else None, details)
 
 
-def _learn_style(attempt: Attempt, site: Site, update: Update, progress: Progress) -> str:
+def _learn_style(attempt: Attempt, site: Site, update: Update, progress: Progress) -> str | None:
     """A companion's, which only later updates need."""
-    model = update.learn_style(lambda _: progress(0))
+    if (model := update.learn_style(lambda _: progress(0))) is None:
+        return None
     key = attempt.key(keys.memory(site.domain_id), "style.safetensors")
     attempt.store.put_bytes(key, model.to_bytes())
     with attempt.write() as (session, _):

@@ -40,7 +40,7 @@ from reidloop_services.models.serving import load_version
 from reidloop_services.models.tables import VersionDomain
 from reidloop_services.sites.evaluation_sets import new_footage_of, open_evaluation_set
 from reidloop_services.sites.tables import Domain, EvaluationSet, Memory, StoredDiagnosis
-from reidloop_services.updates.gate import references
+from reidloop_services.updates.gate import brought_references, references
 from reidloop_services.updates.job import EVALUATE, EVALUATE_SITE, UPDATE, Evaluated, Plan
 from reidloop_services.updates.joint import borrowed_by
 from reidloop_services.updates.stages.inputs import StoredSite, open_update, recipe_of
@@ -67,8 +67,7 @@ def estimate_sites(
 ) -> None:
     for memory in memories:
         images, runtime = as_image_set(StoredSite(attempt, memory).memory), Runtime.detect()
-        if (loss := estimate_loss(parent, candidate, images, runtime)) is None:
-            continue
+        loss = estimate_loss(parent, candidate, images, runtime)
         with attempt.db.read() as session:
             site, number = session.get_one(Domain, memory.domain_id).name, Plan.of(attempt.job).parent
             earlier = [] if number is None else references(session, number, site)
@@ -76,10 +75,23 @@ def estimate_sites(
         for reference in earlier:
             with suppress(ConflictError):  # it was pruned, so the next one stands in with its own loss
                 drift = estimate_loss(load_version(attempt.context, reference), candidate, images, runtime)
-                figures.drifts[site] = (reference, drift or 0)
+                figures.drifts[site] = (reference, drift)
                 break
         with attempt.write() as (_, stage):
             EVALUATE.record(stage.job.stage(EVALUATE.name), EVALUATE.output_of(stage.job).joined(figures))
+
+
+def estimate_brought(attempt: Attempt, versions: Sequence[int], candidate: Embedder) -> None:
+    """It counts from the first of the versions that was not pruned."""
+    for number in versions:
+        with suppress(ConflictError):
+            reference = load_version(attempt.context, number)
+            break
+    else:
+        return
+    figures = Evaluated(brought={number: estimate_loss(reference, candidate, None, Runtime.detect())})
+    with attempt.write() as (_, stage):
+        EVALUATE.record(stage, EVALUATE.output_of(stage).joined(figures))
 
 
 # Fitting the maps between a candidate and its parent, while the site's images are still there.
@@ -110,6 +122,8 @@ def run_evaluate(attempt: Attempt) -> None:
             own = EVALUATE_SITE.output_of(attempt.stage).domain_id
             sets = [one for one in sets if one.domain_id == own]
             unscored = [one for one in unscored if one.domain_id == own]  # its set has gone meanwhile
+        is_unestimated = job.plan and is_first and not EVALUATE.output_of(job).brought
+        brought = brought_references(session, parent) if is_unestimated and parent is not None else []
         known = diagnosed_sets(session, parent)
         parent_lacks = {one.id for one in sets if parent is not None and one.id not in known}
         calibrated = EVALUATE.output_of(job).calibration
@@ -122,6 +136,8 @@ def run_evaluate(attempt: Attempt) -> None:
     done = MAPS_SHARE if evaluator.maps and is_first else 0.0
     if job.plan and is_first:
         _note_cameras(attempt)
+    if brought:
+        estimate_brought(attempt, brought, evaluator.candidate)
     if unscored:
         estimate_sites(attempt, unscored, evaluator.before, evaluator.candidate)
     for one in footage if is_first else ():

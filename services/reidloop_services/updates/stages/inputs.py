@@ -34,6 +34,10 @@ def domain_id_of(attempt: Attempt) -> str:
     return attempt.job.domain_id
 
 
+def stored_style(attempt: Attempt, key: str | None) -> StyleModel | None:
+    return StyleModel.from_bytes(attempt.store.get(key)) if key else None
+
+
 @contextmanager
 def open_update(attempt: Attempt, plan: Plan | None = None) -> Iterator[Update]:
     """The engine's view of this job. Until it has a plan, it knows no earlier site."""
@@ -71,8 +75,8 @@ class StoredSite:
             return [MemoryImage(item.person_id, png) for item, png in zip(items, images, strict=True)]
 
     @property
-    def style(self) -> StyleModel:
-        return StyleModel.from_bytes(self.attempt.store.get(self.row.style_key))
+    def style(self) -> StyleModel | None:
+        return stored_style(self.attempt, self.row.style_key)
 
     @property
     def ceiling(self) -> float | None:

@@ -36,9 +36,7 @@ from reidloop_services.updates.recipes import base_of
 from reidloop_services.webhooks.tables import announce_hold
 
 UNJUDGED = "It was brought from a file, so it goes live only when you promote it."
-NO_MEMORY = (
-    "It has no memory, so updates that go on from it replay nothing of what it knows, and may forget it."
-)
+NO_MEMORY = "It has no memory, so updates that go on from it keep what it knows with drawn people alone."
 NO_MAPS = "It has no maps from other versions, so a gallery without images cannot follow it."
 NO_THRESHOLD = "Its match threshold is only an estimate, since no kept evaluation set could measure one."
 

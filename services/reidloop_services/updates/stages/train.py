@@ -8,7 +8,6 @@ from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.evaluation.evaluate import embed_set
 from reidloop_engine.linking.site import Links
 from reidloop_engine.search import Vectors
-from reidloop_engine.style.network import StyleModel
 from reidloop_engine.training.start import Schedule
 from reidloop_engine.training.trainer import Trainer
 from reidloop_services.core.storage import keys
@@ -22,7 +21,7 @@ from reidloop_services.sites.links import record_proposals, store_proposals
 from reidloop_services.updates.job import TRAIN, UPDATE, Plan, Replayed, Training
 from reidloop_services.updates.loss_curve import LossRecorder
 from reidloop_services.updates.recipes import extra_memory_id, require_same_network
-from reidloop_services.updates.stages.inputs import domain_id_of, open_update, recipe_of
+from reidloop_services.updates.stages.inputs import domain_id_of, open_update, recipe_of, stored_style
 from reidloop_services.updates.starter import install_awaited_starter
 
 
@@ -30,13 +29,12 @@ def run_train(attempt: Attempt) -> None:
     ensure_graph(attempt.context, recipe_of(attempt).network)  # the API will load the weights at once
     plan = Plan.of(attempt.job) if attempt.job.plan else _make_plan(attempt)
     with open_update(attempt, plan) as update:
-        parent = (
-            None
-            if plan.from_pretrained or plan.parent is None
-            else load_version(attempt.context, plan.parent)
-        )
-        style = StyleModel.from_bytes(attempt.store.get(attempt.artifacts["style"]))
-        trainer = update.trainer(parent, style, Schedule(plan.steps, plan.precision))
+        parent = None
+        if plan.parent is not None and (plan.domains or not plan.from_pretrained):
+            parent = load_version(attempt.context, plan.parent)
+        style = stored_style(attempt, attempt.artifacts.get("style"))
+        schedule = Schedule(plan.steps, plan.precision)
+        trainer = update.trainer(parent, style, schedule, fresh=plan.from_pretrained)
         replayed = len(trainer.task.remembered_people)
         # Where a replayed site was deleted meanwhile, the saved classifier no longer fits.
         if "resume" in attempt.artifacts and TRAIN.output_of(attempt.stage).replayed_people == replayed:
@@ -77,7 +75,7 @@ def _make_plan(attempt: Attempt) -> Plan:
             parent=live_number(session),
             from_pretrained=from_pretrained,
             **update.plan(first=from_pretrained)._asdict(),
-            # New weights learn nothing of a deleted site, since no memory of it is left.
+            # New weights do not learn a deleted site, since no memory of it is left.
             domains=[Replayed(*entry) for entry in domains.items() if entry[1] or not from_pretrained],
         )
         stage.job.plan = plan.model_dump(mode="json")
