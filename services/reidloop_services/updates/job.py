@@ -104,6 +104,7 @@ class Evaluated(BaseModel):
 
 # What an update reads that it did not make.
 ARCHIVE, PARENT, MEMORIES, EVALUATION_SETS = "archive", "parent", "memories", "evaluation sets"
+FORECAST = "reidloop_services.updates.stages.inputs:forecast_update"
 
 # An import begins as an update does. The unpack stage adds a CUT for each video that it finds.
 UNPACK = Step("unpack", "cpu", "reidloop_services.updates.stages.unpack:run_unpack", NoOutput)
@@ -123,6 +124,7 @@ STYLE = Step(
     NoOutput,
     reads=("train",),
     writes=("style",),
+    forecast=FORECAST,
 )
 TRAIN = Step(
     "train",
@@ -132,6 +134,7 @@ TRAIN = Step(
     reads=("train", "style", PARENT, MEMORIES),
     writes=("weights", "checkpoint", "resume", "links", "link"),
     lane="training",
+    forecast=FORECAST,
 )
 EVALUATE = Step(
     "evaluate",
@@ -141,6 +144,7 @@ EVALUATE = Step(
     reads=("train", "weights", PARENT, MEMORIES, EVALUATION_SETS),
     writes=("maps", "scores"),
     lane="training",
+    forecast=FORECAST,
 )
 # Further parts of that stage, which its first hands out. They record their figures in the first's output.
 EVALUATE_SITE = Step(EVALUATE.name, EVALUATE.queue, EVALUATE.code, OneSite)
@@ -152,6 +156,7 @@ CONDENSE = Step(
     reads=("train", "style", "weights", "checkpoint", "links", MEMORIES),
     writes=("memory",),
     lane="training",
+    forecast=FORECAST,
 )
 PUBLISH = Step(
     "publish",
