@@ -249,8 +249,8 @@ def main(
             for statement in FILL[:2]:
                 session.execute(text(statement))
         typer.echo(measure_changes(service, footage) + "\n")
-        for case, first, later in unchanged_cases(footage):
-            outcomes[case].append(service.named_after(first, later))
+        for case, first_day, rest in unchanged_cases(footage):
+            outcomes[case].append(service.named_after(first_day, rest))
     typer.echo(table(["Unchanged cameras", "Named"], ([case, _share(own)] for case, own in outcomes.items())))
     if later:
         typer.echo("\n" + across_versions(footage, Footage(archives, cache, later)))

@@ -49,14 +49,14 @@ class Site:
     """People differ in twenty traits, and a camera adds its look and some noise to each."""
 
     def __init__(self, context):
-        self.context, self.random, self.version, self.signs = context, np.random.default_rng(2), 1, 1
+        self.context, self.random, self.version, self.signs = context, np.random.default_rng(2), 1, {1: 1}
         add_version(context)
         put_gallery(context, NAME, GalleryOptions())
 
     def vectors(self, look, count=100, people=None):
         traits = np.resize(self.random.normal(0, 0.2, (people or count, len(TRAITS))), (count, len(TRAITS)))
         noise = self.random.normal(0, 0.5 / WIDTH**0.5, (count, WIDTH))
-        return unit_rows((traits @ TRAITS + look + noise).astype(np.float32)) * self.signs
+        return unit_rows((traits @ TRAITS + look + noise).astype(np.float32))
 
     def send(self, camera, look, day=None, hour=9, count=100, people=None):
         start = None if day is None else MONDAY + timedelta(days=day, hours=hour)
@@ -66,7 +66,7 @@ class Site:
                 "camera": camera,
                 "captured_at": start and start + timedelta(seconds=at),
             }
-            for at, one in enumerate(self.vectors(look, count, people))
+            for at, one in enumerate(self.vectors(look, count, people) * self.signs[self.version])
         ]
         enrol_vectors(self.context, NAME, GivenVectors(model_version=self.version, items=items))
 
@@ -85,13 +85,16 @@ class Site:
         images = ImageSet([Label("", name) for name, _ in rows], lambda at: rows[at][1].tobytes())
 
         def embed(version, some):
-            return np.stack([np.frombuffer(some.read(at), np.float32) for at in range(len(some))])
+            made = [np.frombuffer(some.read(at), np.float32) for at in range(len(some))]
+            return np.stack(made) * self.signs[version]
 
         with self.context.db.read() as session:
             number = session.scalar(select(func.max(Version.version))) + 1
         job = accept(self.context, f"site-{number}")
         note_learned_cameras(Attempt(self.context, claim(self.context, job, "ingest")), [images], embed)
         add_mirrored_child(self.context, number, self.version)
+        turned = np.random.default_rng(number).choice(np.float32([-1, 1]), WIDTH)
+        self.signs[number] = self.signs[self.version] * turned
         with self.context.db.write() as session:
             session.get_one(Version, number).job_id = job.id
         return number
@@ -99,8 +102,6 @@ class Site:
     def promote(self, number):
         with self.context.db.write() as session:
             switch_to(session, session.get_one(Version, number))
-        if number > self.version:
-            self.signs = self.signs * np.random.default_rng(number).choice(np.float32([-1, 1]), WIDTH)
         self.version = number
 
 
@@ -218,20 +219,43 @@ def test_only_a_live_version_that_learned_the_changed_footage_clears_it(site):
     assert site.states() == {"gate": "changed"}
 
 
-def test_a_camera_is_new_until_an_update_learns_it(site, context):
+def test_a_camera_that_came_after_a_version_is_new_until_an_update_learns_it(site):
     site.send("door", USUAL, day=0)
     site.send("gate", KNOCKED, day=0)
     assert site.states() == {"door": None, "gate": None}  # The version learned neither.
     site.promote(site.learn(door=[USUAL]))
     site.send("yard", ELSEWHERE, day=7)
     assert site.states() == {"door": False, "gate": None, "yard": "new"}
-
-    with context.db.write() as session:  # It is now known that version 1 did not learn the gate either.
-        session.add(LearnedCameras(job_id=session.get_one(Version, 1).job_id, cameras=["hall"]))
     site.promote(site.learn(yard=[NIGHT]))
-    assert site.states() == {"door": False, "gate": "new", "yard": "new"}
-    site.promote(site.learn(gate=[KNOCKED], yard=[ELSEWHERE]))
-    assert site.states() == {"door": False, "gate": False, "yard": False}
+    assert site.states()["yard"] == "new"
+    site.promote(site.learn(yard=[ELSEWHERE]))
+    assert site.states() == {"door": False, "gate": None, "yard": False}
+
+
+def test_a_gallery_that_is_filled_after_its_site_was_learned_knows_the_learned_cameras(site, context):
+    with context.db.write() as session:
+        session.add(LearnedCameras(job_id=session.get_one(Version, 1).job_id, cameras=["door", "hall"]))
+    site.send("gate", KNOCKED, day=0)
+    assert site.states() == {"gate": None}  # This may be another place altogether.
+    site.send("door", USUAL, day=0)
+    assert site.states() == {"door": None, "gate": "new"}
+
+
+def test_a_change_from_before_an_earlier_releases_version_is_taken_as_learned(site):
+    site.send("gate", USUAL, day=0)
+    site.send("gate", KNOCKED, day=7, count=300)
+    with site.context.db.write() as session:
+        session.get_one(Version, 1).created_at = now()
+    site.send("gate", KNOCKED, day=14)
+    assert site.states() == {"gate": False}
+
+
+def test_a_camera_that_was_learned_on_its_first_morning_is_watched_at_all_hours(site):
+    site.send("gate", USUAL, day=0, hour=9)
+    site.promote(site.learn(gate=[USUAL]))
+    site.send("gate", USUAL, day=0, hour=15)
+    site.send("gate", KNOCKED, day=7, hour=15)
+    assert site.states() == {"gate": "changed"}
 
 
 def test_a_change_outlasts_the_items_that_showed_it_and_goes_with_the_gallery(site, context):

@@ -38,10 +38,11 @@ class Seen(NamedTuple):
 
 
 class Baseline(NamedTuple):
-    """What a camera sent before. It has all of a day's light, unless its items tell no time."""
+    """What a camera sent before: a day's items or more, unless they tell no time."""
 
     items: Sequence[Seen]
     is_timed: bool
+    is_whole: bool  # whether the camera had a whole day's items to give
 
     @classmethod
     def first_of(cls, items: Iterable[Seen]) -> "Baseline":
@@ -58,13 +59,15 @@ class Baseline(NamedTuple):
         taken = [*islice(items, least)]
         start = taken[:WINDOW]
         if not any(one.captured_at for one in start) and _span(start) < BULK:
-            return cls(taken, is_timed=False)
+            return cls(taken, is_timed=False, is_whole=len(taken) >= FEWEST)
         if _span(taken) < DAY:
             for one in items:
                 if abs(one.time - taken[0].time) >= DAY:
                     break
                 taken.append(one)
-        return cls(taken, is_timed=True)
+            else:
+                return cls(taken, is_timed=True, is_whole=False)
+        return cls(taken, is_timed=True, is_whole=len(taken) >= FEWEST)
 
     @property
     def last_id(self) -> int:

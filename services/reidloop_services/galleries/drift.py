@@ -90,15 +90,20 @@ class Lineage(NamedTuple):
         return [*{(one.gallery_id, one.camera): one for one in in_turn}.values()]
 
     def is_new(self, watch: CameraWatch, all_watches: Sequence[CameraWatch]) -> bool:
-        """Whether the live version knows other cameras of the gallery, and never saw this one."""
-        names = {name for own in self.cameras.values() for name in own}
-        if watch.job_id != NO_JOB or watch.camera in names:
+        """Whether it came after a version that knew other cameras of the gallery, and none has learned it."""
+        if watch.job_id != NO_JOB or any(watch.camera in own for own in self.cameras.values()):
             return False
-        if self.cameras.keys() == self.made_at.keys() and any(one.camera in names for one in all_watches):
+        earlier = {job_id: moment for job_id, moment in self.made_at.items() if moment < watch.first_seen_at}
+        names = {name for job_id in earlier for name in self.cameras.get(job_id, ())}
+        if earlier.keys() <= self.cameras.keys() and any(one.camera in names for one in all_watches):
             return True
-        # An upload may call the cameras something else, so it also counts that this one came later.
-        began = min(one.first_seen_at for one in all_watches)
-        return any(began < moment < watch.first_seen_at for moment in self.made_at.values())
+        # An upload may call the cameras something else, so it also counts that others were there by then.
+        return any(one.first_seen_at < moment for one in all_watches for moment in earlier.values())
+
+    @property
+    def last_unnoted(self) -> datetime | None:
+        """When the latest version was made whose cameras are unknown, as an earlier release's are."""
+        return max((at for job_id, at in self.made_at.items() if job_id not in self.cameras), default=None)
 
 
 class Comparison(NamedTuple):
@@ -118,13 +123,19 @@ class Camera:
     items: int
     last_item_id: int
 
-    def first_watch(self) -> CameraWatch:
+    def first_watch(self, learned_until: datetime | None) -> CameraWatch:
+        """What it sent until that time is taken as learned."""
         (first,) = self._read(newest_first=False, most=1)
+        baseline_item_id = None
+        if learned_until and first.enrolled_at < learned_until:
+            (last,) = self._read(GalleryItem.created_at < learned_until, newest_first=True, most=1)
+            baseline_item_id = last.id
         return CameraWatch(
             gallery_id=self.gallery.id,
             camera=self.name,
             job_id=NO_JOB,
             first_seen_at=first.enrolled_at,
+            baseline_item_id=baseline_item_id,
             checked_item_id=0,
         )
 
@@ -174,7 +185,7 @@ class Camera:
         if watch.baseline_item_id is not None:
             with closing(self._read(GalleryItem.id <= watch.baseline_item_id, newest_first=True)) as items:
                 baseline = Baseline.last_of(items)
-            if len(baseline.items) >= FEWEST or watch.reason == "changed":
+            if baseline.is_whole or watch.reason == "changed":
                 return baseline
         return self._oldest()
 
@@ -236,7 +247,7 @@ def _check(session: Session, maps: Maps, gallery: Gallery, deadline: float = inf
     watches = {one.camera: one for one in lineage.watches(session, CameraWatch.gallery_id == gallery.id)}
     for camera in cameras:
         if camera.name not in watches and camera.items >= FEWEST:
-            watches[camera.name] = camera.first_watch()
+            watches[camera.name] = camera.first_watch(lineage.last_unnoted)
     checked = []
     for camera in cameras:
         if (watch := watches.get(camera.name)) is None:
