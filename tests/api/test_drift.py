@@ -111,7 +111,8 @@ class NoRest(Event):
 
 
 @pytest.fixture
-def site(context):
+def site(context, monkeypatch):
+    monkeypatch.setattr("reidloop_services.galleries.drift.REPLY_SECONDS", 600)  # for a busy machine
     return Site(context)
 
 

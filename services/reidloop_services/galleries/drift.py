@@ -54,7 +54,7 @@ from reidloop_services.webhooks.tables import announce_drift
 
 MOST_CAMERAS = 1000  # of a gallery, the busiest first
 MOST_READ, LATEST_READ = 20_000, 1000  # of a camera's items, to choose its baseline and its window
-REPLY_SECONDS = 1  # for checking what came since the worker last did
+REPLY_SECONDS = 3  # for checking what came since the worker last did
 FEWEST_CROPS, MOST_CROPS = 20, 150  # of an upload's camera, to compare it with a gallery's
 
 
