@@ -25,6 +25,7 @@ from reidloop_services.imports.job import ImportOptions, start_import
 from reidloop_services.jobs.service import get_job
 from reidloop_services.jobs.tables import Stage
 from reidloop_services.models.serving import ModelServer
+from reidloop_services.people.tracks import read_tracks, share_a_moment
 from reidloop_services.privacy.erasure import delete_gallery, erase
 from reidloop_services.privacy.schemas import ErasureRequest
 from reidloop_services.uploads import cut
@@ -207,6 +208,17 @@ def test_a_crop_that_is_an_item_has_its_own_time_and_place(context, embedded):
             [*SCENE.boxes(frame)[int(one.track_id)]],
         )
         assert one.captured_at == datetime(2026, 3, 1, 14, 30, tzinfo=UTC) + timedelta(seconds=second)
+
+
+@embedded_only
+def test_two_imports_of_a_video_named_as_its_camera_are_two_recordings(context, embedded):
+    for scene in (SCENE, Scene(speed=3)):
+        work(context, start(context, scene.footage("gate")))
+    assert {one.metadata["recording"] for one in items(context)} == {"gate"}
+    with context.db.read() as session:
+        tracks = read_tracks(session)
+    assert share_a_moment(tracks[:1], tracks[1:3])
+    assert not share_a_moment(tracks[:3], tracks[3:6])
 
 
 @embedded_only

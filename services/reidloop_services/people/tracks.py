@@ -64,8 +64,10 @@ def read_tracks(session: Session, *chosen: ColumnElement[bool]) -> list[Track]:
     """Reads the chosen items, in the order of their ids."""
     found = sorted(session.execute(ITEMS.where(*chosen)), key=lambda row: row.id)
     return [
-        Track._make((*labels, *_place_in_footage(metadata or {}, job), None, False))
-        for *labels, job, metadata in found
+        Track._make(
+            (*row[:-2], *_place_in_footage(row.user_metadata or {}, row.camera, row.job_number), None, False)
+        )
+        for row in found
     ]
 
 
@@ -139,7 +141,7 @@ def _ungrouped(tracks: Sequence[Track]) -> Groups:
     return Groups(*cameras_and_times(tracks), Certainties(recorded=_recorded(tracks)))
 
 
-def _place_in_footage(metadata: Json, job: int | None) -> tuple[object, ...]:
+def _place_in_footage(metadata: Json, camera: str | None, job: int | None) -> tuple[object, ...]:
     """Gives a track's recording, frames, seconds and boxes.
 
     An import writes these keys. A user's own metadata may hold anything under them.
@@ -148,7 +150,8 @@ def _place_in_footage(metadata: Json, job: int | None) -> tuple[object, ...]:
     has_frames = type(first) is int and type(last) is int and 0 <= first <= last <= LARGEST_ID
     seconds = _numbers([metadata.get("second"), metadata.get("last_second")], 2)
     box, last_box = (_numbers(metadata.get(key), 4) for key in ("box", "last_box"))
-    recording = str(metadata.get("recording") or "") or job
+    name = str(metadata.get("recording") or "")
+    recording = job if not name or (job and name == camera) else name  # each day's file may be gate.mp4
     return recording, (first, last) if has_frames else None, seconds, box and last_box and box + last_box
 
 
