@@ -102,8 +102,12 @@ class Update:
         schedule: Schedule | None = None,
         *,
         fresh: bool = False,
+        brought: bool = False,
     ) -> Trainer:
-        """A `fresh` one starts from pretrained weights, and its `parent` only teaches it."""
+        """A `fresh` one starts from pretrained weights, and its `parent` only teaches it.
+
+        A lineage that began with a `brought` model knows sites that left no memory here.
+        """
         first = fresh or parent is None
         needs = training_needs(self.recipe, self.domain, list(self.past))
         memories = {site: as_image_set(self.past[site].memory) for site in needs.memories}
@@ -115,7 +119,7 @@ class Update:
         task = joined(task, sites) if self.together else task
         if first:
             task = replace(task, teacher=parent)
-        elif not any(memories.values()):  # A brought model knows sites that left no memory here.
+        elif brought or not any(memories.values()):
             task = replace(task, strangers=drawn_strangers([self.recipe.seed, 16], STRANGERS))
         return start_training(
             task, None if first else parent, self.pretrained, schedule or self.plan(first=first)

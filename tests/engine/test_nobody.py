@@ -143,6 +143,12 @@ def test_drawn_people_are_replayed_for_a_model_that_has_no_memory(embedder):
     assert distilled(replace(update, recipe=override(update.recipe, ["replay.weight=0"])), embedder) == 0
 
 
+def test_a_brought_models_lineage_goes_on_replaying_them_beside_its_memories(crowd, embedder):
+    update = Update("new", site_of(4, 2), NOBODY, {"a": SimpleNamespace(memory=crowd[1].images)})
+    own, brought = (update.trainer(embedder, None, brought=one).task.figures for one in (False, True))
+    assert len(brought) > 2 * len(own) == 2 * len(crowd[1].images)
+
+
 def test_the_parent_of_a_new_lineage_teaches_it_on_the_memories(crowd):
     parent = Embedder.from_pretrained(NetworkRecipe("timm/resnet18.a1_in1k", 32, 16), Pretrained())
     past = {"a": SimpleNamespace(memory=crowd[1].images)}

@@ -18,6 +18,7 @@ from reidloop_services.models.recipes import parse_recipe
 from reidloop_services.models.service import lineage_head, live_number
 from reidloop_services.models.serving import load_version
 from reidloop_services.sites.links import record_proposals, store_proposals
+from reidloop_services.updates.gate import brought_references
 from reidloop_services.updates.job import TRAIN, UPDATE, Plan, Replayed, Training
 from reidloop_services.updates.loss_curve import LossRecorder
 from reidloop_services.updates.recipes import extra_memory_id, require_same_network
@@ -29,12 +30,14 @@ def run_train(attempt: Attempt) -> None:
     ensure_graph(attempt.context, recipe_of(attempt).network)  # the API will load the weights at once
     plan = Plan.of(attempt.job) if attempt.job.plan else _make_plan(attempt)
     with open_update(attempt, plan) as update:
-        parent = None
+        parent, is_brought = None, False
         if plan.parent is not None and (plan.domains or not plan.from_pretrained):
             parent = load_version(attempt.context, plan.parent)
+            with attempt.db.read() as session:
+                is_brought = bool(brought_references(session, plan.parent))
         style = stored_style(attempt, attempt.artifacts.get("style"))
         schedule = Schedule(plan.steps, plan.precision)
-        trainer = update.trainer(parent, style, schedule, fresh=plan.from_pretrained)
+        trainer = update.trainer(parent, style, schedule, fresh=plan.from_pretrained, brought=is_brought)
         replayed = len(trainer.task.remembered_people)
         # Where a replayed site was deleted meanwhile, the saved classifier no longer fits.
         if "resume" in attempt.artifacts and TRAIN.output_of(attempt.stage).replayed_people == replayed:
