@@ -224,6 +224,7 @@ class LinkSummary(TypedDict):
     upload_id: str | None
     proposed: int
     answered: int
+    confirmed_pairs: int
     sample: int
     precision: LinkPrecision | None
 
@@ -642,6 +643,7 @@ class LabelReview(TypedDict):
 class Link(TypedDict):
     id: int
     similarity: float
+    reason: Literal["doubtful", "near_miss", "sample", "held_out"]
     tracks: list[LinkedTrack]
     answer: Literal["same", "different", "unsure"] | None
 
