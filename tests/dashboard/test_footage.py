@@ -31,7 +31,7 @@ def test_a_jobs_page_follows_each_video_and_names_those_that_gave_nothing(contex
         session.execute(update(Stage).where(Stage.state != "succeeded").values(expected_seconds=600))
     shown = visitor.get(page)
     assert "The job has about 60 min left" in words(shown)
-    assert table_rows(shown, "Stages")[0].endswith("3 of 3 videos")
+    assert table_rows(shown, "Stages")[1].endswith("3 of 3 videos")
     videos = {row.split()[0]: row for row in table_rows(shown, "Videos")}
     assert (videos.keys(), "Tracks 6" in videos["gate.mp4"]) == ({"gate.mp4", "lobby.mp4", "<b>.mp4"}, True)
     assert visitor.get("/ui/jobs").text.count('title="cut:') == 1
