@@ -13,6 +13,7 @@ from reidloop_services.access.tables import ApiKey, AuditEntry
 from reidloop_services.core.db.base import now
 from tests.support.files import person_folders, picture, zipped
 from tests.support.learning import add_version
+from tests.support.modes import both_modes
 from tests.support.traces import traces
 
 A, T, S, R = "admin", "trainer", "search", "read-only"
@@ -120,6 +121,7 @@ def entries(api, **filters):
     return api.get("/v1/audit", params={"limit": 1000, **filters}).json()["items"][::-1]
 
 
+@both_modes
 def test_every_route_admits_its_roles_alone_and_is_logged(api):
     paths = api.get("/openapi.json").json()["paths"]
     assert {f"{method.upper()} {path}" for path in paths for method in paths[path]} == ROUTES.keys() | PUBLIC
@@ -174,6 +176,7 @@ def test_a_limited_key_sees_nothing_of_other_galleries_or_of_sites(api, context)
         assert (erasure.status_code, candidates.status_code) == ((403, 403) if refused else (202, 200))
 
 
+@both_modes
 def test_a_key_is_shown_once_stored_hashed_and_ends_when_it_expires_or_is_revoked(api, context):
     expiring, revoked = new_key(api, R, expires_in_days=1), new_key(api, R, "Revoked-Example")
     assert traces(context, "Revoked-Example", revoked["key"][3:]) == {"Revoked-Example"}
@@ -191,6 +194,7 @@ def test_a_key_is_shown_once_stored_hashed_and_ends_when_it_expires_or_is_revoke
         assert state in refusal.json()["detail"]
 
 
+@both_modes
 def test_the_log_says_who_did_what_and_holds_no_person(api, context):
     add_version(context)
     key = new_key(api, A, "desk")

@@ -259,6 +259,7 @@ def test_a_camera_that_was_learned_on_its_first_morning_is_watched_at_all_hours(
     assert site.states() == {"gate": "changed"}
 
 
+@both_modes
 def test_a_change_outlasts_the_items_that_showed_it_and_goes_with_the_gallery(site, context):
     def expire():
         with context.db.write() as session:

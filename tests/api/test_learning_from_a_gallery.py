@@ -84,6 +84,7 @@ def copied_items(context):
         return set(session.scalars(select(LearnedItem.item_id)))
 
 
+@both_modes
 def test_a_range_of_time_is_learned_with_its_person_ids_and_the_log_names_both(client, context, api):
     items = fill(client, 12, named=True)
     service = {"REIDLOOP_URL": api.base_url, "REIDLOOP_API_KEY": KEY}
