@@ -50,10 +50,7 @@ class Remembered(NamedTuple):
     memory: list[MemoryImage]
     ceiling: float | None
     difficulty: Difficulty | None = None
-
-    @property
-    def style(self) -> StyleModel:
-        raise NotImplementedError("These updates restyle nothing.")
+    style: StyleModel | None = None
 
 
 class Model(NamedTuple):
@@ -121,7 +118,9 @@ class Footage:
         return _present(self.upload((rows, changes)).evaluation)
 
 
-def weeks(tracks: Tracks, truth: Truth, test_people: int = 60, assignments: Overrides = None) -> None:
+def weeks(
+    tracks: Tracks, truth: Truth, test_people: int = 60, trials: bool = False, assignments: Overrides = None
+) -> None:
     """Learn a site week by week while two cameras change, and compare reported gains with true ones."""
     recipe = load_recipe("default", [*UNSTYLED, *(assignments or [])])
     with ExitStack() as stack:
@@ -182,7 +181,7 @@ def weeks(tracks: Tracks, truth: Truth, test_people: int = 60, assignments: Over
         )
 
         of_ids = History(evaluation_people=frozenset({"someone of week 1"}), can_be_estimated=True)
-        for kind, change in TRIALS:
+        for kind, change in TRIALS if trials else ():
             rows, known = (footage.with_ids(weekly[1]), of_ids) if kind == "ids" else (weekly[1], of_tracks)
             update(f"{change}, with {kind}", start, rows, {cameras[0]: change}, known)
         typer.echo(

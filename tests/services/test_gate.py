@@ -70,7 +70,7 @@ def test_a_label_free_score_is_called_so_and_shares_no_mean_with_map():
     [
         (69, Interval(-2, 0, 300, 900), True, True, "between -2.0 and +0.0 (900 queries of 300 people)."),
         (66, Interval(-8, 0, 50, 100), True, False, "it may miss the limit"),
-        (64.5, Interval(-6.9, -4, 100, 200), True, False, "the miss is small and may be chance"),
+        (64.5, Interval(-6.9, -4, 100, 200), True, False, "the miss may be chance"),
         (63, Interval(-8, -6, 300, 900), False, True, "between -8.0 and -6.0"),
         (64.5, Interval(-8, -3, 50, 100), False, False, "it may meet the limit"),
         (50, Interval(-40, 0, 20, 20), False, False, "it may meet the limit"),
@@ -263,3 +263,19 @@ def test_the_gate_weighs_new_footage_beside_the_stored_set(gain, low, high, peop
         )
         assert [one.passed for one in decision.checks] == [passed, not holds]
     assert [one.new_footage and one.new_footage.score for one in decision.checks] == [70 + gain, None]
+
+
+@pytest.mark.parametrize(
+    ("gain", "people", "kind", "high", "passed"),
+    [
+        (2, 40, "labelled", 1, True),
+        (-1, 40, "labelled", 1, False),
+        (2, 10, "labelled", 1, False),
+        (2, 40, "label-free", 1, False),
+        (2, 40, "labelled", -6, False),
+    ],
+)
+def test_sound_new_footage_outweighs_a_stored_miss_that_may_be_chance(gain, people, kind, high, passed):
+    stored = {"old": Change(70, 61, "labelled", Interval(-19, high, 40, 40))}
+    footage = {"old": Change(70, 70 + gain, kind, Interval(-6, 9, people, people), "new footage")}
+    assert decide(Settings(), "old", stored, ["old"], first=False, footage=footage).passed == passed

@@ -81,13 +81,13 @@ def decide(
     `estimated_shortfalls` are the candidate's own, where it was compared with a version before its parent.
     `brought` is the estimated loss since a version, in a lineage that began with a brought model.
     """
-    estimates, shortfalls = estimates or {}, shortfalls or {}
-    checks, trained, doubt = [], (*together, domain), settings.gate_max_doubt
+    estimates, shortfalls, footage = estimates or {}, shortfalls or {}, footage or {}
+    checks = [_on_new_footage(name, change, settings) for name, change in footage.items()]
+    trained, doubt = (*together, domain), settings.gate_max_doubt
 
     def check(change: Change, least: float, reason: str, site: str | None = None) -> None:
         checks.append(_weighed(change, least, change.reaches(least, doubt), reason, site))
 
-    checks += (_on_new_footage(name, change, settings) for name, change in (footage or {}).items())
     for name in trained:
         if name not in changes and name in learned and name in estimates:
             continue  # its estimate judges it below
@@ -102,7 +102,7 @@ def decide(
             least = settings.gate_min_gain
             check(own, least, f"{name} goes {own}; a new site must gain at least {least:g}.", name)
     for name in (name for name in learned if name in changes):
-        checks.append(_remembered(name, changes[name], shortfalls.get(name), settings))
+        checks.append(_remembered(name, changes[name], shortfalls.get(name), footage.get(name), settings))
     for name in (name for name in learned if name not in changes):
         loss, below = estimates.get(name), (estimated_shortfalls or {}).get(name)
         if loss is not None and not below and (of_parent := shortfalls.get(name)):
@@ -137,7 +137,9 @@ def _on_new_footage(site: str, change: Change, settings: Settings) -> GateCheck:
     return _weighed(change, -most, passed, reason, site)
 
 
-def _remembered(site: str, change: Change, shortfall: Shortfall | None, settings: Settings) -> GateCheck:
+def _remembered(
+    site: str, change: Change, shortfall: Shortfall | None, footage: Change | None, settings: Settings
+) -> GateCheck:
     """The limit and the doubt both count from the best, so that excused misses cannot add up either."""
     most, behind = settings.gate_max_forgetting, shortfall.points if shortfall else 0
     least, loss = behind - most, max(0, behind - change.gain)
@@ -151,7 +153,20 @@ def _remembered(site: str, change: Change, shortfall: Shortfall | None, settings
     if not passed and change.gain >= 0 and most >= 0:  # holding it would keep a worse version live
         passed, least = True, 0
         reason += " It passes, since it is no worse than its parent."
+    elif not passed and footage and _outweighs(footage, change, least):
+        passed = True
+        reason += " It passes, since it is no worse on its new footage."
     return _with_best(_weighed(change, least, passed, reason, site), loss, shortfall)
+
+
+def _outweighs(footage: Change, stored: Change, least: float) -> bool:
+    """Enough other people rule out a ruined model, so only a sure miss on the stored set then counts.
+
+    Tracks never outweigh people with ids.
+    """
+    is_sound = footage.interval is not None and not footage.interval.too_few and footage.gain >= 0
+    may_be_chance = stored.interval is not None and stored.interval.high >= least
+    return is_sound and may_be_chance and footage.kind in ("labelled", stored.kind)
 
 
 def _with_best(check: GateCheck, loss: float, shortfall: Shortfall | None) -> GateCheck:
@@ -212,7 +227,7 @@ def _weighed(change: Change, least: float, passed: bool, reason: str, site: str 
         if conclusive:
             weight += "."
         elif passed and change.gain < least:
-            weight += ", so the miss is small and may be chance."
+            weight += ", so the miss may be chance."
         else:
             weight += f", so it may {'miss' if passed else 'meet'} the limit on other people."
     return GateCheck(
