@@ -242,7 +242,8 @@ def _check(session: Session, maps: Maps, gallery: Gallery, deadline: float = inf
         .group_by(GalleryItem.camera)
         .order_by(func.count().desc(), GalleryItem.camera)
     )
-    cameras = [Camera(session, maps, gallery, *row) for row in session.execute(counts.limit(MOST_CAMERAS))]
+    rows = session.execute(counts.limit(MOST_CAMERAS))
+    cameras = [Camera(session, maps, gallery, str(name), items, last_id) for name, items, last_id in rows]
     lineage = Lineage.of_live(session)
     watches = {one.camera: one for one in lineage.watches(session, CameraWatch.gallery_id == gallery.id)}
     for camera in cameras:
