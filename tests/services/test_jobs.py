@@ -125,7 +125,7 @@ def test_the_eta_follows_the_rate_since_the_first_report(context, monkeypatch):
     for moment, share in ((100, 0.4), (110, 0.5)):
         monkeypatch.setattr(attempts, "monotonic", lambda moment=moment: moment)
         attempt.progress(share)
-    unpack = get_job(context, job.id).stages[1]
+    unpack = get_job(context, job.id).stages[0]
     assert (unpack.progress, unpack.eta_seconds) == (0.5, 50)
 
 
