@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
 Answer: TypeAlias = Literal["same", "different", "unsure"]
 
@@ -57,8 +57,8 @@ class Candidate(TypedDict):
 
 
 class Candidates(TypedDict):
-    box: list[int] | None
-    box_note: str | None
+    box: NotRequired[list[int] | None]
+    box_note: NotRequired[str | None]
     model_version: int
     threshold: float | None
     candidates: list[Candidate]
@@ -182,8 +182,8 @@ class Item(TypedDict):
     captured_until: str | None
     track_id: str | None
     metadata: dict[str, Any] | None
-    box: list[int] | None
-    box_note: str | None
+    box: NotRequired[list[int] | None]
+    box_note: NotRequired[str | None]
 
 
 class JobError(TypedDict):
@@ -424,8 +424,8 @@ class SearchResult(TypedDict):
     calibrated: bool
     calibrated_on: Literal["gallery", "version"] | None
     note: str | None
-    box: list[int] | None
-    box_note: str | None
+    box: NotRequired[list[int] | None]
+    box_note: NotRequired[str | None]
     model_version: int
     centred: bool
     items_without_time: int

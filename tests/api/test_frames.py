@@ -23,7 +23,7 @@ from tests.support.commands import run
 from tests.support.deployment import KEY, configured
 from tests.support.files import picture, saved
 from tests.support.learning import add_version
-from tests.support.modes import embedded_only
+from tests.support.modes import both_modes
 from tests.support.pages import images, words
 from tests.support.scenes import LEFT, RIGHT, find_figures, frame, scene, stand_in_for_detector
 from tests.support.servers import wait_for
@@ -73,24 +73,22 @@ def test_crops_are_told_from_frames_and_photos_by_their_size():
     assert [size for size in crops + others if is_crop(*size)] == crops
 
 
-@embedded_only
 def test_the_one_person_of_a_frame_is_used_and_nothing_else_is_kept(client, asked):
     (red,) = client.enrol("g", frame(LEFT), person_id="red")
     kept = decode(client.item_image("g", red["id"]))
     assert (red["box"], kept.size, kept.getcolors()) == (LEFT, (60, 160), [(60 * 160, COLOURS[0])])
     green, crop = client.enrol("g", [frame(LEFT, RIGHT), picture()], box=[RIGHT, None])
-    assert (green["box"], crop["box"], len(asked)) == (RIGHT, None, 1)
+    assert (green["box"], "box" in crop, len(asked)) == (RIGHT, False, 1)
 
     found = client.search("g", frame(RIGHT))
-    assert (found["box"], found["box_note"], found["matches"][0]["item_id"]) == (RIGHT, None, red["id"])
+    assert (found["box"], "box_note" in found, found["matches"][0]["item_id"]) == (RIGHT, False, red["id"])
     for box in (RIGHT, "412,180,44,121", "[412.2, 180, 43.9, 121]", np.array(RIGHT, np.float32)):
         found = client.search("g", frame(LEFT, RIGHT), box=box)
         assert (found["box"], found["matches"][0]["item_id"]) == (RIGHT, green["id"])
     assert client.search("g", frame(), box=[-10, 300, 60, 120])["box"] == [0, 300, 50, 100]
-    assert (client.search("g", picture())["box"], len(asked)) == (None, 2)
+    assert ("box" in client.search("g", picture()), len(asked)) == (False, 2)
 
 
-@embedded_only
 def test_several_people_or_none_are_refused_wherever_a_photo_names_someone(client, tmp_path):
     people = [{"box": LEFT, "confidence": 0.99}, {"box": RIGHT, "confidence": 0.99}]
     assert (client.detect(frame(LEFT, RIGHT)), client.detect(frame())) == (people, [])
@@ -114,7 +112,6 @@ def test_several_people_or_none_are_refused_wherever_a_photo_names_someone(clien
         assert "box 100,120,60,160 was used" in command(*arguments, path, "--box", "100,120,60,160")
 
 
-@embedded_only
 def test_a_box_that_cannot_be_meant_is_refused(client):
     for box in ("1,2,3", "a,b,c,d", "0,0,nan,9", "0,0,-50,50", "0,0,4,50", "700,0,50,50", "412,180,456,301"):
         assert refusal(client.search, "g", frame(), box=box).code == "invalid_box", box
@@ -124,7 +121,6 @@ def test_a_box_that_cannot_be_meant_is_refused(client):
     assert refusal(client.detect, frame()[:200]).code == "unreadable_image"
 
 
-@embedded_only
 def test_a_phones_photo_of_48_megapixels_is_turned_upright_and_scaled(client, asked):
     box, exif = [1200, 3200, 1600, 4000], Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
@@ -136,16 +132,14 @@ def test_a_phones_photo_of_48_megapixels_is_turned_upright_and_scaled(client, as
     assert np.abs(kept[8:-8, 8:-8] - COLOURS[0]).max() < 10
 
 
-@embedded_only
 def test_a_large_crop_is_used_whole_whoever_stands_behind(client):
     for boxes, noted in (([[40, 20, 640, 1160], [700, 100, 60, 160]], False), ([], True)):
         crop = frame(*boxes, size=(800, 1200))
         (item,) = client.enrol("g", crop)
-        assert (item["box"], bool(item["box_note"])) == ([0, 0, 800, 1200], noted)
+        assert (item["box"], "box_note" in item) == ([0, 0, 800, 1200], noted)
         assert client.item_image("g", item["id"]) == crop
 
 
-@embedded_only
 def test_crops_and_boxes_need_no_detector(connect):
     with connect(detector="not a name") as client:
         refused = refusal(client.search, "g", frame(LEFT))
@@ -156,7 +150,6 @@ def test_crops_and_boxes_need_no_detector(connect):
         assert len(client.search("g", picture())["matches"]) == 1
 
 
-@embedded_only
 def test_a_stuck_detector_holds_up_no_other_search_and_has_a_deadline(connect, monkeypatch):
     go = threading.Event()
     asked = stand_in_for_detector(monkeypatch, lambda picture: (go.wait(120), find_figures(picture))[1])
@@ -193,7 +186,6 @@ def test_the_real_detector_answers_from_its_process_which_is_ended_if_it_hangs()
         detect.stop()
 
 
-@embedded_only
 def test_a_template_cannot_lead_anywhere_but_to_its_own_host(client):
     for template in (
         "javascript:alert(1)",
@@ -211,6 +203,7 @@ def test_a_template_cannot_lead_anywhere_but_to_its_own_host(client):
     assert client.put_gallery("g", recording_url=None)["recording_url"] is None
 
 
+@both_modes
 def test_matches_and_sightings_link_to_their_moment(client, context):
     client.put_gallery("g", group_people=True, recording_url=TEMPLATE)
     odd = {"camera": "a/b?c#d&e é", "metadata": {"recording": "../{camera}", "second": 0.25}}
@@ -232,7 +225,6 @@ def test_matches_and_sightings_link_to_their_moment(client, context):
         assert {one["item_id"]: one["url"] for one in found} == dict(zip(ids, urls, strict=True))
 
 
-@embedded_only
 def test_the_command_and_an_investigators_pages_show_the_moment(api, client, context, sign_in, monkeypatch):  # noqa: F811
     command = command_for(client)
     command("gallery", "create", "g", "--group-people", "--recording-url", TEMPLATE)
@@ -265,7 +257,6 @@ def test_the_command_and_an_investigators_pages_show_the_moment(api, client, con
     assert client.gallery("g")["recording_url"] is None
 
 
-@embedded_only
 def test_the_command_creates_the_gallery_that_it_imports_into(client, tmp_path):
     (tmp_path / "1.jpg").write_bytes(picture())
     command = command_for(client)

@@ -84,7 +84,7 @@ def _reached(part, schemas):
 
 
 def _shape(schema):
-    """Returns a schema as the client gets it: plain JSON, with every field sent, even one with a default."""
+    """Returns a schema as the client gets it: plain JSON, in which a field with a default is sent too."""
     if isinstance(schema, list):
         return [*map(_shape, schema)]
     if not isinstance(schema, dict):
@@ -95,7 +95,7 @@ def _shape(schema):
         return {
             "type": "object",
             "properties": {k: _shape(v) for k, v in fields.items()},
-            "required": [*fields],
+            "required": [name for name, field in fields.items() if "x-may-be-absent" not in field],
         }
     if "prefixItems" in schema:  # A tuple arrives as a list.
         return {"type": "array", "items": {"anyOf": _shape(schema["prefixItems"])}}

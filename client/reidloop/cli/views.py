@@ -293,10 +293,10 @@ def box_text(box: Sequence[int]) -> str:
 
 
 def mention_box(used: SearchResult | Item | Candidates, *, aside: bool = False) -> None:
-    if used["box_note"]:
-        say(f"{used['box_note']} If it is not one person's crop, give --box.", "yellow", aside=aside)
-    elif used["box"]:
-        say(f"The person in the box {box_text(used['box'])} was used.", aside=aside)
+    if note := used.get("box_note"):
+        say(f"{note} If it is not one person's crop, give --box.", "yellow", aside=aside)
+    elif box := used.get("box"):
+        say(f"The person in the box {box_text(box)} was used.", aside=aside)
 
 
 def show_matches(result: SearchResult) -> None:

@@ -32,9 +32,14 @@ class Detections(BaseModel):
     people: list[DetectedPerson] = Field(description="From left to right")
 
 
+IF_ANY = Field(exclude_if=lambda value: value is None, json_schema_extra={"x-may-be-absent": True})
+
+
 class Framing(BaseModel):
-    box: Box | None = Field(None, description="The part of the first image that was used. Null for a crop")
-    box_note: str | None = Field(None, description="Why an image that may be no crop was used whole")
+    """A reply about crops has neither field."""
+
+    box: Annotated[Box | None, IF_ANY] = Field(None, description="The part of the first image that was used")
+    box_note: Annotated[str | None, IF_ANY] = Field(None, description="Why a possible frame was used whole")
 
     @staticmethod
     def of(photos: Sequence[Photo]) -> dict[str, Any]:
