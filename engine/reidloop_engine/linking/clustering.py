@@ -37,6 +37,7 @@ FEW_VIEWS = 60  # among so many, rivals and the threshold count equally
 UNLIKE, ALIKE, SURE = -0.5, 0.15, 0.85
 LIKENESS_AS_MARGIN = 0.32
 USUAL_THRESHOLD, HIGHEST_THRESHOLD = 0.7, 0.999
+UNLIKE_SEQUEL = -1.0  # the same floor, where time and place speak for the pair
 FALSE_SEQUELS = 0.1  # the share of the successions taken for one person that may be two
 
 
@@ -157,10 +158,10 @@ def link_arrivals(
     groups = Groups(cameras, times, certain, first_of)
     _join_sure_ones(groups, vectors, np.flatnonzero(people == 0), threshold + SURE * (1 - threshold))
     regulars, centred, returning = find_regulars(vectors, cameras, groups.are_beside, threshold)
-    least_cosine = threshold + UNLIKE * (1 - threshold)
     for regular in regulars:
-        if (vectors[regular].mean(0) ** 2).sum() >= least_cosine:  # their mean cosine
+        if (vectors[regular].mean(0) ** 2).sum() >= threshold + UNLIKE * (1 - threshold):  # their mean cosine
             groups.join_all(regular.tolist())
+    least_cosine = threshold + UNLIKE_SEQUEL * (1 - threshold)
     for pair in _sequels(certain.successions, centred, cameras):
         if not people[list(pair)].all() and vectors[pair[0]] @ vectors[pair[1]] >= least_cosine:
             groups.join(*pair)
