@@ -30,7 +30,7 @@ class Reading(BaseModel):
         "For videos, such as `{camera}_{start}.mp4`",
     )
     unknown_id: str | None = Field(
-        None, title="Id that means unknown", description="The person id that means unknown, such as `-1`"
+        None, title="Id that means unknown", description="What stands for an unknown person, such as `-1`"
     )
     timezone: str | None = Field(
         None,

@@ -76,7 +76,7 @@ def test_a_person_is_clicked_or_drawn_round_and_found_at_a_local_time(page, clie
     drawn = [*map(int, page.locator("[name=box]").input_value().split(","))]
     assert drawn == pytest.approx([110, 130, 40, 140], abs=3)
 
-    page.get_by_text("Filters").click()
+    page.get_by_text("Filters", exact=True).click()
     page.get_by_label("Captured before").fill("2026-07-01T15:00")
     press(page, "Search")
     expect(page.locator("#matches li strong")).to_have_text(["green"])
