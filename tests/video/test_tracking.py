@@ -62,6 +62,15 @@ def test_someone_who_is_hidden_for_a_moment_keeps_their_track():
     assert (first, last > 35) == (1, True)
 
 
+def test_a_track_ends_at_its_last_sure_box():
+    scene = Paths(frames=30, paths=(lambda n: 4 * n,))
+
+    def detect(frame):
+        return scene.detect(frame) * np.float32([1, 1, 1, 1, 1 if frame.number <= 15 else 0.6])
+
+    assert [one.last_frame for one in FoundTracks(detect).people(frames_of(scene), [])] == [15]
+
+
 def test_two_who_meet_and_turn_back_keep_their_own_tracks():
     scene = Paths(frames=40, paths=(lambda n: 84 - 4 * abs(n - 20), lambda n: 92 + 4 * abs(n - 20)))
     found = FoundTracks(scene.detect).people(frames_of(scene), [])

@@ -70,6 +70,8 @@ class Passage:
     _frame_size: tuple[int, int] = (0, 0)
 
     def see(self, frame: Frame, sighting: Sighting, in_frame: Sequence[Sighting] = ()) -> None:
+        if sighting.is_guess:
+            return
         self.last_frame, now = frame.number, (frame.seconds, sighting.box)
         self._ends = [self._ends[0] if self._ends else now, now]
         if frame.number < self._next_try or not (crop := _cut(frame, sighting, in_frame)):

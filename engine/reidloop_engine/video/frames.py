@@ -73,6 +73,7 @@ class Sighting(NamedTuple):
     track: int
     box: Floats
     clear: float  # from 0 to 1: how sure it is that the box shows one whole person
+    is_guess: bool = False  # the box may be someone else's, so it does not lengthen the track
 
 
 class Follower(Protocol):

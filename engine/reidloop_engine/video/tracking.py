@@ -14,6 +14,7 @@ from reidloop_engine.errors import ImageError
 from reidloop_engine.video.crops import Passage, passages
 from reidloop_engine.video.detector_files import Look
 from reidloop_engine.video.frames import (
+    PARTLY_WHOLE,
     Detect,
     Floats,
     Frame,
@@ -300,7 +301,11 @@ class FoundTracks:
                 self._unmoved.add(owners[place].track)
         self._unmoved -= {one.track for one in owners.values() if one.has_moved}
         usable = (clear * is_sure * _off_the_edge(boxes, size)).tolist()
-        return [Sighting(one.track, boxes[place], usable[place]) for place, one in owners.items()]
+        # Two tracks that share a frame count as two people, so only a clear box may prolong one.
+        return [
+            Sighting(one.track, boxes[place], usable[place], is_guess=usable[place] < PARTLY_WHOLE)
+            for place, one in owners.items()
+        ]
 
     def is_over(self, track: int) -> bool:
         return all(one.track != track for one in self._followed)
