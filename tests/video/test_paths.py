@@ -61,6 +61,19 @@ def starts(paths, **options):
         "SavedClips/2026-03-14_{h}-40-11/2026-03-14_{h}-30-05-{c}",
         "{c}_20260314_{h}3005/video",
         "{c}_Sat_Mar_14_2026_{h}-30-05",
+        "{c}_{h}3005_20260314",
+        "{h}-30-05_14-03-2026_{c}",
+        "{c}_14-MAR-26_{h}-30-05",
+        "{c} (2026-03-14 {h}'30'05)",
+        "{c}@20260314{h}3005000000",
+        "{c}-2026-03-14_{h}h30min05s000ms",
+        "{c}_2026년03월14일_{h}시30분05초",
+        "{c}/2026/03/14/{h}/30/05",
+        "{c}/2026Y03M14D{h}H/30M05S",
+        "{c}/motion_20260314_{h}3005",
+        "{c}/20260314_{h}3005_tp000{h}",
+        "{c}/14_03_2026 {h}_30_05 (UTC+00_00)",
+        "2026-03-14/{h}00/{c}/20260314_{h}3005",
         "{c}/20260314/{h}/20260314_{h}3005_1A{h}_ACCC8E123456/20260314_{h}/20260314_{h}3005_2B{h}",
     ],
 )
@@ -105,6 +118,13 @@ def test_one_rule_reads_each_makers_paths(template):
         ("gate/GX010001|gate/GX020001", "gate|gate"),
         ("VID-20260302-WA0001|VID-20260302-WA0002", "VID|VID"),
         ("20260302_090000|20260302_100000", "camera|camera"),
+        ("gate/2026/02/gate_20260228_090000|gate/2026/03/gate_20260301_090000", "gate|gate"),
+        ("2026-02/gate/20260228_090000|2026-03/gate/20260301_090000", "gate|gate"),
+        ("March/gate_20260301_090000|April/yard_20260401_090000", "gate|yard"),
+        ("2026/03/20260301_090000|2026/04/20260301_090000", "03|04"),
+        ("20260302_090000_west|20260302_090000_main_gate", "west|main_gate"),
+        ("n/gate/1772442000|n/yard/1772442001|s/dock/1772442002|s/hall/1772442003", "gate|yard|dock|hall"),
+        ("2026-03-02/09/01/30.00|2026-03-02/09/02/30.00", "01|02"),
     ],
 )
 def test_the_camera_is_what_tells_the_files_apart(paths, expected):
@@ -117,6 +137,7 @@ def test_the_camera_is_what_tells_the_files_apart(paths, expected):
         ("PXL_20260701_143005250", ["2026-07-01T14:30:05.250000+01:00"]),
         ("gate_20260101_1430", ["2026-01-01T14:30:00+00:00"]),
         ("gate_20260701_0900-1000", ["2026-07-01T09:00:00+01:00"]),
+        ("gate/25_07_2026 14_30_00 (UTC+02_00)", ["2026-07-25T14:30:00+02:00"]),
         ("gate_20260701T143000Z", ["2026-07-01T14:30:00+00:00"]),
         ("gate - 2026-07-01 - 14.30.00-0500", ["2026-07-01T14:30:00-05:00"]),
         ("gate_2026-10-25T01:30:00+01:00", ["2026-10-25T01:30:00+01:00"]),
@@ -171,6 +192,7 @@ def test_an_hour_that_daylight_saving_skips_or_repeats_is_asked_about(path, caus
         "all/gate - 2-3-2026, 2.30.05pm_x",
         "02.03.26 14-30-05",
         "02-03-2026/gate/143005",
+        "gate_14-30-05_02-03-2026",
     ],
 )
 def test_a_day_that_may_be_a_month_is_asked_about_with_a_pattern_that_answers(path):
@@ -193,6 +215,14 @@ def test_what_may_be_one_camera_or_two_is_asked_about_with_a_pattern_that_answer
     with pytest.raises(DataError, match="may be from two cameras or from one") as question:
         footage(paths)
     assert cameras(paths, pattern=re.search("the pattern (.*)[.] If one", str(question.value))[1]) == if_two
+
+
+@pytest.mark.parametrize("day", ["03-1{}", "1{} mars 2026"])
+def test_a_date_that_cannot_be_read_does_not_make_a_camera_of_each_file(day):
+    paths = "|".join(f"gate_{day.format(number)}_14.30.00" for number in (4, 5))
+    with pytest.raises(DataError, match="dates that cannot be read") as question:
+        footage(paths)
+    assert cameras(paths, pattern=re.search("such as (.*), or", str(question.value))[1]) == "gate|gate"
 
 
 def test_numbers_that_may_count_parts_are_asked_about_with_a_pattern_for_that_too():

@@ -37,9 +37,11 @@ YEAR, SIXTY = r"(?:19|20)\d\d", r"[0-5]\d"
 MONTH_DAY, HOUR = r"(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])", r"(?:[01]\d|2[0-3])"
 MONTH = "(?:" + "|".join(name for names in parser.parserinfo.MONTHS for name in names[::-1]) + ")"
 GAP, DAY = "[-_., ]{0,3}", r"\d\d?(?:st|nd|rd|th)?"
+CLOCK_MARKS = ":.-_ '\uff1a\ua789"  # the last two look like a colon, which Windows forbids in a name
 FULL_CLOCK = (
-    rf"(?:{_each(rf'(?:{HOUR}|[0-9])~{SIXTY}~{SIXTY}', ':.-_ ')}|{HOUR}[h时時]{SIXTY}[m分]{SIXTY}[s秒]?"
-    rf"|{HOUR}{SIXTY}{SIXTY}(?:\d{{3}})?)(?:[.,]\d{{3}})?"
+    rf"(?:{_each(rf'(?:{HOUR}|[0-9])~{SIXTY}~{SIXTY}', CLOCK_MARKS)}"
+    rf"|{HOUR}[h时時시] ?{SIXTY}(?:min|[m分분]) ?{SIXTY}(?:s\d{{3}}ms|[s秒초])?"
+    rf"|{HOUR}{SIXTY}{SIXTY}(?:\d{{3}}){{0,2}})(?:[.,]\d{{3}})?"
 )
 SHORT_CLOCK = (  # unless it is a channel's number, with the full clock after it
     rf"(?!\d{{1,4}}[-_ ]{FULL_CLOCK}(?!\d))(?:(?:{HOUR}|\d)[-_:.h]{SIXTY}m?|{HOUR}{SIXTY})"
@@ -47,23 +49,26 @@ SHORT_CLOCK = (  # unless it is a channel's number, with the full clock after it
 OFFSET = r"(?:0\d|1[0-4])[-:_.]?(?:00|30|45)"
 CLOCK = (
     rf"(?P<clock>(?P<full>{FULL_CLOCK})|{SHORT_CLOCK})(?:[ _\u202f]?(?P<half>[ap]m)(?![a-z]))?"
-    rf"(?P<zone>z(?![a-z])|[ _.-]?(?:utc|gmt)(?:[+-](?:{OFFSET}|1[0-4]|0?\d))?(?![a-z])"
+    rf"(?P<zone>z(?![a-z])|[ _.-]?\(?(?:utc|gmt)(?:[+-](?:{OFFSET}|1[0-4]|0?\d))?(?![a-z])"
     rf"|[ _]?\+(?:{OFFSET}|0\d)|-(?:0[1-9]|1[0-2]):?[03]0(?!:))?"
 )
 BEFORE_CLOCK = rf"(?:{GAP}|t|[ _-]at[ _-])"
 YEAR_FIRST, YEAR_LAST, ANY_ORDER, UNIX = ("ymd",), ("dmy", "mdy"), ("ymd", "dmy", "mdy"), ("unix",)
 DATES = {  # the surest first, each with the orders that its numbers may have
     rf"{YEAR}{MONTH_DAY}|{YEAR}_{MONTH_DAY}(?=_\d{{6}})|{_each(YEAR + '~[01]?[0-9]~[0-3]?[0-9]', '-_. ')}"
-    rf"|(?<![^/]){YEAR}(?:[-_/][01]?\d/[0-3]?\d|[01]\d/[0-3]\d)|{YEAR}[y年]\d\d?[m月]\d\d?[d日]": YEAR_FIRST,
+    rf"|(?<![^/]){YEAR}(?:[-_/][01]?\d/[0-3]?\d|[01]\d/[0-3]\d)"
+    rf"|{YEAR}[y年년] ?\d\d?[m月월] ?\d\d?[d日일]": YEAR_FIRST,
     rf"{DAY}{GAP}{MONTH}{GAP}{YEAR}|(?<![a-z]){MONTH}{GAP}{DAY}[-_., ]{{1,2}}{YEAR}"
     rf"|{YEAR}[-_. /]?{MONTH}[-_. /]?\d\d?": YEAR_FIRST,
     rf"{_each('[0-3]?[0-9]~[0-3]?[0-9]~' + YEAR, '-_. ')}|\d{{4}}{YEAR}(?={GAP}{FULL_CLOCK})": YEAR_LAST,
+    rf"\d\d[-_. ]?{MONTH}[-_. ]?\d\d(?=[-_., t]{{1,3}}{FULL_CLOCK})": ("dmy",),
     r"1[4-9]\d{8}(?:\d{3}|\.\d{1,6})?": UNIX,
     rf"(?:{_each('[0-9]?[0-9]~[0-3]?[0-9]~[0-9]{2}', '-_.')}|\d{{6}})"
     rf"(?=[-_., t]{{1,3}}{FULL_CLOCK})": ANY_ORDER,
 }
 SHORT_YEARS = range(2012, 2040)  # those that two digits are believed to mean
 END = rf"(?:[-_~ ]{{1,3}}(?:to[-_ ])?(?:{FULL_CLOCK}|\d\d[-:.h]{SIXTY})(?![-.:]?\d))?"
+PERIOD = rf"(?<![^/])(?:{YEAR}(?:[-_. /]?(?:[01]?\d|{MONTH}))?|{MONTH}(?:{GAP}{YEAR})?)(?=/)"  # a folder
 
 # Words that tell what a piece of a path is.
 
@@ -72,12 +77,15 @@ NUMBERED_CAMERA = rf"{CAMERA_WORD}[ _-]?\d+|^[cd]\d{{1,3}}$"
 COMMON_NAME = (  # as devices and programs name files and folders, whatever the camera
     r"(?:my[ _-]?)?(?:export|backup|footage|record(?:ing)?|video|clip|movie|capture|segment|chunk|file)s?"
     r"|out(?:put)?|seg|rec|rec[ms]\w\w|vid|vdo|img|mov|mvi|pxl|dsc[fn]?|dji|gopr|g[hxp]|win|[dnx]vr|dav|dcim"
-    r"|\d{3}(?:apple|gopro|media|andro)|(?:whatsapp|screen)[ _](?:video|recording)"
+    r"|\d{3}(?:apple|gopro|media|andro)|(?:whatsapp|screen)[ _](?:video|recording)|vlc-record|tp"
+    r"|(?:motion|(?:md)?alarm|event|schedule|continuous)s?"
+    r"|(?:hi|high|low)[ _-]quality|(?:main|sub)[ _-]?stream"
 )
 ABOUT_STREAM = r"[dnx]vr|hcvr|main|sub|extra\d?"
 ABOUT_FILE = (  # after a time: why it was recorded, or a serial number
-    rf"{ABOUT_STREAM}|motion|detection|tim(?:er|ing)|alarm|event|manual|normal|continuous|person|vehicle|copy|to"
-    r"|[hs]d|high|low|[ap]m|[ecmp][sd]t|[cew]es?t|[bij]st|wa\d+|\d{5,}"
+    rf"(?:{ABOUT_STREAM}|high|low)(?![-_ ][a-z]{{3}})"  # main_gate is a camera
+    r"|motion|detection|tim(?:er|ing)|alarm|event|manual|normal|continuous|person|vehicle|copy|to"
+    r"|[hs]d|[ap]m|[ecmp][sd]t|[ce]es?t|wet|[bij]st|wa\d+|\d{5,}"
     r"|(?!c\d{3}\b)(?=[a-f]*\d)(?=\d*[a-f])[a-f\d]{4,}"
 )
 WEEKDAY = "(?:" + "|".join(name for names in parser.parserinfo.WEEKDAYS for name in names[::-1]) + ")"
@@ -106,7 +114,7 @@ def _stamps(path: str) -> list[Stamp]:
         if orders == ANY_ORDER and ranked:
             break
         ending = "" if orders == UNIX else rf"(?:{BEFORE_CLOCK}{CLOCK}{END})?"
-        for match in re.finditer(rf"(?<!\d)(?P<date>{spelling}){ending}(?!\d(?!\d/))", path, FLAGS):
+        for match in re.finditer(rf"(?<!\d)(?P<date>{spelling}){ending}(?!\d(?!\dh?/))", path, FLAGS):
             if stamp := _stamp(match, orders):
                 fullness = 2 if orders == UNIX or match["full"] else bool(stamp.clock)
                 ranked.append(((-path.count("/", 0, match.end()), -fullness, place, match.start()), stamp))
@@ -137,7 +145,7 @@ def _day(text: str, order: str) -> date | None:
     with suppress(ValueError):
         if re.search(MONTH, text, FLAGS):
             day: date = parser.parse(" ".join(re.findall(rf"\d+|{MONTH}", text, FLAGS))).date()
-            return day
+            return day if order != "dmy" or day.year in SHORT_YEARS else None
         numbers = re.findall(r"\d+", text, FLAGS)
         if len(numbers) < 3:
             parted = "".join(r"(\d{4}|\d\d)" if part == "y" else r"(\d\d)" for part in order)
@@ -165,9 +173,9 @@ def _clock(match: re.Match[str]) -> tuple[time | None, int | None]:
     return clock, int(text) if text.isdigit() else None
 
 
-def _with_later_clock(path: str, stamp: Stamp) -> Stamp:
-    """For a date in a folder, with the time of day further on."""
-    by_hour = rf"[-_ t/]?({HOUR})h?/(?:.*/)?(?P<rest>({SIXTY})(?:[-_.m]({SIXTY})s?)?)"
+def _with_clock_apart(path: str, stamp: Stamp) -> Stamp:
+    """For a date with the time of day further on, or just before it."""
+    by_hour = rf"[-_ t/]?({HOUR})h?/(?:.*?/)??(?P<rest>({SIXTY})(?:[-_.m/]({SIXTY})s?)?)"
     if parts := re.compile(by_hour, FLAGS).fullmatch(path, stamp.span[1]):
         clock = time(int(parts[1]), int(parts[3]), int(parts[4] or 0))
         return stamp._replace(clock=clock, clock_span=parts.span("rest"))
@@ -177,6 +185,9 @@ def _with_later_clock(path: str, stamp: Stamp) -> Stamp:
         is_count = re.fullmatch(COMMON_NAME, before, FLAGS) or re.search("/|[a-z]{3}", path[match.end() :])
         if match["full"] or not (_ends_in_camera(before) or (is_count and match["clock"].isdigit())):
             return Stamp(stamp.span, stamp.days, *_clock(match), match.span())
+    first = re.search(rf"(?<![\da-z]){CLOCK}(?=[-_., ]{{1,3}}$)", path[: stamp.span[0]], FLAGS)
+    if first and first["full"] and not _ends_in_camera(path[: first.start()]):
+        return Stamp(stamp.span, stamp.days, *_clock(first), first.span())
     return stamp
 
 
@@ -355,7 +366,7 @@ def _read_starts(readings: Sequence[Reading], pattern: RecordingPattern | None) 
         elif stamps:
             named = (stamp for start, _ in marked for stamp in stamps if stamp.span[0] == start)
             stamp = next(named, stamps[0])
-            one.stamp = stamp if stamp.clock else _with_later_clock(one.stem, stamp)
+            one.stamp = stamp if stamp.clock else _with_clock_apart(one.stem, stamp)
     dated = [(one, one.stamp) for one in readings if one.stamp and one.stamp.clock]
     counts = [stamp.number for _, stamp in dated if stamp.number is not None]
     if max(counts, default=0) < 100 and any(count % 5 for count in counts):  # 0001, 0002 and so on
@@ -385,14 +396,15 @@ def _which_day(stem: str, stamp: Stamp, days: Sequence[date]) -> DataError:
 def _spelt(stem: str, stamp: Stamp, day: date) -> str:
     """A pattern that reads this path's start as on that day."""
     order = next(order for order, one in stamp.days.items() if one == day)
-    letters = iter([*order, "H", "M", "S"])
+    spans = sorted(filter(any, (stamp.span, stamp.clock_span)))
+    letters = iter(f"{order}HMS" if spans[0] == stamp.span else f"HMS{order}")
 
     def directive(number: re.Match[str]) -> str:
         letter = next(letters, "")
         return "%Y" if letter == "y" and len(number[0]) == 4 else f"%{letter}" if letter else ""
 
     text, end = "", 0
-    for start, stop in filter(any, (stamp.span, stamp.clock_span)):
+    for start, stop in spans:
         written = re.match(r"(?:\D*(?:20\d\d|\d\d?)){1,6}(?:\W?[ap]m)?", stem[start:stop], FLAGS)
         spelt = re.sub(rf"{day.year}|\d\d?", directive, written[0] if written else "")
         if re.search("[ap]m$", spelt, FLAGS):
@@ -432,6 +444,7 @@ def _grouped(members: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]
 
 def _read_cameras(readings: Sequence[Reading], warnings: list[str], may_count: bool) -> None:
     _blank_hours(readings)
+    _blank_periods(readings)
     plain_names = [BLANK not in posixpath.basename(one.blanked) for one in readings]
     for one in readings:
         _blank_vague_times(one)
@@ -447,6 +460,19 @@ def _read_cameras(readings: Sequence[Reading], warnings: list[str], may_count: b
         one.camera, one.camera_level = piece.text, piece.level
     if all(plain_names) and all(piece.kind == "name" for piece in chosen.values()):
         _keep_whole_names(readings, warnings)
+    _ask_about_unread_dates(readings)
+
+
+def _ask_about_unread_dates(readings: Sequence[Reading]) -> None:
+    """A date with no year, or in another language, would make a camera of each file."""
+    unread = re.compile(rf"(?<![a-z\d])\d\d\D?\d\d[-_., t]{{1,3}}{FULL_CLOCK}(?!\d)", FLAGS)
+    dated = (one for one in readings if not one.start and unread.search(one.camera))
+    for first, *others in _grouped(dated, lambda one: re.sub(r"\d", "", one.camera)):
+        if others:
+            raise DataError(
+                f"{first.stem} and {others[0].stem} seem to hold dates that cannot be read. Mark the camera "
+                "in a pattern, such as {camera}_*.mp4, or name them as gate_20260301_143000.mp4."
+            )
 
 
 def _keep_whole_names(readings: Sequence[Reading], warnings: list[str]) -> None:
@@ -464,9 +490,28 @@ def _keep_whole_names(readings: Sequence[Reading], warnings: list[str]) -> None:
         )
 
 
+def _blank_periods(readings: Sequence[Reading]) -> None:
+    """A folder such as 2026-03 or March is a period, if every file below one is dated in it."""
+
+    def is_in(text: str, day: date) -> bool:
+        own = {str(day.year), str(day.month), f"{day.month:02}"}
+        own |= {name.lower() for name in parser.parserinfo.MONTHS[day.month - 1]}
+        return own >= set(re.findall(r"\d{1,4}|[a-z]+", text.lower()))
+
+    periods = [
+        (one, match, any(is_in(match[0], day) for day in one.stamp.days.values()))
+        for one in readings
+        if one.stamp
+        for match in re.finditer(PERIOD, one.blanked, FLAGS)
+    ]
+    if all(agrees for _, _, agrees in periods):
+        for one, match, _ in periods:
+            one.blank(*match.span())
+
+
 def _blank_hours(readings: Sequence[Reading]) -> None:
     """A folder such as 09, below a date, is an hour if every clock agrees, or if a name follows it."""
-    folder = re.compile(rf"(?<=[/{BLANK}])[-_ t]?({HOUR})h?(?=/)", FLAGS)
+    folder = re.compile(rf"(?<=[/{BLANK}])[-_ t]?({HOUR})(?:h|[-_:.]?00)?(?=/)", FLAGS)
     dated = (one for one in readings if one.stamp)
     hours = [(one, match) for one in dated for match in folder.finditer(one.blanked, one.blanked.find(BLANK))]
     agree = all(one.start and one.start.hour == int(match[1]) for one, match in hours)
@@ -512,14 +557,14 @@ def _blank_counts(readings: Sequence[Reading]) -> None:
 def _pieces(blanked: str, is_plain: bool) -> Iterator[Piece]:
     levels = blanked.split("/")
     for level, segment in enumerate(levels):
-        for place, text in enumerate(re.split(f"{BLANK}+", segment)):
+        for place, text in enumerate(re.split(f"[(@#+]?{BLANK}+[)@#+]?", segment)):
             piece = Piece(text, level, "folder" if level < len(levels) - 1 else "name")
             if piece.kind == "name" and not is_plain:
                 piece = piece._replace(kind="tail" if place else "head")
             if place and piece.kind != "name":
                 text = _without(ABOUT_FILE, re.sub(r"\[[^\]]*\]|\(\d+\)", "", text))
             elif piece.kind == "head":
-                text = _without(f"{WEEKDAY}(?=[{re.escape(EDGES)}]*$)", text)
+                text = _without(f"(?:{WEEKDAY}|from)(?=[{re.escape(EDGES)}]*$)", text)
                 text = _without(ABOUT_STREAM, text) if re.search(NUMBERED_CAMERA, text, FLAGS) else text
             if text := text.strip(EDGES if BLANK in segment else " ").strip("[]" * (BLANK in segment)):
                 yield Piece(text, level, piece.kind)
@@ -546,10 +591,17 @@ def _choose(readings: Sequence[Reading]) -> Iterator[tuple[Reading, Piece]]:
         raise _one_or_two(doubtful[0], doubtful[1], [own[doubtful[0]]])
     for group in groups:
         named = {one.strongest.text for one in group if one.strongest.strength >= HEAD}
-        if len(named) > 1 or _are_at_once(group):
+        folders = {_folder_below(one, common) for one in group} - {""}
+        if len(named) > 1 or len(folders) > 1 or _are_at_once(group):
             yield from _choose(group)
         else:
             yield from ((one, own[one]) for one in group)
+
+
+def _folder_below(one: Reading, place: int) -> str:
+    """The named folder that holds a dated file, as gate does in north/gate/20260301_143000.mp4."""
+    below = (piece.text for piece in one.pieces[place + 1 :] if piece.kind == "folder" and piece.strength)
+    return next(below, "") if one.start else ""
 
 
 def _is_named_earlier(readings: Sequence[Reading], own: dict[Reading, Piece], common: int) -> bool:
