@@ -46,6 +46,10 @@ def read(text, notes=None):
         "<frame>, <id>, <bb_left>, <bb_top>, <bb_width>, <bb_height>, <conf>, <x>, <y>, <z>\n" + CLEAN,
         "Bild;Spur;Links;Oben;Breite;Höhe\n" + CLEAN.replace(",", ";"),
         "frame,id,x1,y1,x2,y2\n1,7,10,20,40.5,80\n2,7,11,20,41.5,80\n",
+        "frame,id,x_left,y_top,x_right,y_bottom\n1,7,10,20,40.5,80\n2,7,11,20,41.5,80\n",
+        "frame,trk_id,x (center),y (center),bw,bh\n1,7,25.25,50,30.5,60\n2,7,26.25,50,30.5,60\n",
+        "frame,id,width,height,det_y,det_x,det_h,det_w\n1,7,640,360,21,11,60,30.5\n2,7,640,360,21,12,60,30.5\n",
+        CLEAN.replace("-1,-1,-1", "person").replace("person", "\uff50\uff45\uff52\uff53\uff4f\uff4e", 1),
         ",x0,y0,x1,y1,Track ID,Frame No\n0,10,20,40.5,80,7.0,1\n1,11,20,41.5,80,7.0,2\n",
         "frame_idx\tobject_id\tx_center\ty_center\tw\th\n1\t7\t25,25\t50\t30,5\t60\n2\t7\t26,25\t50\t30,5\t60\n",
         "x_min,y_min,x_max,y_max,class_id,confidence,tracker_id,class_name,frame_number\n"
@@ -160,6 +164,15 @@ def test_the_labels_of_an_export_say_which_class_is_a_person(cut):
             "outside the 192x128 frame",
         ),
         ("", lambda f, n, x, y, w, h: f"{f},{n},{x + w / 2},{y + 2 + h / 2},{w},{h}", "give their centres"),
+        ("frame,id,foot_x,foot_y,w,h", lambda *row: ",".join(map(str, row)), "column footx does not fit"),
+        ("frame,id,x,y,w,h", lambda *row: f"frame_{','.join(map(str, row))}", "line 2 of its MOT file"),
+        ("", lambda f, n, x, y, w, h: f"{f},{n},0,{x},{y},{w},{h}", "a class or a confidence before"),
+        (
+            "",
+            lambda f, n, x, y, w, h: f"{f},{n},{57 + f},{15 * n},{min(16, 40 - f)},30",
+            "belong to a smaller one",
+        ),
+        ("", lambda f, n, x, y, w, h: f"{f},{x},{y},{w},{h},{n + 30}", "the id after the box"),
         ("time,id,x,y,w,h", lambda *row: ",".join(map(str, row)), "names no column frame"),
     ],
 )

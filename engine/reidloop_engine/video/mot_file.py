@@ -6,10 +6,11 @@ import io
 import math
 import re
 import sys
+import unicodedata
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 from typing import Literal
 
 import numpy as np
@@ -39,14 +40,15 @@ FRAME, ID, LEFT, TOP, WIDTH, HEIGHT, SCORE, CLASS, VISIBLE, LAST = range(10)
 IF_EMPTY = (math.nan, -1, *[math.nan] * 4, 1, -1, -1, -1)
 EMPTY = frozenset(("", "nan", "none", "null", "na", "n/a", "<na>"))
 NUMBERED = "(id|idx|index|no|nr|num|number)"
-OF_BOX = "(?:b?box|bb|boundingbox|body|rect)?"
+OF_BOX = "(?:b?box|bb?|boundingbox|body|rect|roi|det|detection|obj|object|pixel|pos)"
+MIDDLE = "(cent(er|re|roid)|cen|ctr|mid|middle)"
 # Without separators, and the best first.
 NAMES = {
-    FRAME: (f"frame{NUMBERED}", "frames?|framecount|fid|fno?|f", f"(image|img){NUMBERED}"),
+    FRAME: (f"frame{NUMBERED}", "(video)?frames?|frm|framecount|fid|fno?|f", f"(image|img){NUMBERED}"),
     ID: (
-        f"track(er|ing|let)?{NUMBERED}|tid",
+        f"(track(er|ing|let)?|trk){NUMBERED}s?|tid",
         f"(person|ped|obj|object|target|instance){NUMBERED}|track(let)?|pid",
-        "id|identity",
+        "ids?|identity|tracker|(global|local)id",
     ),
     SCORE: ("(det|detection|track)?(conf|confidence|score|prob|probability)(score)?|notignored|flag",),
     CLASS: (
@@ -58,35 +60,18 @@ NAMES = {
     VISIBLE: ("vis|visible|visibility(ratio)?",),
 }
 SIZE = ("w|width", "h|height")
+LEFTS = "x1|x(min|tl|left|start)|(min|tl|ul|left|start|topleft)x|left|l"
+TOPS = "y1|y(min|tl|top|start)|(min|tl|ul|top|start|topleft)y|top|t"
+RIGHTS = "x2|x(max|br|right|end)|(max|br|lr|right|end|bottomright)x|right|r"
+BOTTOMS = "y2|y(max|br|bottom|end)|(max|br|lr|bottom|end|bottomright)y|bottom|b"
 Shape = Literal["sized", "corners", "centred"]
 BOXES: tuple[tuple[Shape, tuple[str, ...]], ...] = (
     ("corners", ("x0", "y0", "x1", "y1")),
-    (
-        "corners",
-        (
-            "x1|xmin|minx|xtl|tlx|left|l|topleftx",
-            "y1|ymin|miny|ytl|tly|top|t|toplefty",
-            "x2|xmax|maxx|xbr|brx|right|r|bottomrightx",
-            "y2|ymax|maxy|ybr|bry|bottom|b|bottomrighty",
-        ),
-    ),
-    (
-        "sized",
-        (
-            "left|l|xleft|leftx|x[01]|xmin|minx|xtl|tlx|topleftx",
-            "top|t|ytop|topy|y[01]|ymin|miny|ytl|tly|toplefty",
-            *SIZE,
-        ),
-    ),
-    (
-        "centred",
-        (
-            "[cm]x|xc|x(cent(er|re)|mid)|(cent(er|re|roid)|mid)x",
-            "[cm]y|yc|y(cent(er|re)|mid)|(cent(er|re|roid)|mid)y",
-            *SIZE,
-        ),
-    ),
-    ("sized", ("x", "y", *SIZE)),
+    ("corners", (LEFTS, TOPS, RIGHTS, BOTTOMS)),
+    ("sized", (f"{LEFTS}|x0", f"{TOPS}|y0", *SIZE)),
+    ("centred", (f"[cm]x|xc|x{MIDDLE}|{MIDDLE}x", f"[cm]y|yc|y{MIDDLE}|{MIDDLE}y", *SIZE)),
+    ("sized", ("x(pos)?", "y(pos)?", *SIZE)),
+    ("corners", ("x", "y", RIGHTS, BOTTOMS)),
 )
 PERSON = (
     "(static)?persons?(sitting)?|people|pedestrians?|ped|humans?|(wo)?m[ae]n|adult|child|body"
@@ -102,15 +87,25 @@ class Columns:
     is_named: bool = False
 
 
-def _header(cells: Sequence[str]) -> Columns | None:
-    """None where it does not name a box."""
-    names = [re.sub(r"\(.*\)|[\W_]|px$", "", cell.lower()) for cell in cells]
+def _plain(text: str) -> str:
+    """A full-width letter is the same letter."""
+    return unicodedata.normalize("NFKC", text).lower()
+
+
+def _names(line: str) -> list[str]:
+    """A header's cells, without their units and separators."""
+    cells = _cells(re.sub(r"^# +", "", _plain(line)))
+    return [re.sub(r"\((?!cent).*\)|[\W_]|px$", "", cell) for cell in cells]
+
+
+def _header(names: Sequence[str]) -> Columns | None:
+    """None where it does not name a box. Beside `bbox_w`, a plain `width` is the frame's."""
 
     def place(*usual: str) -> int | None:
         return next((at for one in usual for at, name in enumerate(names) if re.fullmatch(one, name)), None)
 
-    for shape, sides in BOXES:
-        box = [place(f"{OF_BOX}(?:{side})") for side in sides]
+    for prefix, (shape, sides) in product((OF_BOX, f"{OF_BOX}?"), BOXES):
+        box = [place(f"{prefix}(?:{side})") for side in sides]
         if None in box:
             continue
         frame, track, score, kind, visible = (place(*usual) for usual in NAMES.values())
@@ -119,6 +114,19 @@ def _header(cells: Sequence[str]) -> Columns | None:
         number = place(*NAMES[CLASS][1:3])
         return Columns([frame, track, *box, score, kind, visible, None], shape, number, is_named=True)
     return None
+
+
+def _require_usual_order(names: Sequence[str]) -> None:
+    """A header that is only partly understood, as one in another language is, must not say otherwise."""
+    usual = ["|".join(NAMES[FRAME]), "|".join(NAMES[ID]), f"{LEFTS}|x0?", f"{TOPS}|y0?", *SIZE]
+    known = [*usual, *NAMES[SCORE], *NAMES[CLASS], *(side for _, sides in BOXES[1:] for side in sides)]
+    for name, own in zip(names, usual, strict=False):
+        is_known = re.fullmatch(f"{OF_BOX}?(?:{'|'.join(known)})|.*({MIDDLE}|foot|feet).*", name)
+        if is_known and not re.fullmatch(f"{OF_BOX}?(?:{own})", name):
+            raise DataError(
+                f"the header of its MOT file names no whole box, and its column {name[:30]} does not fit "
+                f"{FORMAT}. {NAME_THEM}"
+            )
 
 
 def _lines(file: File) -> Iterator[str]:
@@ -179,12 +187,20 @@ def _has_no_box(cells: Sequence[str], columns: Columns) -> bool:
     return all(at is not None and at < len(cells) and cells[at].lower() in EMPTY for at in sides)
 
 
+def _is_remark(line: str, cells: Sequence[str]) -> bool:
+    """Such as a header that is repeated, or a line for each frame."""
+    numbers = sum(_number(cell) is not None for cell in cells)
+    return line.startswith("#") or ("frame" in line.lower() and numbers < SCORE - LEFT)
+
+
 def _columns(file: File) -> tuple[Columns, int] | None:
     """With the number of lines before the first box. None where neither a header nor a box comes soon."""
+    names: list[str] = []
     for number, line in enumerate(islice(_lines(file), HEADER_WITHIN_LINES)):
-        if _row(_cells(line), Columns()):
+        if _row(cells := _cells(line), Columns()):
+            _require_usual_order(names if len(names) == len(cells) else [])
             return Columns(), number
-        if columns := _header(_cells(re.sub(r"^# +", "", line))):
+        if columns := _header(names := _names(line)):
             return columns, number + 1
     return None
 
@@ -204,7 +220,7 @@ def _table(file: File, notes: list[str]) -> tuple[Table, list[str], Columns]:
         if found := _row(cells := _cells(line), columns):
             values.extend(found[0])
             words.append(sys.intern(found[1]))
-        elif any(cells) and not (_has_no_box(cells, columns) or re.search("frame|^#", line, re.IGNORECASE)):
+        elif any(cells) and not (_has_no_box(cells, columns) or _is_remark(line, cells)):
             faults, first_fault = faults + 1, first_fault or number
     expected = "a frame and a box" if columns.is_named else FORMAT
     if faults > len(words):
@@ -294,7 +310,7 @@ def _is_person(
 
 
 def _names_a_person(name: str) -> bool:
-    return bool(re.fullmatch(PERSON, re.sub(r"[\W\d_]", "", name.lower())))
+    return bool(re.fullmatch(PERSON, re.sub(r"[\W\d_]", "", _plain(name))))
 
 
 def _no_person(where: str, names: Sequence[str]) -> DataError:
@@ -305,9 +321,9 @@ def _no_person(where: str, names: Sequence[str]) -> DataError:
 # Boxes that cannot belong to the video. Cut as they stand, they would give pieces of the scene, with
 # bystanders whose faces nothing has blurred.
 
-MOSTLY = 0.9
+MOSTLY, LASTING_SHARE = 0.9, 0.8
 STRAY_SHARE, OUTSIDE_SHARE, FEW_ROWS = 0.02, 0.15, 5
-CORNER_SHARE, FEW_TRACKS = 0.67, 3
+CORNER_SHARE, FEW_TRACKS, SHRUNK_SHARE = 0.67, 3, 0.7
 NAME_THEM = "Name its columns in a header, such as frame,id,x1,y1,x2,y2"
 
 
@@ -316,6 +332,9 @@ def _misreading(table: Table, columns: Columns) -> str | None:
     starts, sizes = table[:, LEFT:WIDTH], table[:, WIDTH:SCORE]
     if np.abs(table[:, LEFT:SCORE]).max() < 2 and sizes.any():
         return "the boxes of its MOT file are shares of the frame, and not pixels. Multiply them by its size"
+    is_small = np.abs(table[:, LEFT]) <= 1
+    if not columns.is_named and len(table) > FEW_ROWS and (is_small & (table[:, SCORE] > 1)).mean() > 0.5:
+        return f"its MOT file seems to have a class or a confidence before the box. {NAME_THEM}"
     tracked = np.unique(table[table[:, ID] >= 0, :SCORE], axis=0)
     if 2 * len(np.unique(tracked[:, :LEFT], axis=0)) <= len(tracked) > FEW_ROWS:
         is_one = len(set(tracked[:, FRAME])) == 1
@@ -328,6 +347,8 @@ def _misreading(table: Table, columns: Columns) -> str | None:
         and _step(tracked, ID, FRAME) < step / 4
     ):
         return f"its MOT file seems to have the id before the frame. {NAME_THEM}"
+    if not columns.is_named and _lasting(tracked, ID) < 0.5 and _lasting(tracked, HEIGHT) > LASTING_SHARE:
+        return f"its MOT file seems to have the id after the box. {NAME_THEM}"
     are_beyond = (sizes > starts).all(axis=1).mean()
     if columns.shape == "corners" and are_beyond < MOSTLY:
         return f"the header of its MOT file names corners, but its boxes seem to have sizes. {NAME_THEM}"
@@ -344,6 +365,15 @@ def _step(table: Table, frame: int, track: int) -> float:
     moves = np.linalg.norm(np.diff(table[:, LEFT:WIDTH], axis=0), axis=1) / table[1:, WIDTH].clip(1)
     own = moves[np.diff(table[:, track]) == 0]
     return float(np.median(own)) if len(own) > FEW_ROWS else math.nan
+
+
+def _lasting(table: Table, track: int) -> float:
+    """The share of rows that go on in the next frame, were this column the id."""
+    frames, places = np.unique(table[:, FRAME], return_inverse=True)
+    if len(table) <= max(FEW_ROWS, len(frames)):  # one person at a time may keep one height
+        return math.nan
+    own, turns = np.unique(np.column_stack([table[:, track], places]), axis=0).T
+    return float(((np.diff(own) == 0) & (np.diff(turns) == 1)).sum() / len(table))
 
 
 def _fitted(rows: Rows, frame: Frame, notes: list[str]) -> Rows:
@@ -364,13 +394,28 @@ def _fitted(rows: Rows, frame: Frame, notes: list[str]) -> Rows:
             "the boxes of its MOT file seem to give their centres, and not their top left corners. Name its "
             "columns in a header, such as frame,id,cx,cy,w,h"
         )
-    if (reach < CORNER_SHARE * np.array(size)).all() and len(np.unique(rows["id"])) >= FEW_TRACKS:
+    is_in_corner = (reach < CORNER_SHARE * np.array(size)).all()
+    if is_in_corner and any(_leave_at_edge(rows, axis) for axis in (0, 1)):
+        raise DataError(
+            f"the boxes of its MOT file end at an edge within the top left {reach[0]:.0f}x{reach[1]:.0f} of "
+            f"the {width}x{height} frame, so they belong to a smaller one. Scale them, or track this video"
+        )
+    if is_in_corner and len(np.unique(rows["id"])) >= FEW_TRACKS:
         notes.append(
             f"all boxes of its MOT file lie in the top left {reach[0]:.0f}x{reach[1]:.0f} of the "
             f"{width}x{height} frame. If the tracker saw a smaller frame, the crops miss the people, so "
             "scale the boxes"
         )
     return rows
+
+
+def _leave_at_edge(rows: Rows, axis: int) -> bool:
+    """Whether several tracks' boxes shrink against the farthest line, as they do at a frame's edge."""
+    ends = rows["box"][:, 2 + axis]
+    at_edge = rows[ends > ends.max() - 0.5]
+    sizes = at_edge["box"][:, 2 + axis] - at_edge["box"][:, axis]
+    tracks = (np.unique(sizes[at_edge["id"] == track]) for track in np.unique(at_edge["id"]))
+    return sum(len(own) > 2 and own[0] < SHRUNK_SHARE * own[-1] for own in tracks) > 1
 
 
 def _outside(boxes: Floats, size: tuple[int, int]) -> float:
