@@ -25,7 +25,8 @@ VIDEO_SUFFIXES = tuple(  # as the service has them
     for ending in re.split(
         " ",
         "mp4 m4v mov qt 3gp 3g2 mkv webm avi asf wmv flv f4v ts m2ts mts m2t mpg mpeg m2v ps vob mod tod dav "
-        "ifv h264 264 avc h265 265 hevc mjpeg mjpg mxf mxg ogv y4m ivf nut dv wtv rm rmvb",
+        "ifv h264 264 avc h265 265 hevc mjpeg mjpg mxf mxg ogv y4m ivf nut dv wtv rm rmvb "
+        "3gpp mj2 ismv divx mpe m1v trp ogm dif dav_ h26l h266 266 vvc obu av1 sdr2",
     )
 )
 TRACKER_SUFFIXES = (".txt", ".csv", ".tsv")
