@@ -70,6 +70,7 @@ def command_for(client):
 def test_crops_are_told_from_frames_and_photos_by_their_size():
     crops = [(64, 128), (224, 224), (384, 384), (288, 384), (512, 1024), (700, 1100), (900, 2400), (200, 90)]
     others = [(352, 288), (320, 180), (1920, 1080), (360, 640), (480, 640), (3024, 4032), (1170, 2532)]
+    others += [(640, 640), (640, 720), (576, 704)]
     assert [size for size in crops + others if is_crop(*size)] == crops
 
 

@@ -34,6 +34,7 @@ GIVE_A_BOX = "Give the person's box as left,top,width,height (`--box`)."
 WIDE, TALL = 1.2, 2.4  # No person's crop is wider for its height, and no phone's screen is taller.
 UPRIGHT_CAMERAS = (4 / 3, 3 / 2, 16 / 9)
 SMALLEST_FRAME, NARROWEST_PHOTO, WIDEST_CROP = (320, 180), 360, 720
+NARROWEST_SQUARE, NEARLY_SQUARE = 576, 1.25  # as from a fisheye, a turned camera or a half-width recording
 DETECTED_PIXELS, LONGEST_CUT = 4_200_000, 1024  # Both are more than any setting or network looks at.
 
 # Detectors differ in how high their scores run, so a person must also be nearly as sure as the surest.
@@ -85,6 +86,8 @@ def is_crop(width: int, height: int) -> bool:
         return width < SMALLEST_FRAME[0] or height < SMALLEST_FRAME[1]
     if width >= WIDEST_CROP:
         return height > TALL * width
+    if width >= NARROWEST_SQUARE and height <= NEARLY_SQUARE * width:
+        return False
     is_a_cameras = any(isclose(height / width, shape, rel_tol=0.005) for shape in UPRIGHT_CAMERAS)
     return width < NARROWEST_PHOTO or not is_a_cameras
 
