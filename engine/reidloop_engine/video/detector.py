@@ -187,7 +187,7 @@ class LastFeatureMap(nn.Sequential):
     """Stands in for a backbone, which gives a list of maps. DETR reads only the last."""
 
     def forward(self, pixels: torch.Tensor) -> list[torch.Tensor]:
-        return [super().forward(pixels)]
+        return [self[0](pixels)]
 
 
 class Graph:
