@@ -12,6 +12,7 @@ from math import isclose
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from time import monotonic
+from typing import Any
 
 import numpy as np
 import structlog
@@ -239,9 +240,7 @@ class PersonFinder:
                 people.append(DetectedPerson(box=box, confidence=round(float(row[4]), 3)))
         return sorted(people, key=lambda one: one.box)
 
-    def _await(
-        self, work: Future[Photo] | Future[list[DetectedPerson]], what: str, *, needs_detector: bool = False
-    ) -> None:
+    def _await(self, work: Future[Any], what: str, *, needs_detector: bool = False) -> None:
         """This wait has a deadline of its own, since a pass on a CPU can outlast that of a search."""
         budget, began = current_budget(), monotonic()
         try:
