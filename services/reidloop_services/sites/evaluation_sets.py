@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, delete, exists, func, select
+from sqlalchemy import ColumnExpressionArgument, delete, exists, func, select
 from sqlalchemy.orm import Session, selectinload
 
 from reidloop_engine.audit.report import COPY_SSIM
@@ -266,7 +266,7 @@ def deadline_of(found: EvaluationSet, settings: Settings, upload: Upload | None 
     return max(upload.created_at + timedelta(days=days), upload.purged_at or upload.retained_until)
 
 
-def kept_sets(session: Session, *conditions: ColumnElement[bool]) -> Sequence[EvaluationSet]:
+def kept_sets(session: Session, *conditions: ColumnExpressionArgument[bool]) -> Sequence[EvaluationSet]:
     """With all that `deadline_of` reads."""
     kept = select(EvaluationSet).where(EvaluationSet.key.is_not(None), *conditions)
     uploads = selectinload(EvaluationSet.domain).selectinload(Domain.uploads)

@@ -196,12 +196,12 @@ class Sites(PersonalData):
             yield Held(EVALUATION, one.domain_id, one.key, deadline_of(one, settings), one.images)
         for site in session.scalars(select(EvaluationSet.domain_id).join(StoredDiagnosis)):
             yield Held(DIAGNOSES, site)
-        for site, people, review, report in session.execute(
+        for owner, people, review, report in session.execute(
             select(Upload.domain_id, Upload.train_people, Upload.label_review, Upload.report)
         ):
-            names[IDS, site].update(people)
-            yield Held(EXAMPLES, site, amount=len(examples_in(report)))
-            yield Held(SUSPECTS, site, amount=len(review["suspects"]) if review else 0)
+            names[IDS, owner].update(people)
+            yield Held(EXAMPLES, owner, amount=len(examples_in(report)))
+            yield Held(SUSPECTS, owner, amount=len(review["suspects"]) if review else 0)
         yield from (Held(kind, site, amount=len(own)) for (kind, site), own in names.items())
         yield from (
             Held(WEIGHTS, site, key)

@@ -156,7 +156,7 @@ def _as_tracks(items: Sequence[Item], corrected: Collection[int]) -> dict[int, T
                 runs.append([])
             runs[-1].append(item)
     start, recordings = min((item.seen_at for item in items), default=now()), dict[object, int]()
-    tracks = {}
+    tracks: dict[int, Track] = {}
     for run in runs:
         first, ended = run[0], max(item.seen_until for item in run)
         track = Track(first.camera or "", str(first.item_id))
