@@ -84,7 +84,7 @@ def estimate_stages(recipe: Recipe, work: Workload, pace: Pace) -> dict[str, flo
 
 
 def _step_seconds(recipe: Recipe, work: Workload, pace: Pace) -> float:
-    replay, is_later = recipe.replay, bool(work.earlier_sites)
+    replay, is_later = recipe.replay, bool(work.earlier_sites) or not work.first
 
     def batch(shape: TrainRecipe | ReplayRecipe, people: int, is_restyled: bool) -> tuple[int, int]:
         """Returns its images, and how many restyled ones go with them."""
@@ -100,8 +100,11 @@ def _step_seconds(recipe: Recipe, work: Workload, pace: Pace) -> float:
 
 
 def _remembered(recipe: Recipe, work: Workload) -> int:
-    """Counts the people whom training replays, as if every memory were full."""
-    return work.earlier_sites * recipe.memory.people if recipe.replay.weight else 0
+    """Counts the people whom training replays, as if every memory were full.
+
+    After a brought model, which left no memory, as many drawn people stand in.
+    """
+    return max(work.earlier_sites, not work.first) * recipe.memory.people if recipe.replay.weight else 0
 
 
 def _sampled(recipe: Recipe, work: Workload, steps: int) -> int:

@@ -48,6 +48,12 @@ def test_the_estimate_follows_the_schedule_and_its_cap_for_a_cpu(monkeypatch):
     assert (training(10**6), training(10**6, sites=3)) == (cap, 3 * cap)
 
 
+def test_an_update_of_a_brought_model_costs_its_replay_too():
+    brought, learned = (Workload(300, 100, earlier_sites=count, first=False) for count in (0, 1))
+    seconds = [estimate_stages(DEFAULT, one, ONE_FOR_EACH_IMAGE)["train"] for one in (brought, learned)]
+    assert seconds[0] == seconds[1]
+
+
 @pytest.mark.parametrize("recipe", [DEFAULT, PAPER])
 def test_timing_needs_no_weights(recipe, monkeypatch):
     monkeypatch.delattr("reidloop_engine.networks.hub.download")
