@@ -167,6 +167,30 @@ def test_items_that_came_in_bulk_with_no_times_are_compared_in_their_order(site)
     assert site.states() == {"gate": "changed"}
 
 
+@pytest.mark.parametrize("days", [(None, None), (0, 7)])
+def test_a_change_is_seen_where_most_items_came_after_it_and_before_any_check(site, days):
+    for camera, later in (("door", USUAL), ("gate", KNOCKED)):
+        site.send(camera, USUAL, days[0], count=120)
+        site.send(camera, later, days[1], count=400)
+    assert site.states() == {"door": False, "gate": "changed"}
+
+
+@pytest.mark.parametrize("is_learned", [False, True])
+def test_a_change_in_a_cameras_first_minutes_is_seen_and_outlasts_the_hour(site, is_learned):
+    for camera in ("door", "gate"):
+        site.send(camera, USUAL, day=0, hour=9.9, count=200)
+    if is_learned:
+        site.promote(site.learn(door=[USUAL], gate=[USUAL]))
+    for hour in (10, 10.1):
+        site.send("door", USUAL, day=0, hour=hour)
+        site.send("gate", KNOCKED, day=0, hour=hour)
+        assert site.states() == {"door": False, "gate": "changed"}
+    site.promote(site.learn(gate=[KNOCKED]))
+    site.send("gate", KNOCKED, day=0, hour=10.2)
+    site.send("door", NIGHT, day=0, hour=22)
+    assert site.states() == {"door": False, "gate": False}
+
+
 def test_night_raises_nothing_and_does_not_clear_a_change_that_shows_by_day(site):
     for camera, at_night in (("busy", 100), ("quiet", 5), ("shut", 0)):
         site.send(camera, USUAL, day=0, hour=9)

@@ -21,6 +21,7 @@ OF_ONE_PERSON = 5  # items in a sample, so that a regular does not stand for the
 RECENT_PER_EARLIER = 2  # in each hour of the day
 DAY = timedelta(hours=23)  # The same hour of the next day is no part of it.
 BULK = timedelta(minutes=2)  # No camera sees a window's people in this time, so they were enrolled later.
+BRIEF = timedelta(minutes=30)  # Items that all came within this time are taken to share their light.
 
 
 # Choosing the items. Light follows the clock, so only those hours of the day count that the baseline has.
@@ -45,9 +46,9 @@ class Baseline(NamedTuple):
     is_whole: bool  # whether the camera had a whole day's items to give
 
     @classmethod
-    def first_of(cls, items: Iterable[Seen]) -> "Baseline":
+    def first_of(cls, items: Iterable[Seen], most: int = BASELINE) -> "Baseline":
         """Take a camera's oldest items. It leaves the later two thirds, in case the change is among them."""
-        start = [*islice(rest := iter(items), 3 * BASELINE)]
+        start = [*islice(rest := iter(items), 3 * most)]
         return cls._of(chain(start, rest), max(WINDOW, len(start) // 3))
 
     @classmethod
@@ -68,6 +69,11 @@ class Baseline(NamedTuple):
             else:
                 return cls(taken, is_timed=True, is_whole=False)
         return cls(taken, is_timed=True, is_whole=len(taken) >= FEWEST)
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether it took all that the camera has sent, and that came at about one time."""
+        return not self.is_whole and _span(self.items) < BRIEF
 
     @property
     def last_id(self) -> int:

@@ -156,10 +156,10 @@ class Camera:
 
     def check(self, watch: CameraWatch) -> None:
         """Bring the watch up to date. Where too little can be compared, its verdict stays."""
+        baselines = self._baselines(watch)
         watch.checked_item_id = self.last_item_id
-        baseline = self._baseline(watch)
-        found = [self._compare(watch, baseline)]
-        if watch.reason != "changed" and self._count_maps(baseline.items[:BASELINE]):
+        found = [self._compare(watch, baseline) for baseline in baselines]
+        if watch.reason != "changed" and self._count_maps(baselines[0].items[:BASELINE]):
             # Each map blurs the comparison, so the first items that need none are a baseline too.
             found.append(self._compare(watch, self._oldest(self._unmapped)))
         if (worst := max(filter(None, found), key=lambda one: one.drift, default=None)) is None:
@@ -181,17 +181,30 @@ class Camera:
         chosen = GalleryItem.id.in_([one.id for one in items])
         return read_vectors(self.maps, self.session, self.maker, [chosen]).vectors
 
-    def _baseline(self, watch: CameraWatch) -> Baseline:
+    def _baselines(self, watch: CameraWatch) -> list[Baseline]:
+        chosen = None
         if watch.baseline_item_id is not None:
             with closing(self._read(GalleryItem.id <= watch.baseline_item_id, newest_first=True)) as items:
-                baseline = Baseline.last_of(items)
-            if baseline.is_whole or watch.reason == "changed":
-                return baseline
-        return self._oldest()
+                chosen = Baseline.last_of(items)
+            if watch.reason == "changed":
+                return [chosen._replace(is_timed=chosen.is_timed and watch.hours is not None)]
+            if chosen.is_whole:
+                return [chosen]
+        oldest = self._oldest()
+        if oldest.is_brief:
+            first = chosen.items if chosen else oldest.items[:WINDOW]
+            return [Baseline(first, is_timed=False, is_whole=False)]
+        checked = self._read(GalleryItem.id <= watch.checked_item_id, newest_first=False, most=3 * BASELINE)
+        if len([*checked]) < 3 * BASELINE:
+            # The baseline has grown since the last check, and may have taken in the change, which hides it.
+            smallest = self._oldest(most=WINDOW)
+            if len(smallest.items) < len(oldest.items):
+                return [oldest, smallest]
+        return [oldest]
 
-    def _oldest(self, *conditions: ColumnElement[bool]) -> Baseline:
+    def _oldest(self, *conditions: ColumnElement[bool], most: int = BASELINE) -> Baseline:
         with closing(self._read(*conditions, newest_first=False)) as items:
-            return Baseline.first_of(items)
+            return Baseline.first_of(items, most)
 
     def _compare(self, watch: CameraWatch, baseline: Baseline) -> Comparison | None:
         window = baseline.window(self.latest(GalleryItem.id > baseline.last_id), watch.hours)
