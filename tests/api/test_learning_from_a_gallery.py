@@ -198,6 +198,7 @@ def test_an_erasure_reaches_the_memory_and_the_scores_after_the_items_have_expir
     assert work(context, get_job(context, receipt["site_erasures"][0])).result["removed"]["memory_images"]
     receipt = erase(client, context, item_ids=[items[int(tested[-2:]), 0]])
     assert work(context, get_job(context, receipt["site_erasures"][0])).result["removed"]["evaluation_images"]
+    assert not receipt.get("not_found")
     assert not traces(context, remembered, tested)
 
     restored, listed = (
@@ -206,6 +207,8 @@ def test_an_erasure_reaches_the_memory_and_the_scores_after_the_items_have_expir
     )
     restore(restored, io.BytesIO(backup.getvalue()), parse_erasures(listed.read_bytes()))
     assert not traces(restored, remembered, tested)
+    with restored.db.read() as session:
+        assert find_gallery(session, "g").keep_images
 
 
 def test_a_later_update_leaves_out_the_tracks_that_the_site_erased_or_is_scored_on(client, context):

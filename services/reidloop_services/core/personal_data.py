@@ -65,9 +65,10 @@ class Erasing:
     tracks: set[str] = field(
         default_factory=set
     )  # as UPLOAD_ID/KEY; a linked person's other tracks join them
-    item_ids: set[int] = field(default_factory=set)  # those that are not held drop out
+    item_ids: set[int] = field(default_factory=set)  # those that are neither held nor learned drop out
     videos: bool | None = None  # whether those that are not yet cut go; by default, if tracks do
     grouped_people: set[int] = field(default_factory=set)  # a gallery's; their items join `item_ids`
+    learned_items: set[int] = field(default_factory=set)  # a site has them, even if they have expired
     linked_items: set[int] = field(default_factory=set)  # those of `item_ids` that only the model chose
     unknown_grouped: set[int] = field(default_factory=set)  # those of `grouped_people` that name nobody
     left_items: dict[int, int] = field(default_factory=dict)  # grouped with erased ones; each one's person

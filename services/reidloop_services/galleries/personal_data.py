@@ -140,7 +140,7 @@ class Galleries(PersonalData):
         # As text, since a grouped person may have more items than a statement may have parameters.
         listed = bindparam(None, [*erasing.item_ids], expanding=True, literal_execute=True, type_=BigInteger)
         named, theirs = GalleryItem.id.in_(listed), GalleryItem.person_id.in_(erasing.people)
-        erasing.item_ids = set(session.scalars(own.where(named)))
+        erasing.item_ids &= {*session.scalars(own.where(named)), *erasing.learned_items}
         people = session.scalars(own.with_only_columns(GalleryItem.person_id).where(theirs)).all()
         erasing.found.update(filter(None, people))
         require_room_to_delete(session, len(erasing.item_ids) + len(people))

@@ -214,6 +214,7 @@ def _pass_on_to_sites(session: Session, erasing: Erasing) -> None:
         place = Place("domain", site.id, site.name)
         erasing.onward.append(Erasing(place, people, tracks, videos=False, found=people | tracks))
         erasing.found |= named & erasing.people
+        erasing.learned_items.update(row.item_id for row in rows)
         erasing.removed["learned_items"] += len(rows)
 
 
