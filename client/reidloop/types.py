@@ -94,6 +94,7 @@ class Embeddings(TypedDict):
 
 class ErasurePreview(TypedDict):
     removed: dict[str, int]
+    removed_from_sites: dict[str, dict[str, int]]
     not_removed: list[str]
     restarted_jobs: list[str]
     linked_tracks: list[str]

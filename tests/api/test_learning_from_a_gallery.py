@@ -1,6 +1,7 @@
 """An update of a gallery's kept crops, and the erasures that follow them into the site."""
 
 import io
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -183,7 +184,9 @@ def test_an_erasure_from_the_gallery_wins_at_every_stage_of_the_update(client, c
     assert client.domain("a")["report"]["people"] == 11
 
 
-def test_an_erasure_reaches_the_memory_and_the_scores_after_the_items_have_expired(client, context, tmp_path):
+def test_an_erasure_reaches_the_memory_and_the_scores_after_the_items_have_expired(
+    client, context, api, tmp_path
+):
     items = fill(client, 12, named=True)
     go_live(context, start(client, context))
     with context.db.write() as session:
@@ -193,6 +196,9 @@ def test_an_erasure_reaches_the_memory_and_the_scores_after_the_items_have_expir
         tested = session.scalars(select(EvaluationSet).where(EvaluationSet.key.is_not(None))).one().people[0]
     back_up(context, backup := io.BytesIO())
 
+    service = {"REIDLOOP_URL": api.base_url, "REIDLOOP_API_KEY": KEY}
+    said = command("erase", remembered, "--gallery", "g", "--dry-run", environment=service)
+    assert re.search(r"The site 'a' learned them.* memory images", " ".join(said.split()))
     receipt = erase(client, context, remembered)
     assert "In the site 'a': Model versions that learned" in " ".join(receipt["not_removed"])
     assert work(context, get_job(context, receipt["site_erasures"][0])).result["removed"]["memory_images"]

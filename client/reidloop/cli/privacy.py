@@ -201,9 +201,15 @@ def erase(
             conclude(client, client.erase(**place, **whom), True, as_json, timeout)
 
 
+def _counts(removed: dict[str, int]) -> str:
+    return ", ".join(f"{count} {kind.replace('_', ' ')}" for kind, count in removed.items() if count)
+
+
 def show_preview(preview: ErasurePreview, aside: bool = False) -> None:
-    counts = [f"{count} {kind.replace('_', ' ')}" for kind, count in preview["removed"].items() if count]
-    lines = [f"This removes {', '.join(counts) or 'nothing'} at once."]
+    lines = [f"This removes {_counts(preview['removed']) or 'nothing'} at once."]
+    for site, removed in preview["removed_from_sites"].items():
+        at_once = f", with {counts}" if (counts := _counts(removed)) else ""
+        lines.append(f"The site {site!r} learned them, so they go from there too{at_once}.")
     if preview["unread"]:
         lines.append("Kept archives may hold more, which goes too.")
     if linked := len(preview["linked_tracks"]):

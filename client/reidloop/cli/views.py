@@ -190,6 +190,8 @@ def show_outcome(job: Job) -> None:
             say(f"Nothing was stored under {unknown} of the ids. Check them.", "yellow")
         for note in result["not_removed"]:
             say(f"Not removed: {note}", "yellow")
+        for job_id in result.get("site_erasures", ()):
+            say(f"A site had learned them. See its receipt with: reidloop jobs show {job_id}")
         for job_id in result.get("restarted_jobs", ()):
             say(f"Job {job_id} does some of its work again, without this data.")
     elif "enrolled" in result:

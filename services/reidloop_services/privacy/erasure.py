@@ -209,6 +209,7 @@ def preview_erasure(context: Context, request: ErasureRequest) -> ErasurePreview
         erasing = outcome.erasing
         preview = ErasurePreview(
             removed=erasing.removed,
+            removed_from_sites={one.place.name: one.removed for one in erasing.onward},
             not_removed=notes_on(erasing),
             restarted_jobs=sorted(erasing.restarted),
             linked_tracks=sorted(erasing.tracks.difference(request.tracks or ())),

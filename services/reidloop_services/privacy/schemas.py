@@ -59,6 +59,9 @@ class ErasurePreview(BaseModel):
     removed: dict[str, int] = Field(
         description="What would go at once. Images in packs and archives are counted later"
     )
+    removed_from_sites: dict[str, dict[str, int]] = Field(
+        description="The same for each site that learned these items of the gallery, by its name"
+    )
     not_removed: list[str]
     restarted_jobs: list[str]
     linked_tracks: list[str] = Field(description="They go too, since the model took them for the same people")
