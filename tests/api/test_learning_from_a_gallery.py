@@ -46,7 +46,7 @@ def crops(person, camera):
     return [SITE.photo(person, camera, shot) for shot in range(2)]
 
 
-def fill(client, people=10, named=False):
+def fill(client, people=10, named=False, first=0):
     """Each person passes both cameras in their own minute. Gives the items' ids, by person and camera."""
     return {
         (person, camera): client.enrol(
@@ -58,7 +58,7 @@ def fill(client, people=10, named=False):
             captured_at=NOON + timedelta(minutes=person),
             captured_until=NOON + timedelta(minutes=person, seconds=30),
         )[0]["id"]
-        for person in range(people)
+        for person in range(first, first + people)
         for camera in range(2)
     }
 
@@ -230,6 +230,18 @@ def test_a_later_update_leaves_out_the_tracks_that_the_site_erased_or_is_scored_
     work(context, second, until="style")
     assert len(items) > len(trained)
     assert get_job(context, second.id).stages[0].details["items"] == len(trained) - 1
+
+
+def test_an_update_from_the_whole_gallery_is_scored_only_on_items_that_are_new(client, context):
+    fill(client, 20)
+    work(context, first := start(client, context), until="style")
+    client.cancel(first.id)
+    new = fill(client, 10, first=20)
+
+    work(context, get_job(context, client.update("a", **FROM_GALLERY)["id"]), until="style")
+    with context.db.read() as session:
+        held_out = session.scalars(select(EvaluationSet).filter_by(is_new_footage=True)).one().tracks
+    assert set() < {int(name.rpartition("/")[2]) for name in held_out} <= set(new.values())
 
 
 def test_a_deleted_gallery_names_the_sites_that_keep_what_they_learned(client, context):

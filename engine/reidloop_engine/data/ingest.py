@@ -52,6 +52,7 @@ class History:
     evaluation_people: frozenset[str] = frozenset()  # those of the evaluation sets that are still kept
     has_held_out_tracks: bool = False  # the set that is still kept has tracks in place of people
     can_be_estimated: bool = False  # the live model has learned the site, so an update can do without a set
+    trained_tracks: frozenset[str] = frozenset()  # the keys of this upload's that came with an earlier one
 
 
 @dataclass
@@ -107,7 +108,8 @@ def _divide(files: Files, rows: list[Row], report: Report, train: bool, history:
         is_short_of_people = history.can_be_estimated and not splits.can_spare(rows, history.trained_people)
         if train and history.has_held_out_tracks and (by_tracks or is_short_of_people):
             return _divide_new_footage(files, rows, tracked, report, history)
-        is_short = not splits.can_spare_tracks(tracked) if by_tracks else is_short_of_people
+        is_short_of_tracks = not splits.can_spare_tracks(tracked, history.trained_tracks)
+        is_short = is_short_of_tracks if by_tracks else is_short_of_people
         if train and history.can_be_estimated and is_short:
             return _learn_whole(files, rows, tracked, report)
         if by_tracks:
@@ -145,8 +147,8 @@ def _divide_new_footage(
         tested = []
     is_given = any(row.split in ("query", "gallery") for row in others)
     has_people = tested and (is_given or splits.people_suffice(others, tracked, history.trained_people))
-    if by_tracks := not has_people and splits.can_spare_tracks(tracked):
-        tracked, tested = splits.hold_out_tracks(tracked, everything=False)
+    if by_tracks := not has_people and splits.can_spare_tracks(tracked, history.trained_tracks):
+        tracked, tested = splits.hold_out_tracks(tracked, everything=False, never=history.trained_tracks)
         site.single_camera = False
     untrained = known | {row.person_id for row in tested} | {""}
     named = [row for row in others if row.split in ("train", None) and row.person_id not in untrained]
@@ -189,7 +191,12 @@ def _divide_tracks(
     files: Files, others: list[Row], tracked: list[Row], report: Report, train: bool, history: History
 ) -> Site:
     """For an upload whose person ids, if it has any, are too few to evaluate on."""
-    tracked, held = splits.hold_out_tracks(tracked, everything=not train)
+    never = history.trained_tracks if splits.can_spare_tracks(tracked, history.trained_tracks) else ()
+    tracked, held = splits.hold_out_tracks(tracked, everything=not train, never=never)
+    if seen := {row.track.key for row in held if row.track} & history.trained_tracks:
+        report.warnings.append(
+            f"{len(seen)} of the held-out tracks came with an earlier upload, so the scores may be too high."
+        )
     report.warnings.append(
         f"There are too few person ids to evaluate on, so {len({row.track for row in held})} tracks were "
         "held out for a label-free score. Add query and gallery rows with person ids to measure mAP."

@@ -270,9 +270,9 @@ def people_suffice(named: list[Row], tracked: list[Row], trained: Collection[str
     return people >= min(ENOUGH_PEOPLE, max(MIN_HELD_OUT_TRACKS, len(usable) - people))
 
 
-def can_spare_tracks(rows: list[Row]) -> bool:
-    images = Counter(row.track for row in rows)
-    eligible = sum(count > 1 for count in images.values())
+def can_spare_tracks(rows: list[Row], never: Collection[str] = ()) -> bool:
+    images = Counter(row.track.key for row in rows if row.track)
+    eligible = sum(count > 1 and key not in never for key, count in images.items())
     return eligible >= MIN_HELD_OUT_TRACKS and len(images) >= MIN_HELD_OUT_TRACKS + MIN_TRAIN_TRACKS
 
 
@@ -288,11 +288,13 @@ def too_few(tracks: int, *, held_out: bool) -> DataError:
     )
 
 
-def hold_out_tracks(rows: list[Row], *, everything: bool) -> tuple[list[Row], list[Row]]:
+def hold_out_tracks(
+    rows: list[Row], *, everything: bool, never: Collection[str] = ()
+) -> tuple[list[Row], list[Row]]:
     """The rows that are left to train on, and a few of each held-out track, from its first to its last."""
     tracks = defaultdict(list)
     for row in rows:
-        if row.track:
+        if row.track and row.track.key not in never:
             tracks[row.track].append(row)
     eligible = [track for track, own in tracks.items() if len(own) > 1]
     if len(eligible) < MIN_HELD_OUT_TRACKS:

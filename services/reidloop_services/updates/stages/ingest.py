@@ -3,6 +3,7 @@
 import tempfile
 from dataclasses import asdict, replace
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.archives import Files
@@ -24,7 +25,7 @@ from reidloop_services.sites.evaluation_sets import (
     new_footage_of,
     set_with_same_images,
 )
-from reidloop_services.sites.tables import Domain, EvaluationSet, Upload
+from reidloop_services.sites.tables import Domain, EvaluationSet, LearnedItem, Upload
 from reidloop_services.updates.job import (
     EVALUATE,
     INGEST,
@@ -140,7 +141,17 @@ def _history(session: Session, upload: Upload, request: UpdateRequest) -> Histor
         frozenset().union(*(kept.people for kept in sets)),
         of_tracks,
         can_be_estimated=is_learned and not has_people and not request.replace_evaluation_set,
+        trained_tracks=_tracks_that_came_before(session, domain, upload),
     )
+
+
+def _tracks_that_came_before(session: Session, domain: Domain, upload: Upload) -> frozenset[str]:
+    """Two ranges of a gallery may overlap, and a score must not rest on what was learned from the first."""
+    read = (one for one in domain.uploads if one.report and not one.failed_ingest)
+    earlier = [one.id for one in read if one.created_at < upload.created_at]
+    copied = select(LearnedItem.item_id).where(LearnedItem.upload_id.in_(earlier))
+    again = select(LearnedItem.track).filter_by(upload_id=upload.id).where(LearnedItem.item_id.in_(copied))
+    return frozenset(name.partition("/")[2] for name in session.scalars(again))
 
 
 def _store_pack(attempt: Attempt, images: ImageSet, key: str, start: float, end: float) -> None:
