@@ -18,6 +18,7 @@ from reidloop_services.models.serving import load_version
 from reidloop_services.models.tables import Version
 from reidloop_services.updates import model_import
 from reidloop_services.updates.model_import import expire_files
+from reidloop_services.updates.pruning import PruneRequest, prune
 from tests.support.deployment import KEY, configured, stored_keys
 from tests.support.events import listen_for
 from tests.support.files import picture
@@ -71,13 +72,19 @@ def test_the_gate_counts_what_a_brought_model_loses_from_it_until_a_loss_is_acce
     def check_of(name, loss):
         monkeypatch.setattr("reidloop_services.updates.stages.evaluate.estimate_loss", lambda *_: loss)
         checks = client.model(go_live(context, start(context, name)))["gate"]["checks"]
-        return [(one["passed"], one["best_version"]) for one in checks if "brought" in one["reason"]]
+        return [
+            (one["passed"], one["best_version"], one["loss_from_best"])
+            for one in checks
+            if "brought" in one["reason"]
+        ]
 
     add_version(context)
     finish(context, client.bring_model(client.export(1, tmp_path / "model")))
     finish(context, client.promote(2))
-    found = [check_of(name, loss) for name, loss in zip("abc", (4, 6, 1), strict=True)]
-    assert found == [[(True, 2)], [(False, 2)], [(True, 4)]]
+    assert [check_of("a", 2), check_of("b", 3)] == [[(True, 2, 2)], [(True, 2, 3)]]
+    prune(context, PruneRequest(versions=[2]))
+    assert check_of("c", 4) == [(False, 2, 6)], "version 3 stands in, with its own loss"
+    assert check_of("d", 1) == [(True, 5, 1)]
 
 
 @embedded_only

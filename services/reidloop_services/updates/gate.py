@@ -201,7 +201,8 @@ def _of_brought(version: int, loss: float, most: float) -> GateCheck:
     )
     if loss > most:
         reason += " The estimate counts a change for the better too."
-    return GateCheck(passed=loss <= most, reason=reason, estimated_loss=loss, best_version=version)
+    check = GateCheck(passed=loss <= most, reason=reason, estimated_loss=shortened(loss))
+    return _with_best(check, loss, Shortfall(version, loss))
 
 
 def _mean(alike: Sequence[Change]) -> Change:
@@ -299,10 +300,17 @@ def brought_references(session: Session, number: int) -> list[int]:
     found = []
     for version in lineage:
         found.append(version.version)
-        checks = GateDecision(**version.gate).checks
-        if any(one.domain is None and one.estimated_loss and not one.passed for one in checks):
-            break  # Someone accepted its loss.
+        if _was_accepted(version, None):
+            break
     return found[::-1]
+
+
+def brought_shortfall(session: Session, reference: int, loss: float) -> Shortfall:
+    """A reference that stands in for a pruned version brings its own loss, so that pruning excuses none."""
+    for own in _checks(session.get_one(Version, reference), None):
+        if own.passed and own.best_version is not None:
+            return Shortfall(own.best_version, (own.loss_from_best or 0) + loss)
+    return Shortfall(reference, loss)
 
 
 def estimated_shortfall(session: Session, site: str, reference: int, loss: float) -> Shortfall:
@@ -357,12 +365,12 @@ def _lead(earlier: ScoresBySet, later: ScoresBySet) -> float | None:
     return next((earlier[set_id] - score for set_id, score in later.items() if set_id in earlier), None)
 
 
-def _checks(version: Version, site: str) -> list[GateCheck]:
-    """Those that bound the site's loss."""
+def _checks(version: Version, site: str | None) -> list[GateCheck]:
+    """Those that bound the site's loss or, with no site, that of what a brought model knew."""
     checks = GateDecision(**version.gate).checks
     return [one for one in checks if one.domain == site and one.loss_from_best is not None]
 
 
-def _was_accepted(version: Version, site: str) -> bool:
+def _was_accepted(version: Version, site: str | None) -> bool:
     """A version that went live against its check had its loss accepted by someone."""
     return any(not one.passed for one in _checks(version, site))

@@ -89,9 +89,7 @@ class Evaluated(BaseModel):
     new_footage: dict[str, tuple[float, float]] = {}  # the scores before and with the candidate
     estimates: dict[str, float] = {}  # of the mAP lost, by the name of a site that has no set
     drifts: dict[str, tuple[int, float]] = {}  # likewise: a version before the parent, and the loss since it
-    brought: dict[
-        int, float
-    ] = {}  # likewise of what a brought model knew, by the version that it counts from
+    brought: dict[int, float] = {}  # the loss of what a brought model knew, since that version
 
     def joined(self, other: "Evaluated") -> "Evaluated":
         return Evaluated(**{name: by_set | getattr(other, name) for name, by_set in self})

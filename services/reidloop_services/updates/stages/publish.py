@@ -155,7 +155,7 @@ def _decide(
         together=UPDATE.request_of(job).together,
         footage=footage,
         estimates=evaluated.estimates,
-        brought=evaluated.brought,
+        brought=dict(gate.brought_shortfall(session, *one) for one in evaluated.brought.items()),
         shortfalls=None if plan.parent is None else shortfalls(session, plan.parent, kinds),
         estimated_shortfalls={
             site: estimated_shortfall(session, site, *drift) for site, drift in evaluated.drifts.items()
