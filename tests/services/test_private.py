@@ -30,7 +30,7 @@ from reidloop_services.ops.backups.restore import restore
 from reidloop_services.ops.doctor import Doctor
 from reidloop_services.ops.job_control import cancel_job
 from reidloop_services.ops.notices import pending_decisions
-from reidloop_services.privacy.erasure import erase
+from reidloop_services.privacy.erasure import delete_domain, erase
 from reidloop_services.privacy.find_by_photo import in_domain
 from reidloop_services.privacy.registry import FEATURES
 from reidloop_services.privacy.schemas import ErasureRequest
@@ -129,6 +129,25 @@ def test_new_footage_of_a_site_that_is_remembered_as_people_gives_a_memory_of_no
     assert {one.person_id for one in list_memory(context, "a", Paging(), None).items} == {""}
     assert all(one.person_id for one in of_people)
     assert list_memory(context, "a", Paging(), 1).items == of_people, "a rollback would replay it"
+
+
+@embedded_only
+def test_sites_with_no_style_model_are_replayed_with_style_and_teach_a_new_lineage(context):
+    unstyled = NOBODY | {"set": [*NOBODY["set"], "replay.style_weight=0"]}
+    work(context, accept(context, "a", footage("a"), defer=True))
+    go_live(context, accept(context, "b", footage("b"), together=["a"], **unstyled))
+    work(context, delete_domain(context, "a"))
+
+    def deleted_sites(name, *changes):
+        options = NOBODY | {"set": [*NOBODY["set"], *changes]}
+        job = work(context, accept(context, name, footage(name), fresh=True, promote=False, **options))
+        return get_card(context, job.result["model_version"]).deleted_domains
+
+    assert deleted_sites("c") == ["a"], "its teacher had learned the site"
+    assert deleted_sites("d", "replay.weight=0") == []
+    with context.db.read() as session:
+        styled = dict(session.execute(select(Domain.name, Memory.style_key.is_not(None)).join(Memory)).all())
+    assert (styled, undeclared(context)) == ({"b": False, "c": True, "d": True}, set())
 
 
 def test_one_setting_leaves_no_photograph_of_a_live_a_held_a_cancelled_or_an_earlier_upload(context):

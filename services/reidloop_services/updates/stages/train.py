@@ -1,12 +1,16 @@
 """The train stage, which learns the new site while it replays the earlier ones."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+
+from sqlalchemy import exists, select
+from sqlalchemy.orm import Session
 
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.evaluation.evaluate import embed_set
 from reidloop_engine.linking.site import Links
+from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.search import Vectors
 from reidloop_engine.training.start import Schedule
 from reidloop_engine.training.trainer import Trainer
@@ -18,6 +22,7 @@ from reidloop_services.models.recipes import parse_recipe
 from reidloop_services.models.service import lineage_head, live_number
 from reidloop_services.models.serving import load_version
 from reidloop_services.sites.links import record_proposals, store_proposals
+from reidloop_services.sites.tables import MemoryItem
 from reidloop_services.updates.gate import brought_references
 from reidloop_services.updates.job import TRAIN, UPDATE, Plan, Replayed, Training
 from reidloop_services.updates.loss_curve import LossRecorder
@@ -74,15 +79,26 @@ def _make_plan(attempt: Attempt) -> Plan:
         inherited = {entry.name: entry.memory_id for entry in live.domains} if live else {}
         extra = {name: extra_memory_id(session, name) for name in recipe.replay.extra_domains}
         domains = inherited | {name: extra[name] for name in extra if not inherited.get(name)}
+        # A deleted site has no memory, so only its parent can pass something of it on to a new version.
+        inherits = not from_pretrained or _is_taught(session, recipe, domains.values())
         plan = Plan(
             parent=live_number(session),
             from_pretrained=from_pretrained,
             **update.plan(first=from_pretrained)._asdict(),
-            # New weights do not learn a deleted site, since no memory of it is left.
-            domains=[Replayed(*entry) for entry in domains.items() if entry[1] or not from_pretrained],
+            domains=[Replayed(*entry) for entry in domains.items() if entry[1] or inherits],
         )
         stage.job.plan = plan.model_dump(mode="json")
     return plan
+
+
+def _is_taught(session: Session, recipe: Recipe, memory_ids: Iterable[str | None]) -> bool:
+    """Whether a new lineage learns from the live version, which it does on images of nobody."""
+    of_nobody = exists().where(
+        MemoryItem.memory_id.in_([*filter(None, memory_ids)]), MemoryItem.person_id == ""
+    )
+    return bool(
+        recipe.replay.weight and recipe.replay.feature_distillation and session.scalar(select(of_nobody))
+    )
 
 
 def _keep_links(
