@@ -40,7 +40,7 @@ PR2R_MEMORY = [
     *("memory.start=kmeans", "memory.max_similarity=null", "memory.feature_weight=0", "memory.jitter=false"),
     *("memory.identity_weight=1", "memory.matched_blocks=1", "memory.epochs=6", "memory.learning_rate=0.01"),
 ]
-PR2R = [*LABELS_ALONE, *PR2R_MEMORY, "replay.style_weight=0"]
+PR2R = [*LABELS_ALONE, *PR2R_MEMORY]
 Rows = Mapping[str, Sequence[str]]
 
 
@@ -109,7 +109,7 @@ STUDIES = {
         TWO,
         _after(*SITES[:2]),
         {
-            "As it is": [],
+            **{f"As it is, seed {seed}": [f"seed={seed}"] for seed in range(3)},
             "With DEX": ["dex.covariance=domain"],
             **{f"With style, seed {seed}": ["replay.style_weight=0.2", f"seed={seed}"] for seed in range(3)},
             "Fine-tuning": FINE_TUNING,

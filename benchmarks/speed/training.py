@@ -40,13 +40,19 @@ def generated_pack(people: int, images: int, file: IO[bytes]) -> ImageSet:
 
 
 def untrained(recipe: Recipe, images: ImageSet, memories: dict[str, ImageSet]) -> Trainer:
-    """With random weights, which cost the same and need no download."""
+    """With random weights, which cost the same and need no download. Every step is at the full size."""
+    recipe = replace(recipe, train=replace(recipe.train, small_share=0))
     embedder = Embedder(recipe.network)
     for weight in embedder.parameters():
         if weight.dim() > 1:
             torch.nn.init.normal_(weight, std=0.02)
     task = Task(recipe, "new", images, StyleModel(), memories, StyleModel())
     return Trainer(task, embedder, ENDLESS, Runtime.detect(recipe.train.precision), first=False)
+
+
+def as_memory(images: ImageSet, recipe: Recipe) -> ImageSet:
+    """Of the kind that the recipe makes, since the two are replayed differently."""
+    return images if recipe.memory.is_of_people else replace(images, labels=[Label("")] * len(images))
 
 
 def _run(steps: Iterator[object], count: int) -> float:
@@ -58,17 +64,17 @@ def throughput(assignments: Overrides = None, steps: Steps = 12) -> None:
     recipe = load_recipe("default", assignments or [])
     with tempfile.TemporaryFile() as file:
         images = generated_pack(100, 2000, file)
-        trainer = untrained(recipe, images, {"old": images})
+        trainer = untrained(recipe, images, {"old": as_memory(images, recipe)})
         fixed = make_batches(trainer.task, load(draw(trainer.task, 0), recipe.network), 0, trainer.runtime)
         whole, bare = trainer.run(), iter(lambda: trainer.take_step(fixed), None)
         _run(whole, 3)
         rounds = [(_run(whole, -(-steps // 3)), _run(bare, -(-steps // 3))) for _ in range(3)]
     ours, theirs = (
-        sum(len(batch.labels) for batch in fixed) / median(one) for one in zip(*rounds, strict=True)
+        sum(len(batch.pixels) for batch in fixed) / median(one) for one in zip(*rounds, strict=True)
     )
     typer.echo(
-        f"On {trainer.runtime.device.type} in {trainer.runtime.precision}: {ours:.1f} images/s with loading, "
-        f"restyling and augmentation, and {theirs:.1f} without, which is {ours / theirs:.0%}. "
+        f"On {trainer.runtime.device.type} in {trainer.runtime.precision}: {ours:.1f} images/s with loading "
+        f"and augmentation, and {theirs:.1f} without, which is {ours / theirs:.0%}. "
         f"The peak was {peak_gigabytes():.2f} GB."
     )
 
@@ -77,7 +83,7 @@ def _cost_at(times_market: int, earlier_sites: int, steps: int) -> tuple[float, 
     recipe = replace(DEFAULT, train=replace(DEFAULT.train, images_per_classifier_row=1))
     with tempfile.TemporaryFile() as site, tempfile.TemporaryFile() as kept:
         images = generated_pack(times_market * MARKET_PEOPLE, times_market * MARKET_IMAGES, site)
-        memory = generated_pack(recipe.memory.people, 2 * recipe.memory.people, kept)
+        memory = as_memory(generated_pack(recipe.memory.people, 2 * recipe.memory.people, kept), recipe)
         running = untrained(recipe, images, {f"old{number}": memory for number in range(earlier_sites)}).run()
         _run(running, 2)
         return median(_run(running, 1) for _ in range(steps)), peak_gigabytes()

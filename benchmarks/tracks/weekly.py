@@ -42,7 +42,6 @@ CHANGES_BY_WEEK = {3: "knock", 5: "haze"}  # to the busiest camera and to the ne
 TRIALS = [("tracks", "crop"), ("tracks", "grey"), ("ids", "knock"), ("ids", "occlude")]  # each a second week
 CLEAR_GAIN = 3
 ANSWERS = 100
-UNSTYLED = ["replay.style_weight=0"]
 Rows = Sequence[Mapping[str, str]]
 
 
@@ -122,7 +121,7 @@ def weeks(
     tracks: Tracks, truth: Truth, test_people: int = 60, trials: bool = False, assignments: Overrides = None
 ) -> None:
     """Learn a site week by week while two cameras change, and compare reported gains with true ones."""
-    recipe = load_recipe("default", [*UNSTYLED, *(assignments or [])])
+    recipe = load_recipe("default", assignments or [])
     with ExitStack() as stack:
         footage = Footage.open(tracks, truth, stack)
         people = footage.people()
@@ -194,7 +193,7 @@ def review(
     tracks: Tracks, truth: Truth, people: int = 500, test_people: int = 175, assignments: Overrides = None
 ) -> None:
     """Learn a site again with true answers to the first pairs of its review, and to as many random links."""
-    recipe = load_recipe("default", [*UNSTYLED, *(assignments or [])])
+    recipe = load_recipe("default", assignments or [])
     with ExitStack() as stack:
         footage = Footage.open(tracks, truth, stack)
         rows = [row for own in footage.people()[:people] for row in own]
