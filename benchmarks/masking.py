@@ -101,7 +101,7 @@ def main(
             paths = list(filter(is_image, files))
             followers: dict[str, Follower] = {
                 "truth": GivenTracks(truth),
-                "detections": FoundTracks(GivenDetections(found)),
+                "detections": FoundTracks(GivenDetections(found), None),
             }
             for source, follower in followers.items():
                 cuts = list(cut(files, paths, follower))

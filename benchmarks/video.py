@@ -60,8 +60,8 @@ class CachedDetector:
 
 
 class Watched(FoundTracks):
-    def __init__(self, detect: Detect) -> None:
-        super().__init__(detect)
+    def __init__(self, detect: Detect, megapixels: float) -> None:
+        super().__init__(detect, megapixels)
         self.seen: dict[int, list[Sighting]] = {}
 
     def sightings(self, frame: Frame) -> list[Sighting]:
@@ -92,10 +92,10 @@ def seconds_for(detect: Detect, frame: Frame) -> float:
     return time.process_time() - began
 
 
-def measure(sequence: Path, detector: CachedDetector, plain: Detect) -> dict[str, float]:
+def measure(sequence: Path, detector: CachedDetector, plain: Detect, megapixels: float) -> dict[str, float]:
     with open_source(sequence) as files:
         truth, paths = read_mot(files["gt/gt.txt"], []), list(filter(is_image, files))
-        follower, began = Watched(detector), time.process_time()
+        follower, began = Watched(detector, megapixels), time.process_time()
         tracks = [passage.crops() for passage in follower.people(image_frames(files, paths), [])]
         besides = time.process_time() - began - detector.seconds_now
         sample = [*image_frames(files, paths)][len(paths) // (2 * SAMPLED) :: 1 + len(paths) // SAMPLED]
@@ -139,7 +139,7 @@ def main(
     for sequence in sequences:
         folder = cache / detector.replace("/", "--") / str(megapixels) / sequence.name
         typer.echo(f"\n{sequence.name}")
-        for name, figure in measure(sequence, CachedDetector(detect, folder), plain).items():
+        for name, figure in measure(sequence, CachedDetector(detect, folder), plain, megapixels).items():
             typer.echo(f"  {name:34} {figure:.4g}")
 
 

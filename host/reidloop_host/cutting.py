@@ -59,7 +59,8 @@ def _cut(footage: Footage, files: Files, save: Save) -> Listing:
         def draw(recording: Recording, share: float) -> None:
             bars.update(task, description=recording.path, completed=before[recording.path] + share)
 
-        return cut_footage(footage, files, LazyDetector(load_settings().detector_choice), save, draw)
+        choice = load_settings().detector_choice
+        return cut_footage(footage, files, LazyDetector(choice), save, draw, choice.megapixels)
 
 
 def _save(out: Path, path: str, content: bytes) -> None:

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import skimage.data
@@ -18,7 +20,11 @@ def scene():
 
 
 def test_the_real_detector_finds_a_person_from_the_pretrained_folder(tmp_path):
-    (tmp_path / "mine").symlink_to(DetectorChoice().find())
+    real, padding = DetectorChoice().find(), {"do_pad": True, "pad_size": {"height": 480, "width": 480}}
+    settings = json.loads((real / "preprocessor_config.json").read_text()) | padding  # as fine-tuned ones do
+    write_folder({"preprocessor_config.json": json.dumps(settings).encode()}, tmp_path / "mine")
+    for name in ("config.json", "model.safetensors"):
+        (tmp_path / "mine" / name).symlink_to(real / name)
     detect = LazyDetector(DetectorChoice("mine", 0.2, tmp_path))
     first, second = (Look.at(scene(), np.float32([380, 180, 680, 480]), 100) for _ in range(2))
     first.batched = [second]

@@ -3,6 +3,7 @@ import tracemalloc
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 from PIL import Image, ImageFilter
 
 from reidloop_engine.video.crops import MAX_CROPS, Passage, passages
@@ -60,6 +61,41 @@ def test_someone_who_is_hidden_for_a_moment_keeps_their_track():
     scene = Paths(frames=41, paths=(lambda n: None if 14 < n < 26 else 4 * n,))
     [(first, last)] = tracks_in(scene)
     assert (first, last > 35) == (1, True)
+
+
+def test_whoever_comes_out_of_a_door_after_a_long_quiet_gets_a_new_track():
+    scene = Paths(frames=430, paths=(lambda n: 2 * n if n < 20 else 2 * n - 740 if n > 400 else None,))
+    assert [(first > 400, last > 400) for first, last in tracks_in(scene)] == [(False, False), (True, True)]
+
+
+def test_the_head_of_someone_too_hidden_for_a_track_is_blurred():
+    scene, crops = Paths(frames=9, paths=(lambda n: 20 + 4 * n,)), []
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (128, 192, 3), np.uint8))
+    frames = [Frame(number, 0, 0, lambda: noise) for number in range(1, 10)]
+    for count in (1, 2):
+
+        def detect(frame, count=count):
+            shifts = np.float32([[0, 0, 0, 0, 0], [0, 20, 0, -4, 0]])  # a child, who is all inside that box
+            return scene.detect(frame) + shifts[:count]
+
+        [passage] = FoundTracks(detect, None).people(frames, [])
+        crops.append({one.jpeg for one in passage.crops()})
+    assert not crops[0] & crops[1]
+
+
+@pytest.mark.parametrize(
+    ("size", "megapixels"), [((2560, 1440), 4), ((2560, 1440), None), ((3840, 128), 0.45)]
+)
+def test_small_people_are_followed_wherever_their_boxes_can_be_had(size, megapixels):
+    scene = Paths(frames=9, paths=(lambda n: 20 + 4 * n if n > 1 else None,))
+
+    def picture(number):
+        whole = Image.new("RGB", size, (120, 120, 120))
+        whole.paste(scene.picture(number))
+        return whole
+
+    frames = (Frame(n, 0, 0, lambda n=n: picture(n)) for n in range(1, 10))
+    assert len([*FoundTracks(scene.detect, megapixels).people(frames, [])]) == 1
 
 
 def test_a_track_ends_at_its_last_sure_box():

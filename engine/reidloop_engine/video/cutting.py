@@ -20,7 +20,7 @@ from reidloop_engine.data.manifest import write_manifest
 from reidloop_engine.errors import DataError
 from reidloop_engine.video.crops import passages
 from reidloop_engine.video.decoding import video_frames
-from reidloop_engine.video.detector_files import DetectorChoice
+from reidloop_engine.video.detector_files import DEFAULT_MEGAPIXELS, DetectorChoice
 from reidloop_engine.video.frames import Detect, Floats, Frame, image_frames
 from reidloop_engine.video.mot_file import GivenDetections, GivenTracks, has_tracks, length_notes, read_mot
 from reidloop_engine.video.recordings import Footage, Recording
@@ -77,7 +77,12 @@ class LazyDetector:
 
 
 def cut(
-    recording: Recording, files: Files, detect: Detect, save: Save, progress: Callable[[float], None]
+    recording: Recording,
+    files: Files,
+    detect: Detect,
+    save: Save,
+    progress: Callable[[float], None],
+    megapixels: float,
 ) -> Listing:
     """Saves each track's crops as it ends. A recording that cannot be read is rejected, not an error."""
     listing, last_frame = Listing("video"), 0
@@ -94,12 +99,13 @@ def cut(
         labels = files[recording.labels] if recording.labels else None
         rows = read_mot(files[recording.mot], notes, labels) if recording.mot else None
         frames = _frames(recording, files, notes)
-        if rows is not None and has_tracks(rows):
+        if rows is None:
+            tracker = FoundTracks(detect, megapixels)
+            people = tracker.people(watched(tracker.in_batches(frames) if _has_gpu() else frames), notes)
+        elif has_tracks(rows):
             people = passages(watched(frames), GivenTracks(rows, notes), notes)
         else:
-            tracker = FoundTracks(detect if rows is None else GivenDetections(rows, notes))
-            frames = tracker.in_batches(frames) if rows is None and _has_gpu() else frames
-            people = tracker.people(watched(frames), notes)
+            people = FoundTracks(GivenDetections(rows, notes), None).people(watched(frames), notes)
         for passage in people:
             span = passage.first_frame, passage.last_frame
             track = Track(recording.camera, str(passage.track), recording.name, *span)
@@ -150,10 +156,11 @@ def cut_footage(
     detect: Detect,
     save: Save,
     progress: Callable[[Recording, float], None] = lambda recording, share: None,
+    megapixels: float = DEFAULT_MEGAPIXELS,
 ) -> Listing:
     """Saves every recording's crops, the ready ones, and a manifest of them all."""
     copy_crops(footage.listing.rows, files, save)
-    parts = [cut(one, files, detect, save, partial(progress, one)) for one in footage.recordings]
+    parts = [cut(one, files, detect, save, partial(progress, one), megapixels) for one in footage.recordings]
     listing = joined(footage.listing, parts)
     save_manifest(listing.rows, save)
     return listing

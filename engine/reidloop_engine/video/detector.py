@@ -86,7 +86,8 @@ class Detector:
         return [window.in_frame(self._people_among(one)) for one in found]
 
     def _normalised(self, pictures: list[Image.Image]) -> torch.Tensor:
-        inputs = self._processor(images=pictures, do_resize=False, return_tensors="pt")
+        """A processor that pads to a size of its own would shift the boxes, or refuse a larger picture."""
+        inputs = self._processor(images=pictures, do_resize=False, do_pad=False, return_tensors="pt")
         pixels: torch.Tensor = inputs["pixel_values"]
         return pixels
 

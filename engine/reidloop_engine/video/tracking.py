@@ -12,7 +12,7 @@ from scipy.optimize import linear_sum_assignment
 
 from reidloop_engine.errors import ImageError
 from reidloop_engine.video.crops import Passage, passages
-from reidloop_engine.video.detector_files import Look
+from reidloop_engine.video.detector_files import DEFAULT_MEGAPIXELS, Look
 from reidloop_engine.video.frames import (
     PARTLY_WHOLE,
     Detect,
@@ -27,7 +27,7 @@ from reidloop_engine.video.frames import (
 STEP = 0.22  # how far the quicker people may move between two looks, in their own heights
 FIRST_GAP, MAX_GAP = 2, 8  # in frames
 MAX_SECONDS = 0.3
-GLANCE_WIDTH = 192
+GLANCE_PIXELS = 192 * 108  # with the default megapixels. More of those are for smaller people
 CHANGED_LEVELS, CHANGED_PIXELS = 16, 12
 MARGIN, LEAST_MARGIN = 0.12, 0.015  # round what moved: of its height, and of the frame's
 BATCH = 8  # looks, on a GPU
@@ -54,6 +54,7 @@ HIDDEN_COST, DOUBT_COST, MOST_COST = 1.0, 3.0, 9.0
 LOOKS_TO_WAIT = 12  # for someone who is hidden
 # A thing is somebody once so many looks, or all, have found it so many of its widths from its first place.
 LOOKS_AWAY, LEAST_TRAVEL = 2, 0.3
+NO_TRACK = 0
 STILL_FRAMES = 30  # a shorter track that never moved is a stray detection, which needs no warning
 
 
@@ -63,7 +64,8 @@ STILL_FRAMES = 30  # a shorter track that never moved is a stray detection, whic
 class Lookout:
     """A stated frame rate can be wrong, so the gap between looks follows how far people really move."""
 
-    def __init__(self) -> None:
+    def __init__(self, megapixels: float | None) -> None:
+        self._detail = megapixels and max(1.0, megapixels / DEFAULT_MEGAPIXELS)
         self._gap = float(FIRST_GAP)
         self._due_number, self._due_seconds = -MAX_GAP, 0.0
         self._seen_number = 0
@@ -100,7 +102,9 @@ class Lookout:
 
     def _moved(self, picture: Image.Image) -> Floats:
         """Gives a box round each patch that has changed. Slow changes add up until they count."""
-        factor = max(1, picture.width // GLANCE_WIDTH)
+        if not self._detail:
+            return _all_of(picture)[None]
+        factor = max(1, int(math.sqrt(math.prod(picture.size) / GLANCE_PIXELS / self._detail)))
         glance = np.asarray(picture.reduce(factor), np.int16)
         if self._glance is None or self._glance.shape != glance.shape:
             self._glance = glance
@@ -244,11 +248,12 @@ class FoundTracks:
 
     min_crops = 2  # one alone is most often a false detection
 
-    def __init__(self, detect: Detect) -> None:
-        self._detect, self._lookout = detect, Lookout()
+    def __init__(self, detect: Detect, megapixels: float | None = DEFAULT_MEGAPIXELS) -> None:
+        """`megapixels` are the detector's. With None its boxes cost nothing, and need no sign of movement."""
+        self._detect, self._lookout = detect, Lookout(megapixels)
         self._followed: list[Followed] = []
         self._numbers = count(1)
-        self._unmoved: set[int] = set()
+        self._unmoved = {NO_TRACK}
         self._number = 0
 
     def people(self, frames: Iterable[Frame], notes: list[str]) -> Iterator[Passage]:
@@ -286,6 +291,8 @@ class FoundTracks:
     def follow(self, number: int, found: Floats, colours: Floats, size: tuple[int, int]) -> list[Sighting]:
         for one in self._followed:
             one.predict(number - self._number)
+        # Whoever comes after a long quiet is not the one who was last hidden there.
+        self._followed = [one for one in self._followed if one.missed <= LOOKS_TO_WAIT + 1]
         self._number = number
         boxes, is_sure = found[:, :4], found[:, 4] >= SURE
         clear = np.full(len(boxes), DOUBTFUL, np.float32)
@@ -302,10 +309,13 @@ class FoundTracks:
         self._unmoved -= {one.track for one in owners.values() if one.has_moved}
         usable = (clear * is_sure * _off_the_edge(boxes, size)).tolist()
         # Two tracks that share a frame count as two people, so only a clear box may prolong one.
-        return [
+        tracked = [
             Sighting(one.track, boxes[place], usable[place], is_guess=usable[place] < PARTLY_WHOLE)
             for place, one in owners.items()
         ]
+        # Someone who is too hidden to start a track still has a head to blur in the others' crops.
+        is_sure[[*owners]] = False
+        return tracked + [Sighting(NO_TRACK, box, 0, is_guess=True) for box in boxes[is_sure]]
 
     def is_over(self, track: int) -> bool:
         return all(one.track != track for one in self._followed)

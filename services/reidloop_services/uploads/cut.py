@@ -66,10 +66,11 @@ def run_cut(attempt: Attempt) -> None:
 
 
 def _cut(attempt: Attempt, video_key: str, crops_key: str, checkpoints: "Checkpoints") -> Listing:
-    detect = Journal(checkpoints.file, LazyDetector(attempt.settings.detector_choice))
+    choice = attempt.settings.detector_choice
+    detect = Journal(checkpoints.file, LazyDetector(choice))
     with open_archive(attempt.store, video_key) as files, new_zip(attempt.store, crops_key) as crops:
         recording = Description.model_validate_json(files[DESCRIPTION].load()).recording
-        listing = cut(recording, files, detect, crops.writestr, checkpoints.after_frame)
+        listing = cut(recording, files, detect, crops.writestr, checkpoints.after_frame, choice.megapixels)
         crops.writestr(MANIFEST, write_manifest(listing.rows, listing.captured_at))
     return listing
 
