@@ -24,6 +24,7 @@ REQUESTS = {
     "POST /v1/galleries/{name}/items": PHOTOS,
     "POST /v1/galleries/{name}/search": PHOTO,
     "POST /v1/embeddings": PHOTOS,
+    "POST /v1/detections": PHOTO,
     "POST /v1/erasures/candidates": PHOTO | {"data": {"gallery": "a"}},
     "POST /v1/erasures": {"json": {"gallery": "a", "person_id": "7"}},
     "POST /v1/erasures/preview": {"json": {"gallery": "a", "person_id": "7"}},

@@ -32,5 +32,5 @@ def test_the_protocol_reports_the_services_own_scores(service, sites, tmp_path):
     run = run_protocol(service.client, tmp_path, ["a"], ["c"], "quick", FIRST, service.processes[0].pid)
     (update,) = run.updates
     assert update.map == {name: scores["map"] for name, scores in service.client.model()["metrics"].items()}
-    assert (set(update.map), len(update.stage_seconds)) == ({"a", "c"}, 7)
+    assert (set(update.map), len(update.stage_seconds)) == ({"a", "c"}, 8)
     assert update.peak_gigabytes is not None

@@ -22,7 +22,7 @@ from reidloop_services.updates.stages.purge import run_purge
 from reidloop_services.updates.submit import update_domain
 from reidloop_services.updates.views import get_domain
 from tests.support import commands
-from tests.support.deployment import KEY
+from tests.support.deployment import KEY, stored_keys
 from tests.support.files import zipped
 from tests.support.jobs import pass_through, run, work
 from tests.support.learning import TINY_OPTIONS, footage, go_live, start, start_update
@@ -162,7 +162,7 @@ def test_the_set_keeps_its_budget_and_each_photograph_its_deadline(context, monk
     assert packed(context) == second | newest
     age(1, 91)
     assert packed(context) == newest
-    assert len([*context.settings.home.rglob("evaluation.zip")]) == 1
+    assert sum(key.endswith("evaluation.zip") for key in stored_keys(context)) == 1
     assert get_domain(context, "a").evaluation_set_expires_at > now() + timedelta(days=89)
     age(2, 91)
     assert (sets(context), get_domain(context, "a").expired_evaluation_set.images) == ([], 8)

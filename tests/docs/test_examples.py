@@ -69,7 +69,7 @@ def test_the_commands_for_a_first_site_search_export_keys_and_backup(client, lea
     steps = ("gallery import", "reidloop upload", "models show", "reidloop dashboard")
     printed = [run_commands("docs/tutorial.md", words) for words in steps]
     assert re.search(
-        r"ch0(\d) .* 2026-03-0\d [\d:]{8} .* ch0\1_20260301_143000 +\d", printed[0].partition("score")[2]
+        r"ch0(\d) .* 2026-03-0\d [\d:]{8} .* ch0\1_20260301_143000 +\d", printed[0].partition("similarity")[2]
     )
     client.enrol("visitors", "crop.jpg", person_id="17")
     tutorial = [command for words in steps for command in commands("docs/tutorial.md", words)]
