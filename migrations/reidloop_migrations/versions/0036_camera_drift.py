@@ -18,7 +18,7 @@ def upgrade() -> None:
         sa.Column("first_seen_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("baseline_item_id", WIDE),
         sa.Column("checked_item_id", WIDE, nullable=False),
-        sa.Column("drift", sa.Float()),
+        sa.Column("drift", sa.Double()),
         sa.Column("reason", sa.String()),
         sa.Column("since", sa.DateTime(timezone=True)),
         sa.Column("hours", sa.JSON()),

@@ -10,7 +10,7 @@ down_revision = "0037"
 def upgrade() -> None:
     column = sa.Column(
         "regroup_until_id",
-        sa.BigInteger(),
+        sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
         nullable=False,
         server_default="0",
     )

@@ -30,6 +30,7 @@ from reidloop_services.sites.service import remove_domain
 from reidloop_services.sites.tables import (
     Domain,
     EvaluationSet,
+    LearnedItem,
     Link,
     LinkAnswer,
     Memory,
@@ -169,7 +170,16 @@ def _remove_examples(upload: Upload, track_keys: set[str]) -> None:
 
 
 class Sites(PersonalData):
-    backed_up = (Domain, Upload, EvaluationSet, StoredDiagnosis, Memory, MemoryItem, MemorySource)
+    backed_up = (
+        Domain,
+        Upload,
+        LearnedItem,
+        EvaluationSet,
+        StoredDiagnosis,
+        Memory,
+        MemoryItem,
+        MemorySource,
+    )
     left_out = (Upload.archive_key,)  # raw footage
     objects = (Upload.archive_key, EvaluationSet.key, Memory.style_key, MemoryItem.key)
     kinds = (MEMORY, GROUPS, EVALUATION, DIAGNOSES, IDS, TRACKS, SUSPECTS, WEIGHTS)

@@ -143,7 +143,6 @@ class Updates(PersonalData):
 class LearnedItems(PersonalData):
     """It comes before the gallery's own turn, while the items that an erasure chooses are still there."""
 
-    backed_up = (LearnedItem,)
     kinds = (LEARNED,)
     erased_from = ("domain", "gallery")
 
