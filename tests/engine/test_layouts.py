@@ -149,12 +149,14 @@ def test_any_names_are_read_once_or_refused():
     assert min(outcomes["read"], outcomes["refused"]) >= 50, outcomes
 
 
-@pytest.mark.parametrize("layout", [pattern.name for pattern in PATTERNS])
+@pytest.mark.parametrize("pattern", PATTERNS, ids=lambda pattern: pattern.name)
 @settings(max_examples=10)
 @given(strays=st.lists(PATHS, max_size=3))
-def test_stray_names_cost_a_named_layout_none_of_its_images(layout, strays):
-    rows, others = published(layout)
-    listing = read_once([*rows, *(f"strays/{path}" for path in strays)], layout, others)
+def test_stray_names_cost_a_named_layout_none_of_its_images(pattern, strays):
+    rows, others = published(pattern.name)
+    # A layout of one folder cannot tell which of two such folders is meant, and refuses both.
+    strays = [f"strays/{path}" for path in strays if not (pattern.flat and pattern.match(path))]
+    listing = read_once([*rows, *strays], pattern.name, others)
     assert rows.items() <= read(listing).items()
 
 

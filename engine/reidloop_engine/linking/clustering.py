@@ -161,7 +161,8 @@ def link_arrivals(
     for regular in regulars:
         if (vectors[regular].mean(0) ** 2).sum() >= threshold + UNLIKE * (1 - threshold):  # their mean cosine
             groups.join_all(regular.tolist())
-    least_cosine = threshold + UNLIKE_SEQUEL * (1 - threshold)
+    # Under a low threshold that floor would be none at all, and would let strangers through.
+    least_cosine = max(threshold + UNLIKE_SEQUEL * (1 - threshold), threshold / 2)
     for pair in _sequels(certain.successions, centred, cameras):
         if not people[list(pair)].all() and vectors[pair[0]] @ vectors[pair[1]] >= least_cosine:
             groups.join(*pair)
