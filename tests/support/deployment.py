@@ -63,7 +63,8 @@ def forget_outside_settings():
 
 
 def open_context(environment, send=lambda queue, stage_id: None):
-    values = {name.removeprefix("REIDLOOP_").lower(): value for name, value in environment.items()}
+    ours = {name: value for name, value in environment.items() if name.startswith("REIDLOOP_")}
+    values = {name.removeprefix("REIDLOOP_").lower(): value for name, value in ours.items()}
     return Context.open(Settings(**values), send)
 
 
