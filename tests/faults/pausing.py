@@ -38,9 +38,9 @@ def _add_pauses(attempt):
         pause("stored")
 
     @contextmanager
-    def write_with_pauses():
+    def write_with_pauses(**scope):
         pause("writing")
-        with write() as session:
+        with write(**scope) as session:
             yield session
             if ends := session.scalar(own_state) in DONE:
                 pause("committing")
