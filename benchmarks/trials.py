@@ -42,7 +42,7 @@ DRAWN_REPLAYS = {
     "No replay": ["replay.weight=0"],
 }
 SHORT_UPDATES = [
-    *("network.height=84", "network.width=42", "train.small_share=0", "train.images_per_classifier_row=1"),
+    *("network.height=84", "network.width=42", "train.images_per_classifier_row=1"),
     *("train.first_epochs=1", "train.later_epochs=0.6", "memory.people=120", "style.steps=100"),
 ]
 SMALLER_NETWORK = ["network.height=70", "network.width=28", "train.steps=60", "train.people_per_batch=16"]

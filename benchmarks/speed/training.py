@@ -40,8 +40,7 @@ def generated_pack(people: int, images: int, file: IO[bytes]) -> ImageSet:
 
 
 def untrained(recipe: Recipe, images: ImageSet, memories: dict[str, ImageSet]) -> Trainer:
-    """With random weights, which cost the same and need no download. Every step is at the full size."""
-    recipe = replace(recipe, train=replace(recipe.train, small_share=0))
+    """With random weights, which cost the same and need no download."""
     embedder = Embedder(recipe.network)
     for weight in embedder.parameters():
         if weight.dim() > 1:

@@ -35,7 +35,7 @@ from reidloop_engine.training.trainer import Trainer
 
 Clock = Callable[[], float]
 
-TIMED_STEPS = 4  # They spread over a whole schedule, after one that warms up.
+TIMED_STEPS = 4  # They follow one that warms up.
 IMAGES_FOR_A_CORE = 8  # A larger batch is hardly faster for each image.
 CROP_SIZE = (64, 128)
 LOADS = {"train": 4, "evaluate": 2, "condense": 3}  # How often each stage builds or saves the network.

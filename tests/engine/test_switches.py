@@ -111,7 +111,7 @@ def test_all_earlier_sites_share_one_covariance():
 
 def test_prefetching_gives_each_steps_own_images_in_order():
     task = Task(PLAIN, "a", people(*"12345678"))
-    for step, (found,) in zip(range(3, 20), prefetch(task, range(3, 20), 20), strict=True):
+    for step, (found,) in zip(range(3, 20), prefetch(task, range(3, 20)), strict=True):
         assert torch.equal(found.images, load(draw(task, step), TRANSFORMER)[0].images)
 
 

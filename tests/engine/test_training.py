@@ -6,9 +6,7 @@ import safetensors.torch
 import torch
 import torchvision
 
-from reidloop_engine import pixels
 from reidloop_engine.data.image_set import ImageSet, Label
-from reidloop_engine.drawing.people import drawn_strangers
 from reidloop_engine.errors import DivergedError
 from reidloop_engine.evaluation.evaluate import evaluate
 from reidloop_engine.memory.memory import as_image_set
@@ -17,12 +15,11 @@ from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import DEFAULT, PAPER, QUICK
 from reidloop_engine.recipes.schema import DexRecipe, NetworkRecipe, ReplayRecipe
 from reidloop_engine.runtime import Runtime
-from reidloop_engine.starter.weights import load_starter
 from reidloop_engine.steps import Update, training_needs
 from reidloop_engine.style.network import StyleModel
 from reidloop_engine.training.augment import augment
 from reidloop_engine.training.batches import draw_batches
-from reidloop_engine.training.schedule import checkpoint_steps, learning_rate_factor, size_at, training_steps
+from reidloop_engine.training.schedule import checkpoint_steps, learning_rate_factor, training_steps
 from reidloop_engine.training.task import Task
 from reidloop_engine.training.trainer import Trainer, average_weights
 from reidloop_engine.update import learn_site, train
@@ -69,26 +66,6 @@ def test_the_latest_other_sites_style_is_rehearsed(learned, domain, rehearsed):
 def test_a_recipe_that_restyles_nothing_trains_no_style_model():
     assert Update("a", people("1", "2"), DEFAULT).learn_style() is None
     assert training_needs(DEFAULT, "b", ["a"]).style is None
-
-
-def test_the_first_steps_see_smaller_images_and_the_model_keeps_its_size():
-    recipe = override(DEFAULT, ["network.transformer_blocks=1", "train.steps=10"])
-    trainer, heights = Update("a", people("1", "2"), recipe).trainer(None, None), []
-    trainer.model.embedder.register_forward_pre_hook(lambda _, images: heights.append(images[0].shape[2:]))
-    list(trainer.run())
-    assert heights[-10:] == [(112, 56)] * 7 + [(140, 70)] * 3
-    assert trainer.result().network == recipe.network
-    assert size_at(replace(recipe, network=SMALL_RESNET.network), 0, 10) == SMALL_RESNET.network
-
-
-def test_a_smaller_image_gets_nearly_the_vector_that_a_network_of_its_size_gives():
-    small = replace(DEFAULT.network, height=112, width=56)
-    images = pixels.load(drawn_strangers([0], 4), range(4), small) / 255
-    with torch.no_grad():
-        own, resampled = (
-            load_starter(Pretrained(), one)(images).embedding for one in (small, DEFAULT.network)
-        )
-    assert torch.cosine_similarity(own, resampled).min() > 0.9
 
 
 def test_augmentation_flips_shifts_and_erases():

@@ -103,7 +103,7 @@ class Transformer(nn.Module):
         load_strictly(vit, {key: one for key, one in renamed.items() if not key.startswith(dropped)}, name)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        tokens = self.vit.norm_pre(self._tokens(images))
+        tokens = self.vit.norm_pre(self.vit._pos_embed(self.vit.patch_embed(images)))
         blocks = self.vit.blocks
         if self.pooling is None:
             feature: torch.Tensor = self.vit.norm(
@@ -113,18 +113,6 @@ class Transformer(nn.Module):
             early = blocks[: len(blocks) // 3](tokens)
             feature = self.pooling(early, self.vit.norm(blocks[len(blocks) // 3 :](early)))
         return feature.float()
-
-    def _tokens(self, images: torch.Tensor) -> torch.Tensor:
-        """Training also shows images of another size, for which the positions are resampled."""
-        vit, grid = self.vit, cast(tuple[int, int], self.vit.patch_embed.grid_size)
-        if images.shape[2:] == vit.patch_embed.img_size:
-            return vit._pos_embed(vit.patch_embed(images))
-        assert vit.cls_token is not None
-        assert vit.pos_embed is not None
-        patches = vit.patch_embed.proj(images)
-        positions = resample_abs_pos_embed(vit.pos_embed, [*patches.shape[2:]], [*grid], antialias=False)
-        tokens = torch.cat([vit.cls_token.expand(len(images), -1, -1), patches.flatten(2).mT], 1)
-        return tokens + cast(torch.Tensor, positions)
 
 
 def _in_timms_names(tensors: Tensors) -> Tensors:

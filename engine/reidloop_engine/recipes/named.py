@@ -34,7 +34,6 @@ DEFAULT = Recipe(
         frozen_blocks=4,
         layer_decay=0.9,
         images_per_classifier_row=2,
-        small_share=0.7,
     ),
     replay=ReplayRecipe(
         weight=0.5,
@@ -86,7 +85,7 @@ PRIVATE = replace(DEFAULT, name="private")
 QUICK = Recipe(
     name="quick",
     network=replace(DEFAULT.network, height=56, width=28),
-    train=replace(DEFAULT.train, people_per_batch=8, images_per_person=4, steps=30, small_share=0),
+    train=replace(DEFAULT.train, people_per_batch=8, images_per_person=4, steps=30),
     replay=replace(DEFAULT.replay, people_per_batch=8),
     style=replace(DEFAULT.style, steps=30),
     memory=replace(DEFAULT.memory, people=50),

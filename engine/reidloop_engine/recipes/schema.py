@@ -81,7 +81,6 @@ class TrainRecipe:
     layer_decay: float = 1.0  # each block's learning rate, as a share of the next one's
     frozen_blocks: int = 0  # the backbone's first ones; the last is always trained
     images_per_classifier_row: int = 4  # whose mean embedding the row starts as
-    small_share: float = 0.0  # of the steps: the first ones, in which a transformer sees smaller images
     compile: bool = False  # torch.compile, which needs a C++ compiler
     multi_source: bool = False  # all sites at once; for the engine alone
 
@@ -94,7 +93,7 @@ class TrainRecipe:
         _within(self, "train", learning_rate=(0, 1000), head_learning_rate=(0, 1000), weight_decay=share)
         _within(self, "train", label_smoothing=share, erase_probability=share)
         _within(self, "train", centre_weight=share, layer_decay=share, frozen_blocks=(0, 64))
-        _within(self, "train", images_per_classifier_row=(1, 64), small_share=share)
+        _within(self, "train", images_per_classifier_row=(1, 64))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from reidloop_engine.recipes.schema import NetworkRecipe, ReplayRecipe, TrainRec
 from reidloop_engine.runtime import Runtime, to_device
 from reidloop_engine.training.augment import augment
 from reidloop_engine.training.objective import Batch
-from reidloop_engine.training.schedule import size_at
 from reidloop_engine.training.task import Person, Task
 
 MOST_LOADERS = 8
@@ -84,13 +83,13 @@ def load(drawn: Sequence[Drawn], size: NetworkRecipe) -> list[Loaded]:
     ]
 
 
-def prefetch(task: Task, steps: Iterable[int], whole: int) -> Iterator[list[Loaded]]:
+def prefetch(task: Task, steps: Iterable[int]) -> Iterator[list[Loaded]]:
     """Decode the coming steps in threads. Files are read in this one, since an archive has one position."""
     loaders = min(MOST_LOADERS, torch.get_num_threads())
     ahead: deque[Future[list[Loaded]]] = deque()
     with ThreadPoolExecutor(loaders) as pool:
         for step in steps:
-            ahead.append(pool.submit(load, draw(task, step), size_at(task.recipe, step, whole)))
+            ahead.append(pool.submit(load, draw(task, step), task.recipe.network))
             if len(ahead) > loaders:
                 yield ahead.popleft().result()
         while ahead:

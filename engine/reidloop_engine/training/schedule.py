@@ -1,13 +1,10 @@
 """How long training runs, and its learning rate along the way."""
 
 import math
-from dataclasses import replace
 
-from reidloop_engine.recipes.backbones import backbone_named
-from reidloop_engine.recipes.schema import NetworkRecipe, Recipe, StyleRecipe, TrainRecipe
+from reidloop_engine.recipes.schema import Recipe, StyleRecipe, TrainRecipe
 
 COSINE_WARMUP_SHARE = 0.1
-SMALL_SIDE = 0.8
 EMBEDDED_FOR_ONE_TRAINED = 3  # images that take about as long
 
 
@@ -25,15 +22,6 @@ def training_steps(train: TrainRecipe, images: int, *, first: bool, device: str)
     epochs = train.first_epochs if first else train.later_epochs
     steps = max(train.min_steps, round(epochs * _steps_per_epoch(train, images)))
     return _cap(steps, train.max_cpu_steps, device)
-
-
-def size_at(recipe: Recipe, step: int, steps: int) -> NetworkRecipe:
-    """The first steps see smaller images, which cost two thirds as much."""
-    network, patch = recipe.network, backbone_named(recipe.network.backbone).patch
-    if not patch or step >= recipe.train.small_share * steps:
-        return network
-    height, width = (patch * round(SMALL_SIDE * side / patch) for side in (network.height, network.width))
-    return replace(network, height=height, width=width)
 
 
 def style_steps(style: StyleRecipe, device: str) -> int:

@@ -127,9 +127,7 @@ class Trainer:
         """Train to the last step, giving each step's loss. On a GPU, it is that of the step before."""
         losses = LateReader()
         with memory_limited_by("train.people_per_batch", "replay.people_per_batch"):
-            for loaded in (
-                one for steps in self._stretches() for one in prefetch(self.task, steps, self.steps)
-            ):
+            for loaded in (one for steps in self._stretches() for one in prefetch(self.task, steps)):
                 batches = make_batches(self.task, loaded, self.step, self.runtime)
                 figures = losses.read(torch.cat([self.take_step(batches)[None], self._terms]))
                 tensor_file.require_finite(figures[0])
