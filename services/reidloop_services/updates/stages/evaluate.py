@@ -50,6 +50,11 @@ SPREAD_IMAGES = 2000  # fewer are not worth a process and two loads of a network
 Progress = Callable[[float], None]
 
 
+def _add_figures(job: Job, figures: Evaluated) -> None:
+    """Every part of the stage keeps its figures in the first part's output."""
+    EVALUATE.record(job.stage(EVALUATE.name), EVALUATE.output_of(job).joined(figures))
+
+
 # Estimating what a candidate loses on the learned sites that keep no evaluation set.
 
 
@@ -78,7 +83,7 @@ def estimate_sites(
                 figures.drifts[site] = (reference, drift)
                 break
         with attempt.write() as (_, stage):
-            EVALUATE.record(stage.job.stage(EVALUATE.name), EVALUATE.output_of(stage.job).joined(figures))
+            _add_figures(stage.job, figures)
 
 
 def estimate_brought(attempt: Attempt, versions: Sequence[int], candidate: Embedder) -> None:
@@ -91,7 +96,7 @@ def estimate_brought(attempt: Attempt, versions: Sequence[int], candidate: Embed
         return
     figures = Evaluated(brought={number: estimate_loss(reference, candidate, None, Runtime.detect())})
     with attempt.write() as (_, stage):
-        EVALUATE.record(stage, EVALUATE.output_of(stage).joined(figures))
+        _add_figures(stage.job, figures)
 
 
 # Fitting the maps between a candidate and its parent, while the site's images are still there.
@@ -256,7 +261,7 @@ class Evaluator:
                 mapped = score_people(some, new[rows], self.maps.forward(old))
                 figures.mapped_gains[found.id] = change_interval(score_people(some, old), mapped)
         with self.attempt.write() as (session, stage):
-            EVALUATE.record(stage.job.stage(EVALUATE.name), EVALUATE.output_of(stage.job).joined(figures))
+            _add_figures(stage.job, figures)
             if of_candidate:
                 keep_diagnosis(session, job.id, found.id, of_candidate.diagnosis)
             if self.parent is not None and of_parent:
@@ -273,7 +278,7 @@ class Evaluator:
             gains={found.id: change_interval(score_people(images, old), score_people(images, new))},
         )
         with self.attempt.write() as (_, stage):
-            EVALUATE.record(stage.job.stage(EVALUATE.name), EVALUATE.output_of(stage.job).joined(figures))
+            _add_figures(stage.job, figures)
 
     def _parents_people(self, set_id: str, measured: Measured | None) -> list[Person] | None:
         if measured:

@@ -58,11 +58,12 @@ def run_train(attempt: Attempt) -> None:
                 "resumed_from_step": trainer.step,
             }
         _train(attempt, trainer)
+        model = trainer.result()
         if trainer.links:
-            embed = partial(embed_set, trainer.result(), runtime=trainer.runtime)
+            embed = partial(embed_set, model, runtime=trainer.runtime)
             _keep_links(attempt, update.images, trainer.links, embed)
 
-    key = attempt.store.put_bytes(attempt.key(keys.MODELS, "model.safetensors"), trainer.result().to_bytes())
+    key = attempt.store.put_bytes(attempt.key(keys.MODELS, "model.safetensors"), model.to_bytes())
     with attempt.finish() as (session, _):
         attempt.keep(session, "weights", key)
         discard_artifacts(session, Artifact.job_id == attempt.job.id, Artifact.name == "resume")
