@@ -9,6 +9,7 @@ import typer
 from benchmarks.cache import Stage
 from reidloop_engine.data.image_set import ImageSet, read_pack, write_pack
 from reidloop_engine.data.ingest import ingest
+from reidloop_engine.linking.site import spread
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class SmallerSites(Sites):
     def _cut(self, images: ImageSet, site: str) -> str:
         # A person's images lie camera by camera, so even steps through them keep several cameras.
         people = [*images.by_person.values()][: self.people]
-        kept = [index for own in people for index in _spread(own, self.images_per_person)]
+        kept = [index for own in people for index in spread(own, self.images_per_person)]
         return self._store(images.at(kept), site)
 
 
@@ -94,10 +95,5 @@ class SmallerTests(Sites):
             for split, most in (("query", 1), ("gallery", self.images_per_person - 1)):
                 # The gallery is taken from the end, so that it is not all from the query's camera.
                 found = [index for index in own if images.labels[index].split == split]
-                kept += _spread(found if split == "query" else found[::-1], most)
+                kept += spread(found if split == "query" else found[::-1], most)
         return self._store(images.at(sorted(kept)), site)
-
-
-def _spread(indices: list[int], most: int) -> list[int]:
-    count = min(most, len(indices))
-    return [indices[number * len(indices) // count] for number in range(count)]

@@ -19,6 +19,7 @@ from sqlalchemy import ColumnElement, case, delete, exists, func, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.data.image_set import ImageSet
+from reidloop_engine.linking.site import spread
 from reidloop_engine.search import Vectors
 from reidloop_engine.search.drift import (
     BASELINE,
@@ -362,7 +363,9 @@ def note_learned_cameras(
     `embed` takes the number of a version.
     """
     footage = [
-        (name, images.at(_spread(rows))) for images in sites for name, rows in _by_camera(images).items()
+        (name, images.at(spread(rows, MOST_CROPS)))
+        for images in sites
+        for name, rows in _by_camera(images).items()
     ]
 
     @cache
@@ -423,8 +426,3 @@ def _by_camera(images: ImageSet) -> dict[str, list[int]]:
     for row, label in enumerate(images.labels):
         rows[label.camera].append(row)
     return rows
-
-
-def _spread(rows: list[int]) -> list[int]:
-    count = min(MOST_CROPS, len(rows))
-    return [rows[turn * len(rows) // count] for turn in range(count)]
