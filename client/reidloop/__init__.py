@@ -3,5 +3,5 @@
 from reidloop.client import Client
 from reidloop.errors import ApiError, JobFailedError, ReidloopError
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = ["ApiError", "Client", "JobFailedError", "ReidloopError"]
