@@ -59,10 +59,17 @@ class Service(NamedTuple):
 
 @contextmanager
 def serving(embedder: Embedder, items: int, settings: Mapping[str, str]) -> Iterator[Service]:
-    with socket.create_server((HOST, 0)) as probe:
-        port, key = probe.getsockname()[1], new_secret()
-    with TemporaryDirectory() as home, Client(f"http://{HOST}:{port}", key) as admin:
+    with TemporaryDirectory() as home:
         fill(Path(home), embedder, items)
+        with serving_home(Path(home), new_secret(), settings) as service:
+            yield service
+
+
+@contextmanager
+def serving_home(home: Path, key: str, settings: Mapping[str, str]) -> Iterator[Service]:
+    with socket.create_server((HOST, 0)) as probe:
+        port = probe.getsockname()[1]
+    with Client(f"http://{HOST}:{port}", key) as admin:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("REIDLOOP_")}
         environment |= {**settings, "REIDLOOP_ADMIN_KEY": key}
         command = [sys.executable, "-m", "reidloop", "serve", f"--home={home}", f"--port={port}"]
