@@ -22,10 +22,9 @@ from benchmarks.changes import CHANGES, NEVER_TUNED_ON, TUNED_ON, night
 from benchmarks.erasure import FILL
 from benchmarks.results import table
 from reidloop_engine.data.image_set import Label
-from reidloop_engine.data.images import decode
+from reidloop_engine.data.images import decode, resized
 from reidloop_engine.evaluation.metrics import score
 from reidloop_engine.networks.embedder import Embedder
-from reidloop_engine.networks.inference import resized
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.onnx.graph import export_graph
 from reidloop_engine.onnx.session import OnnxNetwork

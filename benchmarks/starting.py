@@ -25,6 +25,7 @@ import typer
 
 from benchmarks.results import table
 from reidloop import Client, ReidloopError
+from reidloop.galleries import VectorItem
 from reidloop_engine.data.generated import GeneratedSite
 
 PACKAGES = ("api", "client", "engine", "host", "migrations", "services", "worker")
@@ -133,7 +134,7 @@ def measure_commands(installation: Installation, service: psutil.Process, items:
     client.put_gallery("many")
     for start in range(0, items, 1000):
         vectors = random.normal(size=(min(1000, items - start), len(embedded["embeddings"][0])))
-        batch = [{"vector": one, "person_id": str(n // 10)} for n, one in enumerate(vectors, start)]
+        batch = [VectorItem(vector=one, person_id=str(n // 10)) for n, one in enumerate(vectors, start)]
         client.enrol_vectors("many", batch, model_version=embedded["model_version"])
     seconds_until_rest(service)
 
@@ -143,7 +144,9 @@ def measure_commands(installation: Installation, service: psutil.Process, items:
 
     commands = ("--help", "jobs list", "doctor", "gallery export-vectors many --out vectors.jsonl")
     return {
-        f"`{command}`: CPU seconds, with the service's": median(with_the_service(command) for _ in range(runs))
+        f"`{command}`: CPU seconds, with the service's": median(
+            with_the_service(command) for _ in range(runs)
+        )
         for command in commands
     }
 

@@ -20,15 +20,16 @@ from benchmarks.sites import Sites
 from benchmarks.speed.measuring import seconds
 from benchmarks.stream import Stream
 from reidloop_engine.data.image_set import ImageSet
-from reidloop_engine.data.images import decode
+from reidloop_engine.data.images import Pixels, decode, resized
 from reidloop_engine.evaluation.metrics import score
-from reidloop_engine.networks.inference import Network, Pixels, TorchNetwork, resized
+from reidloop_engine.networks.inference import TorchNetwork
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.onnx.graph import export_graph
 from reidloop_engine.onnx.session import OnnxNetwork
 from reidloop_engine.recipes.named import DEFAULT
 from reidloop_engine.runtime import Runtime
 from reidloop_engine.search import Vectors
+from reidloop_services.models.serving import Network
 
 BATCH, BATCHES, SINGLES = 16, 6, 30
 

@@ -1,17 +1,21 @@
-"""Whether this machine's GPU can be used. PyTorch calls a card available even if it has no code for it."""
+"""What this machine's GPU and processor can do. Torch is loaded only where there may be a card to ask about.
 
+PyTorch calls a card available even if it has no code for it.
+"""
+
+import ctypes
 import os
 import re
+import shutil
 import subprocess
 from dataclasses import dataclass
 from functools import cache
-
-import torch
+from pathlib import Path
 
 from reidloop_engine.errors import GpuFullError
-from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.recipes.schema import NetworkRecipe
 
+SIBLINGS = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
 NEEDS = "The pinned PyTorch needs a card of compute capability 7.5 or more, and driver 580 or newer."
 LISTING = ("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
 LISTING_SECONDS = 20
@@ -34,12 +38,50 @@ class Gpu:
         return self.fault
 
 
+@cache
+def processor_flags() -> frozenset[str]:
+    """By Linux's names, such as avx512_vnni."""
+    file = Path("/proc/cpuinfo")
+    found = file.exists() and re.search(r"^flags\s*:(.*)", file.read_text(), re.MULTILINE)
+    return frozenset(found[1].split() if found else ())
+
+
+def processor_threads() -> int:
+    """As many as torch would use: OMP_NUM_THREADS, or else one for each core, whatever its hyperthreads."""
+    if asked := re.match(r"[1-9]\d*", os.environ.get("OMP_NUM_THREADS", "")):
+        return int(asked[0])
+    files = (Path(SIBLINGS.format(number)) for number in os.sched_getaffinity(0))
+    return len({file.read_text() if file.exists() else file for file in files})
+
+
+def processor_has_bfloat16() -> bool:
+    return not processor_flags().isdisjoint({"avx512_bf16", "amx_bf16"})
+
+
+def may_have_gpu() -> bool:
+    """Whether there is any sign of a driver: its tool, ROCm's device, or the library that CUDA runs on."""
+    try:
+        return bool(shutil.which(LISTING[0]) or Path("/dev/kfd").exists() or ctypes.CDLL("libcuda.so.1"))
+    except OSError:
+        return False
+
+
 def gpu_works() -> bool:
     """Raises GpuFullError for a card that other programs have filled, since that passes."""
+    if not may_have_gpu():
+        return False
+    import torch
+
     return torch.cuda.is_available() and _find_fault() is None
 
 
 def examine_gpu() -> Gpu:
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return Gpu("", "CUDA_VISIBLE_DEVICES hides every card.")
+    if not may_have_gpu():
+        return Gpu("", "Found no NVIDIA driver on this machine.")
+    import torch
+
     try:
         fault = _find_fault()
     except GpuFullError:
@@ -48,8 +90,6 @@ def examine_gpu() -> Gpu:
         card = torch.cuda.get_device_properties()
         driver = "".join(f", driver {version}" for _, version in _listed()[:1])
         return Gpu(f"{card.name}, {card.total_memory / 2**30:.0f} GiB{driver}", None)
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return Gpu("", "CUDA_VISIBLE_DEVICES hides every card.")
     return Gpu(_listed_cards() or ("an unknown card" if torch.cuda.is_available() else ""), fault)
 
 
@@ -59,11 +99,15 @@ def use_compiled_kernels() -> None:
 
     One is the outer product in attention's backward pass. Each has a kernel that came compiled, too.
     """
+    import torch
+
     if built_late := getattr(torch.backends, "python_native", None):  # a PyTorch without it builds none
         built_late.disable_dispatch_keys("CUDA")
 
 
 def _find_fault() -> str | None:
+    import torch
+
     try:
         torch.ones(2, device="cuda").sum().item()
         _train_one_step("cuda")
@@ -77,6 +121,10 @@ def _find_fault() -> str | None:
 @cache  # which keeps only a success
 def _train_one_step(device: str) -> None:
     """It needs cuDNN, cuBLAS, fused attention and the fused optimiser, of which a sum shows nothing."""
+    import torch
+
+    from reidloop_engine.networks.embedder import Embedder
+
     use_compiled_kernels()
     bfloat16 = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(devices=[]):

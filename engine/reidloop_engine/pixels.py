@@ -7,15 +7,14 @@ import torch
 from PIL import Image
 
 from reidloop_engine.data.image_set import ImageSet
-from reidloop_engine.data.images import decode, encode_png
+from reidloop_engine.data.images import decode, encode_png, resized
 from reidloop_engine.data.masking import mask_face
 from reidloop_engine.recipes.schema import NetworkRecipe
 
 
 def stack(images: Iterable[Image.Image], size: NetworkRecipe) -> torch.Tensor:
     """[N, 3, H, W] in 8 bits."""
-    resized = (image.resize((size.width, size.height), Image.Resampling.BICUBIC) for image in images)
-    return torch.from_numpy(np.stack([np.asarray(image) for image in resized])).permute(0, 3, 1, 2)
+    return torch.from_numpy(np.concatenate([resized(image, size) for image in images])).permute(0, 3, 1, 2)
 
 
 def load(images: ImageSet, indices: Iterable[int], size: NetworkRecipe, masked: bool = False) -> torch.Tensor:

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from reidloop_engine.errors import DeviceMemoryError
-from reidloop_engine.gpu import gpu_works, use_compiled_kernels
+from reidloop_engine.gpu import gpu_works, processor_has_bfloat16, use_compiled_kernels
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -19,8 +19,7 @@ def has_native_bfloat16(device: torch.device) -> bool:
     """Emulated bfloat16 runs without complaint, and some thirty times slower than float32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    return processor_has_bfloat16()
 
 
 def to_device(values: torch.Tensor | npt.NDArray[Any], device: torch.device) -> torch.Tensor:

@@ -44,13 +44,13 @@ def serve(host: str, port: int, *, with_workers: bool) -> None:
         providing_starter(context, may_download=with_workers) as wait_for_starter,
     ):
         gc.disable()  # collecting would take a third of the start
-        from reidloop_api.app import create_app  # it loads torch, which `worker` has no use for
+        from reidloop_api.app import create_app  # `worker` has no use for it
 
         key_in = "REIDLOOP_ADMIN_KEY" if context.settings.admin_key else context.settings.home / "admin.key"
         url = f"http://{host}:{listener.getsockname()[1]}"
         structlog.get_logger().info("serving", url=url, key_in=str(key_in))
         app = create_app(context, key, broker.ping)
-        gc.freeze()  # or each full collection would walk torch's objects, and hold up every request
+        gc.freeze()  # or each full collection would walk every module's objects, and hold up every request
         gc.enable()
         wait_for_starter()
         config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=10)

@@ -23,7 +23,7 @@ def doctor(home: Home = None, as_json: AsJson = False) -> None:
 
     use_home(home)
     context, broker = hosting.connect()
-    from reidloop_services.ops.doctor import Doctor  # it loads torch, so wrong settings come first
+    from reidloop_services.ops.doctor import Doctor  # so that wrong settings come first
 
     findings = [*Doctor(context, broker.ping).examine()]
     emit([one._asdict() for one in findings], as_json, lambda _: table(["check", "state", ""], findings))

@@ -11,7 +11,6 @@ from benchmarks.changes import knock
 from reidloop_engine.data.generated import GeneratedSite
 from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.data.images import decode, encode_png
-from reidloop_engine.networks.embedder import dimension_of
 from reidloop_engine.search import unit_rows
 from reidloop_services.core.db.base import now
 from reidloop_services.galleries.drift import describe_cameras, note_learned_cameras, watched_cameras
@@ -40,7 +39,7 @@ from tests.support.modes import both_modes
 from tests.support.pages import table_rows, words
 
 NAME, MONDAY = "the <b>lobby", datetime(2026, 3, 2, tzinfo=UTC)
-WIDTH = dimension_of(RECIPE.network)
+WIDTH = RECIPE.network.dimension
 TRAITS = unit_rows(np.random.default_rng(0).normal(size=(20, WIDTH)).astype(np.float32))
 USUAL, KNOCKED, NIGHT, ELSEWHERE = 0.4 * unit_rows(np.random.default_rng(1).normal(size=(4, WIDTH)))
 

@@ -9,7 +9,6 @@ from sqlalchemy import update
 
 from reidloop import ApiError, Client
 from reidloop_engine.evaluation.calibration import RATES, Calibration
-from reidloop_engine.networks.embedder import dimension_of
 from reidloop_services.models.tables import Version
 from reidloop_services.updates.promotion import promote
 from tests.dashboard.conftest import sign_in  # noqa: F401
@@ -21,7 +20,7 @@ from tests.support.learning import RECIPE, add_mirrored_child, add_version
 from tests.support.modes import both_modes, embedded_only
 from tests.support.pages import words
 
-WIDTH = dimension_of(RECIPE.network)
+WIDTH = RECIPE.network.dimension
 ANOTHER_SHOT, STRANGER = sightings([0], WIDTH, shot=1)[0][0], sightings([999], WIDTH)[0][0]
 
 

@@ -10,7 +10,6 @@ import psycopg
 import pytest
 from sqlalchemy import BigInteger, text
 
-from reidloop_engine.networks.embedder import dimension_of
 from reidloop_services.core.context import Context
 from reidloop_services.core.db.migrations import migrate
 from reidloop_services.jobs.service import get_job
@@ -121,7 +120,7 @@ def test_no_gallery_waits_for_another_and_other_writers_wait_for_all(serve, cont
     settings = context.settings.model_copy(update={"wait_seconds": 0.5})
     elsewhere = Context.open(settings, context.send)
     api, hasty = serve(context), serve(elsewhere)
-    body = {"model_version": 1, "items": [{"vector": [1] * dimension_of(RECIPE.network)}] * 20}
+    body = {"model_version": 1, "items": [{"vector": [1] * RECIPE.network.dimension}] * 20}
     for name in "abcd":
         api.put(f"/v1/galleries/{name}")
 

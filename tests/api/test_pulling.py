@@ -10,8 +10,7 @@ import yaml
 
 from reidloop import ApiError, Client, ReidloopError
 from reidloop_engine.data.generated import GeneratedSite
-from reidloop_engine.data.images import decode
-from reidloop_engine.networks.inference import resized
+from reidloop_engine.data.images import decode, resized
 from reidloop_engine.onnx.session import onnxruntime
 from reidloop_services.models import export
 from reidloop_services.updates.promotion import promote

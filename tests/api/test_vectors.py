@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from reidloop import ApiError, Client
-from reidloop_engine.networks.embedder import dimension_of
 from reidloop_engine.search import track_vector, unit_rows
 from reidloop_services.core.objects import empty_trash
 from reidloop_services.jobs.service import get_job
@@ -21,7 +20,7 @@ from tests.support.modes import both_modes, embedded_only
 from tests.support.traces import traces
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
-VECTORS = unit_rows(np.random.default_rng(0).normal(size=(40, dimension_of(RECIPE.network))).astype("f"))
+VECTORS = unit_rows(np.random.default_rng(0).normal(size=(40, RECIPE.network.dimension)).astype("f"))
 NOTE = {"z": "clip-of-Ann.mp4", "a": [1, 2.5, None, {"é\u0000": True}], "frame": 2**70}
 
 

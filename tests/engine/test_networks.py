@@ -63,12 +63,12 @@ def test_pickles_missing_files_and_newer_formats_are_refused(monkeypatch):
 @pytest.mark.parametrize(
     ("capabilities", "precision"),
     [
-        ({"avx2": True, "avx512_f": True}, "float32"),
-        ({"avx512_bf16": True}, "bfloat16"),
-        ({"amx_bf16": True}, "bfloat16"),
+        ({"avx2", "avx512f"}, "float32"),
+        ({"avx512_bf16"}, "bfloat16"),
+        ({"amx_bf16"}, "bfloat16"),
     ],
 )
 def test_precision_follows_the_processor(monkeypatch, capabilities, precision):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    monkeypatch.setattr("reidloop_engine.gpu.processor_flags", lambda: frozenset(capabilities))
     assert runtimes.Runtime.detect().precision == precision

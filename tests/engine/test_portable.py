@@ -11,9 +11,9 @@ from PIL import Image
 from torch import nn
 
 from reidloop_engine.data.generated import GeneratedSite
-from reidloop_engine.data.images import decode
+from reidloop_engine.data.images import decode, resized
 from reidloop_engine.networks.embedder import Embedder
-from reidloop_engine.networks.inference import TorchNetwork, embed, resized
+from reidloop_engine.networks.inference import TorchNetwork, embed
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.networks.transformer import BodyPooling
 from reidloop_engine.onnx.export import lower, to_onnx, to_tracker_onnx

@@ -8,7 +8,7 @@ import torch
 from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.errors import DeviceMemoryError
 from reidloop_engine.memory.building import build_memory
-from reidloop_engine.networks.embedder import Embedder, Features, Identifier, dimension_of
+from reidloop_engine.networks.embedder import Embedder, Features, Identifier
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import QUICK
 from reidloop_engine.recipes.schema import DexRecipe, NetworkRecipe, TrainRecipe
@@ -54,7 +54,7 @@ def test_each_head_trains_with_dexlite_and_is_stored_whole(head, dimension, stre
     ]
     pixels = torch.rand(2, 3, 96, 16)
     embedding = Embedder.from_bytes(trained.to_bytes())(pixels).embedding
-    assert embedding.shape == (2, dimension) == (2, dimension_of(trained.network))
+    assert embedding.shape == (2, dimension) == (2, trained.network.dimension)
     torch.testing.assert_close(embedding, trained(pixels).embedding, atol=1e-3, rtol=1e-3)
     assert len(build_memory(images, [trainer.model], recipe, CPU).images) == 2
 

@@ -6,8 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from sqlalchemy import delete, select
 
+from reidloop_engine.errors import WeightsError
+from reidloop_engine.networks import tensor_file
 from reidloop_engine.networks.inference import TorchNetwork
 from reidloop_engine.onnx.session import OnnxNetwork
 from reidloop_services.core.db.migrations import migrate
@@ -59,6 +62,15 @@ def test_pytorch_serves_a_stored_version_until_its_graph_is_there(context, store
     assert serving() is OnnxNetwork
     np.testing.assert_allclose(models.embed_with_live(photos).embeddings, meanwhile, atol=1e-5)
     assert exports == [TINY_NETWORK]
+
+
+@pytest.mark.parametrize("change", [{"neck.weight": torch.ones(3)}, {"neck.weight": None}])
+def test_weights_that_do_not_fit_the_graph_are_refused(context, stored, change):
+    tensors, description = tensor_file.parse("model", context.store.get(stored))
+    changed = {name: tensor for name, tensor in (tensors | change).items() if tensor is not None}
+    model = tensor_file.StoredModel(tensor_file.dump("model", changed, network=description["network"]))
+    with pytest.raises(WeightsError, match=r"neck\.weight"):
+        OnnxNetwork(exported(TINY_NETWORK), model)
 
 
 def test_a_download_waits_for_the_workers_graph_but_not_for_ever(context, stored, monkeypatch):

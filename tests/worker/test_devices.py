@@ -112,6 +112,7 @@ def test_a_card_that_sums_but_cannot_train_is_not_used(monkeypatch):
     """The CPU plays the card, so the probe's own step runs."""
     ones, step = torch.ones, gpu._train_one_step.__wrapped__
     monkeypatch.setattr(torch, "ones", lambda *sizes, device=None, **more: ones(*sizes, **more))
+    monkeypatch.setattr(gpu, "may_have_gpu", lambda: True)
     monkeypatch.setattr(gpu, "_train_one_step", lambda _: step("cpu"))
     draws = torch.get_rng_state()
     with torch.inference_mode():

@@ -6,6 +6,7 @@ from multiprocessing.connection import Connection
 
 import structlog
 
+from reidloop_engine.gpu import examine_gpu, may_have_gpu
 from reidloop_services.core.errors import ConflictError
 
 EXAMINING_SECONDS = 120
@@ -20,7 +21,7 @@ def require_gpu() -> None:
 def describe_device(queue: str) -> str:
     cores = len(os.sched_getaffinity(0))
     cpu = f"CPU, {cores} core{'s' * (cores > 1)}"
-    if queue != "gpu":
+    if queue != "gpu" or not may_have_gpu():
         return cpu
     cards, fault = _in_a_child()
     if cards and fault:
@@ -30,7 +31,7 @@ def describe_device(queue: str) -> str:
 
 
 def _in_a_child() -> tuple[str, str | None]:
-    processes = multiprocessing.get_context("forkserver")
+    processes = multiprocessing.get_context("spawn")
     answer, sender = processes.Pipe(duplex=False)
     child = processes.Process(target=_send_findings, args=[sender], daemon=True)
     with answer:
@@ -47,7 +48,5 @@ def _in_a_child() -> tuple[str, str | None]:
 
 
 def _send_findings(sender: Connection) -> None:
-    from reidloop_engine.gpu import examine_gpu  # it loads torch, which a worker's own process never does
-
     gpu = examine_gpu()
     sender.send((gpu.cards, gpu.explanation))

@@ -10,6 +10,7 @@ from multiprocessing.process import BaseProcess
 import structlog
 
 from reidloop_engine.errors import EngineError, GpuFullError, HubOutageError
+from reidloop_engine.gpu import examine_gpu
 from reidloop_services.core.context import Context
 from reidloop_services.core.errors import ServiceError
 from reidloop_services.core.logs import configure_logging
@@ -64,8 +65,6 @@ def run_attempt(settings: Settings, lease: Lease) -> None:
 
 def _require_gpu_still() -> None:
     """A card can go away under a running worker. That counts as a crash, so another worker may try."""
-    from reidloop_engine.gpu import examine_gpu  # it loads torch, which the other queues may do without
-
     if fault := examine_gpu().explanation:
         raise RuntimeError(f"REIDLOOP_REQUIRE_GPU is set, but the GPU is lost. {fault}")
 

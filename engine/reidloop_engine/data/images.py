@@ -6,9 +6,14 @@ import re
 from collections.abc import Iterator
 from typing import cast
 
+import numpy as np
+import numpy.typing as npt
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from reidloop_engine.errors import ImageError
+from reidloop_engine.recipes.schema import NetworkRecipe
+
+Pixels = npt.NDArray[np.uint8]  # [N, H, W, 3], RGB
 
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
 MIN_SIDE = 8
@@ -175,6 +180,11 @@ def _check_size(width: int, height: int, limit: int) -> None:
         raise ImageError(f"{width}x{height} pixels is below the minimum of {MIN_SIDE} a side")
     if width * height > limit:
         raise ImageError(f"{width}x{height} is more than the limit of {limit:,} pixels")
+
+
+def resized(image: Image.Image, size: NetworkRecipe) -> Pixels:
+    """A batch of one."""
+    return np.array(image.resize((size.width, size.height), Image.Resampling.BICUBIC))[None]
 
 
 def encode_png(image: Image.Image) -> bytes:

@@ -9,7 +9,7 @@ from torch import nn
 from reidloop_engine.networks import tensor_file
 from reidloop_engine.networks.layers import Normalize
 from reidloop_engine.networks.pretrained import Pretrained
-from reidloop_engine.networks.resnet import PART_DIMENSION, Mgn, Pcb, ResNet
+from reidloop_engine.networks.resnet import Mgn, Pcb, ResNet
 from reidloop_engine.networks.transformer import Transformer
 from reidloop_engine.recipes.backbones import backbone_named
 from reidloop_engine.recipes.schema import NetworkRecipe
@@ -24,12 +24,6 @@ def _backbone(network: NetworkRecipe) -> Transformer | ResNet:
     if network.is_transformer:
         return Transformer(network)
     return {"global": ResNet, "pcb": Pcb, "mgn": Mgn}[network.head](network.backbone, network.instance_norm)
-
-
-def dimension_of(network: NetworkRecipe) -> int:
-    """The length of its vectors, without building it."""
-    parts = {"pcb": Pcb.branches, "mgn": Mgn.branches}.get(network.head)
-    return len(parts) * PART_DIMENSION if parts else backbone_named(network.backbone).dimension
 
 
 class Embedder(nn.Module):
@@ -62,6 +56,9 @@ class Embedder(nn.Module):
         embedder = cls(NetworkRecipe(**description["network"]))
         tensor_file.load_strictly(embedder, tensors, "the model")
         return embedder.eval()
+
+    def arrays(self) -> tensor_file.Arrays:
+        return {name: tensor.contiguous().numpy() for name, tensor in self.state_dict().items()}
 
     def to_bytes(self) -> bytes:
         record = backbone_named(self.network.backbone)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import Protocol
 
 import numpy as np
 import numpy.typing as npt
@@ -11,35 +10,23 @@ from PIL import Image
 from torch.nn import functional
 
 from reidloop_engine import pixels
+from reidloop_engine.data.images import Pixels
 from reidloop_engine.networks.embedder import Embedder, Features
 from reidloop_engine.networks.transformer import use_plain_attention
-from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_engine.runtime import Runtime
 
 BATCH_SIZE = 32
-Pixels = npt.NDArray[np.uint8]  # [N, H, W, 3], RGB
-
-
-class Network(Protocol):
-    """An embedder that is ready to serve: it turns images of its own size into unit vectors."""
-
-    size: NetworkRecipe
-
-    def __call__(self, images: Pixels) -> npt.NDArray[np.float32]: ...
 
 
 class TorchNetwork:
+    is_in_onnx = False
+
     def __init__(self, embedder: Embedder, runtime: Runtime) -> None:
         self.size, self._embedder, self._runtime = embedder.network, runtime.place(embedder), runtime
 
     def __call__(self, images: Pixels) -> npt.NDArray[np.float32]:
         batch = self._runtime.pixels(torch.from_numpy(images).permute(0, 3, 1, 2))
         return embed_pixels(self._embedder, batch, self._runtime).cpu().numpy()
-
-
-def resized(image: Image.Image, size: NetworkRecipe) -> Pixels:
-    """A batch of one, for a `Network`."""
-    return pixels.stack([image], size).permute(0, 2, 3, 1).numpy()
 
 
 def features(embedder: Embedder, images: Iterable[Image.Image], runtime: Runtime) -> Iterator[Features]:

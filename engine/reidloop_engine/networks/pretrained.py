@@ -4,7 +4,6 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-import safetensors.torch
 from safetensors import SafetensorError
 
 from reidloop_engine.errors import WeightsError
@@ -37,6 +36,8 @@ class Pretrained:
         )
 
     def load(self, name: str) -> Tensors:
+        import safetensors.torch  # Finding a file needs no torch.
+
         try:
             return safetensors.torch.load_file(self.find(name))
         except SafetensorError as error:

@@ -14,12 +14,11 @@ from torch.nn import functional
 from reidloop_engine.networks.layers import Branch
 from reidloop_engine.networks.tensor_file import Tensors, load_strictly
 from reidloop_engine.recipes.backbones import backbone_named
+from reidloop_engine.recipes.schema import MGN_PARTS, PART_DIMENSION, PCB_STRIPES
 
 STAGES = ("conv1", "bn1", "act1", "maxpool", "layer1", "layer2", "layer3", "layer4")
 
-PART_DIMENSION = 256
-PCB_STRIPES = 6
-MGN_GLOBALS, MGN_PARTS = 3, 8
+MGN_GLOBALS = 3
 
 
 def gem_pool(maps: torch.Tensor, power: float = 3.0) -> torch.Tensor:

@@ -1,21 +1,49 @@
-"""Stored tensors: safetensors with a versioned description. Nothing is ever unpickled."""
+"""Stored tensors: safetensors with a versioned description. Nothing is ever unpickled.
+
+Torch is imported late, since a process that serves with ONNX Runtime reads models without it.
+"""
 
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-import safetensors.torch
-import torch
+import numpy.typing as npt
+import safetensors.numpy
 from safetensors import SafetensorError
-from torch import nn
 
 from reidloop_engine.errors import DivergedError, WeightsError
+from reidloop_engine.recipes.schema import NetworkRecipe
+
+if TYPE_CHECKING:
+    import torch
+    from torch import nn
 
 FORMAT = 1
-Tensors = dict[str, torch.Tensor]
+Tensors = dict[str, "torch.Tensor"]
+Arrays = dict[str, npt.NDArray[Any]]
+Loaded = TypeVar("Loaded")
 
 
-def dump(kind: str, tensors: Mapping[str, torch.Tensor], **description: object) -> bytes:
+class Model(Protocol):
+    """An `Embedder` or a `StoredModel`."""
+
+    network: NetworkRecipe
+
+    def arrays(self) -> Arrays: ...
+
+
+class StoredModel:
+    def __init__(self, data: bytes) -> None:
+        self._arrays, description = _parse("model", data, safetensors.numpy.load)
+        self.network = NetworkRecipe(**description["network"])
+
+    def arrays(self) -> Arrays:
+        return self._arrays
+
+
+def dump(kind: str, tensors: Mapping[str, "torch.Tensor"], **description: object) -> bytes:
+    import safetensors.torch
+
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     require_finite(*stored.values())
     header = json.dumps({"kind": kind, "format": FORMAT, **description})
@@ -23,8 +51,14 @@ def dump(kind: str, tensors: Mapping[str, torch.Tensor], **description: object) 
 
 
 def parse(kind: str, data: bytes) -> tuple[Tensors, dict[str, Any]]:
+    import safetensors.torch
+
+    return _parse(kind, data, safetensors.torch.load)
+
+
+def _parse(kind: str, data: bytes, load: Callable[[bytes], Loaded]) -> tuple[Loaded, dict[str, Any]]:
     try:
-        tensors = safetensors.torch.load(data)
+        tensors = load(data)
     except SafetensorError as error:
         raise WeightsError(f"The {kind} file is not valid safetensors ({error}).") from None
     description = json.loads(metadata(data).get("reidloop", "{}"))
@@ -40,7 +74,7 @@ def metadata(data: bytes) -> dict[str, str]:
     return dict(json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__") or {})
 
 
-def load_strictly(module: nn.Module, tensors: Tensors, what: str) -> None:
+def load_strictly(module: "nn.Module", tensors: Tensors, what: str) -> None:
     try:
         module.load_state_dict(tensors, strict=True)
     except RuntimeError as error:
@@ -53,7 +87,7 @@ def section(tensors: Tensors, prefix: str) -> Tensors:
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
-def require_finite(*tensors: torch.Tensor) -> None:
+def require_finite(*tensors: "torch.Tensor") -> None:
     if not all(tensor.isfinite().all() for tensor in tensors):
         raise DivergedError(
             "Training reached values that are not finite, and they were not saved. "

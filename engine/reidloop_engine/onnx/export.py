@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 from onnx import compose, defs, helper, inliner, numpy_helper, parser
 
-from reidloop_engine.networks.embedder import Embedder
-from reidloop_engine.onnx.graph import IR_VERSION, OPSET, PIXELS, take_weights
+from reidloop_engine.networks.tensor_file import Model
+from reidloop_engine.onnx.graph import IMAGES, IR_VERSION, OPSET, PIXELS, take_weights
 from reidloop_engine.recipes.backbones import IMAGENET_MEAN, IMAGENET_STD
 
 # Each side is rounded to 8 bits, so their order shows. Pillow chooses it by the image's shape.
@@ -72,7 +72,6 @@ LOWER_OPSET, LOWER_IR_VERSION = 17, 8
 ONLY_GAINED_TYPES = {"Cast", "Constant", "ConstantOfShape", "Identity", "Reshape", "Shape"}
 REDUCTIONS = {"ReduceL2", "ReduceMax", "ReduceMean"}
 
-IMAGES = "images"
 DEEPSTREAM = """\
 # The ReID section of a DeepStream tracker's configuration, such as config_tracker_NvDCF_accuracy.yml.
 # Give both files their whole paths. Delete the engine file whenever the ONNX file changes.
@@ -109,7 +108,7 @@ def resizing(height: int, width: int) -> onnx.ModelProto:
     return compose.add_prefix(model, "resizing.", rename_inputs=False)
 
 
-def to_onnx(graph: bytes, embedder: Embedder, metadata: Mapping[str, str]) -> bytes:
+def to_onnx(graph: bytes, embedder: Model, metadata: Mapping[str, str]) -> bytes:
     """From 8-bit `images` [N, H, W, 3] of any size to unit `embeddings` [N, D]."""
     first, network = resizing(embedder.network.height, embedder.network.width), onnx.load_from_string(graph)
     joint = first.graph.output[0].name, PIXELS
@@ -184,7 +183,7 @@ def _gelu(node: onnx.NodeProto) -> list[onnx.NodeProto]:
 # A version as trackers such as BoxMOT and DeepStream expect an appearance model.
 
 
-def to_tracker_onnx(graph: bytes, embedder: Embedder, metadata: Mapping[str, str]) -> bytes:
+def to_tracker_onnx(graph: bytes, embedder: Model, metadata: Mapping[str, str]) -> bytes:
     """From float `images` [N, 3, H, W], normalised as for ImageNet, to unit `embeddings` [N, D]."""
     model = onnx.load_from_string(graph)
     lower(model)
@@ -205,11 +204,11 @@ def to_tracker_onnx(graph: bytes, embedder: Embedder, metadata: Mapping[str, str
     return data
 
 
-def deepstream_settings(embedder: Embedder, file: str) -> str:
+def deepstream_settings(embedder: Model, file: str) -> str:
     """DeepStream has one scale for all channels, so it gets the mean of ImageNet's three deviations."""
     return DEEPSTREAM.format(
         file=file,
-        dimension=embedder.dimension,
+        dimension=embedder.network.dimension,
         height=embedder.network.height,
         width=embedder.network.width,
         offsets=[round(255 * mean, 3) for mean in IMAGENET_MEAN],

@@ -3,12 +3,12 @@
 import numpy as np
 import onnx
 import onnxruntime
-import torch
 from onnx import helper, parser
 
-from reidloop_engine.networks.embedder import Embedder
-from reidloop_engine.networks.inference import Pixels
-from reidloop_engine.onnx.graph import OPSET, PIXELS, Arrays, take_weights
+from reidloop_engine.data.images import Pixels
+from reidloop_engine.gpu import processor_flags, processor_threads
+from reidloop_engine.networks.tensor_file import Arrays, Model
+from reidloop_engine.onnx.graph import OPSET, PIXELS, take_weights
 from reidloop_engine.search import Vectors
 
 STEP = 1 / 127
@@ -56,11 +56,11 @@ def round_linear_layers(model: onnx.ModelProto, weights: Arrays) -> None:
 
 
 def session_options(*, may_overflow: bool = True) -> onnxruntime.SessionOptions:
-    options, capabilities = onnxruntime.SessionOptions(), torch.cpu.get_capabilities()
-    options.intra_op_num_threads = torch.get_num_threads()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = processor_threads()
     # A thread that spins while it waits takes its core from the requests, and from the thread it waits for.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if may_overflow and not (capabilities.get("avx512_vnni") or capabilities.get("avx_vnni")):
+    if may_overflow and processor_flags().isdisjoint({"avx512_vnni", "avx_vnni"}):
         # Here the faster 8-bit kernel saturates, and would disagree with other hosts.
         options.add_session_config_entry("session.x64quantprecision", "1")
     return options
@@ -78,7 +78,9 @@ def _declare_outside(model: onnx.ModelProto, weights: Arrays) -> None:
 class OnnxNetwork:
     """A ResNet stays in float32 even with `int8`: its work is in convolutions."""
 
-    def __init__(self, graph: bytes, embedder: Embedder, *, int8: bool = False) -> None:
+    is_in_onnx = True
+
+    def __init__(self, graph: bytes, embedder: Model, *, int8: bool = False) -> None:
         self.size, model, options = embedder.network, onnx.load_from_string(graph), session_options()
         weights = take_weights(model, embedder)
         if int8 and self.size.is_transformer:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from reidloop_engine.errors import RecipeError
 from reidloop_engine.recipes.backbones import MOBILENET, backbone_named
 
+PART_DIMENSION, PCB_STRIPES, MGN_PARTS = 256, 6, 8
 USUAL_BLOCKS = 12
 MOST_STEPS = 10_000_000
 
@@ -47,6 +48,12 @@ class NetworkRecipe:
     @property
     def is_transformer(self) -> bool:
         return backbone_named(self.backbone).patch is not None
+
+    @property
+    def dimension(self) -> int:
+        """The length of its vectors."""
+        parts = {"pcb": PCB_STRIPES, "mgn": MGN_PARTS}.get(self.head)
+        return parts * PART_DIMENSION if parts else backbone_named(self.backbone).dimension
 
     def __str__(self) -> str:
         whole = backbone_named(self.backbone).blocks if self.is_transformer else USUAL_BLOCKS

@@ -18,13 +18,12 @@ from reidloop_engine.data.images import MAX_BYTES
 from reidloop_engine.data.listing import Listing, Origin, Rejected, Report, Row
 from reidloop_engine.data.manifest import write_manifest
 from reidloop_engine.errors import DataError
+from reidloop_engine.gpu import gpu_works
 from reidloop_engine.video.crops import passages
-from reidloop_engine.video.decoding import video_frames
 from reidloop_engine.video.detector_files import DEFAULT_MEGAPIXELS, DetectorChoice
 from reidloop_engine.video.frames import Detect, Floats, Frame, image_frames
 from reidloop_engine.video.mot_file import GivenDetections, GivenTracks, has_tracks, length_notes, read_mot
 from reidloop_engine.video.recordings import Footage, Recording
-from reidloop_engine.video.tracking import FoundTracks
 
 FORMAT = 1
 HEAD = struct.Struct("<BqI")  # the format, the frame's number, and how many boxes follow
@@ -85,6 +84,8 @@ def cut(
     megapixels: float,
 ) -> Listing:
     """Saves each track's crops as it ends. A recording that cannot be read is rejected, not an error."""
+    from reidloop_engine.video.tracking import FoundTracks  # It loads SciPy, which few importers need.
+
     listing, last_frame = Listing("video"), 0
     notes: list[str] = []
 
@@ -101,7 +102,7 @@ def cut(
         frames = _frames(recording, files, notes)
         if rows is None:
             tracker = FoundTracks(detect, megapixels)
-            people = tracker.people(watched(tracker.in_batches(frames) if _has_gpu() else frames), notes)
+            people = tracker.people(watched(tracker.in_batches(frames) if gpu_works() else frames), notes)
         elif has_tracks(rows):
             people = passages(watched(frames), GivenTracks(rows, notes), notes)
         else:
@@ -128,13 +129,9 @@ def cut(
     return listing
 
 
-def _has_gpu() -> bool:
-    from reidloop_engine.gpu import gpu_works
-
-    return gpu_works()
-
-
 def _frames(recording: Recording, files: Files, notes: list[str]) -> Iterator[Frame]:
+    from reidloop_engine.video.decoding import video_frames  # It loads FFmpeg.
+
     if recording.frames:
         yield from image_frames(files, recording.frames, recording.frame_rate)
         return

@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import Field, StrictFloat, TypeAdapter, ValidationError
 from sqlalchemy.orm import Session
 
-from reidloop_engine.networks.embedder import dimension_of
 from reidloop_engine.search import Vectors
 from reidloop_services.core.errors import InvalidError
 from reidloop_services.galleries.tables import VECTOR_TYPE
@@ -47,7 +46,7 @@ def find_maker(session: Session, made_by: int, searched_by: Version) -> tuple[Ve
 
 def as_unit_vectors(given: Sequence[GivenVector], maker: Version, name_of: Callable[[int], str]) -> Vectors:
     """`name_of` says how a refusal calls the vector at a place."""
-    size = dimension_of(maker.network)
+    size = maker.network.dimension
     vectors = np.empty((len(given), size), np.float32)
     with np.errstate(over="ignore", invalid="ignore"):
         for place, one in enumerate(given):

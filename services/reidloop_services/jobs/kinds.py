@@ -37,7 +37,7 @@ class Step(Generic[Output]):
     lane: str | None = None  # jobs pass the stages of one lane in turn; `{domain_id}` gives each its own
     only_deletes: bool = False  # once nothing else is left, the job cannot be cancelled
     on_demand: bool = False  # a job has it only after `add_parts`
-    preloaded: bool = True  # its queue's worker imports the code at its start
+    preloaded: bool = True  # its queue's fork server imports the code at its start
     forecast: str | None = None  # `module:function`, which takes the Attempt and sets `expected_seconds`
 
     def run(self, attempt: Attempt) -> None:

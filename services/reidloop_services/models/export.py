@@ -16,7 +16,7 @@ from reidloop_services.core.timeouts import holding
 from reidloop_services.models.card import get_card
 from reidloop_services.models.graphs import await_graph
 from reidloop_services.models.service import find_version, open_weights
-from reidloop_services.models.serving import ModelServer, load_version
+from reidloop_services.models.serving import ModelServer, read_version
 
 ExportFormat = Literal["safetensors", "onnx", "deepstream"]
 OnnxInput = Literal["nhwc", "nchw"]
@@ -62,7 +62,7 @@ def write_export(models: ModelServer, export: Export) -> bytes:
     metadata = {"model_card": export.card}
     if export.format == "safetensors":
         return _safetensors(models.context, export.version, metadata)
-    embedder = load_version(models.context, export.version)
+    embedder = read_version(models.context, export.version)
     if not export.for_trackers:
         return to_onnx(await_graph(models.context, export.network), embedder, metadata)
     settings = metadata["deepstream"] = deepstream_settings(embedder, f"{export.stem}.onnx")

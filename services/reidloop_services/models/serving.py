@@ -5,18 +5,18 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 import structlog
-import torch
 
 from reidloop_engine.data import images
+from reidloop_engine.data.images import Pixels, resized
 from reidloop_engine.errors import GpuFullError, ImageError
-from reidloop_engine.gpu import gpu_works
-from reidloop_engine.networks.embedder import Embedder
-from reidloop_engine.networks.inference import Network, Pixels, TorchNetwork, resized
-from reidloop_engine.runtime import Runtime
+from reidloop_engine.gpu import gpu_works, processor_threads
+from reidloop_engine.networks.tensor_file import StoredModel
+from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_engine.search import Vectors
 from reidloop_services.core.context import Context
 from reidloop_services.core.errors import InvalidError
@@ -26,12 +26,24 @@ from reidloop_services.models.schemas import Embeddings, Photo
 from reidloop_services.models.service import open_weights, require_live
 from reidloop_services.models.tables import Version
 
+if TYPE_CHECKING:
+    from reidloop_engine.networks.embedder import Embedder
+
 MODEL = "the model, which is busy"
 
 MAX_IMAGES = 256
 LOADED_VERSIONS = 4
 DECODED_AT_ONCE = 2  # for search, and as many for all else. An image may take 300 MB until it is resized
 SMALLEST_SLICE, LARGEST_SLICE, SLICES_PER_PASS = 4, 32, 4
+
+
+class Network(Protocol):
+    """An embedder that is ready to serve: it turns images of its own size into unit vectors."""
+
+    size: NetworkRecipe
+    is_in_onnx: bool
+
+    def __call__(self, images: Pixels) -> Vectors: ...
 
 
 # Gathering concurrent requests into passes of a network.
@@ -175,9 +187,28 @@ def require_image_count(count: int) -> None:
         raise InvalidError("image_count", f"Send between 1 and {MAX_IMAGES} images in one request.")
 
 
-def load_version(context: Context, number: int) -> Embedder:
+def load_version(context: Context, number: int) -> "Embedder":
+    from reidloop_engine.networks.embedder import Embedder
+
     with open_weights(context, number) as file:
         return Embedder.from_bytes(file.read())
+
+
+def read_version(context: Context, number: int) -> StoredModel:
+    with open_weights(context, number) as file:
+        return StoredModel(file.read())
+
+
+def _in_torch(weights: bytes, *, on_gpu: bool) -> Network:
+    """Only this loads torch, which would double a process's start and its memory."""
+    import torch
+
+    from reidloop_engine.networks.embedder import Embedder
+    from reidloop_engine.networks.inference import TorchNetwork
+    from reidloop_engine.runtime import Runtime
+
+    runtime = Runtime(torch.device("cuda" if on_gpu else "cpu"), bfloat16=False)
+    return TorchNetwork(Embedder.from_bytes(weights), runtime)
 
 
 def _gpu_serves() -> bool:
@@ -199,9 +230,11 @@ class ModelServer:
         # A slice is as long as a search may have to wait for a large request.
         on_gpu = context.settings.serving_runtime in ("auto", "torch") and _gpu_serves()
         self._in_onnx = not on_gpu and context.settings.serving_runtime != "torch"
-        by_cores = min(max(SMALLEST_SLICE, 2 * torch.get_num_threads()), LARGEST_SLICE)
+        by_cores = min(max(SMALLEST_SLICE, 2 * processor_threads()), LARGEST_SLICE)
         self._slice = LARGEST_SLICE if on_gpu else by_cores
         self._batcher = Batcher(SLICES_PER_PASS * self._slice)
+        if not self._in_onnx:  # Later, it would hold up requests.
+            import_module("reidloop_engine.networks.inference")
 
     def embed(self, version: Version, photos: Sequence[Photo]) -> Vectors:
         require_image_count(len(photos))
@@ -226,16 +259,17 @@ class ModelServer:
         """Called often, it keeps a switch of version from making any request wait."""
         self._networks.keep_ready(keys)
         for key, network in self._networks.loaded().items():
-            if self._in_onnx and isinstance(network, TorchNetwork) and find_graph(self.context, network.size):
+            if self._in_onnx and not network.is_in_onnx and find_graph(self.context, network.size):
                 self._networks.reload(key)
 
     def _read(self, weights_key: str) -> Network:
         """Never in bfloat16, which only some hosts have: their vectors share galleries."""
-        embedder = Embedder.from_bytes(self.context.store.get(weights_key))
+        weights = self.context.store.get(weights_key)
         if not self._in_onnx:
-            return TorchNetwork(embedder, Runtime(torch.device("cuda" if _gpu_serves() else "cpu"), False))
+            return _in_torch(weights, on_gpu=_gpu_serves())
+        embedder = StoredModel(weights)
         if (graph := find_graph(self.context, embedder.network)) is None:  # nobody waits for its export
-            return TorchNetwork(embedder, Runtime(torch.device("cpu"), bfloat16=False))
+            return _in_torch(weights, on_gpu=False)
         # Imported late: the workers' fork server imports this module, and must start no thread.
         from reidloop_engine.onnx.session import OnnxNetwork
 

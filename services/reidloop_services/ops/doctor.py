@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import onnx
 from sqlalchemy import func, select
 
-from reidloop_engine.gpu import IS_FULL, examine_gpu
+from reidloop_engine.gpu import IS_FULL, examine_gpu, processor_has_bfloat16
 from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.onnx.graph import take_weights
 from reidloop_engine.recipes.named import DEFAULT
-from reidloop_engine.runtime import Runtime
 from reidloop_services.core.context import Context
 from reidloop_services.core.db.base import new_id
 from reidloop_services.core.db.migrations import require_current_schema
@@ -19,9 +20,10 @@ from reidloop_services.core.objects import require_finished_restore, store_is_ou
 from reidloop_services.core.storage import keys
 from reidloop_services.core.storage.store import describe_refusals
 from reidloop_services.jobs.tables import Job
+from reidloop_services.models.graphs import find_graph
 from reidloop_services.models.recipes import parse_recipe
 from reidloop_services.models.service import awaited_starter, live_version
-from reidloop_services.models.serving import load_version
+from reidloop_services.models.serving import load_version, read_version
 from reidloop_services.ops.workers import overdue_uploads, queue_loads
 from reidloop_services.privacy.job import ERASURE
 from reidloop_services.privacy.orphans import referenced_keys
@@ -115,7 +117,10 @@ class Doctor:
             live, awaited = live_version(session), awaited_starter(session)
         if live is None:
             return ("warning", awaited) if awaited else ("ok", "There is none yet.")
-        load_version(self.context, live.version)
+        if graph := find_graph(self.context, live.network):  # It knows every weight's shape, as torch would.
+            take_weights(onnx.load_from_string(graph), read_version(self.context, live.version))
+        else:
+            load_version(self.context, live.version)
         return "ok", f"Version {live.version} loads."
 
     def _queues(self) -> Verdict:
@@ -174,8 +179,10 @@ class Doctor:
             return "failed", f"REIDLOOP_REQUIRE_GPU is set, but no GPU can be used. {gpu.explanation}"
         if gpu.is_full:
             return "warning", f"A worker on this machine waits for {gpu.cards}. {IS_FULL}"
-        runtime = Runtime.detect()
-        trains = f"A worker on this machine trains on {runtime.device.type}, in {runtime.precision}."
-        if gpu.fault and gpu.cards:
-            return "warning", f"{trains} {gpu.explanation}"
-        return "ok", f"{trains} It took a step on {gpu.cards}." if gpu.cards else f"{trains} It has no GPU."
+        trains = "A worker on this machine trains on"
+        if not gpu.fault:
+            from reidloop_engine.runtime import Runtime  # It loads torch, which only a card is worth.
+
+            return "ok", f"{trains} cuda, in {Runtime.detect().precision}. It took a step on {gpu.cards}."
+        on_cpu = f"{trains} cpu, in {'bfloat16' if processor_has_bfloat16() else 'float32'}."
+        return ("warning", f"{on_cpu} {gpu.explanation}") if gpu.cards else ("ok", f"{on_cpu} It has no GPU.")

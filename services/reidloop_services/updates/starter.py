@@ -18,6 +18,7 @@ from sqlalchemy.orm import Session
 
 from reidloop_engine.errors import EngineError
 from reidloop_engine.evaluation.calibration import Calibration, calibrate_on
+from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import DEFAULT
 from reidloop_services.core.context import Context
 from reidloop_services.core.db.base import new_id, now
@@ -176,14 +177,11 @@ def _has_room(session: Session) -> bool:
 
 
 def _backbone_is_at_hand(settings: Settings) -> bool:
-    from reidloop_engine.networks.pretrained import Pretrained  # it loads torch
-
     return Pretrained(settings.pretrained_dir).is_at_hand(DEFAULT.network.backbone)
 
 
 def _install(context: Context) -> None:
     """The whole weights are stored, so that a later release's starter changes no stored vector's meaning."""
-    from reidloop_engine.networks.pretrained import Pretrained
     from reidloop_engine.starter.weights import load_starter
 
     embedder = load_starter(Pretrained(context.settings.pretrained_dir))

@@ -2,14 +2,12 @@
 
 import threading
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 from sqlalchemy import func, select
-from torchvision.transforms.functional import to_tensor
 
 from reidloop_engine.data.images import decode
-from reidloop_engine.pixels import quantize, to_png
-from reidloop_engine.style.network import StyleModel
 from reidloop_services.core.context import Context
 from reidloop_services.core.errors import NotFoundError
 from reidloop_services.models.service import current_memory_id
@@ -17,6 +15,9 @@ from reidloop_services.models.tables import Version, VersionDomain
 from reidloop_services.sites.service import find_domain
 from reidloop_services.sites.tables import Domain, Memory, MemoryItem
 from reidloop_services.updates.views import memory_png
+
+if TYPE_CHECKING:
+    from reidloop_engine.style.network import StyleModel
 
 LOADED_STYLES = 2
 
@@ -52,11 +53,11 @@ def style_samples(context: Context, name: str, count: int) -> Samples:
 
 
 class Restyler:
-    """It runs on the CPU, which is quick enough for one small image."""
+    """It runs on the CPU, which is quick enough for one small image. Only then does the API load torch."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._load = lru_cache(LOADED_STYLES)(lambda key: StyleModel.from_bytes(context.store.get(key)))
+        self._load = lru_cache(LOADED_STYLES)(self._read)
         self._turn = threading.Lock()  # a page asks for several at once, and one should load the model
 
     def restyled_png(self, name: str, item_id: int, style_of: str) -> bytes:
@@ -64,6 +65,16 @@ class Restyler:
             raise NotFoundError(
                 "style_not_found", f"{style_of!r} has no style model. Only a recipe that restyles makes one."
             )
-        pixels = to_tensor(decode(memory_png(self.context, name, item_id)))
+        image = np.array(decode(memory_png(self.context, name, item_id)))
         with self._turn:
+            import torch
+
+            from reidloop_engine.pixels import quantize, to_png
+
+            pixels = torch.from_numpy(image).permute(2, 0, 1) / 255
             return to_png(quantize(self._load(style_key).restyle(pixels[None]))[0])
+
+    def _read(self, key: str) -> "StyleModel":
+        from reidloop_engine.style.network import StyleModel
+
+        return StyleModel.from_bytes(self.context.store.get(key))
