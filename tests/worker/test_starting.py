@@ -2,17 +2,32 @@
 
 import subprocess
 import sys
+import threading
+from contextlib import suppress
+from dataclasses import replace
 
+import psutil
+
+from reidloop_services.galleries.schemas import GalleryOptions
+from reidloop_services.galleries.service import put_gallery
+from reidloop_services.jobs.service import get_job
+from reidloop_services.privacy.erasure import delete_gallery
+from reidloop_worker import supervisor
 from reidloop_worker.stages import modules_for
+from tests.support.modes import embedded_only
+from tests.support.servers import wait_for
 
 
 def printed_by(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
 
 
-def test_only_the_api_and_the_gpu_queues_fork_server_start_with_torch():
+def test_only_the_gpu_queues_fork_server_starts_with_torch():
     modules = [
+        "reidloop_api.app",
+        "reidloop_engine.onnx.session",
         "reidloop_host.hosting",
+        "reidloop_services.ops.doctor",
         "reidloop_worker.__main__",
         *modules_for("cpu"),
         *modules_for("control"),
@@ -23,3 +38,29 @@ def test_only_the_api_and_the_gpu_queues_fork_server_start_with_torch():
 def test_a_stage_collects_its_garbage_though_the_fork_server_started_without():
     code = "import gc, os, reidloop_worker.fork_server; os.wait() if os.fork() else print(gc.isenabled())"
     assert printed_by(code) == "True\n"
+
+
+@embedded_only
+def test_the_fork_server_starts_with_a_stage_and_ends_in_a_lull(context, monkeypatch):
+    def fork_servers():
+        with suppress(psutil.NoSuchProcess):  # It may end between the two looks.
+            return [
+                one for one in psutil.Process().children() if "reidloop_worker" in " ".join(one.cmdline())
+            ]
+
+    monkeypatch.setattr(supervisor, "IDLE_SECONDS", 0.1)
+    sent = []
+    context = replace(context, send=lambda queue, stage_id: sent.append(stage_id))
+    worker = supervisor.Supervisor(context, "control")
+    assert not fork_servers()
+    for name in ("before the lull", "after it"):
+        put_gallery(context, "g", GalleryOptions())
+        job = delete_gallery(context, "g")
+        worker.run(sent[-1])
+        assert (get_job(context, job.id).state, len(fork_servers())) == ("succeeded", 1), name
+        ender = threading.Thread(target=worker.end_idle_fork_server)
+        ender.start()
+        wait_for(lambda: not fork_servers(), "the fork server to end")
+        worker.stopping.set()
+        ender.join()
+        worker.stopping.clear()

@@ -5,7 +5,6 @@ import ssl
 from celery import Celery
 from kombu import Queue
 from kombu.exceptions import OperationalError
-from redis import exceptions as redis_errors
 from sqlalchemy import text
 
 from reidloop_services.core.db.database import WAIT_SECONDS
@@ -13,7 +12,6 @@ from reidloop_services.core.settings import Settings
 from reidloop_services.jobs.kinds import QUEUES
 
 TASK = "reidloop.run_stage"
-REFUSALS = (redis_errors.AuthenticationError, redis_errors.NoPermissionError, ssl.SSLCertVerificationError)
 
 
 class Broker:
@@ -69,12 +67,15 @@ class Broker:
 
     def outage(self) -> str | None:
         """Why Redis does not answer, if it does not. A refusal that waiting cannot mend is raised."""
+        from redis import exceptions as errors  # An embedded installation never loads it.
+
+        refusals = (errors.AuthenticationError, errors.NoPermissionError, ssl.SSLCertVerificationError)
         try:
             self.ping()
-        except (OperationalError, redis_errors.ConnectionError, redis_errors.TimeoutError) as error:
+        except (OperationalError, errors.ConnectionError, errors.TimeoutError) as error:
             cause: BaseException | None = error
             while cause:
-                if isinstance(cause, REFUSALS) or "DB index" in str(cause):
+                if isinstance(cause, refusals) or "DB index" in str(cause):
                     raise
                 cause = cause.__cause__ or cause.__context__
             return str(error)

@@ -1,10 +1,13 @@
 """Holding a stage's lease while a child process does the work."""
 
 import multiprocessing
+import os
+import signal
 import threading
 import time
 from multiprocessing import forkserver
 from multiprocessing.process import BaseProcess
+from typing import Any
 
 import structlog
 
@@ -17,6 +20,7 @@ from reidloop_worker.stages import modules_for, run_attempt
 
 LONGEST_PAUSE_SECONDS = 1.0  # between renewals, and so also the longest that a cancelled stage runs on
 SAVING_SECONDS = 15  # for a stopped stage's last step and checkpoint; within the consumer's own STOP_SECONDS
+IDLE_SECONDS = 300  # then the fork server ends, and gives back the memory of all that it imported
 
 
 class Supervisor:
@@ -26,9 +30,23 @@ class Supervisor:
         # A fork server imports torch once and never runs it, so each child starts at once and may use CUDA.
         self._processes = multiprocessing.get_context("forkserver")
         self._processes.set_forkserver_preload(["reidloop_worker.fork_server", *modules_for(queue)])
-        forkserver.ensure_running()
+        self._busy, self._used_at = threading.Lock(), time.monotonic()
+
+    def end_idle_fork_server(self) -> None:
+        """The first stage starts the fork server, and so does the first after a lull."""
+        while not self.stopping.wait(IDLE_SECONDS / 10):
+            with self._busy:
+                if time.monotonic() - self._used_at >= IDLE_SECONDS:
+                    _end_fork_server()
 
     def run(self, stage_id: int) -> None:
+        with self._busy:
+            try:
+                self._run(stage_id)
+            finally:
+                self._used_at = time.monotonic()
+
+    def _run(self, stage_id: int) -> None:
         if self.stopping.is_set():
             # Celery can take one more message as it stops: often the very stage that was handed back.
             self.context.send(self.queue, stage_id)
@@ -80,6 +98,14 @@ class Supervisor:
             elif self.stopping.is_set() and asked_at is None:
                 asked_at = time.monotonic()
                 child.terminate()
+
+
+def _end_fork_server() -> None:
+    """There is no public way. Unless it is killed, it waits for any process that a stage left behind."""
+    server: Any = forkserver._forkserver
+    if server._forkserver_pid:
+        os.kill(server._forkserver_pid, signal.SIGKILL)
+        server._stop()
 
 
 def _describe_exit(code: int | None) -> str:
