@@ -67,7 +67,7 @@ def run_protocol(
                 estimates=estimates,
             )
         )
-        typer.echo(f"{site}: {run.updates[-1].map}", err=True)
+        typer.echo(run.updates[-1].summary, err=True)
     return run
 
 

@@ -20,6 +20,16 @@ class Update:
     estimates: Sequence[float] = ()  # of `seconds`, from the job's `eta_seconds` at each look
 
     @property
+    def outside_training(self) -> str:
+        """Its share of the whole time, in which the upload and the waits between stages count too."""
+        return f"{1 - self.stage_seconds.get('train', 0) / self.seconds:.0%}"
+
+    @property
+    def summary(self) -> str:
+        stages = ", ".join(f"{name} {seconds:.0f} s" for name, seconds in self.stage_seconds.items())
+        return f"{self.site}: {self.map}\n  {stages}; {self.outside_training} outside training"
+
+    @property
     def estimated(self) -> str:
         """The first estimate, which is made as `reidloop check`'s is, and the range of all."""
         if not self.estimates:
@@ -83,6 +93,7 @@ class Run:
             [
                 update.site,
                 *(f"{seconds:.0f}" for seconds in (*update.stage_seconds.values(), update.seconds)),
+                update.outside_training,
                 update.estimated,
                 f"{update.training['steps']} in {update.training['precision']}",
                 f"{update.peak_gigabytes:.1f}" if update.peak_gigabytes else "",
@@ -90,7 +101,8 @@ class Run:
             for update in self.updates
         )
         stages = self.updates[0].stage_seconds
-        return table(["Seconds for", *stages, "all", "estimated", "steps", "peak GB"], rows)
+        columns = ["Seconds for", *stages, "all", "outside training", "estimated", "steps", "peak GB"]
+        return table(columns, rows)
 
 
 def table(columns: list[str], rows: Iterable[list[str]]) -> str:

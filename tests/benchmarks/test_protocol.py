@@ -9,7 +9,7 @@ from tests.support.files import read_folder, zipped
 def test_averages_and_forgetting_count_a_site_from_its_own_update():
     def update(site, **scores):
         learned, training = list("abc"[: "abc".index(site) + 1]), {"steps": 1, "precision": "float32"}
-        return Update(site, learned, True, scores, scores, 1, {"train": 1}, training, None)
+        return Update(site, learned, True, scores, scores, 10, {"train": 7, "evaluate": 2}, training, None)
 
     updates = [
         update("a", a=70, b=90, u=10),
@@ -22,6 +22,7 @@ def test_averages_and_forgetting_count_a_site_from_its_own_update():
         "| c | 69.0 / 69.0 | 51.0 / 51.0 | 30.0 / 30.0 | 30.0 / 30.0 | 50.0 / 50.0 | 30.0 / 30.0 |"
         in run.markdown()
     )
+    assert "| c | 7 | 2 | 10 | 30% |" in run.markdown()
 
 
 @pytest.mark.slow
