@@ -20,13 +20,13 @@ from reidloop_engine.memory.condense import MAX_CLUSTERED_IMAGES
 from reidloop_engine.memory.memory import ONE_IN
 from reidloop_engine.memory.nobody import ONE_OUTSIDE_IN
 from reidloop_engine.networks.embedder import Embedder
-from reidloop_engine.networks.inference import BATCH_SIZE, embed
+from reidloop_engine.networks.inference import IMAGES_FOR_A_CORE, batch_size, embed
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.networks.tensor_file import Tensors
 from reidloop_engine.recipes.backbones import VGG, backbone_named
 from reidloop_engine.recipes.schema import Recipe, ReplayRecipe, TrainRecipe
 from reidloop_engine.runtime import Runtime
-from reidloop_engine.search.map_fitting import FITTED_IMAGES, MEASURED_IMAGES
+from reidloop_engine.search.map_fitting import FITTED_IMAGES
 from reidloop_engine.steps import Update
 from reidloop_engine.style.training import train_style
 from reidloop_engine.training.schedule import EMBEDDED_FOR_ONE_TRAINED, linking_steps
@@ -36,7 +36,6 @@ from reidloop_engine.training.trainer import Trainer
 Clock = Callable[[], float]
 
 TIMED_STEPS = 4  # They follow one that warms up.
-IMAGES_FOR_A_CORE = 8  # A larger batch is hardly faster for each image.
 CROP_SIZE = (64, 128)
 LOADS = {"train": 4, "evaluate": 2, "condense": 3}  # How often each stage builds or saves the network.
 
@@ -117,11 +116,12 @@ def _sampled(recipe: Recipe, work: Workload, steps: int) -> int:
     return remembered + rounds * min(work.images, tracks * recipe.link.images_per_track)
 
 
-def _evaluated(recipe: Recipe, work: Workload) -> int:
-    """Both the new version and its parent embed each of these."""
+def _evaluated(recipe: Recipe, work: Workload) -> float:
+    """The parent embeds the new images too, from the first block that was trained."""
     remembered = work.earlier_sites * recipe.memory.people * recipe.memory.images_per_person
-    for_maps = min(FITTED_IMAGES, work.images) + min(FITTED_IMAGES, remembered)
-    return 2 * (for_maps + work.held_out) + sum(one + min(one, MEASURED_IMAGES) for one in work.stored_sets)
+    for_maps, network = min(FITTED_IMAGES, work.images) + min(FITTED_IMAGES, remembered), recipe.network
+    frozen = network.is_transformer * min(recipe.train.frozen_blocks, network.transformer_blocks - 1)
+    return (2 - frozen / network.transformer_blocks) * (for_maps + work.held_out) + sum(work.stored_sets)
 
 
 def _condensed(recipe: Recipe, work: Workload, steps: int) -> float:
@@ -165,7 +165,7 @@ def time_machine(recipe: Recipe, clock: Clock = perf_counter) -> Pace:
         train=replace(train, people_per_batch=people, images_per_classifier_row=1, compile=False),
         style=replace(recipe.style, batch_size=style_batch, pretrained=False),
     )
-    images, embedded_images = _noise(people), int(min(BATCH_SIZE, most))
+    images, embedded_images = _noise(people), batch_size(runtime)
 
     def now() -> float:
         if runtime.device.type == "cuda":
@@ -184,7 +184,6 @@ def time_machine(recipe: Recipe, clock: Clock = perf_counter) -> Pace:
         optimiser = float(np.median(np.subtract(marks[1::2], marks[::2])))
         trained = ((ends[-1] - ends[0]) / TIMED_STEPS - optimiser) / (people * train.images_per_person)
 
-        runtime.place(network).eval()
         began = now()
         embed(network, (decode(images.read(0)) for _ in range(embedded_images)), runtime)
         embedded = (now() - began) / embedded_images

@@ -17,12 +17,13 @@ def stack(images: Iterable[Image.Image], size: NetworkRecipe) -> torch.Tensor:
     return torch.from_numpy(np.concatenate([resized(image, size) for image in images])).permute(0, 3, 1, 2)
 
 
-def load(images: ImageSet, indices: Iterable[int], size: NetworkRecipe, masked: bool = False) -> torch.Tensor:
-    def read(index: int) -> Image.Image:
-        image = decode(images.read(index))
-        return mask_face(image, tracked=bool(images.tracks and images.tracks[index])) if masked else image
+def read(images: ImageSet, index: int, masked: bool = False) -> Image.Image:
+    image = decode(images.read(index))
+    return mask_face(image, tracked=bool(images.tracks and images.tracks[index])) if masked else image
 
-    return stack(map(read, indices), size)
+
+def load(images: ImageSet, indices: Iterable[int], size: NetworkRecipe, masked: bool = False) -> torch.Tensor:
+    return stack((read(images, index, masked) for index in indices), size)
 
 
 def quantize(pixels: torch.Tensor) -> torch.Tensor:

@@ -7,6 +7,8 @@ import pytest
 import torch
 from PIL import Image
 from skimage.metrics import structural_similarity
+from sklearn.metrics import auc, roc_curve
+from torchvision.transforms.v2.functional import gaussian_blur
 
 from reidloop_engine import pixels
 from reidloop_engine.audit.attacks import Suspicion, attack
@@ -15,7 +17,7 @@ from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.data.images import decode, encode_png
 from reidloop_engine.memory.building import build_memory
 from reidloop_engine.memory.memory import MemoryImage, as_image_set, divide_photographs
-from reidloop_engine.memory.similarity import likeness, ssim, ssim_table
+from reidloop_engine.memory.similarity import likeness, smooth, ssim, ssim_table
 from reidloop_engine.networks.embedder import Embedder, Identifier
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import QUICK
@@ -205,3 +207,16 @@ def test_whether_a_person_went_in_shows_in_a_memory_of_them_and_not_in_one_of_st
 def test_true_positives_need_a_hundred_withheld_photographs():
     found = attack([Suspicion(np.array([person + 1.0, person]), 1) for person in range(99)], seed=0)
     assert (found.auc.value, found.true_positives) == (1, None)
+
+
+def test_an_attacks_area_equals_scikit_learns_with_ties():
+    scores = np.random.default_rng(0).integers(0, 3, (60, 4)).astype(np.float32)
+    found = attack([Suspicion(own, 2) for own in scores], seed=0)
+    false, true, _ = roc_curve([1, 1, 0, 0] * 60, (scores - scores.mean(1, keepdims=True)).ravel())
+    assert found.auc.low < found.auc.value == round(auc(false, true), 3) < found.auc.high
+    assert found.true_positives.value == round(100 * true[false <= 0.01].max(), 3)
+
+
+def test_smoothing_is_a_gaussian_blur():
+    images = torch.rand(2, 3, 256, 16)
+    torch.testing.assert_close(smooth(images), gaussian_blur(images, [9, 9], [2.0, 2.0]))

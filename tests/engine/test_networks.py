@@ -1,14 +1,17 @@
+import copy
 import io
 
 import pytest
 import safetensors.torch
 import torch
 import transformers
+from timm.models.vision_transformer import Block
 
 from reidloop_engine import runtime as runtimes
 from reidloop_engine.errors import WeightsError
 from reidloop_engine.networks import tensor_file
 from reidloop_engine.networks.embedder import Embedder
+from reidloop_engine.networks.inference import Embedders, embed_pixels
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.schema import NetworkRecipe
 
@@ -72,3 +75,28 @@ def test_precision_follows_the_processor(monkeypatch, capabilities, precision):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr("reidloop_engine.gpu.processor_flags", lambda: frozenset(capabilities))
     assert runtimes.Runtime.detect().precision == precision
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+@pytest.mark.parametrize(("trained", "shared"), [("blocks.2.mlp.fc2.bias", 2), ("cls_token", 0)])
+def test_versions_share_the_blocks_before_their_first_difference(monkeypatch, trained, shared, bfloat16):
+    network = NetworkRecipe(DINO.backbone, 28, 28, transformer_blocks=4, pooling="body")
+    runtime, old = (
+        runtimes.Runtime(torch.device("cpu"), bfloat16),
+        Embedder.from_pretrained(network, Pretrained()),
+    )
+    new, forward, passes = copy.deepcopy(old), Block.forward, []
+    new.backbone.vit.get_parameter(trained).data[..., ::2] += 1
+    before = new.to_bytes()
+    together, alone = Embedders([old, new], runtime), Embedders([new], runtime)
+    together(1 - noise(network))
+    monkeypatch.setattr(Block, "forward", lambda *given: passes.append(1) or forward(*given))
+
+    of_old, of_new = together(noise(network))
+    assert len(passes) == 8 - shared
+    assert (of_new == alone(noise(network))[0]).all()
+    assert abs(of_new - of_old).max() > 0.02
+    assert abs(of_new - embed_pixels(new, noise(network), runtime).numpy()).max() < (
+        0.02 if bfloat16 else 1e-5
+    )
+    assert new.to_bytes() == before

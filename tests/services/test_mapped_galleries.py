@@ -6,6 +6,7 @@ import pytest
 from sqlalchemy import delete, select, update
 
 from reidloop_engine.data.generated import GeneratedSite
+from reidloop_engine.evaluation.evaluate import embed_set
 from reidloop_services.core.errors import InvalidError
 from reidloop_services.core.objects import empty_trash
 from reidloop_services.galleries.enrolment import enrol
@@ -20,15 +21,27 @@ from reidloop_services.models.schemas import Photo
 from reidloop_services.models.service import get_model
 from reidloop_services.models.serving import ModelServer
 from reidloop_services.models.tables import Version
+from reidloop_services.ops.job_control import cancel_job
+from reidloop_services.privacy.erasure import erase
 from reidloop_services.privacy.orphans import referenced_keys
+from reidloop_services.privacy.schemas import ErasureRequest
 from reidloop_services.sites.schemas import NewDomainOptions
-from reidloop_services.sites.tables import EvaluationSet
+from reidloop_services.sites.tables import EvaluationSet, StoredDiagnosis
 from reidloop_services.updates.promotion import promote
+from reidloop_services.updates.stages import evaluate
 from reidloop_services.updates.submit import create_domain
 from tests.support.deployment import stored_keys
 from tests.support.files import zipped
 from tests.support.jobs import run, work
-from tests.support.learning import TINY_OPTIONS, add_mirrored_child, add_version, footage, start
+from tests.support.learning import (
+    TINY_OPTIONS,
+    add_mirrored_child,
+    add_version,
+    footage,
+    go_live,
+    start,
+    start_update,
+)
 from tests.support.modes import both_modes, embedded_only
 
 VISITORS = GeneratedSite(7)
@@ -171,3 +184,35 @@ def test_a_version_with_no_evaluation_set_borrows_the_thresholds_of_its_parent(c
     run(publish)
     parent, child = get_model(context, 1), get_model(context, 2)
     assert (child.threshold, child.is_provisional, parent.is_provisional) == (parent.threshold, True, False)
+
+
+@embedded_only
+def test_a_parents_kept_vectors_measure_the_maps_alike_and_go_with_an_erasure(context, monkeypatch):
+    def kept():
+        with context.db.read() as session:
+            return set(
+                session.scalars(select(StoredDiagnosis.job_id).where(StoredDiagnosis.vectors.is_not(None)))
+            )
+
+    def embedded_again(parent, images, runtime):
+        again.append(vectors := embed_set(parent, images, runtime))
+        return vectors
+
+    again = []
+    go_live(context, first := start(context, "a"))
+    with context.db.read() as session:
+        stored = session.scalars(select(StoredDiagnosis.vectors)).one()
+    monkeypatch.setattr(evaluate, "embed_set", embedded_again)
+    work(context, start(context, "b", promote=False))
+    assert not again
+    with context.db.write() as session:
+        session.execute(update(StoredDiagnosis).filter_by(job_id=first.id).values(vectors=None))
+        tested = [(one.domain.name, one.people[0]) for one in session.scalars(select(EvaluationSet))]
+
+    work(context, last := start_update(context, "b"), until="condense")
+    assert stored in [one.tobytes() for one in again]
+    assert kept() == {last.id}  # The held version is no longer the latest.
+    cancel_job(context, last.id)
+    for site, person in tested:
+        erase(context, ErasureRequest(domain=site, person_id=person))
+    assert not kept()

@@ -1,11 +1,11 @@
 """The attacks that an audit tries on a memory and on the weights, each of which gives a figure."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from sklearn.metrics import auc, roc_curve
 from torch import nn
 from torch.nn import functional
 
@@ -16,7 +16,7 @@ from reidloop_engine.data.masking import HEAD
 from reidloop_engine.memory.nobody import COLOUR_GRID, NOISE_GRID, coarse
 from reidloop_engine.memory.similarity import ssim_table
 from reidloop_engine.networks.embedder import Embedder
-from reidloop_engine.networks.inference import embed_pixels
+from reidloop_engine.networks.inference import embed
 from reidloop_engine.runtime import Runtime
 from reidloop_engine.search import Vectors
 
@@ -118,20 +118,19 @@ def attack(people: Sequence[Suspicion], seed: int) -> Attack | None:
         return None
     scores = np.concatenate([one.scores - one.scores.mean() for one in people])
     is_member = np.concatenate([np.arange(len(one.scores)) < one.members for one in people])
-    sizes = [len(one.scores) for one in people]
-
-    def figures(draws: np.ndarray) -> tuple[float, float]:
-        false, true, _ = roc_curve(
-            is_member, scores, sample_weight=draws.repeat(sizes), drop_intermediate=False
-        )
-        return auc(false, true), 100 * true[false <= FALSE_POSITIVE_RATE].max()
-
     evenly = np.full(len(people), 1 / len(people))
-    resampled = np.random.default_rng([seed, 10]).multinomial(len(people), evenly, RESAMPLES)
-    lows, highs = np.percentile([figures(draws) for draws in resampled], [2.5, 97.5], axis=0)
+    draws = np.random.default_rng([seed, 10]).multinomial(len(people), evenly, RESAMPLES)
+    weights = np.vstack([np.ones(len(people)), draws]).repeat([len(one.scores) for one in people], axis=1)
+    # The ROC curves of the sample and of all its resamples at once. Equal scores make one step.
+    order = np.argsort(-scores)
+    steps = np.diff(scores[order], append=-np.inf) != 0
+    counts = ((weights * side)[:, order].cumsum(1)[:, steps] for side in (~is_member, is_member))
+    false, true = (np.pad(one / one[:, -1:], ((0, 0), (1, 0))) for one in counts)
+    figures = np.stack([np.trapezoid(true, false), 100 * (true * (false <= FALSE_POSITIVE_RATE)).max(1)], 1)
+    lows, highs = np.percentile(figures[1:], [2.5, 97.5], axis=0)
     area, true_positives = (
         Estimate(*(round(float(figure), 3) for figure in estimate))
-        for estimate in zip(figures(evenly), lows, highs, strict=True)
+        for estimate in zip(figures[0], lows, highs, strict=True)
     )
     return Attack(area, true_positives if (~is_member).sum() >= FEWEST_WITHHELD_FOR_A_RATE else None)
 
@@ -226,14 +225,13 @@ def weights_presence(
     )
     if not is_measurable(len(members), len(others)):
         return Presence(len(members), len(others), None)
-    model = runtime.place(model).eval()
 
     def closeness(people: list[tuple[ImageSet, int]], masked: bool) -> Vectors:
-        found = []
+        shown = (pixels.read(images, row, masked) for images, _ in people for row in range(len(images)))
+        rows, found = iter(embed(model, shown, runtime)), []
         for images, first in people:
-            batch = runtime.pixels(pixels.load(images, range(len(images)), model.network, masked))
-            vectors = embed_pixels(model, batch, runtime)
-            found.append((vectors[:first] @ vectors[first:].T).mean().item())
+            own = np.stack([*islice(rows, len(images))])
+            found.append((own[:first] @ own[first:].T).mean())
         return np.array(found, np.float32)
 
     return Presence(len(members), len(others), area(closeness(members, True), closeness(others, False), seed))

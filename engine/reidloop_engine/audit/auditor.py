@@ -39,7 +39,7 @@ from reidloop_engine.memory.building import BuiltMemory, set_probe_aside
 from reidloop_engine.memory.memory import ONE_IN, as_image_set, divide_photographs
 from reidloop_engine.memory.similarity import likeness, likeness_to_nearest, likeness_to_person, smooth
 from reidloop_engine.networks.embedder import Embedder
-from reidloop_engine.networks.inference import BATCH_SIZE, embed_pixels
+from reidloop_engine.networks.inference import BATCH_SIZE, Embedders
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.schema import Recipe
 from reidloop_engine.runtime import Runtime, memory_limited_by
@@ -115,7 +115,7 @@ class Examiner(NamedTuple):
         real = pixels.load(self.photographs, rows, network, self.recipe.memory.masked)
         return likeness_to_nearest(pixels.load(self.memory, source.images, network), real)
 
-    def gather(self, source: Source, networks: Sequence[Embedder], extractor: nn.Module) -> Evidence:
+    def gather(self, source: Source, networks: Embedders, extractor: nn.Module) -> Evidence:
         attacked: list[int] = []
         people, others = [], []
         for person, sources in source.members.items():
@@ -129,7 +129,7 @@ class Examiner(NamedTuple):
         made, real = self._load(self.memory, source.images), self._load(self.photographs, compared)
         shown = torch.cat([made, smooth(made), real[: len(attacked)]])
         by_model, by_pretrained = (
-            Embedded(*np.split(self._vectors(one, shown), [len(made), 2 * len(made)])) for one in networks
+            Embedded(*np.split(vectors, [len(made), 2 * len(made)])) for vectors in networks(shown)
         )
         if len(people) == 1:
             scores = likeness(real[: len(attacked)], made)
@@ -151,7 +151,7 @@ class Examiner(NamedTuple):
         made = [on_grids(pixels.load(self.memory, one.images, network) / 255) for one in sources]
         return people, [torch.cat(on_one_grid) for on_one_grid in zip(*made, strict=True)]
 
-    def presence(self, evidence: Sequence[Evidence], inside: set[str], model: Embedder) -> Presence:
+    def presence(self, evidence: Sequence[Evidence], inside: set[str], model: Embedders) -> Presence:
         """Against all of the memory, carried images too. The others were trained on, as the members were."""
         attacked = (
             one.by_model.photographs[each.rows][each.members :] for one in evidence for each in one.people
@@ -178,19 +178,11 @@ class Examiner(NamedTuple):
         return presence(memories, members, np.split(vectors, np.cumsum([*map(len, shown)])[:-1]), seed)
 
     def _embed(
-        self, model: Embedder, images: ImageSet, indices: list[int], *, smoothed: bool = False
+        self, model: Embedders, images: ImageSet, indices: list[int], *, smoothed: bool = False
     ) -> Iterator[Vectors]:
         for at in range(0, len(indices), BATCH_SIZE):
             batch = self._load(images, indices[at : at + BATCH_SIZE])
-            yield self._vectors(model, smooth(batch) if smoothed else batch)
-
-    def _vectors(self, model: Embedder, images: torch.Tensor) -> Vectors:
-        model = self.runtime.place(model).eval()
-        return (
-            torch.cat([embed_pixels(model, one, self.runtime) for one in images.split(BATCH_SIZE)])
-            .cpu()
-            .numpy()
-        )
+            yield model(smooth(batch) if smoothed else batch)[0]
 
     def _load(self, images: ImageSet, indices: list[int]) -> torch.Tensor:
         return self.runtime.pixels(pixels.load(images, indices, self.recipe.network))
@@ -211,11 +203,13 @@ def audit_memory(
     copying = linkage = membership = present = None
     if sources:
         examiner = Examiner(set_probe_aside(images, recipe)[0], memory, recipe, runtime)
-        networks = [embedder, Embedder.from_pretrained(recipe.network, pretrained)]
+        untrained = Embedder.from_pretrained(recipe.network, pretrained)
+        networks = Embedders([embedder, untrained], runtime)
         extractor = runtime.place(early_layers(recipe.style.perceptual_network, pretrained))
         sample = sample_sources(sources, recipe.seed)
         evidence = [examiner.gather(one, networks, extractor) for one in sample]
-        present = examiner.presence(evidence, {*built.sources, *memory.by_person}, embedder)
+        inside = {*built.sources, *memory.by_person}
+        present = examiner.presence(evidence, inside, Embedders([embedder], runtime))
         copying = _copying(torch.cat([examiner.likenesses(one) for one in sources]), evidence)
         regression = regression_attack(*examiner.regressed(sample), recipe.seed)
         linkage, membership = _linkage(evidence), _membership(evidence, regression, recipe.seed)

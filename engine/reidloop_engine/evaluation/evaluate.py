@@ -1,6 +1,8 @@
 """Scoring an embedder on an evaluation set."""
 
 from collections.abc import Callable, Container, Sequence
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from reidloop_engine.evaluation.calibration import Calibration, calibrate
 from reidloop_engine.evaluation.label_free import calibrate_tracks, score_tracks
 from reidloop_engine.evaluation.metrics import Scores, score
 from reidloop_engine.networks.embedder import Embedder
-from reidloop_engine.networks.inference import embed
+from reidloop_engine.networks.inference import embed_with_each
 from reidloop_engine.runtime import Runtime, memory_limited_by
 from reidloop_engine.search import Vectors
 
@@ -26,19 +28,34 @@ def evaluate(
     return score_images(images, embed_set(embedder, images, runtime, progress))
 
 
-@memory_limited_by("network.height", "network.width")
 def embed_set(
     embedder: Embedder,
     images: ImageSet,
     runtime: Runtime,
     progress: Callable[[float], None] = lambda _: None,
 ) -> Vectors:
-    decoded = (decode(images.read(index)) for index in range(len(images)))
-    network = runtime.place(embedder).eval()
-    vectors = embed(network, decoded, runtime, lambda done: progress(done / len(images)))
-    if not np.isfinite(vectors).all():  # nothing ranks above NaN, so it would score 100
+    return embed_set_with_each([embedder], images, runtime, progress)[0]
+
+
+@memory_limited_by("network.height", "network.width")
+def embed_set_with_each(
+    embedders: Sequence[Embedder],
+    images: ImageSet,
+    runtime: Runtime,
+    progress: Callable[[float], None] = lambda _: None,
+) -> list[Vectors]:
+    """Versions of one network share their work."""
+    found: list[Vectors] = []
+
+    def on_batch(together: int, done: int) -> None:
+        progress((len(found) + together * done / len(images)) / len(embedders))
+
+    for _, (*alike,) in groupby(embedders, lambda one: one.network):
+        decoded = (decode(images.read(index)) for index in range(len(images)))
+        found += embed_with_each(alike, decoded, runtime, partial(on_batch, len(alike)))
+    if not all(np.isfinite(one).all() for one in found):  # nothing ranks above NaN, so it would score 100
         raise WeightsError("The model gives vectors that are not finite, so it cannot be scored or used.")
-    return vectors
+    return found
 
 
 def score_images(images: ImageSet, vectors: Vectors, enrolled: Vectors | None = None) -> Scores:

@@ -1,6 +1,5 @@
 """Training images that do not look like the rest of their person."""
 
-import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -36,8 +35,7 @@ def review_labels(embedder: Embedder, images: ImageSet, budget: int, runtime: Ru
         own = images.by_person[person][:each]
         if len(own) >= FEWEST_IMAGES and len(chosen) + len(own) <= budget:
             chosen += own
-    network = runtime.place(copy.deepcopy(embedder)).eval()  # embedding may change how it attends
-    vectors = embed(network, (decode(images.read(index)) for index in chosen), runtime)
+    vectors = embed(embedder, (decode(images.read(index)) for index in chosen), runtime)
     people = [images.labels[index].person_id for index in chosen]
     suspects = find_suspects(vectors, people, [images.paths[index] for index in chosen])
     return LabelReview(len(chosen), len(images), suspects)

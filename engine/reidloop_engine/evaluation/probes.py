@@ -12,7 +12,7 @@ from reidloop_engine.drawing.people import drawn_strangers
 from reidloop_engine.evaluation.metrics import shortened
 from reidloop_engine.memory.nobody import COLOUR_GRID, coarse, in_colours_like
 from reidloop_engine.networks.embedder import Embedder
-from reidloop_engine.networks.inference import BATCH_SIZE, embed_pixels
+from reidloop_engine.networks.inference import Embedders
 from reidloop_engine.runtime import Runtime
 from reidloop_engine.training.losses import disagreement
 
@@ -41,5 +41,4 @@ def _vectors(model: Embedder, colours: torch.Tensor | None, runtime: Runtime) ->
     probes = pixels.load(PROBES, range(len(PROBES)), model.network) / 255
     if colours is not None:
         probes = in_colours_like(colours, probes, np.random.default_rng(15))
-    model, batches = runtime.place(model).eval(), probes.to(runtime.device).split(BATCH_SIZE)
-    return torch.cat([embed_pixels(model, some, runtime) for some in batches]).cpu().double()
+    return torch.from_numpy(Embedders([model], runtime)(probes.to(runtime.device))[0]).double()

@@ -47,7 +47,7 @@ def set_probe_aside(images: ImageSet, recipe: Recipe) -> tuple[ImageSet, ImageSe
 def probe_score(embedder: Embedder, probe: ImageSet, runtime: Runtime) -> float:
     """Every image is a query, against those from other cameras."""
     decoded = (decode(probe.read(index)) for index in range(len(probe)))
-    vectors = embed(runtime.place(embedder).eval(), decoded, runtime)
+    vectors = embed(embedder, decoded, runtime)
     return score(vectors, probe.labels, vectors, probe.labels).map
 
 

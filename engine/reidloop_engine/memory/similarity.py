@@ -1,5 +1,8 @@
 """How much a memory image looks like a photograph. Images are [N, 3, H, W], from 0 to 1."""
 
+from functools import cache
+from typing import NamedTuple
+
 import torch
 from torch.nn import functional
 from torchvision.transforms.v2 import functional as transforms
@@ -14,6 +17,7 @@ MOST_SHIFT = 0.05  # of the height, in any direction
 SMOOTHING = 1 / 128  # the deviation of the blur that takes noise away, as a share of the height
 SHORTLIST = 4
 CHUNK = 64
+CACHED_PIXELS = 100_000  # so that comparing them with an image stays in the processor's cache
 SHADING_GRID = (16, 8)
 
 
@@ -22,29 +26,50 @@ def _grey(images: torch.Tensor) -> torch.Tensor:
     return grey
 
 
+@cache
+def _averaging(side: int, device: torch.device) -> torch.Tensor:
+    band = torch.ones(side, side - min(WINDOW, side) + 1, device=device).tril().triu(1 - WINDOW)
+    return band / band.sum(0)
+
+
 def _window_means(maps: torch.Tensor) -> torch.Tensor:
     # As two matrix products, which is several times faster than pooling.
-    down, across = (
-        torch.ones(side, side - min(WINDOW, side) + 1, device=maps.device).tril().triu(1 - WINDOW)
-        for side in maps.shape[-2:]
-    )
-    return (down / down.sum(0)).T @ (maps @ (across / across.sum(0)))
+    down, across = (_averaging(side, maps.device) for side in maps.shape[-2:])
+    return down.T @ (maps @ across)
+
+
+class _Windows(NamedTuple):
+    """What SSIM needs of one side alone. Each side has half of each constant."""
+
+    maps: torch.Tensor
+    mean: torch.Tensor
+    light: torch.Tensor
+    contrast: torch.Tensor
+
+    @classmethod
+    def of(cls, maps: torch.Tensor) -> "_Windows":
+        mean = _window_means(maps)
+        square = mean * mean
+        return cls(maps, mean, square + C1 / 2, _window_means(maps * maps) - square + C2 / 2)
+
+    def ssim(self, other: "_Windows") -> torch.Tensor:
+        product = self.mean * other.mean
+        structure = (_window_means(self.maps * other.maps) - product).add_(C2 / 2)
+        scale = (self.light + other.light).mul_(self.contrast + other.contrast)
+        return 4 * structure.mul_(product.add_(C1 / 2)).div_(scale).mean((-2, -1))
 
 
 def ssim(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """Wang et al. (2004) in uniform windows, over the last two dimensions of grey maps, which broadcast."""
-    mean_a, mean_b = _window_means(a), _window_means(b)
-    variances = (_window_means(a * a) - mean_a**2) + (_window_means(b * b) - mean_b**2)
-    product = mean_a * mean_b
-    light = (2 * product + C1) / (mean_a**2 + mean_b**2 + C1)
-    return (light * (2 * (_window_means(a * b) - product) + C2) / (variances + C2)).mean((-2, -1))
+    return _Windows.of(a).ssim(_Windows.of(b))
 
 
 def ssim_table(images: torch.Tensor, photographs: torch.Tensor) -> torch.Tensor:
     """[images, photographs], each pair as it is or mirrored, whichever is more alike."""
-    grey = _grey(images)
-    both_ways = torch.stack([grey, grey.flip(-1)])[:, :, None]
-    return torch.cat([ssim(both_ways, _grey(chunk)).amax(0) for chunk in photographs.split(CHUNK)], dim=1)
+    ours = [_Windows.of(torch.stack([one, one.flip(-1)])[:, None]) for one in _grey(images)]
+    at_once = CHUNK if images.is_cuda else max(1, CACHED_PIXELS // images.shape[-2:].numel())
+    chunks = (_Windows.of(_grey(some)) for some in photographs.split(at_once))
+    return torch.cat([torch.stack([one.ssim(chunk).amax(0) for one in ours]) for chunk in chunks], dim=1)
 
 
 def likeness(images: torch.Tensor, photographs: torch.Tensor) -> torch.Tensor:
@@ -85,7 +110,15 @@ def likeness_to_person(images: torch.Tensor, site: ImageSet, person: str, recipe
 def smooth(maps: torch.Tensor, scale: float = 1) -> torch.Tensor:
     deviation = max(0.6, SMOOTHING * maps.shape[-2]) * scale
     reach = min(round(2 * deviation), min(maps.shape[-2:]) - 1)
-    blurred: torch.Tensor = transforms.gaussian_blur(maps[None], [2 * reach + 1] * 2, [deviation] * 2)[0]
+    down, across = (_blurring(side, reach, deviation, maps.device) for side in maps.shape[-2:])
+    return down.T @ (maps @ across)
+
+
+@cache
+def _blurring(side: int, reach: int, deviation: float, device: torch.device) -> torch.Tensor:
+    """Blurs rows as a matrix product, which is several times faster than a convolution."""
+    rows = torch.eye(side, device=device)[None]
+    blurred: torch.Tensor = transforms.gaussian_blur(rows, [2 * reach + 1, 1], [deviation] * 2)[0]
     return blurred
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.data.listing import Row
 from reidloop_engine.data.splits import cap_evaluation
-from reidloop_engine.evaluation.evaluate import embed_set, score_images
+from reidloop_engine.evaluation.evaluate import embed_set_with_each, score_images
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.runtime import Runtime
 from reidloop_engine.search import Vectors
@@ -17,7 +17,7 @@ from reidloop_engine.search.maps import MapPair, VectorMap
 FITTED_IMAGES = 2000  # of the site, and as many of all memories together
 RIDGE = 0.5
 
-MEASURED_IMAGES = 2000  # the old version must embed them again at every update
+MEASURED_IMAGES = 2000  # of each set; their vectors are kept for the next update
 
 
 def fitting_images(site: ImageSet, memories: Sequence[ImageSet]) -> ImageSet:
@@ -37,8 +37,7 @@ def fit_maps(
     runtime: Runtime,
     progress: Callable[[float], None] = lambda _: None,
 ) -> MapPair:
-    before = embed_set(old, images, runtime, lambda share: progress(share / 2))
-    after = embed_set(new, images, runtime, lambda share: progress((1 + share) / 2))
+    before, after = embed_set_with_each([old, new], images, runtime, progress)
     return MapPair(fit_map(before, after), fit_map(after, before))
 
 

@@ -10,6 +10,7 @@ from reidloop_engine.evaluation.evaluate import embed_set, score_images
 from reidloop_engine.evaluation.metrics import score_interval, shortened
 from reidloop_engine.runtime import Runtime
 from reidloop_engine.search import Vectors
+from reidloop_engine.search.map_fitting import rows_to_measure
 from reidloop_services.jobs import scheduler
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.models.schemas import ConfirmedPairs, IntervalView
@@ -34,7 +35,8 @@ HOW_PAIRS_WERE_CHOSEN = (
 
 def measure(found: EvaluationSet, images: ImageSet, vectors: Vectors) -> Measured:
     scores, diagnosis = score_images(images, vectors), diagnose(images, vectors, by_camera=found.has_cameras)
-    return Measured(scores, score_interval(diagnosis.people), diagnosis, _on_pairs(found, images, vectors))
+    pairs, sample = _on_pairs(found, images, vectors), vectors[rows_to_measure(images)]
+    return Measured(scores, score_interval(diagnosis.people), diagnosis, pairs, sample)
 
 
 def _on_pairs(found: EvaluationSet, images: ImageSet, vectors: Vectors) -> ConfirmedPairs | None:

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from math import prod
 from typing import NamedTuple
 
+import numpy as np
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
 from reidloop_engine.evaluation.diagnosis import Diagnosis
 from reidloop_engine.evaluation.metrics import Interval, Person, Scores, change_interval, shortened
+from reidloop_engine.search import Vectors
 from reidloop_services.core.context import Context
 from reidloop_services.core.errors import ConflictError
 from reidloop_services.jobs.kinds import JobKind, Step
@@ -35,6 +38,8 @@ IS_KEPT = EvaluationSet.key.is_not(None) & EvaluationSet.keep  # a site has one 
 
 KEPT_SETS = select(EvaluationSet).join(Domain).where(IS_KEPT).order_by(Domain.number)
 
+KEPT_VECTOR_TYPE = "<f4"
+
 People = dict[str, list[Person]]  # by evaluation set
 
 
@@ -42,7 +47,8 @@ class Measured(NamedTuple):
     scores: Scores
     interval: Interval
     diagnosis: Diagnosis
-    confirmed_pairs: ConfirmedPairs | None = None
+    confirmed_pairs: ConfirmedPairs | None
+    vectors: Vectors  # of the images on which maps are measured
 
 
 def score_row(
@@ -62,13 +68,31 @@ def keep_score(session: Session, version: int, set_id: str, measured: Measured) 
         session.merge(
             score_row(version, set_id, measured.scores, measured.interval, measured.confirmed_pairs)
         )
-        keep_diagnosis(session, session.get_one(Version, version).job_id, set_id, measured.diagnosis)
+        keep_diagnosis(session, session.get_one(Version, version).job_id, set_id, measured)
 
 
-def keep_diagnosis(session: Session, job_id: str, set_id: str, diagnosis: Diagnosis) -> None:
-    """Not of a set that has meanwhile lost someone, or been deleted."""
-    if session.scalar(select(EvaluationSet.key).filter_by(id=set_id)):
-        session.merge(StoredDiagnosis(evaluation_set_id=set_id, job_id=job_id, **asdict(diagnosis)))
+def keep_diagnosis(session: Session, job_id: str, set_id: str, measured: Measured) -> None:
+    """Not of a set that has meanwhile lost someone, or been deleted.
+
+    Only the live version and the latest one to be scored keep their vectors.
+    """
+    if not session.scalar(select(EvaluationSet.key).filter_by(id=set_id)):
+        return
+    is_outdated = StoredDiagnosis.job_id.not_in(select(Version.job_id).where(Version.live))
+    others = update(StoredDiagnosis).filter_by(evaluation_set_id=set_id).where(is_outdated)
+    session.execute(others.where(StoredDiagnosis.vectors.is_not(None)).values(vectors=None))
+    found = asdict(measured.diagnosis) | {"vectors": measured.vectors.astype(KEPT_VECTOR_TYPE).tobytes()}
+    session.merge(StoredDiagnosis(evaluation_set_id=set_id, job_id=job_id, **found))
+
+
+def kept_vectors(session: Session, number: int, set_id: str, shape: tuple[int, int]) -> Vectors | None:
+    """None where they have gone, or are of another number of images."""
+    version = session.get_one(Version, number)
+    kept = session.scalar(
+        select(StoredDiagnosis.vectors).filter_by(evaluation_set_id=set_id, job_id=version.job_id)
+    )
+    values = np.frombuffer(kept or b"", KEPT_VECTOR_TYPE).astype(np.float32)
+    return values.reshape(shape) if len(values) == prod(shape) else None
 
 
 def diagnosed_sets(session: Session, version: int | None) -> set[str]:

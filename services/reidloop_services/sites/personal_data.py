@@ -56,7 +56,7 @@ EVALUATION = Kind(
 )
 DIAGNOSES = Kind(
     "diagnoses",
-    "Each held-out person's score under a model, and which queries went worst, to compare and explain scores",
+    "Each held-out person's score and vectors under a model, and its worst queries, to compare versions",
     "Anyone is erased from the evaluation set, or the set is replaced or deleted",
 )
 IDS = Kind("person_ids", "Who was trained on or held out, to keep the two apart in later footage", ERASURE)
@@ -180,7 +180,7 @@ class Sites(PersonalData):
         MemoryItem,
         MemorySource,
     )
-    left_out = (Upload.archive_key,)  # raw footage
+    left_out = (Upload.archive_key, StoredDiagnosis.vectors)  # raw footage, and what can be made again
     objects = (Upload.archive_key, EvaluationSet.key, Memory.style_key, MemoryItem.key)
     kinds = (MEMORY, GROUPS, EVALUATION, DIAGNOSES, IDS, TRACKS, SUSPECTS, WEIGHTS)
     expiries = (expire_evaluation_sets,)

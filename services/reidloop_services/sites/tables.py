@@ -152,6 +152,8 @@ class StoredDiagnosis(Base):
     people: Mapped[list[tuple[int, float]]] = mapped_column(JSON)
     cameras: Mapped[list[Json]] = mapped_column(JSON)
     worst: Mapped[list[Json]] = mapped_column(JSON)
+    # Of the images on which the next update's maps are measured, so that it need not embed them again.
+    vectors: Mapped[bytes | None] = mapped_column(deferred=True)
 
 
 class Memory(Base):

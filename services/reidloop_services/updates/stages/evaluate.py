@@ -10,13 +10,14 @@ from sqlalchemy.orm import Session
 
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.evaluation.diagnosis import score_people
-from reidloop_engine.evaluation.evaluate import calibrate_images, embed_set, score_images
+from reidloop_engine.evaluation.evaluate import calibrate_images, embed_set, embed_set_with_each, score_images
 from reidloop_engine.evaluation.metrics import Person, change_interval
 from reidloop_engine.evaluation.probes import estimate_loss
 from reidloop_engine.memory.memory import as_image_set
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.runtime import Runtime
+from reidloop_engine.search import Vectors
 from reidloop_engine.search.map_fitting import measure_maps, rows_to_measure
 from reidloop_engine.search.maps import MapPair
 from reidloop_services.core.errors import ConflictError
@@ -33,6 +34,7 @@ from reidloop_services.models.scores import (
     diagnosed_sets,
     keep_diagnosis,
     keep_score,
+    kept_vectors,
     people_by_set,
 )
 from reidloop_services.models.service import live_number
@@ -233,19 +235,24 @@ class Evaluator:
         trained_on: Container[str],
         progress: Progress,
     ) -> None:
-        job, runtime, rows = self.attempt.job, Runtime.detect(), rows_to_measure(images)
+        job, rows = self.attempt.job, rows_to_measure(images)
         figures, of_parent, of_candidate, old, people = Evaluated(), None, None, None, None
-        if parent_is_due or (self.parent is None and found.domain.name in UPDATE.request_of(job).sites):
-            whole = embed_set(self.before, images, runtime, lambda share: progress(share / 2))
+        with_parent = parent_is_due or (
+            self.parent is None and found.domain.name in UPDATE.request_of(job).sites
+        )
+        models = ([self.before] if with_parent else []) + ([self.candidate] if job.plan else [])
+        vectors = embed_set_with_each(models, images, Runtime.detect(), progress)
+        if with_parent:
+            whole = vectors[0]
             if self.parent is not None:
                 of_parent = measure(found, images, whole)
             else:
                 figures.untrained[found.id], people = score_images(images, whole), score_people(images, whole)
             old = whole[rows]
         elif self.maps:
-            old = embed_set(self.before, images.at(rows), runtime, lambda share: progress(share / 2))
+            old = self._parents_vectors(found.id, images.at(rows))
         if job.plan:
-            new = embed_set(self.candidate, images, runtime, lambda share: progress((1 + share) / 2))
+            new = vectors[-1]
             of_candidate = measure(found, images, new)
             figures.candidate[found.id], figures.intervals[found.id] = (
                 of_candidate.scores,
@@ -262,23 +269,28 @@ class Evaluator:
                 figures.mapped_gains[found.id] = change_interval(score_people(some, old), mapped)
         with self.attempt.write() as (session, stage):
             _add_figures(stage.job, figures)
-            if of_candidate:
-                keep_diagnosis(session, job.id, found.id, of_candidate.diagnosis)
             if self.parent is not None and of_parent:
                 keep_score(session, self.parent, found.id, of_parent)
+            if of_candidate:
+                keep_diagnosis(session, job.id, found.id, of_candidate)
 
     def measure_new_footage(self, found: EvaluationSet, progress: Progress) -> None:
         with open_evaluation_set(self.attempt.context, found.id) as images:
             if images is None:
                 return
-            models = self.before, self.candidate
-            old, new = (embed_set(model, images, Runtime.detect(), progress) for model in models)
+            old, new = embed_set_with_each([self.before, self.candidate], images, Runtime.detect(), progress)
         figures = Evaluated(
             new_footage={found.id: (score_images(images, old).map, score_images(images, new).map)},
             gains={found.id: change_interval(score_people(images, old), score_people(images, new))},
         )
         with self.attempt.write() as (_, stage):
             _add_figures(stage.job, figures)
+
+    def _parents_vectors(self, set_id: str, images: ImageSet) -> Vectors:
+        assert self.parent is not None, "maps lead from a parent"
+        with self.attempt.db.read() as session:
+            kept = kept_vectors(session, self.parent, set_id, (len(images), self.before.dimension))
+        return embed_set(self.before, images, Runtime.detect()) if kept is None else kept
 
     def _parents_people(self, set_id: str, measured: Measured | None) -> list[Person] | None:
         if measured:
