@@ -31,7 +31,7 @@ def run_protocol(
 ) -> Run:
     if missing := [site for site in [*unseen, *seen] if not (archives / f"{site}.zip").is_file()]:
         raise typer.BadParameter(f"{archives} lacks {missing[0]}.zip.")
-    if any(client.domains()) or any(client.models()):
+    if any(client.domains()) or any(model["version"] for model in client.models()):  # 0 is the starter.
         raise typer.BadParameter("The service is not empty. Start one with a new --home.")
     run = Run(unseen)
     for site in unseen:
