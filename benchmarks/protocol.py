@@ -49,6 +49,8 @@ def run_protocol(
                 on_progress=note_estimate,
             )
         assert job["result"]
+        if job["result"]["model_version"] is None:
+            raise typer.BadParameter(f"{site}.zip has nothing to train on. Name it in --unseen.")
         model = client.model(job["result"]["model_version"])
         run.recipe = model["recipe"]
         run.updates.append(
