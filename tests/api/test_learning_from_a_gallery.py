@@ -3,6 +3,7 @@
 import io
 import re
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 from sqlalchemy import select
@@ -16,16 +17,18 @@ from reidloop_services.galleries.personal_data import remove_items
 from reidloop_services.galleries.service import find_gallery
 from reidloop_services.galleries.tables import GalleryItem
 from reidloop_services.jobs import scheduler
+from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.jobs.service import get_job
-from reidloop_services.jobs.tables import Artifact
+from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.ops.backups.backup import back_up
 from reidloop_services.ops.backups.erasures import parse_erasures
 from reidloop_services.ops.backups.restore import restore
 from reidloop_services.people.tables import Person, Sighting
-from reidloop_services.sites.tables import EvaluationSet, LearnedItem, MemoryItem, MemorySource
+from reidloop_services.sites.tables import EvaluationSet, LearnedItem, MemoryItem, MemorySource, Upload
+from reidloop_services.updates.stages.purge import expire_uploads
 from tests.support.commands import run as command
 from tests.support.deployment import KEY, TINY, open_context
-from tests.support.jobs import work
+from tests.support.jobs import run, work
 from tests.support.learning import add_version, go_live
 from tests.support.modes import both_modes
 from tests.support.traces import traces, undeclared
@@ -252,3 +255,73 @@ def test_a_deleted_gallery_names_the_sites_that_keep_what_they_learned(client, c
     assert receipt["not_removed"][0].startswith("The site 'a' learned from this gallery")
     assert "no item left to learn from" in work(context, waiting).error.detail
     assert not copied_items(context)
+
+
+def test_a_refused_copy_counts_as_learned_only_until_it_is_purged(client, context):
+    def counted():
+        return sum(one["count"] for one in client.inventory() if one["kind"] == "learned_items")
+
+    fill(client, 2, named=True)
+    assert work(context, start(client, context)).error.code == "unusable_upload"
+    assert counted() == 4
+    with context.db.write() as session:
+        session.scalars(select(Upload)).one().retained_until = NOON
+    expire_uploads(context)
+    assert counted() == 0
+    receipt = work(context, get_job(context, client.delete_gallery("g")["id"])).result
+    assert "learned from" not in " ".join(receipt["not_removed"])
+
+
+@pytest.mark.parametrize("is_first_retried", [False, True])
+def test_two_copies_made_before_either_is_read_keep_training_and_scores_apart(
+    client, context, is_first_retried
+):
+    def held_out(job):
+        with context.db.read() as session:
+            upload_id = session.get_one(Job, job.id).upload_id
+            tracks = session.scalar(select(EvaluationSet.tracks).filter_by(upload_id=upload_id)) or []
+        return {int(name.rpartition("/")[2]) for name in tracks}
+
+    def run_stage(job, name):
+        with context.db.read() as session:
+            stage_id = session.get_one(Job, job.id).stage(name).id
+        run(Attempt(context, scheduler.claim(context, stage_id)))
+
+    fill(client, 24)
+    ranges = [
+        {"captured_before": NOON + timedelta(minutes=16)},
+        {"captured_after": NOON + timedelta(minutes=4)},
+    ]
+    jobs = [start(client, context, **ranges[0]), client.update("a", **FROM_GALLERY | ranges[1])]
+    jobs[1] = get_job(context, jobs[1]["id"])
+    for job in jobs:
+        run_stage(job, "unpack")
+    if is_first_retried:
+        client.cancel(jobs[0].id)
+        client.retry(jobs[0].id)
+        jobs.reverse()
+    for job in jobs:
+        run_stage(job, "ingest")
+
+    trained, tested = (
+        {*find(jobs[0]), *find(jobs[1])} for find in (partial(trained_items, context), held_out)
+    )
+    assert all(map(held_out, jobs))
+    assert not trained & tested
+
+    item = min(trained_items(context, jobs[0]) & trained_items(context, jobs[1]))
+    with context.db.read() as session:
+        one, other = session.scalars(select(LearnedItem.track).filter_by(item_id=item))
+    assert client.preview_erasure(domain="a", tracks=[one])["linked_tracks"] == [other]
+
+
+def test_the_log_names_each_site_that_an_erasure_from_the_gallery_reaches(client, context, api):
+    items = fill(client, named=True)
+    work(context, start(client, context), until="ingest")
+    receipts = [erase(client, context, "visitor-00")]
+    job = api.delete(f"/v1/galleries/g/items/{items[1, 0]}").json()["job"]
+    receipts.insert(0, work(context, get_job(context, job["id"])).result)
+    logged = [
+        (one["gallery"], [one["job_id"]], one["outcome"]) for one in client.audit(action="erase", domain="a")
+    ]
+    assert logged == [("g", one["site_erasures"], "ok") for one in receipts]

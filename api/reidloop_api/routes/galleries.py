@@ -195,10 +195,12 @@ def get_item_image(models: ModelsDep, name: str, item: ItemId) -> Response:
 
 @router.delete("/{name}/items/{item}", status_code=202)
 @needs(roles.ERASE)
-def delete_item(context: ContextDep, name: str, item: ItemId, response: Response) -> AcceptedJob:
+def delete_item(
+    context: ContextDep, event: EventDep, name: str, item: ItemId, response: Response
+) -> AcceptedJob:
     """An erasure of the item. The job's result is the receipt."""
     request = ErasureRequest.model_construct(gallery=name, item_ids=[item])  # item 0 is a 404 like any other
-    return accepted(erasure.erase(context, request), response)
+    return accepted(erasure.erase(context, request, event), response)
 
 
 @router.post("/{name}/imports", status_code=202, openapi_extra=ARCHIVE_BODY)

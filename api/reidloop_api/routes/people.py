@@ -87,7 +87,9 @@ def split_person(context: ContextDep, event: EventDep, name: str, person: ItemId
 
 @router.delete("/{person}", status_code=202)
 @needs(roles.ERASE)
-def erase_person(context: ContextDep, name: str, person: ItemId, response: Response) -> AcceptedJob:
+def erase_person(
+    context: ContextDep, event: EventDep, name: str, person: ItemId, response: Response
+) -> AcceptedJob:
     """An erasure of all the person's items. The job's result is the receipt."""
     request = ErasureRequest.model_construct(gallery=name, grouped_people=[person])  # 0 is a 404 too
-    return accepted(erasure.erase(context, request), response)
+    return accepted(erasure.erase(context, request, event), response)

@@ -25,7 +25,7 @@ router = APIRouter(tags=["privacy"], route_class=BoundedRoute)
 def erase(context: ContextDep, event: EventDep, request: ErasureRequest, response: Response) -> AcceptedJob:
     """Remove people, tracks or items from a domain or a gallery. The job's result is the receipt."""
     event.concerns(request.domain, request.gallery)
-    return accepted(erasure.erase(context, request), response)
+    return accepted(erasure.erase(context, request, event), response)
 
 
 @router.post("/erasures/preview")

@@ -53,6 +53,7 @@ class History:
     has_held_out_tracks: bool = False  # the set that is still kept has tracks in place of people
     can_be_estimated: bool = False  # the live model has learned the site, so an update can do without a set
     trained_tracks: frozenset[str] = frozenset()  # the keys of this upload's that came with an earlier one
+    tested_tracks: frozenset[str] = frozenset()  # those of them that the site is scored on
 
 
 @dataclass
@@ -94,6 +95,7 @@ def ingest(
 
 
 def _divide(files: Files, rows: list[Row], report: Report, train: bool, history: History) -> Site:
+    rows = [row for row in rows if not (row.track and row.track.key in history.tested_tracks)]
     given = {row.split for row in rows}
     train = train and bool(given & {"train", None})
     if history.evaluation_people and not train:

@@ -102,6 +102,10 @@ class Event:
             with self.context.db.append() as session:
                 session.execute(entry, [subject._asdict() for subject in unlogged])
 
+    def log_effect(self, session: Session, subject: Subject) -> None:
+        """Add an entry for a further place that the change reaches, in the transaction that makes it."""
+        session.add(AuditEntry(action=self.action.name, outcome="ok", **self._who(), **subject._asdict()))
+
     def _who(self) -> dict[str, object]:
         return {"key_id": self.caller.key_id, "key_name": self.caller.name, "role": self.caller.role}
 

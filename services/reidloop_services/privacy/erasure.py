@@ -9,6 +9,7 @@ from typing import NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
+from reidloop_services.access.audit_log import Event, Subject
 from reidloop_services.access.roles import READ_DIGESTS, Caller
 from reidloop_services.core.context import Context
 from reidloop_services.core.errors import NotFoundError
@@ -107,7 +108,9 @@ class Outcome(NamedTuple):
         return None if self.is_new or self.unknown_people or self.unknown_tracks else self.earlier
 
 
-def erase(context: Context, request: ErasureRequest, *, is_replay: bool = False) -> JobView:
+def erase(
+    context: Context, request: ErasureRequest, event: Event | None = None, *, is_replay: bool = False
+) -> JobView:
     """A repeat that finds nothing new gives the earlier job, and retries it if it had failed."""
     with context.db.write() as session:
         outcome = erase_rows(session, request, is_replay=is_replay)
@@ -120,6 +123,11 @@ def erase(context: Context, request: ErasureRequest, *, is_replay: bool = False)
         )
         if job is None:
             raise _not_found(outcome)
+        if event and outcome.is_new:
+            for onward, job_id in zip(
+                outcome.erasing.onward, ERASURE.request_of(job).site_erasures, strict=True
+            ):
+                event.log_effect(session, Subject(onward.place.name, request.gallery, job_id))
         if job.state == "failed":
             restart(session, job)
         view = JobView.of(job)

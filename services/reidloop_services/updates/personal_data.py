@@ -50,7 +50,7 @@ CHECKPOINTS = Kind(
 LEARNED = Kind(
     "learned_items",
     "Which items of a gallery a site learned, with their person ids, so that an erasure reaches the site",
-    "The item is erased, or the site or the gallery is deleted",
+    "The item is erased, the site or the gallery is deleted, or an upload that was refused is purged",
 )
 SITE_KEEPS = (
     "The site {name!r} learned from this gallery, and keeps its memories, its evaluation set and any upload "
@@ -160,6 +160,10 @@ class LearnedItems(PersonalData):
             _pass_on_to_sites(session, erasing)
             return
         of_site = LearnedItem.upload_id.in_(select(Upload.id).where(Upload.domain_id == erasing.place.id))
+        if erasing.tracks:  # Each copy of an item has a track of its own.
+            copies = session.execute(select(LearnedItem.item_id, LearnedItem.track).where(of_site)).all()
+            theirs = {item for item, track in copies if track in erasing.tracks}
+            erasing.tracks.update(track for item, track in copies if item in theirs)
         for row in session.scalars(
             select(LearnedItem).where(of_site, LearnedItem.person_id.in_(erasing.people))
         ).all():

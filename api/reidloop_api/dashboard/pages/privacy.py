@@ -59,4 +59,4 @@ def ask_about_erasure(request: Request, context: ContextDep, event: EventDep, wa
 @needs(roles.ERASE)
 def erase(context: ContextDep, event: EventDep, wanted: Wanted) -> Response:
     event.concerns(wanted.domain, wanted.gallery)
-    return go_to_job(event, erasure.erase(context, wanted))
+    return go_to_job(event, erasure.erase(context, wanted, event))

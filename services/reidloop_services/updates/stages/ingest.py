@@ -4,7 +4,7 @@ import tempfile
 from dataclasses import asdict, replace
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from reidloop_engine.data.archives import Files
 from reidloop_engine.data.image_set import ImageSet, write_pack
@@ -136,22 +136,29 @@ def _history(session: Session, upload: Upload, request: UpdateRequest) -> Histor
     is_learned = live is not None and any(one.name == domain.name and one.memory_id for one in live.domains)
     # A set that is about to go would still score this update, on people whom it may have learned.
     has_people = any(one.key and one.people for one in domain.stored_sets)
+    again = _tracks_that_came_before(session, domain, upload)
+    tested = {name for one in domain.evaluation_sets for name in one.tracks}
     return History(
         frozenset().union(*trained),
         frozenset().union(*(kept.people for kept in sets)),
         of_tracks,
         can_be_estimated=is_learned and not has_people and not request.replace_evaluation_set,
-        trained_tracks=_tracks_that_came_before(session, domain, upload),
+        trained_tracks=frozenset(key for key, _ in again),
+        tested_tracks=frozenset(key for key, earlier in again if earlier in tested),
     )
 
 
-def _tracks_that_came_before(session: Session, domain: Domain, upload: Upload) -> frozenset[str]:
-    """Two ranges of a gallery may overlap, and a score must not rest on what was learned from the first."""
-    read = (one for one in domain.uploads if one.report and not one.failed_ingest)
-    earlier = [one.id for one in read if one.created_at < upload.created_at]
-    copied = select(LearnedItem.item_id).where(LearnedItem.upload_id.in_(earlier))
-    again = select(LearnedItem.track).filter_by(upload_id=upload.id).where(LearnedItem.item_id.in_(copied))
-    return frozenset(name.partition("/")[2] for name in session.scalars(again))
+def _tracks_that_came_before(session: Session, domain: Domain, upload: Upload) -> list[tuple[str, str]]:
+    """Pairs the keys of its tracks with their names in the uploads that were read before it.
+
+    Two copies of a gallery may overlap, and the second may have been made before the first was read.
+    """
+    read = [one for one in domain.uploads if one.report and not one.failed_ingest]
+    earlier = [one.id for one in read if upload not in read or one.created_at < upload.created_at]
+    own, other = aliased(LearnedItem), aliased(LearnedItem)
+    pairs = select(own.track, other.track).join(other, other.item_id == own.item_id)
+    found = session.execute(pairs.where(own.upload_id == upload.id, other.upload_id.in_(earlier)))
+    return [(name.partition("/")[2], before) for name, before in found]
 
 
 def _store_pack(attempt: Attempt, images: ImageSet, key: str, start: float, end: float) -> None:

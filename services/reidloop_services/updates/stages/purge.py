@@ -5,6 +5,7 @@ from sqlalchemy.orm import Session
 
 from reidloop_services.core.context import Context
 from reidloop_services.core.objects import discard
+from reidloop_services.erased.people import erased_people
 from reidloop_services.jobs.attempt import Attempt, discard_artifacts, run_deletion
 from reidloop_services.jobs.tables import Artifact, Job
 from reidloop_services.models.scores import KEPT_SETS, score_where_missing
@@ -17,6 +18,7 @@ from reidloop_services.sites.evaluation_sets import (
 )
 from reidloop_services.sites.tables import (
     EvaluationSet,
+    LearnedItem,
     LinkAnswer,
     Memory,
     MemoryItem,
@@ -77,6 +79,20 @@ def purge_upload(session: Session, upload: Upload) -> None:
     discard_footage(session, upload)
     if upload.report and upload.failed_ingest:  # nothing else is kept of these people
         upload.report = upload.report | {"examples": []}
+    if upload.failed_ingest or not upload.report:
+        _forget_copied_items(session, upload)
+
+
+def _forget_copied_items(session: Session, upload: Upload) -> None:
+    """They stay if an earlier ingest made anything of them. An erased track's bar it from later copies."""
+    made_a_version = exists().where(Version.job_id == Job.id, Job.on_upload(upload.id))
+    made_a_set = exists().where(EvaluationSet.upload_id == upload.id)
+    if upload.train_people or session.scalar(select(made_a_version | made_a_set)):
+        return
+    erased, own = erased_people(session, upload.owner_id), LearnedItem.upload_id == upload.id
+    tracks = session.scalars(select(LearnedItem.track).where(own))
+    barred = {track for track in tracks if erased.erasure_of(track=track)}
+    session.execute(delete(LearnedItem).where(own, LearnedItem.track.not_in(barred)))
 
 
 def discard_unpublished_memories(session: Session, condition: ColumnElement[bool]) -> None:
