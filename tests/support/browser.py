@@ -1,32 +1,11 @@
-"""A real Chromium, for the dashboard."""
+"""Using and checking the dashboard in a browser."""
 
 import re
-import shutil
-from contextlib import contextmanager
 
 from axe_playwright_python.base import AXE_SCRIPT
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 expect.set_options(timeout=120_000)
-
-
-@contextmanager
-def chromium():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert path, "The dashboard's tests need Chromium on PATH. On Debian: apt-get install chromium"
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=path, args=FLAGS) as browser,
-    ):
-        yield browser
 
 
 def watch(page, url):

@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from benchmarks.interfaces.browser import chromium
 from reidloop_engine.data.generated import GeneratedSite
-from tests.support.browser import chromium, watch
+from tests.support.browser import watch
 from tests.support.proxy import tls_proxy
 
 BEHIND_PROXY = bool(os.environ.get("BEHIND_PROXY"))

@@ -6,8 +6,9 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
+from benchmarks.interfaces.browser import chromium
 from reidloop import Client
-from tests.support.browser import chromium, expect_refusal, press, serious_findings, watch
+from tests.support.browser import expect_refusal, press, serious_findings, watch
 from tests.support.deployment import KEY
 from tests.support.learning import add_version
 from tests.support.modes import embedded_only
