@@ -14,6 +14,7 @@ from reidloop.types import (
 LONGEST_OUTAGE_SECONDS = 600  # where the caller names no timeout
 RECONNECT_SECONDS = 2
 SHORTEST_POLL_SECONDS, LONGEST_POLL_SECONDS = 5, 30
+FIRST_PAUSE_SECONDS, PAUSE_SHARE = 0.05, 0.1  # The pauses grow with the wait, so a short job ends promptly.
 
 
 def wait_for_job(
@@ -52,7 +53,8 @@ def wait_for_job(
             raise JobFailedError(current)
         if seconds_left() <= 0 and timeout is not None:
             raise TimeoutError(f"Job {job_id} is still {current['state']} after {timeout:g} seconds.")
-        sleep(max(0, min(interval, seconds_left())))
+        pause = max(FIRST_PAUSE_SECONDS, PAUSE_SHARE * (answered - began))
+        sleep(max(0, min(pause, interval, seconds_left())))
 
 
 class JobMethods:
@@ -82,6 +84,7 @@ class JobMethods:
     ) -> Job:
         """Poll until the job succeeds. Raises JobFailedError, or TimeoutError while the job goes on.
 
-        If the service goes away, it asks again until `timeout`, or else for ten minutes.
+        Its pauses grow up to `interval`. If the service goes away, it asks again until `timeout`, or
+        else for ten minutes.
         """
         return wait_for_job(self._api, job, timeout, interval, on_progress, on_outage)

@@ -1,7 +1,7 @@
 """The client's methods for a gallery's model-labelled people."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Unpack, cast
+from typing import Any, TypedDict, Unpack, cast
 
 from reidloop.connection import Connection, route
 from reidloop.fields import Filters, TimeRange, filter_fields
@@ -16,12 +16,25 @@ class PeopleFilters(Filters, total=False):
     item_id: int | None
 
 
+class PeopleCounts(TypedDict):
+    count: int
+    waiting: int
+    items_without_time: int
+    outdated: int
+    regrouping: int
+
+
 class PeopleMethods:
     _api: Connection
 
     def people(self, gallery: str, **filters: Unpack[PeopleFilters]) -> Iterator[Person]:
         """In the order of their ids. The gallery needs `group_people`."""
         return self._api.pages(route("galleries", gallery, "people"), limit=PAGE, **filter_fields(filters))
+
+    def people_counts(self, gallery: str, **filters: Unpack[PeopleFilters]) -> PeopleCounts:
+        """The count, with all that it leaves out, in one request."""
+        page = self._first_page(gallery, filter_fields(filters))
+        return cast(PeopleCounts, {name: page[name] for name in PeopleCounts.__annotations__})
 
     def count_people(self, gallery: str, **filters: Unpack[PeopleFilters]) -> int:
         return cast(int, self._first_page(gallery, filter_fields(filters))["count"])

@@ -27,7 +27,7 @@ def test_waiting_outlasts_a_restart_and_shows_stages_that_come_later(scripted, c
 @pytest.mark.parametrize(
     ("later", "options", "code", "polls"),
     [
-        (RUNNING, ["--timeout", 3], "timeout", 7),
+        (RUNNING, ["--timeout", 3], "timeout", 30),
         (BROKEN, ["--timeout", 3], "unreachable", 3),
         (BROKEN, ["--timeout", 1000], "unreachable", 501),
         (BROKEN, ["--wait"], "unreachable", 301),
@@ -41,6 +41,15 @@ def test_a_wait_ends_by_its_deadline_and_names_the_job(scripted, command, later,
     assert (error["code"], error["job_id"], len(requests) - 1) == (code, "j1", polls)
     assert "reidloop jobs wait j1" in printed.err
     assert max(request.extensions["timeout"]["read"] for request in requests[1:]) <= 30
+
+
+def test_a_short_job_is_seen_to_end_at_once_and_a_long_one_is_asked_after_twice_a_second(scripted):
+    requests = scripted(RUNNING)
+    for seconds, polls in ((0.2, range(5, 7)), (100, range(200, 240))):
+        requests.clear()
+        with pytest.raises(TimeoutError):
+            Client().wait("j1", timeout=seconds)
+        assert len(requests) in polls
 
 
 def test_a_wrong_address_is_not_waited_for(scripted):

@@ -14,6 +14,7 @@ from reidloop.cli.progress import Timeout, conclude
 from reidloop.cli.search import AnyOf, Moment
 from reidloop.cli.views import local_time, mention_timeless, show_with_moments
 from reidloop.client import Client
+from reidloop.people import PeopleCounts
 from reidloop.types import Person, Regrouping, Sighting, Timeline
 
 Gallery = Annotated[str, typer.Argument(metavar="GALLERY")]
@@ -45,10 +46,8 @@ def list_people(
         )
         emit(list(islice(every, limit)), as_json, _show_people)
         if not as_json:
-            _mention_waiting(client.count_ungrouped(name))
-            _mention_regrouping(name, client.regrouping(name))
-            mention_timeless(
-                client.count_without_time(name, camera=camera, person_id=person_id, item_id=item)
+            _mention_the_rest(
+                name, client.people_counts(name, camera=camera, person_id=person_id, item_id=item)
             )
 
 
@@ -62,18 +61,13 @@ def count(
 ) -> None:
     """Say how many people were seen in a range of time."""
     with Client() as client:
-        waiting, timeless = client.count_ungrouped(name), client.count_without_time(name, camera=camera)
-        regrouping = client.regrouping(name)
-        found = client.count_people(
+        counts = client.people_counts(
             name, captured_after=captured_after, captured_before=captured_before, camera=camera
         )
-    noun = "person" if found == 1 else "people"
-    counts = {"count": found, "waiting": waiting, "items_without_time": timeless, **regrouping}
-    emit(counts, as_json, lambda _: say(f"{found} model-labelled {noun}."))
+    noun = "person" if counts["count"] == 1 else "people"
+    emit(counts, as_json, lambda _: say(f"{counts['count']} model-labelled {noun}."))
     if not as_json:
-        _mention_waiting(waiting)
-        _mention_regrouping(name, regrouping)
-        mention_timeless(timeless)
+        _mention_the_rest(name, counts)
 
 
 @people.command()
@@ -142,9 +136,11 @@ def erase(
         conclude(client, client.erase(gallery=name, grouped_people=numbers), True, as_json, timeout)
 
 
-def _mention_waiting(waiting: int) -> None:
-    if waiting:
+def _mention_the_rest(name: str, counts: PeopleCounts) -> None:
+    if waiting := counts["waiting"]:
         say(f"Items that are not yet grouped, and so left out: {waiting}.", "yellow", aside=True)
+    _mention_regrouping(name, counts)
+    mention_timeless(counts["items_without_time"])
 
 
 def _mention_regrouping(name: str, state: Regrouping) -> None:
