@@ -111,6 +111,9 @@ def test_an_empty_service_says_what_to_do_and_needs_no_other_host(api, sign_in):
         assets = re.findall(r'<(?:script|link|img)[^>]* (?:src|href)="(.*?)"', visitor.get(page).text)
         assert len(assets) >= 3
         assert all(asset.startswith("/ui/static/") and api.get(asset).is_success for asset in assets), assets
+    assert "immutable" in api.get(assets[0]).headers["Cache-Control"]
+    of_another_release = api.get("/ui/static/0123456789ab/logo.svg")
+    assert (of_another_release.status_code, of_another_release.headers["Cache-Control"]) == (200, "no-store")
 
 
 @embedded_only

@@ -1,7 +1,5 @@
 """Adding the dashboard, its assets and the API's reference to the application."""
 
-from pathlib import Path
-
 from fastapi import FastAPI, Response
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.staticfiles import StaticFiles
@@ -23,11 +21,10 @@ from reidloop_api.dashboard.pages import (
     uploads,
     webhooks,
 )
-from reidloop_api.dashboard.rendering import make_templates
+from reidloop_api.dashboard.rendering import ASSETS, STATIC, assets_address, make_templates
 from reidloop_services.access.sessions import Sessions
 from reidloop_services.updates.style_preview import Restyler
 
-STATIC = "/ui/static"
 PAGES = (
     sign_in,
     overview,
@@ -47,11 +44,14 @@ PAGES = (
 
 
 class Assets(StaticFiles):
-    """Browsers ask whether each has changed, so that an upgrade never meets an old script."""
+    """An address begins with a digest of all the files, so browsers keep them until one changes."""
 
     async def get_response(self, path: str, scope: Scope) -> Response:
-        response = await super().get_response(path, scope)
-        response.headers["Cache-Control"] = "no-cache"
+        digest, _, name = path.partition("/")
+        response = await super().get_response(name, scope)
+        # During an upgrade, another release's page may ask this process.
+        is_ours = f"{STATIC}/{digest}" == assets_address()
+        response.headers["Cache-Control"] = "max-age=31536000, immutable" if is_ours else "no-store"
         return response
 
 
@@ -60,17 +60,18 @@ def add_dashboard(app: FastAPI, admin_key: str) -> None:
     app.state.signing_key = admin_key.encode()
     app.state.restyler = Restyler(app.state.context)
     app.state.templates = make_templates()
-    app.mount(STATIC, Assets(directory=Path(__file__).with_name("static")))
+    app.mount(STATIC, Assets(directory=ASSETS))
     app.add_api_route("/docs", _api_reference, include_in_schema=False)
     for page in PAGES:
         app.include_router(page.router, include_in_schema=False)
 
 
 async def _api_reference() -> Response:
+    assets = assets_address()
     return get_swagger_ui_html(
         openapi_url="/openapi.json",
         title="reidloop API",
-        swagger_js_url=f"{STATIC}/vendor/swagger-ui/swagger-ui-bundle.js",
-        swagger_css_url=f"{STATIC}/vendor/swagger-ui/swagger-ui.css",
-        swagger_favicon_url=f"{STATIC}/logo.svg",
+        swagger_js_url=f"{assets}/vendor/swagger-ui/swagger-ui-bundle.js",
+        swagger_css_url=f"{assets}/vendor/swagger-ui/swagger-ui.css",
+        swagger_favicon_url=f"{assets}/logo.svg",
     )

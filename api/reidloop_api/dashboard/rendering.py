@@ -1,7 +1,8 @@
 """Filling templates. Whatever they print is escaped."""
 
+import hashlib
 import hmac
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from time import time
 from urllib.parse import unquote, urlencode
@@ -21,6 +22,7 @@ from reidloop_services.access.roles import Effect
 from reidloop_services.sites.schemas import Reading
 
 VALID_SECONDS = 600
+ASSETS, STATIC = Path(__file__).with_name("static"), "/ui/static"
 
 
 # A page's images are named in the page's own entry of the audit log, and get none of their own. The page
@@ -52,10 +54,15 @@ def _signed(request: Request, path: str, until: int) -> str:
     return f"{until}-{hmac.digest(request.app.state.signing_key, message, 'sha256').hex()[:32]}"
 
 
+@cache
+def assets_address() -> str:
+    files = sorted(path for path in ASSETS.rglob("*") if path.is_file())
+    return f"{STATIC}/{hashlib.sha256(b''.join(map(Path.read_bytes, files))).hexdigest()[:12]}"
+
+
 def make_templates() -> Environment:
-    here = Path(__file__).parent
     templates = Environment(
-        loader=FileSystemLoader([here / "templates", here / "static" / "vendor"]),  # the icons are inlined
+        loader=FileSystemLoader([ASSETS.with_name("templates"), ASSETS / "vendor"]),  # the icons are inlined
         autoescape=True,
         auto_reload=False,
         undefined=StrictUndefined,
@@ -64,7 +71,7 @@ def make_templates() -> Environment:
     )
     templates.filters.update(formats.FILTERS, measure=measure)
     templates.globals.update(actions=roles, layouts=LAYOUTS, recipes=[recipe.name for recipe in RECIPES])
-    templates.globals.update(reading_options=Reading.model_fields)
+    templates.globals.update(reading_options=Reading.model_fields, assets=assets_address())
     return templates
 
 

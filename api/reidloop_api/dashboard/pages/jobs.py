@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 from fastapi import APIRouter, Request, Response
 
 from reidloop_api.dashboard.rendering import render
@@ -6,6 +8,7 @@ from reidloop_api.dependencies import ContextDep
 from reidloop_api.guard import CallerDep, EventDep, log_ids_of_jobs, needs
 from reidloop_api.routes.jobs import WITHIN_REACH
 from reidloop_services.access import roles
+from reidloop_services.core.db.base import now
 from reidloop_services.jobs import service
 from reidloop_services.jobs.service import JobView
 from reidloop_services.jobs.tables import JobState
@@ -15,6 +18,7 @@ from reidloop_services.updates.loss_curve import job_losses
 from reidloop_services.updates.views import summarise_update
 
 router = APIRouter(prefix="/ui/jobs", route_class=PageRoute)
+YOUNG = timedelta(seconds=5)  # Many jobs end within this time, so their page asks more often.
 
 
 @router.get("")
@@ -35,6 +39,7 @@ def job(request: Request, context: ContextDep, event: EventDep, job_id: str) -> 
         request,
         "job.html",
         job=shown,
+        poll_seconds=0.25 if now() - shown.created_at < YOUNG else 1,
         update=update,
         model=None if number is None else get_model(context, number),
         losses=job_losses(context, job_id),
