@@ -13,7 +13,7 @@ from reidloop_engine.data.image_set import ImageSet, Label
 from reidloop_engine.data.images import decode, encode_png
 from reidloop_engine.search import unit_rows
 from reidloop_services.core.db.base import now
-from reidloop_services.galleries.drift import describe_cameras, note_learned_cameras, watched_cameras
+from reidloop_services.galleries.drift import NEWS, describe_cameras, note_learned_cameras, watched_cameras
 from reidloop_services.galleries.enrolment import enrol, enrol_vectors
 from reidloop_services.galleries.entries import Entry
 from reidloop_services.galleries.personal_data import expire_gallery_items
@@ -157,6 +157,17 @@ def test_a_changed_camera_is_named_once_and_everywhere_until_it_is_as_it_was(sit
     assert site.states()["<gate>"] is False
     assert "has changed" not in words(browser.get("/"))
     assert api.get("/v1/galleries/none/cameras").status_code == 404
+
+
+def test_a_reply_leaves_a_few_new_items_to_the_worker(site, context):
+    for _ in range(2):
+        site.send("door", USUAL)
+    site.states()
+    with context.db.write() as session:
+        session.execute(update(CameraWatch).values(drift=0.5))  # This shows whether it is measured again.
+    for count, is_measured in ((NEWS - 1, False), (1, True)):
+        site.send("door", USUAL, count=count)
+        assert (describe_cameras(context, NAME).items[0].drift != 0.5) == is_measured
 
 
 def test_items_that_came_in_bulk_with_no_times_are_compared_in_their_order(site):

@@ -56,6 +56,7 @@ from reidloop_services.webhooks.tables import announce_drift
 MOST_CAMERAS = 1000  # of a gallery, the busiest first
 MOST_READ, LATEST_READ = 20_000, 1000  # of a camera's items, to choose its baseline and its window
 REPLY_SECONDS = 3  # for checking what came since the worker last did
+NEWS = WINDOW // 10  # Fewer new items hardly move a camera's drift, so a reply leaves them to the worker.
 FEWEST_CROPS, MOST_CROPS = 20, 150  # of an upload's camera, to compare it with a gallery's
 
 
@@ -155,6 +156,13 @@ class Camera:
     def _unmapped(self) -> ColumnElement[bool]:
         return exists().where(GalleryVector.item_id == GalleryItem.id, GalleryVector.version == self.maker)
 
+    def has_news(self, watch: CameraWatch, least: int) -> bool:
+        """Whether so many items came since the last check. One is enough while its drift is unknown."""
+        if watch.checked_item_id >= self.last_item_id:
+            return False
+        new = self._read(GalleryItem.id > watch.checked_item_id, newest_first=True, most=least)
+        return watch.drift is None or len([*new]) == least
+
     def check(self, watch: CameraWatch) -> None:
         """Bring the watch up to date. Where too little can be compared, its verdict stays."""
         baselines = self._baselines(watch)
@@ -248,7 +256,9 @@ class Checked(NamedTuple):
     is_unsaved: bool = False
 
 
-def _check(session: Session, maps: Maps, gallery: Gallery, deadline: float = inf) -> list[Checked]:
+def _check(
+    session: Session, maps: Maps, gallery: Gallery, deadline: float = inf, news: int = 1
+) -> list[Checked]:
     """Check the cameras that have new items. The watches belong to no session, so nothing is written."""
     counts = (
         select(GalleryItem.camera, func.count(), func.max(GalleryItem.id))
@@ -273,7 +283,7 @@ def _check(session: Session, maps: Maps, gallery: Gallery, deadline: float = inf
             watch.reason = "new"
         elif watch.reason == "new" and not lineage.made_at:  # The starter is live again.
             watch.reason = None
-        if watch.checked_item_id < camera.last_item_id and monotonic() < deadline:
+        if monotonic() < deadline and camera.has_news(watch, news):
             camera.check(watch)
         checked.append(Checked(camera, watch, before != (watch.checked_item_id, watch.reason)))
     return checked
@@ -282,7 +292,7 @@ def _check(session: Session, maps: Maps, gallery: Gallery, deadline: float = inf
 def describe_cameras(context: Context, name: str) -> CameraList:
     with context.db.read() as session:
         gallery, deadline = find_gallery(session, name), monotonic() + REPLY_SECONDS
-        checked = _check(session, Maps(context.store), gallery, deadline)
+        checked = _check(session, Maps(context.store), gallery, deadline, NEWS)
     views = (
         CameraView(
             camera=camera.name,
