@@ -134,7 +134,7 @@ def _gallery(size: Size) -> Rows:
     """Tracks with times and no person ids, as a recorder gives them, which are already grouped."""
     own, random = {"gallery_id": GALLERY_ID}, np.random.default_rng(0)
     options = {"keep_images": True, "group_people": True, "version": size.versions}
-    counts = {"last_item_id": size.items, "item_count": size.items}
+    counts = {"last_item_id": size.items, "item_count": size.items, "tally": {size.versions: size.items}}
     yield "galleries", [{"id": GALLERY_ID, "number": 1, "name": GALLERY, **options, **counts}]
     yield "grouping_passes", [{**own, "after_item_id": size.items, "last_item_id": size.items}]
     for before in range(0, size.items, ITEMS_AT_ONCE):

@@ -246,6 +246,12 @@ def test_users_text_stays_text_in_the_csv(api, monkeypatch):
     export = api.get("/v1/audit/export", params={"action": "set_gallery"})
     rows = list(csv.DictReader(io.StringIO(export.content.decode("utf-8-sig"))))[::-1]
     assert [(row["key_name"], row["gallery"]) for row in rows] == [(text, text) for text in names.values()]
+    listed = api.get("/v1/audit", params={"action": "set_gallery"}).json()["items"][-1]
+    unquoted = ("id", "at", "key_id", "role", "action", "outcome", "saw_images")
+    assert ([*rows[0]], [rows[0][one] for one in unquoted]) == (
+        [*listed],
+        [str(listed[one]) for one in unquoted],
+    )
 
 
 def test_mistakes_in_keys_and_erasures_are_named(api):

@@ -14,7 +14,7 @@ from reidloop_services.galleries.entries import Entry
 from reidloop_services.galleries.index import building
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.search import Filters, Searcher
-from reidloop_services.galleries.service import get_gallery, put_gallery
+from reidloop_services.galleries.service import find_gallery, get_gallery, put_gallery
 from reidloop_services.galleries.tables import GalleryVector, StoredSegment
 from reidloop_services.galleries.thresholds import Rates
 from reidloop_services.models.schemas import Photo
@@ -120,6 +120,21 @@ def test_of_two_vectors_the_one_with_fewer_maps_to_go_is_used(context, searcher)
     work(context, promote(context, 3))
     assert makers(context) == {1: (1, {"a": 90})}
     assert finds_exactly(searcher, 3, 1)
+
+
+@both_modes
+def test_the_counts_of_makers_follow_enrolment_switches_and_erasure(context, searcher):
+    add(searcher, 1, 2)
+    put_gallery(context, "g", GalleryOptions(keep_images=True))
+    add(searcher, 3, 4, 5)
+    for version in (2, 3):  # The second switch deletes the crops' vectors of version 1.
+        add_mirrored_child(context, version, version - 1)
+        work(context, promote(context, version))
+    for person in ("1", "3"):
+        work(context, erase(context, ErasureRequest(gallery="g", person_id=person)))
+    assert makers(context) == {1: (1, {"a": 81}), 3: (2, {})}
+    with context.db.read() as session:
+        assert find_gallery(session, "g").tally == {"1": 1, "2 3": 2}
 
 
 def test_a_large_gallery_has_its_mapped_index_at_the_switch(context, searcher, monkeypatch):

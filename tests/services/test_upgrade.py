@@ -13,7 +13,7 @@ from sqlalchemy import MetaData, insert, inspect, select, text
 from reidloop_services.core.db.migrations import known_revisions, migrate, require_current_schema, upgrade
 from reidloop_services.core.errors import UnavailableError
 from reidloop_services.core.objects import Installation
-from reidloop_services.galleries.service import get_gallery
+from reidloop_services.galleries.service import find_gallery, get_gallery
 from reidloop_services.galleries.versions import incoming_versions
 from reidloop_services.imports.job import ENROL
 from reidloop_services.jobs.idempotency import caller_key, expire_keyed_requests
@@ -223,6 +223,24 @@ def test_stored_versions_with_no_threshold_borrow_from_those_that_they_continue(
         (one.threshold, one.calibrated) for own in offered for one in own if one.false_match_rate == 0.001
     ]
     assert found == [(0.6, True), (0.6, False), (0.6, False), (0.7, False)]
+    context.db.engine.dispose()
+
+
+@pytest.mark.parametrize("mode", ["embedded", "cluster"])
+def test_stored_vectors_are_counted_by_their_makers(request, tmp_path, mode):
+    rows = [(name, ROWS[name]) for name in ("domains", "uploads")]
+    for version in (2, 10):
+        job = {"id": f"j{version}", "number": version, "turn": version}
+        own = {"version": version, "job_id": job["id"], "live": False}
+        rows += [("jobs", ROWS["jobs"] | job), ("versions", ROWS["versions"] | own)]
+    rows.append(("galleries", ROWS["galleries"] | {"version": 10}))
+    for item, versions in enumerate([(2,), (10, 2), (2, 10)], 1):
+        rows.append(("gallery_items", ROWS["gallery_items"] | {"id": item}))
+        rows += [("gallery_vectors", {"item_id": item, "version": one, "vector": b""}) for one in versions]
+    context = at_revision(request, tmp_path, mode, "0017", rows, "-makers")
+    migrate(context.db)
+    with context.db.read() as session:
+        assert find_gallery(session, "g").tally == {"2": 1, "2 10": 2}
     context.db.engine.dispose()
 
 

@@ -7,16 +7,18 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cache, partial
 from itertools import groupby
 from time import monotonic
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from pydantic_core import to_jsonable_python
 from sqlalchemy import ColumnElement, delete, func, insert, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Bundle, Session
 
-from reidloop_services.access.roles import READ_IDS, Action, Caller, Effect
+from reidloop_services.access.roles import READ_IDS, SEARCH, Action, Caller, Effect
 from reidloop_services.access.schemas import AuditFilters, AuditView
-from reidloop_services.access.tables import ApiKey, AuditEntry, Ticket
+from reidloop_services.access.tables import NO_SEARCH, ApiKey, AuditEntry, Ticket
 from reidloop_services.core.context import Context
 from reidloop_services.core.db.base import now
 from reidloop_services.core.errors import UnavailableError
@@ -141,6 +143,8 @@ def list_audit(context: Context, paging: Paging, filters: AuditFilters) -> Page[
 
 
 def _conditions(filters: AuditFilters) -> Iterator[ColumnElement[bool]]:
+    if filters.action not in (None, SEARCH.name):
+        yield NO_SEARCH  # SQLite uses a partial index only if the query repeats its condition.
     for column, value in filters.model_dump(exclude_none=True).items():
         if column in ("since", "before"):
             yield AuditEntry.at >= value if column == "since" else AuditEntry.at < value
@@ -155,13 +159,15 @@ def _conditions(filters: AuditFilters) -> Iterator[ColumnElement[bool]]:
 def audit_csv(context: Context, filters: AuditFilters) -> Iterator[bytes]:
     """Newest first. The byte order mark tells a spreadsheet that it is UTF-8."""
     yield codecs.BOM_UTF8 + _lines([AuditView.model_fields])
-    paging = Paging(BATCH)
+    columns = Bundle[Any]("entry", *(getattr(AuditEntry, name) for name in AuditView.model_fields))
+    query, paging = select(columns).where(*_conditions(filters)), Paging(BATCH)
     while True:
-        page = list_audit(context, paging, filters)
-        yield _lines(entry.model_dump(mode="json").values() for entry in page.items)
-        if page.next is None:
+        with context.db.read() as session:
+            entries, cursors = paging.fetch(session, query, AuditEntry.id, newest_first=True)
+        yield _lines(to_jsonable_python([*map(tuple, entries)]))
+        if cursors["next"] is None:
             return
-        paging = Paging(BATCH, page.next)
+        paging = Paging(BATCH, cursors["next"])
 
 
 def expire_audit_entries(context: Context) -> None:
@@ -189,8 +195,9 @@ def _as_ranges(numbers: Iterable[int]) -> str:
 
 def _lines(rows: Iterable[Iterable[object]]) -> bytes:
     text = io.StringIO()
+    guarded = cache(partial(FORMULA_START.sub, r"\1'"))  # Most cells repeat.
     csv.writer(text).writerows(
-        [FORMULA_START.sub(r"\1'", cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+        [guarded(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
     )
     return text.getvalue().encode()
 

@@ -2,11 +2,13 @@
 
 from datetime import datetime
 
-from sqlalchemy import ForeignKey, String, false
+from sqlalchemy import ForeignKey, Index, String, false, literal_column
 from sqlalchemy.orm import Mapped, mapped_column
 
 from reidloop_services.access.roles import Role
 from reidloop_services.core.db.base import Base, BigInt, now
+
+NO_SEARCH = literal_column("action") != literal_column("'search'")
 
 
 class ApiKey(Base):
@@ -41,7 +43,11 @@ class AuditEntry(Base):
     """It holds no image, vector or person id, so no erasure has to change it."""
 
     __tablename__ = "audit_entries"
-    __table_args__ = ({"sqlite_autoincrement": True},)
+    __table_args__ = (
+        # Most entries are searches, which pay nothing for this index.
+        Index("rare_actions", "action", "id", sqlite_where=NO_SEARCH, postgresql_where=NO_SEARCH),
+        {"sqlite_autoincrement": True},
+    )
 
     # Every search adds one, which can outgrow 32 bits. SQLite numbers rows only for the type INTEGER.
     id: Mapped[BigInt] = mapped_column(primary_key=True)

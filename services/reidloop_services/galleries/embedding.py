@@ -2,18 +2,19 @@
 
 import io
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from reidloop_engine.errors import DataError
 from reidloop_engine.search import Vectors, track_vector
 from reidloop_services.core.db.base import new_id
 from reidloop_services.core.storage import keys
 from reidloop_services.core.storage.store import MissingObjectError, Store
-from reidloop_services.galleries.tables import VECTOR_TYPE, GalleryItem, GalleryVector
-from reidloop_services.galleries.versions import backlog, moving_galleries
+from reidloop_services.galleries.tables import VECTOR_TYPE, Gallery, GalleryItem, GalleryVector
+from reidloop_services.galleries.versions import backlog, change_tally, count_vectors, moving_galleries
 from reidloop_services.jobs.attempt import Attempt
 from reidloop_services.models.schemas import Photo
 from reidloop_services.models.service import find_version
@@ -72,9 +73,19 @@ def reembed(attempt: Attempt, number: int) -> None:
             continue
         vectors = dict(zip(photos, embed_items(models, version, [*photos.values()]), strict=True))
         with attempt.write() as (session, _):
-            for item_id in session.scalars(select(GalleryItem.id).where(GalleryItem.id.in_(vectors))).all():
-                vector = vectors[item_id].astype(VECTOR_TYPE).tobytes()
-                session.merge(GalleryVector(item_id=item_id, version=number, vector=vector))
+            _add_vectors(session, number, vectors)
+
+
+def _add_vectors(session: Session, version: int, vectors: Mapping[int, Vectors]) -> None:
+    """To those of the items that still exist."""
+    chosen = GalleryItem.id.in_(vectors)
+    items = session.execute(select(GalleryItem.id, Gallery).join(Gallery).where(chosen)).all()
+    before = {gallery: count_vectors(session, gallery, chosen) for gallery in {one for _, one in items}}
+    for item_id, _ in items:
+        vector = vectors[item_id].astype(VECTOR_TYPE).tobytes()
+        session.merge(GalleryVector(item_id=item_id, version=version, vector=vector))
+    for gallery, tally in before.items():
+        change_tally(gallery, tally, count_vectors(session, gallery, chosen))
 
 
 def _read_photos(attempt: Attempt, ids: list[int]) -> dict[int, list[Photo]]:

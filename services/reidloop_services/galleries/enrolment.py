@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from sqlalchemy.orm import Session
@@ -17,7 +18,7 @@ from reidloop_services.galleries.schemas import Enrolled, EnrolledVectors, Given
 from reidloop_services.galleries.service import MAX_TRIES, find_gallery, keeps_changing, version_for
 from reidloop_services.galleries.tables import VECTOR_TYPE, Gallery, GalleryItem, GalleryVector
 from reidloop_services.galleries.vectors import as_unit_vectors, find_maker
-from reidloop_services.galleries.versions import incoming_versions
+from reidloop_services.galleries.versions import change_tally, incoming_versions
 from reidloop_services.jobs.attempt import LeaseLostError
 from reidloop_services.jobs.idempotency import Submission, gallery_key
 from reidloop_services.models.schemas import Framing
@@ -158,6 +159,7 @@ def insert_items(
     insert_rows(session, GalleryVector, rows)
     gallery.version, gallery.last_item_id = version, ids[-1]
     gallery.item_count += len(ids)
+    change_tally(gallery, added=Counter({frozenset(vectors): len(ids)}))
     return ids
 
 

@@ -27,6 +27,7 @@ from reidloop_services.galleries.tables import (
     Removal,
     StoredSegment,
 )
+from reidloop_services.galleries.versions import change_tally, count_vectors
 from reidloop_services.jobs.idempotency import KeyedRequest, forget_bodies
 from reidloop_services.jobs.tables import Job
 
@@ -50,9 +51,7 @@ CROPS = Kind(
 def remove_items(session: Session, gallery: Gallery, chosen: ColumnElement[bool]) -> dict[str, int]:
     """How many items, vectors and crops went."""
     own = GalleryItem.gallery_id == gallery.id
-    vectors = session.scalars(
-        select(func.count(GalleryVector.item_id)).join(GalleryItem).where(own, chosen)
-    ).one()
+    tally = count_vectors(session, gallery, chosen)
     forget_bodies(session, KeyedRequest.id.in_(select(GalleryItem.request_id).where(own, chosen)))
     removed = session.execute(
         delete(GalleryItem).where(own, chosen).returning(GalleryItem.id, GalleryItem.image_key)
@@ -62,11 +61,13 @@ def remove_items(session: Session, gallery: Gallery, chosen: ColumnElement[bool]
         discard(session, *image_keys)
         gallery.removals += 1
         gallery.item_count -= len(ids)
+        change_tally(gallery, gone=tally)
         gallery.last_item_id = session.scalar(select(func.max(GalleryItem.id)).where(own)) or 0
         if not gallery.last_item_id:
             gallery.version = None
         session.add(Removal(gallery_id=gallery.id, number=gallery.removals, item_ids=ids))
         _mark_in_segments(session, gallery, ids)
+    vectors = sum(len(versions) * items for versions, items in tally.items())
     return {"items": len(ids), "vectors": vectors, "crops": len(image_keys)}
 
 

@@ -152,7 +152,6 @@ def count_items(session: Session, gallery_ids: Sequence[str]) -> dict[str, int]:
 
 
 def _makers(session: Session, gallery: Gallery) -> list[MadeBy]:
-    """It reads every item, so lists do without."""
     if gallery.version is None:
         return []
     routes = routes_to(session, gallery.version)
@@ -163,7 +162,7 @@ def _makers(session: Session, gallery: Gallery) -> list[MadeBy]:
             mapped=bool(routes[maker]),
             retained=retained_by(session, routes[maker]),
         )
-        for maker, items in sorted(count_by_maker(session, gallery.id, routes).items())
+        for maker, items in sorted(count_by_maker(gallery, routes).items())
     ]
 
 

@@ -26,6 +26,8 @@ class Gallery(Base):
     version: Mapped[int | None] = mapped_column(ForeignKey("versions.version"))
     last_item_id: Mapped[BigInt] = mapped_column(default=0)
     item_count: Mapped[BigInt] = mapped_column(default=0, server_default="0")
+    # How many items have vectors of just these versions, as in {"3": 120, "3 4": 7}.
+    tally: Mapped[Json] = mapped_column(default=dict, server_default="{}")
     removals: Mapped[BigInt] = mapped_column(default=0)  # relabellings too; cached indexes follow it
     created_at: Mapped[datetime] = mapped_column(default=now)
     group_people: Mapped[bool] = mapped_column(default=False, server_default=false())

@@ -1,11 +1,12 @@
 """Keeping a gallery's vectors comparable with the live version, and moving galleries when that changes."""
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Select, case, delete, exists, func, select
+from sqlalchemy import ColumnElement, Select, String, cast, delete, exists, func, select, true
 from sqlalchemy.orm import Session
 
 from reidloop_engine.search import FlatIndex
@@ -48,24 +49,47 @@ def read_vectors(
     return FlatIndex(np.fromiter(chosen, np.int64), vectors)
 
 
-def count_by_maker(session: Session, gallery_id: str, routes: Mapping[int, Route]) -> dict[int, int]:
-    """How many of the vectors that `read_vectors` starts from each version made."""
-    ranks = _ranks(routes)
-    best = (
-        select(func.min(case(ranks, value=GalleryVector.version)).label("rank"))
-        .join_from(GalleryItem, GalleryVector)
-        .where(GalleryItem.gallery_id == gallery_id, GalleryVector.version.in_(routes))
-        .group_by(GalleryItem.id)
-        .subquery()
-    )
-    counts = dict(session.execute(select(best.c.rank, func.count()).group_by(best.c.rank)).all())
-    return {maker: counts[rank] for maker, rank in ranks.items() if rank in counts}
-
-
 def _ranks(routes: Mapping[int, Route]) -> dict[int, int]:
     """Each map loses a little, so the vector that needs the fewest is the best, and then the newest."""
     best_first = sorted(routes, key=lambda maker: (len(routes[maker]), -maker))
     return {maker: rank for rank, maker in enumerate(best_first)}
+
+
+# A gallery's tally says which versions made its vectors. Whatever adds or deletes a vector keeps it true.
+
+Tally = Counter[frozenset[int]]  # of items, by the versions that they have vectors of
+
+
+def count_vectors(session: Session, gallery: Gallery, chosen: ColumnElement[bool]) -> Tally:
+    makers = (
+        select(func.aggregate_strings(cast(GalleryVector.version, String), " ").label("versions"))
+        .join_from(GalleryItem, GalleryVector)
+        .where(GalleryItem.gallery_id == gallery.id, chosen)
+        .group_by(GalleryItem.id)
+        .subquery()
+    )
+    return _as_tally(session.execute(select(makers.c.versions, func.count()).group_by(makers.c.versions)))
+
+
+def change_tally(gallery: Gallery, gone: Tally | None = None, added: Tally | None = None) -> None:
+    tally = _as_tally(gallery.tally.items()) - Counter(gone) + Counter(added)
+    gallery.tally = {" ".join(map(str, sorted(versions))): items for versions, items in tally.items()}
+
+
+def count_by_maker(gallery: Gallery, routes: Mapping[int, Route]) -> Counter[int]:
+    """How many of the vectors that `read_vectors` starts from each version made."""
+    ranks, counts = _ranks(routes), Counter[int]()
+    for versions, items in _as_tally(gallery.tally.items()).items():
+        if usable := versions.intersection(ranks):
+            counts[min(usable, key=ranks.__getitem__)] += items
+    return counts
+
+
+def _as_tally(counts: Iterable[Sequence[Any]]) -> Tally:
+    tally: Tally = Counter()
+    for versions, items in counts:
+        tally[frozenset(map(int, versions.split()))] += items
+    return tally
 
 
 # Which galleries can follow a switch of version, and moving them.
@@ -128,5 +152,8 @@ def move_galleries(session: Session, version: int) -> None:
                 GalleryItem.gallery_id == gallery.id, GalleryItem.image_key.is_not(None)
             )
             older = GalleryVector.version.not_in([version, gallery.version])
-            session.execute(delete(GalleryVector).where(older, GalleryVector.item_id.in_(can_be_remade)))
+            removal = delete(GalleryVector).where(older, GalleryVector.item_id.in_(can_be_remade))
+            if session.connection().execute(removal).rowcount:
+                gallery.tally = {}
+                change_tally(gallery, added=count_vectors(session, gallery, true()))
         gallery.version = version

@@ -1,7 +1,6 @@
 """Erasing a gallery's people, and the sweeper's chores that clear away those who are left empty."""
 
 from collections.abc import Collection, Iterator
-from datetime import timedelta
 
 from sqlalchemy import delete, exists, func, select
 from sqlalchemy.orm import Session
@@ -9,9 +8,12 @@ from sqlalchemy.orm import Session
 from reidloop_services.core.context import Context
 from reidloop_services.core.personal_data import Erasing, Held, Kind, PersonalData
 from reidloop_services.core.settings import Settings
+from reidloop_services.galleries.personal_data import expiry
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.people.grouping import is_among
 from reidloop_services.people.rows import (
+    HAS_ITEMS,
+    IS_UNGROUPED,
     find_grouped_gallery,
     is_waiting,
     note_last_items,
@@ -74,14 +76,11 @@ class People(PersonalData):
     erased_from = ("gallery",)
 
     def held(self, session: Session, settings: Settings) -> Iterator[Held]:
-        counts = (
-            select(Gallery, func.count(Sighting.person.distinct()), func.max(GalleryItem.created_at))
-            .join_from(Gallery, GalleryItem)
-            .join(Sighting)
-        )
-        for gallery, people, newest in session.execute(counts.group_by(Gallery.id)):
-            days = gallery.retention_days
-            yield Held(GROUPED, gallery.id, None, newest + timedelta(days=days) if days else None, people)
+        counts = select(Gallery, func.count(Person.id)).join_from(Gallery, Person).where(HAS_ITEMS)
+        for gallery, people in session.execute(counts.group_by(Gallery.id)).all():
+            grouped = select(GalleryItem.created_at).filter_by(gallery_id=gallery.id).where(~IS_UNGROUPED)
+            newest = session.scalar(grouped.order_by(GalleryItem.created_at.desc()).limit(1))
+            yield Held(GROUPED, gallery.id, None, newest and expiry(gallery, newest), people)
 
     def erase(self, session: Session, erasing: Erasing) -> None:
         """It comes before the gallery's own turn, which removes the items that are added here."""

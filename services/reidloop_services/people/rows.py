@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import ColumnElement, delete, exists, false, func, insert, select, update
+from sqlalchemy import ColumnElement, Select, delete, exists, false, func, insert, select, update
 from sqlalchemy.orm import Session, aliased
 
 from reidloop_services.core.errors import ConflictError, NotFoundError
 from reidloop_services.galleries.service import find_gallery
 from reidloop_services.galleries.tables import Gallery, GalleryItem
+from reidloop_services.models.tables import Version
 from reidloop_services.people.tables import FormerId, GroupingPass, Person, Separation, Sighting
 
 HAS_ITEMS = Person.last_item_id.is_not(None) | select(Sighting).where(Sighting.person == Person.id).exists()
@@ -47,15 +48,21 @@ def is_waiting(session: Session, gallery: Gallery) -> ColumnElement[bool]:
 
 def is_outdated(gallery: Gallery) -> ColumnElement[bool]:
     """Selects the items that another version grouped, unless the user has labelled or corrected them."""
-    if gallery.version is None:
-        return false()
-    sighting, person = aliased(Sighting), aliased(Person)
-    by_another = select(sighting.item_id).join(person, person.id == sighting.person)
-    by_another = by_another.where(
-        sighting.item_id == GalleryItem.id, sighting.version != gallery.version, ~person.edited
+    outdated = outdated_ids(gallery)
+    own = outdated.where(outdated.selected_columns.item_id == GalleryItem.id).correlate(GalleryItem)
+    return (GalleryItem.gallery_id == gallery.id) & own.exists()
+
+
+def outdated_ids(gallery: Gallery) -> Select[int]:
+    """It lists the other versions, so that an index finds their sightings without reading the rest."""
+    sighting, person, item = aliased(Sighting), aliased(Person), aliased(GalleryItem)
+    others = select(Version.version).where(Version.version != gallery.version)
+    return (
+        select(sighting.item_id)
+        .where(sighting.gallery_id == gallery.id, sighting.version.in_(others))
+        .join(person, (person.id == sighting.person) & ~person.edited)
+        .join(item, (item.id == sighting.item_id) & item.person_id.is_(None))
     )
-    is_own = (GalleryItem.gallery_id == gallery.id) & GalleryItem.person_id.is_(None)
-    return is_own & by_another.correlate(GalleryItem).exists()
 
 
 def is_to_regroup(session: Session, gallery: Gallery) -> ColumnElement[bool]:

@@ -232,7 +232,7 @@ def regroup_people(context: Context, name: str) -> Regrouping:
     """Has the gallery's version group the outdated items again. A repeat changes nothing."""
     with context.db.write(gallery=name) as session:
         gallery = rows.find_grouped_gallery(session, name)
-        if first := session.scalar(select(func.min(GalleryItem.id)).where(rows.is_outdated(gallery))):
+        if first := session.scalar(select(func.min(rows.outdated_ids(gallery).subquery().c.item_id))):
             known = session.get(GroupingPass, gallery.id)
             after = min(first - 1, known.after_item_id if known else 0)
             ids = {"after_item_id": after, "last_item_id": after, "regroup_until_id": gallery.last_item_id}
@@ -244,7 +244,7 @@ def regroup_people(context: Context, name: str) -> Regrouping:
 
 def _regrouping(session: Session, gallery: Gallery) -> Regrouping:
     under_way = count_items(session, rows.is_to_regroup(session, gallery))
-    outdated = count_items(session, rows.is_outdated(gallery))
+    outdated = session.scalars(select(func.count()).select_from(rows.outdated_ids(gallery).subquery())).one()
     return Regrouping(outdated=outdated - under_way, regrouping=under_way)
 
 

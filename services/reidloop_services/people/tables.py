@@ -31,6 +31,7 @@ class Sighting(Base):
     __tablename__ = "sightings"
     __table_args__ = (
         Index(None, "gallery_id", "item_id"),
+        Index(None, "gallery_id", "version"),
         Index(None, "gallery_id", "seen_until", "seen_at", "person"),
         Index(None, "person", "seen_at", "item_id"),
     )

@@ -11,11 +11,11 @@ from reidloop_engine.audit.summary import Risk
 from reidloop_services.core.context import Context
 from reidloop_services.core.db.base import Json, now
 from reidloop_services.core.paging import Page
-from reidloop_services.core.personal_data import Held, Kind, Place
+from reidloop_services.core.personal_data import Held, Kind, PersonalData, Place
 from reidloop_services.core.settings import Settings
 from reidloop_services.core.storage import keys
 from reidloop_services.models.service import current_memory_id, find_version
-from reidloop_services.privacy.registry import FEATURES, places_by_id
+from reidloop_services.privacy.registry import BEYOND_GALLERIES, FEATURES, places_by_id
 from reidloop_services.privacy.schemas import Holding, Share
 from reidloop_services.sites.schemas import MemoryPrivacy
 from reidloop_services.sites.service import find_domain
@@ -37,9 +37,11 @@ def take_inventory(context: Context) -> Page[Holding]:
     return Page(items=[_holding(kind, held, sizes, places) for kind, held in by_kind.items()], next=None)
 
 
-def all_held(session: Session, settings: Settings) -> Iterator[Held]:
+def all_held(
+    session: Session, settings: Settings, features: Sequence[PersonalData] = FEATURES
+) -> Iterator[Held]:
     claimed = set[str | None]()
-    for held in (held for feature in FEATURES for held in feature.held(session, settings)):
+    for held in (held for feature in features for held in feature.held(session, settings)):
         if held.key not in claimed if held.key else held.amount:  # two rows may name one object
             claimed.add(held.key)
             yield held
@@ -115,7 +117,7 @@ def site_report(context: Context, name: str, version: int | None) -> SiteReport:
 
 def _kept(session: Session, settings: Settings, site_id: str) -> list[Kept]:
     by_kind: dict[Kind, list[Held]] = defaultdict(list)
-    for held in all_held(session, settings):
+    for held in all_held(session, settings, BEYOND_GALLERIES):
         if held.place_id == site_id:
             by_kind[held.kind].append(held)
     return [

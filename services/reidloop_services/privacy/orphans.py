@@ -13,7 +13,7 @@ from reidloop_services.core.personal_data import PersonalData
 from reidloop_services.core.storage import keys
 from reidloop_services.core.storage.store import StoredObject
 from reidloop_services.jobs.tables import Stage
-from reidloop_services.privacy.registry import FEATURES
+from reidloop_services.privacy.registry import BEYOND_GALLERIES, FEATURES
 
 ATTEMPT_FOLDER = re.compile(r"/(?P<job_id>[0-9a-f]{32})/(?P<stage>[a-z]+)-(?P<attempt>\d+)/")
 
@@ -57,7 +57,6 @@ def remove_leftovers(context: Context) -> None:
     with context.db.read() as session:
         attempts = select(Stage.job_id, Stage.name, Stage.attempt).where(Stage.state == "running")
         running = {(job_id, name, str(attempt)) for job_id, name, attempt in session.execute(attempts)}
-        # Galleries may have millions of rows, and none names an object of a site.
-        referenced = _named_by(session, (one for one in FEATURES if one.erased_from != ("gallery",)))
+        referenced = _named_by(session, BEYOND_GALLERIES)
     made = (ATTEMPT_FOLDER.search(key) for key in listed if key not in referenced)
     delete_objects(context, (found.string for found in made if found and found.groups() not in running))

@@ -41,6 +41,8 @@ FEATURES = (
     TrackLinks(),
     Updates(),
 )
+# Galleries may have millions of rows, and none of those is a site's.
+BEYOND_GALLERIES = tuple(one for one in FEATURES if not isinstance(one, Galleries | People))
 
 
 def features_of(kind: PlaceKind) -> list[PersonalData]:

@@ -55,9 +55,11 @@ class FolderStore(Store):
 
     def list(self, prefix: str) -> Iterator[StoredObject]:
         for folder, _, names in os.walk(self.root / prefix):
-            for path in (Path(folder, name) for name in names):
+            # A Path for each of a gallery's crops would take most of the time.
+            start = "".join(f"{part}/" for part in Path(folder).relative_to(self.root).parts)
+            for name in names:
                 with suppress(FileNotFoundError):
-                    yield StoredObject(path.relative_to(self.root).as_posix(), path.stat().st_size)
+                    yield StoredObject(start + name, os.stat(f"{folder}/{name}").st_size)  # noqa: PTH116
 
     def delete(self, keys: Iterable[str]) -> None:
         refused = {}
