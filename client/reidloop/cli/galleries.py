@@ -9,6 +9,7 @@ from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Annotated, Any, Unpack, cast
 
+import orjson
 import typer
 
 from reidloop.cli.output import AsJson, emit, say, table
@@ -319,7 +320,9 @@ def export_vectors(
         first = [*islice(items, 1)]  # so that a refusal leaves an earlier file as it was
         with out.open("w") as file:
             for item in chain(first, items):
-                file.write(f"{json.dumps(item)}\n")
+                # json would take ten times as long over the numbers, but it alone takes any metadata.
+                labels = json.dumps({name: value for name, value in item.items() if name != "vector"})
+                file.write(f'{labels[:-1]}, "vector": {orjson.dumps(item["vector"]).decode()}}}\n')
                 count += 1
     emit({"path": str(out), "items": count}, as_json, lambda _: say(f"Saved {count:,} items to {out}."))
 
