@@ -56,6 +56,7 @@ def ships(monkeypatch):
         embedder = Embedder(network).eval()
         monkeypatch.setattr(weights, "load_starter", lambda pretrained: embedder)
         monkeypatch.setattr(starter, "CALIBRATION_PEOPLE", 4)
+        monkeypatch.setattr(starter, "ensure_graph", stock_graph)
 
     return choose
 

@@ -1,5 +1,6 @@
 """Each kind of network in ONNX, with its weights put in, against PyTorch."""
 
+import lzma
 import os
 from dataclasses import replace
 
@@ -17,7 +18,9 @@ from reidloop_engine.networks.inference import TorchNetwork, embed
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.networks.transformer import BodyPooling
 from reidloop_engine.onnx.export import lower, to_onnx, to_tracker_onnx
+from reidloop_engine.onnx.graph import shipped_file
 from reidloop_engine.onnx.session import OnnxNetwork, onnxruntime
+from reidloop_engine.recipes.named import DEFAULT
 from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_engine.runtime import Runtime
 from tests.support.graphs import exported
@@ -52,6 +55,18 @@ def as_if_trained(network):
 @pytest.fixture(scope="module")
 def dino():
     return as_if_trained(DINO)
+
+
+def test_the_graph_that_ships_is_the_default_networks():
+    """If not, delete its file and run `make snapshots`."""
+    graph, embedder = (
+        lzma.decompress(shipped_file(DEFAULT.network).read_bytes()),
+        as_if_trained(DEFAULT.network),
+    )
+    batch = np.concatenate([resized(image, DEFAULT.network) for image in PEOPLE])
+    np.testing.assert_allclose(
+        OnnxNetwork(graph, embedder)(batch), TorchNetwork(embedder, CPU)(batch), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("network", NETWORKS, ids=str)

@@ -1,14 +1,26 @@
 """`make snapshots`. It takes in additions, and refuses a change that would break a caller."""
 
 import json
+import lzma
 import sys
 
+from reidloop_engine.onnx.graph import export_graph, shipped_file
+from reidloop_engine.recipes.named import DEFAULT
 from tests.docs.generated.pages import write_pages
 from tests.releases import interfaces
 from tests.releases.promises import breaks
 
 
+def write_default_graph():
+    file = shipped_file(DEFAULT.network)
+    if not file.exists():
+        for earlier in file.parent.glob("*.onnx.xz"):
+            earlier.unlink()
+        file.write_bytes(lzma.compress(export_graph(DEFAULT.network)))
+
+
 def main():
+    write_default_graph()
     write_pages()
     current = interfaces.current()
     if broken := breaks(interfaces.slots(interfaces.stored()), interfaces.slots(current)):

@@ -12,6 +12,7 @@ from sqlalchemy import delete, select
 from reidloop_engine.errors import WeightsError
 from reidloop_engine.networks import tensor_file
 from reidloop_engine.networks.inference import TorchNetwork
+from reidloop_engine.onnx.graph import require_fit
 from reidloop_engine.onnx.session import OnnxNetwork
 from reidloop_services.core.db.migrations import migrate
 from reidloop_services.core.errors import UnavailableError
@@ -69,8 +70,9 @@ def test_weights_that_do_not_fit_the_graph_are_refused(context, stored, change):
     tensors, description = tensor_file.parse("model", context.store.get(stored))
     changed = {name: tensor for name, tensor in (tensors | change).items() if tensor is not None}
     model = tensor_file.StoredModel(tensor_file.dump("model", changed, network=description["network"]))
-    with pytest.raises(WeightsError, match=r"neck\.weight"):
-        OnnxNetwork(exported(TINY_NETWORK), model)
+    for load in (OnnxNetwork, require_fit):
+        with pytest.raises(WeightsError, match=r"neck\.weight"):
+            load(exported(TINY_NETWORK), model)
 
 
 def test_a_download_waits_for_the_workers_graph_but_not_for_ever(context, stored, monkeypatch):

@@ -9,7 +9,7 @@ from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import DEFAULT
 from reidloop_services.core.db.migrations import migrate
 from tests.support.deployment import RUINOUS, Deployment
-from tests.support.graphs import TINY_NETWORK, stock_graph
+from tests.support.graphs import stock_graph
 from tests.support.learning import RECIPE
 from tests.support.servers import wait_for
 
@@ -28,8 +28,7 @@ def service(servers, tmp_path):
     offline = {"REIDLOOP_STARTER": "true", "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
     service = Deployment(tmp_path, servers.environment("starting", 4) | offline)
     migrate(service.context.db)
-    for network in (DEFAULT.network, TINY_NETWORK):
-        stock_graph(service.context, network)
+    stock_graph(service.context)
     try:
         service.start()
         yield service

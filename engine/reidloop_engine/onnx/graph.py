@@ -4,11 +4,17 @@ The graph takes the weights as inputs, by their names in the stored model. So it
 learned, and one serves every version of a network.
 """
 
-import onnx
+import hashlib
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from reidloop_engine.errors import WeightsError
 from reidloop_engine.networks.tensor_file import Arrays, Model, Tensors
+from reidloop_engine.onnx import GRAPH_FORMAT
 from reidloop_engine.recipes.schema import NetworkRecipe
+
+if TYPE_CHECKING:
+    import onnx
 
 OPSET, IR_VERSION = 20, 9
 IMAGES, PIXELS, EMBEDDINGS = "images", "pixels", "embeddings"
@@ -57,13 +63,33 @@ def export_graph(network: NetworkRecipe) -> bytes:
     return data
 
 
-def take_weights(model: onnx.ModelProto, embedder: Model) -> Arrays:
+def shipped_file(network: NetworkRecipe) -> Path:
+    """It exists for the default network alone, whose first start would otherwise wait for an export."""
+    name = hashlib.sha256(repr((network, GRAPH_FORMAT)).encode()).hexdigest()[:12]
+    return Path(__file__).with_name(f"{name}.onnx.xz")
+
+
+def take_weights(model: "onnx.ModelProto", embedder: Model) -> Arrays:
     """Those that the graph names. They are its inputs no longer, so the caller must make them constants."""
-    state, weights = embedder.arrays(), {}
-    for one in [one for one in model.graph.input if one.name not in (PIXELS, IMAGES)]:
-        shape = tuple(side.dim_value for side in one.type.tensor_type.shape.dim)
-        if one.name not in state or state[one.name].shape != shape:
-            raise WeightsError(f"The weights of the model do not fit. It needs {one.name}, of shape {shape}.")
-        weights[one.name] = state[one.name]
-        model.graph.input.remove(one)
+    inputs = {one.name: one for one in model.graph.input}
+    sides = {name: one.type.tensor_type.shape.dim for name, one in inputs.items()}
+    weights = _fitting(embedder, {name: [side.dim_value for side in one] for name, one in sides.items()})
+    for name in weights:
+        model.graph.input.remove(inputs[name])
     return weights
+
+
+def require_fit(graph: bytes, embedder: Model) -> None:
+    """ONNX Runtime reads the graph, since it loads in a tenth of the time that onnx takes."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    _fitting(embedder, {one.name: one.shape for one in session.get_inputs()})
+
+
+def _fitting(embedder: Model, inputs: dict[str, list[int]]) -> Arrays:
+    state, names = embedder.arrays(), [name for name in inputs if name not in (PIXELS, IMAGES)]
+    for name in names:
+        if name not in state or [*state[name].shape] != inputs[name]:
+            raise WeightsError(f"The weights of the model do not fit. It needs {name}, of {inputs[name]}.")
+    return {name: state[name] for name in names}

@@ -1,5 +1,6 @@
 """The ONNX graphs of the versions' networks. Workers export them, and the database keeps them."""
 
+import lzma
 from collections.abc import Callable
 from time import monotonic, sleep
 
@@ -43,9 +44,10 @@ def networks_without_graph(context: Context) -> list[NetworkRecipe]:
 
 
 def export(network: NetworkRecipe) -> bytes:
-    from reidloop_engine.onnx.graph import export_graph  # A worker's own process loads no torch.
+    from reidloop_engine.onnx.graph import export_graph, shipped_file  # Few processes need ONNX.
 
-    return export_graph(network)
+    file = shipped_file(network)
+    return lzma.decompress(file.read_bytes()) if file.exists() else export_graph(network)
 
 
 def ensure_graph(

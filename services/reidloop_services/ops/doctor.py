@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-import onnx
 from sqlalchemy import func, select
 
 from reidloop_engine.gpu import IS_FULL, examine_gpu, processor_has_bfloat16
 from reidloop_engine.networks.pretrained import Pretrained
-from reidloop_engine.onnx.graph import take_weights
+from reidloop_engine.onnx.graph import require_fit
 from reidloop_engine.recipes.named import DEFAULT
 from reidloop_services.core.context import Context
 from reidloop_services.core.db.base import new_id
@@ -118,7 +117,7 @@ class Doctor:
         if live is None:
             return ("warning", awaited) if awaited else ("ok", "There is none yet.")
         if graph := find_graph(self.context, live.network):  # It knows every weight's shape, as torch would.
-            take_weights(onnx.load_from_string(graph), read_version(self.context, live.version))
+            require_fit(graph, read_version(self.context, live.version))
         else:
             load_version(self.context, live.version)
         return "ok", f"Version {live.version} loads."

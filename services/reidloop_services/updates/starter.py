@@ -28,6 +28,7 @@ from reidloop_services.core.objects import Installation, stored
 from reidloop_services.core.settings import Settings
 from reidloop_services.core.storage import keys
 from reidloop_services.jobs.tables import ACTIVE, UNLISTED, Job
+from reidloop_services.models.graphs import ensure_graph
 from reidloop_services.models.recipes import dump_recipe
 from reidloop_services.models.schemas import GateCheck, GateDecision
 from reidloop_services.models.service import awaited_starter, calibration_columns
@@ -186,6 +187,7 @@ def _install(context: Context) -> None:
 
     embedder = load_starter(Pretrained(context.settings.pretrained_dir))
     calibration = calibrate_starter(embedder)
+    ensure_graph(context, embedder.network)  # With it, no API process loads torch for the starter.
     key = f"{keys.STARTER}{new_id()}.safetensors"
     with stored(context, key, io.BytesIO(embedder.to_bytes())) as session:
         if not _has_room(session):
