@@ -138,16 +138,21 @@ def measure_commands(installation: Installation, service: psutil.Process, items:
         client.enrol_vectors("many", batch, model_version=embedded["model_version"])
     seconds_until_rest(service)
 
-    def with_the_service(command: str) -> float:
-        before = cpu_seconds(service)
-        return installation.seconds_of(*command.split()) + cpu_seconds(service) - before
+    def export() -> tuple[float, float]:
+        before = sum(service.cpu_times()[:2])
+        own = installation.seconds_of("gallery", "export-vectors", "many", "--out=vectors.jsonl")
+        return own, own + sum(service.cpu_times()[:2]) - before
 
-    commands = ("--help", "jobs list", "doctor", "gallery export-vectors many --out vectors.jsonl")
+    own, whole = zip(*(export() for _ in range(runs)), strict=True)
     return {
-        f"`{command}`: CPU seconds, with the service's": median(
-            with_the_service(command) for _ in range(runs)
-        )
-        for command in commands
+        **{
+            f"`{command}`: CPU seconds": median(
+                installation.seconds_of(*command.split()) for _ in range(runs)
+            )
+            for command in ("--help", "jobs list", "doctor")
+        },
+        "`export-vectors`: CPU seconds": median(own),
+        "`export-vectors`: CPU seconds, with the API's": median(whole),
     }
 
 

@@ -1,7 +1,6 @@
 """Putting the API, the broker and the workers together, which none of them may do for the others."""
 
 import fcntl
-import gc
 import signal
 import socket
 from collections.abc import Iterator, Sequence
@@ -21,6 +20,7 @@ from reidloop_services.core.objects import require_finished_restore
 from reidloop_services.core.settings import load_settings
 from reidloop_services.jobs.kinds import QUEUES
 from reidloop_services.updates.starter import providing_starter
+from reidloop_worker import lasting_imports
 from reidloop_worker.broker import Broker
 from reidloop_worker.device import require_gpu
 from reidloop_worker.group import consumers
@@ -43,15 +43,13 @@ def serve(host: str, port: int, *, with_workers: bool) -> None:
         _running(QUEUES if with_workers else ()),
         providing_starter(context, may_download=with_workers) as wait_for_starter,
     ):
-        gc.disable()  # collecting would take a third of the start
-        from reidloop_api.app import create_app  # `worker` has no use for it
-
         key_in = "REIDLOOP_ADMIN_KEY" if context.settings.admin_key else context.settings.home / "admin.key"
         url = f"http://{host}:{listener.getsockname()[1]}"
         structlog.get_logger().info("serving", url=url, key_in=str(key_in))
-        app = create_app(context, key, broker.ping)
-        gc.freeze()  # or each full collection would walk every module's objects, and hold up every request
-        gc.enable()
+        with lasting_imports():
+            from reidloop_api.app import create_app  # `worker` has no use for it
+
+            app = create_app(context, key, broker.ping)
         wait_for_starter()
         config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=10)
         uvicorn.Server(config).run([listener])

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from reidloop_worker import lasting_imports
+
 Home = Annotated[
     Path | None, typer.Option(help="Where data is kept. Default: REIDLOOP_HOME, or ~/.reidloop.")
 ]
@@ -23,7 +25,8 @@ def serve(
     worker: Annotated[bool, typer.Option(help="Run a worker for each of the three queues too.")] = True,
 ) -> None:
     """Run the service. With no servers configured, this is all it takes."""
-    from reidloop_host import hosting
+    with lasting_imports():
+        from reidloop_host import hosting
 
     use_home(home)
     hosting.serve(host, port, with_workers=worker)
@@ -34,7 +37,8 @@ def worker(
     home: Home = None,
 ) -> None:
     """Run stages. Each queue gets a process of its own, and the sweeper runs beside control."""
-    from reidloop_host import hosting
+    with lasting_imports():
+        from reidloop_host import hosting
 
     use_home(home)
     hosting.work([queue.strip() for queue in queues.split(",")])
@@ -42,7 +46,8 @@ def worker(
 
 def migrate(home: Home = None) -> None:
     """Create or upgrade the database schema."""
-    from reidloop_host import hosting
+    with lasting_imports():
+        from reidloop_host import hosting
 
     use_home(home)
     hosting.migrate()

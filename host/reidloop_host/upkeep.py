@@ -15,16 +15,17 @@ from reidloop.cli.output import AsJson, emit, report, say, table
 from reidloop.errors import ReidloopError
 from reidloop_host.explaining import explained
 from reidloop_host.servers import Home, use_home
+from reidloop_worker import lasting_imports
 
 
 def doctor(home: Home = None, as_json: AsJson = False) -> None:
     """Check the settings, the servers, the stored data and this machine. Exit 1 if something fails."""
-    from reidloop_host import hosting
+    with lasting_imports():
+        from reidloop_host import hosting
+        from reidloop_services.ops.doctor import Doctor
 
     use_home(home)
     context, broker = hosting.connect()
-    from reidloop_services.ops.doctor import Doctor  # so that wrong settings come first
-
     findings = [*Doctor(context, broker.ping).examine()]
     emit([one._asdict() for one in findings], as_json, lambda _: table(["check", "state", ""], findings))
     if any(one.state == "failed" for one in findings):

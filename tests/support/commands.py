@@ -1,5 +1,6 @@
 """The command, without a process of its own."""
 
+import gc
 import json
 
 from typer.main import get_command
@@ -13,6 +14,7 @@ def run(*arguments, environment, status=0, typed=None):
     """Gives what it printed, parsed if that is JSON. A ReidloopError is raised."""
     variables = {name: str(value) for name, value in environment.items()}
     done = CliRunner().invoke(app, [*map(str, arguments)], env=variables, input=typed, catch_exceptions=False)
+    gc.unfreeze()  # Or the connections of earlier commands would never be collected.
     assert done.exit_code == status, done.output
     return json.loads(done.stdout) if "--json" in arguments else done.output
 

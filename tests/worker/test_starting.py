@@ -4,17 +4,17 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from dataclasses import replace
 
 import psutil
 
+from reidloop_services.core.db.migrations import migrate
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import put_gallery
 from reidloop_services.jobs.service import get_job
 from reidloop_services.privacy.erasure import delete_gallery
 from reidloop_worker import supervisor
 from reidloop_worker.stages import modules_for
-from tests.support.modes import embedded_only
+from tests.support.deployment import open_context
 from tests.support.servers import wait_for
 
 
@@ -40,8 +40,9 @@ def test_a_stage_collects_its_garbage_though_the_fork_server_started_without():
     assert printed_by(code) == "True\n"
 
 
-@embedded_only
-def test_the_fork_server_starts_with_a_stage_and_ends_in_a_lull(context, monkeypatch):
+def test_the_fork_server_starts_with_a_stage_and_ends_in_a_lull(tmp_path, monkeypatch):
+    """In a home of its own: tests that read the shared database's files drop this process's locks on them."""
+
     def fork_servers():
         with suppress(psutil.NoSuchProcess):  # It may end between the two looks.
             return [
@@ -50,7 +51,9 @@ def test_the_fork_server_starts_with_a_stage_and_ends_in_a_lull(context, monkeyp
 
     monkeypatch.setattr(supervisor, "IDLE_SECONDS", 0.1)
     sent = []
-    context = replace(context, send=lambda queue, stage_id: sent.append(stage_id))
+    context = open_context({"REIDLOOP_HOME": tmp_path}, lambda queue, stage_id: sent.append(stage_id))
+    migrate(context.db)
+    context.store.prepare()
     worker = supervisor.Supervisor(context, "control")
     assert not fork_servers()
     for name in ("before the lull", "after it"):

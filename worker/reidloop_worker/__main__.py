@@ -6,21 +6,24 @@ import socket
 import sys
 import threading
 
-from celery.signals import worker_shutting_down
+from reidloop_worker import lasting_imports
 
-from reidloop_services.core.context import Context
-from reidloop_services.core.logs import configure_logging
-from reidloop_services.core.settings import load_settings
-from reidloop_worker.background import (
-    CameraWatcher,
-    GraphExporter,
-    Grouper,
-    Sweeper,
-    deliver_webhooks,
-    send_heartbeats,
-)
-from reidloop_worker.broker import TASK, Broker
-from reidloop_worker.supervisor import Supervisor
+with lasting_imports():
+    from celery.signals import worker_shutting_down
+
+    from reidloop_services.core.context import Context
+    from reidloop_services.core.logs import configure_logging
+    from reidloop_services.core.settings import load_settings
+    from reidloop_worker.background import (
+        CameraWatcher,
+        GraphExporter,
+        Grouper,
+        Sweeper,
+        deliver_webhooks,
+        send_heartbeats,
+    )
+    from reidloop_worker.broker import TASK, Broker
+    from reidloop_worker.supervisor import Supervisor
 
 
 def consume(queue: str) -> None:

@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import certifi
-from huggingface_hub import close_session, hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
+import huggingface_hub  # It loads each of its names at the first use, which most processes never make.
 
 from reidloop_engine.errors import HubOutageError, WeightsError
 
@@ -19,7 +18,7 @@ DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
 
 
 def cached(repository: str, file: str, revision: str | None) -> Path | None:
-    found = try_to_load_from_cache(repository, file, revision=revision)
+    found = huggingface_hub.try_to_load_from_cache(repository, file, revision=revision)
     return Path(found) if isinstance(found, str) else None
 
 
@@ -29,7 +28,7 @@ def download(repository: str, file: str, revision: str | None, remedy: str) -> P
         if found := cached(repository, file, revision):
             return found
         with _trusting_public_authorities():
-            return Path(hf_hub_download(repository, file, revision=revision))
+            return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # the hub's client lets through those of each transport that it uses
         causes = list(_causes(error))
         lasting = next(filter(_lasts, causes), None)
@@ -45,6 +44,8 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _lasts(error: BaseException) -> bool:
+    from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
+
     if isinstance(error, HfHubHTTPError):
         return error.response.status_code < 500 and error.response.status_code not in PASSING_REFUSALS
     if isinstance(error, OfflineModeIsEnabled | HFValidationError | ssl.SSLCertVerificationError):
@@ -66,9 +67,9 @@ def _trusting_public_authorities() -> Iterator[None]:
         joined.write(b"\n".join(file.read_bytes() for file in files if file.is_file()))
         joined.flush()
         os.environ["SSL_CERT_FILE"] = joined.name
-        close_session()  # an open one has read the variable already
+        huggingface_hub.close_session()  # an open one has read the variable already
         try:
             yield
         finally:
             os.environ["SSL_CERT_FILE"] = private
-            close_session()
+            huggingface_hub.close_session()
