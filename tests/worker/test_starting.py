@@ -2,8 +2,6 @@
 
 import subprocess
 import sys
-import threading
-from contextlib import suppress
 
 import psutil
 
@@ -40,30 +38,28 @@ def test_a_stage_collects_its_garbage_though_the_fork_server_started_without():
     assert printed_by(code) == "True\n"
 
 
-def test_the_fork_server_starts_with_a_stage_and_ends_in_a_lull(tmp_path, monkeypatch):
+def test_the_fork_server_starts_with_a_job_and_ends_in_a_lull(tmp_path, monkeypatch):
     """In a home of its own: tests that read the shared database's files drop this process's locks on them."""
 
     def fork_servers():
-        with suppress(psutil.NoSuchProcess):  # It may end between the two looks.
-            return [
-                one for one in psutil.Process().children() if "reidloop_worker" in " ".join(one.cmdline())
-            ]
+        living = (one for one in psutil.Process().children() if one.status() != psutil.STATUS_ZOMBIE)
+        return [one for one in living if "reidloop_worker.fork_server" in " ".join(one.cmdline())]
 
-    monkeypatch.setattr(supervisor, "IDLE_SECONDS", 0.1)
+    monkeypatch.setattr(supervisor, "IDLE_SECONDS", 0)
     sent = []
     context = open_context({"REIDLOOP_HOME": tmp_path}, lambda queue, stage_id: sent.append(stage_id))
     migrate(context.db)
     context.store.prepare()
     worker = supervisor.Supervisor(context, "control")
-    assert not fork_servers()
-    for name in ("before the lull", "after it"):
+    for looks_ahead in (False, True):
+        worker.look_once()
+        assert not fork_servers()
         put_gallery(context, "g", GalleryOptions())
         job = delete_gallery(context, "g")
+        if looks_ahead:
+            worker.look_once()
+            wait_for(fork_servers, "the fork server")
         worker.run(sent[-1])
-        assert (get_job(context, job.id).state, len(fork_servers())) == ("succeeded", 1), name
-        ender = threading.Thread(target=worker.end_idle_fork_server)
-        ender.start()
-        wait_for(lambda: not fork_servers(), "the fork server to end")
-        worker.stopping.set()
-        ender.join()
-        worker.stopping.clear()
+        assert (get_job(context, job.id).state, len(fork_servers())) == ("succeeded", 1)
+    worker.look_once()
+    assert not fork_servers()

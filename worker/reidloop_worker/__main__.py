@@ -40,7 +40,7 @@ def consume(queue: str) -> None:
     broker.app.task(name=TASK)(run_stage)
     worker_shutting_down.connect(lambda **_: supervisor.stopping.set(), weak=False)
     threading.Thread(target=send_heartbeats, args=(context, queue, supervisor.stopping), daemon=True).start()
-    threading.Thread(target=supervisor.end_idle_fork_server, daemon=True).start()
+    threading.Thread(target=supervisor.tend_fork_server, daemon=True).start()
     if queue == "control":
         threading.Thread(target=Sweeper(context, broker).run, args=[supervisor.stopping], daemon=True).start()
         threading.Thread(target=GraphExporter(context).run, args=[supervisor.stopping], daemon=True).start()

@@ -20,6 +20,7 @@ from reidloop_worker.stages import modules_for, run_attempt
 
 LONGEST_PAUSE_SECONDS = 1.0  # between renewals, and so also the longest that a cancelled stage runs on
 SAVING_SECONDS = 15  # for a stopped stage's last step and checkpoint; within the consumer's own STOP_SECONDS
+LOOK_SECONDS = 1
 IDLE_SECONDS = 300  # then the fork server ends, and gives back the memory of all that it imported
 
 
@@ -32,12 +33,22 @@ class Supervisor:
         self._processes.set_forkserver_preload(["reidloop_worker.fork_server", *modules_for(queue)])
         self._busy, self._used_at = threading.Lock(), time.monotonic()
 
-    def end_idle_fork_server(self) -> None:
-        """The first stage starts the fork server, and so does the first after a lull."""
-        while not self.stopping.wait(IDLE_SECONDS / 10):
-            with self._busy:
-                if time.monotonic() - self._used_at >= IDLE_SECONDS:
-                    _end_fork_server()
+    def tend_fork_server(self) -> None:
+        while not self.stopping.wait(LOOK_SECONDS):
+            try:
+                self.look_once()
+            except Exception as error:  # the database may be restarting
+                structlog.get_logger().warning("fork server not tended", error=repr(error))
+                self.stopping.wait(self.context.settings.sweep_seconds)
+
+    def look_once(self) -> None:
+        """The fork server imports while a job's earlier stages run, or else when a stage needs it."""
+        with self._busy:
+            if scheduler.expects_work(self.context, self.queue):
+                forkserver.ensure_running()
+                self._used_at = time.monotonic()
+            elif time.monotonic() - self._used_at >= IDLE_SECONDS:
+                _end_fork_server()
 
     def run(self, stage_id: int) -> None:
         with self._busy:

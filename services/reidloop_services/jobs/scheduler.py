@@ -41,6 +41,13 @@ def is_ready(moment: datetime) -> ColumnElement[bool]:
     )
 
 
+def expects_work(context: Context, queue: str) -> bool:
+    """Whether an active job has a stage for the queue, ready or not."""
+    coming = select(Stage.id).join(Job).where(Job.state.in_(ACTIVE), Stage.state == "queued")
+    with context.db.read() as session:
+        return session.scalar(coming.where(Stage.queue == queue).limit(1)) is not None
+
+
 def dispatch(context: Context) -> None:
     """Send the ready stages that were never sent, or so long ago that the message may be lost.
 
