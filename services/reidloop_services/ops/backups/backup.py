@@ -70,7 +70,7 @@ def _take_snapshot(context: Context, revision: str, files: ExitStack) -> _Snapsh
             raise ConflictError("schema_mismatch", "The database was migrated meanwhile. Back it up again.")
         tables = [table for table in format.stored_tables(connection) if not is_left_out(table.name)]
         for table in tables:
-            lines = snapshot.tables[table.name] = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            lines = snapshot.tables[table.name] = files.enter_context(tempfile.TemporaryFile(buffering=2**18))  # noqa: SIM115
             saved = SavedTable(table.name)
             for whole in format.read_rows(connection, table):
                 row = saved.without_raw_data(whole)

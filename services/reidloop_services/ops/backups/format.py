@@ -49,14 +49,19 @@ def stored_tables(connection: Connection) -> list[Table]:
 def read_rows(connection: Connection, table: Table) -> Iterator[Json]:
     """By primary key, which puts a version after its parent."""
     query = select(table).order_by(*table.primary_key).execution_options(yield_per=BATCH)
-    return (dict(row) for row in connection.execute(query).mappings())
+    names = table.c.keys()
+    return (dict(zip(names, row, strict=True)) for row in connection.execute(query))
+
+
+def _as_text(value: datetime | bytes) -> str:
+    return value.isoformat() if isinstance(value, datetime) else base64.b64encode(value).decode()
+
+
+ENCODER = json.JSONEncoder(default=_as_text, check_circular=False)
 
 
 def as_line(row: Json) -> bytes:
-    def as_text(value: datetime | bytes) -> str:
-        return value.isoformat() if isinstance(value, datetime) else base64.b64encode(value).decode()
-
-    return f"{json.dumps(row, default=as_text)}\n".encode()
+    return f"{ENCODER.encode(row)}\n".encode()
 
 
 def insert_lines(connection: Connection, table: Table, lines: IO[bytes]) -> None:
@@ -125,7 +130,8 @@ class SavedTable:
         self._emptied = {one.name for one in left_out if one.table.name == name}
 
     def without_raw_data(self, row: Json) -> Json:
-        return self._feature.for_backup(self._name, row) | dict.fromkeys(self._emptied & row.keys())
+        saved = self._feature.for_backup(self._name, row)
+        return saved | dict.fromkeys(self._emptied & row.keys()) if self._emptied else saved
 
 
 class Manifest(BaseModel):
