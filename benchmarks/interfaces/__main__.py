@@ -1,4 +1,7 @@
-"""python -m benchmarks.interfaces [ROW ...]"""
+"""python -m benchmarks.interfaces [ROW ...]
+
+It serves each installation of `installation.SIZES`, and needs Chromium. A cell is the median of a few runs.
+"""
 
 import time
 from collections import defaultdict

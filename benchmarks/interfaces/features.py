@@ -19,7 +19,7 @@ from PIL import Image
 from playwright.sync_api import Browser
 
 from benchmarks.interfaces.browser import Dashboard, Fields
-from benchmarks.interfaces.installation import GALLERY, SIGHTINGS, Size, vectors_of
+from benchmarks.interfaces.installation import GALLERY, SIGHTINGS, Size, camera_name, vectors_of
 from benchmarks.search.deployment import HOST, Service
 from reidloop.galleries import VectorItem, as_base64
 from reidloop_engine.data.generated import GeneratedSite
@@ -162,7 +162,7 @@ class Inputs:
 
 def features(callers: Callers, inputs: Inputs) -> Iterator[Feature]:
     """Those that change the installation come last."""
-    for part in (_galleries, _people, _models, _upkeep, _changes):
+    for part in (_galleries, _people, _models, _upkeep, _changes, _drift):
         yield from part(callers, inputs)
 
 
@@ -184,13 +184,6 @@ def _galleries(call: Callers, inputs: Inputs) -> Iterator[Feature]:
         partial(call.command, "gallery", "show", GALLERY),
         partial(call.dashboard.open, f"/ui/{OWN}"),
     )
-    yield Feature(
-        "cameras",
-        "Its cameras and their drift",
-        partial(call.http, f"{OWN}/cameras"),
-        partial(client.cameras, GALLERY),
-        partial(call.command, "gallery", "cameras", GALLERY),
-    )
     query = {"captured_after": hour.isoformat()}
     yield Feature(
         "items",
@@ -202,7 +195,7 @@ def _galleries(call: Callers, inputs: Inputs) -> Iterator[Feature]:
     )
     yield Feature(
         "export-vectors",
-        "Export one camera's vectors",
+        "Export a camera's vectors",
         partial(call.pages, f"{OWN}/vectors", camera="camera-1", limit=1000, encoding="base64"),
         lambda: [*client.vectors(GALLERY, camera="camera-1")],
         partial(
@@ -387,5 +380,35 @@ def _changes(call: Callers, inputs: Inputs) -> Iterator[Feature]:
         lambda: client.wait(client.upload(site, next(names), defer=True), timeout=JOB_SECONDS),
         lambda: call.command("upload", site, "--name", next(names), "--defer", "--wait"),
         lambda: call.form("/ui/sites", UPLOAD_FORM, deferred | {"[name=name]": next(names)}),
+        is_slow=True,
+    )
+
+
+def _drift(call: Callers, inputs: Inputs) -> Iterator[Feature]:
+    """It comes last, since its new items keep the workers busy for a while."""
+    client, hour, version = call.client, inputs.size.last_hour, inputs.size.versions
+    arriving = vectors_of(range(inputs.size.cameras))[::SIGHTINGS]
+    arrivals = [
+        VectorItem(vector=one, camera=camera_name(number), captured_at=hour)
+        for number, one in enumerate(arriving)
+    ]
+
+    def in_use(way: Callable[..., object], *arguments: object) -> Call:
+        """Each camera has just sent an item, so the worker's last verdicts are not the whole answer."""
+
+        def after_arrivals() -> None:
+            client.enrol_vectors(GALLERY, arrivals, model_version=version)
+            call.watch.restart()
+            way(*arguments)
+
+        return after_arrivals
+
+    yield Feature(
+        "cameras",
+        "Cameras' drift, as items arrive",
+        in_use(call.http, f"{OWN}/cameras"),
+        in_use(client.cameras, GALLERY),
+        in_use(call.command, "gallery", "cameras", GALLERY),
+        in_use(call.dashboard.open, f"/ui/{OWN}"),
         is_slow=True,
     )

@@ -56,6 +56,10 @@ SIZES = {
 }
 
 
+def camera_name(number: int) -> str:
+    return f"camera-{number}"
+
+
 def vectors_of(people: range) -> Vectors:
     """Each person's sightings in a run."""
     random = np.random.default_rng(people.start)
@@ -113,6 +117,8 @@ def _history(size: Size, weights_key: str) -> Rows:
     made |= {"fresh": False, "gate": {"passed": True, "checks": []}}
     lineage = [{"version": n, "parent": n - 1 or None, "live": n == size.versions} for n in versions]
     yield "versions", [{**one, "job_id": f"job{one['version']}", **made} for one in lineage]
+    cameras = [*map(camera_name, range(size.cameras))]
+    yield "learned_cameras", [{"job_id": f"job{n}", "cameras": cameras} for n in versions]
     pairs = [*product(versions, sites)]
     yield "version_domains", [{"version": n, "position": site, "name": named[site]} for n, site in pairs]
     figures = dict.fromkeys(("map", "rank1", "rank5", "rank10", "minp"), 60.0) | {"threshold": 0.5}
@@ -144,7 +150,7 @@ def _gallery(size: Size) -> Rows:
         items, vectors, sightings = [], [], []
         for id, camera, vector in zip(ids, cameras, vectors_of(people).astype(VECTOR_TYPE), strict=True):
             first, last, person = START + id * PACE, START + (id + 0.5) * PACE, 1 + (id - 1) // SIGHTINGS
-            labels = {"camera": f"camera-{camera}", "track_id": str(id), "image_key": _image_key(id)}
+            labels = {"camera": camera_name(camera), "track_id": str(id), "image_key": _image_key(id)}
             times = {"captured_at": first, "captured_until": last, "created_at": last}
             items.append({"id": id, **own, **labels, **times})
             made = {"item_id": id, "version": size.versions}

@@ -1,4 +1,4 @@
-"""A gallery's makers, its outdated sightings and the log's rare actions are found without a scan."""
+"""A gallery's makers, a camera's items, outdated sightings and rare actions are found without a scan."""
 
 from collections import Counter, defaultdict
 
@@ -11,6 +11,7 @@ down_revision = "0040"
 
 def upgrade() -> None:
     op.create_index("ix_sightings_gallery_id_version", "sightings", ["gallery_id", "version"])
+    op.create_index("ix_gallery_items_gallery_id_camera_id", "gallery_items", ["gallery_id", "camera", "id"])
     rare = sa.text("action != 'search'")
     op.create_index(
         "rare_actions", "audit_entries", ["action", "id"], sqlite_where=rare, postgresql_where=rare

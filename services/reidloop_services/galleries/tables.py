@@ -41,6 +41,7 @@ class GalleryItem(Base):
         Index(None, "gallery_id", "id"),
         Index(None, "gallery_id", "created_at"),
         Index(None, "gallery_id", "person_id", "id"),
+        Index(None, "gallery_id", "camera", "id"),
         Index("items_by_camera", "gallery_id", "camera", "person_id"),
         Index("items_without_time", "gallery_id", sqlite_where=NO_TIME, postgresql_where=NO_TIME),
         {"sqlite_autoincrement": True},
