@@ -1,4 +1,4 @@
-"""Search over HTTP, against a bare PyTorch forward pass: alone, with 16 clients, and beside an update.
+"""The starter's search over HTTP, against bare PyTorch: alone, with 16 clients, and beside an update.
 
 python -m benchmarks.search.http
 """
@@ -20,9 +20,12 @@ from benchmarks import machine
 from benchmarks.search.deployment import GALLERY, HOST, Service, serving
 from benchmarks.speed.measuring import seconds
 from reidloop_engine.data.generated import GeneratedSite
+from reidloop_engine.gpu import processor_has_bfloat16
 from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.networks.transformer import use_plain_attention
 from reidloop_engine.recipes.named import DEFAULT
+from reidloop_engine.starter.weights import load_starter
 
 CLIENTS = 16
 ROUNDS, SEARCHES, SEARCHES_EACH = (
@@ -69,7 +72,7 @@ class Searches:
 
 @torch.inference_mode()
 def bare_passes(embedder: Embedder, images: int, count: int) -> list[float]:
-    """Each one's seconds for an image, in float32 on the CPU."""
+    """Each one's seconds for an image, on the CPU."""
     batch = torch.rand(images, 3, DEFAULT.network.height, DEFAULT.network.width)
     return [seconds(lambda: embedder(batch)) / images for _ in range(count)]
 
@@ -93,20 +96,28 @@ def report(case: str, taken: list[float], bare: float) -> None:
     )
 
 
-def measure_idle(searches: Searches, embedder: Embedder) -> float:
+def measure_idle(service: Service, searches: Searches, embedder: Embedder) -> float:
     """Gives the seconds of a bare pass."""
-    bare, alone, bare_batched, together = [], [], [], []
+    bare, alone, bare_batched, halved, together, used = [], [], [], [], [], 0.0
     for _ in range(ROUNDS):
         bare += bare_passes(embedder, 1, 10)
         alone += searches.in_turn(SEARCHES)
         bare_batched += bare_passes(embedder, CLIENTS, 2)
+        if processor_has_bfloat16():
+            with torch.autocast("cpu", torch.bfloat16):
+                halved += bare_passes(embedder, CLIENTS, 3)
+        used -= service.cpu_seconds()
         together.append(searches.together())
+        used += service.cpu_seconds()
     one, batched, served = (float(np.median(taken)) for taken in (bare, bare_batched, together))
     typer.echo(f"Bare pass: {1000 * one:.1f} ms for one image, {1 / batched:.1f} images/s in {CLIENTS}s.")
     report("One client", alone, one)
     typer.echo(
-        f"{CLIENTS} clients: {1 / served:.1f} searches/s, {batched / served:.0%} of the bare batched pass."
+        f"{CLIENTS} clients: {1 / served:.1f} searches/s, {batched / served:.0%} of the bare batched pass. "
+        f"Each took {1000 * used / (ROUNDS * CLIENTS * SEARCHES_EACH):.1f} ms of the service's CPU time."
     )
+    if halved:
+        typer.echo(f"That is {np.median(halved) / served:.0%} of a bare batched pass in bfloat16.")
     return one
 
 
@@ -126,14 +137,15 @@ def main(
     niceness: Annotated[str, typer.Option(help="REIDLOOP_UPDATE_NICENESS.")] = "",
     update: Annotated[bool, typer.Option(help="Also search while an update trains.")] = True,
 ) -> None:
-    embedder = Embedder.from_pretrained(DEFAULT.network, Pretrained())
+    embedder = load_starter(Pretrained())
+    use_plain_attention(embedder)
     settings = {"REIDLOOP_SERVING_RUNTIME": runtime, "REIDLOOP_UPDATE_NICENESS": niceness}
     with serving(embedder, items, settings) as service:
         searches = Searches(service)
         searches.in_turn(3)
         service.settle()
         typer.echo(f"{machine.processor()}; {items:,} items.")
-        bare = measure_idle(searches, embedder)
+        bare = measure_idle(service, searches, embedder)
         if update:
             start_training(service)
             measure_training(service, searches, bare)

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import logging
 import secrets
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -78,6 +79,8 @@ def _save(response: httpx.Response, target: Path) -> str:
             raise ReidloopError(
                 f"The download does not match its checksum, so {target} was not saved. Try again."
             )
+    if warning := response.headers.get("reidloop-warning"):
+        logging.getLogger("reidloop").warning(warning)
     return digest.hexdigest()
 
 
@@ -142,15 +145,21 @@ class ModelMethods:
         *,
         format: str = "safetensors",
         input: str | None = None,
+        precision: str | None = None,
     ) -> Path:
-        """`format="onnx"` with `input="nchw"` is for trackers, and `"deepstream"` gives their settings."""
-        query = given(format=format, input=input)
+        """`format="onnx"` with `input="nchw"` is for trackers, and `"deepstream"` gives their settings.
+
+        `precision="int8"` makes an ONNX file smaller and faster.
+        """
+        query = given(format=format, input=input, precision=precision)
         save_export(self._api, route("models", version, "export"), query, Path(path))
         return Path(path)
 
-    def pull_model(self, path: Location, *, format: str = "onnx", input: str | None = None) -> Pulled:
-        """Make the file the live version's export. If it is that already, nothing is downloaded."""
-        query = given(format=format, input=input)
+    def pull_model(
+        self, path: Location, *, format: str = "onnx", input: str | None = None, precision: str | None = None
+    ) -> Pulled:
+        """Make the file the live version's export. If it has that network already, nothing is downloaded."""
+        query = given(format=format, input=input, precision=precision)
         return pull_export(self._api, route("models", "current", "export"), query, Path(path))
 
     def embed(self, images: Image | Sequence[Image]) -> Embeddings:

@@ -58,6 +58,11 @@ def processor_has_bfloat16() -> bool:
     return not processor_flags().isdisjoint({"avx512_bf16", "amx_bf16"})
 
 
+def processor_has_8_bits() -> bool:
+    """Whether it has the instructions that make integers much faster than floats."""
+    return not processor_flags().isdisjoint({"avx512_vnni", "avx_vnni"})
+
+
 def may_have_gpu() -> bool:
     """Whether there is any sign of a driver: its tool, ROCm's device, or the library that CUDA runs on."""
     try:

@@ -48,9 +48,9 @@ def client_of(api):
     return Client(str(api.base_url), KEY)
 
 
-def test_both_exports_hold_the_card_and_give_the_apis_vectors(api, context, tmp_path):
+def test_both_exports_hold_the_card_and_give_the_apis_vectors(serve, context, tmp_path):
     add_version(context)
-    with client_of(api) as client:
+    with client_of(serve(configured(context, serving_runtime="onnx"))) as client:
         served, card, model = client.embed(PHOTOS)["embeddings"], client.model_card(1), client.model(1)
         client.export(1, tmp_path / "model.onnx", format="onnx")
         weights = client.export(1, tmp_path / "model.safetensors")

@@ -87,7 +87,7 @@ def test_the_commands_for_a_first_site_search_export_keys_and_backup(client, lea
 
     shutil.move(next(Path().glob("*.onnx")), "reidloop-v1.onnx")
     exec(example("docs/how-to/export.md", "onnxruntime.InferenceSession"), names := {})
-    np.testing.assert_allclose(names["vectors"], client.embed("crop.jpg")["embeddings"], atol=1e-4)
+    np.testing.assert_allclose(names["vectors"], client.embed("crop.jpg")["embeddings"], atol=0.02)
 
 
 @pytest.mark.slow

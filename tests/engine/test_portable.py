@@ -19,7 +19,7 @@ from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.networks.transformer import BodyPooling
 from reidloop_engine.onnx.export import lower, to_onnx, to_tracker_onnx
 from reidloop_engine.onnx.graph import shipped_file
-from reidloop_engine.onnx.session import OnnxNetwork, onnxruntime
+from reidloop_engine.onnx.session import OnnxNetwork, blur, onnxruntime
 from reidloop_engine.recipes.named import DEFAULT
 from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_engine.runtime import Runtime
@@ -95,6 +95,32 @@ def test_every_runtime_and_the_exported_file_give_pytorchs_vectors(network):
     normalised = np.float32((batch / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225])
     vectors = file.run(None, {"images": normalised.transpose(0, 3, 1, 2)})[0]
     np.testing.assert_allclose(vectors, expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("network", NETWORKS[:3], ids=str)
+def test_the_files_in_8_bits_are_small_and_standard_and_give_the_services_vectors(network):
+    embedder, graph = as_if_trained(network), exported(network)
+    batch = np.concatenate([resized(image, network) for image in PEOPLE])
+    normalised = np.float32((batch / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225])
+    exact, served = TorchNetwork(embedder, CPU)(batch), OnnxNetwork(graph, embedder, int8=True)(batch)
+    assert 0 < blur(served, exact) < 0.1
+    for write, images in ((to_onnx, np.stack(PEOPLE)), (to_tracker_onnx, normalised.transpose(0, 3, 1, 2))):
+        file = write(graph, embedder, {}, int8=True)
+        assert len(file) < len(write(graph, embedder, {})) / 3
+        onnx.checker.check_model(file, full_check=True)
+        assert {node.domain for node in onnx.load_from_string(file).graph.node} == {""}
+        (vectors,) = onnxruntime.InferenceSession(file).run(None, {"images": images})
+        assert (vectors * exact).sum(1).min() > 0.99
+        assert blur(vectors, exact) < 0.3, "an untrained network sees people much alike"
+    assert file == to_tracker_onnx(graph, embedder, {}, int8=True)
+
+
+def test_no_pair_of_8_bit_weights_overflows_on_a_processor_without_vnni(dino):
+    model = onnx.load_from_string(to_onnx(exported(DINO), dino, {}, int8=True))
+    stored = [one for one in model.graph.initializer if one.data_type == onnx.TensorProto.INT8]
+    assert len(stored) == sum(isinstance(layer, nn.Linear) for layer in dino.modules())
+    for matrix in (onnx.numpy_helper.to_array(one).astype(int) for one in stored):
+        assert 255 * np.abs(matrix[::2] + matrix[1::2]).max() < 2**15
 
 
 def test_an_operator_that_opset_17_would_read_otherwise_is_refused():

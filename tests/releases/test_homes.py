@@ -23,7 +23,7 @@ from reidloop_services.privacy.registry import FEATURES
 from reidloop_services.updates.job import UPDATE, Plan
 from reidloop_services.updates.promotion import promote
 from tests.releases.make_home import digest_of
-from tests.support.deployment import open_context, stored_keys
+from tests.support.deployment import configured, open_context, stored_keys
 from tests.support.jobs import work
 
 HOMES = Path(__file__).with_name("homes")
@@ -91,7 +91,7 @@ def test_it_gives_the_answers_that_its_release_gave(old, expected, serve, tmp_pa
     migrate(old.db)
     assert store_is_ours(old)
     assert referenced_keys(old) <= stored_keys(old)
-    check_answers(serve(old), expected, tmp_path, expected["replies"])
+    check_answers(serve(configured(old, serving_runtime="onnx")), expected, tmp_path, expected["replies"])
 
 
 def test_its_waiting_update_will_make_a_memory_of_nobody(old):
@@ -172,5 +172,5 @@ def test_a_backup_of_its_schema_restores_onto_a_cluster(old, expected, serve, se
     cluster = open_context({"REIDLOOP_HOME": tmp_path / "unused"} | servers.environment(name, 3))
     assert len(restore(cluster, content).failed_jobs) == 1
     unchanged = expected["replies"].keys() - {"/v1/domains", "/v1/jobs"}  # those show the purged uploads
-    check_answers(serve(cluster), expected, tmp_path, unchanged)
+    check_answers(serve(configured(cluster, serving_runtime="onnx")), expected, tmp_path, unchanged)
     cluster.db.engine.dispose()

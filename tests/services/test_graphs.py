@@ -75,6 +75,24 @@ def test_weights_that_do_not_fit_the_graph_are_refused(context, stored, change):
             load(exported(TINY_NETWORK), model)
 
 
+@pytest.mark.parametrize(
+    ("runtime", "flag", "most_blur", "int8"),
+    [
+        ("auto", "avx512_vnni", 1, True),
+        ("auto", "avx512_vnni", 0, False),
+        ("auto", "avx2", 1, False),
+        ("onnx", "avx_vnni", 1, False),
+        ("onnx-int8", "avx2", 0, True),
+    ],
+)
+def test_8_bits_serve_unasked_only_if_fast_and_faithful(context, monkeypatch, runtime, flag, most_blur, int8):
+    key = add_version(context)
+    monkeypatch.setattr("reidloop_services.models.serving.gpu_works", lambda: False)
+    monkeypatch.setattr("reidloop_engine.gpu.processor_flags", lambda: frozenset([flag]))
+    monkeypatch.setattr("reidloop_engine.onnx.session.MOST_BLUR", most_blur)
+    assert ModelServer(configured(context, serving_runtime=runtime))._networks.get(key).int8 == int8
+
+
 def test_a_download_waits_for_the_workers_graph_but_not_for_ever(context, stored, monkeypatch):
     models, wanted = ModelServer(context), find_export(context, 1, "onnx")
     with monkeypatch.context() as patch:

@@ -13,11 +13,21 @@ from reidloop_api.guard import EventDep, needs
 from reidloop_api.routing import BoundedRoute
 from reidloop_api.uploads import RAW_BODY, RawBody, read_photos
 from reidloop_services.access import roles
+from reidloop_services.access.audit_log import Event
+from reidloop_services.core.context import Context
 from reidloop_services.core.paging import Page
 from reidloop_services.jobs.service import AcceptedJob
 from reidloop_services.models import service
 from reidloop_services.models.card import ModelCard, get_card
-from reidloop_services.models.export import Downloads, ExportFormat, OnnxInput, find_export
+from reidloop_services.models.export import (
+    Downloads,
+    Export,
+    ExportFormat,
+    OnnxInput,
+    Precision,
+    find_export,
+    held_checksum,
+)
 from reidloop_services.models.schemas import Detections, Embeddings, ModelView
 from reidloop_services.models.service import get_live_model
 from reidloop_services.updates import promotion, pruning
@@ -32,6 +42,7 @@ REPLIES: dict[int | str, dict[str, Any]] = {
     304: {"description": "The caller has this file"},
 }
 Input = Annotated[OnnxInput | None, Query(description="Of an ONNX file. `nchw` is for trackers")]
+Bits = Annotated[Precision, Query(description="Of an ONNX file. `int8` is smaller and faster")]
 Held = Annotated[str, Header(description="The ETag of the caller's file, which is its SHA-256 in quotes")]
 
 
@@ -115,12 +126,17 @@ def export_current_model(
     event: EventDep,
     format: ExportFormat = "safetensors",
     input: Input = None,
+    precision: Bits = "float32",
     if_none_match: Held = "",
 ) -> Response:
-    """The live version's export. The header `Reidloop-Model-Version` has its number."""
+    """The live version's export. The header `Reidloop-Model-Version` has its number.
+
+    A file that differs only in its model card counts as current.
+    """
     version = get_live_model(context).version
     event.target = str(version)
-    return export_model(request, context, event, version, format, input, if_none_match)
+    export = find_export(context, version, format, input, precision)
+    return _download(request, context, event, export, if_none_match, any_card=True)
 
 
 @router.get("/models/{version}/export", response_class=StreamingResponse, responses=REPLIES)
@@ -132,32 +148,34 @@ def export_model(
     version: Number,
     format: ExportFormat = "safetensors",
     input: Input = None,
+    precision: Bits = "float32",
     if_none_match: Held = "",
 ) -> Response:
     """The embedding network, with its card in the file's metadata, or else DeepStream's settings for it."""
+    export = find_export(context, version, format, input, precision)
+    return _download(request, context, event, export, if_none_match, any_card=False)
+
+
+def _download(
+    request: Request, context: Context, event: Event, export: Export, if_none_match: str, *, any_card: bool
+) -> Response:
     downloads: Downloads = request.app.state.downloads
-    export, file = find_export(context, version, format, input), None
-    if (sha256 := downloads.checksum(export)) is None or not _names(if_none_match, sha256):
+    # A proxy that compresses marks the tag as weak.
+    held, file = {tag.strip().removeprefix("W/").strip('"') for tag in if_none_match.split(",")} - {""}, None
+    if (sha256 := held_checksum(context, export, held, any_card=any_card)) is None:
         file = downloads.file(export)
         sha256 = file.sha256
     headers = {
-        "ETag": _etag(sha256),
-        "Repr-Digest": f"sha-256=:{base64.b64encode(sha256).decode()}:",
-        "Reidloop-Model-Version": str(version),
+        "ETag": f'"{sha256}"',
+        "Repr-Digest": f"sha-256=:{base64.b64encode(bytes.fromhex(sha256)).decode()}:",
+        "Reidloop-Model-Version": str(export.version),
         "Cache-Control": "private, no-cache, no-transform",
     }
-    if file is None or _names(if_none_match, sha256):
+    if file is None or held & {"*", sha256}:
         event.action = event.action.previewed()  # nothing is disclosed, and polling must not fill the log
         return Response(status_code=HTTPStatus.NOT_MODIFIED, headers=headers)
+    if file.warning:
+        headers["Reidloop-Warning"] = file.warning
     headers["Content-Length"] = str(file.size)
     headers["Content-Disposition"] = f'attachment; filename="{export.file_name}"'
     return StreamingResponse(file.chunks(), media_type=FILE, headers=headers)
-
-
-def _etag(sha256: bytes) -> str:
-    return f'"{sha256.hex()}"'
-
-
-def _names(if_none_match: str, sha256: bytes) -> bool:
-    """A proxy that compresses marks the tag as weak."""
-    return any(tag.strip().removeprefix("W/") in ("*", _etag(sha256)) for tag in if_none_match.split(","))

@@ -18,6 +18,7 @@ TOO_FEW = "too few queries"
 VersionOrLive = Annotated[int | None, typer.Argument(help="Default: the live version.")]
 Format = Annotated[str, typer.Option(help="safetensors, onnx, or deepstream for that tracker's settings.")]
 Input = Annotated[str | None, typer.Option(help="nchw gives the ONNX file that trackers expect.")]
+Precision = Annotated[str | None, typer.Option(help="int8 gives a smaller and faster ONNX file.")]
 
 models = typer.Typer(help="List, show, score and compare versions; promote and roll back; bring or pull one.")
 
@@ -245,10 +246,11 @@ def pull(
     format: Format = "onnx",
     input: Input = None,
     as_json: AsJson = False,
+    precision: Precision = None,
 ) -> None:
     """Download the live version, unless the file holds it already. A device's key is enough."""
     with Client() as client:
-        pulled = client.pull_model(path, format=format, input=input)
+        pulled = client.pull_model(path, format=format, input=input, precision=precision)
     news = "Saved version {} as {}." if pulled["changed"] else "Version {} is in {} already."
     emit(pulled, as_json, lambda _: say(news.format(pulled["version"], path)))
 
@@ -261,13 +263,15 @@ def export(
     format: Format = "safetensors",
     as_json: AsJson = False,
     input: Input = None,
+    precision: Precision = None,
 ) -> None:
     """Save a version's network to a file, with its model card inside."""
     with Client() as client:
         number = client.model(version)["version"]
         stem = f"reidloop-v{number}{'-nchw' if input == 'nchw' or format == 'deepstream' else ''}"
+        stem += "-int8" if precision == "int8" else ""
         name = f"{stem}.{'deepstream.yml' if format == 'deepstream' else format}"
-        path = client.export(number, output or name, format=format, input=input)
+        path = client.export(number, output or name, format=format, input=input, precision=precision)
     emit({"version": number, "path": str(path)}, as_json, lambda _: say(f"Saved version {number} as {path}."))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import compose, defs, helper, inliner, numpy_helper, parser
 
-from reidloop_engine.networks.tensor_file import Model
+from reidloop_engine.networks.tensor_file import Arrays, Model
 from reidloop_engine.onnx.graph import IMAGES, IR_VERSION, OPSET, PIXELS, take_weights
 from reidloop_engine.recipes.backbones import IMAGENET_MEAN, IMAGENET_STD
 
@@ -94,30 +94,48 @@ ReID:
 """
 
 
+def _as_file(model: onnx.ModelProto, weights: Arrays, metadata: Mapping[str, str]) -> bytes:
+    read = {name for node in model.graph.node for name in node.input}
+    for name, array in weights.items():
+        if name in read:
+            model.graph.initializer.append(numpy_helper.from_array(array, name))
+    helper.set_model_props(model, dict(metadata))
+    data: bytes = model.SerializeToString()
+    return data
+
+
+def _weights(model: onnx.ModelProto, graph: bytes, embedder: Model, *, int8: bool) -> Arrays:
+    weights = take_weights(model, embedder)
+    if int8:
+        from reidloop_engine.onnx.session import Probe, put_in_8_bits  # Only this needs ONNX Runtime.
+
+        put_in_8_bits(model, weights, Probe(graph, embedder))
+    return weights
+
+
 # Pillow's bicubic resizing, to the last bit, so that an exported file takes images of any size. ONNX's own
 # `Resize` rounds a few pixels the other way, which moves a vector's components by up to 0.003. No network's
 # code is repeated here, so it is written in ONNX's text syntax and costs no export.
 
 
-def resizing(height: int, width: int) -> onnx.ModelProto:
+def resizing(height: int, width: int, *, exact: bool = True) -> onnx.ModelProto:
     """From 8-bit `images` [N, any, any, 3] to what `Embedder.forward` takes."""
     text = RESIZING.substitute(ir_version=IR_VERSION, opset=OPSET, height=height, width=width)
+    if not exact:  # A rare pixel is then one grey level off, which a network in 8 bits cannot tell.
+        text = text.replace("double ", "float ").replace("<to = 11>", "<to = 1>")
     model = inliner.inline_local_functions(parser.parse_model(text))
     del model.opset_import[1:]
     # With a prefix, no name can meet one of the exporter's.
     return compose.add_prefix(model, "resizing.", rename_inputs=False)
 
 
-def to_onnx(graph: bytes, embedder: Model, metadata: Mapping[str, str]) -> bytes:
+def to_onnx(graph: bytes, embedder: Model, metadata: Mapping[str, str], *, int8: bool = False) -> bytes:
     """From 8-bit `images` [N, H, W, 3] of any size to unit `embeddings` [N, D]."""
-    first, network = resizing(embedder.network.height, embedder.network.width), onnx.load_from_string(graph)
+    first = resizing(embedder.network.height, embedder.network.width, exact=not int8)
+    network = onnx.load_from_string(graph)
     joint = first.graph.output[0].name, PIXELS
     model = compose.merge_models(first, network, [joint], name="embedder", producer_name="reidloop")
-    for name, array in take_weights(model, embedder).items():
-        model.graph.initializer.append(numpy_helper.from_array(array, name))
-    helper.set_model_props(model, dict(metadata))
-    data: bytes = model.SerializeToString()
-    return data
+    return _as_file(model, _weights(model, graph, embedder, int8=int8), metadata)
 
 
 # A stored graph in opset 17, which older runtimes read, without exporting the network again. onnx's own
@@ -183,25 +201,21 @@ def _gelu(node: onnx.NodeProto) -> list[onnx.NodeProto]:
 # A version as trackers such as BoxMOT and DeepStream expect an appearance model.
 
 
-def to_tracker_onnx(graph: bytes, embedder: Model, metadata: Mapping[str, str]) -> bytes:
+def to_tracker_onnx(
+    graph: bytes, embedder: Model, metadata: Mapping[str, str], *, int8: bool = False
+) -> bytes:
     """From float `images` [N, 3, H, W], normalised as for ImageNet, to unit `embeddings` [N, D]."""
     model = onnx.load_from_string(graph)
     lower(model)
-    constants = take_weights(model, embedder)
+    constants = _weights(model, graph, embedder, int8=int8)
     # The caller's normalisation is undone, since the network has its own, which may be another.
     for name, colour in (("caller.std", IMAGENET_STD), ("caller.mean", IMAGENET_MEAN)):
         constants[name] = np.array(colour, np.float32).reshape(1, 3, 1, 1)
     model.graph.input[0].name = IMAGES
     model.graph.node.insert(0, helper.make_node("Mul", [IMAGES, "caller.std"], ["caller.centred"]))
     model.graph.node.insert(1, helper.make_node("Add", ["caller.centred", "caller.mean"], [PIXELS]))
-    read = {name for node in model.graph.node for name in node.input}
-    for name, array in constants.items():
-        if name in read:
-            model.graph.initializer.append(numpy_helper.from_array(array, name))
     model.graph.name, model.producer_name, model.producer_version = "embedder", "reidloop", ""
-    helper.set_model_props(model, dict(metadata))
-    data: bytes = model.SerializeToString()
-    return data
+    return _as_file(model, constants, metadata)
 
 
 def deepstream_settings(embedder: Model, file: str) -> str:

@@ -237,7 +237,7 @@ class Graph:
             opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(RUNTIMES_OWN, 1)],
             ir_version=IR_VERSION,
         )
-        options = session_options(may_overflow=False)
+        options = session_options()
         return Compiled(InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"]))
 
     def _declare(self, *constants: torch.Tensor) -> list[str]:

@@ -86,7 +86,9 @@ class Settings(BaseSettings):
         DEFAULT_MEGAPIXELS, ge=0.01, le=4, description="What frames are scaled to. More finds smaller people"
     )
 
-    serving_runtime: ServingRuntime = Field("auto", description="`auto` is `torch` on a GPU, and else `onnx`")
+    serving_runtime: ServingRuntime = Field(
+        "auto", description="`auto` is `torch` on a GPU, and else `onnx-int8` or `onnx`"
+    )
     max_queued_requests: int = Field(64, ge=1, description="Searches that an API process holds before a 503")
     search_seconds: float = Field(4.5, gt=0, description="How long a search may stand still before a 503")
     wait_seconds: float = Field(

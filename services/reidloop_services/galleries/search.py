@@ -26,9 +26,9 @@ from reidloop_services.galleries.schemas import Match, SearchResult, recording_l
 from reidloop_services.galleries.service import MAX_TRIES, find_gallery, keeps_changing, version_for
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.galleries.thresholds import (
+    COPY,
     FOR_GROUPING,
     FOR_SEARCH,
-    HIGHEST,
     Rates,
     Searched,
     threshold_for,
@@ -274,7 +274,7 @@ def _as_enrolled(index: ProfiledIndex, centring: Centring, query: Vectors, hits:
     """A copy of the best item is centred as that item is, so a wrong guess of its camera cannot lose it."""
     with index.lock:
         best = index.read_held(hits.ids[:1])
-    if best is None or hits.scores[0] >= HIGHEST or unit_rows(best.vectors[0]) @ query < HIGHEST:
+    if best is None or hits.scores[0] >= COPY or unit_rows(best.vectors[0]) @ query < COPY:
         return None
     return centring(query[None], best.labels[CAMERA]).reshape(-1)
 

@@ -15,6 +15,7 @@ from reidloop_services.models.service import calibration_of, pairs_behind
 from reidloop_services.models.tables import Version
 
 HIGHEST = 0.999  # so that an enrolled file matches itself
+COPY = 0.99  # One file reaches it with itself, even if only one of the two vectors was made in 8 bits.
 FALSE_ALARM_RATE = 0.05
 GIVE_IDS = f"To measure it here, give person ids to more of these items, of {FEWEST_PEOPLE} people at least."
 

@@ -108,6 +108,8 @@ def get_card(context: Context, number: int) -> ModelCard:
             "of any size. Output `embeddings`: float32 unit vectors, whose inner product is the score.",
             "onnx-nchw": f"Input `images`: float32 [batch, 3, height, width], RGB stretched to {size}, "
             "divided by 255 and normalised with ImageNet's mean and deviation. Output as for `onnx`.",
+            "onnx-int8": "Either ONNX file in 8 bits. Its vectors are comparable with the others'. "
+            "The images of one batch share their rounding, so a vector depends slightly on its batch.",
             "safetensors": "reidloop_engine's `Embedder.from_bytes` loads it. It takes RGB from 0 to 1, "
             f"[batch, 3, height, width], resized with Pillow's bicubic filter to {size}. "
             "Scale `embedding` to unit length.",

@@ -3,10 +3,13 @@
 import hashlib
 import json
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from importlib.metadata import version as release_of
 from typing import Literal
 from weakref import WeakValueDictionary
+
+from sqlalchemy import select
 
 from reidloop_engine.onnx.export import deepstream_settings, to_onnx, to_tracker_onnx
 from reidloop_engine.recipes.schema import NetworkRecipe
@@ -17,13 +20,16 @@ from reidloop_services.models.card import get_card
 from reidloop_services.models.graphs import await_graph
 from reidloop_services.models.service import find_version, open_weights
 from reidloop_services.models.serving import ModelServer, read_version
+from reidloop_services.models.tables import HandedOut
 
 ExportFormat = Literal["safetensors", "onnx", "deepstream"]
 OnnxInput = Literal["nhwc", "nchw"]
+Precision = Literal["float32", "int8"]
 WORD = 8  # a safetensors header follows its length in one word, and is padded to whole ones
 
 CHUNK_BYTES = 2**20
-CHECKSUMS_KEPT = 64
+RELEASE = release_of("reidloop")
+BLURRED = "This version may lose more than 0.3 mAP in 8 bits. Compare the file with one in float32."
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,17 @@ class Export:
     card: str
     format: ExportFormat
     for_trackers: bool
+    int8: bool
+
+    @property
+    def network_digest(self) -> str:
+        """Of all but the card. Another release may write the network otherwise."""
+        parts = RELEASE, self.version, self.weights_key, self.format, self.for_trackers, self.int8
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+    @property
+    def card_digest(self) -> str:
+        return hashlib.sha256(self.card.encode()).hexdigest()
 
     @property
     def file_name(self) -> str:
@@ -43,32 +60,47 @@ class Export:
 
     @property
     def stem(self) -> str:
-        return f"reidloop-v{self.version}{'-nchw' if self.for_trackers else ''}"
+        return f"reidloop-v{self.version}{'-nchw' if self.for_trackers else ''}{'-int8' if self.int8 else ''}"
 
 
 def find_export(
-    context: Context, number: int, format: ExportFormat, input: OnnxInput | None = None
+    context: Context,
+    number: int,
+    format: ExportFormat,
+    input: OnnxInput | None = None,
+    precision: Precision = "float32",
 ) -> Export:
     if input and format != "onnx" and (format, input) != ("deepstream", "nchw"):
         raise InvalidError("invalid_request", f"input={input} is for ONNX files. Ask for the format onnx.")
+    if (int8 := precision == "int8") and format != "onnx":
+        raise InvalidError("invalid_request", "precision=int8 is for ONNX files. Ask for the format onnx.")
     with context.db.read() as session:
         version = find_version(session, number)
     key, card = version.require_weights(), get_card(context, number).model_dump_json()
-    return Export(number, key, version.network, card, format, input == "nchw" or format == "deepstream")
+    return Export(number, key, version.network, card, format, input == "nchw" or format == "deepstream", int8)
 
 
-def write_export(models: ModelServer, export: Export) -> bytes:
-    """Every process gives the same bytes, so their checksum can be the ETag."""
-    metadata = {"model_card": export.card}
+def write_export(models: ModelServer, export: Export, warning: str | None = None) -> bytes:
+    metadata = {"model_card": export.card} | ({"warning": warning} if warning else {})
     if export.format == "safetensors":
         return _safetensors(models.context, export.version, metadata)
     embedder = read_version(models.context, export.version)
-    if not export.for_trackers:
-        return to_onnx(await_graph(models.context, export.network), embedder, metadata)
-    settings = metadata["deepstream"] = deepstream_settings(embedder, f"{export.stem}.onnx")
+    if export.for_trackers and not export.int8:  # DeepStream's TensorRT has no such integer operators.
+        metadata["deepstream"] = deepstream_settings(embedder, f"{export.stem}.onnx")
     if export.format == "deepstream":
-        return settings.encode()
-    return to_tracker_onnx(await_graph(models.context, export.network), embedder, metadata)
+        return metadata["deepstream"].encode()
+    write = to_tracker_onnx if export.for_trackers else to_onnx
+    return write(await_graph(models.context, export.network), embedder, metadata, int8=export.int8)
+
+
+def _warning(context: Context, export: Export) -> str | None:
+    """Whoever asks for 8 bits gets them, since drawn people give only a hint of the loss on real ones."""
+    if not export.int8:
+        return None
+    from reidloop_engine.onnx.session import MOST_BLUR, OnnxNetwork  # Only this needs ONNX Runtime.
+
+    graph, embedder = await_graph(context, export.network), read_version(context, export.version)
+    return BLURRED if OnnxNetwork(graph, embedder, int8=True).blur > MOST_BLUR else None
 
 
 def _safetensors(context: Context, number: int, metadata: dict[str, str]) -> bytes:
@@ -83,10 +115,20 @@ def _safetensors(context: Context, number: int, metadata: dict[str, str]) -> byt
 # Exports for many devices at once. Most ask only whether theirs is current, then all want the new one.
 
 
+def held_checksum(context: Context, export: Export, held: Collection[str], *, any_card: bool) -> str | None:
+    """Which of these checksums, if any, is of a file that was handed out for this export."""
+    if not held:
+        return None
+    known = select(HandedOut.sha256).where(HandedOut.network == export.network_digest)
+    with context.db.read() as session:
+        found = session.scalars(known if any_card else known.where(HandedOut.card == export.card_digest))
+        return next((one for one in found if one in held), None)
+
+
 class ExportedFile:
-    def __init__(self, content: bytes) -> None:
-        self._content, self.size = content, len(content)
-        self.sha256 = hashlib.sha256(content).digest()
+    def __init__(self, content: bytes, warning: str | None) -> None:
+        self._content, self.size, self.warning = content, len(content), warning
+        self.sha256 = hashlib.sha256(content).hexdigest()
 
     def chunks(self) -> Iterator[bytes]:
         for start in range(0, self.size, CHUNK_BYTES):
@@ -99,11 +141,6 @@ class Downloads:
     def __init__(self, models: ModelServer) -> None:
         self._models, self._turn = models, threading.Semaphore()
         self._files = WeakValueDictionary[Export, ExportedFile]()
-        self._checksums: dict[Export, bytes] = {}
-
-    def checksum(self, export: Export) -> bytes | None:
-        """If this process has written the file lately."""
-        return self._checksums.get(export)
 
     def file(self, export: Export) -> ExportedFile:
         if shared := self._files.get(export):
@@ -111,8 +148,13 @@ class Downloads:
         if export.format == "onnx":  # Waiting for its graph would take too long for a turn.
             await_graph(self._models.context, export.network)
         with holding(self._turn, "another export to be written"):
-            file = self._files.get(export) or ExportedFile(write_export(self._models, export))
-            self._files[export], self._checksums[export] = file, file.sha256
-            if len(self._checksums) > CHECKSUMS_KEPT:
-                del self._checksums[next(iter(self._checksums))]
+            file = self._files[export] = self._files.get(export) or self._written(export)
             return file
+
+    def _written(self, export: Export) -> ExportedFile:
+        warning = _warning(self._models.context, export)
+        file = ExportedFile(write_export(self._models, export, warning), warning)
+        row = HandedOut(network=export.network_digest, sha256=file.sha256, card=export.card_digest)
+        with self._models.context.db.write() as session:
+            session.merge(row)
+        return file

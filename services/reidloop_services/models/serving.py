@@ -14,7 +14,7 @@ import structlog
 from reidloop_engine.data import images
 from reidloop_engine.data.images import Pixels, resized
 from reidloop_engine.errors import GpuFullError, ImageError
-from reidloop_engine.gpu import gpu_works, processor_threads
+from reidloop_engine.gpu import gpu_works, processor_has_8_bits, processor_threads
 from reidloop_engine.networks.tensor_file import StoredModel
 from reidloop_engine.recipes.schema import NetworkRecipe
 from reidloop_engine.search import Vectors
@@ -263,7 +263,7 @@ class ModelServer:
                 self._networks.reload(key)
 
     def _read(self, weights_key: str) -> Network:
-        """Never in bfloat16, which only some hosts have: their vectors share galleries."""
+        """Hosts' vectors share galleries, so `auto` rounds only a model in which that hardly shows."""
         weights = self.context.store.get(weights_key)
         if not self._in_onnx:
             return _in_torch(weights, on_gpu=_gpu_serves())
@@ -271,9 +271,17 @@ class ModelServer:
         if (graph := find_graph(self.context, embedder.network)) is None:  # nobody waits for its export
             return _in_torch(weights, on_gpu=False)
         # Imported late: the workers' fork server imports this module, and must start no thread.
-        from reidloop_engine.onnx.session import OnnxNetwork
+        from reidloop_engine.onnx.session import MOST_BLUR, OnnxNetwork
 
-        return OnnxNetwork(graph, embedder, int8=self.context.settings.serving_runtime == "onnx-int8")
+        asked = self.context.settings.serving_runtime
+        is_wanted = asked == "onnx-int8" or (asked == "auto" and processor_has_8_bits())
+        if is_wanted and embedder.network.is_transformer:  # A ResNet would be no faster.
+            rounded = OnnxNetwork(graph, embedder, int8=True)
+            if rounded.blur <= MOST_BLUR or asked == "onnx-int8":
+                return rounded
+            note = "8 bits would blur this model's vectors, so it serves in 32"
+            structlog.get_logger().info(note, key=weights_key, blur=round(rounded.blur, 4))
+        return OnnxNetwork(graph, embedder)
 
     def _pixels(self, network: Network, number: int, photo: Photo) -> Pixels:
         budget = current_budget()

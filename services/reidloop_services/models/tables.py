@@ -1,4 +1,4 @@
-"""The rows of versions, their scores and their graphs."""
+"""The rows of versions, their scores, their graphs and their exports."""
 
 import json
 from dataclasses import asdict
@@ -71,6 +71,16 @@ class Graph(Base):
         if network.pooling == "token":  # Graphs that were stored before there was a choice do not name it.
             del fields["pooling"]
         return json.dumps(fields, sort_keys=True)
+
+
+class HandedOut(Base):
+    """An exported file, by which any process can tell what a device holds without writing it again."""
+
+    __tablename__ = "exports"
+
+    network: Mapped[str] = mapped_column(primary_key=True)  # a digest of all that decides it but its card
+    sha256: Mapped[str] = mapped_column(primary_key=True)
+    card: Mapped[str]  # a digest
 
 
 class VersionDomain(Base):
