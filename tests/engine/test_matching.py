@@ -101,6 +101,49 @@ def test_a_new_filter_needs_no_new_survey(monkeypatch):
         assert alarm(index, wanted=wanted, until=0).share == 1
 
 
+def test_the_highest_pairs_give_the_threshold_that_all_pairs_give(monkeypatch):
+    filters = [EVERYTHING, Filter(camera="c1"), Filter(captured_before=NOON + 150 * MINUTE)]
+    monkeypatch.setattr(false_alarms, "NEIGHBOURS", 600)
+    whole = indexed(600)
+    expected = [alarm(whole, wanted=wanted).threshold for wanted in filters]
+    for name, value in {"NEIGHBOURS": 32, "MOST_PAIRS": 3000, "FIRST_READ": 16}.items():
+        monkeypatch.setattr(false_alarms, name, value)
+    monkeypatch.setattr(profiles, "SURVEYED_AT_ONCE", 300)
+    index = indexed(600)
+    assert [alarm(index, wanted=wanted).threshold for wanted in filters] == pytest.approx(expected, abs=1e-5)
+    assert len(index.profile(False, ALIKE)._neighbours.heights) == 3000
+
+
+def test_the_survey_keeps_no_label_of_items_that_go_before_or_during_a_step(monkeypatch):
+    monkeypatch.setattr(profiles, "SURVEYED_AT_ONCE", 1200)
+    index, compare = indexed(2400), false_alarms.scores_with_others
+    profile = index.profile(False, ALIKE)
+    gone = profile._to_survey[[0, 1, 1200]]
+    index.remove(gone[:1])
+
+    def beside_a_removal(*sides):
+        index.remove(gone[1:])
+        return compare(*sides)
+
+    monkeypatch.setattr(false_alarms, "scores_with_others", beside_a_removal)
+    assert alarm(index).share == 1
+    lost = np.flatnonzero(np.isin(profile._neighbours.ids, gone))
+    assert len(lost) == 3
+    assert not profile._neighbours.labels[:, lost].any()
+    assert not np.isin(profile._neighbours.places, lost).any()
+
+
+def test_counts_and_ranges_of_time_follow_relabelling_and_removal():
+    index, later = indexed(10), Filter(captured_after=NOON + 100 * MINUTE)
+    assert (index.count_with_named(later), index.count_timeless(EVERYTHING)) == ((0, 0), 0)
+    labels = encode_labels([(None, "c0", NOON + 200 * MINUTE), ("p", "c0", None)])
+    index.blocks[0].relabel(np.array([1, 2]), labels)
+    assert (index.count_with_named(later), index.count_timeless(EVERYTHING)) == ((1, 0), 1)
+    assert index.search(ABSENT[0][0], 5, later).ids.tolist() == [1]
+    index.remove(np.array([2]))
+    assert (index.count_with_named(EVERYTHING), index.count_timeless(EVERYTHING)) == ((9, 8), 0)
+
+
 def test_others_are_answered_and_can_remove_items_while_strangers_are_measured(monkeypatch):
     index, compare, answers = indexed(600), false_alarms.scores_with_others, []
     before = alarm(index)

@@ -9,7 +9,7 @@ import numpy as np
 
 from reidloop_engine.search import Ids, Vectors, unit_rows
 from reidloop_engine.search.flat import CAMERA, PERSON, UNKNOWN, Filter, Labels, Mask, camera_means
-from reidloop_engine.search.index import Block, Candidates, GalleryIndex, Items
+from reidloop_engine.search.index import Block, Candidates, Census, GalleryIndex, Items
 
 DRIFT = 0.05  # the share of items that may come or go before something measured on them is measured again
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing spreads a run of ids evenly
@@ -36,6 +36,9 @@ class Named(Filter):
     def admits(self, labels: Labels, among: Mask) -> Mask:
         named: Mask = self.within.admits(labels, among) & (labels[PERSON] != UNKNOWN)
         return named
+
+    def may_admit(self, earliest: int, latest: int) -> bool:
+        return self.within.may_admit(earliest, latest)
 
 
 def draw(ids: Ids, count: int | None = None) -> Ids:
@@ -183,9 +186,11 @@ class Centring:
         centred.blocks = [CentredBlock(block, self) for block in index.blocks]
         return centred
 
-    def forget_lengths(self) -> None:
-        """After an item has moved to another camera."""
-        self._lengths.clear()
+    def forget_lengths(self, ids: Ids) -> None:
+        """After these items have gone, or have moved to another camera."""
+        for block, lengths in self._lengths.items():
+            rows = np.minimum(block.ids.searchsorted(ids), len(block.ids) - 1)
+            lengths[rows] = 0
 
     def rescore(self, block: Block, query: Vectors, found: Candidates) -> Candidates:
         """The cosine of a centred item follows from its plain score, its camera's and its centred length."""
@@ -201,7 +206,7 @@ class Centring:
         return Candidates(rows, (found.scores - offsets) / own, float(ceiling))
 
     def _places(self, cameras: Ids) -> Ids:
-        places = np.searchsorted(self._cameras, cameras).clip(max=len(self._cameras) - 1)
+        places = np.minimum(self._cameras.searchsorted(cameras), len(self._cameras) - 1)
         return np.where(self._cameras[places] == cameras, places, len(self._cameras))
 
 
@@ -211,6 +216,9 @@ class CentredBlock(Block):
     def __init__(self, block: Block, centring: Centring) -> None:
         self.ids, self.labels, self.alive = block.ids, block.labels, block.alive
         self._block, self._centring = block, centring
+
+    def census(self) -> Census:
+        return self._block.census()
 
     def vectors_at(self, rows: Ids) -> Vectors:
         return self._centring(self._block.vectors_at(rows), self.labels[CAMERA][rows])

@@ -4,18 +4,20 @@ An item with a person id is a stranger to the items that have other person ids.
 """
 
 from math import ceil
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from reidloop_engine.evaluation.calibration import FEWEST_FALSE_MATCHES
 from reidloop_engine.search import Ids, Vectors
-from reidloop_engine.search.flat import PERSON, Mask
+from reidloop_engine.search.flat import PERSON, Labels, Mask
 from reidloop_engine.search.index import Items
 
 COHORT = 500  # people
 TAIL_SHARE, FEWEST_IN_TAIL = 0.1, 10
-NEIGHBOURS = 32  # kept for each stranger
+NEIGHBOURS = 32  # kept for each stranger, of the items that are compared at once
+MOST_PAIRS, FIRST_READ = 1_000_000, 4096
 STRANGERS_AT_ONCE = 500  # bounds the memory that a comparison takes
 DOUBTFUL_SHARE = 0.25  # of the alarms
 GONE = -1  # in place of a removed item's id
@@ -55,7 +57,7 @@ def height_at(heights: Vectors, rate: float) -> float:
     falling = falling[np.isfinite(falling)]
     if rank >= 1:
         return float(np.interp(rank, np.arange(1, len(falling) + 1), falling))
-    tail = falling[: 1 + max(FEWEST_IN_TAIL, int(TAIL_SHARE * len(falling)))]
+    tail = falling[: 1 + max(FEWEST_IN_TAIL, int(TAIL_SHARE * len(heights)))]
     return float(falling[0] - (tail[:-1] - tail[-1]).mean() * np.log(rank))
 
 
@@ -77,52 +79,81 @@ def scores_with_others(strangers: Items, items: Items) -> Vectors:
 
 
 class Neighbours(NamedTuple):
-    """Each stranger's nearest items of other people. One such table serves every filter."""
+    """Pairs of a stranger and a near item of another person, highest first. One list serves every filter.
 
-    ids: Ids  # rising
-    places: Ids  # in `ids`; a row for each stranger
-    scores: Vectors  # likewise
-    floors: Vectors  # for each stranger, a score that no item left out exceeds
+    A search reads it only until enough strangers have met an item that its filter admits.
+    """
+
+    ids: Ids  # of all the items that were compared
+    labels: Labels  # a copy of theirs
+    held: Mask
+    strangers: npt.NDArray[np.int16]  # for each pair
+    places: npt.NDArray[np.int32]  # for each pair, in `ids`
+    heights: Vectors  # for each pair
+    floors: Vectors  # for each stranger, a height that no pair left out exceeds
 
     @classmethod
-    def of(cls, strangers: Items, items: Items) -> "Neighbours":
+    def of(cls, strangers: Items, levels: Levels, items: Items) -> "Neighbours":
         starts = range(0, len(strangers.ids), STRANGERS_AT_ONCE)
         some = (strangers.at(slice(start, start + STRANGERS_AT_ONCE)) for start in starts)
-        parts = (_best(items.ids, scores_with_others(part, items)) for part in some)
-        return cls._compact(*map(np.concatenate, zip(*parts, strict=True)))
+        parts = (_best(scores_with_others(part, items)) for part in some)
+        places, scores, floors = map(np.concatenate, zip(*parts, strict=True))
+        heights = levels.height(scores.T).T.ravel()
+        rows = np.arange(len(scores), dtype=np.int16).repeat(scores.shape[1])
+        held = np.ones(len(items.ids), np.bool_)
+        found = cls(items.ids, items.labels, held, rows, places.ravel(), heights, levels.height(floors))
+        return found._pairs(np.argsort(-heights)[: np.count_nonzero(np.isfinite(heights))])
 
-    def joined(self, other: "Neighbours") -> "Neighbours":
-        ids = np.hstack([self.ids[self.places], other.ids[other.places]])
-        ids, scores, floors = _best(ids, np.hstack([self.scores, other.scores]))
-        return self._compact(ids, scores, np.max([floors, self.floors, other.floors], axis=0))
+    def joined(self, later: "Neighbours") -> "Neighbours":
+        later = later._replace(places=later.places + np.int32(len(self.ids)))
+        columns: list[Any] = [np.concatenate(pair, axis=-1) for pair in zip(self, later, strict=True)]
+        both = Neighbours(*columns)
+        order = np.argsort(-both.heights, kind="stable")  # It merges two runs in one pass.
+        cut = both.heights[order[MOST_PAIRS]] if len(order) > MOST_PAIRS else -np.inf
+        floors = np.maximum(self.floors, later.floors).clip(min=cut)
+        return both._pairs(order[:MOST_PAIRS])._replace(floors=floors)
 
-    def without(self, strangers: Mask, items: Mask) -> "Neighbours":
-        """The masks are over the rows and over `ids`."""
-        lost = strangers[:, None] | items[self.places]
-        floors = np.where(strangers, -np.inf, self.floors)
-        return self._replace(scores=np.where(lost, -np.inf, self.scores), floors=floors)
+    def without(self, strangers: Mask, ids: Ids) -> "Neighbours":
+        lost = np.isin(self.ids, ids)
+        if not (lost.any() or strangers.any()):
+            return self
+        return self._pairs(~(strangers[self.strangers] | lost[self.places]))._replace(
+            labels=np.where(lost, 0, self.labels),
+            held=self.held & ~lost,
+            floors=np.where(strangers, -np.inf, self.floors),
+        )
 
-    def heights(self, admitted: Mask, levels: Levels, rate: float) -> Vectors | None:
-        """Each stranger's best among the admitted `ids`. None if those are too few to show the rate."""
-        heights = levels.height(np.where(admitted[self.places], self.scores, -np.inf).max(axis=1))
-        found, alarms = np.isfinite(heights), ceil(rate * (len(heights) + 1))
-        if np.count_nonzero(found) <= max(alarms, FEWEST_IN_TAIL):
+    def highest(self, admitted: Mask, rate: float) -> Vectors | None:
+        """Each stranger's best among the admitted `ids`, or minus infinity where it is too low to matter.
+
+        None if the pairs are too few to show the rate.
+        """
+        heights = np.full(len(self.floors), -np.inf, np.float32)
+        rank = rate * (len(heights) + 1)
+        enough = max(rank + 1 if rank >= 1 else TAIL_SHARE * len(heights), 2 * FEWEST_IN_TAIL)
+        found, start, stop = 0, 0, FIRST_READ
+        while found <= enough and start < len(self.heights):
+            pairs = start + np.flatnonzero(admitted.take(self.places[start:stop]))
+            np.maximum.at(heights, self.strangers[pairs], self.heights[pairs])
+            found, start, stop = int(np.count_nonzero(heights > -np.inf)), stop, 3 * stop
+        if found <= max(ceil(rank), FEWEST_IN_TAIL):
             return None
         # These might have raised an alarm with an item that was left out.
-        doubtful = ~found & (levels.height(self.floors) > height_at(heights, rate))
-        return heights if np.count_nonzero(doubtful) <= DOUBTFUL_SHARE * alarms else None
+        height = height_at(heights, rate)
+        doubtful = np.count_nonzero((heights < height) & (self.floors > height))
+        return heights if doubtful <= DOUBTFUL_SHARE * ceil(rank) else None
 
-    @classmethod
-    def _compact(cls, ids: Ids, scores: Vectors, floors: Vectors) -> "Neighbours":
-        distinct, places = np.unique(ids, return_inverse=True)
-        return cls(distinct, places.reshape(ids.shape), scores, floors)
+    def _pairs(self, kept: Ids | Mask) -> "Neighbours":
+        return self._replace(
+            strangers=self.strangers[kept], places=self.places[kept], heights=self.heights[kept]
+        )
 
 
-def _best(ids: Ids, scores: Vectors) -> tuple[Ids, Vectors, Vectors]:
-    """The ids and scores of each row's best columns, and the best score that is left out."""
-    ids = np.broadcast_to(ids, scores.shape)
+def _best(scores: Vectors) -> tuple[npt.NDArray[np.int32], Vectors, Vectors]:
+    """Each row's best columns with their scores, and the best score that is left out."""
     if scores.shape[1] <= NEIGHBOURS:
-        return ids, scores, np.full(len(scores), -np.inf, np.float32)
-    rows, columns = np.arange(len(scores)), np.argpartition(scores, -NEIGHBOURS - 1)
-    kept = rows[:, None], columns[:, -NEIGHBOURS:]
-    return ids[kept], scores[kept], scores[rows, columns[:, -NEIGHBOURS - 1]]
+        columns = np.broadcast_to(np.arange(scores.shape[1], dtype=np.int32), scores.shape)
+        return columns, scores, np.full(len(scores), -np.inf, np.float32)
+    best = np.argpartition(scores, -NEIGHBOURS - 1)[:, -NEIGHBOURS - 1 :]
+    found = np.take_along_axis(scores, best, axis=1)
+    return best[:, 1:].astype(np.int32), found[:, 1:], found[:, 0]

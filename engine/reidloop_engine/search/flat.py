@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -90,22 +90,29 @@ class Filter:
     captured_before: datetime | None = None
 
     def admits(self, labels: Labels, among: Mask) -> Mask:
-        for row, wanted in ((PERSON, listed(self.person_id)), (CAMERA, listed(self.camera))):
-            if wanted:
-                among = among & np.isin(labels[row], np.array([*map(digest_of, wanted)], np.int64))
+        for row, wanted in self._digests.items():
+            among = among & (labels[row] == wanted[0] if len(wanted) == 1 else np.isin(labels[row], wanted))
         if self.captured_after or self.captured_before:
-            among = among & (labels[LAST_TIME] >= max(_microseconds(self.captured_after), UNKNOWN + 1))
+            among = among & (labels[LAST_TIME] >= self._times[0])
         if self.captured_before:
-            among = among & (labels[FIRST_TIME] < _microseconds(self.captured_before))
+            among = among & (labels[FIRST_TIME] < self._times[1])
         return among
 
+    def may_admit(self, earliest: int, latest: int) -> bool:
+        """Whether it can admit any item of a block whose times lie within these."""
+        after, before = self._times
+        return not (self.captured_after and latest < after) and not (
+            self.captured_before and earliest >= before
+        )
 
-@dataclass(frozen=True)
-class Timeless(Filter):
-    """Only the items that have no time."""
+    @cached_property
+    def _digests(self) -> dict[int, Ids]:
+        wanted = {PERSON: listed(self.person_id), CAMERA: listed(self.camera)}
+        return {row: np.array([*map(digest_of, ids)], np.int64) for row, ids in wanted.items() if ids}
 
-    def admits(self, labels: Labels, among: Mask) -> Mask:
-        return super().admits(labels, among & (labels[FIRST_TIME] == UNKNOWN))
+    @cached_property
+    def _times(self) -> tuple[int, int]:
+        return max(_microseconds(self.captured_after), UNKNOWN + 1), _microseconds(self.captured_before)
 
 
 def listed(ids: AnyOf) -> list[str]:

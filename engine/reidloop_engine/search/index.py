@@ -2,6 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -13,6 +14,7 @@ import safetensors.numpy
 from reidloop_engine.errors import DataError
 from reidloop_engine.search.flat import (
     FIRST_TIME,
+    LAST_TIME,
     PERSON,
     UNKNOWN,
     Filter,
@@ -68,8 +70,10 @@ class Sketch:
 
     def shortlist(self, query: Vectors, count: int, among: Mask) -> tuple[Ids, Vectors]:
         """Rows with their estimated scores, best first."""
-        bitmap = np.packbits(among, bitorder="little")
-        only = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmap))  # type: ignore[call-arg, arg-type]
+        only = None
+        if not among.all():
+            bitmap = np.packbits(among, bitorder="little")
+            only = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmap))  # type: ignore[call-arg, arg-type]
         estimates, rows = self.index.search(_padded(query[None], self.index.d), count, params=only)
         found = rows[0] >= 0
         return rows[0][found], estimates[0][found]
@@ -98,11 +102,32 @@ class Candidates(NamedTuple):
     ceiling: float = -np.inf  # a row that was left out is unlikely to score higher
 
 
+class Census(NamedTuple):
+    """What every search would otherwise read all of a block's labels for."""
+
+    named: Mask
+    timeless: Mask
+    earliest: int
+    latest: int
+
+
 class Block(ABC):
     """A removed item keeps its row and its id. All else in the row is overwritten at once."""
 
     def __init__(self, ids: Ids, labels: Labels) -> None:
         self.ids, self.labels, self.alive = ids, labels, np.ones(len(ids), np.bool_)
+        self._census: Census | None = None
+
+    def census(self) -> Census:
+        if self._census is None:
+            timed = self.alive & (self.labels[FIRST_TIME] != UNKNOWN)
+            self._census = Census(
+                named=self.alive & (self.labels[PERSON] != UNKNOWN),
+                timeless=self.alive & ~timed,
+                earliest=int(self.labels[FIRST_TIME].min(initial=-UNKNOWN - 1, where=self.alive)),
+                latest=int(self.labels[LAST_TIME].max(initial=UNKNOWN, where=self.alive)),
+            )
+        return self._census
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self.alive))
@@ -115,13 +140,15 @@ class Block(ABC):
         rows = np.searchsorted(self.ids, ids).clip(max=len(self.ids) - 1)
         own = (self.ids[rows] == ids) & self.alive[rows]
         self.labels[:, rows[own]] = labels[:, own]
+        self._census = None if own.any() else self._census
 
     def wipe(self, rows: Ids) -> None:
         self.alive[rows], self.labels[:, rows] = False, 0
+        self._census = None if len(rows) else self._census
 
     def rows_of(self, ids: Ids) -> Ids:
         """Of those that it holds."""
-        rows = np.searchsorted(self.ids, ids).clip(max=len(self.ids) - 1)
+        rows = np.minimum(self.ids.searchsorted(ids), len(self.ids) - 1)
         held: Ids = rows[(self.ids[rows] == ids) & self.alive[rows]]
         return held
 
@@ -284,12 +311,31 @@ class GalleryIndex:
             block.remove(ids)
         self.blocks = [*filter(len, self.blocks)]
 
+    def _admitted(self, wanted: Filter) -> Iterator[tuple[Block, Mask]]:
+        """It passes over the blocks that lie outside the filter's times."""
+        for block in self.blocks:
+            if wanted.may_admit(*block.census()[2:]):
+                yield block, wanted.admits(block.labels, block.alive)
+
     def ids_of(self, wanted: Filter) -> Ids:
-        admitted = (block.ids[wanted.admits(block.labels, block.alive)] for block in self.blocks)
-        return np.concatenate([np.empty(0, np.int64), *admitted])
+        return np.concatenate(
+            [np.empty(0, np.int64), *(one.ids[among] for one, among in self._admitted(wanted))]
+        )
 
     def count_of(self, wanted: Filter) -> int:
-        return sum(int(np.count_nonzero(wanted.admits(block.labels, block.alive))) for block in self.blocks)
+        return self.count_with_named(wanted)[0]
+
+    def count_with_named(self, wanted: Filter) -> tuple[int, int]:
+        """The items that the filter admits, and those of them that have a person id."""
+        count = named = 0
+        for block, among in self._admitted(wanted):
+            count += int(np.count_nonzero(among))
+            named += int(np.count_nonzero(among & block.census().named))
+        return count, named
+
+    def count_timeless(self, wanted: Filter) -> int:
+        some = ((one.labels, timeless) for one in self.blocks if (timeless := one.census().timeless).any())
+        return sum(int(np.count_nonzero(wanted.admits(*one))) for one in some)
 
     def labels_of(self, wanted: Filter) -> tuple[Ids, Labels]:
         """The ids that the filter admits, and a copy of their labels."""
@@ -307,20 +353,29 @@ class GalleryIndex:
         return admitted
 
     def read_held(self, ids: Ids) -> Items | None:
-        """Those of the items that are still here, if any is."""
-        held = ids[self.admits(ids, Filter())]
-        return self.read(held) if len(held) else None
-
-    def read(self, ids: Ids) -> Items:
-        """A copy, in the order given. It must hold them all, and there must be one at least."""
-        held = [(block, rows) for block in self.blocks if len(rows := block.rows_of(ids))]
+        """A copy of those of the items that are still here, in the order given. None if none is."""
+        if not len(ids):
+            return None
+        lowest, highest = ids.min(), ids.max()
+        near = (block for block in self.blocks if block.ids[0] <= highest and block.ids[-1] >= lowest)
+        if not (held := [(block, rows) for block in near if len(rows := block.rows_of(ids))]):
+            return None
+        if len(held) == 1:
+            block, rows = held[0]
+            return Items(block.ids[rows], block.labels[:, rows], block.vectors_at(rows))
         found = Items(
             np.concatenate([block.ids[rows] for block, rows in held]),
             np.concatenate([block.labels[:, rows] for block, rows in held], axis=1),
             np.concatenate([block.vectors_at(rows) for block, rows in held]),
         )
         by_id = np.argsort(found.ids)
-        return found.at(by_id[np.searchsorted(found.ids, ids, sorter=by_id)])
+        return found.at(by_id[np.searchsorted(found.ids, ids[np.isin(ids, found.ids)], sorter=by_id)])
+
+    def read(self, ids: Ids) -> Items:
+        """It must hold them all, and there must be one at least."""
+        items = self.read_held(ids)
+        assert items is not None
+        return items
 
     def search(self, query: Vectors, k: int, wanted: Filter, people: int = 0) -> Hits:
         """The best `k` items that the filter admits, and more until they show that many `people`."""
@@ -336,12 +391,12 @@ class GalleryIndex:
         found: dict[Block | None, Hits] = {
             None: Hits(np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np.int64))
         }
-        doubtful, count = self.blocks, SHORTLIST + 2 * k
+        admitted = {block: among for block, among in self._admitted(wanted) if among.any()}
+        doubtful, count = [*admitted], SHORTLIST + 2 * k
         while True:
             ceilings = {}
             for block in doubtful:
-                among = wanted.admits(block.labels, block.alive)
-                rows, scores, ceilings[block] = block.candidates(query, count, among)
+                rows, scores, ceilings[block] = block.candidates(query, count, admitted[block])
                 found[block] = Hits(block.ids[rows], scores, block.labels[PERSON][rows])
             hits = Hits(*map(np.concatenate, zip(*found.values(), strict=True)))
             best = hits.at(best_rows(hits.ids, hits.scores, k))

@@ -4,7 +4,7 @@ A profile is held in memory beside the index, and never stored.
 """
 
 import threading
-from math import inf
+from math import ceil, inf
 from time import monotonic
 from typing import NamedTuple
 
@@ -42,6 +42,8 @@ FEWEST_PAIRS = 100  # for the score that a tenth of them reach
 MOST_SKEW = 1.5  # how much further above their median than below it the scores of two people spread
 # The most items that each measurement takes.
 STRANGERS, PAIRED, COMPARED, SURVEYED_AT_ONCE, SCANNED_FOR_A_FILTER = 3000, 2000, 500, 2048, 128
+FEWEST_SURVEYED = 32  # of the items that a filter admits; with fewer, they are compared afresh
+FEWEST_SCANNING = 1000  # strangers, for that
 SURVEYED_WHOLE = 10_000  # items; of more, a random share is enough
 ALARMS_WANTED = 30  # that share grows until the strangers raise so many among it
 LEAST_NAMED_SHARE = 0.1  # of the items searched; with less, the strangers say too little about the rest
@@ -87,6 +89,7 @@ class Profile:
         self._compared, self._stranger_ids = ids[draw(ids, COMPARED)], ids[asking]
         self._to_survey = ids[named[draw_people(ids[named], labels[PERSON][named])]]
         self._surveyed, self._surveying = 0, threading.Lock()
+        self._forgotten: list[Ids] | None = None  # during a step of the survey
         # What was being computed while a sample lost an item serves its own search, and is not kept.
         self._losses = 0
         self._centring: Centring | None = None
@@ -112,12 +115,14 @@ class Profile:
             self._centring = self._strangers = None
             self._losses += 1
         elif self._centring:
-            self._centring.forget_lengths()
+            self._centring.forget_lengths(ids)
         if gone.any():
             self._strangers = None
             self._losses += 1
         if self._neighbours:
-            self._neighbours = self._neighbours.without(gone, np.isin(self._neighbours.ids, ids))
+            self._neighbours = self._neighbours.without(gone, ids)
+        if self._forgotten is not None:
+            self._forgotten.append(ids)
 
     def centring(self, index: GalleryIndex) -> Centring | None:
         with index.lock:
@@ -165,26 +170,27 @@ class Profile:
         Only items with a person id are compared, since any other may show the stranger themselves.
         """
         with index.lock:
-            count, named = index.count_of(wanted), index.ids_of(Named(within=wanted))
-            neighbours, surveyed = self._neighbours, self._surveyed / len(self._to_survey)
-            if not (neighbours and len(named)):
-                return None
-            admitted = index.admits(neighbours.ids, Named(within=wanted))
-        compared = surveyed * int(np.count_nonzero(named <= self.extents[1].last_id))
-        heights = None
-        if compared >= min(len(named), SCANNED_FOR_A_FILTER):
-            heights = neighbours.heights(admitted, levels, rate_among(rate, compared / count))
+            (count, named), neighbours = index.count_with_named(wanted), self._neighbours
+        if not (neighbours and named):
+            return None
+        admitted = wanted.admits(neighbours.labels, neighbours.held)
+        compared, heights = min(int(np.count_nonzero(admitted)), named), None
+        enough = max(FEWEST_SURVEYED, count * share_for(rate, len(strangers.ids)))
+        if compared >= min(named, SCANNED_FOR_A_FILTER, enough):
+            heights = neighbours.highest(admitted, rate_among(rate, compared / count))
         if heights is None:  # the filter is narrow, or admits mostly items that came after the survey
-            if not (items := self._read(index, named[draw(named, SCANNED_FOR_A_FILTER)])):
+            with index.lock:
+                ids = index.ids_of(Named(within=wanted))
+            if not (items := self._read(index, ids[draw(ids, SCANNED_FOR_A_FILTER)])):
                 return None
-            heights, compared = (
-                levels.height(scores_with_others(strangers, items).max(axis=1)),
-                len(items.ids),
-            )
-        heights = heights[strangers.ids != GONE]
+            compared = min(len(items.ids), named)
+            some = slice(max(FEWEST_SCANNING, ceil(ALARMS_WANTED * count / (rate * compared))))
+            best = scores_with_others(strangers.at(some), items).max(axis=1)
+            heights = Levels(levels.centre[some], levels.spread[some]).height(best)
+        heights = heights[strangers.ids[: len(heights)] != GONE]
         if np.count_nonzero(np.isfinite(heights)) < FEWEST_PEOPLE - 1:
             return None
-        return heights, compared / count, len(named) / count
+        return heights, compared / count, named / count
 
     def _go_on_surveying(self, index: GalleryIndex, rate: float, strangers: int, until: float) -> None:
         """A search that finds another one surveying answers with what there is."""
@@ -201,16 +207,18 @@ class Profile:
     def _survey_some(self, index: GalleryIndex) -> bool:
         """Compares the strangers with the next items. False if there was nothing to compare."""
         ids = self._to_survey[self._surveyed : self._surveyed + SURVEYED_AT_ONCE]
-        if not (len(ids) and (strangers := self._read_strangers(index))):
+        if not (len(ids) and self._levels and (strangers := self._read_strangers(index))):
             return False
-        items = self._read(index, ids)
-        found = Neighbours.of(strangers.items, items) if items else None
-        if earlier := self._neighbours:
-            found = found.joined(earlier) if found else earlier
         with index.lock:
-            if found:  # without whatever has been removed meanwhile
-                gone = self._stranger_ids == GONE
-                self._neighbours = found.without(gone, ~index.admits(found.ids, Filter()))
+            self._forgotten, found = [], self._neighbours
+        if items := self._read(index, ids):
+            new = Neighbours.of(strangers.items, self._levels, items)
+            found = found.joined(new) if found else new
+        with index.lock:
+            if found:  # without whatever has been removed or relabelled meanwhile
+                forgotten = np.concatenate([np.empty(0, np.int64), *self._forgotten])
+                self._neighbours = found.without(self._stranger_ids == GONE, forgotten)
+            self._forgotten = None
             self._surveyed += len(ids)
         return True
 
