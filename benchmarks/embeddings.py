@@ -1,17 +1,22 @@
 """Real embeddings, for the benchmarks of search."""
 
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
+from benchmarks.cache import Stage
 from benchmarks.lifelong import half_schedule
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
 from benchmarks.studies import SITES
+from reidloop_engine.evaluation.evaluate import embed_set
 from reidloop_engine.networks.pretrained import Pretrained
+from reidloop_engine.runtime import Runtime
 from reidloop_engine.search import Vectors
+from reidloop_engine.starter.weights import DIFFERENCE, load_starter
 
 
 class Embedded(NamedTuple):
@@ -26,3 +31,17 @@ def embedded(archives: Path, cache: Path, site: str) -> Embedded:
     stream = Stream(Sites(archives, cache), SITES, half_schedule(), Pretrained())
     columns = map(np.array, zip(*stream.labels(site), strict=True))
     return Embedded(stream.vectors(stream.model(0), site).value(), *columns)
+
+
+def embedded_by_starter(archives: Path, cache: Path, site: str) -> Embedded:
+    """The site's evaluation set, as a new installation sees it. It needs no training."""
+    sites = Sites(archives, cache)
+    images = sites.open(pack := sites.pack(site, "evaluation"))
+    settings = pack, zlib.crc32(DIFFERENCE.read_bytes())
+    vectors = Stage(
+        cache,
+        "starter-vectors",
+        settings,
+        lambda: embed_set(load_starter(Pretrained()), images, Runtime.detect()),
+    )
+    return Embedded(vectors.value(), *map(np.array, zip(*images.labels, strict=True)))

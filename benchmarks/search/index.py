@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import faiss
 import numpy as np
@@ -37,14 +37,21 @@ PEOPLE_PER_BATCH, ENROLLERS, ENROLMENTS = 2000, 4, 400
 START, STEP = datetime(2026, 1, 1, tzinfo=UTC), timedelta(seconds=1)
 
 
-def fill(service: VectorService, crowd: Crowd, flat: faiss.Index, items: int) -> tuple[Vectors, Ids]:
-    """The queries, and each item's camera. Row n of the flat index is item n + 1, captured n seconds in."""
-    queries, cameras, random = [], [], np.random.default_rng(1)
+class Filled(NamedTuple):
+    queries: Vectors
+    sought: Ids  # each query's person
+    cameras: Ids  # each item's
+
+
+def fill(service: VectorService, crowd: Crowd, flat: faiss.Index, items: int) -> Filled:
+    """Row n of the flat index is item n + 1, captured n seconds in."""
+    queries, sought, cameras, random = [], [], [], np.random.default_rng(1)
     for batch in crowd.batches(PEOPLE_PER_BATCH):
         left_out = random.choice(
             batch.passage[-1], min(QUERIES, 1 + QUERIES * 10_000 // items), replace=False
         )
         queries.append(batch.vectors[np.searchsorted(batch.passage, left_out)])
+        sought.append(batch.person[np.searchsorted(batch.passage, left_out)])
         rows = np.flatnonzero(~np.isin(batch.passage, left_out))[: items - flat.ntotal]
         labels = enumerate(zip(batch.person[rows].tolist(), batch.camera[rows].tolist(), strict=True))
         first = START + flat.ntotal * STEP
@@ -55,7 +62,8 @@ def fill(service: VectorService, crowd: Crowd, flat: faiss.Index, items: int) ->
         cameras.append(batch.camera[rows])
         if flat.ntotal == items:
             break
-    return random.permutation(np.concatenate(queries))[:QUERIES], np.concatenate(cameras)
+    chosen = random.permutation(sum(map(len, queries)))[:QUERIES]
+    return Filled(np.concatenate(queries)[chosen], np.concatenate(sought)[chosen], np.concatenate(cameras))
 
 
 def _milliseconds(work: Callable[[Vectors], object], queries: Vectors) -> float:
@@ -130,7 +138,7 @@ def measure(sites: Sequence[Embedded], settings: Settings, items: int) -> None:
     service, crowd = VectorService(settings), Crowd.fitted_to(sites)
     service.create()
     flat = faiss.IndexFlatIP(len(crowd.mean))
-    queries, cameras = fill(service, crowd, flat, items)
+    queries, _, cameras = fill(service, crowd, flat, items)
     typer.echo(f"{items:,} vectors of {flat.d} dimensions. {RECIPE}\n{_recall_on(sites)}\n")
 
     built = seconds(service.build_index)

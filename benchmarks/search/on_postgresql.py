@@ -23,10 +23,11 @@ from pydantic import SecretStr
 from benchmarks.search.deployment import HOST
 from benchmarks.search.vector_service import VectorService
 from reidloop import Client, ReidloopError
-from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import DEFAULT
+from reidloop_engine.starter.weights import load_starter
 from reidloop_services.access.keys import new_secret
+from reidloop_services.core.db.migrations import migrate
 from reidloop_services.core.settings import Settings
 from reidloop_services.models.recipes import dump_recipe
 from reidloop_services.models.tables import Version
@@ -63,18 +64,32 @@ class Installation:
 
 
 @contextmanager
-def installation() -> Iterator[Installation]:
-    """It has a live version of the `default` network, an empty gallery, and no worker."""
-    with TemporaryDirectory() as folder, ExitStack() as stack:
-        url, home = stack.enter_context(_postgresql(Path(folder))), Path(folder) / "home"
+def database(folder: Path) -> Iterator[tuple[str, VectorService]]:
+    """Its address and services. A new folder gets a live version of the starter, and an empty gallery."""
+    with _postgresql(folder) as url:
+        is_new = not (home := folder / "home").exists()
         services = VectorService(Settings.model_construct(home=home, database_url=SecretStr(url)))
-        stack.callback(services.context.db.engine.dispose)
-        services.create()
-        weights = Embedder.from_pretrained(DEFAULT.network, Pretrained()).to_bytes()
-        weights_key = services.context.store.put_bytes("models/1.safetensors", weights)
-        with services.context.db.write() as session:
-            live = session.get_one(Version, 1)
-            live.recipe, live.weights_key = dump_recipe(DEFAULT), weights_key
+        try:
+            migrate(services.context.db)
+            if is_new:
+                services.create()
+                weights = load_starter(Pretrained()).to_bytes()
+                weights_key = services.context.store.put_bytes("models/1.safetensors", weights)
+                with services.context.db.write() as session:
+                    live = session.get_one(Version, 1)
+                    live.recipe, live.weights_key = dump_recipe(DEFAULT), weights_key
+            yield url, services
+        finally:
+            services.context.db.engine.dispose()
+
+
+@contextmanager
+def installation(kept: Path | None = None) -> Iterator[Installation]:
+    """It has no worker. Unless a folder is given to keep it in, it is a new one."""
+    with ExitStack() as stack:
+        folder = kept or Path(stack.enter_context(TemporaryDirectory()))
+        url, services = stack.enter_context(database(folder))
+        home = services.context.settings.home
         port, key = _free_port(), new_secret()
         environment = {name: value for name, value in os.environ.items() if not name.startswith("REIDLOOP_")}
         environment |= {
@@ -84,9 +99,7 @@ def installation() -> Iterator[Installation]:
         }
         serve = [sys.executable, "-m", "reidloop", "serve", "--no-worker", f"--home={home}", f"--port={port}"]
         admin = stack.enter_context(Client(f"http://{HOST}:{port}", key))
-        api = stack.enter_context(
-            _running(serve, Path(folder), lambda: [*admin.galleries()], env=environment)
-        )
+        api = stack.enter_context(_running(serve, folder, lambda: [*admin.galleries()], env=environment))
         stored_key = admin.create_key("benchmark", "admin")["key"]
         yield Installation(url, services, admin, psutil.Process(api.pid), port, stored_key)
 
@@ -98,14 +111,16 @@ def _postgresql(folder: Path) -> Iterator[str]:
         records = await rattler.solve(["conda-forge"], ["postgresql", "pgvector"], virtual_packages=virtual)
         await rattler.install(records, folder / "prefix", show_progress=False)
 
-    asyncio.run(install())
     programs, data, port = folder / "prefix" / "bin", folder / "data", _free_port()
-    data.mkdir()
-    if user := "nobody" if os.geteuid() == 0 else None:  # PostgreSQL refuses to run as root
-        folder.chmod(0o755)
-        shutil.chown(data, user)
-    create = [f"{programs}/initdb", f"-D{data}", "-Ureidloop", "-Atrust", "-EUTF8", "--no-sync"]
-    subprocess.run(create, check=True, stdout=subprocess.DEVNULL, cwd=folder, user=user)
+    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
+    if not data.exists():
+        asyncio.run(install())
+        data.mkdir()
+        if user:
+            folder.chmod(0o755)
+            shutil.chown(data, user)
+        create = [f"{programs}/initdb", f"-D{data}", "-Ureidloop", "-Atrust", "-EUTF8", "--no-sync"]
+        subprocess.run(create, check=True, stdout=subprocess.DEVNULL, cwd=folder, user=user)
     serve = [f"{programs}/postgres", f"-D{data}", f"-h{HOST}", f"-p{port}", "-k", ""]
     url = f"postgresql://reidloop@{HOST}:{port}/postgres"
     with _running(

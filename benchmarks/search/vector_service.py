@@ -8,7 +8,7 @@ import numpy as np
 from sqlalchemy import select
 
 from reidloop_engine.search import Vectors
-from reidloop_engine.search.index import GalleryIndex
+from reidloop_engine.search.profile import ProfiledIndex
 from reidloop_engine.search.ranking import Ranking
 from reidloop_services.core.context import Context
 from reidloop_services.core.db.migrations import migrate
@@ -74,6 +74,6 @@ class VectorService:
     def search(self, query: Vectors, k: int, filters: Filters, ranking: Ranking | None = None) -> list[Match]:
         return self.searcher.search(GALLERY, [as_photo(query)], k, filters, ranking).matches
 
-    def index(self) -> AbstractContextManager[GalleryIndex]:
+    def index(self) -> AbstractContextManager[ProfiledIndex]:
         with self.context.db.read() as session:
             return self.searcher.indexes.current(find_gallery(session, GALLERY), 1)
