@@ -65,6 +65,8 @@ def create_app(context: Context, admin_key: str, ping_broker: Callable[[], None]
         ],
         responses={"4XX": {"model": Problem, "description": "A problem document"}},
     )
+    # Routes are tried in turn, so search also stands before all others.
+    v1.include_router(galleries.search_router, include_in_schema=False)
     for feature in (
         sites,
         links,

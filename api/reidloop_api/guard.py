@@ -80,7 +80,7 @@ class GuardedRoute(APIRoute):
     """An endpoint without `@needs` stops the start."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handler, action = super().get_route_handler(), self.endpoint.__dict__["action"]
+        handler, action = self.unguarded_handler(), self.endpoint.__dict__["action"]
 
         async def guarded(request: Request) -> Response:
             event = request.state.event = self._event(request, action)
@@ -91,19 +91,22 @@ class GuardedRoute(APIRoute):
                     else:
                         event.begin()  # it writes nothing, and so needs no thread
                     response = await handler(request)
-                    if action.effect is Effect.DISCLOSES:  # nothing is, if nobody gets the reply
-                        current_budget().require_wanted()
-                        event.saw_images = bool(event.images) or _holds_images(response)
+                    if not event.has_ended:
+                        _note_reply(event, response)
             except Exception as error:
                 if isinstance(error, UnavailableError):  # the log may be behind the same silent server
                     current_budget().wait_seconds /= 10
-                await run_in_threadpool(event.end, code_of(error))
+                if not event.has_ended:
+                    await run_in_threadpool(event.end, code_of(error))
                 raise
-            event.job_id = response.headers.get("location", "").rpartition("/")[2] or event.job_id
-            await run_in_threadpool(event.end, "ok")
+            if action.effect is not Effect.READS and not event.has_ended:
+                await run_in_threadpool(event.end, "ok")
             return response
 
         return guarded
+
+    def unguarded_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return super().get_route_handler()
 
     def _event(self, request: Request, action: Action) -> Event:
         """A route whose body names its subject completes this with `Event.concerns`."""
@@ -118,6 +121,20 @@ class GuardedRoute(APIRoute):
             job_id=path.get("job_id"),
             is_refresh=request.method == "GET" and "hx-request" in request.headers,
         )
+
+
+def logged(event: Event, response: Response) -> Response:
+    """For a handler that is in a thread anyway, which spares the guard another."""
+    _note_reply(event, response)
+    event.end("ok")
+    return response
+
+
+def _note_reply(event: Event, response: Response) -> None:
+    if event.action.effect is Effect.DISCLOSES:  # nothing is, if nobody gets the reply
+        current_budget().require_wanted()
+        event.saw_images = bool(event.images) or _holds_images(response)
+    event.job_id = response.headers.get("location", "").rpartition("/")[2] or event.job_id
 
 
 def _holds_images(response: Response) -> bool:

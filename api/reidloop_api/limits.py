@@ -5,15 +5,13 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
 from anyio import to_thread
 from fastapi import FastAPI, HTTPException, Request
-from limits import RateLimitItemPerMinute
-from limits.storage import MemoryStorage
-from limits.strategies import FixedWindowRateLimiter
 from starlette.types import Message
 
 from reidloop_api.problems import RateLimitedError
@@ -24,6 +22,7 @@ from reidloop_services.core.timeouts import current_budget, waiting_for, within
 # Requests of these kinds wait for a place.
 PLACES = {"upload": 64, "reading": 32, "changing": 32, "monitoring": 4, "sign-in": 4, "key check": 8}
 THREADS = 2000
+WINDOW_SECONDS = 60
 
 MIB = 2**20
 OWN_BYTES = MIB  # of each body, so that large requests never shut out small ones
@@ -37,6 +36,8 @@ SHARED_BYTES = 512 * MIB  # for the rest of all searches' bodies, and as much ag
 async def a_thread_for_each_place(_: FastAPI) -> AsyncIterator[None]:
     """The places bound the threads. The shared pool's own limit of 40 would be one queue for all kinds."""
     to_thread.current_default_thread_limiter().total_tokens = THREADS
+    # Searches use asyncio's own pool, which takes half as long to hand work over.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS, "search"))
     yield
 
 
@@ -66,7 +67,7 @@ class Admission:
         budget = current_budget()
         async with self.place("key check"):
             with within(budget if budget.for_search else replace(budget, for_search=True)):
-                return await to_thread.run_sync(check)
+                return await asyncio.to_thread(check)
 
     @asynccontextmanager
     async def place_with_images(self, action: str) -> AsyncIterator[None]:
@@ -149,16 +150,21 @@ class RateLimit:
     """Asked as soon as the caller is known, so that a refusal costs no body and no audit entry."""
 
     def __init__(self, per_minute: int) -> None:
-        self._limit = RateLimitItemPerMinute(per_minute)
-        self._limiter = FixedWindowRateLimiter(MemoryStorage())
+        self._limit = per_minute
+        self._windows: dict[int | None, tuple[float, int]] = {}  # by key, its end and its requests
 
     def admit(self, caller: Caller) -> Caller:
-        if not self._limit.amount or self._limiter.hit(self._limit, str(caller.key_id)):
+        """For the event loop alone."""
+        now = time.time()
+        end, count = self._windows.get(caller.key_id, (now, 0))
+        if not now < end <= now + WINDOW_SECONDS:
+            end, count = now + WINDOW_SECONDS, 0
+        self._windows[caller.key_id] = end, count + 1
+        if not self._limit or count < self._limit:
             return caller
-        window = self._limiter.get_window_stats(self._limit, str(caller.key_id))
-        wait = max(1, math.ceil(window.reset_time - time.time()))
+        wait = math.ceil(end - now)
         raise RateLimitedError(
-            f"This key has passed its limit of {self._limit.amount:,} requests a minute. "
+            f"This key has passed its limit of {self._limit:,} requests a minute. "
             f"Wait {wait} seconds, or raise REIDLOOP_REQUESTS_PER_MINUTE.",
             wait,
         )

@@ -4,14 +4,17 @@ import asyncio
 from collections.abc import Callable, Collection, Coroutine, Iterable
 from contextlib import suppress
 from difflib import get_close_matches
-from typing import Any, cast
+from typing import Any, cast, get_args, get_origin
 
 from fastapi import Request, Response, params
 from fastapi.dependencies.utils import get_flat_params
+from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
+from starlette.datastructures import FormData, UploadFile
+from starlette.exceptions import HTTPException
 
-from reidloop_api.guard import GuardedRoute
+from reidloop_api.guard import GuardedRoute, logged
 from reidloop_api.limits import PLAIN, WITH_IMAGES
 from reidloop_api.uploads import STREAMS
 from reidloop_services.access import roles
@@ -54,6 +57,72 @@ class BoundedRoute(GuardedRoute):
         if action == roles.READ_METRICS:
             return "monitoring"
         return "changing" if action.effect is Effect.CHANGES else "reading"
+
+
+class SearchRoute(BoundedRoute):
+    """FastAPI solves each field and dependency afresh for each request, which takes longer than a search.
+
+    This validates the form in one call, with the model that FastAPI made of the endpoint's fields. One thread
+    then searches, encodes the reply and writes the audit entry. No router's dependency runs.
+    """
+
+    def unguarded_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        assert self.body_field
+        model = cast(type[BaseModel], self.body_field.field_info.annotation)
+        lists = {
+            name
+            for name, field in model.model_fields.items()
+            if list in map(get_origin, (field.annotation, *get_args(field.annotation)))
+        }
+
+        def answer(request: Request, form: FormData) -> Response:
+            given: dict[str, Any] = {}
+            for name, value in form.multi_items():
+                if name not in lists:
+                    given[name] = value
+                elif not _is_blank_file(value):
+                    given.setdefault(name, []).append(value)
+            try:
+                fields = model.model_validate(
+                    {
+                        name: value
+                        for name, value in given.items()
+                        if value != "" and not _is_blank_file(value)
+                    }
+                )
+            except ValidationError as error:
+                raise invalid_body(error) from None
+            state, event = request.app.state, request.state.event
+            found = self.endpoint(
+                state.searcher, state.finder, event=event, **request.path_params, **vars(fields)
+            )
+            return logged(event, Response(found.model_dump_json(), media_type="application/json"))
+
+        async def handler(request: Request) -> Response:
+            try:
+                form = await request.form()
+            except HTTPException:
+                raise
+            except Exception as error:
+                raise HTTPException(400, "There was an error parsing the body") from error
+            try:
+                if request.scope["query_string"] or not form.keys() <= model.model_fields.keys():
+                    await refuse_unknown_fields(request)
+                return await asyncio.to_thread(answer, request, form)
+            finally:
+                await form.close()
+
+        return handler
+
+
+def _is_blank_file(value: object) -> bool:
+    """A browser sends one where no file was chosen."""
+    return isinstance(value, UploadFile) and not value.filename and not value.size
+
+
+def invalid_body(error: ValidationError) -> RequestValidationError:
+    faults = error.errors(include_input=False)
+    return RequestValidationError([{**one, "loc": ("body", *one["loc"])} for one in faults])
 
 
 # Refusing what a route would ignore: a misspelt filter must not search everything. The models of JSON bodies

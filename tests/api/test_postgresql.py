@@ -4,11 +4,12 @@ import os
 import shutil
 import signal
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
-from sqlalchemy import BigInteger, text
+from sqlalchemy import BigInteger, Engine, event, text
 
 from reidloop_services.core.context import Context
 from reidloop_services.core.db.migrations import migrate
@@ -91,6 +92,37 @@ def test_everything_works_through_pgbouncer_in_transaction_mode(serve, pooled):
     fill_search_and_erase(api, pooled, times=12)  # psycopg would prepare a statement at its sixth use
     with pooled.db.read() as session:  # a newer PgBouncer can follow them, and would hide the fault
         assert session.scalar(text("SELECT count(*) FROM pg_prepared_statements")) == 0
+
+
+def test_a_search_takes_four_lone_statements_and_outlives_its_connections(serve, context):
+    add_version(context)
+    api, vector = serve(context), [1] * RECIPE.network.dimension
+    api.put("/v1/galleries/g")
+    api.post("/v1/galleries/g/vectors", json={"model_version": 1, "items": [{"vector": vector}]})
+    key, statements = api.post("/v1/keys", json={"name": "desk", "role": "search"}).json(), []
+
+    def search():
+        form, headers = {"vector": str(vector), "model_version": 1}, {"Authorization": f"Bearer {key['key']}"}
+        return api.post("/v1/galleries/g/search", data=form, headers=headers).status_code
+
+    def note(connection, cursor, statement, *_):
+        if threading.current_thread().name.startswith("search"):
+            statements.append((statement.split()[0], cursor.connection.autocommit))
+
+    assert search() == 200
+    event.listen(Engine, "before_cursor_execute", note)
+    try:
+        assert search() == 200
+    finally:
+        event.remove(Engine, "before_cursor_execute", note)
+    assert statements == [("SELECT", True)] * 3 + [("INSERT", True)]
+    with context.db.append() as session:
+        idle = "FROM pg_stat_activity WHERE query LIKE 'INSERT INTO audit%' AND datname = current_database()"
+        assert session.scalars(text(f"SELECT pg_terminate_backend(pid, 5000) {idle}")).all()
+    assert search() == 200
+    assert len(api.get("/v1/audit", params={"action": "search"}).json()["items"]) == 3
+    api.delete(f"/v1/keys/{key['id']}").raise_for_status()
+    assert search() == 401
 
 
 def test_no_counter_ends_at_32_bits(serve, context):

@@ -8,7 +8,7 @@ from datetime import timedelta
 import numpy as np
 import pytest
 import safetensors.numpy
-from sqlalchemy import delete, event, select, update
+from sqlalchemy import Engine, delete, event, select, update
 
 from reidloop_engine.search.flat import encode_labels
 from reidloop_engine.search.index import Segment
@@ -164,15 +164,15 @@ def test_an_index_is_rebuilt_once_its_ids_are_respelt(context):
     assert stored_keys(context) == referenced_keys(context)
 
 
-def test_a_warm_search_asks_the_database_three_things(context, request):
+def test_a_warm_search_asks_the_database_two_things(context, request):
     add(context, range(20))
     searcher, statements = start(context), []
     find(searcher, 0)
-    listening = (context.db.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
+    listening = (Engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
     event.listen(*listening)
     request.addfinalizer(lambda: event.remove(*listening))
     find(searcher, 1, camera="c1")
-    assert sum(statement.startswith("SELECT") for statement in statements) == 3
+    assert sum(statement.startswith("SELECT") for statement in statements) == 2
 
 
 @both_modes

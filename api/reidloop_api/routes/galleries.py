@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Form, Header, Query, Request, Response, UploadFile
-from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 
 from reidloop_api.dependencies import (
@@ -18,7 +17,7 @@ from reidloop_api.dependencies import (
 )
 from reidloop_api.guard import CallerDep, EventDep, needs
 from reidloop_api.limits import WITH_VECTORS
-from reidloop_api.routing import BoundedRoute
+from reidloop_api.routing import BoundedRoute, SearchRoute, invalid_body
 from reidloop_api.uploads import ARCHIVE_BODY, Archive, Boxes, for_each, read_crops
 from reidloop_engine.search.ranking import Ranking
 from reidloop_services.access import roles
@@ -57,6 +56,7 @@ from reidloop_services.privacy import erasure
 from reidloop_services.privacy.schemas import ErasureRequest
 
 router = APIRouter(prefix="/galleries", tags=["galleries"], route_class=BoundedRoute)
+search_router = APIRouter(prefix="/galleries", tags=["galleries"], route_class=SearchRoute)
 
 
 IdempotencyKey = Annotated[
@@ -218,7 +218,7 @@ def import_items(
     return accepted(started, response)
 
 
-@router.post("/{name}/search")
+@search_router.post("/{name}/search")
 @needs(roles.SEARCH)
 def search_gallery(
     searcher: SearcherDep,
@@ -265,6 +265,9 @@ def search_gallery(
     crops = read_crops(finder, image, box) if image else []
     found = searcher.search(name, query or crops, k, filters, ranking, rates, query_camera, people_of)
     return found.model_copy(update=Framing.of(crops))
+
+
+router.add_api_route("/{name}/search", search_gallery, methods=["POST"], route_class_override=SearchRoute)
 
 
 def _other_query(
@@ -314,8 +317,7 @@ def enrol_vectors(
     try:
         given = GivenVectors.model_validate_json(body)
     except ValidationError as error:
-        faults = error.errors(include_input=False)
-        raise RequestValidationError([{**one, "loc": ("body", *one["loc"])} for one in faults]) from None
+        raise invalid_body(error) from None
     enrolled = enrolment.enrol_vectors(context, name, given, idempotency_key)
     return Response(enrolled.model_dump_json(), 201, media_type="application/json")
 

@@ -29,6 +29,7 @@ from reidloop_services.core.personal_data import Held, Kind, PersonalData
 from reidloop_services.core.settings import Settings
 
 BATCH = 1000
+NEW_ENTRY = insert(AuditEntry).inline()
 REFRESHES_SHARE_AN_ENTRY = timedelta(minutes=10)
 # A spreadsheet may split cells at a semicolon, whatever the file's own separator, so each part is guarded.
 FORMULA_START = re.compile(r"(^|;)(?=[\s\"]*[=+\-@＝＋－＠])")  # noqa: RUF001
@@ -59,6 +60,7 @@ class Event:
     images: list[int] = field(default_factory=list)  # a page's, which get no entries of their own
     saw_images: bool = False
     is_refresh: bool = False  # a page that is open asks for itself again
+    has_ended: bool = False
     _entry_id: int | None = None
     _began: float = field(default_factory=monotonic)
 
@@ -77,6 +79,7 @@ class Event:
             self._write("started")
 
     def end(self, outcome: str) -> None:
+        self.has_ended = True
         if self.action.effect is Effect.READS and outcome != "forbidden":
             return
         try:
@@ -127,6 +130,9 @@ class Event:
             "saw_images": self.saw_images,
             "seconds": monotonic() - self._began,
         }
+        if self.action.effect is not Effect.CHANGES:  # it is written once, and so needs no id
+            self.context.db.append_row(NEW_ENTRY, action=self.action.name, **self._who(), **values)
+            return
         with self.context.db.append() as session:
             if self._entry_id is None:
                 entry = insert(AuditEntry).values(action=self.action.name, **self._who(), **values)

@@ -9,9 +9,10 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any, Literal
 
 from pydantic import AwareDatetime, BaseModel
-from sqlalchemy import select
+from sqlalchemy import Row, bindparam, select
 from sqlalchemy.orm import Session
 
 from reidloop_services.access.roles import Caller
@@ -25,6 +26,9 @@ from reidloop_services.core.paging import Page, Paging
 from reidloop_services.core.settings import Settings
 
 WRONG_KEY = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
+BY_DIGEST = select(
+    ApiKey.id, ApiKey.name, ApiKey.role, ApiKey.galleries, ApiKey.expires_at, ApiKey.revoked_at
+).where(ApiKey.digest == bindparam("digest"))
 
 
 def new_secret() -> str:
@@ -33,15 +37,13 @@ def new_secret() -> str:
 
 def authenticate(context: Context, secret: bytes) -> Caller:
     """Nothing is cached, so a revocation holds in every process at once."""
-    with context.db.read() as session:
-        key = session.scalar(select(ApiKey).where(ApiKey.digest == _digest(secret)))
-    if key is None:
+    if not (found := context.db.ask(BY_DIGEST, digest=_digest(secret))):
         raise UnauthorizedError("unauthorized", WRONG_KEY)
-    return caller_of(key)
+    return caller_of(found[0])
 
 
-def caller_of(key: ApiKey) -> Caller:
-    if (state := _view(key).state) != "active":
+def caller_of(key: ApiKey | Row[Any]) -> Caller:
+    if (state := _state(key)) != "active":
         raise UnauthorizedError("unauthorized", f"The API key is {state}. Ask an admin for a new one.")
     return Caller(key.id, key.name, key.role, None if key.galleries is None else tuple(key.galleries))
 
@@ -85,14 +87,18 @@ def _digest(secret: bytes) -> str:
     return hashlib.sha256(secret).hexdigest()
 
 
-def _view(key: ApiKey) -> KeyView:
+def _state(key: ApiKey | Row[Any]) -> Literal["active", "expired", "revoked"]:
     expired = key.expires_at is not None and key.expires_at <= now()
+    return "revoked" if key.revoked_at else "expired" if expired else "active"
+
+
+def _view(key: ApiKey) -> KeyView:
     return KeyView(
         id=key.id,
         name=key.name,
         role=key.role,
         galleries=key.galleries,
-        state="revoked" if key.revoked_at else "expired" if expired else "active",
+        state=_state(key),
         created_at=key.created_at,
         expires_at=key.expires_at,
         revoked_at=key.revoked_at,

@@ -8,12 +8,12 @@ from functools import partial
 from time import monotonic
 
 import numpy as np
-from sqlalchemy import ColumnElement, SQLColumnExpression, func, select
+from sqlalchemy import ColumnElement, SQLColumnExpression, bindparam, func, select
 from sqlalchemy.orm import Session
 
 from reidloop_engine.search import Ids, Vectors, track_vector, unit_rows
 from reidloop_engine.search.centring import Centring
-from reidloop_engine.search.flat import CAMERA, Filter, Timeless, digest_of, listed
+from reidloop_engine.search.flat import CAMERA, Filter, digest_of, listed
 from reidloop_engine.search.index import WIDENING, Hits
 from reidloop_engine.search.profile import ProfiledIndex
 from reidloop_engine.search.ranking import Ranked, Ranking
@@ -22,8 +22,8 @@ from reidloop_services.core.errors import InvalidError, NotFoundError, Unavailab
 from reidloop_services.core.names import as_stored, require_ids
 from reidloop_services.galleries.index.cache import IndexCache
 from reidloop_services.galleries.index.segments import ItemReader, OutdatedError
-from reidloop_services.galleries.schemas import Match, SearchResult, recording_link
-from reidloop_services.galleries.service import MAX_TRIES, find_gallery, keeps_changing, version_for
+from reidloop_services.galleries.schemas import Labels, Match, SearchResult, recording_link
+from reidloop_services.galleries.service import MAX_TRIES, find_to_search, keeps_changing
 from reidloop_services.galleries.tables import Gallery, GalleryItem
 from reidloop_services.galleries.thresholds import (
     COPY,
@@ -34,6 +34,7 @@ from reidloop_services.galleries.thresholds import (
     threshold_for,
 )
 from reidloop_services.galleries.vectors import GivenVector, as_unit_vectors, find_maker
+from reidloop_services.models.maps import Route
 from reidloop_services.models.schemas import Photo
 from reidloop_services.models.serving import ModelServer
 from reidloop_services.models.tables import Version
@@ -43,6 +44,10 @@ MAX_FILTER_IDS = 100  # each is a pass over a gallery's labels
 MEASURING_SHARE = 0.25  # of a search's deadline, for measuring strangers; later searches go on from there
 MOST_REGROUPED = 50_000  # the nearest items among which a search looks for `k` grouped people
 LAST_TIME = func.coalesce(GalleryItem.captured_until, GalleryItem.captured_at)
+LABELLED = select(
+    GalleryItem.id.label("item_id"),
+    *(GalleryItem.__table__.c[name] for name in Labels.model_fields),
+).where(GalleryItem.id.in_(bindparam("ids")))
 # Gives the key of each item's grouped person: their person id if they have one, or else their number.
 PeopleOf = Callable[[Session, Sequence[int]], Mapping[int, str | int]]
 
@@ -69,8 +74,11 @@ def query_vector(
 ) -> Vectors:
     """Of unit length, in the version's embedding. Raises OutdatedError."""
     if isinstance(query, VectorQuery):
-        with models.context.db.read() as session:
-            maker, route = find_maker(session, query.model_version, version)
+        maker = version
+        route: Route = ()
+        if query.model_version != version.version:
+            with models.context.db.read() as session:
+                maker, route = find_maker(session, query.model_version, version)
         given = as_unit_vectors([query.vector], maker, lambda _: "The vector")
         return reader.maps.follow(route, given).reshape(-1)
     if isinstance(query, ItemQuery):
@@ -85,9 +93,9 @@ def query_vector(
     return track_vector(models.embed(version, query))
 
 
-def stored_camera(session: Session, query: Query) -> str | None:
-    item = session.get(GalleryItem, query.item_id) if isinstance(query, ItemQuery) else None
-    return item.camera if item else None
+def stored_camera(context: Context, query: Query) -> str | None:
+    items = context.db.ask(LABELLED, ids=[query.item_id]) if isinstance(query, ItemQuery) else ()
+    return items[0].camera if items else None
 
 
 def no_such_item(name: str, item_id: int) -> NotFoundError:
@@ -145,10 +153,10 @@ class Searcher:
         require_ids(camera)
         queries: dict[int, Vectors] = {}  # by version
         for _ in range(MAX_TRIES):
-            with self.db.read() as session:
-                gallery = find_gallery(session, name)
-                version = version_for(session, gallery)
-                seen_by = camera or (stored_camera(session, query) if gallery.centre_cameras else None)
+            gallery, version = find_to_search(self.models.context, name)
+            seen_by = camera or (
+                stored_camera(self.models.context, query) if gallery.centre_cameras else None
+            )
             # No connection is held while the network runs, so a switch meanwhile may mean embedding again.
             with suppress(OutdatedError):
                 if version.version not in queries:
@@ -180,7 +188,7 @@ class Searcher:
             else nullcontext(ProfiledIndex())
         )
         with held as index:
-            timeless = index.count_of(Timeless(filters.person_id, filters.camera))
+            timeless = index.count_timeless(Filter(filters.person_id, filters.camera))
         alike = threshold_for(version, FOR_GROUPING).threshold
         try:
             profile = index.profile(gallery.centre_cameras, alike, began + seconds)
@@ -212,7 +220,7 @@ class Searcher:
         ranked = ranking.order(hits, query, k, vectors_of)
         verdict = threshold_for(version, rates, Searched(index, profile, query, filters, until))
         return SearchResult(
-            **dict(verdict),
+            **vars(verdict),
             model_version=version.version,
             centred=centring is not None,
             items_without_time=timeless,
@@ -237,17 +245,15 @@ class Searcher:
 
     def _matches(self, gallery: Gallery, version: int, ranked: list[Ranked], threshold: float) -> list[Match]:
         ids = [one.item_id for one in ranked]
-        with self.db.read() as session:
-            items = {
-                item.id: item for item in session.scalars(select(GalleryItem).where(GalleryItem.id.in_(ids)))
-            }
+        items = {row[0]: row._asdict() for row in self.db.ask(LABELLED, ids=ids)}
         self._require_held(gallery, version, set(ids) - items.keys())
         return [
             Match(
-                **one._asdict(),
-                **items[one.item_id].labels(),
+                **items[one.item_id],
+                score=one.score,
+                rerank_score=one.rerank_score,
                 is_match=one.score >= threshold,
-                url=recording_link(gallery.recording_url, items[one.item_id].labels()),
+                url=recording_link(gallery.recording_url, items[one.item_id]),
             )
             for one in ranked
         ]

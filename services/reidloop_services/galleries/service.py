@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Select, false, func, insert, select, update
+from sqlalchemy import Select, bindparam, false, func, insert, select, update
 from sqlalchemy.orm import Session
 
 from reidloop_engine.search.centring import FEWEST_IN_A_CAMERA, FEWEST_ITEMS, cameras_to_centre
@@ -70,6 +70,30 @@ def find_gallery(session: Session, name: str) -> Gallery:
 def version_for(session: Session, gallery: Gallery) -> Version:
     """The live one, unless no map leads there from some of the gallery's vectors."""
     return require_live(session) if gallery.version is None else find_version(session, gallery.version)
+
+
+OF_GALLERY = (
+    *(Gallery.id, Gallery.name, Gallery.version, Gallery.last_item_id, Gallery.removals),
+    *(Gallery.centre_cameras, Gallery.group_people, Gallery.recording_url),
+)
+OF_VERSION = (
+    *(Version.version, Version.recipe, Version.weights_key),
+    *(Version.threshold, Version.calibration, Version.threshold_pairs),
+)
+WITH_ITS_VERSION = select(*OF_GALLERY, *OF_VERSION).where(
+    Gallery.name == bindparam("name"), Version.version == Gallery.version
+)
+
+
+def find_to_search(context: Context, name: str) -> tuple[Gallery, Version]:
+    """Both as they are at one moment. They may hold only the columns above."""
+    if is_valid_name(name) and (found := context.db.ask(WITH_ITS_VERSION, name=name)):
+        values = iter(found[0])
+        gallery = Gallery(**{column.key: next(values) for column in OF_GALLERY})
+        return gallery, Version(**{column.key: next(values) for column in OF_VERSION})
+    with context.db.read() as session:
+        gallery = find_gallery(session, name)
+        return gallery, version_for(session, gallery)
 
 
 def put_gallery(context: Context, name: str, options: GalleryOptions) -> tuple[GalleryView, bool]:

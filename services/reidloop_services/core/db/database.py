@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from datetime import datetime
 from functools import partial
@@ -12,10 +12,11 @@ from time import monotonic, sleep
 from typing import Any
 from weakref import WeakValueDictionary
 
-from sqlalchemy import URL, Connection, func, make_url, select
+from sqlalchemy import URL, Connection, Executable, Insert, Row, event, func, make_url, select
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from reidloop_services.core.db.base import TURN, as_utc, now
+from reidloop_services.core.db.base import TURN, Json, as_utc, now
 from reidloop_services.core.db.postgresql import WRITE_LOCK, open_postgresql, take_turn
 from reidloop_services.core.db.sqlite import MOST_PAGES, PagedFile, Turn, open_sqlite
 from reidloop_services.core.disk_space import require_room
@@ -37,14 +38,16 @@ class Database:
             url = URL.create("sqlite", database=str(settings.make_home() / "reidloop.db"))
         self.is_sqlite = url.get_backend_name() == "sqlite"
         # The shares below bound the pool. Unlike its own wait, theirs follow the caller's budget.
-        options = {"max_overflow": -1, "hide_parameters": True}
+        options: Json = {"max_overflow": -1, "hide_parameters": True}
         if self.is_sqlite:
-            self.engine = self._reader = open_sqlite(url, **options)
+            self.engine = self._reader = self._lone = open_sqlite(url, **options)
             self._path = Path(url.database or "")
             self._turn = Turn(self._path)
         else:
             self.engine = open_postgresql(url, **options)
             self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ")
+            self._lone = lone = open_postgresql(url, for_lone_statements=True, **options)
+            event.listen(self.engine, "engine_disposed", lambda _: lone.dispose())
         self._writer = self.engine.execution_options(writes=True)
         self._search_share = threading.Semaphore(SEARCH_CONNECTIONS)
         self._other_share = threading.Semaphore(OTHER_CONNECTIONS)
@@ -98,6 +101,32 @@ class Database:
         place = self._writing() if self.is_sqlite else self._connection()
         with place, Session(self._writer) as session, session.begin():
             yield session
+
+    def ask(self, statement: Executable, **values: object) -> Sequence[Row[Any]]:
+        """One quick statement, with no session around it. Build it once, with parameters for the values.
+
+        It is sent again if its connection turns out to be dead, as after a restart of the server.
+        """
+        with self._connection():
+            try:
+                return self._alone(statement, values)
+            except DBAPIError as error:
+                if not error.connection_invalidated:
+                    raise
+                return self._alone(statement, values)
+
+    def append_row(self, statement: Insert, **values: object) -> None:
+        """As `append`, but sooner. A connection that dies during the commit may leave the row twice."""
+        if self.is_sqlite:
+            with self._writing(), self._writer.begin() as connection:
+                connection.execute(statement, values)
+        else:
+            self.ask(statement, **values)
+
+    def _alone(self, statement: Executable, values: Json) -> Sequence[Row[Any]]:
+        with self._lone.connect() as connection:
+            result = connection.execute(statement, values)
+            return result.all() if result.returns_rows else ()
 
     def _connection(self) -> AbstractContextManager[None]:
         share = self._search_share if current_budget().for_search else self._other_share

@@ -28,10 +28,12 @@ OPTIONS = (
 Result = TypeVar("Result")
 
 
-def open_postgresql(url: URL, **pool: Any) -> Engine:
+def open_postgresql(url: URL, *, for_lone_statements: bool = False, **pool: Any) -> Engine:
+    """A lone statement is its own transaction and its own ping, and so takes one round trip."""
     url = url.set(drivername="postgresql+psycopg", query={**dict(OPTIONS), **url.query})
     # Under a stricter default of the server's, a writer's snapshot would date from before its turn.
-    engine = create_engine(url, isolation_level="READ COMMITTED", pool_pre_ping=True, **pool)
+    level = "AUTOCOMMIT" if for_lone_statements else "READ COMMITTED"
+    engine = create_engine(url, isolation_level=level, pool_pre_ping=not for_lone_statements, **pool)
     event.listen(engine, "do_connect", _connect)
     return engine
 
@@ -69,7 +71,7 @@ class _Connection(psycopg.Connection):
 
     def wait(self, gen: PQGen[Result], interval: float = 0.1, timeout: float | None = None) -> Result:
         with waiting_for("the database") as budget:
-            is_ping = self.autocommit  # the pool's, before each use; all else is in a transaction
+            is_ping = self.autocommit  # the pool's, before each use, or a lone statement
             seconds = min(budget.wait_seconds, PING_SECONDS) if is_ping else budget.statement_seconds
             began = monotonic()
             try:
