@@ -35,3 +35,4 @@ def test_the_protocol_reports_the_services_own_scores(service, sites, tmp_path):
     assert update.map == {name: scores["map"] for name, scores in service.client.model()["metrics"].items()}
     assert (set(update.map), len(update.stage_seconds)) == ({"a", "c"}, 8)
     assert update.peak_gigabytes is not None
+    assert f"| {update.outside_training} |" in run.markdown()
