@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import structlog
 from fastapi import FastAPI
@@ -17,7 +17,7 @@ from reidloop_services.updates.promotion import weights_needed_next
 INDEX_CHECK_SECONDS = 1.0
 LEAVING_SECONDS = 2.0
 
-VERSION_CHECK_SECONDS = 0.5
+VERSION_CHECK_SECONDS, FIRST_LOAD_SECONDS = 0.5, 10
 
 
 # Keeping a process's indexes current between searches, and removed vectors out of its memory.
@@ -69,14 +69,30 @@ async def loading_ahead(app: FastAPI) -> AsyncIterator[None]:
         app.state.finder.close()
 
 
+def load_live_version(models: ModelServer) -> None:
+    """Before the first request, since on a busy machine a search would give up on a model that loads."""
+
+    def load() -> None:
+        with suppress(Exception):  # The watcher tries again, and tells of a failure.
+            _load_next(models, most=1)
+
+    loader = threading.Thread(target=load)
+    loader.start()
+    loader.join(FIRST_LOAD_SECONDS)
+
+
+def _load_next(models: ModelServer, most: int | None = None) -> None:
+    with within(Budget.of_request(models.context.settings, for_search=True)):
+        with models.context.db.read() as session:
+            keys = weights_needed_next(session)
+        models.load_ahead(keys[:most])
+
+
 def _watch_versions(models: ModelServer, stopping: threading.Event) -> None:
     failing = False
     while not stopping.is_set() and threading.main_thread().is_alive():
         try:
-            with within(Budget.of_request(models.context.settings, for_search=True)):
-                with models.context.db.read() as session:
-                    keys = weights_needed_next(session)
-                models.load_ahead(keys)
+            _load_next(models)
             failing = False
         except Exception as error:
             if not failing:

@@ -48,9 +48,11 @@ def serve(host: str, port: int, *, with_workers: bool) -> None:
         structlog.get_logger().info("serving", url=url, key_in=str(key_in))
         with lasting_imports():
             from reidloop_api.app import create_app  # `worker` has no use for it
+            from reidloop_api.background import load_live_version
 
             app = create_app(context, key, broker.ping)
         wait_for_starter()
+        load_live_version(app.state.models)
         config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=10)
         uvicorn.Server(config).run([listener])
 

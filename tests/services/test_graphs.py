@@ -9,6 +9,7 @@ import pytest
 import torch
 from sqlalchemy import delete, select
 
+from reidloop_api.background import load_live_version
 from reidloop_engine.errors import WeightsError
 from reidloop_engine.networks import tensor_file
 from reidloop_engine.networks.inference import TorchNetwork
@@ -30,6 +31,7 @@ from tests.support.files import picture
 from tests.support.graphs import TINY_NETWORK, exported, stock_graph
 from tests.support.jobs import work
 from tests.support.learning import add_version, start
+from tests.support.servers import wait_for
 
 HOMES = Path(__file__).parents[1] / "releases" / "homes"
 
@@ -91,6 +93,13 @@ def test_8_bits_serve_unasked_only_if_fast_and_faithful(context, monkeypatch, ru
     monkeypatch.setattr("reidloop_engine.gpu.processor_flags", lambda: frozenset([flag]))
     monkeypatch.setattr("reidloop_engine.onnx.session.MOST_BLUR", most_blur)
     assert ModelServer(configured(context, serving_runtime=runtime))._networks.get(key).int8 == int8
+
+
+def test_the_live_version_is_loaded_before_the_first_request(context):
+    key, models = add_version(context), ModelServer(context)
+    add_version(context, 2)
+    load_live_version(models)
+    wait_for(lambda: [*models._networks.loaded()] == [key], "the live version alone")
 
 
 def test_a_download_waits_for_the_workers_graph_but_not_for_ever(context, stored, monkeypatch):
