@@ -99,10 +99,13 @@ def report(case: str, taken: list[float], bare: float) -> None:
 def measure_idle(service: Service, searches: Searches, embedder: Embedder) -> float:
     """Gives the seconds of a bare pass."""
     bare, alone, bare_batched, halved, together, used = [], [], [], [], [], 0.0
+    bare_used = 0.0
     for _ in range(ROUNDS):
         bare += bare_passes(embedder, 1, 10)
         alone += searches.in_turn(SEARCHES)
+        bare_used -= time.process_time()
         bare_batched += bare_passes(embedder, CLIENTS, 2)
+        bare_used += time.process_time()
         if processor_has_bfloat16():
             with torch.autocast("cpu", torch.bfloat16):
                 halved += bare_passes(embedder, CLIENTS, 3)
@@ -113,8 +116,11 @@ def measure_idle(service: Service, searches: Searches, embedder: Embedder) -> fl
     typer.echo(f"Bare pass: {1000 * one:.1f} ms for one image, {1 / batched:.1f} images/s in {CLIENTS}s.")
     report("One client", alone, one)
     typer.echo(
-        f"{CLIENTS} clients: {1 / served:.1f} searches/s, {batched / served:.0%} of the bare batched pass. "
-        f"Each took {1000 * used / (ROUNDS * CLIENTS * SEARCHES_EACH):.1f} ms of the service's CPU time."
+        f"{CLIENTS} clients: {1 / served:.1f} searches/s, {batched / served:.0%} of the bare batched pass."
+    )
+    typer.echo(
+        f"CPU time: {1000 * used / (ROUNDS * CLIENTS * SEARCHES_EACH):.1f} ms of the service's for a search, "
+        f"and {1000 * bare_used / (CLIENTS * len(bare_batched)):.1f} ms for an image of the bare pass."
     )
     if halved:
         typer.echo(f"That is {np.median(halved) / served:.0%} of a bare batched pass in bfloat16.")
@@ -140,6 +146,7 @@ def main(
     embedder = load_starter(Pretrained())
     use_plain_attention(embedder)
     settings = {"REIDLOOP_SERVING_RUNTIME": runtime, "REIDLOOP_UPDATE_NICENESS": niceness}
+    settings["REIDLOOP_SEARCH_SECONDS"] = "60"  # On a busy machine, a slow search is a figure and no failure.
     with serving(embedder, items, settings) as service:
         searches = Searches(service)
         searches.in_turn(3)

@@ -21,7 +21,8 @@ from benchmarks.speed.measuring import seconds
 from benchmarks.stream import Stream
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.data.images import Pixels, decode, resized
-from reidloop_engine.evaluation.metrics import score
+from reidloop_engine.evaluation.diagnosis import score_people
+from reidloop_engine.evaluation.metrics import change_interval, score
 from reidloop_engine.networks.inference import TorchNetwork
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.onnx.export import to_onnx
@@ -105,7 +106,7 @@ def compare_files(exact: bytes, rounded: bytes, images: ImageSet) -> None:
 
 def compare_scores(ways: dict[str, Embed], images: ImageSet) -> None:
     """The first is exact. A mixed gallery has every second vector from it."""
-    typer.echo("\n| Runtime | mAP | Change | On an exact gallery | On a mixed one | Blur |")
+    typer.echo("\n| Runtime | mAP | Change (95%) | On an exact gallery | On a mixed one | Blur |")
     typer.echo("|---|---|---|---|---|---|")
     made = {name: embed_all(way, images) for name, way in ways.items()}
     exact = next(iter(made.values()))
@@ -113,7 +114,9 @@ def compare_scores(ways: dict[str, Embed], images: ImageSet) -> None:
     for name, vectors in made.items():
         galleries = vectors, exact, np.where(is_even, exact, vectors)
         own, apart, mixed = (mean_precision(images, vectors, gallery) for gallery in galleries)
-        figures = f"{own:.2f} | {own - best:+.2f} | {apart:.2f} | {mixed:.2f} | {blur(vectors, exact):.4f}"
+        ends = change_interval(score_people(images, exact), score_people(images, vectors))
+        change = f"{own - best:+.2f} ({ends.low:+.2f} to {ends.high:+.2f})"
+        figures = f"{own:.2f} | {change} | {apart:.2f} | {mixed:.2f} | {blur(vectors, exact):.4f}"
         typer.echo(f"| {name} | {figures} |")
 
 
