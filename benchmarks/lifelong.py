@@ -118,7 +118,7 @@ def load_recipe(name_or_file: str, assignments: Sequence[str]) -> Recipe:
 
 def half_schedule() -> Recipe:
     """`default`, for the benchmarks that need a trained model, and do not measure training."""
-    return load_recipe("default", ["train.max_cpu_steps=250"])
+    return load_recipe("default", ["train.max_cpu_steps=100"])
 
 
 def main(

@@ -114,7 +114,7 @@ class Stream:
         settings: tuple[object, ...] = (
             self._pack(update),
             self._training,
-            self.recipe.replay if update else None,
+            self.recipe.replay if update else self.recipe.replay.previous_weights_share,
         )
         if self.sites.open(self._pack(update)).tracks:
             settings += (self.recipe.link,)

@@ -107,11 +107,11 @@ def _remembered(recipe: Recipe, work: Workload) -> int:
 
 
 def _sampled(recipe: Recipe, work: Workload, steps: int) -> int:
-    """Counts the images that training embeds to start its classifier, or to link tracks."""
+    """Counts the images that training embeds to start its classifier and set its neck, or to link tracks."""
     each, memory, tracks = recipe.train.images_per_classifier_row, recipe.memory, work.tracks + work.people
     remembered = memory.is_of_people * _remembered(recipe, work) * min(each, memory.images_per_person)
     if not work.tracks:
-        return remembered + min(work.images, work.people * each)
+        return remembered + (1 + work.first) * min(work.images, work.people * each)
     rounds = len(linking_steps(recipe, steps, tracks))
     return remembered + rounds * min(work.images, tracks * recipe.link.images_per_track)
 

@@ -44,7 +44,7 @@ def test_a_first_site_is_learned_with_nobody_labelled(tracks, runtime):
     assert evaluate(learned, tracks.evaluation, runtime).map > before.map + 20
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+@pytest.mark.parametrize("optimizer", ["muon", "sgd"])
 def test_a_run_that_resumes_before_or_after_a_linking_gives_the_same_weights_and_links(tracks, optimizer):
     recipe = replace(
         SMALL,

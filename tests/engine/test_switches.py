@@ -16,8 +16,9 @@ from reidloop_engine.runtime import Runtime
 from reidloop_engine.style.network import StyleModel
 from reidloop_engine.training.batches import draw, load, make_batches, prefetch
 from reidloop_engine.training.objective import Regularisers, pass_loss
+from reidloop_engine.training.optimizers import peak_rates
 from reidloop_engine.training.task import Task, multi_source_task
-from reidloop_engine.training.trainer import Trainer, peak_rates
+from reidloop_engine.training.trainer import Trainer
 from reidloop_engine.update import train
 from tests.support.files import picture
 

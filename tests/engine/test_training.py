@@ -15,19 +15,22 @@ from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.named import DEFAULT, PAPER, QUICK
 from reidloop_engine.recipes.schema import DexRecipe, NetworkRecipe, ReplayRecipe
 from reidloop_engine.runtime import Runtime
+from reidloop_engine.starter.weights import first_weights
 from reidloop_engine.steps import Update, training_needs
 from reidloop_engine.style.network import StyleModel
 from reidloop_engine.training.augment import augment
-from reidloop_engine.training.batches import draw_batches
+from reidloop_engine.training.batches import draw, draw_batches
+from reidloop_engine.training.optimizers import POLAR_EXPRESS, orthogonal_step
 from reidloop_engine.training.schedule import checkpoint_steps, learning_rate_factor, training_steps
 from reidloop_engine.training.task import Task
-from reidloop_engine.training.trainer import Trainer, average_weights
+from reidloop_engine.training.trainer import Trainer, average_weights, sample_people
 from reidloop_engine.update import learn_site, train
 from reidloop_services.models.recipes import override
 from tests.support.files import picture
 
 CPU = Runtime(torch.device("cpu"), bfloat16=False)
 SMALL_RESNET = replace(QUICK, network=NetworkRecipe("timm/resnet18.a1_in1k", 32, 16))
+TINY = replace(QUICK, network=replace(QUICK.network, transformer_blocks=2))
 
 
 def people(*ids):
@@ -84,6 +87,8 @@ def test_schedules_follow_the_paper_the_device_and_the_data():
     assert training_steps(PAPER.train, images, first=False, device="cpu") == 6000
     factors = [learning_rate_factor(PAPER.train, step, 8000, images) for step in (499, 999, 2999, 3000)]
     assert factors == pytest.approx([0.5, 1, 1, 0.1])
+    factors = [learning_rate_factor(DEFAULT.train, step, 100, images) for step in (1, 3, 30, 65, 99)]
+    assert factors == pytest.approx([0.5, 1, 1, 0.5, 1 / 70])
     on_cpu, on_gpu = (
         training_steps(DEFAULT.train, images, first=True, device=name) for name in ("cpu", "cuda")
     )
@@ -91,10 +96,12 @@ def test_schedules_follow_the_paper_the_device_and_the_data():
     assert (checkpoint_steps(100, 3), checkpoint_steps(1, 3)) == ({20, 60, 100}, {1})
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
-def test_a_resumed_run_gives_the_weights_of_an_uninterrupted_one(optimizer):
-    shape = replace(SMALL_RESNET.train, optimizer=optimizer, centre_weight=5e-4)
-    recipe = replace(SMALL_RESNET, train=shape, dex=DexRecipe("domain"))
+@pytest.mark.parametrize(
+    ("optimizer", "base"), [("adamw", SMALL_RESNET), ("sgd", SMALL_RESNET), ("muon", TINY)]
+)
+def test_a_resumed_run_gives_the_weights_of_an_uninterrupted_one(optimizer, base):
+    shape = replace(base.train, optimizer=optimizer, centre_weight=5e-4)
+    recipe = replace(base, train=shape, dex=DexRecipe("domain"))
     task = Task(recipe, "b", people("1", "1", "2", "3"), tinting(0), {"a": people("1", "2")}, tinting(1))
     start = Embedder.from_pretrained(recipe.network, Pretrained())
     whole, resumed = (Trainer(task, start, 4, CPU, first=False) for _ in range(2))
@@ -120,6 +127,49 @@ def test_averaging_moves_the_weights_part_of_the_way_back():
     new, previous = Embedder(SMALL_RESNET.network), Embedder(SMALL_RESNET.network)
     previous.neck.running_mean.fill_(10)
     assert average_weights(new, previous, 0.3).neck.running_mean[0] == pytest.approx(3)
+
+
+@pytest.mark.parametrize(("recipe", "kept"), [(QUICK, 0.25), (TINY, 0)], ids=["starter", "bare"])
+def test_a_first_update_keeps_a_share_of_the_starter_and_none_of_a_bare_backbone(recipe, kept):
+    task, start = Task(recipe, "a", people(*"112233")), first_weights(recipe.network, Pretrained())
+    trainer = Trainer(task, start, 1, CPU, first=True)
+    list(trainer.run())
+    result = trainer.result()
+
+    began, trained, averaged = (
+        one.backbone.vit.norm.bias.data for one in (start, trainer.model.embedder, result)
+    )
+    assert (trained - averaged).norm() / (trained - began).norm() == pytest.approx(kept, abs=0.01)
+    if kept:
+        pooled, _ = sample_people(result, task.new_people, 2, CPU)
+        assert result.neck(pooled).mean(0).abs().max() < 0.01, "its neck is set for the site"
+
+
+@pytest.mark.parametrize("shape", [(32, 96), (96, 32)])
+def test_an_orthogonal_step_moves_faint_directions_about_as_far_as_strong_ones(shape):
+    left, _, right = torch.linalg.svd(torch.randn(shape, generator=torch.Generator().manual_seed(0)), False)
+    step = orthogonal_step(left * torch.logspace(0, -2, 32) @ right, POLAR_EXPRESS)
+    moved = (left.T @ step @ right.T).diagonal()
+    assert 0 < moved.max() < 4 * moved.min()
+    assert 0.1 < step.square().mean().sqrt() < 0.4
+
+
+def test_muon_leaves_all_but_the_backbones_matrices_to_adamw():
+    task, start = Task(TINY, "a", people(*"1122")), first_weights(TINY.network, Pretrained())
+    moved = []
+    for optimizer in ("adamw", "muon"):
+        recipe = replace(TINY, train=replace(TINY.train, optimizer=optimizer))
+        list((trainer := Trainer(replace(task, recipe=recipe), start, 1, CPU, first=True)).run())
+        moved.append(trainer.model.state_dict())
+    differing = {name.split(".")[-2] for name in moved[0] if not torch.equal(*(one[name] for one in moved))}
+    assert differing == {"qkv", "proj", "fc1", "fc2", "projection"}
+
+
+def test_a_persons_images_in_a_batch_come_from_different_cameras():
+    labels = [Label(person, camera) for person in "12" for camera in "aaaaaaab"]
+    task = Task(DEFAULT, "a", ImageSet(labels, lambda index: labels[index].camera.encode()))
+    for step in range(5):
+        assert sorted(draw(task, step)[0].files[:2]) == [b"a", b"b"]
 
 
 @pytest.mark.slow

@@ -17,22 +17,22 @@ DEFAULT = Recipe(
     name="default",
     network=NetworkRecipe("facebook/dinov2-small", 140, 70, pooling="body"),
     train=TrainRecipe(
-        people_per_batch=24,
+        people_per_batch=48,
         images_per_person=2,
         first_epochs=30,
         later_epochs=10,
         min_steps=60,
-        max_cpu_steps=500,
-        optimizer="adamw",
+        max_cpu_steps=200,
+        optimizer="muon",
         learning_rate=1.2e-4,
         head_learning_rate=1.5e-3,
         weight_decay=0.05,
-        schedule="cosine",
+        schedule="linear",
         metric_loss="contrastive",
         label_smoothing=0.1,
+        logit_scale=0.5,
         erase_probability=0.25,
         frozen_blocks=4,
-        layer_decay=0.9,
         images_per_classifier_row=2,
     ),
     replay=ReplayRecipe(
@@ -42,7 +42,7 @@ DEFAULT = Recipe(
         images_per_person=2,
         styled_share=0.1,
         one_pass=True,
-        feature_distillation=10,
+        feature_distillation=20,
         previous_weights_share=0.25,
         frozen_neck=True,
     ),
@@ -77,7 +77,7 @@ ACCURATE = replace(
     DEFAULT,
     name="accurate",
     network=replace(DEFAULT.network, height=196, width=98),
-    train=replace(DEFAULT.train, max_cpu_steps=2000),
+    train=replace(DEFAULT.train, max_cpu_steps=600),
 )
 
 PRIVATE = replace(DEFAULT, name="private")
@@ -85,7 +85,16 @@ PRIVATE = replace(DEFAULT, name="private")
 QUICK = Recipe(
     name="quick",
     network=replace(DEFAULT.network, height=56, width=28),
-    train=replace(DEFAULT.train, people_per_batch=8, images_per_person=4, steps=30),
+    # On images this small, Muon's own work would be most of a step. The last three settings suit AdamW.
+    train=replace(
+        DEFAULT.train,
+        people_per_batch=8,
+        images_per_person=4,
+        steps=30,
+        optimizer="adamw",
+        schedule="cosine",
+        layer_decay=0.9,
+    ),
     replay=replace(DEFAULT.replay, people_per_batch=8),
     style=replace(DEFAULT.style, steps=30),
     memory=replace(DEFAULT.memory, people=50),

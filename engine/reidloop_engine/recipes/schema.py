@@ -73,15 +73,16 @@ class TrainRecipe:
     min_steps: int = 1
     max_cpu_steps: int | None = None
     steps: int | None = None  # overrides the four fields above
-    optimizer: Literal["sgd", "adamw"] = "sgd"
+    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"  # Muon leaves all but linear layers to AdamW
     learning_rate: float = 0.008
     head_learning_rate: float = 0.008
     weight_decay: float = 1e-4
-    schedule: Literal["step", "cosine"] = "step"
-    warmup_epochs: float = 10  # for the step schedule; cosine warms up for a tenth of its steps
+    schedule: Literal["step", "cosine", "linear"] = "step"  # `linear` falls over the last 70% of the steps
+    warmup_epochs: float = 10  # for the step schedule; the others warm up for a share of their steps
     decay_epoch: float = 30
     metric_loss: Literal["triplet", "contrastive"] = "triplet"
     label_smoothing: float = 0.0
+    logit_scale: float = 1.0  # below 1, the classifier stays unsure for longer
     erase_probability: float = 0.5
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     centre_weight: float = 0.0
@@ -98,7 +99,7 @@ class TrainRecipe:
         _within(self, "train", first_epochs=epochs, later_epochs=epochs)
         _within(self, "train", warmup_epochs=epochs, decay_epoch=epochs)
         _within(self, "train", learning_rate=(0, 1000), head_learning_rate=(0, 1000), weight_decay=share)
-        _within(self, "train", label_smoothing=share, erase_probability=share)
+        _within(self, "train", label_smoothing=share, erase_probability=share, logit_scale=(0.01, 100))
         _within(self, "train", centre_weight=share, layer_decay=share, frozen_blocks=(0, 64))
         _within(self, "train", images_per_classifier_row=(1, 64))
 

@@ -26,6 +26,7 @@ from reidloop_engine.runtime import Runtime
 from reidloop_engine.starter.weights import KIND
 from reidloop_engine.training.augment import erase
 from reidloop_engine.training.losses import contrastive_loss
+from reidloop_engine.training.optimizers import orthogonal_step
 
 FAMILY, CAMERAS, VIEWS = 3, 6, 4  # A family is a person and their look-alikes.
 PAIRS_OF_VIEWS = ((0, 1), (2, 3), (0, 2), (1, 3), (0, 3), (1, 2))
@@ -33,6 +34,7 @@ SMALL_IMAGES = replace(DEFAULT.network, height=112, width=56)
 RANK, FROZEN_BLOCKS, TEMPERATURE, WARMUP_STEPS, DECAY_SHARE = 32, 4, 0.05, 20, 0.7
 # Four times this rate for the factors ruins what DINOv2 knows.
 FACTOR_RATE, PROJECTION_RATE, FINDER_RATE = 5e-4, 2e-4, 3e-3
+NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 POOLING = "backbone.pooling."
 
 
@@ -63,8 +65,8 @@ class Factors(nn.Module):
         return torch.addmm(output.flatten(0, 1), thin, self.left.T).view_as(output)
 
 
-class Muon(torch.optim.Optimizer):
-    """Momentum, made orthogonal. PyTorch's own works in bfloat16, which many processors only emulate."""
+class FactorsMuon(torch.optim.Optimizer):
+    """Thin factors and a long run afford more exact steps and more momentum than an update takes."""
 
     def __init__(self, weights: Iterable[nn.Parameter], rate: float) -> None:
         super().__init__(weights, {"lr": rate, "peak_lr": rate})
@@ -74,12 +76,8 @@ class Muon(torch.optim.Optimizer):
         (group,) = self.param_groups
         for weights in group["params"]:
             momentum = self.state[weights].setdefault("momentum", torch.zeros_like(weights))
-            change, is_tall = weights.grad.lerp(momentum.lerp_(weights.grad, 0.1), 0.9), len(weights) > RANK
-            change = (change.T if is_tall else change) / change.norm().clamp(min=1e-12)
-            for _ in range(5):  # These Newton-Schulz steps bring every singular value near 1.
-                square = change @ change.T
-                change = 3.4445 * change + (2.0315 * square @ square - 4.775 * square) @ change
-            weights.sub_(change.T if is_tall else change, alpha=0.2 * group["lr"] * max(weights.shape) ** 0.5)
+            ahead = weights.grad.lerp(momentum.lerp_(weights.grad, 0.1), 0.9)
+            weights.sub_(orthogonal_step(ahead, [NEWTON_SCHULZ] * 5), alpha=group["lr"])
 
 
 def draw_crowd(plan: Plan, number: int) -> list[list[Crop]]:
@@ -131,7 +129,7 @@ class StarterTrainer(nn.Module):
         rates = {self.pooling.projection: PROJECTION_RATE, self.pooling.finder: FINDER_RATE}
         head = [{"params": layer.parameters(), "peak_lr": rate} for layer, rate in rates.items()]
         self._optimizers = [
-            Muon(self.factors.parameters(), FACTOR_RATE),
+            FactorsMuon(self.factors.parameters(), FACTOR_RATE),
             torch.optim.AdamW(head, betas=(0.9, 0.98)),
         ]
 

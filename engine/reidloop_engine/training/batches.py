@@ -63,10 +63,8 @@ def draw(task: Task, step: int) -> list[Drawn]:
 
 
 def _shuffled(person: Person, random: np.random.Generator) -> list[int]:
-    """The crops of one track are much alike, so a person from tracks shows each camera in turn."""
+    """A person shows each camera in turn, since two images from one camera teach little."""
     indices: list[int] = random.permutation(person.indices).tolist()
-    if not person.images.tracks:
-        return indices
     turns = defaultdict[str, Iterator[int]](count)
     return sorted(indices, key=lambda index: next(turns[person.images.labels[index].camera]))
 

@@ -122,7 +122,7 @@ def branches_loss(
     terms, shown = [], torch.zeros(3, len(labels), device=labels.device)
     for number, branch in enumerate(model.embedder.backbone.branches):
         part = Features(*(whole[:, branch.columns] for whole in features))
-        weights = model.classifier.weight[:, branch.columns]
+        weights = train.logit_scale * model.classifier.weight[:, branch.columns]
         logits, targets = (
             regularisers.logits(number, part.embedding, weights, labels)
             if regularisers

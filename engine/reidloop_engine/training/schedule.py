@@ -5,6 +5,7 @@ import math
 from reidloop_engine.recipes.schema import Recipe, StyleRecipe, TrainRecipe
 
 COSINE_WARMUP_SHARE = 0.1
+LINEAR_WARMUP_SHARE, LINEAR_DECAY_SHARE = 0.04, 0.7
 EMBEDDED_FOR_ONE_TRAINED = 3  # images that take about as long
 
 
@@ -52,6 +53,9 @@ def learning_rate_factor(train: TrainRecipe, step: int, steps: int, images: int)
     if train.schedule == "cosine":
         warmup = COSINE_WARMUP_SHARE * steps
         decay = 0.5 * (1 + math.cos(math.pi * step / steps))
+    elif train.schedule == "linear":
+        warmup = LINEAR_WARMUP_SHARE * steps
+        decay = min(1.0, (steps - step) / (LINEAR_DECAY_SHARE * steps))
     else:
         warmup = train.warmup_epochs * _steps_per_epoch(train, images)
         decay = 0.1 if step >= train.decay_epoch * _steps_per_epoch(train, images) else 1.0

@@ -1,7 +1,6 @@
 """The training loop, which can stop after any step and go on in another process."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 import torch
@@ -13,44 +12,13 @@ from reidloop_engine.linking.site import Links
 from reidloop_engine.networks import inference, tensor_file
 from reidloop_engine.networks.embedder import Embedder, Identifier
 from reidloop_engine.networks.transformer import use_plain_attention
-from reidloop_engine.recipes.schema import TrainRecipe
 from reidloop_engine.runtime import LateReader, Runtime, memory_limited_by
+from reidloop_engine.starter.weights import starter_fits
 from reidloop_engine.training.batches import make_batches, prefetch
 from reidloop_engine.training.objective import TERMS, Batch, Regularisers, pass_loss
+from reidloop_engine.training.optimizers import make_optimizer
 from reidloop_engine.training.schedule import checkpoint_steps, learning_rate_factor
 from reidloop_engine.training.task import Person, Task
-
-# Which weights are trained, and how fast each.
-
-
-def peak_rates(model: Identifier, train: TrainRecipe) -> dict[torch.Tensor, float]:
-    """For each weight that is trained. What precedes the first block shares its fate, one decay lower."""
-    backbone, blocks = model.embedder.backbone, model.embedder.backbone.blocks()
-    depth_of = {weight: depth for depth, block in enumerate(blocks, 1) for weight in block.parameters()}
-    frozen = min(train.frozen_blocks, len(blocks) - 1)
-    rates, past_the_stem = {}, False
-    for weight in backbone.parameters():
-        past_the_stem |= weight in depth_of
-        depth = depth_of.get(weight, len(blocks) if past_the_stem else 0)
-        if not frozen or depth > frozen:
-            rates[weight] = train.learning_rate * train.layer_decay ** (len(blocks) - depth)
-    head = [*backbone.head_parameters(), model.embedder.neck.weight, model.classifier.weight]
-    return rates | dict.fromkeys(head, train.head_learning_rate)
-
-
-def make_optimizer(model: Identifier, train: TrainRecipe) -> torch.optim.Optimizer:
-    """It freezes the weights that it leaves out. Each group has its `peak_lr`."""
-    rates = peak_rates(model, train)
-    by_rate = defaultdict(list)
-    for weight in model.parameters():
-        weight.requires_grad_(weight in rates)
-        if weight in rates:
-            by_rate[rates[weight]].append(weight)
-    groups = [{"params": weights, "peak_lr": rate} for rate, weights in by_rate.items()]
-    if train.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=0.9, weight_decay=train.weight_decay, fused=True)
-    return torch.optim.AdamW(groups, weight_decay=train.weight_decay, fused=True)
-
 
 # Each row of a classifier starts as its person's normalised mean embedding (DASK).
 
@@ -106,7 +74,8 @@ class Trainer:
     def __init__(self, task: Task, start: Embedder, steps: int, runtime: Runtime, *, first: bool) -> None:
         """`start` is the pretrained backbone for the `first` update of a lineage, and the parent after."""
         self.task, self.steps, self.runtime = task, steps, runtime
-        self.previous = None if first else runtime.place(start).eval()
+        self.start = runtime.place(start).eval()
+        self.previous = None if first else self.start
         self.teacher = runtime.place(task.teacher).eval() if task.teacher else self.previous
         self.model = runtime.place(Identifier(copy.deepcopy(start), task.classes))
         if runtime.device.type == "cpu":
@@ -117,7 +86,7 @@ class Trainer:
                 block.compile()
         for style in filter(None, (task.style, task.previous_style)):
             runtime.place(style).eval()
-        self.optimizer = make_optimizer(self.model, task.recipe.train)
+        self.optimizer = make_optimizer(self.model, task.recipe.train, runtime)
         self.regularisers = Regularisers(task, start).to(runtime.device)
         self.step = 0
         self.terms: dict[str, float] = {}  # the parts of the loss that `run` gave last
@@ -172,9 +141,14 @@ class Trainer:
         return self.step in checkpoint_steps(self.steps, self.task.recipe.memory.checkpoints)
 
     def result(self) -> Embedder:
-        previous = self.model.embedder if self.previous is None else self.previous
-        share = self.task.recipe.replay.previous_weights_share
-        return average_weights(self.model.embedder, previous, share).eval()
+        recipe, is_first = self.task.recipe, self.previous is None
+        # A bare backbone knows nothing of people that would be worth keeping.
+        share = 0 if is_first and not starter_fits(recipe.network) else recipe.replay.previous_weights_share
+        averaged = average_weights(self.model.embedder, self.start, share).eval()
+        if is_first and share:  # The starter's neck is set for drawn people.
+            each = recipe.train.images_per_classifier_row
+            set_neck(averaged, sample_people(averaged, self.task.new_people, each, self.runtime)[0])
+        return averaged
 
     def save(self) -> bytes:
         return tensor_file.dump("training state", self._state(), step=self.step)
