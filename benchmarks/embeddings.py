@@ -1,6 +1,7 @@
 """Real embeddings, for the benchmarks of search."""
 
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from benchmarks.sites import Sites
 from benchmarks.stream import Stream
 from benchmarks.studies import SITES
 from reidloop_engine.evaluation.evaluate import embed_set
+from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.runtime import Runtime
 from reidloop_engine.search import Vectors
@@ -35,13 +37,18 @@ def embedded(archives: Path, cache: Path, site: str) -> Embedded:
 
 def embedded_by_starter(archives: Path, cache: Path, site: str) -> Embedded:
     """The site's evaluation set, as a new installation sees it. It needs no training."""
-    sites = Sites(archives, cache)
-    images = sites.open(pack := sites.pack(site, "evaluation"))
-    settings = pack, zlib.crc32(DIFFERENCE.read_bytes())
-    vectors = Stage(
-        cache,
-        "starter-vectors",
-        settings,
-        lambda: embed_set(load_starter(Pretrained()), images, Runtime.detect()),
+    return _embedded_by(lambda: load_starter(Pretrained()), DIFFERENCE, Sites(archives, cache), site)
+
+
+def embedded_by_export(weights: Path, archives: Path, cache: Path, site: str) -> Embedded:
+    """The site's evaluation set, as a version that was exported as safetensors sees it."""
+    return _embedded_by(
+        lambda: Embedder.from_bytes(weights.read_bytes()), weights, Sites(archives, cache), site
     )
+
+
+def _embedded_by(load: Callable[[], Embedder], file: Path, sites: Sites, site: str) -> Embedded:
+    images = sites.open(pack := sites.pack(site, "evaluation"))
+    settings = pack, zlib.crc32(file.read_bytes())
+    vectors = Stage(sites.cache, "vectors", settings, lambda: embed_set(load(), images, Runtime.detect()))
     return Embedded(vectors.value(), *map(np.array, zip(*images.labels, strict=True)))

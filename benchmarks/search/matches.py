@@ -5,13 +5,15 @@ python -m benchmarks.search.matches ARCHIVES --cache DIR
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from math import inf
-from typing import NamedTuple
+from pathlib import Path
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import typer
 
-from benchmarks.embeddings import Embedded, embedded
+from benchmarks.embeddings import Embedded, embedded, embedded_by_export
 from benchmarks.lifelong import Archives, Cache
 from benchmarks.results import table
 from reidloop_engine.data.image_set import Label
@@ -152,9 +154,16 @@ def _cell(figures: np.ndarray, digits: int) -> str:
     return f"{reached:.{digits}%}{'' if calibrated > 0.5 else '*'} / {missed:.0%}"
 
 
-def main(archives: Archives, cache: Cache) -> None:
+def main(
+    archives: Archives,
+    cache: Cache,
+    weights: Annotated[
+        Path | None, typer.Option(exists=True, help="A version that has learned Market, as safetensors.")
+    ] = None,
+) -> None:
     """Each cell is the rate reached and the share missed. A star marks `calibrated: false`."""
-    sites = {name: embedded(archives, cache, name) for name in (LEARNED, *UNSEEN)}
+    embed = partial(embedded_by_export, weights) if weights else embedded
+    sites = {name: embed(archives, cache, name) for name in (LEARNED, *UNSEEN)}
     (version, used), alarms, pairs = calibrated_version(sites[LEARNED]), [], []
     for name, site in sites.items():
         for case, size in ((case, size) for case in CASES for size in SIZES[name]):
