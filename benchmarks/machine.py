@@ -14,7 +14,7 @@ from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.recipes.schema import NetworkRecipe
 
-SAMPLE_SECONDS = 0.5
+SAMPLE_SECONDS = 3  # A sample of a large process takes 60 ms from the work that is being timed.
 TIMED_STEPS = 5
 
 

@@ -42,7 +42,7 @@ DEFAULT = Recipe(
         images_per_person=2,
         styled_share=0.1,
         one_pass=True,
-        feature_distillation=20,
+        feature_distillation=10,
         previous_weights_share=0.25,
         frozen_neck=True,
     ),
