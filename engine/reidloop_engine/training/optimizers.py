@@ -1,5 +1,6 @@
 """Which weights are trained, how fast, and by which rule."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -23,13 +24,13 @@ MATRIX_RATE = 6  # as a multiple of the rate that AdamW bears
 def orthogonal_step(gradient: torch.Tensor, polynomials: Iterable[Polynomial]) -> torch.Tensor:
     """Brings every singular value near 1, by Newton-Schulz steps, and then scales to a step of Adam's."""
     is_tall = len(gradient) > gradient.shape[1]
-    wide = (gradient.T if is_tall else gradient) / gradient.norm().clamp(min=1e-12)
+    wide: torch.Tensor = (gradient.T if is_tall else gradient) / gradient.norm().clamp(min=1e-12)
     for first, third, fifth in polynomials:
         square = wide @ wide.T
         wide = torch.addmm(
             wide, torch.addmm(square, square, square, beta=third, alpha=fifth), wide, beta=first
         )
-    return (wide.T if is_tall else wide) * (0.2 * max(gradient.shape) ** 0.5)
+    return (wide.T if is_tall else wide) * (0.2 * math.sqrt(max(gradient.shape)))
 
 
 class Muon(torch.optim.Optimizer):
