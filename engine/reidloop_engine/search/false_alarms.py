@@ -106,8 +106,8 @@ class Neighbours(NamedTuple):
 
     def joined(self, later: "Neighbours") -> "Neighbours":
         later = later._replace(places=later.places + np.int32(len(self.ids)))
-        columns: list[Any] = [np.concatenate(pair, axis=-1) for pair in zip(self, later, strict=True)]
-        both = Neighbours(*columns)
+        columns: list[Any] = list(zip(self, later, strict=True))
+        both = Neighbours(*(np.concatenate(pair, axis=-1) for pair in columns))
         order = np.argsort(-both.heights, kind="stable")  # It merges two runs in one pass.
         cut = both.heights[order[MOST_PAIRS]] if len(order) > MOST_PAIRS else -np.inf
         floors = np.maximum(self.floors, later.floors).clip(min=cut)
