@@ -1,7 +1,11 @@
-"""A gallery's cameras are found without reading its items."""
+"""A gallery's cameras are found, and its people removed, without reading all of its items."""
 
+from contextlib import contextmanager
+
+import pytest
 from sqlalchemy import insert
 
+from reidloop_services.galleries.personal_data import remove_items
 from reidloop_services.galleries.schemas import GalleryOptions
 from reidloop_services.galleries.service import (
     centred_cameras,
@@ -21,6 +25,14 @@ def fill(context, name, seen):
         session.execute(insert(GalleryItem), [own | {"camera": at, "person_id": who} for at, who in seen])
 
 
+@contextmanager
+def counted_steps(session):
+    taken, connection = [], session.connection().connection.driver_connection
+    connection.set_progress_handler(lambda: taken.append(1), 10)
+    yield taken
+    connection.set_progress_handler(None, 0)
+
+
 @both_modes
 def test_cameras_are_listed_by_name_and_centred_once_they_have_seen_ten_people(context):
     fill(context, "other", [("aa", None)] * 200)
@@ -35,15 +47,26 @@ def test_cameras_are_listed_by_name_and_centred_once_they_have_seen_ten_people(c
 @embedded_only
 def test_the_work_does_not_grow_with_the_gallery(context):
     def steps():
-        taken = []
-        with context.db.read() as session:
-            connection = session.connection().connection.driver_connection
-            connection.set_progress_handler(lambda: taken.append(1), 10)
+        with context.db.read() as session, counted_steps(session) as taken:
             assert centred_cameras(session, find_gallery(session, "g")) == ["a", "b"]
-            connection.set_progress_handler(None, 0)
         return len(taken)
 
     fill(context, "g", [(camera, f"a{number}") for camera in "ab" for number in range(100)])
     small = steps()
     fill(context, "g", [(camera, f"b{number}") for camera in "ab" for number in range(2000)])
+    assert steps() < 2 * small
+
+
+@embedded_only
+@pytest.mark.parametrize("people", [[], ["ann", "bob"]])
+def test_the_work_of_removing_people_does_not_grow_with_the_gallery(context, people):
+    def steps():
+        fill(context, "g", [("a", person) for person in [*people, "other"]])
+        with context.db.write() as session, counted_steps(session) as taken:
+            gallery = find_gallery(session, "g")
+            assert remove_items(session, gallery, GalleryItem.person_id.in_(people))["items"] == len(people)
+        return len(taken)
+
+    small = steps()
+    fill(context, "g", [("a", "other")] * 2000)
     assert steps() < 2 * small

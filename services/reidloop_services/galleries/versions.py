@@ -65,7 +65,7 @@ def count_vectors(session: Session, gallery: Gallery, chosen: ColumnElement[bool
         select(func.aggregate_strings(cast(GalleryVector.version, String), " ").label("versions"))
         .join_from(GalleryItem, GalleryVector)
         .where(GalleryItem.gallery_id == gallery.id, chosen)
-        .group_by(GalleryItem.id)
+        .group_by(GalleryVector.item_id)  # By the item's own id, SQLite would read the whole gallery.
         .subquery()
     )
     return _as_tally(session.execute(select(makers.c.versions, func.count()).group_by(makers.c.versions)))
