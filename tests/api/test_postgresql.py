@@ -5,14 +5,17 @@ import shutil
 import signal
 import subprocess
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import psycopg
 import pytest
 from sqlalchemy import BigInteger, Engine, event, text
 
+from reidloop_services.access.audit_log import Event
+from reidloop_services.access.roles import READ_IDS, SETTINGS_ADMIN
 from reidloop_services.core.context import Context
 from reidloop_services.core.db.migrations import migrate
+from reidloop_services.core.timeouts import Budget, within
 from reidloop_services.jobs.service import get_job
 from reidloop_services.ops.schema import metadata
 from tests.support.deployment import configured, open_context
@@ -123,6 +126,21 @@ def test_a_search_takes_four_lone_statements_and_outlives_its_connections(serve,
     assert len(api.get("/v1/audit", params={"action": "search"}).json()["items"]) == 3
     api.delete(f"/v1/keys/{key['id']}").raise_for_status()
     assert search() == 401
+
+
+def test_a_slow_audit_entry_has_a_statements_time_and_is_written_once(context):
+    def disclose():
+        with within(Budget(wait_seconds=0.5, statement_seconds=60)):
+            Event(context, SETTINGS_ADMIN, READ_IDS).end("ok")
+
+    with ThreadPoolExecutor(1) as pool, context.db.append() as session:
+        session.execute(text("LOCK TABLE audit_entries"))
+        written = pool.submit(disclose)
+        wait([written], 2)
+        session.commit()
+    written.result()
+    with context.db.read() as session:
+        assert session.scalar(text("SELECT count(*) FROM audit_entries")) == 1
 
 
 def test_no_counter_ends_at_32_bits(serve, context):

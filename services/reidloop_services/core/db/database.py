@@ -116,12 +116,15 @@ class Database:
                 return self._alone(statement, values)
 
     def append_row(self, statement: Insert, **values: object) -> None:
-        """As `append`, but sooner. A connection that dies during the commit may leave the row twice."""
+        """As `append`, but sooner. A search whose connection dies in the commit may leave the row twice."""
         if self.is_sqlite:
             with self._writing(), self._writer.begin() as connection:
                 connection.execute(statement, values)
-        else:
+        elif current_budget().for_search:
             self.ask(statement, **values)
+        else:  # A lone statement has only a ping's time, and other requests may wait longer for a commit.
+            with self._connection(), self._writer.begin() as connection:
+                connection.execute(statement, values)
 
     def _alone(self, statement: Executable, values: Json) -> Sequence[Row[Any]]:
         with self._lone.connect() as connection:
