@@ -1,7 +1,11 @@
 """What each process loads. Torch costs seconds and hundreds of megabytes in every one that imports it."""
 
+import os
 import subprocess
 import sys
+import time
+from multiprocessing.util import get_temp_dir
+from pathlib import Path
 
 import psutil
 
@@ -63,3 +67,6 @@ def test_the_fork_server_starts_with_a_job_and_ends_in_a_lull(tmp_path, monkeypa
         assert (get_job(context, job.id).state, len(fork_servers())) == ("succeeded", 1)
     worker.look_once()
     assert not fork_servers()
+    os.utime(get_temp_dir(), (0, 0))
+    worker.look_once()
+    assert time.time() - Path(get_temp_dir()).stat().st_mtime < 60, "its socket's folder never looks unused"

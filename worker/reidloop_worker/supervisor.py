@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from multiprocessing import forkserver
+from multiprocessing import forkserver, util
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -49,6 +49,8 @@ class Supervisor:
                 self._used_at = time.monotonic()
             elif time.monotonic() - self._used_at >= IDLE_SECONDS:
                 _end_fork_server()
+                # The next one's socket needs this folder, which a cleaner of old temporary files would take.
+                os.utime(util.get_temp_dir())
 
     def run(self, stage_id: int) -> None:
         with self._busy:
