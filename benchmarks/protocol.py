@@ -63,7 +63,7 @@ def run_protocol(
                     name: one["rank1"] for name, one in model["metrics"].items() if one["rank1"] is not None
                 },
                 seconds=time.monotonic() - began,
-                stage_seconds={stage["name"]: _seconds(stage) for stage in job["stages"]},
+                stage_seconds=seconds_by_name(job["stages"]),
                 training=next(stage["details"] for stage in job["stages"] if stage["name"] == "train"),
                 peak_gigabytes=peak.gigabytes,
                 estimates=estimates,
@@ -73,12 +73,14 @@ def run_protocol(
     return run
 
 
-def _seconds(stage: Stage) -> float:
-    if not (stage["started_at"] and stage["finished_at"]):
-        return 0
-    return (
-        datetime.fromisoformat(stage["finished_at"]) - datetime.fromisoformat(stage["started_at"])
-    ).total_seconds()
+def seconds_by_name(stages: Sequence[Stage]) -> dict[str, float]:
+    """Each evaluation set has a stage of its own, and they share one name."""
+    seconds = dict.fromkeys((stage["name"] for stage in stages), 0.0)
+    for stage in stages:
+        if stage["started_at"] and stage["finished_at"]:
+            spent = datetime.fromisoformat(stage["finished_at"]) - datetime.fromisoformat(stage["started_at"])
+            seconds[stage["name"]] += spent.total_seconds()
+    return seconds
 
 
 def main(

@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.protocol import run_protocol
+from benchmarks.protocol import run_protocol, seconds_by_name
 from benchmarks.results import Run, Update
 from tests.support.deployment import FIRST
 from tests.support.files import read_folder, zipped
@@ -23,6 +23,15 @@ def test_averages_and_forgetting_count_a_site_from_its_own_update():
         in run.markdown()
     )
     assert "| c | 7 | 2 | 10 | 30% |" in run.markdown()
+
+
+def test_stages_of_one_name_add_up():
+    def stage(name, start, end):
+        return {"name": name, "started_at": f"2026-03-01T12:{start}Z", "finished_at": f"2026-03-01T12:{end}Z"}
+
+    stages = [stage("evaluate", "00:00", "04:30"), stage("evaluate", "04:30", "04:37")]
+    skipped = {"name": "style", "started_at": None, "finished_at": None}
+    assert seconds_by_name([skipped, *stages]) == {"style": 0, "evaluate": 277}
 
 
 @pytest.mark.slow
