@@ -111,10 +111,11 @@ class Stream:
             trained = train_or_resume(trainer)
             return self._model(trainer.task, trained)._replace(links=trainer.links)
 
+        replay = self.recipe.replay
         settings: tuple[object, ...] = (
             self._pack(update),
             self._training,
-            self.recipe.replay if update else self.recipe.replay.previous_weights_share,
+            replay if update else (replay.previous_weights_share, replay.enough_people),
         )
         if self.sites.open(self._pack(update)).tracks:
             settings += (self.recipe.link,)

@@ -23,7 +23,7 @@ from reidloop_engine.training.batches import draw, draw_batches
 from reidloop_engine.training.optimizers import POLAR_EXPRESS, orthogonal_step
 from reidloop_engine.training.schedule import checkpoint_steps, learning_rate_factor, training_steps
 from reidloop_engine.training.task import Task
-from reidloop_engine.training.trainer import Trainer, average_weights, sample_people
+from reidloop_engine.training.trainer import Trainer, average_weights, kept_share, sample_people
 from reidloop_engine.update import learn_site, train
 from reidloop_services.models.recipes import override
 from tests.support.files import picture
@@ -129,9 +129,13 @@ def test_averaging_moves_the_weights_part_of_the_way_back():
     assert average_weights(new, previous, 0.3).neck.running_mean[0] == pytest.approx(3)
 
 
-@pytest.mark.parametrize(("recipe", "kept"), [(QUICK, 0.25), (TINY, 0)], ids=["starter", "bare"])
+@pytest.mark.parametrize(
+    ("recipe", "kept"),
+    [(QUICK, 0.25), (replace(QUICK, replay=DEFAULT.replay), 0.87), (TINY, 0)],
+    ids=["starter", "few-people", "bare"],
+)
 def test_a_first_update_keeps_a_share_of_the_starter_and_none_of_a_bare_backbone(recipe, kept):
-    task, start = Task(recipe, "a", people(*"112233")), first_weights(recipe.network, Pretrained())
+    task, start = Task(recipe, "a", people(*"0123456789" * 2)), first_weights(recipe.network, Pretrained())
     trainer = Trainer(task, start, 1, CPU, first=True)
     list(trainer.run())
     result = trainer.result()
@@ -143,6 +147,22 @@ def test_a_first_update_keeps_a_share_of_the_starter_and_none_of_a_bare_backbone
     if kept:
         pooled, _ = sample_people(result, task.new_people, 2, CPU)
         assert result.neck(pooled).mean(0).abs().max() < 0.01, "its neck is set for the site"
+
+
+@pytest.mark.parametrize(
+    ("new_people", "kept"), [(2, 0.97), (30, 0.69), (100, 0.4), (200, 0.25), (5000, 0.25)]
+)
+def test_the_fewer_people_an_update_has_the_more_it_keeps_of_the_previous_weights(new_people, kept):
+    assert kept_share(DEFAULT.replay, new_people) == pytest.approx(kept, abs=0.005)
+    assert kept_share(replace(DEFAULT.replay, previous_weights_share=0), new_people) == 0
+
+
+def test_a_handful_of_people_do_not_set_the_neck():
+    recipe = replace(QUICK, replay=DEFAULT.replay)
+    start = first_weights(recipe.network, Pretrained())
+    trainer = Trainer(Task(recipe, "a", people(*"1122")), start, 1, CPU, first=True)
+    list(trainer.run())
+    assert (trainer.result().neck.running_var > 0.9 * start.neck.running_var).all()
 
 
 @pytest.mark.parametrize("shape", [(32, 96), (96, 32)])

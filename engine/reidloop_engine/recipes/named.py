@@ -44,6 +44,7 @@ DEFAULT = Recipe(
         one_pass=True,
         feature_distillation=10,
         previous_weights_share=0.25,
+        enough_people=200,
         frozen_neck=True,
     ),
     style=StyleRecipe(
@@ -95,7 +96,7 @@ QUICK = Recipe(
         schedule="cosine",
         layer_decay=0.9,
     ),
-    replay=replace(DEFAULT.replay, people_per_batch=8),
+    replay=replace(DEFAULT.replay, enough_people=1),
     style=replace(DEFAULT.style, steps=30),
     memory=replace(DEFAULT.memory, people=50),
     dex=DEFAULT.dex,

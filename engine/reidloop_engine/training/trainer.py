@@ -12,6 +12,7 @@ from reidloop_engine.linking.site import Links
 from reidloop_engine.networks import inference, tensor_file
 from reidloop_engine.networks.embedder import Embedder, Identifier
 from reidloop_engine.networks.transformer import use_plain_attention
+from reidloop_engine.recipes.schema import ReplayRecipe
 from reidloop_engine.runtime import LateReader, Runtime, memory_limited_by
 from reidloop_engine.starter.weights import starter_fits
 from reidloop_engine.training.batches import make_batches, prefetch
@@ -19,6 +20,8 @@ from reidloop_engine.training.objective import TERMS, Batch, Regularisers, pass_
 from reidloop_engine.training.optimizers import make_optimizer
 from reidloop_engine.training.schedule import checkpoint_steps, learning_rate_factor
 from reidloop_engine.training.task import Person, Task
+
+PEOPLE_FOR_A_NECK = 10
 
 # Each row of a classifier starts as its person's normalised mean embedding (DASK).
 
@@ -56,6 +59,12 @@ def set_rows(
         model.classifier.weight[rows, branch.columns] = functional.normalize(embeddings[:, branch.columns])
     if centres is not None:
         centres[rows] = means
+
+
+def kept_share(replay: ReplayRecipe, people: int) -> float:
+    """A few people are soon learned by heart, so the trained weights count in proportion to their number."""
+    share = replay.previous_weights_share
+    return share / (share + (1 - share) * min(1, people / replay.enough_people))
 
 
 def average_weights(embedder: Embedder, previous: Embedder, share: float) -> Embedder:
@@ -141,13 +150,14 @@ class Trainer:
         return self.step in checkpoint_steps(self.steps, self.task.recipe.memory.checkpoints)
 
     def result(self) -> Embedder:
-        recipe, is_first = self.task.recipe, self.previous is None
+        recipe, people, is_first = self.task.recipe, self.task.new_people, self.previous is None
         # A bare backbone knows nothing of people that would be worth keeping.
-        share = 0 if is_first and not starter_fits(recipe.network) else recipe.replay.previous_weights_share
+        share = 0 if is_first and not starter_fits(recipe.network) else kept_share(recipe.replay, len(people))
         averaged = average_weights(self.model.embedder, self.start, share).eval()
-        if is_first and share:  # The starter's neck is set for drawn people.
+        # The starter's neck is set for drawn people, which still serves better than a handful of real ones.
+        if is_first and share and len(people) >= PEOPLE_FOR_A_NECK:
             each = recipe.train.images_per_classifier_row
-            set_neck(averaged, sample_people(averaged, self.task.new_people, each, self.runtime)[0])
+            set_neck(averaged, sample_people(averaged, people, each, self.runtime)[0])
         return averaged
 
     def save(self) -> bytes:
