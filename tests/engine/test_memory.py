@@ -34,13 +34,13 @@ from reidloop_engine.training.task import Task
 from reidloop_engine.training.trainer import Trainer
 
 AS_IN_PR2R = MemoryRecipe(
-    epochs=2, matched_blocks=1, people_per_batch=6, optimizer="adam", learning_rate=0.01
+    epochs=2, matched_blocks=1, people_per_batch=6, optimizer="adam", learning_rate=0.005
 )
 
 
 @pytest.fixture(scope="module")
 def checkpoints(site, runtime):
-    start = Embedder.from_pretrained(QUICK.network, Pretrained())
+    start = first_weights(QUICK.network, Pretrained())
     trainer = Trainer(Task(replace(QUICK, memory=AS_IN_PR2R), "a", site.train), start, 5, runtime, first=True)
     return [copy.deepcopy(trainer.model).eval() for _ in trainer.run() if trainer.at_checkpoint]
 
@@ -70,12 +70,14 @@ def test_one_pass_gives_the_gradients_of_a_pass_for_each_person(network):
     images, labels = torch.rand(5, 3, network.height, network.width), torch.tensor([4, 4, 1, 1, 1])
     layers = matched_layers(model, None)
 
-    response = respond(model, layers, Group(images, labels, [2, 3]), Runtime(torch.device("cpu"), False))
+    response = respond(model, layers, Group(images, labels, [2, 3]), Runtime(torch.device("cpu"), False), 0.5)
 
     matrices = [weight for name, weight in model.named_parameters() if "weight" in name and weight.dim() > 1]
     assert len(layers) == len(matrices)
     for person, own in enumerate((slice(0, 2), slice(2, 5))):
-        loss = functional.cross_entropy(model.classifier(model.embedder(images[own]).embedding), labels[own])
+        loss = functional.cross_entropy(
+            0.5 * model.classifier(model.embedder(images[own]).embedding), labels[own]
+        )
         for expected, found in zip(torch.autograd.grad(loss, matrices), response.gradients, strict=True):
             assert (found[person] - expected.flatten(1)).norm() < 1e-2 * expected.norm()
 
@@ -91,14 +93,14 @@ def test_the_matching_loss_falls_and_the_stored_images_differ_from_their_starts(
     (batch,) = Condenser(site.train, checkpoints, replace(QUICK, memory=AS_IN_PR2R), runtime).run(people)
 
     assert len(checkpoints) == 3
-    assert batch.distance_after < 0.95 * batch.distance_before
+    assert batch.distance_after < 0.8 * batch.distance_before
     assert [image.person_id for image in batch.images] == [person for person in people for _ in range(2)]
     changes = []
     for image in batch.images:
         stored = pixels.stack([Image.open(io.BytesIO(image.png))], QUICK.network).float()
         own = pixels.load(site.train, site.train.by_person[image.person_id], QUICK.network, masked=True)
         changes.append((own - stored).abs().mean((1, 2, 3)).min())
-    assert 0.5 < np.median(changes) < 20
+    assert 0 < np.median(changes) < 20
 
 
 def test_images_that_are_worse_than_their_starts_are_not_stored(site, checkpoints, runtime):

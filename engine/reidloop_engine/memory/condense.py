@@ -217,8 +217,9 @@ class Condenser:
         return Rated(group, *(figure.detach() for figure in figures))
 
     def _respond(self, checkpoint: int, group: Group, gate_width: float = 0) -> Response:
-        with soft_gates(self.models[checkpoint], gate_width):
-            return respond(self.models[checkpoint], self.layers[checkpoint], group, self.runtime)
+        model, layers = self.models[checkpoint], self.layers[checkpoint]
+        with soft_gates(model, gate_width):
+            return respond(model, layers, group, self.runtime, self.recipe.train.logit_scale)
 
     def _embed(self, checkpoint: int, photographs: torch.Tensor) -> torch.Tensor:
         return embed_pixels(self.models[checkpoint].embedder, photographs, self.runtime)

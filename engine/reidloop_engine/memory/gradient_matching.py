@@ -73,7 +73,9 @@ def matched_layers(model: Identifier, blocks: int | None) -> list[Layer]:
     ]
 
 
-def respond(model: Identifier, layers: Sequence[Layer], group: Group, runtime: Runtime) -> Response:
+def respond(
+    model: Identifier, layers: Sequence[Layer], group: Group, runtime: Runtime, logit_scale: float = 1
+) -> Response:
     """Each person's gradient of the cross-entropy, differentiable by the pixels where they ask for it.
 
     In evaluation mode no image affects another, so one backward pass gives every layer's output gradient
@@ -89,7 +91,7 @@ def respond(model: Identifier, layers: Sequence[Layer], group: Group, runtime: R
     try:
         with runtime.autocast():
             features = model.embedder(group.pixels)
-        classification = classification_loss(model.classifier(features.embedding), group.labels)
+        classification = classification_loss(logit_scale * model.classifier(features.embedding), group.labels)
     finally:
         for hook in hooks:
             hook.remove()
