@@ -48,14 +48,13 @@ class Baseline(StrEnum):
 
 
 def as_baseline(stream: Stream, baseline: Baseline) -> Stream:
-    """Joint training gets as many images as the whole stream processed."""
+    """Joint training gets as many images as the whole stream processed. The others share its first model."""
     if baseline is Baseline.JOINT:
         images = sum(stream.model(update).value().images for update in range(len(stream.order)))
         steps = round(images / (stream.recipe.train.people_per_batch * stream.recipe.train.images_per_person))
-        changes = ["train.multi_source=true", f"train.steps={steps}"]
-    else:
-        changes = FINE_TUNING if baseline is Baseline.FINE_TUNING else RAW_MEMORY
-    return stream.changed(*changes, f"name={baseline}")
+        return stream.changed("train.multi_source=true", f"train.steps={steps}", f"name={baseline}")
+    changes = FINE_TUNING if baseline is Baseline.FINE_TUNING else RAW_MEMORY
+    return stream.branch(1, override(stream.recipe, [*changes, f"name={baseline}"]))
 
 
 def run_stream(stream: Stream, unseen: Sequence[str], *, last_only: bool = False, costs: bool = False) -> Run:

@@ -92,7 +92,7 @@ def test_a_mixed_site_is_remembered_as_given_and_as_linked_people(tmp_path):
 
 
 def test_a_short_run_on_a_large_site_links_less_often():
-    assert [len(linking_steps(DEFAULT, 250, tracks)) for tracks in (2000, 8000, 100_000)] == [4, 2, 1]
+    assert [len(linking_steps(DEFAULT, 125, tracks)) for tracks in (2000, 8000, 100_000)] == [4, 2, 1]
     assert linking_steps(DEFAULT, 1, 4) == [0]
 
 
