@@ -21,7 +21,7 @@ from reidloop_engine.training.optimizers import make_optimizer
 from reidloop_engine.training.schedule import checkpoint_steps, learning_rate_factor
 from reidloop_engine.training.task import Person, Task
 
-PEOPLE_FOR_A_NECK = 10
+NEARLY_THE_STARTER = 0.9  # of the weights, which a handful of people leave
 
 # Each row of a classifier starts as its person's normalised mean embedding (DASK).
 
@@ -155,7 +155,7 @@ class Trainer:
         share = 0 if is_first and not starter_fits(recipe.network) else kept_share(recipe.replay, len(people))
         averaged = average_weights(self.model.embedder, self.start, share).eval()
         # The starter's neck is set for drawn people, which still serves better than a handful of real ones.
-        if is_first and share and len(people) >= PEOPLE_FOR_A_NECK:
+        if is_first and 0 < share < NEARLY_THE_STARTER:
             each = recipe.train.images_per_classifier_row
             set_neck(averaged, sample_people(averaged, people, each, self.runtime)[0])
         return averaged
