@@ -115,7 +115,7 @@ class Stream:
         settings: tuple[object, ...] = (
             self._pack(update),
             self._training,
-            replay if update else (replay.previous_weights_share, replay.enough_people),
+            replay if update else (replay.previous_weights_share, replay.enough_images),
         )
         if self.sites.open(self._pack(update)).tracks:
             settings += (self.recipe.link,)

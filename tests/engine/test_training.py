@@ -131,8 +131,8 @@ def test_averaging_moves_the_weights_part_of_the_way_back():
 
 @pytest.mark.parametrize(
     ("recipe", "kept"),
-    [(QUICK, 0.25), (replace(QUICK, replay=DEFAULT.replay), 0.87), (TINY, 0)],
-    ids=["starter", "few-people", "bare"],
+    [(QUICK, 0.25), (replace(QUICK, replay=replace(QUICK.replay, enough_images=60)), 0.5), (TINY, 0)],
+    ids=["starter", "few-images", "bare"],
 )
 def test_a_first_update_keeps_a_share_of_the_starter_and_none_of_a_bare_backbone(recipe, kept):
     task, start = Task(recipe, "a", people(*"0123456789" * 2)), first_weights(recipe.network, Pretrained())
@@ -150,11 +150,12 @@ def test_a_first_update_keeps_a_share_of_the_starter_and_none_of_a_bare_backbone
 
 
 @pytest.mark.parametrize(
-    ("new_people", "kept"), [(2, 0.97), (30, 0.69), (100, 0.4), (200, 0.25), (5000, 0.25)]
+    ("count", "each", "kept"), [(2, 2, 0.99), (30, 8, 0.68), (30, 100, 0.68), (316, 2, 0.44), (200, 8, 0.25)]
 )
-def test_the_fewer_people_an_update_has_the_more_it_keeps_of_the_previous_weights(new_people, kept):
-    assert kept_share(DEFAULT.replay, new_people) == pytest.approx(kept, abs=0.005)
-    assert kept_share(replace(DEFAULT.replay, previous_weights_share=0), new_people) == 0
+def test_the_less_an_update_sees_the_more_it_keeps_of_the_previous_weights(count, each, kept):
+    seen = Task(DEFAULT, "a", people(*[*map(str, range(count))] * each)).new_people
+    assert kept_share(DEFAULT.replay, seen) == pytest.approx(kept, abs=0.005)
+    assert kept_share(replace(DEFAULT.replay, previous_weights_share=0), seen) == 0
 
 
 def test_a_handful_of_people_do_not_set_the_neck():

@@ -44,7 +44,7 @@ DEFAULT = Recipe(
         one_pass=True,
         feature_distillation=20,
         previous_weights_share=0.25,
-        enough_people=200,
+        enough_images=1500,
         frozen_neck=True,
     ),
     style=StyleRecipe(
@@ -97,7 +97,7 @@ QUICK = Recipe(
         schedule="cosine",
         layer_decay=0.9,
     ),
-    replay=replace(DEFAULT.replay, feature_distillation=10, enough_people=1),
+    replay=replace(DEFAULT.replay, feature_distillation=10, enough_images=1),
     style=replace(DEFAULT.style, steps=30),
     memory=replace(DEFAULT.memory, people=50),
     dex=DEFAULT.dex,

@@ -128,7 +128,7 @@ class ReplayRecipe:
     feature_distillation: float = 0.0
     affinity_distillation: float = 0.0
     previous_weights_share: float = 0.0
-    enough_people: int = 1  # an update with fewer new people keeps more of the previous weights
+    enough_images: int = 1  # with fewer, at 8 a person at most, the previous weights get a larger share
     extra_domains: tuple[str, ...] = ()  # rolled-back sites to replay as well
     frozen_neck: bool = (
         False  # later updates keep the BNNeck's statistics, which the new site would take over
@@ -140,7 +140,7 @@ class ReplayRecipe:
         _within(self, "replay", feature_distillation=weight, affinity_distillation=weight)
         _within(self, "replay", people_per_batch=(2, 512), images_per_person=(1, 32))
         _within(self, "replay", styled_share=share, previous_weights_share=share)
-        _within(self, "replay", enough_people=(1, 1_000_000))
+        _within(self, "replay", enough_images=(1, 1_000_000))
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from reidloop_engine.training.optimizers import make_optimizer
 from reidloop_engine.training.schedule import checkpoint_steps, learning_rate_factor
 from reidloop_engine.training.task import Person, Task
 
+COUNTED_OF_A_PERSON = 8  # More images of the same person add little.
 NEARLY_THE_STARTER = 0.9  # of the weights, which a handful of people leave
 
 # Each row of a classifier starts as its person's normalised mean embedding (DASK).
@@ -61,10 +62,11 @@ def set_rows(
         centres[rows] = means
 
 
-def kept_share(replay: ReplayRecipe, people: int) -> float:
-    """A few people are soon learned by heart, so the trained weights count in proportion to their number."""
+def kept_share(replay: ReplayRecipe, people: Sequence[Person]) -> float:
+    """A few images are soon learned by heart, so the trained weights count in proportion to their number."""
     share = replay.previous_weights_share
-    return share / (share + (1 - share) * min(1, people / replay.enough_people))
+    images = sum(min(len(person.indices), COUNTED_OF_A_PERSON) for person in people)
+    return share / (share + (1 - share) * min(1, images / replay.enough_images))
 
 
 def average_weights(embedder: Embedder, previous: Embedder, share: float) -> Embedder:
@@ -152,7 +154,7 @@ class Trainer:
     def result(self) -> Embedder:
         recipe, people, is_first = self.task.recipe, self.task.new_people, self.previous is None
         # A bare backbone knows nothing of people that would be worth keeping.
-        share = 0 if is_first and not starter_fits(recipe.network) else kept_share(recipe.replay, len(people))
+        share = 0 if is_first and not starter_fits(recipe.network) else kept_share(recipe.replay, people)
         averaged = average_weights(self.model.embedder, self.start, share).eval()
         # The starter's neck is set for drawn people, which still serves better than a handful of real ones.
         if is_first and 0 < share < NEARLY_THE_STARTER:
