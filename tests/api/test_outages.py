@@ -10,6 +10,7 @@ from reidloop_worker.broker import Broker
 from tests.support.deployment import open_context
 from tests.support.files import picture
 from tests.support.learning import add_version
+from tests.support.scenes import stand_in_for_detector
 from tests.support.servers import free_port
 
 pytestmark = pytest.mark.parametrize("_idle_environment", ["cluster"], indirect=True)
@@ -55,8 +56,9 @@ def statuses(api):
 
 
 @pytest.fixture
-def dead(api, context, environment):
+def dead(api, context, environment, monkeypatch):
     """A context whose servers refuse every connection."""
+    stand_in_for_detector(monkeypatch)  # On a busy machine, loading the real one outlasts the client's wait.
     add_version(context)
     api.put("/v1/galleries/a", json={"keep_images": True})
     api.post("/v1/domains?name=a", content=b"an archive").raise_for_status()
