@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from benchmarks.cache import Stage
-from benchmarks.lifelong import half_schedule
+from benchmarks.lifelong import short_default
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
 from benchmarks.studies import SITES
@@ -30,7 +30,7 @@ class Embedded(NamedTuple):
 
 def embedded(archives: Path, cache: Path, site: str) -> Embedded:
     """The site's evaluation set, as `default` sees it after learning Market."""
-    stream = Stream(Sites(archives, cache), SITES, half_schedule(), Pretrained())
+    stream = Stream(Sites(archives, cache), SITES, short_default(), Pretrained())
     columns = map(np.array, zip(*stream.labels(site), strict=True))
     return Embedded(stream.vectors(stream.model(0), site).value(), *columns)
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from benchmarks.lifelong import Cache, half_schedule
+from benchmarks.lifelong import Cache, short_default
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
 from reidloop_engine.data.image_set import ImageSet
@@ -81,7 +81,7 @@ def main(
     trials: int = 300,
 ) -> None:
     """Candidates are one trained model's vectors with more or less noise."""
-    stream = Stream(Sites(archives, cache), ["market"], half_schedule(), Pretrained(None))
+    stream = Stream(Sites(archives, cache), ["market"], short_default(), Pretrained(None))
     report(ImageSet(stream.labels(site), bytes), stream.vectors(stream.model(0), site).value(), trials)
 
 

@@ -115,7 +115,7 @@ def load_recipe(name_or_file: str, assignments: Sequence[str]) -> Recipe:
         raise typer.BadParameter(str(error)) from None
 
 
-def half_schedule() -> Recipe:
+def short_default() -> Recipe:
     """`default`, for the benchmarks that need a trained model, and do not measure training."""
     return load_recipe("default", ["train.max_cpu_steps=100"])
 

@@ -15,7 +15,7 @@ import torch
 import typer
 
 from benchmarks import machine
-from benchmarks.lifelong import half_schedule
+from benchmarks.lifelong import short_default
 from benchmarks.sites import Sites
 from benchmarks.speed.measuring import seconds
 from benchmarks.stream import Stream
@@ -130,7 +130,7 @@ def main(
     sites = Sites(archives, cache)
     if trained:
         embedder = (
-            Stream(sites, [site], half_schedule(), Pretrained()).model(0).value().trained.embedder.cpu()
+            Stream(sites, [site], short_default(), Pretrained()).model(0).value().trained.embedder.cpu()
         )
     else:
         embedder = load_starter(Pretrained())

@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 import typer
 
-from benchmarks.lifelong import Archives, Cache, half_schedule
+from benchmarks.lifelong import Archives, Cache, short_default
 from benchmarks.results import table
 from benchmarks.sites import Sites
 from benchmarks.stream import Stream
@@ -104,7 +104,7 @@ def threshold_rows(stream: Stream) -> Iterator[list[str]]:
 
 
 def main(archives: Archives, cache: Cache) -> None:
-    stream = Stream(Sites(archives, cache), SITES, half_schedule(), Pretrained())
+    stream = Stream(Sites(archives, cache), SITES, short_default(), Pretrained())
     columns = [
         "Versions",
         "Site",
