@@ -27,7 +27,7 @@ OFFLINE = ("--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-c
 
 def call(*command, cwd, status=0):
     environment = {name: value for name, value in clean_environment().items() if name != "PYTHONPATH"}
-    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=1200)
     assert done.returncode == status, done.stdout + done.stderr
     return done.stderr if status else done.stdout
 

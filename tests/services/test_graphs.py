@@ -115,7 +115,7 @@ def test_a_download_waits_for_the_workers_graph_but_not_for_ever(context, stored
 @pytest.mark.slow
 @pytest.mark.parametrize("_idle_environment", ["embedded"], indirect=True)
 def test_a_worker_exports_a_stored_versions_graph_in_a_child(context, stored):
-    GraphExporter(context).look_once()
+    GraphExporter(configured(context, update_niceness=1)).look_once()  # Other tests would starve it.
     assert find_graph(context, TINY_NETWORK) == exported(TINY_NETWORK)
 
 
