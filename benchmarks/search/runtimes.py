@@ -15,14 +15,13 @@ import torch
 import typer
 
 from benchmarks import machine
-from benchmarks.lifelong import short_default
 from benchmarks.sites import Sites
 from benchmarks.speed.measuring import seconds
-from benchmarks.stream import Stream
 from reidloop_engine.data.image_set import ImageSet
 from reidloop_engine.data.images import Pixels, decode, resized
 from reidloop_engine.evaluation.diagnosis import score_people
 from reidloop_engine.evaluation.metrics import change_interval, score
+from reidloop_engine.networks.embedder import Embedder
 from reidloop_engine.networks.inference import TorchNetwork
 from reidloop_engine.networks.pretrained import Pretrained
 from reidloop_engine.onnx.export import to_onnx
@@ -122,18 +121,15 @@ def compare_scores(ways: dict[str, Embed], images: ImageSet) -> None:
 
 def main(
     archives: Annotated[Path, typer.Argument(help="A folder that holds SITE.zip.")],
-    cache: Annotated[Path, typer.Option(help="Keeps the ingested site, and a trained model.")],
+    cache: Annotated[Path, typer.Option(help="Keeps the ingested site.")],
     site: str = "market",
-    trained: Annotated[bool, typer.Option(help="Learn the site first. Default: the starter.")] = False,
+    weights: Annotated[
+        Path | None, typer.Option(exists=True, help="A version, as safetensors. Default: the starter.")
+    ] = None,
     scores: Annotated[bool, typer.Option(help="Take the mAP, which is most of the time.")] = True,
 ) -> None:
     sites = Sites(archives, cache)
-    if trained:
-        embedder = (
-            Stream(sites, [site], short_default(), Pretrained()).model(0).value().trained.embedder.cpu()
-        )
-    else:
-        embedder = load_starter(Pretrained())
+    embedder = Embedder.from_bytes(weights.read_bytes()) if weights else load_starter(Pretrained())
     images, graph = sites.open(sites.pack(site, "evaluation")), export_graph(embedder.network)
     exact, rounded = OnnxNetwork(graph, embedder), OnnxNetwork(graph, embedder, int8=True)
     file = to_onnx(graph, embedder, {}, int8=True)
