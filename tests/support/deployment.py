@@ -96,14 +96,21 @@ class Snapshot:
         self._objects = {key: context.store.get(key) for key in stored_keys(context)}
 
     def put_back(self, context):
-        for key, content in self._objects.items():
-            context.store.put_bytes(key, content)
+        # A stage that the last test left can fail now, and its worker then deletes sites' objects that have
+        # no row. So those follow the rows, while the weights, which the API loads at once, go before them.
+        of_sites = {key for key in self._objects if key.startswith(keys.DOMAINS)}
+        self._put_objects(context, self._objects.keys() - of_sites)
         with context.db.write() as session:
             for table, rows in self._rows.items():
                 session.execute(delete(table))
                 for row in rows:
                     values = {name: null() if value is None else value for name, value in row.items()}
                     session.execute(insert(table).values(values))
+        self._put_objects(context, of_sites)
+
+    def _put_objects(self, context, wanted):
+        for key in wanted:
+            context.store.put_bytes(key, self._objects[key])
 
 
 class Deployment:
